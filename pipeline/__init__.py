@@ -1,0 +1,1 @@
+"""The engine: config, stage contract, planner, Dask graph and output store. Private."""

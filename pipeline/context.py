@@ -1,0 +1,90 @@
+"""What a stage is told about where it runs, and how it reports beside its tables."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Any, TypeVar, cast
+
+from pipeline.files import Files
+from pipeline.problems import Problems
+from pipeline.profile import Profile, Summary
+from pipeline.table import Table
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tally:
+    """What the stages of one profile share."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    rank: int | None = None
+    memo: dict[object, Future[Any]] = field(default_factory=dict)
+    lock: Lock = field(default_factory=Lock)
+
+
+@dataclass(frozen=True)
+class Context:
+    """For stages of chunk, device and profile scope. `Context(profile)` will do in a test."""
+
+    profile: Profile
+    device: int | None = None
+    language: str = "en"
+    wanted: frozenset[Table] | None = None
+    problems: Problems = field(default_factory=Problems)
+    files: Files = field(default_factory=Files)
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def rank(self) -> int | None:
+        return self.tally.rank if self.profile.rank is None else self.profile.rank
+
+    def state_rank(self, rank: int) -> None:
+        """For a reader that learns the rank only from the whole file."""
+        self.tally.rank = rank
+
+    def wants(self, *tables: Table) -> bool:
+        """Whether anything uses one of these. A stage may leave out a table that nothing does."""
+        return self.wanted is None or not self.wanted.isdisjoint(tables)
+
+    def count(self, name: str, number: int) -> None:
+        """Add to a figure of the manifest and the closing summary."""
+        with self.tally.lock:
+            self.tally.counts[name] = self.tally.counts.get(name, 0) + int(number)
+
+    def once(self, read: Callable[["Context"], T]) -> T:
+        """`read(self)`, computed once for the profile: for small things, such as its metadata."""
+        mine: Future[Any] = Future()
+        with self.tally.lock:
+            result = self.tally.memo.setdefault(read, mine)
+        if result is mine:
+            try:
+                mine.set_result(read(self))
+            except BaseException as error:
+                mine.set_exception(error)
+                raise
+        return cast(T, result.result())
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A block of the closing summary. Every string is shown as plain text."""
+
+    title: str
+    lines: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    fails_gate: bool = False
+    """The run exits with 4."""
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """For stages of run scope. `profiles` has the failed ones too."""
+
+    profiles: Sequence[Summary] = ()
+    language: str = "en"
+    problems: Problems = field(default_factory=Problems)
+    files: Files = field(default_factory=Files)
+    notices: list[Notice] = field(default_factory=list)

@@ -1,0 +1,85 @@
+"""From the config's inputs to the profiles of the run, each with its id."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from pipeline.config import Config
+from pipeline.errors import ConfigError, ProfileError
+from pipeline.problems import Problems, printable
+from pipeline.profile import Finder, Profile
+
+MAX_ID_BYTES = 200
+"""File names may have 255 bytes, and an id gets suffixes."""
+
+
+def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
+    """The selected profiles, in order of side and id."""
+    profiles = []
+    for side, patterns in config.inputs():
+        found: dict[Path, tuple[Profile, int]] = {}
+        for root in (path for pattern in patterns for path in _expand(pattern)):
+            for profile in find(root, config.prefer, problems):
+                depth = max(len(profile.path.parts) - len(root.parts), 1)
+                found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
+        if not found:
+            causes = "".join(f"\n{p.path}: {p.detail}" for p in problems.listed()[:5])
+            raise ProfileError(
+                f"{f'The {side} side, ' if side else ''}{', '.join(map(str, patterns))}: no "
+                "profile was found. Give a PROF_* or *_ascend_pt folder, a database, a kernel "
+                f"CSV, a trace, or a folder that holds some.{causes}"
+            )
+        profiles += _with_ids(list(found.values()))
+    ranks = config.select.ranks
+    if ranks is None:
+        return profiles
+    # A profile with no rank yet may state one when it is read.
+    if all(profile.rank is not None for profile in profiles):
+        require_present(config, "ranks", ranks, (profile.rank for profile in profiles))
+    return [profile for profile in profiles if profile.rank is None or profile.rank in ranks]
+
+
+def require_present(
+    config: Config, key: str, chosen: Sequence[int] | None, present: Iterable[int | None]
+) -> None:
+    known = sorted({value for value in present if value is not None})
+    if unknown := sorted(set(chosen or ()) - set(known)):
+        raise ConfigError(
+            f"{config.origin}: select.{key}: the input has no {key[:-1]} "
+            f"{', '.join(map(str, unknown))}. Present: {', '.join(map(str, known)) or 'none'}."
+        )
+
+
+def _expand(pattern: Path) -> list[Path]:
+    if pattern.exists():
+        return [pattern]
+    if matches := sorted(glob.glob(str(pattern), recursive=True)):  # noqa: PTH207
+        return list(map(Path, matches))
+    raise ProfileError(f"{pattern}: there is no such file or folder. Check the input path.")
+
+
+def _with_ids(found: list[tuple[Profile, int]]) -> list[Profile]:
+    """An id is the path below the input. Where two agree, both take in more of their parents."""
+    depths = [depth for _, depth in found]
+    while True:
+        ids = [_id(profile, depth) for (profile, _), depth in zip(found, depths, strict=True)]
+        uses = Counter(ids)
+        if len(uses) == len(ids):
+            named = (replace(p, id=name) for (p, _), name in zip(found, ids, strict=True))
+            return sorted(named, key=lambda profile: profile.id)
+        depths = [depth + (uses[name] > 1) for name, depth in zip(ids, depths, strict=True)]
+
+
+def _id(profile: Profile, depth: int) -> str:
+    parts = [*filter(None, [profile.side]), *map(printable, profile.path.parts[-depth:])]
+    plain = "__".join(parts)
+    safe = re.sub(r"[^\w.+=-]", "_", plain).lstrip("._=+-")
+    if safe == plain and len(safe.encode()) <= MAX_ID_BYTES:
+        return safe
+    # What was replaced or cut could be all that tells two paths apart.
+    tail = safe.encode()[-MAX_ID_BYTES:].decode(errors="ignore").lstrip("._=+-")
+    return f"{tail}-{sha256('/'.join(parts).encode()).hexdigest()[:8]}"

@@ -1,0 +1,41 @@
+"""The errors that a user can cause, each with the exit code that it ends a command with."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_CONFIG = 2
+    DAMAGED = 3
+    GATE_FAILED = 4
+
+
+class NpuflowError(Exception):
+    """Base of npuflow's errors. The message names the place, the cause and what to do."""
+
+    exit_code = ExitCode.FAILED
+
+
+class ConfigError(NpuflowError):
+    """A mistake in a config or on the command line."""
+
+    exit_code = ExitCode.BAD_CONFIG
+
+
+class ProfileError(NpuflowError):
+    """An input that cannot be used. Within a run, it ends its own profile and no other."""
+
+
+class OutputError(NpuflowError):
+    """The output folder cannot be used or written. It ends the run."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence with the nearest valid spelling, or with all of them where none is near."""
+    names = {name.lower(): name for name in valid}
+    if near := get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean '{names[near[0]]}'?"
+    return f"Valid here: {', '.join(names.values())}." if names else "Nothing is valid here."

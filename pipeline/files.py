@@ -1,0 +1,65 @@
+"""The files of one unit of work. They are written aside, and appear when the store commits them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from threading import Lock
+from uuid import uuid4
+
+import polars as pl
+
+from pipeline.errors import OutputError
+from pipeline.table import Table
+
+PRIVATE = ".npuflow"
+"""The folder that marks an output folder as ours, and holds what users do not read."""
+
+RUN = "@run"
+"""Stands for the profile id in what run-scope stages store. No id has an @."""
+
+
+def table_path(table: Table, owner: str) -> PurePosixPath:
+    folder = "tables" if table.public else f"{PRIVATE}/tables"
+    return PurePosixPath(folder, table.name, f"{owner}.parquet")
+
+
+class Files:
+    """How a sink writes. With no `scratch` folder, nothing can be written."""
+
+    def __init__(
+        self,
+        scratch: Path | None = None,
+        owner: str = RUN,
+        identify: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
+    ) -> None:
+        self._scratch = scratch
+        self._owner = owner
+        self._identify = identify
+        self._lock = Lock()
+        self.staged: dict[PurePosixPath, Path] = {}
+
+    @contextmanager
+    def create(self, name: str | PurePosixPath) -> Iterator[Path]:
+        """A temporary path to write, which becomes `name` under the output folder."""
+        relative = PurePosixPath(name)
+        if self._scratch is None or relative.is_absolute() or ".." in relative.parts:
+            raise ValueError(f"{name} is not a place in an output folder")
+        temporary = self._scratch / f"{uuid4().hex}.tmp"
+        with self._lock:
+            self.staged[relative] = temporary
+        try:
+            yield temporary
+        except (OSError, pl.exceptions.ComputeError) as error:
+            # polars reports some failed writes as its own error.
+            if not isinstance(error, OSError) and "os error" not in str(error):
+                raise
+            raise OutputError(
+                f"{self._scratch.parents[1] / relative}: cannot be written: {error}. "
+                "Free some space or choose another output folder, then run again."
+            ) from error
+
+    def store(self, table: Table, frame: pl.DataFrame) -> Path:
+        """Write a table as Parquet, with the identity columns. Returns where it is for now."""
+        with self.create(table_path(table, self._owner)) as path, path.open("wb") as file:
+            self._identify(frame).write_parquet(file, compression="snappy")
+        return path

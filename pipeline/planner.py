@@ -1,0 +1,169 @@
+"""Orders the stages by their tables, adds missing prerequisites and drops what nothing needs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from pipeline.config import Config
+from pipeline.errors import ConfigError
+from pipeline.problems import PROBLEMS
+from pipeline.registry import load_stage
+from pipeline.stage import Options, Stage
+from pipeline.table import Table
+from pipeline.validation import validate
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A part of a stage, with its options checked and its needs worked out."""
+
+    name: str
+    stage: Stage
+    options: Options
+    needs: tuple[Table, ...]
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    """What is done to one kind of profile, in order."""
+
+    steps: tuple[Step, ...]
+    wanted: frozenset[Table]
+    """Every table that is used. One that no step gives is empty."""
+    kept: tuple[Table, ...]
+    """The tables that outlive the profile's task."""
+
+
+class Plan:
+    """A checked config. Making one raises ConfigError for any mistake in the stages."""
+
+    def __init__(self, config: Config, returned: Sequence[Table] = ()) -> None:
+        """`returned` are tables that the caller wants, beside those that the stages need."""
+        self.config = config
+        self._returned = tuple(returned)
+        self._loaded: dict[str, tuple[tuple[Stage, ...], Options]] = {}
+        self._by_kind: dict[str, ProfilePlan] = {}
+        self._chosen = list(config.stages)
+        self._add_prerequisites()
+        self._steps = {name: self._steps_of(name) for name in self._chosen}
+        self.run_steps = self._order_run_steps()
+
+    def options(self) -> dict[str, Options]:
+        return {name: self._load(name)[1] for name in self._chosen}
+
+    def offered(self) -> list[Table]:
+        """The public tables that the chosen stages give."""
+        given = (t for name in self._chosen for part in self._load(name)[0] for t in part.gives)
+        return [*dict.fromkeys(table for table in given if table.public), PROBLEMS]
+
+    def for_kind(self, kind: str) -> ProfilePlan:
+        if kind not in self._by_kind:
+            self._by_kind[kind] = self._plan_profile(kind)
+        return self._by_kind[kind]
+
+    def _load(self, name: str) -> tuple[tuple[Stage, ...], Options]:
+        if name not in self._loaded:
+            origin = self.config.origin
+            try:
+                parts = load_stage(name)
+            except ConfigError as error:
+                raise ConfigError(f"{origin}: stages.{name}: {error}") from error
+            model = next((p.options for p in parts if p.options is not Options), Options)
+            given = self.config.stages.get(name, {})
+            self._loaded[name] = parts, validate(model, given, origin, ["stages", name])
+        return self._loaded[name]
+
+    def _steps_of(self, name: str) -> list[Step]:
+        parts, options = self._load(name)
+        steps = []
+        for part in parts:
+            try:
+                needs = part.needs(options, self.offered()) if callable(part.needs) else part.needs
+            except ConfigError as error:
+                raise ConfigError(f"{self.config.origin}: stages.{name}: {error}") from error
+            steps.append(Step(name, part, options, tuple(dict.fromkeys(needs))))
+        return steps
+
+    def _add_prerequisites(self) -> None:
+        """Until nothing is missing: a stage that is added offers tables, which sinks then need."""
+        while True:
+            steps = [step for name in self._chosen for step in self._steps_of(name)]
+            given = {PROBLEMS, *(table for step in steps for table in step.stage.gives)}
+            needed = [*self._returned, *(table for step in steps for table in step.needs)]
+            missing = next((table for table in needed if table not in given), None)
+            if missing is None:
+                return
+            maker = next((name for name in missing.made_by if name not in self._chosen), None)
+            if maker is None:
+                raise ConfigError(
+                    f"{self.config.origin}: stages: no stage gives the table '{missing.name}'. "
+                    "List the stage that makes it."
+                )
+            self._chosen.append(maker)
+
+    def _all_steps(self) -> Iterable[Step]:
+        return (step for name in self._chosen for step in self._steps[name])
+
+    def _order_run_steps(self) -> tuple[Step, ...]:
+        steps = [step for step in self._all_steps() if step.stage.scope == "run"]
+        # Sinks go last, so that they see every problem.
+        return self._ordered(
+            {
+                step: [
+                    other
+                    for other in steps
+                    if other is not step
+                    and other.stage.gives
+                    and (not step.stage.gives or set(other.stage.gives) & set(step.needs))
+                ]
+                for step in steps
+            }
+        )
+
+    def _plan_profile(self, kind: str) -> ProfilePlan:
+        for_run = [*self._returned, *(table for step in self.run_steps for table in step.needs)]
+        kept = tuple(dict.fromkeys(table for table in for_run if not table.run_wide))
+        sinks = [s for s in self._all_steps() if _serves(s, kind) and not s.stage.gives]
+        producers: dict[Table, Step | None] = {}
+        pending = [*kept, *(table for sink in sinks for table in sink.needs)]
+        if not pending:
+            pending = [table for table in self.offered() if not table.run_wide]
+        while pending:
+            table = pending.pop()
+            if table not in producers:
+                producers[table] = producer = self._producer(table, kind)
+                pending.extend(producer.needs if producer else ())
+        steps = dict.fromkeys([*filter(None, producers.values()), *sinks])
+        graph = {step: list(filter(None, map(producers.get, step.needs))) for step in steps}
+        return ProfilePlan(self._ordered(graph), frozenset(producers), kept)
+
+    def _producer(self, table: Table, kind: str) -> Step | None:
+        def giving(names: Iterable[str]) -> list[Step]:
+            steps = (step for name in names for step in self._steps[name])
+            return [step for step in steps if table in step.stage.gives and _serves(step, kind)]
+
+        found = giving(self._chosen)
+        for name in table.made_by:
+            if not found:
+                if name not in self._steps:
+                    self._steps[name] = self._steps_of(name)
+                found = giving([name])
+        if len(found) > 1:
+            raise ConfigError(
+                f"{self.config.origin}: stages: '{found[0].name}' and '{found[1].name}' both give "
+                f"the table '{table.name}'. Keep one."
+            )
+        return found[0] if found else None
+
+    def _ordered(self, graph: dict[Step, list[Step]]) -> tuple[Step, ...]:
+        try:
+            return tuple(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            names = " -> ".join(step.name for step in error.args[1])
+            raise ConfigError(
+                f"{self.config.origin}: stages: these need each other's tables: {names}."
+            ) from error
+
+
+def _serves(step: Step, kind: str) -> bool:
+    return step.stage.scope != "run" and (step.stage.kinds is None or kind in step.stage.kinds)

@@ -1,0 +1,48 @@
+"""A profile as the engine sees it, and the summary that processing it leaves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pipeline.problems import Problem, Problems
+
+Side = Literal["base", "other"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One capture of one process, in the form that was chosen for it."""
+
+    path: Path
+    kind: str
+    source: Path
+    """The file or folder that holds the chosen form: `path`, or something inside it."""
+    parts: tuple[Path, ...] = ()
+    """Every file and folder that stages may read. A change in them redoes the profile."""
+    rank: int | None = None
+    other_kinds: tuple[str, ...] = ()
+    id: str = ""
+    side: Side | None = None
+
+
+Finder = Callable[[Path, str | None, Problems], Sequence[Profile]]
+"""Lists the profiles under a path, in the preferred kind where they have it."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the run keeps of a profile. It is small: the tables are in the output folder."""
+
+    id: str
+    path: str
+    kind: str
+    rank: int | None
+    side: Side | None
+    status: Literal["done", "failed", "unselected"]
+    error: str | None = None
+    rows: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    present: dict[str, list[int]] = field(default_factory=dict)
+    """The values of `device` and `step` before any were selected."""
+    problems: list[Problem] = field(default_factory=list)

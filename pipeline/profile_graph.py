@@ -1,0 +1,115 @@
+"""The Dask graph of one profile: a task per stage, which fans out over chunks or devices."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import dask.threaded
+import polars as pl
+
+from pipeline.config import Selection
+from pipeline.context import Context
+from pipeline.planner import ProfilePlan, Step
+from pipeline.table import Table, Tables
+from pipeline.timings import Timings
+
+
+@dataclass
+class ProfileGraph:
+    """Runs a plan on one profile. Dask frees each table after its last use."""
+
+    plan: ProfilePlan
+    context: Context
+    select: Selection
+    threads: int
+    timings: Timings = field(default_factory=Timings)
+    rows: dict[str, int] = field(default_factory=dict)
+    present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
+
+    def compute(self, keep: Callable[[Table, pl.DataFrame], Any]) -> dict[Table, Any]:
+        """Run every step, and return what `keep` makes of each kept table."""
+        # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
+        # block waits for tasks that are still running when another has failed.
+        with ThreadPoolExecutor(self.threads) as leaves, ThreadPoolExecutor(self.threads) as pool:
+            graph, sinks = self._build(leaves)
+            kept: Any = [("keep", table.name) for table in self.plan.kept]
+            for key, table in zip(kept, self.plan.kept, strict=True):
+                graph[key] = (partial(keep, table), ("table", table.name))
+            results, _ = dask.threaded.get(graph, [kept, sinks], pool=pool)
+        return dict(zip(self.plan.kept, results, strict=True))
+
+    def _build(self, leaves: Executor) -> tuple[dict[Any, Any], Any]:
+        graph: dict[Any, Any] = {("table", t.name): (t.empty,) for t in self.plan.wanted}
+        sinks = []
+        for index, step in enumerate(self.plan.steps):
+            calls = [(table,) for table in step.needs] if step.stage.each_table else [step.needs]
+            for number, needs in enumerate(calls):
+                key = (step.name, index, number)
+                inputs = [("table", table.name) for table in needs]
+                graph[key] = (partial(self._run, step, needs, leaves), *inputs)
+                if not step.stage.gives:
+                    sinks.append(key)
+                for table in self.plan.wanted.intersection(step.stage.gives):
+                    graph["table", table.name] = (itemgetter(table), key)
+        return graph, sinks
+
+    def _run(
+        self, step: Step, needs: Sequence[Table], leaves: Executor, *frames: pl.DataFrame
+    ) -> Tables:
+        tables = dict(zip(needs, frames, strict=True))
+        calls: list[tuple[object, Context]]
+        if step.stage.split is not None:
+            calls = [(one, self.context) for one in step.stage.split(step.options, self.context)]
+        elif step.stage.scope == "device":
+            calls = [(rows, replace(self.context, device=d)) for d, rows in _by_device(tables)]
+        else:
+            calls = [(tables, self.context)]
+        tasks = {(step.name, n): (partial(self._call, step, *one),) for n, one in enumerate(calls)}
+        if len(tasks) > 1:
+            parts = list(dask.threaded.get(tasks, list(tasks), pool=leaves))
+        else:
+            parts = [task() for (task,) in tasks.values()]
+        return {
+            table: self._selected(table, _joined(table, [part.pop(table) for part in parts]))
+            for table in step.stage.gives
+            if table in self.plan.wanted
+        }
+
+    def _call(self, step: Step, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
+        with self.timings.span(step.name):
+            given = step.stage.function(argument, step.options, context) or {}
+        wanted = [table for table in step.stage.gives if table in self.plan.wanted]
+        if missing := [table.name for table in wanted if table not in given]:
+            raise TypeError(f"Stage '{step.name}' did not give {', '.join(missing)}.")
+        return {table: table.check(given[table], step.name) for table in wanted}
+
+    def _selected(self, table: Table, frame: pl.DataFrame) -> pl.DataFrame:
+        """Narrow a table to the chosen devices and steps. A row of no device is the host's."""
+        for column, chosen in (("device", self.select.devices), ("step", self.select.steps)):
+            if chosen is not None and column in frame and table.public:
+                self.present[column].update(frame[column].drop_nulls().unique())
+                keep = pl.col(column).is_in(chosen).fill_null(column == "device")
+                frame = frame.filter(keep)
+        if table.public:
+            self.rows[table.name] = frame.height
+        return frame
+
+
+def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(parts, rechunk=True) if parts else table.empty()
+
+
+def _by_device(tables: Tables) -> list[tuple[int, Tables]]:
+    """A table with no `device` column goes whole to every device."""
+    held = {t: set(frame["device"].unique()) for t, frame in tables.items() if "device" in frame}
+
+    def rows(table: Table, device: int) -> pl.DataFrame:
+        if table not in held or held[table] <= {device}:
+            return tables[table]
+        return tables[table].filter(pl.col("device") == device)
+
+    devices = sorted(set().union(*held.values()) - {None})
+    return [(device, {table: rows(table, device) for table in tables}) for device in devices]

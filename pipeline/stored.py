@@ -1,0 +1,34 @@
+"""Reads the tables of an output folder."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.errors import suggest
+
+
+class StoredTables(Mapping[str, pl.DataFrame]):
+    """The tables of a finished run by name, each read when it is asked for."""
+
+    def __init__(self, output: Path) -> None:
+        self._files: dict[str, list[Path]] = {}
+        for path in sorted((output / "tables").glob("*/*.parquet")):
+            self._files.setdefault(path.parent.name, []).append(path)
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        if name not in self._files:
+            raise KeyError(f"The run has no table '{name}'. {suggest(name, self._files)}")
+        return pl.scan_parquet(self._files[name], glob=False)
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        return self.scan(name).collect()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)

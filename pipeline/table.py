@@ -1,0 +1,90 @@
+"""A table's declaration: its name, its documented columns and the stages that make it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+DataType = pl.DataType | type[pl.DataType]
+
+TEXT = pl.Categorical()
+"""Repeated text, dictionary-encoded."""
+
+IDENTITY: dict[str, DataType] = {"profile": TEXT, "rank": pl.Int32}
+"""The engine puts these in front of every stored row, with `side` in a comparison."""
+
+
+class Column(NamedTuple):
+    name: str
+    dtype: DataType
+    doc: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One schema, the same for every profile.
+
+    `made_by` names the stages that can give the table, so that the planner adds a missing one
+    without importing the rest. It is empty for a profile whose kind none of them serves.
+    Sinks write `public` tables. A `run_wide` table comes from run-scope stages alone.
+    A `summary` table is small enough to be written as one CSV for the whole run.
+    """
+
+    name: str
+    doc: str
+    columns: Sequence[Column]
+    made_by: Sequence[str] = ()
+    public: bool = True
+    run_wide: bool = False
+    summary: bool = False
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r})"
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({column.name: column.dtype for column in self.columns})
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.schema)
+
+    def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The declared columns of `frame`, cast and in order. One that it lacks is null."""
+        found = frame.schema
+        if not found:
+            return self.empty()
+        changes = [
+            (pl.col(name).cast(dtype) if name in found else pl.lit(None, dtype)).alias(name)
+            for name, dtype in self.schema.items()
+            if name not in found or found[name] != dtype
+        ]
+        return (frame.with_columns(changes) if changes else frame).select(self.schema.names())
+
+    def check(self, frame: pl.DataFrame, stage: str) -> pl.DataFrame:
+        if frame.schema != self.schema:
+            odd = set(frame.schema.items()) ^ set(self.schema.items())
+            names = ", ".join(sorted({name for name, _ in odd})) or "their order"
+            raise TypeError(
+                f"Stage '{stage}' gave '{self.name}' with other columns than declared ({names}). "
+                "Pass the frame through the table's conform()."
+            )
+        return frame
+
+
+Tables = Mapping[Table, pl.DataFrame]
+"""What a stage takes and gives."""
+
+Scans = Mapping[Table, pl.LazyFrame]
+"""What a run-scope stage takes: the rows of all profiles, with the identity columns."""
+
+
+def identify(
+    frame: pl.DataFrame, profile: str | None, rank: int | None, side: str | None, sided: bool
+) -> pl.DataFrame:
+    """Put the identity columns first. A run-wide table may bring its own."""
+    values = {"profile": profile, "rank": rank, "side": side}
+    dtypes = {**IDENTITY, "side": TEXT} if sided else IDENTITY
+    added = [pl.lit(values[n], dtype).alias(n) for n, dtype in dtypes.items() if n not in frame]
+    return frame.with_columns(added).select(*dtypes, pl.exclude(*dtypes))

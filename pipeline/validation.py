@@ -1,0 +1,55 @@
+"""Turns pydantic's errors into messages with the key and the nearest valid spelling."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pipeline.errors import ConfigError, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = ()) -> M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        lines = (
+            f"{origin}: {'.'.join([*prefix, *map(str, found['loc'])]) or 'the config'}: "
+            + _explain(model, found)
+            for found in error.errors()
+        )
+        raise ConfigError("\n".join(dict.fromkeys(lines))) from None
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+    if error["type"] == "extra_forbidden":
+        *parents, key = map(str, error["loc"])
+        return f"unknown key. {suggest(key, _keys_under(model, parents))}"
+    if error["type"] == "literal_error":
+        expected = str(error["ctx"]["expected"])
+        valid = re.findall(r"'([^']*)'", expected) or [expected]
+        return f"{error['input']!r} is not allowed. {suggest(str(error['input']), valid)}"
+    if error["type"] == "missing":
+        return "this key is required."
+    if error["type"] == "value_error":
+        return error["msg"].removeprefix("Value error, ")
+    return f"{error['msg']}, not {str(error['input'])[:80]!r}."
+
+
+def _keys_under(model: type[BaseModel], path: Sequence[str]) -> list[str]:
+    models = [model]
+    for key in path:
+        fields = [one.model_fields[key] for one in models if key in one.model_fields]
+        # A list index or a union's tag is no field, and leaves the models as they are.
+        models = [inner for one in fields for inner in _models_in(one.annotation)] or models
+    return [name for one in models for name in one.model_fields]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
