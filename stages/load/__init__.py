@@ -1,0 +1,1 @@
+"""Readers of exported profiles: text, SQLite and Kineto."""

@@ -1,0 +1,1 @@
+"""Finds the profiles under a path, and tells their kind."""
