@@ -1,0 +1,6 @@
+"""`python -m npuflow`."""
+
+from npuflow._cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""What several commands share: their arguments, the presets, and the one way to start a run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+Profiles = Annotated[
+    list[Path], typer.Argument(metavar="PATH...", help="Profiles, or folders that hold some.")
+]
+Inputs = Annotated[
+    list[Path] | None, typer.Option("-i", "--input", help="Replaces the config's input.")
+]
+Output = Annotated[Path, typer.Option("-o", "--output", help="The output folder.")]
+OptionalOutput = Annotated[
+    Path | None, typer.Option("-o", "--output", help="Replaces the config's output folder.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key of the config."),
+]
+
+
+def preset(name: str) -> Path:
+    """A wheel has the presets inside the package, and a checkout beside it."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return folder / f"{name}.yaml"
+
+
+def run_and_exit(
+    config: Path,
+    input: object,
+    output: Path | None,
+    settings: Sequence[str] | None,
+    overrides: Mapping[str, object] | None = None,
+) -> NoReturn:
+    from npuflow._console import show_summary, watching
+    from pipeline import runner
+    from pipeline.config_file import load_config
+    from stages.sources.find import find_profiles
+
+    loaded = load_config(
+        config, input=input, output=output, settings=settings or (), overrides=overrides
+    )
+    with watching() as watcher:
+        finished = runner.run(loaded, find_profiles, watcher)
+    show_summary(finished)
+    raise typer.Exit(finished.exit_code)

@@ -1,0 +1,60 @@
+"""The two ways to show progress."""
+
+import sys
+from collections.abc import Sequence
+from itertools import count
+from time import strftime
+from typing import Self
+
+from npuflow._console import plain
+from pipeline.profile import Profile
+from pipeline.profile_task import Outcome
+from pipeline.runner import Watcher
+
+
+class Log(Watcher):
+    """Plain timestamped lines, for a batch job's log."""
+
+    def found(self, profiles: Sequence[Profile]) -> None:
+        self._total, self._numbers = len(profiles), count(1)
+        self._write(f"profiles found: {self._total}")
+
+    def processed(self, outcome: Outcome) -> None:
+        status = "already done" if outcome.reused else outcome.summary.status
+        self._write(f"{next(self._numbers)}/{self._total} {outcome.summary.id}: {status}")
+
+    def _write(self, line: str) -> None:
+        sys.stderr.write(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(line)}\n")
+        sys.stderr.flush()
+
+
+class Bar(Watcher):
+    """A live bar, for a terminal."""
+
+    def __enter__(self) -> Self:
+        from rich import progress
+        from rich.console import Console
+
+        self._progress = progress.Progress(
+            progress.SpinnerColumn(finished_text=""),
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._progress.add_task("Finding profiles", total=None)
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+
+    def found(self, profiles: Sequence[Profile]) -> None:
+        self._progress.update(self._task, description="Profiles", total=len(profiles))
+
+    def processed(self, outcome: Outcome) -> None:
+        self._progress.advance(self._task)
+        if self._progress.finished:
+            self._progress.add_task("Run-wide stages", total=None)

@@ -1,0 +1,41 @@
+"""What tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from pipeline.config_file import load_config
+from pipeline.context import Context
+from pipeline.in_memory import compute
+from pipeline.profile import Profile
+from stages.sources.find import find_profiles
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+DATA = SHARED / "data"
+
+needs_shared = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real profiles in ../shared")
+
+
+def context_of(path=Path("profile"), kind="raw", rank=None):
+    return Context(Profile(path, kind, path, rank=rank))
+
+
+def frame(table, **columns):
+    """Rows of a table from a few of its columns. The others are null."""
+    return table.conform(pl.DataFrame(columns))
+
+
+def tables_of(path, *tables, **config):
+    """These tables of the profiles under a path, and `problems`, by table. Nothing is written."""
+    data = {"stages": [tables[0].made_by[0]], **config}
+    return compute(load_config(data, input=path), find_profiles, tables).tables
+
+
+def cli(*arguments, **options):
+    """Run the command as a user does."""
+    command = [sys.executable, "-m", "npuflow", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
