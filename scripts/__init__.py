@@ -1,0 +1,1 @@
+"""Tools for developing npuflow. They are not installed."""

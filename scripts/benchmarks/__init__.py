@@ -1,0 +1,1 @@
+"""One module for each benchmark, with a `main(arguments)`. Each reports ratios from one run."""
