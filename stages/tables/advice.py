@@ -1,0 +1,109 @@
+"""What the advisor found, what it checked, and the evidence."""
+
+import polars as pl
+
+from pipeline.table import TEXT, Column, Table
+
+RULE = Column("rule", TEXT, "The rule's stable id, such as `memory_ops`.")
+CAUSE = Column("cause", TEXT, "Tells apart the findings of one rule, such as `waiting`; or empty.")
+PRIORITY = Column("priority", TEXT, "`high`, `medium` or `low`.")
+_DEVICE = Column("device", pl.Int32, "The device; null if the profile has none.")
+_WORDS = (
+    Column("title", pl.String, "What is wrong, in a line."),
+    Column("detail", pl.String, "What was seen, with its figures."),
+    Column("advice", pl.String, "What to try."),
+    Column("estimate", pl.String, "How `cost_ns` was estimated."),
+)
+
+FINDINGS = Table(
+    "findings",
+    "Something that wastes time or memory on one device, costliest first within a profile.",
+    [
+        _DEVICE,
+        RULE,
+        CAUSE,
+        PRIORITY,
+        Column("cost_ns", pl.Int64, "Time that the device lost to it; null if no time can be put."),
+        Column(
+            "own_cost_ns",
+            pl.Int64,
+            "The part of the cost that no more specific or costlier finding has too. These may "
+            "be added up within a device; `cost_ns` may not.",
+        ),
+        Column("share", pl.Float64, "The cost over the captured time, from 0 to 1."),
+        Column("count", pl.Int64, "How many instances there are."),
+        Column("steps", pl.List(pl.Int64), "The steps that have one."),
+        *_WORDS,
+    ],
+    made_by=("advisor",),
+    summary=True,
+)
+
+EVIDENCE = Table(
+    "evidence",
+    "One of the worst instances of the finding with the same `device`, `rule` and `cause`.",
+    [
+        _DEVICE,
+        RULE,
+        CAUSE,
+        Column("place", pl.Int32, "1 for the worst."),
+        Column("name", pl.String, "The call, op, kernel, collective or variable."),
+        Column("step", pl.Int64, "Its step."),
+        Column("start_ns", pl.Int64, "When it began."),
+        Column("duration_ns", pl.Int64, "How long it took."),
+        Column("cost_ns", pl.Int64, "Time that the device lost to it."),
+        Column("size_bytes", pl.Int64, "What it moved or held."),
+        Column("note", pl.String, "Its shapes, its bandwidth, or whatever else the rule judged."),
+        Column("call_stack", pl.String, "Of the op behind it: one frame a line, innermost first."),
+    ],
+    made_by=("advisor",),
+)
+
+CHECKS = Table(
+    "checks",
+    "What became of one rule on one profile.",
+    [
+        RULE,
+        Column(
+            "status",
+            TEXT,
+            "`found`; `nothing_found`; `not_checked` (the capture lacks the data); "
+            "`switched_off`; `not_applicable`; or `failed` (the rule crashed).",
+        ),
+        Column("subject", TEXT, "What the rule looks for, in a few words."),
+        Column("detail", pl.String, "Why; for `not_checked`, the setting that would let it run."),
+    ],
+    made_by=("advisor",),
+    summary=True,
+)
+
+ADVICE = Table(
+    "advice",
+    "The findings of one rule and cause on all ranks, costliest first. Ranks run side by side, "
+    "so the figures and the words are those of the worst device, and never a sum.",
+    [
+        Column("profile", TEXT, "The profile of the worst device."),
+        Column("rank", pl.Int32, "Its rank."),
+        Column("device", pl.Int32, "The worst device."),
+        Column("place", pl.Int32, "1 for the costliest."),
+        Column(
+            "fix_order",
+            pl.Int32,
+            "1 for the best thing to fix: by `own_cost_ns`, so that a cause precedes its symptom.",
+        ),
+        RULE,
+        CAUSE,
+        Column("priority", TEXT, "The highest on any device."),
+        Column("cost_ns", pl.Int64, "Time that the worst device lost."),
+        Column("own_cost_ns", pl.Int64, "The part that its other findings do not have too."),
+        Column("share", pl.Float64, "The cost over that device's captured time, from 0 to 1."),
+        Column("mean_cost_ns", pl.Int64, "The mean over the devices that have the finding."),
+        Column("profile_count", pl.Int64, "How many profiles have it."),
+        Column("ranks", pl.List(pl.Int32), "Their ranks."),
+        Column("steps", pl.List(pl.Int64), "The steps that have it on any of them."),
+        *_WORDS,
+    ],
+    made_by=("advisor",),
+    run_wide=True,
+    summary=True,
+)

@@ -1,0 +1,54 @@
+import re
+from string import Formatter
+
+import pytest
+
+from stages.messages import bytes_text, messages, say, time_text
+from tests.support import ROOT
+
+AREAS = sorted(path.stem for path in (ROOT / "stages/messages").glob("*.toml"))
+
+
+def fields(template):
+    return {(name, spec) for _, name, spec, _ in Formatter().parse(template) if name}
+
+
+@pytest.mark.parametrize("area", AREAS)
+def test_both_languages_have_every_message_with_the_same_fields(area):
+    english, chinese = messages(area, "en"), messages(area, "zh")
+
+    assert english
+    assert {key: fields(text) for key, text in english.items()} == {
+        key: fields(text) for key, text in chinese.items()
+    }
+
+
+@pytest.mark.parametrize("area", AREAS)
+def test_no_sentence_is_left_in_the_other_language(area):
+    han = re.compile("[\u4e00-\u9fff]")
+    sentence = re.compile("[a-z]+ [a-z]+ [a-z]+")
+
+    assert not [key for key, text in messages(area, "en").items() if han.search(text)]
+    assert not [
+        key
+        for key, text in messages(area, "zh").items()
+        if sentence.search(text) and not han.search(text)
+    ]
+
+
+def test_a_message_is_found_by_area_and_key():
+    assert say("advisor.status.not_checked", "en") == "not checked"
+    assert say("advisor.status.not_checked", "zh") == "未检查"
+
+
+def test_times_and_sizes_take_the_unit_that_suits_them():
+    assert [time_text(ns) for ns in (72_800, 12_000_000, 4_500_000_000)] == [
+        "72.8 µs",
+        "12.00 ms",
+        "4.50 s",
+    ]
+    assert [bytes_text(size) for size in (512, 1536, 3 * 2**29)] == [
+        "512 B",
+        "1.50 KiB",
+        "1.50 GiB",
+    ]
