@@ -1,0 +1,147 @@
+"""Sorting, searching and rounding of long numpy columns. A row number of -1 means no row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Array = NDArray[Any]
+
+
+def is_sorted(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def order_by(*columns: Array) -> Ints:
+    """The stable order of rows by signed integer columns, the first deciding.
+
+    numpy sorts values with SIMD, several times faster than it sorts indices, so each pass
+    packs as many bits of the key as fit above the row number, and sorts that.
+    """
+    size = len(columns[0])
+    rows = np.arange(size)
+    while columns and is_sorted(columns[-1]):
+        columns = columns[:-1]
+    row_bits = size.bit_length()
+    room = 63 - row_bits
+    passes: list[Ints] = []
+    used = room
+    for column in reversed(columns):
+        low = int(column.min())
+        bits = (int(column.max()) - low).bit_length()
+        values = np.subtract(column, low, dtype=np.int64)
+        for shift in range(0, bits, room):
+            width = min(room, bits - shift)
+            digit = values if bits <= room else (values >> shift) & ((1 << width) - 1)
+            if used + width > room:
+                passes.append(np.zeros(size, np.int64))
+                used = 0
+            digit <<= row_bits + used
+            passes[-1] |= digit
+            used += width
+    order = rows
+    for packed in passes:
+        key = packed if order is rows else packed[order]
+        key |= rows
+        key.sort()
+        key &= (1 << row_bits) - 1
+        order = key if order is rows else order[key]
+    return order
+
+
+def run_starts(*columns: Array) -> Flags:
+    """Marks each row that differs from the one before it."""
+    first = np.zeros(len(columns[0]), bool)
+    first[:1] = True
+    for column in columns:
+        first[1:] |= column[1:] != column[:-1]
+    return first
+
+
+def places(counts: Array) -> Ints:
+    """0 to count - 1 for each count, end to end."""
+    return np.arange(counts.sum(dtype=np.int64)) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def occurrence(keys: Array) -> Ints:
+    """How many earlier rows have the same key."""
+    order = order_by(keys)
+    starts = np.flatnonzero(run_starts(keys[order]))
+    numbers = np.empty(len(keys), np.int64)
+    numbers[order] = places(np.diff(starts, append=len(keys)))
+    return numbers
+
+
+def find(sorted_keys: Array, keys: Array) -> Ints:
+    """The first row of `sorted_keys` with each key."""
+    if not len(sorted_keys):
+        return np.full(len(keys), -1)
+    rows = np.searchsorted(sorted_keys, keys)
+    rows[sorted_keys.take(rows, mode="clip") != keys] = -1
+    return rows
+
+
+def pick(values: Array, rows: Array, missing: object) -> Array:
+    """`values[rows]`, with `missing` where there is no row."""
+    return np.append(values, np.array([missing], values.dtype))[rows]
+
+
+def nullable(rows: Array) -> pl.Series:
+    """Row numbers for a polars gather, which gives null for null."""
+    return pl.Series(rows).cast(pl.UInt32, strict=False)
+
+
+@dataclass
+class Intervals:
+    """Intervals in order of begin, each in a group. Those of one group do not nest."""
+
+    groups: Array
+    begins: Array
+    ends: Array
+
+    def holding(self, groups: Array, times: Array, closed: Literal["right", "both"]) -> Ints:
+        """For each time, the latest interval of its group to begin, if the time is inside it."""
+        if not len(self.begins):
+            return np.full(len(times), -1)
+        rows = np.searchsorted(self.begins, times, "left" if closed == "right" else "right") - 1
+        # Mostly the latest of all is of the right group. Only the rest need a search by group.
+        others = np.flatnonzero((self.groups[rows] != groups) & (rows >= 0))
+        if len(others):
+            distinct, order, keys = self._by_group
+            group = find(distinct, groups[others])
+            latest = order[np.searchsorted(keys, group * len(order) + rows[others], "right") - 1]
+            found = (self.groups[latest] == groups[others]) & (latest <= rows[others])
+            rows[others] = np.where(found, latest, -1)
+        rows[self.ends[rows] < times] = -1
+        return rows
+
+    @cached_property
+    def _by_group(self) -> tuple[Array, Ints, Ints]:
+        order = order_by(self.groups)
+        groups = self.groups[order]
+        first = run_starts(groups)
+        return groups[first], order, (np.cumsum(first) - 1) * len(order) + order
+
+
+def scaled_round(values: Floats, scale: int) -> Floats:
+    """`values * scale` to whole numbers, rounding the exact product as printf does.
+
+    0.4875 is a little under that as a double, so it gives 487 though the double product is 487.5.
+    """
+    product = values * scale
+    rounded = np.rint(product)
+    product -= rounded
+    ties = np.flatnonzero(np.abs(product, out=product) == 0.5)
+    tied = values[ties]
+    # Dekker's split: both halves multiply exactly, which shows the side that the product is on.
+    spread = tied * (2**27 + 1)
+    high = spread - (spread - tied)
+    error = (high * scale - tied * scale) + (tied - high) * scale
+    rounded[ties] = np.rint(tied * scale + np.sign(error) / 4)
+    return rounded
