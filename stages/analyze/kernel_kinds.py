@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.table import TEXT
 
 KERNEL_KINDS = ("matmul", "attention", "conv", "vector", "ai_cpu", "copy")
+"""In the order in which they claim a moment when kernels of several kinds run at once."""
 
 # Searched in lower case, and the first match wins: fused attention and convolution kernels are
 # built from GEMM templates, and carry those names too.

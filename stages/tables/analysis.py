@@ -18,7 +18,7 @@ _LANES = (
 
 BREAKDOWN = Table(
     "breakdown",
-    "One step on one device. A profile with no steps has one row, whose `step` is null.",
+    "One step on one device. Kernels in no step have a row whose `step` is null.",
     [
         DEVICE,
         Column("step", pl.Int64, "The step."),
@@ -35,6 +35,8 @@ BREAKDOWN = Table(
         Column("idle_host_ns", pl.Int64, "Free by cause: the next kernel was not yet launched."),
         Column("idle_wait_ns", pl.Int64, "Its stream waited for another, or for a collective."),
         Column("idle_other_ns", pl.Int64, "The rest of `free_ns`."),
+        Column("between_steps_ns", pl.Int64, "The part of `free_ns` after its last kernel."),
+        Column("free_copy_ns", pl.Int64, "The part of `free_ns` in which a copy task ran."),
         Column("source", TEXT, "`events`, or `reported` when taken from `step_trace_time.csv`."),
     ],
     made_by=("breakdown",),
@@ -58,7 +60,7 @@ IDLE_GAPS = Table(
         START,
         DURATION,
         Column("kernel_id", pl.Int64, "The kernel that ended it."),
-        Column("host_ns", pl.Int64, "The part, from its start, before that kernel's launch."),
+        Column("host_ns", pl.Int64, "The part before that kernel's launch, where that is known."),
         Column("wait_ns", pl.Int64, "The part of the rest in which its stream waited."),
     ],
     made_by=("breakdown",),
