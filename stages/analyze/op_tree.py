@@ -1,0 +1,143 @@
+"""The `op_tree` stage: framework ops nested, with the kernels that they launched."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import Tables
+from stages.nesting import NO_ROW, Rows, at_rows, holder_rows, parent_rows
+from stages.tables.device import KERNELS
+from stages.tables.host import HOST_OPS, OPS
+
+_END = pl.col("start_ns") + pl.col("duration_ns")
+
+
+def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
+    """Nest the framework's ops, and add up their own time and their kernels."""
+    ops = tables[HOST_OPS]
+    if ops.is_empty():
+        return {OPS: OPS.empty()}
+    parents = _parents(ops)
+    depths = _depths(parents)
+    count, device_ns = _launched(ops["op_id"], tables[KERNELS])
+    count_total, device_total_ns = _with_descendants(np.stack([count, device_ns]), parents, depths)
+    tree = ops.with_columns(
+        parent_id=at_rows(ops["op_id"], parents),
+        module_id=at_rows(ops["op_id"], _modules(ops)),
+        depth=depths,
+        self_ns=_self_times(ops, parents),
+        kernel_count=count_total,
+        device_self_ns=device_ns,
+        device_total_ns=device_total_ns,
+    )
+    return {OPS: OPS.conform(tree)}
+
+
+def _rows_where(mask: pl.Series) -> Rows:
+    return np.flatnonzero(mask.to_numpy())
+
+
+def _back(rows: Rows, found: Rows) -> Rows:
+    """From row numbers within `rows` to those of the whole table."""
+    return np.append(rows, NO_ROW)[found]
+
+
+def _parents(ops: pl.DataFrame) -> Rows:
+    """Ops nest within their thread, and the outermost go under the step that they start in."""
+    spans = ops.select("thread", "start_ns", "duration_ns")
+    start, end = spans["start_ns"].to_numpy(), spans.select(_END).to_series().to_numpy()
+    is_module = ops["kind"].eq_missing("module")
+    is_step = ops["kind"].eq_missing("step").to_numpy()
+    parents = np.full(ops.height, NO_ROW)
+    nested = _rows_where(~is_module)
+    parents[nested] = _back(nested, parent_rows(spans[nested]))
+    modules = _rows_where(is_module)
+    parents[modules] = _back(nested, _around(spans[nested], spans[modules]))
+    # A range that is open while one step gives way to the next does not own that next step.
+    steps = np.flatnonzero(is_step)
+    held = (end[parents[steps]] >= end[steps]) & ~is_step[parents[steps]]
+    parents[steps[~held]] = NO_ROW
+    # Autograd and data loading have threads of their own, which work for the step all the same.
+    roots = np.flatnonzero((parents == NO_ROW) & ~is_step)
+    roots = roots[~np.isin(roots, _ancestors(steps, parents))]
+    if steps.size:
+        steps = steps[np.argsort(start[steps], kind="stable")]
+        latest = np.searchsorted(start[steps], start[roots], side="right") - 1
+        inside = (latest >= 0) & (start[roots] < end[steps[latest]])
+        parents[roots[inside]] = steps[latest[inside]]
+    return parents
+
+
+def _ancestors(rows: Rows, parents: Rows) -> Rows:
+    found = [np.empty(0, np.int64)]
+    while (rows := np.setdiff1d(parents[rows], [NO_ROW])).size:
+        found.append(rows)
+    return np.concatenate(found)
+
+
+def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Rows:
+    """For each row of `inner`, the innermost of `outer` on its thread that holds all of it."""
+    found = holder_rows(outer, inner["thread"], inner["start_ns"])
+    if outer.is_empty() or inner.is_empty():
+        return found
+    above = parent_rows(outer)
+    outer_end = outer.select(_END).to_series().to_numpy()
+    needed = inner.select(_END).to_series().to_numpy()
+    pending = np.flatnonzero(found != NO_ROW)
+    while (pending := pending[outer_end[found[pending]] < needed[pending]]).size:
+        found[pending] = above[found[pending]]
+        pending = pending[found[pending] != NO_ROW]
+    return found
+
+
+def _modules(ops: pl.DataFrame) -> Rows:
+    spans = ops.select("thread", "start_ns", "duration_ns")
+    modules = _rows_where(ops["kind"].eq_missing("module"))
+    found = _back(modules, _around(spans[modules], spans))
+    found[modules] = _back(modules, parent_rows(spans[modules]))
+    return found
+
+
+def _depths(parents: Rows) -> Rows:
+    # Each round doubles the distance that `above` spans.
+    depths, above = (parents != NO_ROW).astype(np.int64), parents.copy()
+    while (pending := np.flatnonzero(above != NO_ROW)).size:
+        depths[pending] += depths[above[pending]]
+        above[pending] = above[above[pending]]
+    return depths
+
+
+def _self_times(ops: pl.DataFrame, parents: Rows) -> Rows:
+    """Work on another thread runs beside its step, and a module only groups ops."""
+    start, duration = ops["start_ns"].to_numpy(), ops["duration_ns"].to_numpy()
+    thread, end = ops["thread"].fill_null(-1).to_numpy(), start + duration
+    counts = ops["kind"].ne_missing("module").to_numpy() & (thread == thread[parents])
+    children = np.flatnonzero(counts & (parents != NO_ROW))
+    above = parents[children]
+    own = duration.copy()
+    np.subtract.at(own, above, np.minimum(end[children], end[above]) - start[children])
+    return np.maximum(own, 0)
+
+
+def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Rows, Rows]:
+    """The count and the time of the kernels that name each op."""
+    counted = kernels.select("op_id", "duration_ns", "role").filter(
+        pl.col("role").ne_missing("in_collective")
+    )
+    sums = counted.group_by("op_id").agg(pl.len().cast(pl.Int64), pl.col("duration_ns").sum())
+    sums = op_ids.to_frame().join(sums, "op_id", "left", maintain_order="left").fill_null(0)
+    return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()
+
+
+def _with_descendants(values: Rows, parents: Rows, depths: Rows) -> Rows:
+    totals = values.copy()
+    order = np.argsort(depths, kind="stable")
+    levels = np.split(order, np.flatnonzero(np.diff(depths[order])) + 1)
+    for rows in reversed(levels[1:]):
+        for total in totals:
+            np.add.at(total, parents[rows], total[rows])
+    return totals
+
+
+OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS])

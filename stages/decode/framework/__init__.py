@@ -1,0 +1,1 @@
+"""The files that torch_npu writes to `FRAMEWORK/`: ops, queued jobs, modules and memory."""

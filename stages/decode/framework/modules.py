@@ -1,0 +1,50 @@
+"""Calls of `nn.Module`s, from the Python tracer's calls and returns."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.decode.framework import layouts
+from stages.decode.framework.folder import Folder
+from stages.host_ops import MODULE_PREFIX
+
+
+def module_calls(folder: Folder) -> pl.DataFrame | None:
+    names = folder.tagged(layouts.TRACER_NAME_FILE, layouts.TRACER_NAMES, "name")
+    if names is None:
+        return None
+    name = pl.col("name").cast(pl.String)
+    modules = names.filter(name.str.contains(layouts.MODULE_SEPARATOR, literal=True)).select(
+        "key", "name", type=name.str.split(layouts.MODULE_SEPARATOR).list.first()
+    )
+    if modules.is_empty():
+        return None
+    events = folder.bare(layouts.TRACER_EVENT_FILE, layouts.TRACER_EVENT)
+    if events is None:
+        return None
+    calls = _calls(events).join(modules.unique("key", keep="last"), "key")
+    calls = calls.sort("start_ns", "thread", "level")
+    # The objects of a class are numbered in the order of their first call.
+    calls = calls.with_columns(first=pl.int_range(pl.len())).with_columns(
+        pl.col("first").min().over("name")
+    )
+    number = pl.col("first").rank("dense").over("type") - 1
+    return calls.select(
+        "thread",
+        "start_ns",
+        "duration_ns",
+        name=pl.format(MODULE_PREFIX + "{}_{}", "type", number).cast(TEXT),
+        kind=pl.lit("module", TEXT),
+    )
+
+
+def _calls(events: pl.DataFrame) -> pl.DataFrame:
+    """Each call until its return, or until its thread's last event if it has none."""
+    is_call = pl.col("kind").is_in([layouts.PYTHON_CALL, layouts.C_CALL])
+    depth = (2 * is_call.cast(pl.Int64) - 1).cum_sum().over("thread")
+    events = events.sort("time", maintain_order=True).with_columns(
+        level=depth - is_call.cast(pl.Int64), last=pl.col("time").max().over("thread")
+    )
+    # On one level of a thread's stack, the event after a call is its return.
+    end = pl.col("time").shift(-1).over("thread", "level").fill_null(pl.col("last"))
+    calls = events.with_columns(start_ns="time", duration_ns=end - pl.col("time"))
+    return calls.filter(is_call)

@@ -1,0 +1,48 @@
+"""The host's ops: ranges, garbage collections and module calls."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.decode.framework import layouts
+from stages.decode.framework.folder import Folder
+from stages.decode.framework.modules import module_calls
+from stages.host_ops import frames_as_lines, in_start_order, kind_of_op
+
+
+def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
+    """`host_ops` with no `step` yet. Shapes and stacks are read only `in_full`."""
+    parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
+    return in_start_order([part for part in parts if part is not None])
+
+
+def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
+    texts = ("name", "shapes", "dtypes", "stack") if in_full else ("name",)
+    records = folder.tagged(layouts.OP_RANGE_FILE, layouts.OP_RANGES, *texts)
+    if records is None:
+        return None
+    # A range is written when it ends. Reversed, the outer of two with equal times is first.
+    ops = records.reverse().with_columns(
+        start_ns="start",
+        duration_ns=pl.col("end") - pl.col("start"),
+        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
+        is_backward=pl.col("forward_thread") != 0,
+    )
+    ops = ops.with_columns(kind=kind_of_op(ops["name"]))
+    if not in_full:
+        return ops
+    return ops.with_columns(
+        input_shapes="shapes", input_dtypes="dtypes", call_stack=frames_as_lines(ops["stack"])
+    )
+
+
+def _collections(folder: Folder) -> pl.DataFrame | None:
+    records = folder.bare(layouts.GC_FILE, layouts.GC_RECORD)
+    if records is None:
+        return None
+    return records.select(
+        "thread",
+        name=pl.lit("GC", TEXT),
+        kind=pl.lit("gc", TEXT),
+        start_ns="start",
+        duration_ns=pl.col("end") - pl.col("start"),
+    )

@@ -1,0 +1,169 @@
+"""From the bytes of a `FRAMEWORK` file to a frame with a row for each sound record."""
+
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.decode.framework.layouts import HEADER, Tagged
+from stages.decode.layouts import Layout
+
+Bytes = NDArray[np.uint8]
+Offsets = NDArray[np.int64]
+
+BLOCK_BYTES = 1 << 20
+"""The scan for record starts works on what fits the processor's cache."""
+MAX_FIELDS = 16
+"""No release writes more than 9 text fields in a record."""
+
+
+def read_tagged(
+    path: Path, layouts: Sequence[Tagged], texts: Sequence[str], problems: Problems
+) -> pl.DataFrame | None:
+    """The fixed part and these text fields of each record. None if the file gives nothing."""
+    data = _read(path, problems)
+    if not data.size:
+        return None
+    tagged = next((one for one in layouts if _candidates(data, one, 0, 1).size), None)
+    if tagged is None:
+        detail = (
+            "Bytes in no layout that npuflow knows: the file is damaged, or from a newer "
+            "torch_npu. It is left out. Export the profile with torch_npu to include it."
+        )
+        problems.damage(path, "framework_layout", data.size, detail)
+        return None
+    starts, ends = _boundaries(data, tagged)
+    sound, fields = _fields(data, tagged, texts, starts, ends)
+    _count_lost(path, data.size - int((ends - starts)[sound].sum()), problems)
+    frame = _columns(_at(data, tagged.fixed, starts[sound])).drop("tag", "length")
+    for name, bounds in fields.items():
+        frame = frame.with_columns(_texts(data, bounds[sound], path, problems).alias(name))
+    return frame
+
+
+def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:
+    """The records of a file that has neither headers nor text."""
+    data = _read(path, problems)
+    count, rest = divmod(data.size, layout.itemsize)
+    _count_lost(path, rest, problems)
+    return _columns(np.frombuffer(data, layout, count)) if count else None
+
+
+def _read(path: Path, problems: Problems) -> Bytes:
+    try:
+        if path.is_file():
+            return np.fromfile(path, np.uint8)
+    except OSError as error:
+        problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")
+    return np.empty(0, np.uint8)
+
+
+def _count_lost(path: Path, count: int, problems: Problems) -> None:
+    detail = "Bytes that are no whole record: the file is cut off or damaged. Copy it again."
+    problems.damage(path, "framework_bytes", count, detail)
+
+
+def _at(data: Bytes, layout: Layout, offsets: Offsets) -> NDArray[Any]:
+    """The records that start at these bytes."""
+    if not offsets.size:
+        return np.empty(0, layout)
+    places = data.size - layout.itemsize + 1
+    # Gathered as plain bytes, since numpy would copy a structured type field by field.
+    anywhere = np.ndarray((places,), f"V{layout.itemsize}", data, strides=(1,))
+    return anywhere[offsets].view(layout)
+
+
+def _columns(records: NDArray[Any]) -> pl.DataFrame:
+    names = records.dtype.names or ()
+    return pl.DataFrame({name: np.ascontiguousarray(records[name]) for name in names})
+
+
+def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Offsets:
+    """The offsets in a range at which a record could start."""
+    fixed, name_tag = tagged.fixed.itemsize, tagged.fields.get("name")
+    least = fixed if name_tag is None else fixed + HEADER.itemsize
+    end = max(min(end, data.size - least + 1), begin)
+    hit = data[begin:end] == tagged.tag
+    if name_tag is not None:
+        hit &= data[begin + fixed : end + fixed] == name_tag
+    found = np.flatnonzero(hit) + begin
+    header = _at(data, HEADER, found)
+    size = header["length"].astype(np.int64) + HEADER.itemsize
+    fits = header["tag"] == tagged.tag
+    if name_tag is None:
+        return found[fits & (size == fixed)]
+    name = _at(data, HEADER, found + fixed)
+    return found[fits & (name["tag"] == name_tag) & (name["length"] <= size - least)]
+
+
+def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Offsets, Offsets]:
+    """Where records start and end: what a walk from length to length would find."""
+    blocks = range(0, data.size, BLOCK_BYTES)
+    starts = np.concatenate([_candidates(data, tagged, at, at + BLOCK_BYTES) for at in blocks])
+    ends = starts + HEADER.itemsize + _at(data, HEADER, starts)["length"]
+    starts, ends = starts[ends <= data.size], ends[ends <= data.size]
+    # A run of candidates that each end where the next starts is taken whole. After one, the walk
+    # goes on at the first candidate past its end, which leaves out look-alikes within records.
+    breaks = np.append(np.flatnonzero(ends[:-1] != starts[1:]), starts.size - 1)
+    taken = np.zeros(starts.size, bool)
+    first = 0
+    while first < starts.size:
+        last = int(breaks[breaks.searchsorted(first)])
+        if _is_whole(data, int(starts[last]) + tagged.fixed.itemsize, int(ends[last])):
+            taken[first : last + 1] = True
+            first = int(starts.searchsorted(ends[last]))
+        else:
+            taken[first:last] = True
+            first = last + 1
+    return starts[taken], ends[taken]
+
+
+def _is_whole(data: Bytes, at: int, end: int) -> bool:
+    """Whether text fields fill a range exactly, so that its record's length can be believed."""
+    for _ in range(MAX_FIELDS):
+        if at + HEADER.itemsize <= end:
+            at += HEADER.itemsize + struct.unpack_from("<HI", data.data, at)[1]
+    return at == end
+
+
+def _fields(
+    data: Bytes, tagged: Tagged, texts: Sequence[str], starts: Offsets, ends: Offsets
+) -> tuple[NDArray[np.bool_], dict[str, Offsets]]:
+    """Which records their fields fill exactly, and where each text begins and ends in them."""
+    bounds = {name: np.stack([starts, starts], axis=1) for name in texts}
+    at = starts + tagged.fixed.itemsize
+    rows = np.arange(starts.size)
+    for _ in range(MAX_FIELDS):
+        rows = rows[at[rows] + HEADER.itemsize <= ends[rows]]
+        header = _at(data, HEADER, at[rows])
+        begin = at[rows] + HEADER.itemsize
+        at[rows] = end = begin + header["length"]
+        for name, found in bounds.items():
+            mine = np.flatnonzero(header["tag"] == tagged.fields[name])
+            found[rows[mine], 0], found[rows[mine], 1] = begin[mine], end[mine]
+    return at == ends, bounds
+
+
+def _texts(data: Bytes, bounds: Offsets, path: Path, problems: Problems) -> pl.Series:
+    """The text between each pair of offsets. An empty one is null."""
+    import pyarrow as pa
+
+    if (bounds[:, 0] == bounds[:, 1]).all():
+        return pl.repeat(None, len(bounds), dtype=TEXT, eager=True)
+    # Seen as one Arrow array, the file's bytes are the texts and the gaps between them in turn.
+    buffers = [None, pa.py_buffer(bounds.ravel()), pa.py_buffer(data)]
+    both = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
+    raw = pl.Series(both).gather_every(2)
+    text = raw.cast(pl.String, strict=False)
+    if text.has_nulls():
+        broken = text.is_null().arg_true()
+        detail = "Texts with bytes that are not UTF-8, which are shown as U+FFFD."
+        problems.note(path, "invalid_text", len(broken), detail)
+        text.scatter(broken, [one.decode(errors="replace") for one in raw.gather(broken)])
+    return text.replace("", None).cast(TEXT)

@@ -1,0 +1,52 @@
+"""The small JSON files that describe a capture."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeline.problems import Problems
+
+MAX_BYTES = 64 << 20
+"""Real ones have a few kB, or a few MB with the groups of a very large job."""
+
+Json = dict[str, Any]
+
+
+def parse_object(text: str | bytes) -> Json:
+    """Raises ValueError. Bytes may have a byte order mark, and be UTF-8 or UTF-16."""
+    try:
+        value = json.loads(text)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+    if not isinstance(value, dict):
+        raise ValueError("it holds no JSON object")
+    return value
+
+
+def read_object(path: Path | None, problems: Problems) -> Json:
+    """Empty if there is no file, or if it cannot be read, which is counted as damage."""
+    if path is None:
+        return {}
+    try:
+        with path.open("rb") as file:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+            return parse_object(file.read(size))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        detail = f"What it says of the capture is left out ({cause}). Copy the file again."
+        problems.damage(path, "unreadable_metadata", 1, detail)
+        return {}
+
+
+def section(value: Any, *keys: str) -> Json:
+    """The object under a path of keys; empty where there is none."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def whole_number(value: Any) -> int | None:
+    """A rank or a count, which profilers write as a number or as text. -1 stands for none."""
+    text = str(value).strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 9 else None
