@@ -5,14 +5,13 @@ Spans are frames with `thread`, `start_ns` and `duration_ns`. Answers are row nu
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-Rows = NDArray[np.int64]
+from stages.arrays import Ints, order_by
 
 NO_ROW = -1
 
 
-def parent_rows(spans: pl.DataFrame) -> Rows:
+def parent_rows(spans: pl.DataFrame) -> Ints:
     """For each span, the latest one of its thread that is still open when it starts.
 
     Of two spans that start together, the longer is outside, and else the earlier row.
@@ -20,12 +19,12 @@ def parent_rows(spans: pl.DataFrame) -> Rows:
     return _enclosing(*_bounds(spans))
 
 
-def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) -> Rows:
+def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) -> Ints:
     """For each moment, the innermost span of its thread that holds it, both ends included."""
     if spans.is_empty() or times_ns.is_empty():
         return np.full(len(times_ns), NO_ROW)
     thread, start, end = _bounds(spans)
-    times = times_ns.fill_null(np.iinfo(np.int64).min).to_numpy()
+    times = times_ns.fill_null(start.min() - 1).to_numpy()
     # A moment is a span of no length, so it is never around anything itself.
     return _enclosing(
         np.concatenate([thread, _thread_numbers(threads)]),
@@ -34,23 +33,17 @@ def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) ->
     )[spans.height :]
 
 
-def at_rows(values: pl.Series, rows: Rows) -> pl.Series:
-    """`values[rows]`, with null for `NO_ROW`."""
-    index = pl.Series(rows)
-    return values.gather(pl.select(pl.when(index != NO_ROW).then(index)).to_series())
-
-
-def _bounds(spans: pl.DataFrame) -> tuple[Rows, Rows, Rows]:
+def _bounds(spans: pl.DataFrame) -> tuple[Ints, Ints, Ints]:
     start = spans["start_ns"].to_numpy()
     return _thread_numbers(spans["thread"]), start, start + spans["duration_ns"].to_numpy()
 
 
-def _thread_numbers(threads: pl.Series) -> Rows:
+def _thread_numbers(threads: pl.Series) -> Ints:
     return threads.cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def _enclosing(thread: Rows, start: Rows, end: Rows) -> Rows:
-    order = _outer_first(thread, start, end)
+def _enclosing(thread: Ints, start: Ints, end: Ints) -> Ints:
+    order = order_by(thread, start, start - end)
     thread, start, end = thread[order], start[order], end[order]
     around = np.arange(-1, len(order) - 1)
     around[1:][thread[1:] != thread[:-1]] = NO_ROW
@@ -64,8 +57,3 @@ def _enclosing(thread: Rows, start: Rows, end: Rows) -> Rows:
     rows = np.empty_like(around)
     rows[order] = np.where(around == NO_ROW, NO_ROW, order[around])
     return rows
-
-
-def _outer_first(thread: Rows, start: Rows, end: Rows) -> Rows:
-    # Rows come nearly sorted, which a stable sort is quick on.
-    return np.lexsort((~end, start, thread))

@@ -6,7 +6,8 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.nesting import NO_ROW, Rows, at_rows, holder_rows, parent_rows
+from stages.arrays import Ints, nullable, pick
+from stages.nesting import NO_ROW, holder_rows, parent_rows
 from stages.tables.device import KERNELS
 from stages.tables.host import HOST_OPS, OPS
 
@@ -23,8 +24,8 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     count, device_ns = _launched(ops["op_id"], tables[KERNELS])
     count_total, device_total_ns = _with_descendants(np.stack([count, device_ns]), parents, depths)
     tree = ops.with_columns(
-        parent_id=at_rows(ops["op_id"], parents),
-        module_id=at_rows(ops["op_id"], _modules(ops)),
+        parent_id=ops["op_id"].gather(nullable(parents)),
+        module_id=ops["op_id"].gather(nullable(_modules(ops))),
         depth=depths,
         self_ns=_self_times(ops, parents),
         kernel_count=count_total,
@@ -34,16 +35,16 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     return {OPS: OPS.conform(tree)}
 
 
-def _rows_where(mask: pl.Series) -> Rows:
+def _rows_where(mask: pl.Series) -> Ints:
     return np.flatnonzero(mask.to_numpy())
 
 
-def _back(rows: Rows, found: Rows) -> Rows:
+def _back(rows: Ints, found: Ints) -> Ints:
     """From row numbers within `rows` to those of the whole table."""
-    return np.append(rows, NO_ROW)[found]
+    return pick(rows, found, NO_ROW)
 
 
-def _parents(ops: pl.DataFrame) -> Rows:
+def _parents(ops: pl.DataFrame) -> Ints:
     """Ops nest within their thread, and the outermost go under the step that they start in."""
     spans = ops.select("thread", "start_ns", "duration_ns")
     start, end = spans["start_ns"].to_numpy(), spans.select(_END).to_series().to_numpy()
@@ -69,14 +70,14 @@ def _parents(ops: pl.DataFrame) -> Rows:
     return parents
 
 
-def _ancestors(rows: Rows, parents: Rows) -> Rows:
+def _ancestors(rows: Ints, parents: Ints) -> Ints:
     found = [np.empty(0, np.int64)]
     while (rows := np.setdiff1d(parents[rows], [NO_ROW])).size:
         found.append(rows)
     return np.concatenate(found)
 
 
-def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Rows:
+def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Ints:
     """For each row of `inner`, the innermost of `outer` on its thread that holds all of it."""
     found = holder_rows(outer, inner["thread"], inner["start_ns"])
     if outer.is_empty() or inner.is_empty():
@@ -91,7 +92,7 @@ def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Rows:
     return found
 
 
-def _modules(ops: pl.DataFrame) -> Rows:
+def _modules(ops: pl.DataFrame) -> Ints:
     spans = ops.select("thread", "start_ns", "duration_ns")
     modules = _rows_where(ops["kind"].eq_missing("module"))
     found = _back(modules, _around(spans[modules], spans))
@@ -99,7 +100,7 @@ def _modules(ops: pl.DataFrame) -> Rows:
     return found
 
 
-def _depths(parents: Rows) -> Rows:
+def _depths(parents: Ints) -> Ints:
     # Each round doubles the distance that `above` spans.
     depths, above = (parents != NO_ROW).astype(np.int64), parents.copy()
     while (pending := np.flatnonzero(above != NO_ROW)).size:
@@ -108,7 +109,7 @@ def _depths(parents: Rows) -> Rows:
     return depths
 
 
-def _self_times(ops: pl.DataFrame, parents: Rows) -> Rows:
+def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
     """Work on another thread runs beside its step, and a module only groups ops."""
     start, duration = ops["start_ns"].to_numpy(), ops["duration_ns"].to_numpy()
     thread, end = ops["thread"].fill_null(-1).to_numpy(), start + duration
@@ -120,7 +121,7 @@ def _self_times(ops: pl.DataFrame, parents: Rows) -> Rows:
     return np.maximum(own, 0)
 
 
-def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Rows, Rows]:
+def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     """The count and the time of the kernels that name each op."""
     counted = kernels.select("op_id", "duration_ns", "role").filter(
         pl.col("role").ne_missing("in_collective")
@@ -130,7 +131,7 @@ def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Rows, Rows]:
     return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()
 
 
-def _with_descendants(values: Rows, parents: Rows, depths: Rows) -> Rows:
+def _with_descendants(values: Ints, parents: Ints, depths: Ints) -> Ints:
     totals = values.copy()
     order = np.argsort(depths, kind="stable")
     levels = np.split(order, np.flatnonzero(np.diff(depths[order])) + 1)

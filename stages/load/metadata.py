@@ -15,7 +15,14 @@ from stages.groups import group_hash
 from stages.kinds import ASCEND, DATABASE
 from stages.load.database.opening import connect, meta_data
 from stages.sources import names
-from stages.sources.small_json import Json, parse_object, read_object, section, whole_number
+from stages.sources.small_json import (
+    Json,
+    parse_object,
+    read_object,
+    section,
+    whole_number,
+    worker_info,
+)
 from stages.tables.communication import GROUPS
 from stages.tables.host import SETTINGS
 
@@ -30,7 +37,7 @@ _METRIC_GROUPS = (
 
 def metadata(tables: Tables, options: Options, context: Context) -> Tables:
     """Read a capture's settings and communication groups from the files that describe it."""
-    info = read_object(names.part_named(context.profile, names.WORKER_INFO), context.problems)
+    info = context.once(worker_info)
     stated = _stated_in_database(context)
     stated |= read_object(
         names.part_named(context.profile, names.WORKER_METADATA), context.problems

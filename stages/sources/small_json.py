@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pipeline.context import Context
 from pipeline.problems import Problems
+from stages.sources.names import WORKER_INFO, part_named
 
 MAX_BYTES = 64 << 20
 """Real ones have a few kB, or a few MB with the groups of a very large job."""
@@ -37,6 +39,11 @@ def read_object(path: Path | None, problems: Problems) -> Json:
         detail = f"What it says of the capture is left out ({cause}). Copy the file again."
         problems.damage(path, "unreadable_metadata", 1, detail)
         return {}
+
+
+def worker_info(context: Context) -> Json:
+    """A profile's `profiler_info*.json`. Call it through `context.once`."""
+    return read_object(part_named(context.profile, WORKER_INFO), context.problems)
 
 
 def section(value: Any, *keys: str) -> Json:

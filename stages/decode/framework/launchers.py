@@ -6,9 +6,10 @@ With the queue off, and for a few ops that bypass it, the op launches on its own
 
 import polars as pl
 
+from stages.arrays import nullable
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
-from stages.nesting import at_rows, holder_rows
+from stages.nesting import holder_rows
 from stages.steps import step_at
 from stages.tables.host import LAUNCHERS
 
@@ -21,7 +22,7 @@ def launchers(folder: Folder, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.Data
         stretches = pl.concat([stretches, jobs.select(stretches.columns)])
     rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
     found = stretches.with_columns(
-        op_id=at_rows(ops["op_id"], rows), step=step_at(stretches["queued_ns"], steps)
+        op_id=ops["op_id"].gather(nullable(rows)), step=step_at(stretches["queued_ns"], steps)
     )
     found = found.filter(pl.col("op_id").is_not_null() | pl.col("step").is_not_null())
     return LAUNCHERS.conform(found.sort("thread", "start_ns", "end_ns", maintain_order=True))

@@ -3,9 +3,10 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.arrays import nullable
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
-from stages.nesting import at_rows, holder_rows
+from stages.nesting import holder_rows
 from stages.steps import step_at
 from stages.tables.host import MEMORY
 
@@ -55,4 +56,4 @@ def _allocations(events: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         size_bytes=pl.col("size").abs(),
     )
     rows = holder_rows(ops, allocations["thread"], allocations["time_ns"])
-    return allocations.with_columns(at_rows(ops[name], rows) for name in ("name", "op_id"))
+    return allocations.with_columns(ops[name].gather(nullable(rows)) for name in ("name", "op_id"))

@@ -6,13 +6,16 @@ from pipeline.table import TEXT
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
 from stages.decode.framework.modules import module_calls
-from stages.host_ops import frames_as_lines, in_start_order, kind_of_op
+from stages.host_ops import frames_as_lines, kind_of_op
+from stages.load.finish import finish_host_ops
+from stages.tables.host import HOST_OPS, STEPS
 
 
 def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
     """`host_ops` with no `step` yet. Shapes and stacks are read only `in_full`."""
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
-    return in_start_order([part for part in parts if part is not None])
+    found = [HOST_OPS.conform(part) for part in parts if part is not None]
+    return finish_host_ops(pl.concat([HOST_OPS.empty(), *found]), STEPS.empty())
 
 
 def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
+from stages.arrays import Array, Flags, Ints
 from stages.decode.framework.layouts import HEADER, Tagged
 from stages.decode.layouts import Layout
+from stages.texts import decoded
 
 Bytes = NDArray[np.uint8]
-Offsets = NDArray[np.int64]
 
 BLOCK_BYTES = 1 << 20
 """The scan for record starts works on what fits the processor's cache."""
@@ -69,7 +69,7 @@ def _count_lost(path: Path, count: int, problems: Problems) -> None:
     problems.damage(path, "framework_bytes", count, detail)
 
 
-def _at(data: Bytes, layout: Layout, offsets: Offsets) -> NDArray[Any]:
+def _at(data: Bytes, layout: Layout, offsets: Ints) -> Array:
     """The records that start at these bytes."""
     if not offsets.size:
         return np.empty(0, layout)
@@ -79,12 +79,12 @@ def _at(data: Bytes, layout: Layout, offsets: Offsets) -> NDArray[Any]:
     return anywhere[offsets].view(layout)
 
 
-def _columns(records: NDArray[Any]) -> pl.DataFrame:
+def _columns(records: Array) -> pl.DataFrame:
     names = records.dtype.names or ()
     return pl.DataFrame({name: np.ascontiguousarray(records[name]) for name in names})
 
 
-def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Offsets:
+def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
     """The offsets in a range at which a record could start."""
     fixed, name_tag = tagged.fixed.itemsize, tagged.fields.get("name")
     least = fixed if name_tag is None else fixed + HEADER.itemsize
@@ -102,7 +102,7 @@ def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Offsets:
     return found[fits & (name["tag"] == name_tag) & (name["length"] <= size - least)]
 
 
-def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Offsets, Offsets]:
+def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
     """Where records start and end: what a walk from length to length would find."""
     blocks = range(0, data.size, BLOCK_BYTES)
     starts = np.concatenate([_candidates(data, tagged, at, at + BLOCK_BYTES) for at in blocks])
@@ -133,8 +133,8 @@ def _is_whole(data: Bytes, at: int, end: int) -> bool:
 
 
 def _fields(
-    data: Bytes, tagged: Tagged, texts: Sequence[str], starts: Offsets, ends: Offsets
-) -> tuple[NDArray[np.bool_], dict[str, Offsets]]:
+    data: Bytes, tagged: Tagged, texts: Sequence[str], starts: Ints, ends: Ints
+) -> tuple[Flags, dict[str, Ints]]:
     """Which records their fields fill exactly, and where each text begins and ends in them."""
     bounds = {name: np.stack([starts, starts], axis=1) for name in texts}
     at = starts + tagged.fixed.itemsize
@@ -150,7 +150,7 @@ def _fields(
     return at == ends, bounds
 
 
-def _texts(data: Bytes, bounds: Offsets, path: Path, problems: Problems) -> pl.Series:
+def _texts(data: Bytes, bounds: Ints, path: Path, problems: Problems) -> pl.Series:
     """The text between each pair of offsets. An empty one is null."""
     import pyarrow as pa
 
@@ -160,10 +160,4 @@ def _texts(data: Bytes, bounds: Offsets, path: Path, problems: Problems) -> pl.S
     buffers = [None, pa.py_buffer(bounds.ravel()), pa.py_buffer(data)]
     both = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
     raw = pl.Series(both).gather_every(2)
-    text = raw.cast(pl.String, strict=False)
-    if text.has_nulls():
-        broken = text.is_null().arg_true()
-        detail = "Texts with bytes that are not UTF-8, which are shown as U+FFFD."
-        problems.note(path, "invalid_text", len(broken), detail)
-        text.scatter(broken, [one.decode(errors="replace") for one in raw.gather(broken)])
-    return text.replace("", None).cast(TEXT)
+    return decoded(raw, path, problems).replace("", None).cast(TEXT)
