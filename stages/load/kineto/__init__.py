@@ -1,0 +1,1 @@
+"""Kineto traces, as torch.profiler writes them for GPUs."""

@@ -1,0 +1,94 @@
+"""What each NCCL or RCCL kernel did, and in which group."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from stages.arrays import nullable
+from stages.collective_names import collective_kind
+from stages.load.kineto.header import objects
+from stages.load.kineto.sieve import MESSAGE_COLUMNS
+from stages.nesting import holder_rows
+from stages.sources.small_json import Json, section, whole_number
+from stages.tables.communication import GROUPS
+from stages.texts import each_distinct
+
+_ELEMENT_BYTES = {
+    name: size
+    for size, names in {
+        1: "Byte Char Bool Float8_e4m3fn Float8_e5m2 Float8_e4m3fnuz Float8_e5m2fnuz",
+        2: "Short Half BFloat16 UInt16",
+        4: "Int Float UInt32 ComplexHalf",
+        8: "Long Double UInt64 ComplexFloat",
+        16: "ComplexDouble",
+    }.items()
+    for name in names.split()
+}
+_ALGORITHM = r"_(RING|TREE|COLLNET_DIRECT|COLLNET_CHAIN|COLLNET|NVLS_TREE|NVLS|PAT)_"
+
+
+def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """Add the columns of `collectives` to their kernels.
+
+    A kernel's name tells least: an all-to-all, a send and a receive all run as `SendRecv`. Since
+    2024 its arguments tell all. Before, the ranges around its launch do.
+    """
+    launch = kernels["thread"], kernels["within_ns"]
+    around = messages[nullable(holder_rows(messages, *launch))]
+    is_range = each_distinct(ops["name"], lambda name: name.str.contains(r"^[nr]ccl:"))
+    ranges = ops.filter(is_range)
+    rows = kernels.with_columns(
+        *(pl.col(name).fill_null(around[name]) for name in MESSAGE_COLUMNS),
+        range=ranges["name"].gather(nullable(holder_rows(ranges, *launch))),
+    )
+    told = (pl.lit(each_distinct(rows[name], _kinds)) for name in ("call", "range", "name"))
+    rows = rows.with_columns(kind=pl.coalesce(*told, pl.lit("other")))
+    kind = pl.col("kind")
+    # As HCCL counts: one rank's share.
+    count = pl.when(kind == "reduce_scatter").then("count_out").otherwise("count_in")
+    width = pl.col("dtype").cast(pl.String).replace_strict(_ELEMENT_BYTES, default=None)
+    return rows.with_columns(
+        peer=pl.when(kind == "send").then("target").when(kind == "receive").then("source"),
+        count=count,
+        size_bytes=count * width,
+        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
+        algorithm=each_distinct(rows["name"], lambda name: name.str.extract(_ALGORITHM)),
+    )
+
+
+def _kinds(names: pl.Series) -> pl.Series:
+    kinds = collective_kind(pl.lit(names).str.replace(r"\(.*", "")).cast(pl.String)
+    return pl.select(pl.when(kinds != "other").then(kinds)).to_series()
+
+
+def groups(header: Json, collectives: pl.DataFrame) -> pl.DataFrame:
+    """Those that the header lists, and those that only the collectives name."""
+    columns = ("group", "description", "ranks", "group_size")
+    named = collectives.select(columns).drop_nulls("group").unique(maintain_order=True)
+    found: dict[str, tuple[str | None, list[int] | None]] = {}
+    for name, role, ranks, size in named.rows():
+        if name not in found or found[name][1] is None:
+            found[name] = role, _members(re.findall(r"\d+", ranks or ""), size)
+    for one in objects(section(header, "distributedInfo").get("pg_config")):
+        name, listed = str(one.get("pg_name")), one.get("ranks")
+        ranks = _members(listed if isinstance(listed, list) else [], one.get("pg_size"))
+        found[name] = one.get("pg_desc"), ranks or found.get(name, (None, None))[1]
+    rows = [
+        (name, name, None if role in (None, "undefined") else str(role), ranks)
+        for name, (role, ranks) in sorted(found.items())
+    ]
+    return pl.DataFrame(rows, schema=GROUPS.schema, orient="row")
+
+
+def _members(listed: Sequence[object], stated_size: object) -> list[int] | None:
+    """PyTorch cuts a long list to `[0, 8, 16, ..., 1016]`. Even steps give back the rest."""
+    ranks = [rank for rank in map(whole_number, listed) if rank is not None]
+    size = whole_number(stated_size) or len(ranks)
+    if len(ranks) >= size:
+        return ranks or None
+    if len(ranks) < 3 or ranks[1] <= ranks[0]:
+        return None
+    whole = range(ranks[0], ranks[0] + size * (ranks[1] - ranks[0]), ranks[1] - ranks[0])
+    fits = list(whole[: len(ranks) - 1]) == ranks[:-1] and whole[-1] == ranks[-1]
+    return list(whole) if fits and size <= 1 << 20 else None

@@ -1,0 +1,65 @@
+"""What a Kineto trace says beside its events: the rank, the devices and the options."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stages.sources.small_json import Json, section, whole_number
+from stages.tables.device import DEVICES
+from stages.tables.host import SETTINGS
+
+_FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")
+_VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version")
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects of what should be a list of them."""
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+
+def rank_of(header: Json, path: Path) -> int | None:
+    stated = whole_number(section(header, "distributedInfo").get("rank"))
+    named = re.search(r"rank[-_]?(\d{1,9})(?!\d)", path.name, re.IGNORECASE)
+    return int(named[1]) if stated is None and named else stated
+
+
+def base_time_ns(header: Json) -> int:
+    """What every `ts` is counted from, since May 2024."""
+    text = str(header.get("baseTimeNanoseconds", ""))
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 19 else 0
+
+
+def devices(header: Json, used: Iterable[int]) -> pl.DataFrame:
+    """The header lists every GPU of the machine. Only those that ran something are kept."""
+    described = {whole_number(d.get("id")): d for d in objects(header.get("deviceProperties"))}
+    rows = [
+        {
+            "device": device,
+            "platform": "gpu",
+            "chip": _text(described.get(device, {}).get("name")),
+            "host": _text(header.get("host_name")),
+            "cube_cores": whole_number(described.get(device, {}).get("numSms")),
+        }
+        for device in sorted(used)
+    ]
+    return pl.DataFrame(rows, schema=DEVICES.schema)
+
+
+def settings(header: Json) -> pl.DataFrame:
+    job = section(header, "distributedInfo")
+    found = {
+        "framework": "pytorch",
+        **{key: job.get(key) for key in ("world_size", "backend", "nccl_version")},
+        **{key: header.get(key) for key in _VERSIONS},
+        **{key: json.dumps(bool(header[key])) for key in _FLAGS if key in header},
+    }
+    rows = [(key, _text(value)) for key, value in sorted(found.items()) if value is not None]
+    return pl.DataFrame(rows, schema=SETTINGS.schema, orient="row")
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value).encode(errors="replace").decode()

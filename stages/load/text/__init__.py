@@ -1,0 +1,1 @@
+"""The text exports of torch_npu, MindSpore and msprof."""
