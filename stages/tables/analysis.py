@@ -79,6 +79,7 @@ EFFICIENCY = Table(
         Column("busiest_pipe", TEXT, "`mac`, `vec`, `scalar`, `mte1` to `mte3` or `fixpipe`."),
         Column("busiest_ratio", pl.Float64, "The share of cycles in which that pipe worked."),
         Column("bound", TEXT, "That pipe, if it is busy enough to bound the kernel."),
+        Column("flops_from", TEXT, "`shapes` (its own), `op` (its launcher's) or `counters`."),
     ],
     made_by=("efficiency",),
 )

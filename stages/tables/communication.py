@@ -101,6 +101,12 @@ COLLECTIVE_TIMES = Table(
         Column("sdma_ns", pl.Int64, "The summed time of that."),
         Column("rdma_bytes", pl.Int64, "Moved between hosts, on all planes."),
         Column("rdma_ns", pl.Int64, "The summed time of that."),
+        Column(
+            "stalled_ns",
+            pl.Int64,
+            "Some plane waited and none moved data. Unlike `wait_ns`, it sees a late peer on any "
+            "plane. Null without `transfers`.",
+        ),
     ],
     made_by=("communication",),
 )

@@ -1,0 +1,96 @@
+"""Where each collective's time went, and what each link carried."""
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import TEXT, Tables
+from stages.analyze.planes import OWNER, classify, collective_times
+from stages.collective_names import POINT_TO_POINT
+from stages.tables.communication import (
+    COLLECTIVE_TIMES,
+    COLLECTIVES,
+    LINKS,
+    REPORTED_LINKS,
+    REPORTED_TIMES,
+    TRANSFERS,
+)
+
+_LINK_NAMES = {
+    "ON_CHIP": "LOCAL",
+    "HCCS": "HCCS",
+    "HCCS_SW": "HCCS",
+    "PCIE": "PCIE",
+    "SIO": "SIO",
+}
+_LINK_KEY = ("device", "step", "group", "kind", "source", "target", "link")
+
+
+def communication(tables: Tables, options: Options, context: Context) -> Tables:
+    """Split each collective into transit and waiting, and add up the traffic of each link."""
+    times, links = tables[REPORTED_TIMES], tables[REPORTED_LINKS]
+    tasks = _described_tasks(tables, context)
+    if tasks.is_empty():
+        return {COLLECTIVE_TIMES: times, LINKS: links}
+
+    tasks = classify(tasks)
+    context.problems.note(
+        context.profile.path,
+        "rdma_run_cut_off",
+        int(tasks["is_cut"].sum()),
+        "RDMA payloads without the tasks that confirm them have no known end, and are left out.",
+    )
+    computed = COLLECTIVE_TIMES.conform(collective_times(tasks))
+    if not times.is_empty():
+        computed = pl.concat([computed, times.join(computed, on=OWNER, how="anti")]).sort(OWNER)
+    return {COLLECTIVE_TIMES: computed, LINKS: _links(tasks)}
+
+
+def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
+    """The transfers that say what they are, which at level 0 none does, with their collective."""
+    transfers = tables[TRANSFERS]
+    if transfers.is_empty():
+        return transfers
+    named = transfers.drop("step").drop_nulls("name")
+    collectives = tables[COLLECTIVES].select(
+        *OWNER,
+        "step",
+        "group",
+        "kind",
+        is_point_to_point=pl.col("kind").is_in(POINT_TO_POINT).fill_null(False),
+    )
+    tasks = named.drop_nulls(["start_ns", "duration_ns"]).join(
+        collectives, on=OWNER, validate="m:1", maintain_order="left"
+    )
+    context.problems.note(
+        context.profile.path,
+        "transfers_not_analysed",
+        named.height - tasks.height,
+        "Transfers with no time or no collective are left out of collective_times and links.",
+    )
+    return tasks
+
+
+def _links(tasks: pl.DataFrame) -> pl.DataFrame:
+    moved = (
+        tasks.filter((pl.col("is_copy") | pl.col("is_rdma")) & pl.col("source").is_not_null())
+        .group_by(*_LINK_KEY, "is_rdma")
+        .agg(pl.col("size_bytes", "duration_ns").sum())
+    )
+    in_host = pl.col("link").cast(pl.String).replace_strict(_LINK_NAMES, default="SDMA")
+    return LINKS.conform(
+        moved.with_columns(
+            link=pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(in_host).cast(TEXT),
+            target=pl.coalesce("target", "source"),
+        )
+        .group_by(_LINK_KEY)
+        .agg(pl.col("size_bytes").sum(), transit_ns=pl.col("duration_ns").sum())
+        .sort(_LINK_KEY)
+    )
+
+
+COMMUNICATION = Stage(
+    communication,
+    [COLLECTIVES, TRANSFERS, REPORTED_TIMES, REPORTED_LINKS],
+    [COLLECTIVE_TIMES, LINKS],
+)

@@ -1,0 +1,183 @@
+"""How fast each compute kernel was, and which pipe held it back."""
+
+import polars as pl
+from pydantic import Field, PositiveFloat
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import TEXT, Tables
+from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
+from stages.analyze.kernel_kinds import kernel_kinds, operator_type
+from stages.analyze.peak_rates import Precision, default_peaks, precision_of
+from stages.metrics import PIPES
+from stages.tables.analysis import EFFICIENCY
+from stages.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.tables.host import HOST_OPS
+
+_KEY = ("device", "kernel_id")
+_SIGNATURE = (
+    *("kind", "label", "input_shapes", "input_formats", "output_shapes", "output_formats"),
+    *("input_dtypes", "reduced"),
+)
+_COUNTED = {"flops": pl.Float64, "precision": pl.String}
+# cuBLAS and cuDNN name a kernel after its tensor core instruction.
+_TENSOR_CORES = r"tf32|tensorop|s1688|s16816"
+
+
+class EfficiencyOptions(Options):
+    peak_tflops: dict[Precision, PositiveFloat] = Field(
+        default_factory=dict,
+        description="The chip's peak TFLOP/s by precision, such as `{bf16: 313}`; `tf32` is also "
+        "HF32. Default: from an NPU's cube cores and clock, or from a GPU's name.",
+    )
+    bound_ratio: float = Field(
+        0.8, gt=0, le=1, description="A pipe that works in this share of the cycles is the bound."
+    )
+
+
+def efficiency(tables: Tables, options: EfficiencyOptions, context: Context) -> Tables:
+    """Count each kernel's FLOPs, set its rate against the peak, and find its busiest pipe."""
+    kernels = tables[KERNELS]
+    counted = _from_shapes(kernels, tables[HOST_OPS])
+    if counted.is_empty() and tables[COUNTERS].is_empty():
+        return {EFFICIENCY: EFFICIENCY.empty()}
+
+    flops, duration = pl.col("flops"), pl.col("duration_ns")
+    counted = counted.join(
+        _peaks(tables[DEVICES], counted, options), on=["device", "precision"], how="left"
+    )
+    rows = (
+        kernels.lazy()
+        .filter(pl.col("role") == "compute")
+        .select(*_KEY, "step", "duration_ns")
+        .join(counted.lazy(), on=_KEY, how="left", maintain_order="left")
+        .join(_from_counters(tables[COUNTERS]), on=_KEY, how="left", maintain_order="left")
+        .with_columns(
+            flops=pl.coalesce(flops, "fops"),
+            flops_from=pl.when(flops.is_not_null())
+            .then("flops_from")
+            .when(pl.col("fops").is_not_null())
+            .then(pl.lit("counters", TEXT)),
+        )
+        .filter(flops.is_not_null() | pl.col("busiest_pipe").is_not_null())
+        .with_columns(tflops=pl.when(duration > 0).then(flops / duration / 1e3))
+        .with_columns(
+            peak_share=pl.col("tflops") / pl.col("peak_tflops"),
+            bound=pl.when(pl.col("busiest_ratio") >= options.bound_ratio).then("busiest_pipe"),
+        )
+    )
+    return {EFFICIENCY: EFFICIENCY.conform(rows.collect())}
+
+
+def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """`flops` and `precision` of the matrix kernels, from their own shapes or their op's."""
+    schema = {"device": pl.Int32, "kernel_id": pl.Int64, **_COUNTED, "flops_from": TEXT}
+    parts = [pl.DataFrame(schema=schema)]
+    ops = ops.select("op_id", "name", "input_shapes", "input_dtypes").drop_nulls("input_shapes")
+    if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
+        return parts[0]
+    kernels = kernels.with_columns(kernel_kinds(kernels)).filter(
+        pl.col("kind").is_in(["matmul", "conv", "attention"]), pl.col("role") == "compute"
+    )
+    names = kernels["name"].unique()
+    on_tensor_cores = names.filter(names.cast(pl.String).str.contains(_TENSOR_CORES))
+    kernels = kernels.with_columns(
+        label=pl.coalesce("op_type", "name"),
+        reduced=pl.col("hf32").fill_null(False) | pl.col("name").is_in(on_tensor_cores.implode()),
+    )
+    has_shapes = pl.col("input_shapes").is_not_null()
+    if not (own := kernels.filter(has_shapes)).is_empty():
+        parts.append(_from_own_shapes(own).select(*schema))
+    if not ops.is_empty():
+        parts.append(_from_op_shapes(kernels.filter(~has_shapes), ops).select(*schema))
+    return pl.concat(parts)
+
+
+def _from_own_shapes(kernels: pl.DataFrame) -> pl.DataFrame:
+    distinct = kernels.select(_SIGNATURE).unique()
+    rows = distinct.with_columns(operator_type(pl.col("label")).alias("label")).iter_rows()
+    counts = []
+    for kind, op_type, shapes, formats, results, result_formats, dtypes, reduced in rows:
+        inputs = tensors(shapes, formats)
+        # A backward convolution's first input is a list of sizes.
+        operand = next((n for n, one in enumerate(inputs) if len(one.shape) > 1), 0)
+        flops = kernel_flops(kind, op_type, inputs, tensors(results, result_formats))
+        counts.append((flops, _precision(dtypes, operand, reduced)))
+    distinct = distinct.hstack(pl.DataFrame(counts, schema=_COUNTED, orient="row"))
+    counted = kernels.join(distinct, on=_SIGNATURE, nulls_equal=True)
+    return counted.with_columns(flops_from=pl.lit("shapes", TEXT))
+
+
+def _from_op_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """Where an op launched several matrix kernels, they share its FLOPs by their durations."""
+    signature = ["name", "input_shapes", "input_dtypes", "reduced"]
+    launched = kernels.select(*_KEY, "op_id", "duration_ns", "reduced").join(ops, on="op_id")
+    distinct = launched.select(signature).unique()
+    counts = [
+        (op_flops(name or "", tensors(shapes)), _precision(dtypes, PRODUCTS.get(name, 0), reduced))
+        for name, shapes, dtypes, reduced in distinct.iter_rows()
+    ]
+    distinct = distinct.hstack(pl.DataFrame(counts, schema=_COUNTED, orient="row"))
+    duration = pl.col("duration_ns").clip(lower_bound=1)
+    return launched.join(distinct, on=signature, nulls_equal=True).with_columns(
+        flops=pl.col("flops") * (duration / duration.sum().over("op_id")),
+        flops_from=pl.lit("op", TEXT),
+    )
+
+
+def _precision(dtypes: str | None, operand: int, reduced: bool | None) -> Precision | None:
+    names = (dtypes or "").split(";")
+    return precision_of(names[operand], bool(reduced)) if operand < len(names) else None
+
+
+def _peaks(
+    devices: pl.DataFrame, counted: pl.DataFrame, options: EfficiencyOptions
+) -> pl.DataFrame:
+    described = devices.select("device", "platform", "chip", "cube_cores", "rated_mhz")
+    defaults = {device: default_peaks(*facts) for device, *facts in described.iter_rows()}
+    rows = [
+        (device, precision, rate)
+        for device in counted["device"].unique()
+        for precision, rate in (defaults.get(device, {}) | options.peak_tflops).items()
+    ]
+    schema = {"device": pl.Int32, "precision": pl.String, "peak_tflops": pl.Float64}
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _from_counters(counters: pl.DataFrame) -> pl.LazyFrame:
+    """A ratio is of its own side's cycles, so a side that ran only briefly bounds nothing."""
+    both = [pl.col(f"{side}_time_ns").fill_null(0) for side in ("aic", "aiv")]
+    cube, vector = (
+        pl.when(both[0] + both[1] > 0)
+        .then(time)
+        .otherwise(pl.col(f"{side}_total_cycles"))
+        .fill_null(0)
+        for side, time in zip(("aic", "aiv"), both, strict=True)
+    )
+    sides = counters.lazy().with_columns(aic_ran=2 * cube >= vector, aiv_ran=2 * vector >= cube)
+    ratios = {
+        pipe: pl.max_horizontal(
+            pl.when(f"{side}_ran").then(f"{side}_{pipe}_ratio") for side in ("aic", "aiv")
+        )
+        for pipe in PIPES
+    }
+    fops = pl.sum_horizontal(pl.col("^ai[cv]_(cube|vector)_fops$"))
+    busiest = pl.col("busiest_ratio")
+    return (
+        sides.select(*_KEY, fops=pl.when(fops > 0).then(fops), **ratios)
+        .with_columns(busiest_ratio=pl.max_horizontal(PIPES))
+        .with_columns(busiest_ratio=pl.when(busiest > 0).then(busiest))
+        .select(
+            *_KEY,
+            "fops",
+            busiest,
+            busiest_pipe=pl.coalesce(
+                pl.when(pl.col(pipe) == busiest).then(pl.lit(pipe, TEXT)) for pipe in PIPES
+            ),
+        )
+    )
+
+
+EFFICIENCY_STAGE = Stage(
+    efficiency, [KERNELS, COUNTERS, DEVICES, HOST_OPS], [EFFICIENCY], options=EfficiencyOptions
+)

@@ -1,0 +1,147 @@
+"""Reads the planes of collectives: which tasks moved data, and which only waited."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stages.analyze.intervals import Intervals, bounds
+
+OWNER = ("device", "collective_id")
+
+# An RDMASend only rings a doorbell: the data is in flight until the tasks that confirm it end.
+# They are a notify and a wait, and a collective that is not point to point adds a second pair.
+_CLOSING_TASKS, _CLOSING_TASKS_POINT_TO_POINT = 4, 2
+_NOTIFY_BYTES = 8
+
+_DURATION = pl.col("duration_ns")
+
+
+def classify(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Put transfers in plane order and add what each is.
+
+    `owner` numbers the collectives and `lane` their planes. `is_copy` is an SDMA copy, `is_sdma`
+    one that leaves the chip, `is_wait` a wait, and `is_rdma` the first payload of a run, whose
+    size and duration become the run's. `is_cut` marks such a payload whose run has no end.
+    """
+    tasks = tasks.sort(*OWNER, "plane", "start_ns", maintain_order=True)
+    is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & (pl.col("transport") == "SDMA")
+    # A timeline does not state the RDMA type, but a notify is one word long.
+    is_payload = pl.coalesce(
+        pl.col("rdma_type") == "RDMA_SEND_PAYLOAD",
+        (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > _NOTIFY_BYTES),
+        False,
+    )
+    tasks = tasks.with_columns(
+        owner=_runs(*OWNER),
+        lane=_runs(*OWNER, "plane"),
+        is_copy=is_copy.fill_null(False),
+        is_sdma=(is_copy & pl.col("link").ne_missing("ON_CHIP")).fill_null(False),
+        is_wait=pl.col("name").eq_missing("Notify_Wait"),
+        is_rdma=is_payload,
+        is_cut=False,
+        is_closing=False,
+    )
+    return _with_rdma_runs(tasks) if tasks["is_rdma"].any() else tasks
+
+
+def _runs(*keys: str) -> pl.Expr:
+    changed = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+    return changed.cum_sum().cast(pl.Int64) - 1
+
+
+def _with_rdma_runs(tasks: pl.DataFrame) -> pl.DataFrame:
+    payload, lanes = tasks["is_rdma"].to_numpy(), tasks["lane"].to_numpy()
+    continues = payload[1:] & payload[:-1] & (lanes[1:] == lanes[:-1])
+    first = np.flatnonzero(payload & ~np.append(False, continues))
+    last = np.flatnonzero(payload & ~np.append(continues, False))
+
+    is_point_to_point = tasks["is_point_to_point"].to_numpy()[first]
+    wanted = last + np.where(is_point_to_point, _CLOSING_TASKS_POINT_TO_POINT, _CLOSING_TASKS)
+    plane_end = np.searchsorted(lanes, lanes[first], side="right")
+    # A run that the next payload interrupts ends there, so that no byte is lost.
+    closing = np.minimum(wanted, np.append(first[1:], len(lanes)) - 1)
+    whole = (wanted < plane_end) | (np.append(first[1:], len(lanes)) < plane_end)
+
+    marks = np.zeros((3, len(lanes)), bool)
+    is_rdma, is_cut, is_closing = marks
+    is_cut[first[~whole]] = True
+    first, last, closing = first[whole], last[whole], closing[whole]
+    is_rdma[first] = True
+    for distance in range(1, _CLOSING_TASKS + 1):
+        is_closing[(last + distance)[last + distance <= closing]] = True
+
+    starts, ends = bounds(tasks)
+    sizes = np.append(0, np.cumsum(tasks["size_bytes"].fill_null(0).to_numpy()))
+    return tasks.with_columns(
+        tasks["duration_ns"].clone().scatter(first, ends[closing] - starts[first]),
+        tasks["size_bytes"].clone().scatter(first, sizes[last + 1] - sizes[first]),
+        is_rdma=pl.Series(is_rdma),
+        is_cut=pl.Series(is_cut),
+        is_closing=pl.Series(is_closing),
+        is_wait=pl.col("is_wait") & ~pl.Series(is_closing),
+    )
+
+
+def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
+    """The figures of `collective_times`, from classified tasks."""
+    sdma, rdma, wait = pl.col("is_sdma"), pl.col("is_rdma"), pl.col("is_wait")
+    moves = (sdma & ~pl.col("is_closing")) | rdma
+    main = pl.Series(_on_main_plane(tasks))
+    moved = moves.cum_sum()
+    at_plane_start = pl.when(pl.col("lane").ne_missing(pl.col("lane").shift()))
+    before_any_move = moved == at_plane_start.then(moved - moves).forward_fill()
+    parts = tasks.select(
+        "owner",
+        *OWNER,
+        "step",
+        transit_ns=_DURATION * (moves & main),
+        wait_ns=_DURATION * (wait & main),
+        synchronization_ns=_DURATION * (wait & main & before_any_move),
+        sdma_bytes=pl.col("size_bytes") * sdma,
+        sdma_ns=_DURATION * sdma,
+        rdma_bytes=pl.col("size_bytes") * rdma,
+        rdma_ns=_DURATION * rdma,
+    )
+    times = parts.group_by(pl.col("owner").set_sorted(), maintain_order=True).agg(
+        pl.col(*OWNER, "step").first(), pl.col("^.*_(ns|bytes)$").sum()
+    )
+    return times.with_columns(stalled_ns=_stalled(tasks))
+
+
+def _on_main_plane(tasks: pl.DataFrame) -> NDArray[np.bool_]:
+    """The plane of the first master task; where none is flagged, the first that talks to a peer.
+
+    Plane 0 of an FFTS+ collective holds only its copies on the chip.
+    """
+    owners, lanes = tasks["owner"].to_numpy(), tasks["lane"].to_numpy()
+    starts = tasks["start_ns"].to_numpy()
+    talks = np.flatnonzero((tasks["is_wait"] | tasks["is_sdma"] | tasks["is_rdma"]).to_numpy())
+    main = np.full(owners[-1] + 1, len(lanes))
+    np.minimum.at(main, owners[talks], lanes[talks])
+
+    masters = np.flatnonzero(tasks["is_master"].fill_null(False).to_numpy())
+    # Only masters that talk are asked: the flag is the stream's, and FFTS+ planes share one.
+    masters = np.intersect1d(masters, talks, assume_unique=True)
+    earliest = np.full(len(main), np.iinfo(np.int64).max)
+    np.minimum.at(earliest, owners[masters], starts[masters])
+    firsts = masters[starts[masters] == earliest[owners[masters]]]
+    main[owners[firsts]] = len(lanes)
+    np.minimum.at(main, owners[firsts], lanes[firsts])
+    on_main: NDArray[np.bool_] = lanes == main[owners]
+    return on_main
+
+
+def _stalled(tasks: pl.DataFrame) -> pl.Series:
+    """Collectives overlap, so each is moved to a stretch of its own before the unions."""
+    owners, (starts, ends) = tasks["owner"].to_numpy(), bounds(tasks)
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    begins = np.minimum.reduceat(starts, firsts)
+    lengths = np.maximum.reduceat(ends, firsts) - begins
+    places = np.cumsum(lengths) - lengths
+    shift = (places - begins)[owners]
+    starts, ends = starts + shift, ends + shift
+    waits, moves = tasks["is_wait"].to_numpy(), (tasks["is_copy"] | tasks["is_rdma"]).to_numpy()
+    stalled = Intervals.union(starts[waits], ends[waits]) - Intervals.union(
+        starts[moves], ends[moves]
+    )
+    return pl.Series(stalled.covered(places, places + lengths))
