@@ -34,7 +34,9 @@ _SCOPED_TYPE = r"^[^<(]*/([^/<(]+)$"
 
 def kernel_kinds(kernels: pl.DataFrame) -> pl.Series:
     """One of `KERNEL_KINDS` for each row of `kernels`; it means nothing for a collective."""
-    label = pl.coalesce("op_type", "name").alias("label")
+    # A GPU kernel's type is its bare function, and CUTLASS tells the work in template arguments.
+    op_type = pl.when(pl.col("task_type").ne_missing("GPU")).then("op_type")
+    label = pl.coalesce(op_type, "name").alias("label")
     rows = kernels.select(label, on_cpu=pl.col("task_type").is_in(["AI_CPU", "AICPU"]))
     labels = rows.select(pl.col("label").unique())
     known = labels.with_columns(kind=kind_of(pl.col("label")).cast(TEXT))

@@ -37,3 +37,10 @@ def test_type_and_core_outrank_the_name(op_type, core, kind):
     kernels = frame(KERNELS, name=["my_matmul"], op_type=[op_type], task_type=[core])
 
     assert kernel_kinds(kernels).to_list() == [kind]
+
+
+def test_a_gpu_kernel_is_told_by_its_template_arguments():
+    name = "void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_64x64_16x6_tn_align4>(Params)"
+    kernels = frame(KERNELS, name=[name], op_type=["Kernel"], task_type=["GPU"])
+
+    assert kernel_kinds(kernels).to_list() == ["matmul"]

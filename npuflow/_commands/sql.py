@@ -1,0 +1,25 @@
+"""`npuflow sql`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def command(
+    output: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")],
+    query: Annotated[str, typer.Argument(help="A SELECT, SHOW TABLES or DESCRIBE name.")],
+    format: Annotated[Format, typer.Option("-f", "--format", help="How to print.")] = Format.TABLE,
+) -> None:
+    """Query the tables of a finished run."""
+    from npuflow._sql import run_query
+    from npuflow._sql_output import PRINTERS
+
+    PRINTERS[format](run_query(output, query))

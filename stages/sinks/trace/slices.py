@@ -1,0 +1,116 @@
+"""The slices of one profile, each on a track, and the arrows between them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT, Table
+from stages.analyze.intervals import bounds
+from stages.sinks.trace.tracks import nested, side_by_side
+from stages.tables.communication import TRANSFERS
+from stages.tables.device import KERNELS, TASKS
+from stages.tables.host import API, OPS, STEPS
+
+HOST = -1
+"""Stands for the device of what ran on the host."""
+
+# In the order in which they are drawn: each category, and the name of its lanes.
+LANE_NAMES = {
+    "step": "Steps",
+    "op": "Ops",
+    "api": "Runtime calls",
+    "kernel": "Stream",
+    "collective": "Collectives",
+    "task": "Copies and waits",
+    "transfer": "Plane",
+}
+CATEGORY = pl.Enum(list(LANE_NAMES))
+ARGUMENTS = ("step", "kernel_id", "op_type", "task_type", "input_shapes", "size_bytes")
+
+_LANE = ("device", "category", "lane")
+_COLUMNS = {
+    "device": pl.Int32,
+    "category": CATEGORY,
+    "lane": pl.Int64,
+    "name": TEXT,
+    **dict.fromkeys(["start_ns", "duration_ns", "launch_ns", "op_id"], pl.Int64),
+    **dict.fromkeys(["step", "kernel_id", "size_bytes"], pl.Int64),
+    **dict.fromkeys(["op_type", "task_type", "input_shapes"], TEXT),
+}
+
+
+def slices_of(scans: Mapping[Table, pl.LazyFrame]) -> pl.LazyFrame:
+    """The rows of every table, in common columns."""
+    is_collective = pl.col("role") == "collective"
+    kernel = pl.when(is_collective).then(pl.lit("collective")).otherwise(pl.lit("kernel"))
+    host, stream, thread = pl.lit(HOST), pl.col("stream"), pl.col("thread")
+    changes: dict[Table, dict[str, pl.Expr]] = {
+        STEPS: {"category": pl.lit("step"), "device": host, "name": pl.format("Step {}", "step")},
+        OPS: {"category": pl.lit("op"), "device": host, "lane": thread},
+        API: {"category": pl.lit("api"), "device": host, "lane": thread},
+        KERNELS: {"category": kernel, "lane": stream},
+        TASKS: {
+            "category": pl.lit("task"),
+            "lane": stream,
+            "name": pl.coalesce("name", "task_type"),
+        },
+        TRANSFERS: {"category": pl.lit("transfer"), "lane": pl.col("plane")},
+    }
+    parts = []
+    for table, scan in scans.items():
+        # Kernels and the parts of collectives are tasks too, and have lanes of their own.
+        rows = scan.filter(pl.col("role").is_in(["copy", "wait"])) if table is TASKS else scan
+        own = {name: pl.col(name) for name in table.schema} | changes[table]
+        parts.append(
+            rows.select(
+                own.get(name, pl.lit(None)).cast(dtype).alias(name)
+                for name, dtype in _COLUMNS.items()
+            )
+        )
+    return pl.concat(parts)
+
+
+def on_tracks(slices: pl.DataFrame) -> pl.DataFrame:
+    """Sort by lane and start, and add `track`, which counts from 0 within each lane."""
+    slices = slices.sort(
+        *_LANE, "start_ns", "duration_ns", descending=[False] * 4 + [True], maintain_order=True
+    )
+    starts, ends = bounds(slices)
+    tracks = np.zeros(slices.height, np.int64)
+    first = 0
+    for _, category, _, count in slices.group_by(_LANE, maintain_order=True).len().iter_rows():
+        lane, spread = (
+            slice(first, first + count),
+            nested if category in ("op", "api") else side_by_side,
+        )
+        tracks[lane] = spread(starts[lane], ends[lane])
+        first += count
+    return slices.with_columns(track=tracks)
+
+
+def launches(slices: pl.DataFrame) -> pl.DataFrame:
+    """The device slices whose launcher is drawn: their op, or else the call that launched them."""
+    category = pl.col("category")
+    place = {"from_pid": "pid", "from_tid": "tid", "from_ns": "start_ns"}
+    launched = slices.filter(category.is_in(["kernel", "collective", "task"])).select(
+        "pid", "tid", "start_ns", "launch_ns", "op_id"
+    )
+    ops = slices.filter(category == "op").select("op_id", **place)
+    by_op = launched.join(ops, on="op_id", maintain_order="left")
+
+    calls = slices.filter(category == "api").select(
+        **place, call_end_ns=pl.col("start_ns") + pl.col("duration_ns")
+    )
+    by_call = (
+        launched.join(ops, on="op_id", how="anti", maintain_order="left")
+        .drop_nulls("launch_ns")
+        .sort("launch_ns", maintain_order=True)
+        .join_asof(
+            calls.sort("from_ns", maintain_order=True), left_on="launch_ns", right_on="from_ns"
+        )
+        .filter(pl.col("launch_ns") <= pl.col("call_end_ns"))
+    )
+    arrows = pl.concat([by_op, by_call.select(by_op.columns)])
+    # Perfetto cannot draw an arrow back in time, which a skewed clock would ask for.
+    return arrows.filter(pl.col("from_ns") <= pl.col("start_ns"))

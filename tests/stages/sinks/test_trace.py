@@ -1,0 +1,114 @@
+import json
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.context import RunContext
+from pipeline.errors import ConfigError
+from pipeline.files import Files
+from pipeline.profile import Summary
+from pipeline.table import identify
+from stages.sinks.trace.stage import TraceOptions, write_trace
+from stages.sinks.trace.tracks import nested, side_by_side
+from stages.tables.device import KERNELS
+from stages.tables.host import API, OPS, STEPS
+from tests.support import frame
+
+T = 1_736_408_883_704_643_212
+ODD_NAME = 'a "b"\n,"op_type":null \\ 算子'
+TABLES = {
+    STEPS: frame(STEPS, step=[1], start_ns=[T], duration_ns=[5000]),
+    OPS: frame(
+        OPS,
+        op_id=[4],
+        step=[1],
+        thread=[2**40],
+        name=["aten::mm"],
+        start_ns=[T + 100],
+        duration_ns=[50],
+    ),
+    API: frame(API, step=[2], thread=[7], name=["launch"], start_ns=[T + 200], duration_ns=[50]),
+    KERNELS: frame(
+        KERNELS,
+        device=[0, 0, 0],
+        stream=[3, 3, 3],
+        step=[1, 2, 2],
+        name=["MatMul", ODD_NAME, "Untimed"],
+        start_ns=[T + 1001, T + 1500, None],
+        duration_ns=[2003, 10, None],
+        op_id=[4, None, None],
+        launch_ns=[None, T + 210, None],
+    ),
+}
+
+
+def events_of(folder, **options):
+    scans = {
+        table: pl.concat(identify(rows, f"r{rank}", rank, None, False) for rank in (0, 1)).lazy()
+        for table, rows in TABLES.items()
+    }
+    profiles = [Summary(f"r{rank}", "path", "raw", rank, None, "done") for rank in (0, 1)]
+    context = RunContext(profiles, files=Files(folder))
+    write_trace(scans, TraceOptions(**options), context)
+    (path,) = context.files.staged.values()
+    return json.loads(path.read_bytes())["traceEvents"]
+
+
+def test_times_are_exact_relative_numbers_and_names_survive(tmp_path):
+    kernels = [e for e in events_of(tmp_path, ranks=1) if e.get("cat") == "kernel"]
+
+    assert [(e["name"], e["ts"], e["dur"]) for e in kernels] == [
+        ("MatMul", 1.001, 2.003),
+        (ODD_NAME, 1.5, 0.01),
+    ]
+    assert kernels[0]["tid"] != kernels[1]["tid"]  # they overlap
+
+
+def test_arrows_join_each_kernel_to_its_op_or_call_with_small_ids(tmp_path):
+    events = events_of(tmp_path)
+
+    names = {(e["pid"], e["tid"], e["ts"]): e["name"] for e in events if e["ph"] == "X"}
+    arrows = {}
+    for event in (e for e in events if e["ph"] in "sf"):
+        arrows.setdefault(event["id"], []).append(names[event["pid"], event["tid"], event["ts"]])
+    both = [["aten::mm", "MatMul"], ["launch", ODD_NAME]]
+    assert arrows == dict(enumerate(both * 2, 1))
+    assert max(e["tid"] for e in events) == 10
+
+
+def test_a_step_brings_what_it_launched(tmp_path):
+    events = events_of(tmp_path, ranks=0, steps=2)
+
+    assert [(e["name"], e["ts"]) for e in events if e["ph"] == "X"] == [
+        ("launch", 0),
+        (ODD_NAME, 1.3),
+    ]
+
+
+@pytest.mark.parametrize(("option", "present"), [("ranks", "0, 1"), ("steps", "1, 2")])
+def test_an_unknown_choice_lists_those_present(tmp_path, option, present):
+    with pytest.raises(ConfigError, match=f"9. Present: {present}"):
+        events_of(tmp_path, **{option: [9]})
+
+
+def test_calls_that_nest_stay_on_one_track():
+    assert list(nested(np.array([0, 0, 2, 5, 9]), np.array([10, 5, 3, 8, 12]))) == [0, 0, 0, 0, 1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 25), st.integers(1, 12)), min_size=1, max_size=14))
+@settings(derandomize=True, deadline=None)
+def test_no_track_holds_slices_that_perfetto_would_misplace(pairs):
+    spans = sorted(((a, a + d) for a, d in pairs), key=lambda span: (span[0], -span[1]))
+    starts, ends = np.array(spans).T
+
+    flat, calls = side_by_side(starts, ends), nested(starts, ends)
+
+    assert flat.max() + 1 == max(sum(a <= t < b for a, b in spans) for t in starts)
+    for i, j in combinations(range(len(spans)), 2):
+        apart = ends[i] <= starts[j]
+        assert flat[i] != flat[j] or apart
+        assert calls[i] != calls[j] or apart or ends[j] <= ends[i]
