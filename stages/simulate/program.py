@@ -1,0 +1,122 @@
+"""What each rank runs: the healthy step of its stage, rewritten by the faults that it has."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pipeline.errors import ConfigError
+from stages.arrays import Flags, Ints
+from stages.simulate.faults import EFFECTS, Dose
+from stages.simulate.job import Fault, Job
+from stages.simulate.model import Slot, healthy_step
+from stages.simulate.ops import NOTHING, Kind, Op
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The ranks of a stage run in step, so their programs are padded to one length."""
+
+    slots: list[Slot]
+    slot_at: Ints
+    """By position."""
+    variants: Ints
+    """Op numbers, by variant and position."""
+    variant_of: Ints
+    """By rank within the stage and step. Step 0 warms up, and is not captured."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    job: Job
+    ops: list[Op]
+    stages: list[Stage]
+
+    def column(self, value: Callable[[Op], Any], dtype: DTypeLike = np.int64) -> NDArray[Any]:
+        """A value of every op, to be indexed by op number."""
+        return np.array([value(op) for op in self.ops], dtype)
+
+
+def placed(job: Job, fault: Fault) -> Fault:
+    """The fault with the size and the place that its kind gives it by default."""
+    effect = EFFECTS[fault.kind]
+    defaults: dict[str, float] = {"size": fault.size or effect.size}
+    if fault.rank is None and fault.stage is None:
+        last = {"rank": job.ranks - 1, "stage": job.pipeline_parallel - 1}
+        defaults |= {place: last[place] for place in last if place == effect.where}
+    return fault.model_copy(update=defaults)
+
+
+def afflicted(job: Job, fault: Fault) -> Flags:
+    """Who has the fault, by rank and step."""
+    fault = placed(job, fault)
+    ranks, steps = np.indices((job.ranks, job.steps + 1))
+    if EFFECTS[fault.kind].where == "moving":
+        turns = np.random.default_rng([job.seed, 1]).permutation(job.data_parallel)
+        copies = ranks // job.tensor_parallel % job.data_parallel
+        return np.equal(copies, turns[steps % job.data_parallel])
+    if fault.stage is not None:
+        return np.equal(ranks // job.ranks_per_stage, fault.stage)
+    return np.ones(ranks.shape, bool) if fault.rank is None else np.equal(ranks, fault.rank)
+
+
+def build_program(job: Job) -> Program:
+    numbers = {NOTHING: 0}
+    # A case is the step's number, if a fault depends on it, and then which faults apply.
+    steps = np.indices((job.ranks, job.steps + 1))[1]
+    steps *= any(EFFECTS[fault.kind].by_step for fault in job.faults)
+    cases = np.stack([steps, *(afflicted(job, fault) for fault in job.faults)], axis=-1)
+    cases = cases.reshape(job.pipeline_parallel, -1, cases.shape[-1])
+    effective: set[Fault] = set()
+    stages = []
+    for stage in range(job.pipeline_parallel):
+        slots = healthy_step(job, stage)
+        distinct, variant_of = np.unique(cases[stage], axis=0, return_inverse=True)
+        rewritten = [
+            _rewrite(slots, step, list(compress(job.faults, has)), effective)
+            for step, *has in distinct.tolist()
+        ]
+        widths = [max(map(len, alternatives)) for alternatives in zip(*rewritten, strict=True)]
+        variants = [
+            [
+                numbers.setdefault(op, len(numbers))
+                for ops, width in zip(variant, widths, strict=True)
+                for op in (*ops, *[NOTHING] * (width - len(ops)))
+            ]
+            for variant in rewritten
+        ]
+        slot_at = np.repeat(np.arange(len(slots)), widths)
+        variant_of = variant_of.reshape(job.ranks_per_stage, -1)
+        stages.append(Stage(slots, slot_at, np.array(variants), variant_of))
+    for fault in job.faults:
+        if fault not in effective:
+            raise ConfigError(
+                f"the fault {fault.kind} changes nothing in this job, which lacks the ops that it "
+                f"acts on. {EFFECTS[fault.kind].doc} Faults of communication need several ranks, "
+                "and those of gradients need data_parallel above 1."
+            )
+    return Program(job, list(numbers), stages)
+
+
+def _rewrite(
+    slots: list[Slot], step: int, faults: list[Fault], effective: set[Fault]
+) -> list[Sequence[Op]]:
+    """The ops of each slot. The faults that changed any are added to `effective`."""
+    compute_ns = sum(slot.op.device_ns for slot in slots if slot.op.kind == Kind.KERNEL)
+
+    @cache
+    def replacements(healthy: Op) -> Sequence[Op]:
+        ops = [healthy]
+        for fault in faults:
+            effect = EFFECTS[fault.kind]
+            dose = Dose(fault.size or effect.size, fault.op_type, compute_ns, step)
+            before, ops = ops, [new for op in ops for new in effect.rewrite(op, dose)]
+            if ops != before:
+                effective.add(fault)
+        return ops
+
+    return [replacements(slot.op) for slot in slots]

@@ -1,0 +1,68 @@
+"""What the writers of a dump's records share: clocks, thread ids, hashes and enumerations."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from stages.arrays import Ints
+from stages.decode.layouts import Layout
+from stages.groups import group_hash
+from stages.simulate.events import Rows
+from stages.simulate.timing import TICK_NS
+
+HOST_MHZ, DEVICE_MHZ = 100, 1000 // TICK_NS
+
+# What the clocks read when the job starts.
+MONOTONIC_NS = 86_400 * 10**9
+HOST_TICKS = 8_650_000_000_000
+DEVICE_TICKS = 4_310_000_000_000
+
+MAIN_THREAD, LAUNCH_THREAD, AUTOGRAD_THREAD = range(3)
+
+
+def host_ticks(time_ns: Ints) -> Ints:
+    return HOST_TICKS + time_ns // (1000 // HOST_MHZ)
+
+
+def device_ticks(time_ns: Ints) -> Ints:
+    return DEVICE_TICKS + time_ns // TICK_NS
+
+
+def process_id(rank: Any) -> Any:
+    """Of one rank or of an array of them."""
+    return 10_000 + 100 * rank
+
+
+def threads(events: Rows, which: int | Ints) -> Ints:
+    """Each device of a process has its own three threads. The first has the process's id."""
+    return np.asarray(process_id(events["rank"]) + 3 * events["replica"] + which, np.int64)
+
+
+@cache
+def name_hash(name: str) -> int:
+    """Any 64-bit hash would do for an op's name, so all names get the one that groups must."""
+    return int(group_hash(name))
+
+
+def number_of(names: Mapping[int, str], name: str | None, missing: int | None = None) -> int:
+    numbers = {known: number for number, known in names.items()}
+    return missing if name is None and missing is not None else numbers[name or ""]
+
+
+def records(layout: Layout, size: int, /, **fields: Any) -> Rows:
+    rows = np.zeros(size, layout)
+    for name, values in fields.items():
+        rows[name] = values
+    return rows
+
+
+def merged(parts: list[Rows], times: list[Ints]) -> Rows:
+    """Records of one layout in time order.
+
+    They are moved as plain bytes: numpy would otherwise repack a layout that has gaps.
+    """
+    whole = np.dtype((np.void, parts[0].itemsize))
+    joined = np.concatenate([part.view(whole) for part in parts])
+    return joined[np.argsort(np.concatenate(times), kind="stable")]
