@@ -21,9 +21,10 @@ _PATTERNS = {
         r"conv(olution|olve|\dd|transpose|backprop|_|$)|[wd]grad|fprop|winograd|scudnn"
         r"|implicit_?gemm|igemm_(fwd|bwd|wrw)|^miopensp3asmconv"
     ),
+    # FBGEMM is a library of embedding kernels, whatever its name says.
     "matmul": (
-        r"matmul|gemm|gemv|cutlass|cublas|nvjet|^cijk_|marlin|^ffn$|^fused_moe_kernel"
-        r"|^triton_tem_.*mm|^(aclnn)?(add|b|badd|addb)?mm$"
+        r"matmul|(^|[^b]|[^f]b)gemm|gemv|cutlass|cublas|nvjet|^cijk_|marlin|^ffn$"
+        r"|^fused_moe_kernel|^triton_tem_.*mm|^(aclnn)?(add|b|badd|addb)?mm$"
     ),
 }
 # aclnnAddmm_CastAiCore_Cast is a Cast: the call, the implementation, then the operator type.

@@ -5,8 +5,10 @@ one that outlasts its parent. Both functions take slices by rising start and fal
 """
 
 import numpy as np
+import polars as pl
 
 from stages.analyze.intervals import Times
+from stages.nesting import NO_ROW, parent_rows
 
 _MAX_NESTING_ROUNDS = 16
 
@@ -49,10 +51,6 @@ def nested(starts: Times, ends: Times) -> Times:
 
 
 def _outlasts_parent(starts: Times, ends: Times) -> Times:
-    """The parent is the latest earlier slice that started with one fewer running."""
-    count = len(starts)
-    rows = np.arange(count)
-    depths = rows - np.searchsorted(np.sort(ends), starts, side="right")
-    keys = np.sort(depths * count + rows)
-    parents = keys[np.searchsorted(keys, (depths - 1) * count + rows) - 1] % max(count, 1)
-    return np.flatnonzero((depths > 0) & (ends > ends[parents]))
+    spans = {"thread": np.zeros_like(starts), "start_ns": starts, "duration_ns": ends - starts}
+    parents = parent_rows(pl.DataFrame(spans))
+    return np.flatnonzero((parents != NO_ROW) & (ends > ends[parents]))

@@ -19,6 +19,7 @@ BY_NAME = {
     "fmha_cutlassF_f16_aligned_64x64_rf_sm80": "attention",
     "void at::native::convert_indices_kernel<long>": "vector",
     "triton_poi_fused_convolution_relu_3": "vector",
+    "void fbgemm_gpu::permute_indices_weights_kernel<false, int>": "vector",
     None: "vector",
 }
 
