@@ -36,16 +36,22 @@ def run_and_exit(
     output: Path | None,
     settings: Sequence[str] | None,
     overrides: Mapping[str, object] | None = None,
+    shard: str | None = None,
 ) -> NoReturn:
     from npuflow._console import show_summary, watching
-    from pipeline import runner
+    from npuflow._process import resumable, size_thread_pools
     from pipeline.config_file import load_config
-    from stages.sources.find import find_profiles
+    from pipeline.shard import Shard
 
+    share = None if shard is None else Shard.parse(shard)
     loaded = load_config(
         config, input=input, output=output, settings=settings or (), overrides=overrides
     )
-    with watching() as watcher:
-        finished = runner.run(loaded, find_profiles, watcher)
+    size_thread_pools(loaded.executor.threads)
+    from pipeline import runner
+    from stages.sources.find import find_profiles
+
+    with resumable(), watching() as watcher:
+        finished = runner.run(loaded, find_profiles, watcher, share)
     show_summary(finished)
     raise typer.Exit(finished.exit_code)

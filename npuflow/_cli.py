@@ -1,6 +1,5 @@
 """The command line. Each module of `_commands` is a command, and imports the rest when it runs."""
 
-import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from npuflow import _commands
-from pipeline.errors import NpuflowError
+from npuflow._process import as_command
 from pipeline.version import __version__
 
 app = typer.Typer(
@@ -38,13 +37,5 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # names can be Chinese where the locale is not
-            stream.reconfigure(errors="backslashreplace")
-    try:
+    with as_command():
         app(prog_name="npuflow")
-    except NpuflowError as error:
-        from npuflow._console import plain
-
-        print(f"npuflow: {plain(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code)

@@ -57,7 +57,11 @@ def show_summary(finished: "Finished") -> None:
     print("\n".join(map(plain, [*_found(finished), *_skipped(finished)])))
     for notice in finished.notices:
         show_notice(notice)
-    print(f"\nResults are in {plain(str(finished.output))}")
+    output = plain(str(finished.output))
+    if finished.shard is None:
+        print(f"\nResults are in {output}")
+    else:
+        print(f"\nShard {finished.shard} is in {output}. After the last, run without --shard.")
 
 
 def _found(finished: "Finished") -> Iterator[str]:
@@ -68,7 +72,7 @@ def _found(finished: "Finished") -> Iterator[str]:
         "failed": sum(one.summary.status == "failed" for one in outcomes),
     }
     parts = ", ".join(f"{count:,} {name}" for name, count in (kinds | Counter(states)).items())
-    yield f"Profiles: {len(outcomes):,} ({parts})"
+    yield f"Profiles: {len(outcomes):,}" + (f" ({parts})" if parts else "")
     rows = sum((Counter(one.summary.rows) for one in outcomes), Counter[str]())
     main = [name for name in ("kernels", "collectives", "tasks", "api", "ops") if rows[name]]
     if main:

@@ -15,7 +15,7 @@ def claim() -> None:
     for name in ("pipeline", "stages"):
         loaded = sys.modules.get(name)
         spec = loaded.__spec__ if loaded else find_spec(name)
-        if spec and spec.origin and Path(spec.origin).resolve().parents[1] == _ROOT:
+        if spec and spec.origin and Path(spec.origin).resolve().parent == _ROOT / name:
             continue
         ours = PathFinder.find_spec(name, [str(_ROOT)])
         if loaded or not is_command or ours is None or ours.loader is None:

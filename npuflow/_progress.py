@@ -1,13 +1,11 @@
 """The two ways to show progress."""
 
 import sys
-from collections.abc import Sequence
 from itertools import count
 from time import strftime
 from typing import Self
 
 from npuflow._console import plain
-from pipeline.profile import Profile
 from pipeline.profile_task import Outcome
 from pipeline.runner import Watcher
 
@@ -15,16 +13,16 @@ from pipeline.runner import Watcher
 class Log(Watcher):
     """Plain timestamped lines, for a batch job's log."""
 
-    def found(self, profiles: Sequence[Profile]) -> None:
-        self._total, self._numbers = len(profiles), count(1)
-        self._write(f"profiles found: {self._total}")
+    def found(self, total: int, reused: int) -> None:
+        self._total, self._numbers = total, count(reused + 1)
+        self.tell(f"profiles found: {total}" + (f", already done: {reused}" if reused else ""))
 
     def processed(self, outcome: Outcome) -> None:
-        status = "already done" if outcome.reused else outcome.summary.status
-        self._write(f"{next(self._numbers)}/{self._total} {outcome.summary.id}: {status}")
+        summary = outcome.summary
+        self.tell(f"{next(self._numbers)}/{self._total} {summary.id}: {summary.status}")
 
-    def _write(self, line: str) -> None:
-        sys.stderr.write(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(line)}\n")
+    def tell(self, message: str) -> None:
+        sys.stderr.write(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(message)}\n")
         sys.stderr.flush()
 
 
@@ -51,8 +49,11 @@ class Bar(Watcher):
     def __exit__(self, *_: object) -> None:
         self._progress.stop()
 
-    def found(self, profiles: Sequence[Profile]) -> None:
-        self._progress.update(self._task, description="Profiles", total=len(profiles))
+    def found(self, total: int, reused: int) -> None:
+        self._progress.update(self._task, description="Profiles", total=total, completed=reused)
+
+    def tell(self, message: str) -> None:
+        self._progress.console.print(plain(message), markup=False, highlight=False, emoji=False)
 
     def processed(self, outcome: Outcome) -> None:
         self._progress.advance(self._task)

@@ -1,13 +1,23 @@
 """The config: what to read, which stages to run, and where the results go."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    model_validator,
+)
 
 from pipeline.errors import ConfigError
-from pipeline.profile import Side
-from pipeline.stage import Options
+from pipeline.options import Options
+
+Side = Literal["base", "other"]
 
 
 def listed(value: object) -> object:
@@ -15,8 +25,10 @@ def listed(value: object) -> object:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
-Numbers = Annotated[tuple[NonNegativeInt, ...] | None, BeforeValidator(listed)]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(listed)]
+Numbers = Annotated[
+    Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None, BeforeValidator(listed)
+]
+Paths = Annotated[tuple[Path, ...], Field(min_length=1), BeforeValidator(listed)]
 
 
 class Selection(Options):
@@ -25,12 +37,52 @@ class Selection(Options):
     steps: Numbers = Field(None, description="Only these steps.")
 
 
+class Tls(Options):
+    ca_file: Path = Field(description="The certificate of the cluster's authority, as PEM.")
+    cert: Path = Field(description="The client's certificate, as PEM.")
+    key: Path | None = Field(None, description="Its private key, unless `cert` holds that too.")
+
+
 class Executor(Options):
-    kind: Literal["threads"] = Field("threads", description="Where the graph runs.")
-    threads: PositiveInt | None = Field(None, description="Default: the cores that we may use.")
-    profiles_in_flight: PositiveInt | None = Field(
-        None, description="How many profiles are processed at once. It bounds memory."
+    kind: Literal["threads", "local", "address"] = Field(
+        "threads",
+        description="Where profiles are processed: in this process, in processes on this "
+        "machine, or on the workers of an existing Dask scheduler.",
     )
+    threads: PositiveInt | None = Field(
+        None, description="Threads for each process. Default: its share of the cores, up to 32."
+    )
+    profiles_in_flight: PositiveInt | None = Field(
+        None, description="The most profiles that are processed at once. It bounds memory."
+    )
+    memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
+        None,
+        description="The memory to plan for, as in 64GiB; with `address`, for each worker. "
+        "Default: the least of the machine's, the cgroup's and the Slurm job's.",
+    )
+    workers: PositiveInt | None = Field(
+        None, description="For `local`: how many processes. Default: one for each core, up to 32."
+    )
+    address: str | None = Field(
+        None, description="For `address`: the scheduler, as in tcp://10.0.0.1:8786."
+    )
+    scheduler_file: Path | None = Field(
+        None, description="For `address`: the file that the scheduler wrote, in place of `address`."
+    )
+    tls: Tls | None = Field(None, description="For `address`: the files of a tls:// scheduler.")
+    wait_s: PositiveFloat = Field(
+        600, description="How long to wait while the scheduler has no worker."
+    )
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        owners = {"workers": "local", "address": "address", "scheduler_file": "address"}
+        for key, kind in {**owners, "tls": "address"}.items():
+            if getattr(self, key) is not None and self.kind != kind:
+                raise ValueError(f"'{key}' needs 'kind: {kind}', and the kind is '{self.kind}'.")
+        if self.kind == "address" and bool(self.address) == bool(self.scheduler_file):
+            raise ValueError("'kind: address' needs either 'address' or 'scheduler_file'.")
+        return self
 
 
 class Sides(Options):
@@ -47,11 +99,23 @@ class Config(Options):
     prefer: Literal["database", "text", "raw"] | None = Field(
         None, description="The form to read where a profile has several."
     )
-    select: Selection = Field(Selection(), description="Narrows the run.")
+    select: Selection = Field(default_factory=Selection, description="Narrows the run.")
     language: Literal["en", "zh"] = Field("en", description="Of the report and the advice.")
     stages: dict[str, dict[str, Any]] = Field(description="The stages, each with its options.")
-    executor: Executor = Field(Executor(), description="Where and how widely the graph runs.")
-    origin: str = Field("config", exclude=True, description="Where the config came from.")
+    executor: Executor = Field(
+        default_factory=Executor, description="Where and how widely the graph runs."
+    )
+    _origin: str = PrivateAttr("config")
+
+    @property
+    def origin(self) -> str:
+        """Where the config came from, for messages."""
+        return self._origin
+
+    def coming_from(self, origin: str) -> Self:
+        named = self.model_copy()
+        named._origin = origin
+        return named
 
     @property
     def sided(self) -> bool:

@@ -1,6 +1,7 @@
 """From the config's inputs to the profiles of the run, each with its id."""
 
 import glob
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,8 +23,13 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     profiles = []
     for side, patterns in config.inputs():
         found: dict[Path, tuple[Profile, int]] = {}
-        for root in (path for pattern in patterns for path in _expand(pattern)):
-            for profile in find(root, config.prefer, problems):
+        for root in (path for pattern in patterns for path in _expand(pattern, config)):
+            try:
+                under_root = find(root, config.prefer, problems)
+            except OSError as error:
+                place = error.filename or root
+                raise ProfileError(f"{place}: cannot be read: {error.strerror}.") from error
+            for profile in under_root:
                 depth = max(len(profile.path.parts) - len(root.parts), 1)
                 found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
         if not found:
@@ -54,12 +60,24 @@ def require_present(
         )
 
 
-def _expand(pattern: Path) -> list[Path]:
-    if pattern.exists():
+def _expand(pattern: Path, config: Config) -> list[Path]:
+    """What exists is taken as it is spelled, so a folder may have brackets in its name."""
+    base = next(one for one in (pattern, *pattern.parents) if os.path.exists(one))  # noqa: PTH110
+    output = config.output and os.path.realpath(config.output)
+    if base == pattern:
+        if os.path.realpath(pattern) == output:
+            raise ConfigError(
+                f"{pattern}: is both the input and the output folder, and the input is never "
+                "written to. Choose another output folder."
+            )
         return [pattern]
-    if matches := sorted(glob.glob(str(pattern), recursive=True)):  # noqa: PTH207
-        return list(map(Path, matches))
-    raise ProfileError(f"{pattern}: there is no such file or folder. Check the input path.")
+    rest = str(pattern.relative_to(base))
+    matches = [base / one for one in glob.glob(rest, root_dir=base, recursive=True)]  # noqa: PTH207
+    if output and not Path(os.path.realpath(base)).is_relative_to(output):
+        matches = [m for m in matches if not Path(os.path.realpath(m)).is_relative_to(output)]
+    if not matches:
+        raise ProfileError(f"{pattern}: there is no such file or folder. Check the input path.")
+    return sorted(matches)
 
 
 def _with_ids(found: list[tuple[Profile, int]]) -> list[Profile]:
@@ -67,11 +85,12 @@ def _with_ids(found: list[tuple[Profile, int]]) -> list[Profile]:
     depths = [depth for _, depth in found]
     while True:
         ids = [_id(profile, depth) for (profile, _), depth in zip(found, depths, strict=True)]
-        uses = Counter(ids)
+        # Some file systems take two names that differ only in case for one.
+        uses = Counter(map(str.lower, ids))
         if len(uses) == len(ids):
             named = (replace(p, id=name) for (p, _), name in zip(found, ids, strict=True))
             return sorted(named, key=lambda profile: profile.id)
-        depths = [depth + (uses[name] > 1) for name, depth in zip(ids, depths, strict=True)]
+        depths = [depth + (uses[name.lower()] > 1) for name, depth in zip(ids, depths, strict=True)]
 
 
 def _id(profile: Profile, depth: int) -> str:

@@ -1,5 +1,7 @@
 """The errors that a user can cause, each with the exit code that it ends a command with."""
 
+import os
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -31,6 +33,25 @@ class ProfileError(NpuflowError):
 
 class OutputError(NpuflowError):
     """The output folder cannot be used or written. It ends the run."""
+
+
+class ExecutorError(NpuflowError):
+    """The scheduler or its workers cannot do the work. It ends the run."""
+
+
+def debugging() -> bool:
+    """Whether a failure should end the run with its traceback, as a stage's author wants."""
+    return os.environ.get("NPUFLOW_DEBUG", "0") not in ("", "0")
+
+
+def describe_fault(failure: BaseException) -> str:
+    """The rest of a sentence about a stage that raised something unforeseen."""
+    calls = traceback.extract_tb(failure.__traceback__)
+    own = [call for call in calls if "/polars/" not in call.filename][-1]
+    return (
+        f"failed with {type(failure).__name__}: {failure} ({own.filename}, line {own.lineno}). "
+        "That is a fault in the stage: please report it. NPUFLOW_DEBUG=1 shows the traceback."
+    )
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The files of one unit of work. They are written aside, and appear when the store commits them."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -8,7 +9,7 @@ from uuid import uuid4
 
 import polars as pl
 
-from pipeline.errors import OutputError
+from pipeline.errors import NpuflowError, OutputError
 from pipeline.table import Table
 
 PRIVATE = ".npuflow"
@@ -21,6 +22,17 @@ RUN = "@run"
 def table_path(table: Table, owner: str) -> PurePosixPath:
     folder = "tables" if table.public else f"{PRIVATE}/tables"
     return PurePosixPath(folder, table.name, f"{owner}.parquet")
+
+
+def unwritable(path: object, error: BaseException) -> OutputError:
+    reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+    return OutputError(
+        f"{path}: cannot be written: {reason}. Free some space, or choose another output folder."
+    )
+
+
+# How polars, SQLite and xlsxwriter word a failed write, in errors of their own.
+_FAILED_WRITE = re.compile(r"os error|\[Errno|disk is full|disk I/O error|underlying IO error")
 
 
 class Files:
@@ -45,18 +57,21 @@ class Files:
         if self._scratch is None or relative.is_absolute() or ".." in relative.parts:
             raise ValueError(f"{name} is not a place in an output folder")
         temporary = self._scratch / f"{uuid4().hex}.tmp"
-        with self._lock:
-            self.staged[relative] = temporary
         try:
             yield temporary
-        except (OSError, pl.exceptions.ComputeError) as error:
-            # polars reports some failed writes as its own error.
-            if not isinstance(error, OSError) and "os error" not in str(error):
+        except NpuflowError:
+            raise
+        except Exception as error:
+            if not isinstance(error, OSError) and not _FAILED_WRITE.search(str(error)):
                 raise
-            raise OutputError(
-                f"{self._scratch.parents[1] / relative}: cannot be written: {error}. "
-                "Free some space or choose another output folder, then run again."
-            ) from error
+            raise unwritable(self._scratch.parents[1] / relative, error) from error
+        if temporary.exists():
+            with self._lock:
+                self.staged[relative] = temporary
+
+    def discard(self) -> None:
+        while self.staged:
+            self.staged.popitem()[1].unlink(missing_ok=True)
 
     def store(self, table: Table, frame: pl.DataFrame) -> Path:
         """Write a table as Parquet, with the identity columns. Returns where it is for now."""

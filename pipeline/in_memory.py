@@ -9,12 +9,12 @@ from pipeline.config import Config
 from pipeline.context import RunContext
 from pipeline.discovery import discover
 from pipeline.errors import ProfileError
-from pipeline.executors import usable_cores
 from pipeline.files import Files
 from pipeline.planner import Plan
 from pipeline.problems import Problems
 from pipeline.profile import Finder
 from pipeline.profile_task import graph_of, summarise
+from pipeline.resources import default_threads
 from pipeline.run_stages import run_stages
 from pipeline.runner import require_usable
 from pipeline.table import Table, identify
@@ -34,7 +34,7 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     parts: dict[Table, list[pl.DataFrame]] = {}
     summaries = []
     for profile in discover(config, find, problems):
-        graph = graph_of(plan, profile, config.executor.threads or usable_cores(), Files())
+        graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files())
         try:
             kept = graph.compute(lambda _, frame: frame)
         except (ProfileError, OSError) as error:

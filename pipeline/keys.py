@@ -2,47 +2,97 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from pipeline.code_version import code_version
+from pipeline.files import PRIVATE
 from pipeline.planner import Plan, Step
 from pipeline.profile import Profile
-from pipeline.version import __version__
+
+GZIP_RATIO = 12
+"""About how much a compressed trace grows when it is read."""
 
 
-def profile_key(plan: Plan, profile: Profile) -> str:
-    """Of the code, the options that reach this profile, and its files' sizes and times."""
-    own, config = plan.for_kind(profile.kind), plan.config
-    return _digest(
-        _described(own.steps),
-        sorted(table.name for table in own.kept),
-        config.select.model_dump(),
-        config.language,
-        [str(profile.path), profile.kind, profile.rank],
-        sorted(entry for part in profile.parts for entry in _listing(part)),
-    )
+@dataclass(frozen=True)
+class Snapshot:
+    """Some files at one moment."""
+
+    digest: str
+    """Of their names, sizes and times."""
+    size_bytes: int
 
 
-def run_key(plan: Plan, *inputs: object) -> str:
-    return _digest(_described(plan.run_steps), plan.config.language, inputs)
+def snapshot(paths: Iterable[Path]) -> Snapshot:
+    seen: set[tuple[int, int]] = set()
+    files = sorted(file for path in paths for file in _listing(os.fspath(path), seen))
+    sizes = (size * (GZIP_RATIO if name.endswith(".gz") else 1) for name, size, _ in files)
+    return Snapshot(_digest(files), sum(sizes))
 
 
-def _described(steps: Sequence[Step]) -> list[str]:
-    return sorted(
-        f"{step.name} {step.options.model_dump_json()} {sorted(t.name for t in step.needs)}"
-        for step in steps
-    )
+class Keys:
+    """Each covers the code, the options that reach the result, and its inputs."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._by_kind: dict[str, str] = {}
+
+    def of_profile(self, profile: Profile, files: Snapshot) -> str:
+        config = self._plan.config
+        if profile.kind not in self._by_kind:
+            own = self._plan.for_kind(profile.kind)
+            kept = sorted(table.name for table in own.kept)
+            chosen = [config.select.devices, config.select.steps]
+            self._by_kind[profile.kind] = _digest(self._of_steps(own.steps), kept, chosen)
+        return _digest(
+            self._by_kind[profile.kind],
+            [profile.id, str(profile.path), str(profile.source), profile.kind, profile.rank],
+            # Choosing other ranks changes nothing for a profile that is known to be among them.
+            config.select.ranks if profile.rank is None else None,
+            profile.side,
+            files.digest,
+        )
+
+    def of_run(self, *inputs: object) -> str:
+        return _digest(self._of_steps(self._plan.run_steps), inputs)
+
+    def _of_steps(self, steps: Sequence[Step]) -> str:
+        described = sorted(
+            _digest(step.name, step.options.model_dump(), sorted(t.name for t in step.needs))
+            for step in steps
+        )
+        code = code_version(step.name for step in steps)
+        return _digest(described, code, self._plan.config.language)
 
 
-def _listing(path: Path) -> Iterator[tuple[str, int, int]]:
-    inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in inside if path.is_dir() else [path]:
-        if file.exists():
-            status = file.stat()
-            yield str(file), status.st_size, status.st_mtime_ns
+def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int]]:
+    """Follows links, each folder once. An output folder inside the input is not part of it."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+        if not stat.S_ISDIR(status.st_mode):
+            yield path, status.st_size, status.st_mtime_ns
+            return
+        if (status.st_dev, status.st_ino) in seen:
+            return
+        seen.add((status.st_dev, status.st_ino))
+        names = sorted(os.listdir(path))  # noqa: PTH208
+    except OSError:
+        yield path, 0, -1  # the stage that needs it reports it
+        return
+    for name in () if PRIVATE in names else names:
+        yield from _listing(f"{path}/{name}", seen)
 
 
 def _digest(*parts: object) -> str:
-    text = json.dumps([__version__, parts], sort_keys=True, default=repr)
-    return sha256(text.encode()).hexdigest()
+    return sha256(json.dumps(parts, sort_keys=True, default=_canonical).encode()).hexdigest()
+
+
+def _canonical(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, Path):  # an option that names a file: the stage will read it
+        return [str(value), snapshot([value]).digest]
+    return repr(value)

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from pipeline.config import Config
 from pipeline.errors import ConfigError
 from pipeline.problems import PROBLEMS
-from pipeline.registry import load_stage
+from pipeline.registry import load_stage, options_model
 from pipeline.stage import Options, Stage
 from pipeline.table import Table
 from pipeline.validation import validate
@@ -68,9 +68,11 @@ class Plan:
                 parts = load_stage(name)
             except ConfigError as error:
                 raise ConfigError(f"{origin}: stages.{name}: {error}") from error
-            model = next((p.options for p in parts if p.options is not Options), Options)
             given = self.config.stages.get(name, {})
-            self._loaded[name] = parts, validate(model, given, origin, ["stages", name])
+            self._loaded[name] = (
+                parts,
+                validate(options_model(parts), given, origin, ["stages", name]),
+            )
         return self._loaded[name]
 
     def _steps_of(self, name: str) -> list[Step]:

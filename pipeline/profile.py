@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pipeline.config import Side as Side
 from pipeline.problems import Problem, Problems
-
-Side = Literal["base", "other"]
 
 
 @dataclass(frozen=True)

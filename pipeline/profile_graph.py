@@ -1,13 +1,13 @@
 """The Dask graph of one profile: a task per stage, which fans out over chunks or devices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
-import dask.threaded
 import polars as pl
 
 from pipeline.config import Selection
@@ -33,15 +33,18 @@ class ProfileGraph:
         """Run every step, and return what `keep` makes of each kept table."""
         # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
         # block waits for tasks that are still running when another has failed.
-        with ThreadPoolExecutor(self.threads) as leaves, ThreadPoolExecutor(self.threads) as pool:
+        with self._pool() as leaves, self._pool() as pool:
             graph, sinks = self._build(leaves)
             kept: Any = [("keep", table.name) for table in self.plan.kept]
             for key, table in zip(kept, self.plan.kept, strict=True):
                 graph[key] = (partial(keep, table), ("table", table.name))
-            results, _ = dask.threaded.get(graph, [kept, sinks], pool=pool)
+            results, _ = _get(graph, [kept, sinks], pool)
         return dict(zip(self.plan.kept, results, strict=True))
 
-    def _build(self, leaves: Executor) -> tuple[dict[Any, Any], Any]:
+    def _pool(self) -> AbstractContextManager[Executor | None]:
+        return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
+
+    def _build(self, leaves: Executor | None) -> tuple[dict[Any, Any], Any]:
         graph: dict[Any, Any] = {("table", t.name): (t.empty,) for t in self.plan.wanted}
         sinks = []
         for index, step in enumerate(self.plan.steps):
@@ -57,7 +60,7 @@ class ProfileGraph:
         return graph, sinks
 
     def _run(
-        self, step: Step, needs: Sequence[Table], leaves: Executor, *frames: pl.DataFrame
+        self, step: Step, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
     ) -> Tables:
         tables = dict(zip(needs, frames, strict=True))
         calls: list[tuple[object, Context]]
@@ -68,8 +71,8 @@ class ProfileGraph:
         else:
             calls = [(tables, self.context)]
         tasks = {(step.name, n): (partial(self._call, step, *one),) for n, one in enumerate(calls)}
-        if len(tasks) > 1:
-            parts = list(dask.threaded.get(tasks, list(tasks), pool=leaves))
+        if len(tasks) > 1 and leaves is not None:
+            parts = list(_get(tasks, list(tasks), leaves))
         else:
             parts = [task() for (task,) in tasks.values()]
         return {
@@ -80,7 +83,10 @@ class ProfileGraph:
 
     def _call(self, step: Step, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
         with self.timings.span(step.name):
-            given = step.stage.function(argument, step.options, context) or {}
+            given = step.stage.function(argument, step.options, context)
+        given = {} if given is None else given
+        if not isinstance(given, Mapping):
+            raise TypeError(f"Stage '{step.name}' must return a dict from its tables to frames.")
         wanted = [table for table in step.stage.gives if table in self.plan.wanted]
         if missing := [table.name for table in wanted if table not in given]:
             raise TypeError(f"Stage '{step.name}' did not give {', '.join(missing)}.")
@@ -89,13 +95,25 @@ class ProfileGraph:
     def _selected(self, table: Table, frame: pl.DataFrame) -> pl.DataFrame:
         """Narrow a table to the chosen devices and steps. A row of no device is the host's."""
         for column, chosen in (("device", self.select.devices), ("step", self.select.steps)):
-            if chosen is not None and column in frame and table.public:
+            if chosen is not None and column in frame and (table.public or table.narrowed):
                 self.present[column].update(frame[column].drop_nulls().unique())
                 keep = pl.col(column).is_in(chosen).fill_null(column == "device")
                 frame = frame.filter(keep)
         if table.public:
             self.rows[table.name] = frame.height
         return frame
+
+
+def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:
+    """With no pool, on this thread."""
+    # Here, so that a rerun with nothing to do never imports Dask.
+    import dask.local
+    import dask.threaded
+
+    # Dask's global callbacks are not safe to use from several threads.
+    if pool is None:
+        return dask.local.get_sync(graph, keys, callbacks=())
+    return dask.threaded.get(graph, keys, pool=pool, callbacks=())
 
 
 def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:

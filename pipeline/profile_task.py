@@ -1,62 +1,99 @@
 """The task of one profile: the unit of placement, failure, resume and memory."""
 
-import traceback
 from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 import polars as pl
 
 from pipeline.context import Context, Tally
-from pipeline.errors import ConfigError, OutputError, ProfileError
+from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
 from pipeline.files import Files
-from pipeline.keys import profile_key
+from pipeline.keys import Snapshot, snapshot
 from pipeline.planner import Plan
-from pipeline.problems import printable
+from pipeline.problems import Problem, printable
 from pipeline.profile import Profile, Summary
 from pipeline.profile_graph import ProfileGraph
-from pipeline.store import Store
 from pipeline.table import Table, identify
 from pipeline.timings import Timings
+
+MEMORY_PER_INPUT_BYTE = 3
+"""A guess on the safe side, from raw dumps and traces."""
+
+SMALL_BYTES = 4 << 20
+"""Below this, handing a profile's stages between threads costs more than it gains."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A profile that has to be processed."""
+
+    profile: Profile
+    key: str
+    files: Snapshot
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.files.size_bytes * MEMORY_PER_INPUT_BYTE
 
 
 @dataclass(frozen=True)
 class Outcome:
     summary: Summary
-    key: str
+    key: str | None
+    """None where the next run should try again."""
     reused: bool = False
     timings: Timings = field(default_factory=Timings)
+    staged: dict[PurePosixPath, Path] = field(default_factory=dict)
+    """Its files, still under their temporary names."""
 
 
-def process(plan: Plan, store: Store, profile: Profile, threads: int) -> Outcome:
-    """Compute and store one profile, unless that is done. Its failure is part of the outcome."""
-    key = profile_key(plan, profile)
-    if summary := store.result(profile.id, key, Summary):
-        return Outcome(summary, key, reused=True)
+def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
+    """Compute one profile and write its files aside. Its failure is part of the outcome."""
+    profile = job.profile
 
     def identified(frame: pl.DataFrame) -> pl.DataFrame:
         return identify(frame, profile.id, graph.context.rank, profile.side, plan.config.sided)
 
-    files = Files(store.scratch, profile.id, identified)
-    graph = graph_of(plan, profile, threads, files)
+    files = Files(scratch, profile.id, identified)
+    graph = graph_of(plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files)
     stored = {t for step in graph.plan.steps if step.name == "parquet" for t in step.needs}
 
     def keep(table: Table, frame: pl.DataFrame) -> None:
         if table not in stored:
-            files.store(table, frame)
+            with graph.timings.span("keep tables"):
+                files.store(table, frame)
 
     error = None
     try:
         graph.compute(keep)
     except (ConfigError, OutputError):
         raise
-    except (Exception, pl.exceptions.PanicException) as failure:  # noqa: BLE001
+    except (Exception, pl.exceptions.PanicException) as failure:
+        if debugging():
+            raise
         # The boundary between profiles: the failure goes into the problems and the exit code.
         error = _explain(profile, failure)
         graph.context.problems.damage(profile.path, "failed_profile", 1, error)
+    changed = snapshot(profile.parts) != job.files
+    if changed:
+        detail = "Its files changed while they were read. Run again when the copy has ended."
+        graph.context.problems.damage(profile.path, "input_changed", 1, detail)
     summary = summarise(graph, error)
     if summary.status != "done":
-        files = Files()
-    store.commit(profile.id, None if error else key, files, summary)
-    return Outcome(summary, key, timings=graph.timings)
+        files.discard()
+    return Outcome(
+        summary, None if error or changed else job.key, False, graph.timings, files.staged
+    )
+
+
+def lost(job: Job, error: str) -> Outcome:
+    """The outcome of a profile whose task never returned."""
+    one, path = job.profile, printable(job.profile.path)
+    problems = [Problem(path, "failed_profile", 1, "damage", error := f"{path}: {error}")]
+    summary = Summary(
+        one.id, path, one.kind, one.rank, one.side, "failed", error, problems=problems
+    )
+    return Outcome(summary, None)
 
 
 def graph_of(plan: Plan, profile: Profile, threads: int, files: Files) -> ProfileGraph:
@@ -78,7 +115,7 @@ def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:
         error,
         {} if error else dict(sorted(graph.rows.items())),
         {} if error else dict(sorted(context.tally.counts.items())),
-        {column: sorted(values) for column, values in graph.present.items()},
+        {column: sorted(values) if selected else [] for column, values in graph.present.items()},
         context.problems.listed() if selected or error else [],
     )
 
@@ -89,9 +126,7 @@ def _explain(profile: Profile, failure: BaseException) -> str:
     if isinstance(failure, OSError):
         place = failure.filename or profile.path
         return printable(f"{place}: cannot be read: {failure.strerror or failure}.")
-    calls = traceback.extract_tb(failure.__traceback__)
-    own = [call for call in calls if "/polars/" not in call.filename][-1]
-    return printable(
-        f"{profile.path}: a stage failed with {type(failure).__name__}: {failure} "
-        f"({own.filename}, line {own.lineno}). That is a fault in the stage: please report it."
-    )
+    if isinstance(failure, MemoryError):
+        advice = "Give the run more memory, or lower executor.profiles_in_flight."
+        return printable(f"{profile.path}: there is not enough memory for it. {advice}")
+    return printable(f"{profile.path}: a stage {describe_fault(failure)}")

@@ -3,29 +3,48 @@
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from inspect import getdoc
+from typing import TYPE_CHECKING
 
 from pipeline.errors import ConfigError, suggest
-from pipeline.stage import Stage
+from pipeline.options import Options
+
+if TYPE_CHECKING:
+    from pipeline.stage import Stage
 
 GROUP = "npuflow.stages"
 
 
 @cache
+def extensions() -> list[EntryPoint]:
+    """The entry points of all our groups. Reading them opens a file of every installed package."""
+    found = entry_points()
+    groups = sorted(group for group in found.groups if group.startswith("npuflow."))
+    return [entry for group in groups for entry in found.select(group=group)]
+
+
+@cache
 def registered() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=GROUP)}
+    return {entry.name: entry for entry in extensions() if entry.group == GROUP}
 
 
-def load_stage(name: str) -> tuple[Stage, ...]:
+def load_stage(name: str) -> tuple["Stage", ...]:
     """The parts of a stage."""
+    from pipeline.stage import Stage
+
     if name not in registered():
         raise ConfigError(f"there is no stage '{name}'. {suggest(name, registered())}")
     entry = registered()[name]
+    rivals = {one.value for one in extensions() if (one.group, one.name) == (GROUP, name)}
+    if len(rivals) > 1:
+        raise ConfigError(
+            f"two packages provide a stage '{name}': {' and '.join(sorted(rivals))}. Rename one."
+        )
     try:
         found = entry.load()
-    except (ImportError, AttributeError) as error:
+    except Exception as error:
         raise ConfigError(
-            f"stage '{name}' cannot be imported from {entry.value}: {error}. "
-            "Reinstall or remove the package that provides it."
+            f"stage '{name}' cannot be imported from {entry.value}: {type(error).__name__}: "
+            f"{error}. Repair or remove the package that provides it."
         ) from error
     parts = found if isinstance(found, tuple) else (found,)
     if not parts or not all(isinstance(part, Stage) for part in parts):
@@ -33,5 +52,10 @@ def load_stage(name: str) -> tuple[Stage, ...]:
     return parts
 
 
-def describe(parts: tuple[Stage, ...]) -> str:
-    return parts[0].doc or (getdoc(parts[0].function) or "").partition("\n")[0]
+def options_model(parts: tuple["Stage", ...]) -> type[Options]:
+    return next((part.options for part in parts if part.options is not Options), Options)
+
+
+def describe(parts: tuple["Stage", ...]) -> str:
+    docs = [part.doc for part in parts] + [getdoc(part.function) or "" for part in parts]
+    return next(filter(None, docs), "").partition("\n")[0]

@@ -41,6 +41,8 @@ def run_stages(
             given = step.stage.function(scans, step.options, context) or {}
         for table in step.stage.gives:
             # Rows added to a per-profile table may say whose they are.
+            if table not in given:
+                raise TypeError(f"Stage '{step.name}' did not give {table.name}.")
             rows = given[table]
             identity = [n for n in ("profile", "rank", "side") if n not in table.schema]
             table.check(rows.drop(identity, strict=False), step.name)

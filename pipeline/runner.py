@@ -1,7 +1,7 @@
 """A whole run: find the profiles, process each, run the run-scope stages, write the manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -10,29 +10,41 @@ import polars as pl
 from pipeline.config import Config
 from pipeline.context import Notice, RunContext
 from pipeline.discovery import discover, require_present
-from pipeline.errors import ExitCode, ProfileError
+from pipeline.errors import (
+    ConfigError,
+    ExitCode,
+    NpuflowError,
+    ProfileError,
+    debugging,
+    describe_fault,
+)
 from pipeline.executors import execute
 from pipeline.files import RUN, Files, table_path
-from pipeline.keys import run_key
+from pipeline.keys import Keys, snapshot
 from pipeline.planner import Plan
 from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Finder, Profile, Summary
-from pipeline.profile_task import Outcome
+from pipeline.profile_task import Job, Outcome
 from pipeline.run_stages import RunSummary, run_stages
-from pipeline.store import Store
+from pipeline.shard import Shard
+from pipeline.store import MANIFEST, Store
+from pipeline.stored import scan_files
 from pipeline.table import Table
 from pipeline.timings import Timings
 from pipeline.version import FORMAT_VERSION, __version__
 
 
 class Watcher:
-    """Is told how a run advances, from any thread. This one shows nothing."""
+    """Is told how a run advances. This one shows nothing."""
 
-    def found(self, profiles: Sequence[Profile]) -> None:
-        """The profiles to process are known."""
+    def found(self, total: int, reused: int) -> None:
+        """How many profiles there are, and how many of them an earlier run has done."""
 
     def processed(self, outcome: Outcome) -> None:
-        """One of them is done, reused or failed."""
+        """One of the others is done or has failed."""
+
+    def tell(self, message: str) -> None:
+        """Something that explains a wait, or that the user should know now."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,8 @@ class Finished:
     """Of every profile, and of the run."""
     notices: list[Notice]
     timings: Timings
+    """Of the work that this run did."""
+    shard: Shard | None = None
 
     @property
     def exit_code(self) -> ExitCode:
@@ -52,39 +66,49 @@ class Finished:
         return ExitCode.DAMAGED if damaged else ExitCode.DONE
 
 
-def run(config: Config, find: Finder, watcher: Watcher) -> Finished:
+def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = None) -> Finished:
+    """A shard does its share of the profiles, and nothing that is run-wide."""
+    if shard is not None:
+        require_shardable(config)
     plan, store = Plan(config), Store(config.output_folder())
-    problems, timings = Problems(), Timings()
+    problems, timings, earlier = Problems(), Timings(), Timings()
     with timings.span("find profiles"):
         profiles = discover(config, find, problems)
     for kind in {profile.kind for profile in profiles}:
         plan.for_kind(kind)  # any mistake shows before work starts
-    with store.claim():
-        watcher.found(profiles)
-        (store.root / "manifest.json").unlink(missing_ok=True)
-        store.keep_only({RUN, *(profile.id for profile in profiles)})
-        outcomes = execute(plan, store, profiles, watcher.processed)
+    with store.claim(shared=shard is not None, warn=watcher.tell):
+        if shard is None:
+            _forget_others(store, profiles)
+        mine = shard.share(profiles) if shard else profiles
+        outcomes = _process_all(plan, store, mine, watcher, timings)
         for outcome in outcomes:
-            timings.merge(outcome.timings)
-        summaries = [outcome.summary for outcome in outcomes]
-        require_usable(config, summaries)
-        own = _finish(plan, store, outcomes, problems, timings)
-        everyone = [problem for summary in summaries for problem in summary.problems]
+            (earlier if outcome.reused else timings).merge(outcome.timings)
+        everyone = [problem for outcome in outcomes for problem in outcome.summary.problems]
+        if shard is not None:
+            return Finished(store.root, outcomes, everyone, [], timings, shard)
+        own = _finish(plan, store, outcomes, problems, timings, earlier)
         finished = Finished(store.root, outcomes, [*everyone, *own.problems], own.notices, timings)
-        store.write("timings.txt", timings.report().encode())
-        store.write("manifest.json", _manifest(plan, finished))
+        store.write("timings.txt", _timings_report(timings, earlier).encode())
+        store.write(MANIFEST, _manifest(plan, finished, own))
     return finished
+
+
+def require_shardable(config: Config) -> None:
+    if config.executor.kind == "address":
+        raise ConfigError(
+            f"{config.origin}: executor.kind: shards use no scheduler. Choose 'threads' or 'local'."
+        )
 
 
 def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
     """Raise unless every side has a profile that was read, and all that was selected exists."""
     for side, _ in config.inputs():
         own = [summary for summary in summaries if summary.side == side]
-        if own and all(summary.status == "failed" for summary in own):
-            causes = "\n".join(str(summary.error) for summary in own[:5])
-            raise ProfileError(
-                f"No profile{f' of the {side} side' * bool(side)} could be read.\n{causes}"
-            )
+        if not any(summary.status == "done" for summary in own):
+            if errors := [summary.error for summary in own if summary.error]:
+                where = f" of the {side} side" if side else ""
+                raise ProfileError("\n".join([f"No profile{where} could be read.", *errors[:5]]))
+            require_present(config, "ranks", config.select.ranks, (one.rank for one in own))
     select = config.select
     require_present(config, "ranks", select.ranks, (summary.rank for summary in summaries))
     for column, chosen in (("device", select.devices), ("step", select.steps)):
@@ -92,28 +116,98 @@ def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
         require_present(config, f"{column}s", chosen, present)
 
 
+def _forget_others(store: Store, profiles: Sequence[Profile]) -> None:
+    """Remove the output of profiles that are no longer in the input."""
+    for owner in set(store.owners()) - {RUN, *(profile.id for profile in profiles)}:
+        store.unfinish()
+        store.forget(owner)
+
+
+def _process_all(
+    plan: Plan, store: Store, profiles: Sequence[Profile], watcher: Watcher, timings: Timings
+) -> list[Outcome]:
+    keys, jobs = Keys(plan), []
+    outcomes: dict[str, Outcome] = {}
+    with timings.span("check earlier results"):
+        for profile in profiles:
+            files = snapshot(profile.parts)
+            key = keys.of_profile(profile, files)
+            if (state := store.current(profile.id, key, Summary)) and state.result:
+                outcomes[profile.id] = Outcome(state.result, key, True, _timings(state.timings))
+            else:
+                jobs.append(Job(profile, key, files))
+    watcher.found(len(profiles), len(outcomes))
+
+    def commit(outcome: Outcome) -> None:
+        summary = outcome.summary
+        store.unfinish()
+        store.commit(summary.id, outcome.key, outcome.staged, summary, _records(outcome.timings))
+        outcomes[summary.id] = replace(outcome, staged={})
+        watcher.processed(outcome)
+
+    execute(plan, store.scratch, jobs, commit, watcher.tell)
+    return [outcomes[profile.id] for profile in profiles]
+
+
 def _finish(
-    plan: Plan, store: Store, outcomes: Sequence[Outcome], problems: Problems, timings: Timings
+    plan: Plan,
+    store: Store,
+    outcomes: Sequence[Outcome],
+    problems: Problems,
+    timings: Timings,
+    earlier: Timings,
 ) -> RunSummary:
-    key = run_key(plan, [(one.key, one.summary.error) for one in outcomes], problems.listed())
-    if earlier := store.result(RUN, key, RunSummary):
-        return earlier
+    # A profile with no key was read afresh. If it failed again, only its problems can differ.
+    inputs = [one.key or (one.summary.id, one.summary.problems) for one in outcomes]
+    key = Keys(plan).of_run(inputs, problems.listed())
+    if (state := store.current(RUN, key, RunSummary)) and state.result:
+        earlier.merge(_timings(state.timings))
+        return state.result
+    store.unfinish()
+    store.forget(RUN)  # a report of other profiles must not outlive a failure here
+    require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
 
     def scan(table: Table) -> pl.LazyFrame:
         done = (summary.id for summary in summaries if summary.status == "done")
-        return pl.scan_parquet([store.root / table_path(table, one) for one in done], glob=False)
+        return scan_files([store.root / table_path(table, one) for one in done])
 
     context = RunContext(summaries, plan.config.language, problems, Files(store.scratch))
-    for table, frame in run_stages(plan, scan, context, timings).items():
+    spent = Timings()
+    try:
+        tables = run_stages(plan, scan, context, spent)
+    except (Exception, pl.exceptions.PanicException) as failure:
+        if isinstance(failure, NpuflowError) or debugging():
+            raise
+        raise NpuflowError(f"A run-wide stage {describe_fault(failure)}") from failure
+    for table, frame in tables.items():
         if table.public:
             context.files.store(table, frame)
     summary = RunSummary(problems.listed(), context.notices)
-    store.commit(RUN, key, context.files, summary)
+    settled = all(one.key or one.summary.error for one in outcomes)
+    store.commit(RUN, key if settled else None, context.files.staged, summary, _records(spent))
+    timings.merge(spent)
     return summary
 
 
-def _manifest(plan: Plan, finished: Finished) -> bytes:
+def _records(timings: Timings) -> dict[str, list[int]]:
+    return {label: list(timings.stats(label).records) for label in timings.labels()}
+
+
+def _timings(records: dict[str, list[int]]) -> Timings:
+    timings = Timings()
+    for label, durations_ns in records.items():
+        timings.add(label, *durations_ns)
+    return timings
+
+
+def _timings_report(timings: Timings, earlier: Timings) -> str:
+    if not earlier.labels():
+        return timings.report()
+    return f"# This run\n{timings.report()}\n# Reused from earlier runs\n{earlier.report()}"
+
+
+def _manifest(plan: Plan, finished: Finished, own: RunSummary) -> bytes:
     stages = [{name: one.model_dump(mode="json")} for name, one in plan.options().items()]
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -123,5 +217,6 @@ def _manifest(plan: Plan, finished: Finished) -> bytes:
         "profiles": [
             {**msgspec.to_builtins(one.summary), "reused": one.reused} for one in finished.outcomes
         ],
+        "problems": own.problems,
     }
     return msgspec.json.format(msgspec.json.encode(manifest, enc_hook=printable)) + b"\n"

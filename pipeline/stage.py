@@ -2,21 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from pydantic import BaseModel, ConfigDict
+from typing import Any, Literal, get_args
 
 from pipeline.context import Context
+from pipeline.options import Options as Options
 from pipeline.table import Table, Tables
 
 Scope = Literal["chunk", "device", "profile", "run"]
-
-
-class Options(BaseModel):
-    """Base of every options model: frozen, and an unknown key is an error."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
 
 Needs = Callable[[Any, Sequence[Table]], Sequence[Table]]
 """From a stage's options and the public tables that the chosen stages give, to what it needs."""
@@ -50,3 +42,12 @@ class Stage:
     """Call a sink once for each table that it needs, as soon as that table is ready."""
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
+
+    def __post_init__(self) -> None:
+        if self.scope not in get_args(Scope):
+            raise ValueError(f"scope is one of {', '.join(get_args(Scope))}, not {self.scope!r}")
+        if self.scope == "chunk" and self.split is None:
+            raise ValueError("a stage of chunk scope needs `split`")
+        tables = [*self.gives, *(() if callable(self.needs) else self.needs)]
+        if not all(isinstance(table, Table) for table in tables):
+            raise TypeError("`needs` and `gives` list tables, as npuflow.table(name) returns them")

@@ -1,134 +1,185 @@
 """The output folder: its mark, its lock, and the state that lets a rerun skip what is done."""
 
+import errno
 import fcntl
 import os
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from pathlib import Path, PurePosixPath
+from typing import Generic, TypeVar
 from uuid import uuid4
 
 import msgspec
 
 from pipeline.errors import OutputError
-from pipeline.files import PRIVATE, Files
+from pipeline.files import PRIVATE, unwritable
 
 T = TypeVar("T")
 
-OUR_NAMES = ("manifest.json", "timings.txt", "report.html", "csv", "tables")
+MANIFEST = "manifest.json"
+OUR_NAMES = (MANIFEST, "timings.txt", "report.html", "csv", "tables", PRIVATE)
+"""Marking a folder claims these. Any other name is ours once a state file lists it."""
 
 
-class State(msgspec.Struct):
+class State(msgspec.Struct, Generic[T]):
     """What one profile, or the run, has written. With no key, it must be redone."""
 
     key: str | None
     files: dict[str, int]
-    result: Any = None
+    result: T | None = None
+    timings: dict[str, list[int]] = {}
 
 
-@dataclass(frozen=True)
 class Store:
-    root: Path
+    """Only the process that holds the lock changes the folder. Workers write to its scratch."""
 
-    @property
-    def scratch(self) -> Path:
-        return self.root / PRIVATE / "scratch"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.scratch = root / PRIVATE / f"scratch-{uuid4().hex}"
+        self._states = root / PRIVATE / "state"
+
+    def mark(self) -> None:
+        """Make the folder ours, unless it holds something that we would overwrite."""
+        with self._writing():
+            # In this order, since another shard may be marking it and then writing.
+            taken = [name for name in OUR_NAMES if os.path.lexists(self.root / name)]
+            if taken and not (self.root / PRIVATE).is_dir():
+                raise OutputError(
+                    f"{self.root}: already holds '{taken[0]}', which npuflow did not write. "
+                    "Choose another output folder."
+                )
+            self._states.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Mark the folder as ours and hold it. The lock dies with the process."""
+    def claim(self, shared: bool, warn: Callable[[str], None]) -> Iterator[None]:
+        """Hold the folder, alone or with other shards. The lock dies with the process."""
+        self.mark()
         with self._writing():
-            self._mark()
             lock = (self.root / PRIVATE / "lock").open("a+")
         with lock:
+            if self._lock(lock.fileno(), shared, warn) and not shared:
+                for left in self.scratch.parent.glob("scratch*"):
+                    shutil.rmtree(left, ignore_errors=True)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise OutputError(
-                    f"{self.root}: another npuflow run is writing here. "
-                    "Wait for it, or choose another output folder."
-                ) from None
-            try:
+                with self._writing():
+                    self.scratch.mkdir()
                 yield
             finally:
-                for left in self.scratch.iterdir():
-                    left.unlink()
+                # Renamed first, so that a task that is still running can add nothing.
+                # The next run removes whatever stays.
+                with suppress(OSError):
+                    shutil.rmtree(self.scratch.rename(f"{self.scratch}-ended"))
 
-    def result(self, owner: str, key: str, kind: type[T]) -> T | None:
+    def current(self, owner: str, key: str, kind: type[T]) -> State[T] | None:
         """What `owner` committed under this key, if all its files are still there."""
-        state = self._state(owner)
+        state = self._state(owner, kind)
         if state.key != key or any(self._size(n) != size for n, size in state.files.items()):
             return None
-        return msgspec.convert(state.result, kind)
+        return state
 
-    def files(self, owner: str) -> list[str]:
-        return list(self._state(owner).files)
-
-    def commit(self, owner: str, key: str | None, files: Files, result: object) -> None:
+    def commit(
+        self,
+        owner: str,
+        key: str | None,
+        staged: Mapping[PurePosixPath, Path],
+        result: object,
+        timings: dict[str, list[int]],
+    ) -> None:
         """Replace the owner's files. Killed at any point, the state still lists all of them."""
         with self._writing():
-            old = self._state(owner).files
-            new = {str(name): path.stat().st_size for name, path in files.staged.items()}
+            old = self._state(owner, object).files
+            for name in (name for name in staged if name.parts[0] not in OUR_NAMES):
+                if str(name) not in old and os.path.lexists(self.root / name):
+                    raise OutputError(
+                        f"{self.root / name}: is in the way of a result with that name. "
+                        "Move it, or choose another output folder."
+                    )
+            new = {str(name): path.stat().st_size for name, path in staged.items()}
             self._save(owner, State(None, old | new))
             self._delete(old.keys() - new.keys())
-            for name, path in files.staged.items():
-                (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-                path.replace(self.root / name)
-            self._save(owner, State(key, new, result))
+            for name, path in staged.items():
+                _move(path, self.root / name)
+            self._save(owner, State(key, new, result, timings))
 
-    def keep_only(self, owners: Collection[str]) -> None:
-        """Remove the output of profiles that are no longer in the input."""
+    def owners(self) -> list[str]:
         with self._writing():
-            for path in list((self.root / PRIVATE / "state").iterdir()):
-                if path.stem not in owners:
-                    self._delete(self._state(path.stem).files)
-                    path.unlink()
+            return [path.stem for path in self._states.glob("*.json")]
+
+    def forget(self, owner: str) -> None:
+        """Remove all that an owner wrote."""
+        with self._writing():
+            self._delete(self._state(owner, object).files)
+            (self._states / f"{owner}.json").unlink(missing_ok=True)
+
+    def unfinish(self) -> None:
+        """A manifest says that the folder is whole, so it goes before anything else changes."""
+        with self._writing():
+            (self.root / MANIFEST).unlink(missing_ok=True)
 
     def write(self, name: str, data: bytes) -> None:
-        with self._writing():
-            temporary = self.scratch / f"{uuid4().hex}.tmp"
-            temporary.write_bytes(data)
-            temporary.replace(self.root / name)
-
-    def _mark(self) -> None:
-        taken = [name for name in OUR_NAMES if os.path.lexists(self.root / name)]
-        if taken and not (self.root / PRIVATE).is_dir():
-            raise OutputError(
-                f"{self.root}: already holds '{taken[0]}', which npuflow did not write. "
-                "Choose another output folder."
-            )
-        self.scratch.mkdir(parents=True, exist_ok=True)
-        (self.root / PRIVATE / "state").mkdir(exist_ok=True)
-
-    def _state(self, owner: str) -> State:
+        temporary = self.scratch / f"{uuid4().hex}.tmp"
         try:
-            raw = (self.root / PRIVATE / "state" / f"{owner}.json").read_bytes()
-            return msgspec.json.decode(raw, type=State)
+            temporary.write_bytes(data)
+            _move(temporary, self.root / name)
+        except OSError as error:
+            raise unwritable(self.root / name, error) from error
+
+    def _lock(self, descriptor: int, shared: bool, warn: Callable[[str], None]) -> bool:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError as error:
+            # Lustre has no locks unless it is mounted with them.
+            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                warn(f"{self.root}: this file system has no locks. Start no other run here.")
+                return False
+            raise OutputError(
+                f"{self.root}: another npuflow run is writing here. "
+                "Wait for it, or choose another output folder."
+            ) from error
+        return True
+
+    def _state(self, owner: str, kind: type[T]) -> State[T]:
+        try:
+            raw = (self._states / f"{owner}.json").read_bytes()
+            state: State[T] = msgspec.json.decode(raw, type=State[kind])  # type: ignore[valid-type]
         except (FileNotFoundError, msgspec.DecodeError):
             return State(None, {})  # never done, or cut by a power failure: do it again
+        except OSError as error:
+            raise unwritable(self._states, error) from error
+        return state
 
-    def _save(self, owner: str, state: State) -> None:
+    def _save(self, owner: str, state: State[object]) -> None:
         self.write(f"{PRIVATE}/state/{owner}.json", msgspec.json.encode(state))
 
     def _size(self, name: str) -> int | None:
         try:
-            return (self.root / name).stat().st_size
-        except FileNotFoundError:
+            return os.stat(f"{self.root}/{name}").st_size  # noqa: PTH116
+        except OSError:
             return None
 
     def _delete(self, names: Collection[str]) -> None:
         for name in names:
             (self.root / name).unlink(missing_ok=True)
             with suppress(OSError):  # it still holds other files
-                (self.root / name).parent.rmdir()
+                for folder in PurePosixPath(name).parents[:-1]:
+                    (self.root / folder).rmdir()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise OutputError(
-                f"{error.filename or self.root}: cannot be written: {error.strerror}. "
-                "Free some space or choose another output folder, then run again."
-            ) from error
+            raise unwritable(error.filename2 or error.filename or self.root, error) from error
+
+
+def _move(source: Path, target: Path) -> None:
+    # Between making the folder and the move, another shard may remove it as empty.
+    for _ in range(3):
+        try:
+            source.replace(target)
+        except FileNotFoundError:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        else:
+            return
+    source.replace(target)

@@ -1,11 +1,19 @@
 """Reads the tables of an output folder."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from pipeline.errors import suggest
+
+
+def scan_files(paths: Sequence[Path]) -> pl.LazyFrame:
+    if all(os.fsencode(path) == str(path).encode(errors="replace") for path in paths):
+        return pl.scan_parquet(list(paths), glob=False, hive_partitioning=False)
+    # polars opens only paths that are UTF-8.
+    return pl.scan_parquet([path.read_bytes() for path in paths])
 
 
 class StoredTables(Mapping[str, pl.DataFrame]):
@@ -19,7 +27,7 @@ class StoredTables(Mapping[str, pl.DataFrame]):
     def scan(self, name: str) -> pl.LazyFrame:
         if name not in self._files:
             raise KeyError(f"The run has no table '{name}'. {suggest(name, self._files)}")
-        return pl.scan_parquet(self._files[name], glob=False)
+        return scan_files(self._files[name])
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         return self.scan(name).collect()

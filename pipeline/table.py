@@ -30,6 +30,7 @@ class Table:
     without importing the rest. It is empty for a profile whose kind none of them serves.
     Sinks write `public` tables. A `run_wide` table comes from run-scope stages alone.
     A `summary` table is small enough to be written as one CSV for the whole run.
+    The config's `select` narrows public tables, and a private one that is `narrowed`.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Table:
     public: bool = True
     run_wide: bool = False
     summary: bool = False
+    narrowed: bool = False
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
@@ -63,6 +65,9 @@ class Table:
         return (frame.with_columns(changes) if changes else frame).select(self.schema.names())
 
     def check(self, frame: pl.DataFrame, stage: str) -> pl.DataFrame:
+        if not isinstance(frame, pl.DataFrame):
+            kind = type(frame).__name__
+            raise TypeError(f"Stage '{stage}' gave '{self.name}' as a {kind}, not a DataFrame.")
         if frame.schema != self.schema:
             odd = set(frame.schema.items()) ^ set(self.schema.items())
             names = ", ".join(sorted({name for name, _ in odd})) or "their order"

@@ -112,12 +112,15 @@ class Timings:
         finally:
             self.end(label)
 
+    def add(self, label: str, *durations_ns: int) -> None:
+        """Append spans that were measured elsewhere."""
+        with self._lock:
+            self._records.setdefault(label, []).extend(durations_ns)
+
     def merge(self, other: "Timings") -> None:
         """Append the finished spans of `other`."""
-        theirs = [other.stats(label) for label in other.labels()]
-        with self._lock:
-            for stats in theirs:
-                self._records.setdefault(stats.label, []).extend(stats.records)
+        for label in other.labels():
+            self.add(label, *other.stats(label).records)
 
     def labels(self) -> list[str]:
         with self._lock:

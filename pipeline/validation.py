@@ -20,6 +20,8 @@ def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = 
             f"{origin}: {'.'.join([*prefix, *map(str, found['loc'])]) or 'the config'}: "
             + _explain(model, found)
             for found in error.errors()
+            # pydantic calls a list too short when its items are wrong, which it has said.
+            if found["type"] != "too_short" or not found["input"] or error.error_count() == 1
         )
         raise ConfigError("\n".join(dict.fromkeys(lines))) from None
 
@@ -32,6 +34,12 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         expected = str(error["ctx"]["expected"])
         valid = re.findall(r"'([^']*)'", expected) or [expected]
         return f"{error['input']!r} is not allowed. {suggest(str(error['input']), valid)}"
+    if error["type"] in ("model_type", "dict_type"):
+        keys = _keys_under(model, list(map(str, error["loc"])))
+        example = f" ({', '.join(keys)})" if error["type"] == "model_type" and keys else ""
+        return f"must hold keys{example}, not {str(error['input'])[:80]!r}."
+    if error["type"] == "too_short" and not error["input"]:
+        return "the list is empty."
     if error["type"] == "missing":
         return "this key is required."
     if error["type"] == "value_error":

@@ -1,0 +1,71 @@
+"""`npuflow stages`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from pipeline.stage import Stage
+
+
+def command(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these stages.")
+    ] = None,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the JSON Schema of a config instead.")
+    ] = False,
+) -> None:
+    """List the stages, with their tables and options."""
+    from pipeline.errors import ConfigError
+    from pipeline.registry import describe, load_stage, options_model, registered
+    from pipeline.schema import config_schema
+
+    stages = {}
+    for name in names or sorted(registered()):
+        try:
+            stages[name] = load_stage(name)
+        except ConfigError as error:
+            if names:
+                raise
+            print(f"npuflow: {error}", file=sys.stderr)  # one broken package hides no other
+    if schema:
+        described = {name: (describe(one), options_model(one)) for name, one in stages.items()}
+        print(json.dumps(config_schema(described), indent=2))
+        return
+    for name, parts in stages.items():
+        print(f"{name}: {describe(parts)}")
+        for line in (*_facts(parts), *_options(options_model(parts))):
+            print(f"  {line}")
+        print()
+
+
+def _facts(parts: tuple["Stage", ...]) -> Iterator[str]:
+    needs = (table for part in parts if not callable(part.needs) for table in part.needs)
+    everywhere = any(part.kinds is None for part in parts)
+    facts = {
+        "scope": [part.scope for part in parts],
+        "for": [] if everywhere else [kind for part in parts for kind in sorted(part.kinds or ())],
+        "needs": [table.name for table in needs if table.public],
+        "gives": [table.name for part in parts for table in part.gives if table.public],
+    }
+    yield from (f"{key}: {', '.join(dict.fromkeys(one))}" for key, one in facts.items() if one)
+
+
+def _options(model: type["BaseModel"], prefix: str = "") -> Iterator[str]:
+    from pydantic import BaseModel
+    from pydantic_core import to_jsonable_python
+
+    for name, field in model.model_fields.items():
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        if isinstance(default, BaseModel):
+            yield from _options(type(default), f"{prefix}{name}.")
+            continue
+        shown = json.dumps(to_jsonable_python(default, fallback=str), ensure_ascii=False)
+        value = "(required)" if field.is_required() else f"= {shown}"
+        yield f"option {prefix}{name} {value}  {field.description or ''}".rstrip()

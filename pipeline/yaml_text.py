@@ -1,0 +1,115 @@
+"""YAML as people save it, to plain values that share nothing."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.errors import ConfigError
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+"""With aliases written out: ten lines of them can stand for a billion values."""
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_HINTS = {
+    r"^ *\t|:\t|-\t": "YAML takes spaces where this line has a tab.",
+    r"^[ -]*\w+：": "The colon on this line is a full-width one: write ': '.",
+    r'"[^"]*\\': "Put a path with backslashes in single quotes.",
+    r"[:-] +\*": "Put a glob that starts with * in quotes.",
+    r"[\[{].*\$\{": "Inside brackets, put a path with ${...} in quotes.",
+}
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except IsADirectoryError:
+        raise ConfigError(
+            f"{path}: is a folder, not a YAML config. Give a profile with -i."
+        ) from None
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}. Give a YAML file.") from error
+    if len(raw) > MAX_BYTES:
+        raise ConfigError(f"{path}: is over 1 MiB, so it is no config. Give a profile with -i.")
+    return parse_yaml(_decoded(raw, path), str(path))
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    try:
+        # The loader in C overflows the stack on deep nesting, where this one raises.
+        loader = yaml.SafeLoader(text)
+        node = loader.get_single_node()
+        if node is None:
+            return None
+        _count_values(node, {})
+        return unshared(loader.construct_document(node))
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(f"{origin}: is not valid YAML: {_explain(error, text)}") from error
+    except RecursionError:
+        raise ConfigError(f"{origin}: is nested too deeply, or an alias holds itself.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:
+        # PyYAML lets Python's own errors through for a value that does not suit its tag.
+        reason = str(error).partition("\n")[0]
+        raise ConfigError(f"{origin}: is not valid YAML: {reason}.") from error
+
+
+def unshared(value: Any) -> Any:
+    """A copy in which setting a key under one alias leaves the others alone."""
+    if isinstance(value, dict):
+        return {key: unshared(one) for key, one in value.items()}
+    return [unshared(one) for one in value] if isinstance(value, list) else value
+
+
+def _decoded(raw: bytes, path: Path) -> str:
+    marked = [name for mark, name in _MARKS.items() if raw.startswith(mark)][:1]
+    # GB18030 includes GBK, which editors on Chinese Windows save by default.
+    for encoding in marked or ["utf-8-sig", "gb18030"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise ConfigError(f"{path}: is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
+
+
+def _count_values(node: yaml.Node, counted: dict[int, int]) -> int:
+    """Also refuses a repeated key, of which PyYAML would keep the last in silence."""
+    if id(node) in counted:
+        return counted[id(node)]
+    children = node.value if isinstance(node, yaml.SequenceNode) else []
+    if isinstance(node, yaml.MappingNode):
+        children = [one for pair in node.value for one in pair]
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                problem = f"the key '{key.value}' is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+    counted[id(node)] = total = 1 + sum(_count_values(child, counted) for child in children)
+    if total > MAX_VALUES:
+        problem = f"with its aliases written out, this holds over {MAX_VALUES:,} values"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return total
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
+    what = ", ".join(filter(None, [error.context, error.problem]))
+    if not marks:
+        return f"{what}."
+    lines = text.splitlines()
+    for number in (n for mark in marks for n in (mark.line, mark.line - 1) if 0 <= n < len(lines)):
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, lines[number][:500]):
+                return f"line {number + 1}: {what}. {hint}"
+    return f"line {marks[0].line + 1}: {what}."
