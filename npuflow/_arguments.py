@@ -1,6 +1,7 @@
 """What several commands share: their arguments, the presets, and the one way to start a run."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -53,5 +54,6 @@ def run_and_exit(
 
     with resumable(), watching() as watcher:
         finished = runner.run(loaded, find_profiles, watcher, share)
-    show_summary(finished)
+    with suppress(BrokenPipeError):  # the reader has left, and the exit code still counts
+        show_summary(finished)
     raise typer.Exit(finished.exit_code)

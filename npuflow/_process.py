@@ -39,6 +39,10 @@ def as_command() -> Iterator[None]:
             raise
         _fail(str(error), error, error.exit_code)
     finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # as after `| head`. Python would flush again, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         gc.freeze()  # or the interpreter's exit would trace them all once more
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from pipeline.config import Config
 from pipeline.errors import ConfigError
@@ -89,9 +90,14 @@ class Plan:
     def _add_prerequisites(self) -> None:
         """Until nothing is missing: a stage that is added offers tables, which sinks then need."""
         while True:
-            steps = [step for name in self._chosen for step in self._steps_of(name)]
-            given = {PROBLEMS, *(table for step in steps for table in step.stage.gives)}
-            needed = [*self._returned, *(table for step in steps for table in step.needs)]
+            parts = [part for name in self._chosen for part in self._load(name)[0]]
+            given = {PROBLEMS, *(table for part in parts for table in part.gives)}
+            # Fixed needs first, so that a sink can name the table of a stage that they add.
+            needed = chain(
+                self._returned,
+                (table for part in parts if not callable(part.needs) for table in part.needs),
+                (t for name in self._chosen for step in self._steps_of(name) for t in step.needs),
+            )
             missing = next((table for table in needed if table not in given), None)
             if missing is None:
                 return

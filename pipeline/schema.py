@@ -13,7 +13,7 @@ Schema = dict[str, Any]
 
 def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
     """`stages` has the description and the options of each, by name."""
-    models = dict.fromkeys([Config, *(model for _, model in stages.values())])
+    models: list[type[Options]] = [Config, *dict.fromkeys(model for _, model in stages.values())]
     references, top = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsWritten
     )

@@ -48,7 +48,7 @@ def command(
 def _facts(parts: tuple["Stage", ...]) -> Iterator[str]:
     needs = (table for part in parts if not callable(part.needs) for table in part.needs)
     everywhere = any(part.kinds is None for part in parts)
-    facts = {
+    facts: dict[str, list[str]] = {
         "scope": [part.scope for part in parts],
         "for": [] if everywhere else [kind for part in parts for kind in sorted(part.kinds or ())],
         "needs": [table.name for table in needs if table.public],

@@ -85,7 +85,8 @@ class Toys:
         """Rows are (device, step, value). By default, they add up to 10 * (rank + 1)."""
         rows = rows or [(n // 2, n % 2 + 1, (n + 1) * (rank + 1)) for n in range(4)]
         stated = {} if "late_rank" in toy else {"distributedInfo": {"rank": rank}}
-        trace = {"schemaVersion": 1, **stated, "traceEvents": [], "toy": {"rows": rows, **toy}}
+        toy = {"rank": rank, "rows": rows, **toy}
+        trace = {"schemaVersion": 1, **stated, "traceEvents": [], "toy": toy}
         path = self.input / f"rank{rank}.json"
         path.write_text(json.dumps(trace, default=str))
         return path

@@ -37,8 +37,7 @@ def split(options, context):
         raise ZeroDivisionError("oops")
     if toy.get("do") == "damage":
         context.problems.damage(context.profile.source, "cut", 1, "One number is cut.")
-    if "late_rank" in toy:
-        context.state_rank(toy["late_rank"])
+    context.state_rank(toy.get("late_rank", toy["rank"]))
     rows = toy["rows"]
     return [rows[start : start + options.chunk] for start in range(0, len(rows), options.chunk)]
 
@@ -75,7 +74,7 @@ def total(tables, options, context):
 def listing(tables, options, context):
     """Write the numbers as text."""
     with context.files.create(f"listing/{context.profile.id}/numbers.csv") as path:
-        tables[NUMBERS].write_csv(path)
+        path.write_text(tables[NUMBERS].write_csv())
 
 
 READ = Stage(numbers, [], [NUMBERS], "chunk", NumberOptions, split=split)
