@@ -45,8 +45,9 @@ def _timelines(kernels: pl.DataFrame, context: Context) -> list[tuple[int, Timel
         len(timed) - int(timed.sum()),
         "Kernels with no start or no duration are left out of the breakdown.",
     )
-    by_device = kernels.filter(timed).partition_by("device", as_dict=True)
-    return [(key[0], Timeline.of(by_device[key])) for key in sorted(by_device)]
+    kernels = kernels.filter(timed)
+    devices = kernels["device"].unique().sort()
+    return [(one, Timeline.of(kernels.filter(kernels["device"] == one))) for one in devices]
 
 
 def _reported(reported: pl.DataFrame, context: Context) -> pl.DataFrame:

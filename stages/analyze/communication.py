@@ -6,6 +6,7 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from stages.analyze.planes import OWNER, classify, collective_times
+from stages.analyze.rows import matching_rows
 from stages.collective_names import POINT_TO_POINT
 from stages.tables.communication import (
     COLLECTIVE_TIMES,
@@ -23,6 +24,7 @@ _LINK_NAMES = {
     "PCIE": "PCIE",
     "SIO": "SIO",
 }
+_MAIN_PLANE = ("transit_ns", "wait_ns", "synchronization_ns")
 _LINK_KEY = ("device", "step", "group", "kind", "source", "target", "link")
 
 
@@ -42,6 +44,9 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
     )
     computed = COLLECTIVE_TIMES.conform(collective_times(tasks))
     if not times.is_empty():
+        if not tasks["is_master"].any():
+            # The exporter knew which plane is the main one, and did not write that down.
+            computed = computed.update(times.select(*OWNER, *_MAIN_PLANE), on=OWNER)
         computed = pl.concat([computed, times.join(computed, on=OWNER, how="anti")]).sort(OWNER)
     return {COLLECTIVE_TIMES: computed, LINKS: _links(tasks)}
 
@@ -59,9 +64,9 @@ def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
         "kind",
         is_point_to_point=pl.col("kind").is_in(POINT_TO_POINT).fill_null(False),
     )
-    tasks = named.drop_nulls(["start_ns", "duration_ns"]).join(
-        collectives, on=OWNER, validate="m:1", maintain_order="left"
-    )
+    tasks = named.drop_nulls([*OWNER, "start_ns", "duration_ns"])
+    owners = matching_rows(tasks, collectives, "collective_id")
+    tasks = tasks.hstack(collectives.drop(OWNER)[owners]).filter(owners.is_not_null())
     context.problems.note(
         context.profile.path,
         "transfers_not_analysed",

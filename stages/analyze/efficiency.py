@@ -5,10 +5,11 @@ from pydantic import Field, PositiveFloat
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, DataType, Tables
 from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
 from stages.analyze.kernel_kinds import kernel_kinds, operator_type
 from stages.analyze.peak_rates import Precision, default_peaks, precision_of
+from stages.analyze.rows import matching_rows
 from stages.metrics import PIPES
 from stages.tables.analysis import EFFICIENCY
 from stages.tables.device import COUNTERS, DEVICES, KERNELS
@@ -43,15 +44,13 @@ def efficiency(tables: Tables, options: EfficiencyOptions, context: Context) -> 
         return {EFFICIENCY: EFFICIENCY.empty()}
 
     flops, duration = pl.col("flops"), pl.col("duration_ns")
-    counted = counted.join(
-        _peaks(tables[DEVICES], counted, options), on=["device", "precision"], how="left"
-    )
-    rows = (
-        kernels.lazy()
-        .filter(pl.col("role") == "compute")
-        .select(*_KEY, "step", "duration_ns")
-        .join(counted.lazy(), on=_KEY, how="left", maintain_order="left")
-        .join(_from_counters(tables[COUNTERS]), on=_KEY, how="left", maintain_order="left")
+    peaks = _peaks(tables[DEVICES], counted, options)
+    counted = counted.join(peaks, on=["device", "precision"], how="left")
+    rows = kernels.select(*_KEY, "step", "duration_ns", "role").filter(pl.col("role") == "compute")
+    for facts in (counted.drop("precision"), _from_counters(tables[COUNTERS])):
+        rows = rows.hstack(facts.drop(_KEY)[matching_rows(rows, facts, "kernel_id")])
+    figures = (
+        rows.lazy()
         .with_columns(
             flops=pl.coalesce(flops, "fops"),
             flops_from=pl.when(flops.is_not_null())
@@ -66,12 +65,17 @@ def efficiency(tables: Tables, options: EfficiencyOptions, context: Context) -> 
             bound=pl.when(pl.col("busiest_ratio") >= options.bound_ratio).then("busiest_pipe"),
         )
     )
-    return {EFFICIENCY: EFFICIENCY.conform(rows.collect())}
+    return {EFFICIENCY: EFFICIENCY.conform(figures.collect(engine="in-memory"))}
 
 
 def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """`flops` and `precision` of the matrix kernels, from their own shapes or their op's."""
-    schema = {"device": pl.Int32, "kernel_id": pl.Int64, **_COUNTED, "flops_from": TEXT}
+    schema: dict[str, DataType] = {
+        "device": pl.Int32,
+        "kernel_id": pl.Int64,
+        **_COUNTED,
+        "flops_from": TEXT,
+    }
     parts = [pl.DataFrame(schema=schema)]
     ops = ops.select("op_id", "name", "input_shapes", "input_dtypes").drop_nulls("input_shapes")
     if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
@@ -144,7 +148,7 @@ def _peaks(
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
-def _from_counters(counters: pl.DataFrame) -> pl.LazyFrame:
+def _from_counters(counters: pl.DataFrame) -> pl.DataFrame:
     """A ratio is of its own side's cycles, so a side that ran only briefly bounds nothing."""
     both = [pl.col(f"{side}_time_ns").fill_null(0) for side in ("aic", "aiv")]
     cube, vector = (
@@ -163,18 +167,16 @@ def _from_counters(counters: pl.DataFrame) -> pl.LazyFrame:
     }
     fops = pl.sum_horizontal(pl.col("^ai[cv]_(cube|vector)_fops$"))
     busiest = pl.col("busiest_ratio")
-    return (
+    place = pl.coalesce(pl.when(pl.col(pipe) == busiest).then(n) for n, pipe in enumerate(PIPES))
+    facts = (
         sides.select(*_KEY, fops=pl.when(fops > 0).then(fops), **ratios)
         .with_columns(busiest_ratio=pl.max_horizontal(PIPES))
         .with_columns(busiest_ratio=pl.when(busiest > 0).then(busiest))
-        .select(
-            *_KEY,
-            "fops",
-            busiest,
-            busiest_pipe=pl.coalesce(
-                pl.when(pl.col(pipe) == busiest).then(pl.lit(pipe, TEXT)) for pipe in PIPES
-            ),
-        )
+        .select(*_KEY, "fops", busiest, busiest_pipe=place)
+        .collect(engine="in-memory")
+    )
+    return facts.with_columns(
+        busiest_pipe=pl.Series(PIPES, dtype=TEXT).gather(facts["busiest_pipe"])
     )
 
 

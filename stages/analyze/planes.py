@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stages.analyze.intervals import Intervals, bounds
+from stages.arrays import order_by
 
 OWNER = ("device", "collective_id")
 
@@ -23,7 +24,8 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     one that leaves the chip, `is_wait` a wait, and `is_rdma` the first payload of a run, whose
     size and duration become the run's. `is_cut` marks such a payload whose run has no end.
     """
-    tasks = tasks.sort(*OWNER, "plane", "start_ns", maintain_order=True)
+    keys = (tasks[name].fill_null(-1).to_numpy() for name in (*OWNER, "plane", "start_ns"))
+    tasks = tasks[order_by(*keys)]
     is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & (pl.col("transport") == "SDMA")
     # A timeline does not state the RDMA type, but a notify is one word long.
     is_payload = pl.coalesce(

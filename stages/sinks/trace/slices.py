@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from pipeline.table import TEXT, Table
+from pipeline.table import TEXT, DataType, Table
 from stages.analyze.intervals import bounds
 from stages.sinks.trace.tracks import nested, side_by_side
 from stages.tables.communication import TRANSFERS
@@ -29,7 +29,7 @@ CATEGORY = pl.Enum(list(LANE_NAMES))
 ARGUMENTS = ("step", "kernel_id", "op_type", "task_type", "input_shapes", "size_bytes")
 
 _LANE = ("device", "category", "lane")
-_COLUMNS = {
+_COLUMNS: dict[str, DataType] = {
     "device": pl.Int32,
     "category": CATEGORY,
     "lane": pl.Int64,

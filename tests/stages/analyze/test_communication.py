@@ -102,8 +102,12 @@ def test_a_run_that_is_cut_off_is_noted_and_borrows_nothing_from_the_next_plane(
     assert [one.kind for one in context.problems.listed()] == ["rdma_run_cut_off"]
 
 
-def test_the_vendors_figures_serve_only_collectives_without_transfers():
+def test_the_vendors_figures_serve_where_transfers_or_their_master_flags_are_missing():
     reported = frame(REPORTED_TIMES, device=[0, 0], collective_id=[0, 1], wait_ns=[77, 88])
 
-    assert run(wait(0, 10), reported=reported)[0]["wait_ns"].to_list() == [10, 88]
+    flagged, _ = run(wait(0, 10, is_master=True), reported=reported)
+    unflagged, _ = run(wait(0, 10), reported=reported)
+
+    assert flagged["wait_ns"].to_list() == [10, 88]
+    assert unflagged.select("wait_ns", "stalled_ns").rows() == [(77, 10), (88, None)]
     assert run(task(None, 0, 10), reported=reported)[0]["wait_ns"].to_list() == [77, 88]
