@@ -42,7 +42,7 @@ def load_config(
         raise ConfigError(f"{origin}: must hold keys such as 'input', 'output' and 'stages'.")
     _require_known(data, origin)
     data["stages"] = _stages_by_name(data.get("stages"), origin)
-    changes = [*(overrides or {}).items(), *map(_parse_setting, settings)]
+    changes = [*(overrides or {}).items(), *map(parse_setting, settings)]
     for key, value in changes:
         _assign(data, key, value, origin)
 
@@ -110,7 +110,7 @@ def _stage_options(name: str, options: object, origin: str) -> object:
     return {} if options is None or options is True else options
 
 
-def _parse_setting(setting: str) -> tuple[str, object]:
+def parse_setting(setting: str) -> tuple[str, object]:
     key, equals, value = setting.partition("=")
     key = key.strip()
     if not equals or not all(key.split(".")):

@@ -95,8 +95,13 @@ class Plan:
             # Fixed needs first, so that a sink can name the table of a stage that they add.
             needed = chain(
                 self._returned,
-                (table for part in parts if not callable(part.needs) for table in part.needs),
-                (t for name in self._chosen for step in self._steps_of(name) for t in step.needs),
+                *(_for_all_kinds(part, part.needs) for part in parts if not callable(part.needs)),
+                (
+                    table
+                    for name in self._chosen
+                    for step in self._steps_of(name)
+                    for table in _for_all_kinds(step.stage, step.needs)
+                ),
             )
             missing = next((table for table in needed if table not in given), None)
             if missing is None:
@@ -171,6 +176,14 @@ class Plan:
             raise ConfigError(
                 f"{self.config.origin}: stages: these need each other's tables: {names}."
             ) from error
+
+
+def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
+    """What only some kinds of profile need is found when one of them is planned.
+
+    So a run of raw dumps neither imports the readers of exports nor offers their tables.
+    """
+    return [table for table in needs if stage.kinds is None or not table.made_by]
 
 
 def _serves(step: Step, kind: str) -> bool:

@@ -37,12 +37,12 @@ def command(
 ) -> None:
     """Write the raw dumps of a synthetic training job, with the answers planted in them."""
     from npuflow._console import plain
-    from pipeline.config_file import _parse_setting
+    from pipeline.config_file import parse_setting
     from stages.simulate import with_tasks, write_job
 
     flags = {"devices": devices, "steps": steps, "seed": seed}
     options: dict[str, object] = {key: value for key, value in flags.items() if value is not None}
-    options |= dict(map(_parse_setting, settings or ()))
+    options |= dict(map(parse_setting, settings or ()))
     job = _job(options, ranks, faults or ())
     answers = write_job(with_tasks(job, tasks) if tasks else job, output)
     print("\n".join(_summary(answers)))

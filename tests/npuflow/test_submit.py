@@ -10,7 +10,7 @@ from pipeline import slurm
 from pipeline.shell import command_line
 from tests.support.engine import results, wait_for
 
-ODD = "it's \"$HOME\" `a` %j 100%\n结果"
+ODD = 'it\'s "$HOME" `a` %j 100%\n结果'
 
 
 def on_the_test_node():

@@ -22,6 +22,14 @@ def test_stage_that_nothing_needs_is_not_run(toys):
     assert names(plan.for_kind("raw").steps) == ["numbers", "parquet"]
 
 
+def test_prerequisite_for_one_kind_is_added_for_that_kind_alone(toys):
+    plan = Plan(toys.load("stages=[raw_only]"))
+
+    assert list(plan.options()) == ["raw_only"]
+    assert names(plan.for_kind("raw").steps) == ["numbers", "raw_only"]
+    assert names(plan.for_kind("text").steps) == []
+
+
 def test_listed_stage_stands_in_for_the_usual_maker(toys):
     assert names(Plan(toys.load("stages=[rival, total]")).for_kind("raw").steps)[-1] == "rival"
 

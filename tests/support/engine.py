@@ -22,6 +22,7 @@ sums = toy_stages:ADD
 total = toy_stages:ADD_ALL
 listing = toy_stages:LIST
 rival = toy_stages:RIVAL
+raw_only = toy_stages:RAW_ONLY
 loop = toy_stages:LOOP
 sloppy = toy_stages:SLOPPY
 """
