@@ -1,0 +1,114 @@
+"""API records: the host's calls, and the spans that tie its other records together."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, Intervals, order_by
+from stages.decode import layouts
+from stages.decode.capture import read_capture
+from stages.decode.dictionaries import Names, read_dictionaries
+from stages.decode.enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
+from stages.decode.records import Chunk, Family, frame_of
+from stages.steps import step_at
+from stages.tables.host import API, STEPS
+from stages.tables.raw import API_CALLS, API_EVENTS, CALL_RECORDS, SPAN_RECORDS, SPANS
+
+FAMILY = Family("api_event.data", layouts.API)
+
+_FIELDS = ("level", "type", "thread", "tick", "end", "item")
+
+
+def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    ticks, ends = batch.records["tick"], batch.records["end"]
+    is_event = ends == -1
+    in_order = (ends >= ticks) & context.once(read_capture).host_clock.plausible(ends)
+    batch.skip(ends == 0, "note", "no_time", "records with no time.")
+    batch.skip_impossible(is_event | in_order)
+    events = batch.columns(*_FIELDS, "length", where=is_event)
+    calls, spans = _describe(batch.columns(*_FIELDS, where=~is_event), context)
+    return {CALL_RECORDS: calls, SPAN_RECORDS: spans, API_EVENTS: frame_of(API_EVENTS, events)}
+
+
+def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
+    """A call may be recorded as two events. In file order, the first opens it and the next ends it."""
+    calls, spans, events = tables[CALL_RECORDS], tables[SPAN_RECORDS], tables[API_EVENTS]
+    if events.height:
+        same = ("level", "type", "thread", "length", "item")
+        paired = events.with_columns(end=pl.col("tick").shift(-1).over(same)).filter(
+            pl.int_range(pl.len()).over(same) % 2 == 0, pl.col("end") >= pl.col("tick")
+        )
+        context.problems.note(
+            context.profile.source / "host",
+            "unpaired_api_event",
+            events.height - 2 * paired.height,
+            "skipped: API events whose other half is outside the capture.",
+        )
+        more = _describe({name: paired[name].to_numpy() for name in _FIELDS}, context)
+        calls, spans = pl.concat([calls, more[0]]), pl.concat([spans, more[1]])
+    calls = _within_capture(calls, context)
+    stepped = calls.with_columns(step_at(calls["start_ns"], tables[STEPS]))
+    return {API_CALLS: API_CALLS.conform(stepped), SPANS: spans}
+
+
+def list_calls(tables: Tables, options: Options, context: Context) -> Tables:
+    calls = API.conform(tables[API_CALLS])
+    return {API: calls[order_by(calls["start_ns"].to_numpy())]}
+
+
+def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
+    capture, names = context.once(read_capture), context.once(read_dictionaries)
+    levels, ticks, ends = records["level"], records["tick"], records["end"]
+    start_ns = capture.host_clock.wall_ns(ticks)
+    duration_ns = capture.host_clock.wall_ns(ends) - start_ns
+    types = names.type_names(levels, records["type"])
+
+    rows = np.flatnonzero((levels == NODE_LEVEL) | (levels == HCCL_LEVEL) | (levels == MODEL_LEVEL))
+    columns = {name: values[rows] for name, values in records.items()}
+    items = names.hashes.of(columns["item"])
+    spans = frame_of(
+        SPAN_RECORDS, {**columns, "name": items, "type": types[rows], "start_ns": start_ns[rows]}
+    )
+
+    by_item = columns["level"] == HCCL_LEVEL
+    exact_ns = (
+        duration_ns if capture.chip.native_writer else (ends - ticks) * 1e3 / capture.host_clock.mhz
+    )
+    calls = {
+        "thread": records["thread"],
+        "level": Names.of_enum(LEVELS).of(levels),
+        "name": types.clone().scatter(rows[by_item], items.filter(by_item)),
+        "start_ns": start_ns,
+        "duration_ns": duration_ns,
+        "exact_ns": exact_ns,
+    }
+    return frame_of(CALL_RECORDS, calls), spans
+
+
+def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
+    """Calls that ended before the capture began are left out, unless they loaded a model."""
+    capture = context.once(read_capture)
+    early = ((calls["start_ns"] + calls["duration_ns"]) < capture.begin_ns).to_numpy().copy()
+    if not capture.chip.native_writer or not early.any():
+        return calls
+    loads = calls.filter(pl.col("name") == "ModelLoad").sort("start_ns")
+    begins = loads["start_ns"].to_numpy()
+    loading = Intervals(
+        loads["thread"].to_numpy(), begins, begins + loads["duration_ns"].to_numpy()
+    )
+    before = calls.filter(early)
+    early[early] = (
+        loading.holding(before["thread"].to_numpy(), before["start_ns"].to_numpy(), "both") < 0
+    )
+    context.problems.note(
+        capture.folder / "host",
+        "before_capture",
+        early.sum(),
+        "skipped: API calls that ended before the capture began.",
+    )
+    return calls.filter(~early)

@@ -1,0 +1,108 @@
+"""Captured graphs, whose kernels are launched bare and described by records of their own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, Ints, places
+from stages.decode import layouts
+from stages.decode.alignment import Framing, whole_records
+from stages.decode.nodes import OP_FIELDS, op_columns, op_state
+from stages.decode.records import Chunk, Family, frame_of
+from stages.decode.slices import Stream, streams_of
+from stages.decode.tensors import signed, tensor_texts
+from stages.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
+
+STREAM_FAMILY = Family("compact.capture_stream_info", layouts.CAPTURE_STREAM)
+FIXED_KIND, VARIABLE_KIND = "additional.capture_op_info", "variable.capture_op_info"
+
+_FIXED_SIZE = 256
+_HEAD_SIZE = 24
+_TENSOR_SIZE = 4 * layouts.TENSOR_WORDS
+_CREATED = 0
+
+
+def decode_captured_streams(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    created = batch.records["status"] == _CREATED
+    found = batch.columns("device", "stream", "model", "tick", where=created)
+    return {CAPTURED_STREAMS: batch.table(CAPTURED_STREAMS, found | {"device_id": found["device"]})}
+
+
+def decode_captured_ops(tables: Tables, options: Options, context: Context) -> Tables:
+    """A graph is described once, however often it is replayed, so these streams are small."""
+    frames = [
+        _ops(stream, data, starts, sizes, context)
+        for stream in streams_of(context, FIXED_KIND, VARIABLE_KIND)
+        for data, starts, sizes in (_variable if stream.kind == VARIABLE_KIND else _fixed)(
+            stream, context
+        )
+    ]
+    return {CAPTURED_OPS: pl.concat([CAPTURED_OPS.empty(), *frames])}
+
+
+def _fixed(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
+    pieces = whole_records(stream, Framing(_FIXED_SIZE, layouts.HOST_MAGIC), context.problems)
+    if pieces:
+        data = np.concatenate(
+            [np.fromfile(p.path, np.uint8, p.size, offset=p.offset) for p in pieces]
+        )
+        starts = np.arange(0, len(data), _FIXED_SIZE)
+        yield data, starts, np.full(len(starts), _FIXED_SIZE)
+
+
+def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
+    """A record starts where the magic number stands before a length that fits its tensor count."""
+    data = np.concatenate([np.fromfile(one.path, np.uint8) for one in stream.slices])
+    heads = _heads(data)
+    starts = np.flatnonzero(heads["magic"] == layouts.HOST_MAGIC)
+    sizes = heads["length"][starts].astype(np.int64) + _HEAD_SIZE
+    needed = layouts.CAPTURE_OP.itemsize + heads["count"][starts].astype(np.int64) * _TENSOR_SIZE
+    fits = (sizes >= needed) & (sizes - needed < _FIXED_SIZE) & (starts + sizes <= len(data))
+    starts, sizes = starts[fits], sizes[fits]
+    # One that starts inside the record before it is a chance match.
+    apart = starts >= np.maximum.accumulate(np.append(0, starts + sizes))[:-1]
+    context.problems.damage(
+        stream.slices[0].path,
+        "partial_record",
+        len(data) - sizes[apart].sum(),
+        "bytes of incomplete records were skipped.",
+    )
+    yield data, starts[apart], sizes[apart]
+
+
+def _heads(data: Array) -> Array:
+    """The fixed part of a record at every byte offset."""
+    count = max(len(data) - layouts.CAPTURE_OP.itemsize + 1, 0)
+    return np.ndarray(count, layouts.CAPTURE_OP, data.data, strides=(1,))
+
+
+def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Context) -> pl.DataFrame:
+    records = _heads(data)[starts]
+    good = (records["magic"] == layouts.HOST_MAGIC) & (records["device"] <= 0xFFF)
+    good &= records["stream"] <= 0xFFFF
+    context.problems.damage(
+        stream.slices[0].path,
+        "bad_magic",
+        (~good).sum(),
+        "skipped: records with a wrong magic number.",
+    )
+    records, first = records[good], starts[good] + layouts.CAPTURE_OP.itemsize
+    room = (sizes[good] - layouts.CAPTURE_OP.itemsize) // _TENSOR_SIZE
+    counts = np.minimum(records["count"], room)
+    offsets = np.repeat(first, counts) + places(counts) * _TENSOR_SIZE
+    signatures, words = signed(data[offsets[:, None] + np.arange(_TENSOR_SIZE)].view("<u4"), counts)
+    lists = pl.DataFrame({"list": signatures})
+    texts = tensor_texts(lists.unique().with_columns(signature="list"), words)
+    found = {name: records[name].copy() for name in ("stream", "task", "model", *OP_FIELDS)}
+    columns = {
+        **found,
+        **op_columns(found, context),
+        **lists.join(texts, on="list", how="left", maintain_order="left").to_dict(),
+        "device_id": records["device"].copy(),
+    }
+    return frame_of(CAPTURED_OPS, columns, op_state=op_state(stream.static))

@@ -1,0 +1,116 @@
+"""The dump's own dictionaries, which name its hashes and its types."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.table import TEXT
+from stages.arrays import Array, find, nullable, pick
+from stages.decode.enums import RUNTIME_LEVEL
+from stages.decode.slices import Stream, streams_of
+
+_UNLISTED_TASK_TYPES = {27: "DYNAMIC_ENABLE", 28: "DYNAMIC_DISABLE"}
+
+
+@dataclass(frozen=True)
+class Names:
+    """Names by 64-bit number. A number with no name is named by its decimal, as the vendor does."""
+
+    keys: Array
+    names: pl.Series
+
+    @classmethod
+    def of_pairs(cls, pairs: pl.DataFrame) -> "Names":
+        pairs = pairs.unique("key", keep="last").sort("key")
+        return cls(pairs["key"].to_numpy(), pairs["name"].cast(TEXT))
+
+    @classmethod
+    def of_enum(cls, names: Mapping[int, str]) -> "Names":
+        numbers = sorted(names)
+        return cls(np.array(numbers, np.uint64), pl.Series([names[n] for n in numbers], dtype=TEXT))
+
+    def get(self, keys: Array) -> pl.Series:
+        """Null for a number with no name."""
+        return self.names.gather(nullable(find(self.keys, keys.astype(np.uint64, copy=False))))
+
+    def of(self, keys: Array, shown: Array | None = None) -> pl.Series:
+        """`shown` is the number to print for a missing name, where that is not the key."""
+        names = self.get(keys)
+        if not names.has_nulls():
+            return names
+        missing = names.is_null().to_numpy()
+        numbers, rows = np.unique((keys if shown is None else shown)[missing], return_inverse=True)
+        decimals = pl.Series(numbers).cast(pl.String).cast(TEXT)
+        place = np.where(missing, np.cumsum(missing) - 1, -1)
+        return names.fill_null(decimals.gather(nullable(pick(rows, place, -1))))
+
+
+@dataclass(frozen=True)
+class Dictionaries:
+    hashes: Names
+    types: Names
+
+    def type_names(self, levels: Array | int, types: Array) -> pl.Series:
+        keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
+        return self.types.of(keys, types)
+
+
+def read_dictionaries(context: Context) -> Dictionaries:
+    """Call it through `context.once`."""
+    number = pl.col("key").cast(pl.UInt64, strict=False)
+    level, kind = (
+        pl.col("key")
+        .str.extract(r"^(\d+)_(\d+)$", part)
+        .cast(pl.UInt32, strict=False)
+        .cast(pl.UInt64)
+        for part in (1, 2)
+    )
+    unlisted = pl.DataFrame(
+        [(RUNTIME_LEVEL << 32 | key, name) for key, name in _UNLISTED_TASK_TYPES.items()],
+        {"key": pl.UInt64, "name": pl.String},
+        orient="row",
+    )
+    hashes = _entries(context, "hash_dic", number)
+    types = _entries(context, "type_info_dic", level * (1 << 32) + kind)
+    return Dictionaries(
+        Names.of_pairs(pl.concat([unlisted.clear(), *hashes])),
+        Names.of_pairs(pl.concat([unlisted, *types])),
+    )
+
+
+def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
+    streams = streams_of(context, f"additional.{kind}")
+    if not streams:
+        # Real dumps with no op lack the hashes, so only one whose records use them is damaged.
+        damaged = kind == "type_info_dic" or streams_of(context, "compact.node_basic_info")
+        report = context.problems.damage if damaged else context.problems.note
+        folder = context.profile.source / "host" / "data"
+        report(folder, "no_dictionary", 1, f"there is no {kind}, so names appear as numbers.")
+    frames = []
+    for stream in streams:
+        lines = pl.Series(_text(stream).splitlines()).cast(pl.String)
+        entries = (
+            (lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"]))
+            .struct.unnest()
+            .with_columns(key=key)
+        )
+        frames.append(entries.drop_nulls())
+        context.problems.note(
+            stream.slices[0].path,
+            "bad_dictionary_line",
+            entries.height - frames[-1].height,
+            "skipped: lines that are not key:name.",
+        )
+    return frames
+
+
+def _text(stream: Stream) -> str:
+    parts = []
+    for one in stream.slices:
+        data = one.path.read_bytes()
+        # The last line of a cut slice would give half a name.
+        parts.append(data[: data.rfind(b"\n") + 1] if one.is_cut else data)
+    return b"".join(parts).decode("utf-8-sig", "replace")

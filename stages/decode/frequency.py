@@ -1,0 +1,50 @@
+"""The device's log of its core clock."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.decode import layouts
+from stages.decode.capture import device_of
+from stages.decode.records import Chunk, DecodeOptions, Family
+from stages.tables.device import FREQUENCY
+from stages.tables.raw import CLOCK_READINGS
+
+OLD_FAMILY = Family("lpmFreqConv", layouts.LPM, None)
+NEW_FAMILY = Family("lpmInfoConv", layouts.LPM, None)
+
+_CORE_MHZ = 0
+
+
+def frequency_chunks(options: DecodeOptions, context: Context) -> list[Chunk]:
+    return [*OLD_FAMILY.chunks(options, context), *NEW_FAMILY.chunks(options, context)]
+
+
+def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    counts, slots = batch.records["count"], batch.records["slots"]
+    batch.skip(counts > slots.shape[1], "damage", "bad_count", "impossible counts.")
+    is_old = chunk.family is OLD_FAMILY
+    of_clock = batch.good & (is_old | (batch.records["kind"] == _CORE_MHZ))
+    used = slots[(np.arange(slots.shape[1]) < counts[:, None]) & of_clock[:, None]]
+    columns = {"tick": used["tick"].copy(), "mhz": used["value"].copy()}
+    return {CLOCK_READINGS: batch.table(CLOCK_READINGS, columns, from_old_file=is_old)}
+
+
+def list_frequency(tables: Tables, options: Options, context: Context) -> Tables:
+    clock, readings = device_of(context).clock, tables[CLOCK_READINGS]
+    valid = readings.filter(clock.plausible(readings["tick"].to_numpy()), pl.col("mhz") > 0)
+    context.problems.note(
+        device_of(context).folder,
+        "no_time",
+        readings.height - valid.height,
+        "skipped: clock readings with no time or no value.",
+    )
+    valid = valid.sort("tick", "mhz")
+    return {
+        FREQUENCY: FREQUENCY.conform(
+            valid.with_columns(time_ns=clock.wall_ns(valid["tick"].to_numpy()))
+        )
+    }

@@ -1,0 +1,62 @@
+"""HCCL's records: one for each collective, and one for each of its sub-tasks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array
+from stages.decode import enums, layouts
+from stages.decode.dictionaries import Names, read_dictionaries
+from stages.decode.records import Chunk, Family
+from stages.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
+
+OP_FAMILY = Family("compact.hccl_op_info", layouts.HCCL_OP)
+TASK_FAMILY = Family("additional.hccl_info", layouts.HCCL_INFO)
+
+_RETRY_BIT = 2
+
+
+def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    found = batch.columns("thread", "tick", "flags", "dtype", "algorithm", "count", "group")
+    columns = {
+        "retried": found["flags"] & _RETRY_BIT != 0,
+        "dtype": _named(enums.HCCL_DATA_TYPES, found["dtype"]),
+        "algorithm": context.once(read_dictionaries).hashes.get(found["algorithm"]),
+    }
+    return {HCCL_OPS: batch.table(HCCL_OPS, found | columns)}
+
+
+def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
+    """Two tables with the same rows, because only `transfers` needs the details."""
+    batch = chunk.read(context)
+    keys = batch.columns("thread", "tick", "context", "group")
+    keys["context"] = keys["context"].view(np.int32)  # none becomes -1
+    tables = {HCCL_TASKS: batch.table(HCCL_TASKS, keys)}
+    if context.wants(HCCL_DETAILS):
+        found = batch.columns(
+            "name", "plane", "source", "target", "size", "link", "transport", "rdma_type"
+        )
+        details = {
+            "name": context.once(read_dictionaries).hashes.of(found["name"]),
+            "size_bytes": found["size"],
+            "link": _named(enums.HCCL_LINKS, found["link"]),
+            "transport": _named(enums.HCCL_TRANSPORTS, found["transport"]),
+            "rdma_type": _named(enums.RDMA_TYPES, found["rdma_type"]),
+            **{
+                n: pl.Series(found[n]).cast(pl.Int32, strict=False)
+                for n in ("plane", "source", "target")
+            },
+        }
+        tables[HCCL_DETAILS] = batch.table(HCCL_DETAILS, details)
+    return tables
+
+
+def _named(names: Mapping[int, str], values: Array) -> pl.Series:
+    """HCCL writes 255 or all ones for a field that does not apply."""
+    unset = pl.Series((values == 0xFF) | (values == layouts.NONE_32))
+    return Names.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)

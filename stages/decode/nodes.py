@@ -1,0 +1,81 @@
+"""Records that describe an op launch: its name and type, and its contexts."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, places
+from stages.decode import layouts
+from stages.decode.dictionaries import Names, read_dictionaries
+from stages.decode.enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
+from stages.decode.records import Chunk, Family
+from stages.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
+
+NODE_FAMILY = Family("compact.node_basic_info", layouts.NODE_INFO)
+CONTEXT_FAMILY = Family("additional.context_id_info", layouts.CONTEXT_INFO)
+
+OP_FIELDS = ("name", "op_type", "task_type", "blocks", "block_ratio", "flag")
+
+_MAX_CONTEXT = 0xFFFE  # the device logs a context in 16 bits
+
+
+def op_columns(found: dict[str, Array], context: Context) -> dict[str, Array | pl.Series]:
+    """The fields that node records and the records of captured ops share."""
+    hashes = context.once(read_dictionaries).hashes
+    blocks = found["blocks"].astype(np.int64)
+    return {
+        "name": hashes.of(found["name"]),
+        "op_type": hashes.of(found["op_type"]),
+        "task_type": Names.of_enum(OP_TASK_TYPES).of(found["task_type"]),
+        "block_num": blocks,
+        "mix_block_num": blocks * found["block_ratio"],
+        "hf32": found["flag"] != 0,
+    }
+
+
+def op_state(static: bool) -> str:
+    return "static" if static else "dynamic"
+
+
+def decode_nodes(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    found = batch.columns("thread", "tick", *OP_FIELDS)
+    columns = found | op_columns(found, context)
+    return {NODES: batch.table(NODES, columns, op_state=op_state(chunk.stream.static))}
+
+
+def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
+    """An op lists its contexts. A collective gives the first and the last of a range."""
+    batch = chunk.read(context)
+    levels, counts, ids = (batch.records[name] for name in ("level", "count", "ids"))
+    used = np.arange(layouts.MAX_CONTEXTS) < counts[:, None]
+    is_range = levels == HCCL_LEVEL
+    batch.skip(
+        (counts > layouts.MAX_CONTEXTS)
+        | (used & (ids > _MAX_CONTEXT)).any(axis=1)
+        | (is_range & ((counts != 2) | (ids[:, 0] > ids[:, 1]))),
+        "damage",
+        "bad_count",
+        "impossible counts.",
+    )
+    batch.skip(~is_range & (levels != NODE_LEVEL), "note", "unknown_record", "unknown kinds.")
+
+    ranges = batch.columns("thread", "tick", "ids", where=is_range)
+    ranges |= {"first": ranges["ids"][:, 0], "last": ranges["ids"][:, 1]}
+
+    lists = batch.columns("thread", "tick", "name", "count", "ids", where=~is_range)
+    lengths = lists.pop("count").astype(np.int64)
+    rows, place = np.repeat(np.arange(len(lengths)), lengths), places(lengths)
+    listed = {
+        "thread": lists["thread"][rows],
+        "tick": lists["tick"][rows],
+        "name": context.once(read_dictionaries).hashes.of(lists["name"][rows]),
+        "place": place,
+        "context": lists["ids"][rows, place],
+    }
+    return {
+        CONTEXT_LISTS: batch.table(CONTEXT_LISTS, listed),
+        CONTEXT_RANGES: batch.table(CONTEXT_RANGES, ranges),
+    }

@@ -1,0 +1,93 @@
+"""Pairs the starts and ends of a device's task log into timed tasks."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, Ints, find, order_by, pick, places, run_starts
+from stages.decode.capture import device_of, read_capture
+from stages.decode.records import frame_of
+from stages.decode.task_log import SUBTASK_BASE, type_names
+from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
+from stages.task_keys import task_keys
+
+
+def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
+    device = device_of(context)
+    starts, ends = tables[TASK_STARTS], tables[TASK_ENDS]
+    if tables[AI_CPU_STARTS].height:
+        starts = pl.concat([starts, tables[AI_CPU_STARTS]])
+        ends = pl.concat([ends, tables[AI_CPU_ENDS]])
+    rows, end_ticks = pair(starts, ends)
+    context.problems.note(
+        device.folder,
+        "unpaired_task_log",
+        starts.height + ends.height - 2 * len(rows),
+        "skipped: task starts with no end, and ends with no start.",
+    )
+    order = order_by(starts["tick"].to_numpy()[rows])
+    rows, end_ticks = rows[order], end_ticks[order]
+    found = {
+        name: starts[name].to_numpy()[rows]
+        for name in ("stream", "task", "context", "tick", "type")
+    }
+    times = device.clock.times(found["tick"], end_ticks)
+    # A table of every type, because one gather is cheaper than a search for each task.
+    every = np.arange(2 * SUBTASK_BASE)
+    names = type_names(context.once(read_capture).chip).of(every, every % SUBTASK_BASE)
+    columns = {
+        **found,
+        **times._asdict(),
+        "end_tick": end_ticks,
+        "device_type": names[found["type"]],
+    }
+    return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
+
+
+def pair(starts: pl.DataFrame, ends: pl.DataFrame) -> tuple[Ints, Ints]:
+    """The rows of `starts` that have an end, by key and time, and the ticks of those ends."""
+    rows, start_keys, start_ticks = _by_key(starts)
+    _, end_keys, end_ticks = _by_key(ends)
+    if np.array_equal(start_keys, end_keys) and (end_ticks >= start_ticks).all():
+        return rows, end_ticks
+
+    # A key with as many ends as starts pairs by position, unless that puts an end first.
+    first, other_first = (
+        np.flatnonzero(run_starts(start_keys)),
+        np.flatnonzero(run_starts(end_keys)),
+    )
+    counts, other_counts = (
+        np.diff(first, append=len(rows)),
+        np.diff(other_first, append=len(end_keys)),
+    )
+    other = find(end_keys[other_first], start_keys[first])
+    even = np.repeat(counts == pick(other_counts, other, 0), counts)
+    partner = np.where(even, np.repeat(pick(other_first, other, 0), counts) + places(counts), -1)
+    backwards = np.flatnonzero(even & (pick(end_ticks, partner, 0) < start_ticks))
+    partner[np.isin(start_keys, start_keys[backwards])] = -1
+
+    # In any other, an end belongs to the start just before it.
+    lone_starts = np.flatnonzero(partner < 0)
+    taken = np.zeros(len(end_keys) + 1, bool)
+    taken[partner] = True
+    lone_ends = np.flatnonzero(~taken[:-1])
+    keys = np.concatenate([start_keys[lone_starts], end_keys[lone_ends]])
+    order = order_by(keys, np.concatenate([start_ticks[lone_starts], end_ticks[lone_ends]]))
+    before, after, split = order[:-1], order[1:], len(lone_starts)
+    paired = (before < split) & (after >= split) & (keys[before] == keys[after])
+    partner[lone_starts[before[paired]]] = lone_ends[after[paired] - split]
+    return rows[partner >= 0], end_ticks[partner[partner >= 0]]
+
+
+def _by_key(logs: pl.DataFrame) -> tuple[Ints, Ints, Array]:
+    ids = [logs[name].to_numpy() for name in ("stream", "task", "context")]
+    keys, ticks = task_keys(*ids), logs["tick"].to_numpy()
+    order = order_by(*ids)
+    by_key, by_time = keys[order], ticks[order]
+    # The log is in time order for each key, unless the device wrote its buffers out of turn.
+    if ((by_key[1:] == by_key[:-1]) & (by_time[1:] < by_time[:-1])).any():
+        order = order_by(*ids, ticks)
+        by_time = ticks[order]
+    return order, by_key, by_time

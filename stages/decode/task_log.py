@@ -1,0 +1,79 @@
+"""The device's task log: a record when a task starts, and one when it ends."""
+
+import numpy as np
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, Flags
+from stages.decode import enums, layouts
+from stages.decode.capture import read_capture
+from stages.decode.chips import Chip
+from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
+from stages.decode.dictionaries import Names
+from stages.decode.records import Batch, Chunk, DecodeOptions, Family
+from stages.tables.raw import TASK_ENDS, TASK_STARTS
+
+FAMILIES = {
+    "stars": Family("stars_soc", layouts.STARS_LOG, layouts.DEVICE_MAGIC),
+    "stars_v6": Family("stars_soc", layouts.STARS_LOG_V6, layouts.DEVICE_MAGIC),
+    "hwts": Family("hwts", layouts.HWTS_LOG, None),
+}
+
+SUBTASK_BASE = 256
+"""A task's `type` is its SQE type, or this plus its FFTS+ sub-task type."""
+
+_TASK_START, _TASK_END, _SUBTASK_START, _SUBTASK_END = 0, 1, 34, 35
+_PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never trade their id words
+
+
+def type_names(chip: Chip) -> Names:
+    sqe = {"stars": enums.SQE_TYPES, "stars_v6": enums.SQE_TYPES_V6, "hwts": enums.HWTS_TYPES}
+    subtasks = {SUBTASK_BASE + number: name for number, name in enums.SUBTASK_TYPES.items()}
+    return Names.of_enum(sqe[chip.scheduler] | subtasks)
+
+
+def log_chunks(options: DecodeOptions, context: Context) -> list[Chunk]:
+    return FAMILIES[context.once(read_capture).chip.scheduler].chunks(options, context)
+
+
+def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
+    capture = context.once(read_capture)
+    batch = chunk.read(context)
+    read = _hwts if capture.chip.scheduler == "hwts" else _stars
+    columns, starts, ends = read(batch, context)
+    batch.skip(~(starts | ends), "note", "other_log_record", "samples and block logs.")
+    columns["tick"] = batch.records["tick"].copy()
+    batch.skip_untimed(columns["tick"], capture.devices[chunk.device].clock)
+    tables = {}
+    for table, rows in ((TASK_STARTS, starts), (TASK_ENDS, ends)):
+        kept = np.flatnonzero(rows & batch.good)
+        own = {name: values[kept] for name, values in columns.items() if name in table.schema}
+        tables[table] = batch.table(table, own)
+    return tables
+
+
+def _stars(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
+    head = batch.records["head"].copy()
+    function, sqe_type = head & 0x3F, head >> 10
+    starts, ends = function == _TASK_START, function == _TASK_END
+    plain = (sqe_type == _PLAIN_ID_TYPES[0]) | (sqe_type == _PLAIN_ID_TYPES[1])
+    columns = stars_ids(batch, context, plain & (starts | ends))
+    columns |= {"context": np.full(len(head), -1, np.int32), "type": sqe_type}
+    if not context.once(read_capture).chip.is_v6:
+        starts, ends = starts | (function == _SUBTASK_START), ends | (function == _SUBTASK_END)
+        subtask = function >= _SUBTASK_START
+        np.copyto(columns["context"], batch.records["context"], where=subtask)
+        np.add(batch.records["subtask_type"], np.uint16(SUBTASK_BASE), sqe_type, where=subtask)
+    return columns, starts, ends
+
+
+def _hwts(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
+    records = batch.records
+    columns = {
+        "stream": records["stream"] & PLAIN_STREAM_BITS,
+        "task": records["task"],
+        "context": np.full(len(records), -1, np.int32),
+        "type": records["sqe_type"],
+    }
+    return columns, records["head"] & 7 == _TASK_START, records["head"] & 7 == _TASK_END

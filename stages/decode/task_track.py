@@ -1,0 +1,103 @@
+"""The task track: a record for each task that the host sent to a stream."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import is_sorted, order_by
+from stages.decode import layouts
+from stages.decode.capture import read_capture
+from stages.decode.dictionaries import read_dictionaries
+from stages.decode.enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
+from stages.decode.records import Batch, Chunk, Family
+from stages.tables.device import DPU_KERNELS, FLIPS
+from stages.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
+
+FAMILY = Family("compact.task_track", layouts.TASK_TRACK)
+
+_DEVICE_BITS = 0xFFF
+_DPU = 1
+_WITH_BLOCKS = 40
+
+
+def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
+    batch = chunk.read(context)
+    types = batch.records["task_type"]
+    is_flip = types == FLIP_TASK
+    batch.skip(types == MAINTENANCE_TASK, "note", "maintenance_task", "tasks that no device runs.")
+    on_dpu = ~is_flip & (batch.records["device"] >> 12 == _DPU)
+
+    flips = batch.columns("device", "stream", "task", "batch", "tick", where=is_flip)
+    flips["device"] &= _DEVICE_BITS
+    dpu = batch.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
+    kernel_names = context.once(read_dictionaries).hashes.of(dpu["kernel"])
+    batch.good &= ~is_flip & ~on_dpu
+    return {
+        TRACK_RECORDS: _tasks(batch, context),
+        FLIP_RECORDS: batch.table(FLIP_RECORDS, {**flips, "number": flips["batch"]}),
+        DPU_RECORDS: batch.table(DPU_RECORDS, {**dpu, "dpu": dpu["device"], "name": kernel_names}),
+    }
+
+
+def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
+    names = context.once(read_dictionaries)
+    found = batch.columns(
+        *("device", "stream", "task", "batch", "thread", "tick", "task_type", "kernel"),
+        *("length", "blocks", "block_ratio"),
+    )
+    if context.once(read_capture).chip.is_v6:
+        found["task"] = batch.columns("wide_task")["wide_task"]
+        found["batch"][:] = 0
+    runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"])
+    has_blocks = (found["length"] == _WITH_BLOCKS) & (runtime_type != "KERNEL_SIMT").to_numpy()
+    blocks = found["blocks"].astype(np.int32)
+    columns = {
+        "device": found["device"] & _DEVICE_BITS,
+        "runtime_type": runtime_type,
+        "kernel": names.hashes.of(found["kernel"]).set(pl.Series(found["kernel"] == 0), None),
+        "block_num": np.where(has_blocks, blocks, -1),
+        "mix_block_num": np.where(has_blocks, blocks * (found["block_ratio"] & 7), -1),
+    }
+    return batch.table(TRACK_RECORDS, found | columns, static=batch.chunk.stream.static)
+
+
+def order_track(tables: Tables, options: Options, context: Context) -> Tables:
+    """Order tasks and flips by time, and keep those of devices that the dump has."""
+    capture = context.once(read_capture)
+    tasks, flips = _by_time(tables[TRACK_RECORDS]), _by_time(tables[FLIP_RECORDS])
+    known = pl.col("device").is_in(list(capture.devices))
+    for device in set(tasks["device"].unique()) - set(capture.devices):
+        sent = tasks.filter(pl.col("device") == device)["runtime_type"]
+        # A process also sends housekeeping tasks to devices that are not profiled.
+        worked = sent.unique().cast(pl.String).str.contains("^KERNEL|FFTS_PLUS").any()
+        (context.problems.damage if worked else context.problems.note)(
+            capture.folder / f"device_{device}",
+            "missing_device",
+            len(sent),
+            "the host sent tasks to this device, whose folder is missing or unreadable.",
+        )
+        tasks = tasks.filter(pl.col("device") != device)
+    dpu = _by_time(tables[DPU_RECORDS]).unique(
+        ["dpu", "wide_task"], keep="last", maintain_order=True
+    )
+    return {
+        HOST_TRACK: tasks,
+        HOST_FLIPS: flips.filter(known),
+        FLIPS: FLIPS.conform(
+            flips.with_columns(
+                task_id="task",
+                number=pl.when(pl.col("number") != layouts.DESTROYED).then("number"),
+                time_ns=capture.host_clock.wall_ns(flips["tick"].to_numpy()),
+            )
+        ),
+        DPU_KERNELS: DPU_KERNELS.conform(
+            dpu.with_columns(device=pl.col("dpu") & _DEVICE_BITS, task_id="wide_task")
+        ),
+    }
+
+
+def _by_time(records: pl.DataFrame) -> pl.DataFrame:
+    ticks = records["tick"].to_numpy()
+    return records if is_sorted(ticks) else records[order_by(ticks)]

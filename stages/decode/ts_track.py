@@ -1,0 +1,59 @@
+"""The task scheduler's own track: flips, step marks, block counts and, on a 910A, AI CPU tasks."""
+
+import numpy as np
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.decode import layouts
+from stages.decode.capture import read_capture
+from stages.decode.device_ids import PLAIN_STREAM_BITS
+from stages.decode.records import Chunk, Family
+from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_BLOCKS, DEVICE_FLIPS, STEP_MARKS
+
+FAMILY = Family("ts_track", layouts.TS_TRACK, layouts.TS_TRACK.itemsize, "length")
+
+_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT = 10, 11, 12, 14, 15
+_AI_CPU = 1
+_ENDED = 2
+
+
+def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
+    capture = context.once(read_capture)
+    clock = capture.devices[chunk.device].clock
+    batch = chunk.read(context)
+    tags = batch.records["tag"]
+    known = np.isin(tags, (_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT))
+    batch.skip(~known, "note", "unknown_record", "unknown kinds.")
+    batch.skip_untimed(batch.records["tick"], clock)
+
+    flips = batch.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
+    flips |= {"task": flips["flip_task"], "number": flips["flip_number"]}
+
+    marks = batch.columns("index", "model", "mark", "mark_v6", "tick", where=tags == _STEP_MARK)
+    marks |= {
+        "model_id": marks["model"],
+        "mark": marks["mark_v6" if capture.chip.is_v6 else "mark"],
+        "time_ns": clock.wall_ns(marks["tick"]),
+    }
+
+    blocks = batch.columns(
+        "stream", "task", "tick", "blocks", "block_ratio", where=tags == _BLOCK_COUNT
+    )
+    counts = blocks["blocks"].astype(np.int64)
+    blocks |= {"block_num": counts, "mix_block_num": counts * blocks["block_ratio"]}
+
+    tables = {
+        DEVICE_FLIPS: batch.table(DEVICE_FLIPS, flips),
+        STEP_MARKS: batch.table(STEP_MARKS, marks),
+        DEVICE_BLOCKS: batch.table(DEVICE_BLOCKS, blocks),
+    }
+    on_ai_cpu = (tags == _TASK_STATE) & (batch.records["state_type"] == _AI_CPU)
+    on_ai_cpu &= capture.chip.ai_cpu_in_ts_track
+    # A task is received and then started. Pairing takes the later of the two.
+    states = batch.records["state"]
+    for table, rows in ((AI_CPU_STARTS, states < _ENDED), (AI_CPU_ENDS, states == _ENDED)):
+        found = batch.columns("stream", "task", "tick", where=on_ai_cpu & rows)
+        found["stream"] &= PLAIN_STREAM_BITS
+        tables[table] = batch.table(table, found, context=-1, type=_AI_CPU)
+    return tables
