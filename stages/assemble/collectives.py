@@ -1,0 +1,139 @@
+"""Gathers the timed sub-tasks of each collective into its runs, and names them as the vendor does."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import nullable, order_by, run_starts
+from stages.assemble.matching import with_origins
+from stages.collective_names import collective_kind
+from stages.decode.capture import device_of
+from stages.decode.enums import HCCL_DATA_BYTES
+from stages.decode.records import frame_of
+from stages.tables import raw
+from stages.tables.communication import COLLECTIVES, TRANSFERS
+from stages.tables.host import STEPS
+
+_NEVER = np.iinfo(np.int64).max
+
+
+def gather_collectives(tables: Tables, options: Options, context: Context) -> Tables:
+    device, launches = device_of(context), tables[raw.LAUNCHES]
+    matched = tables[raw.MATCHED_TASKS]
+    rows = np.flatnonzero(matched["is_subtask"].to_numpy())
+    if not len(rows):
+        return {
+            raw.COLLECTIVE_RUNS: raw.COLLECTIVE_RUNS.empty(),
+            raw.SUBTASKS: raw.SUBTASKS.empty(),
+        }
+    launch = matched["launch"].to_numpy()[rows]
+    collective, run = launches["collective"].to_numpy()[launch], matched["run"].to_numpy()[rows]
+    order = order_by(collective, run)
+    rows, launch, collective, run = rows[order], launch[order], collective[order], run[order]
+    begins_run = run_starts(collective, run)
+    first, is_master = np.flatnonzero(begins_run), launches["is_master"].to_numpy()[launch]
+    starts, durations, exact_starts, exact_durations, hccl_rows = (
+        matched[name].to_numpy()[rows]
+        for name in ("start_ns", "duration_ns", "exact_start", "exact_duration", "hccl_row")
+    )
+
+    # A run lasts from the first start to the last end of its master sub-tasks.
+    start_ns = np.minimum.reduceat(np.where(is_master, starts, _NEVER), first)
+    end_ns = np.maximum.reduceat(np.where(is_master, starts + durations, 0), first)
+    exact_end = np.maximum.reduceat(
+        np.where(is_master, exact_starts + exact_durations, -np.inf), first
+    )
+    lead = rows[
+        np.minimum.reduceat(np.where(is_master, np.arange(len(rows)), len(rows) - 1), first)
+    ]
+    runs = tables[raw.HOST_COLLECTIVES][collective[first]].with_columns(
+        matched["stream"][lead],
+        matched["replayed"][lead],
+        collective=collective[first],
+        run=run[first],
+        task_group=tables[raw.HCCL_TASKS]["group"].gather(
+            nullable(np.maximum.reduceat(hccl_rows, first))
+        ),
+        counted=np.maximum.reduceat(starts, first) > device.begin_ns,
+        start_ns=start_ns,
+        end_ns=end_ns,
+        exact_duration=exact_end
+        - np.minimum.reduceat(np.where(is_master, exact_starts, np.inf), first),
+    )
+    origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
+    runs = _named(runs.hstack(origins).with_row_index("row"))
+    kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
+    context.problems.note(
+        device.folder,
+        "untimed_collective",
+        runs.height - kept.height,
+        "skipped: collectives with no task on their main stream within the capture.",
+    )
+    kept = with_origins(kept, tables[STEPS]).with_columns(
+        device=context.device,
+        collective_id=pl.int_range(pl.len()),
+        duration_ns=pl.col("end_ns") - pl.col("start_ns"),
+    )
+    given = {raw.COLLECTIVE_RUNS: raw.COLLECTIVE_RUNS.conform(kept)}
+    if context.wants(raw.SUBTASKS):
+        ids = np.full(runs.height, -1)
+        ids[kept["row"].to_numpy()] = np.arange(kept.height)
+        columns = {
+            "collective_id": ids[np.cumsum(begins_run) - 1],
+            "is_master": is_master,
+            "hccl_row": hccl_rows,
+            "start_ns": starts,
+            "duration_ns": durations,
+        }
+        given[raw.SUBTASKS] = frame_of(raw.SUBTASKS, columns, device=context.device)
+    return given
+
+
+def _named(runs: pl.DataFrame) -> pl.DataFrame:
+    """<name>_<the group's last 3 digits>_<the count of its collectives>_<run>.
+
+    Collectives from before the capture are not counted, nor one that began before the last.
+    """
+    base = pl.col("name").cast(pl.String)
+    runs = runs.with_columns(
+        group=pl.coalesce("task_group", "group").cast(pl.String),
+        on_ai_cpu=base.str.contains("AicpuKernel", literal=True),
+        counted_tick=pl.when(pl.col("counted").any().over("collective")).then("tick").otherwise(0),
+    )
+    is_new = pl.col("counted_tick") > pl.col("counted_tick").cum_max().shift(fill_value=0)
+    runs = runs.with_columns(
+        sequence=is_new.cum_sum().cast(pl.Int64).over("group", "on_ai_cpu") - 1
+    )
+    digits = pl.col("group").fill_null("N/A").str.slice(-3)
+    return runs.with_columns(
+        name=pl.concat_str(base, digits, "sequence", pl.col("run") + 1, separator="_")
+    )
+
+
+def list_collectives(tables: Tables, options: Options, context: Context) -> Tables:
+    kernels = tables[raw.JOINED_KERNELS]
+    element_bytes = (
+        pl.col("dtype")
+        .cast(pl.String)
+        .replace_strict(HCCL_DATA_BYTES, default=None, return_dtype=pl.Int64)
+    )
+    collectives = tables[raw.COLLECTIVE_RUNS].with_columns(
+        kernels["kernel_id"].filter(kernels["role"] == "collective"),
+        kind=collective_kind(pl.col("name")),
+        size_bytes=pl.col("count") * element_bytes,
+    )
+    return {COLLECTIVES: COLLECTIVES.conform(collectives)}
+
+
+def list_transfers(tables: Tables, options: Options, context: Context) -> Tables:
+    subtasks = tables[raw.SUBTASKS]
+    ids = subtasks["collective_id"].to_numpy()
+    order = order_by(ids)
+    subtasks = subtasks[order[ids[order] >= 0]]
+    details = tables[raw.HCCL_DETAILS].gather(nullable(subtasks["hccl_row"].to_numpy()))
+    transfers = subtasks.hstack(details).with_columns(
+        tables[raw.COLLECTIVE_RUNS]["step"][subtasks["collective_id"]]
+    )
+    return {TRANSFERS: TRANSFERS.conform(transfers)}

@@ -1,0 +1,180 @@
+"""From the PMU records of kernels to their metrics. NaN stands for unknown until the end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from stages.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
+from stages.decode.capture import Device
+from stages.decode.chips import Chip
+from stages.decode.metric_groups import (
+    Readings,
+    Side,
+    counter_headers,
+    divide,
+    sides_of,
+    time_header,
+)
+from stages.metrics import counter_column
+from stages.tables.device import COUNTERS
+from stages.tables.raw import PMU_COUNTERS
+
+
+@dataclass
+class Measured:
+    """Kernels, each with its `own` row of `records`. `others` are the rows that add up to the
+    second side of a mix op, and `others_kernel` says of which."""
+
+    kernels: pl.DataFrame
+    records: pl.DataFrame
+    own: Ints
+    others: Ints
+    others_kernel: Ints
+
+    def of_own(self, name: str) -> Array:
+        return self.records[name].to_numpy()[self.own]
+
+    def blocks(self, name: str) -> Array:
+        return self.kernels[name].fill_null(0).to_numpy()
+
+    def keep_others(self, limits: Array) -> None:
+        mix = self.of_own("mix")[self.others_kernel]
+        kept = mix & (occurrence(self.others_kernel) < limits[self.others_kernel])
+        self.others, self.others_kernel = self.others[kept], self.others_kernel[kept]
+
+    @cached_property
+    def has_second_side(self) -> Flags:
+        return np.bincount(self.others_kernel, minlength=len(self.own)) > 0
+
+
+@dataclass(frozen=True)
+class _SideRows:
+    """The kernels that ran on one kind of core: `main` ones, then mix ops that led on the other."""
+
+    measured: Measured
+    main: Ints
+    second: Ints
+
+    @property
+    def rows(self) -> Ints:
+        return np.concatenate([self.main, self.second])
+
+    def total(self, values: Array) -> Floats:
+        one = self.measured
+        sums = (
+            np.bincount(one.others_kernel, values[one.others]) if len(self.second) else np.zeros(0)
+        )
+        return np.concatenate([values[one.own[self.main]], sums[self.second]], dtype=float)
+
+
+def counters_of(
+    measured: Measured, chip: Chip, device: Device, clock: pl.DataFrame
+) -> pl.DataFrame:
+    size = len(measured.own)
+    measured.keep_others(np.ones(size, int) if chip.is_v6 else measured.blocks("mix_block_num"))
+    mhz = _core_mhz(measured.of_own("end"), device, clock)
+    on_vector, is_mix = measured.of_own("vector"), measured.of_own("mix")
+    values: dict[str, Floats] = {}
+    custom = []
+    for side in sides_of(chip, device):
+        leads = on_vector == (side.name == "aiv")
+        ran = _SideRows(
+            measured, np.flatnonzero(leads), np.flatnonzero(~leads & measured.has_second_side)
+        )
+        # A side that did not run has zeros. A mix op's second side with no records is unknown.
+        blank, rows = np.where(is_mix, np.nan, 0.0), ran.rows
+        counts = {
+            event: ran.total(measured.records[name].to_numpy())
+            for event, name in zip(
+                side.group.events, PMU_COUNTERS[: 10 if chip.is_v6 else 8], strict=False
+            )
+        }
+        readings = Readings(
+            ran.total(measured.records["cycles"].to_numpy()), counts, device.rated_mhz
+        )
+        time_us = _time_us(ran, readings.cycles, side, chip, device, mhz[rows])
+        for name, own in _metrics(side, readings, time_us):
+            values[name] = blank.copy()
+            values[name][rows] = own
+        if side.is_custom:
+            every = np.zeros((size, len(counts)), np.int64)
+            every[rows] = np.column_stack(list(counts.values())).clip(0, 2.0**62)
+            custom.append(pl.Series(f"{side.name}_custom_counts", every))
+    values |= _overall(values, measured.kernels, chip, device)
+    columns = [
+        pl.Series(name, one, nan_to_null=True).cast(COUNTERS.schema[name], strict=False)
+        for name, one in values.items()
+    ]
+    return COUNTERS.conform(
+        measured.kernels.select("device", "kernel_id", "step").hstack([*columns, *custom])
+    )
+
+
+def _core_mhz(end_ticks: Array, device: Device, clock: pl.DataFrame) -> Floats:
+    """The last reading at or before each record's end. One reading of 0 spoils them all."""
+    if device.clock.native_decoder:
+        clock = clock.filter("from_old_file")
+    clock = clock.clear() if (clock["mhz"] == 0).any() else clock.sort("tick", maintain_order=True)
+    latest = np.searchsorted(clock["tick"].to_numpy(), end_ticks, "right") - 1
+    return pick(clock["mhz"].to_numpy(), latest, device.rated_mhz)
+
+
+def _time_us(
+    ran: _SideRows, cycles: Floats, side: Side, chip: Chip, device: Device, mhz: Floats
+) -> Floats:
+    one = ran.measured
+    if chip.is_v6:
+        ticks = ran.total((one.records["end"] - one.records["start"]).to_numpy())
+        time_us = ticks / (device.clock.mhz * 1e6) * 1e6
+    else:
+        blocks = np.concatenate(
+            [one.blocks("block_num")[ran.main], one.blocks("mix_block_num")[ran.second]]
+        )
+        known = np.where((blocks > 0) & (side.cores > 0), blocks, np.nan)
+        # The cycles are summed over blocks, which run in waves of one for each core.
+        time_us = cycles * 1e6 / (mhz * 1e6) / known * np.ceil(known / max(side.cores, 1))
+    return time_us if device.clock.native_decoder else scaled_round(time_us, 100) / 100
+
+
+def _metrics(side: Side, readings: Readings, time_us: Floats) -> Iterator[tuple[str, Floats]]:
+    def column(header: str) -> str:
+        name = counter_column(side.prefix + header)
+        assert name is not None, header
+        return name
+
+    yield f"{side.name}_time_ns", scaled_round(time_us, 1000)
+    yield f"{side.name}_total_cycles", readings.cycles
+    for header, formula in (side.formulas or {}).items():
+        values = formula(readings)
+        yield column(header), values
+        if timed := time_header(header):
+            yield column(timed), scaled_round(time_us * values, 1000)
+
+
+def _overall(
+    values: dict[str, Floats], kernels: pl.DataFrame, chip: Chip, device: Device
+) -> dict[str, Floats]:
+    headers, overall = counter_headers(chip, device), {}
+
+    def printed(pipe: str) -> Floats:
+        return scaled_round(values[f"aic_{pipe}_ratio"], 1000) / 1000
+
+    if "memory_bound" in headers:
+        overall["memory_bound"] = divide(
+            printed("mte2"), np.maximum(printed("mac"), printed("vec"))
+        )
+    if "cube_utilization(%)" in headers:
+        occupied_us = values["aic_total_cycles"] / (device.rated_mhz * max(device.cube_cores, 1))
+        if chip.native_writer:
+            percent = divide(
+                np.rint(occupied_us * 100 * 1e6) / 1e6, kernels["duration_ns"].to_numpy() / 1000
+            )
+        else:
+            percent = divide(occupied_us * 1e5, kernels["exact_duration"].to_numpy()) * (
+                printed("mac") != 0
+            )
+        overall["cube_utilization"] = percent
+    return overall

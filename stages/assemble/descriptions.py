@@ -1,0 +1,126 @@
+"""The op that describes each task of the host: its name, type, blocks and tensors."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT, Tables
+from stages.arrays import Ints, find, nullable, order_by, run_starts
+from stages.assemble.host_tree import HostTree
+from stages.decode.tensors import combined, tensor_texts
+from stages.tables import raw
+
+_OP_COLUMNS = [name for name in raw.NODES.schema if name not in ("thread", "tick")]
+
+BARE_KERNELS = {
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_SIMT": "AI_VECTOR_CORE",
+    "KERNEL_AICPU": "AI_CPU",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+}
+"""The runtime types that are ops even with no launch around them, and their task types."""
+
+
+def describe(
+    tree: HostTree,
+    tables: Tables,
+    node_row: Ints,
+    context_name: pl.Series,
+    captured_row: Ints,
+    level_0: bool,
+) -> pl.DataFrame:
+    """A row for each task. `node_row` and `captured_row` are its records of those kinds."""
+    compute = np.where(tree.is_compute, tree.node, -1)
+    if level_0:
+        named = context_name.fill_null(tree.nodes.spans["name"].gather(nullable(compute)))
+        ops = raw.LAUNCHES.conform(pl.DataFrame({"name": named})).select(
+            *_OP_COLUMNS, *raw.TENSOR_COLUMNS
+        )
+    else:
+        ops = tables[raw.NODES].select(_OP_COLUMNS).gather(nullable(node_row))
+        ops = ops.hstack(_tensors(tree, tables, np.where(node_row >= 0, compute, -1)))
+    ops = _in_collectives(ops, tree, level_0)
+    ops = _bare(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
+    # The task's own record overrides the op's block counts.
+    own = pl.lit(tree.track["block_num"] >= 0)
+    blocks = {
+        n: pl.when(own).then(tree.track[n]).otherwise(n) for n in ("block_num", "mix_block_num")
+    }
+    return ops.with_columns(**blocks)
+
+
+def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
+    """Records with the same name, time and thread are one list. A span's last list wins."""
+    records = tables[raw.TENSOR_RECORDS]
+    span = tree.nodes.outermost(records)
+    last = tree.nodes.last_of(records, span)[span]
+    ticks, names = records["tick"].to_numpy(), records["name"].to_numpy()
+    rows = np.flatnonzero((last >= 0) & (ticks == ticks[last]) & (names == names[last]))
+    rows = rows[order_by(span[rows])]
+    first = np.flatnonzero(run_starts(span[rows]))
+    counts = np.diff(first, append=len(rows))
+    signatures = records["signature"].to_numpy()[rows]
+    lists = combined(signatures, counts)
+
+    distinct = pl.Series(lists).is_first_distinct().to_numpy()
+    parts = {
+        "list": np.repeat(lists[distinct], counts[distinct]),
+        "signature": signatures[np.repeat(distinct, counts)],
+    }
+    texts = tensor_texts(pl.DataFrame(parts), tables[raw.TENSOR_WORDS]).sort("list")
+    text_of_span = np.full(tree.nodes.spans.height + 1, -1)
+    text_of_span[span[rows[first]]] = find(texts["list"].to_numpy(), lists)
+    return texts.drop("list").gather(nullable(text_of_span[spans]))
+
+
+def _in_collectives(ops: pl.DataFrame, tree: HostTree, level_0: bool) -> pl.DataFrame:
+    """A kernel inside a collective takes the name of HCCL's call, and a type that hides it."""
+    inside = tree.is_compute & (tree.call >= 0)
+    on_ai_cpu = pl.lit(tree.track["runtime_type"] == "KERNEL_AICPU")
+    task_type = pl.col("task_type")
+    if inside.any():
+        renamed = tree.calls.spans["name"].gather(nullable(np.where(inside, tree.call, -1)))
+        ops = ops.with_columns(name=renamed.fill_null(ops["name"]))
+    if level_0:
+        return ops
+    within = pl.lit(pl.Series(inside))
+    return ops.with_columns(
+        task_type=pl.when(within & on_ai_cpu)
+        .then(pl.lit("HCCL_AI_CPU", TEXT))
+        .when(
+            within & (pl.lit(tree.track["runtime_type"] == "KERNEL_AICORE") | task_type.is_null())
+        )
+        .then(pl.lit("COMMUNICATION", TEXT))
+        .when(on_ai_cpu & (task_type == "COMMUNICATION"))
+        .then(pl.lit("AI_CPU", TEXT))
+        .otherwise(task_type)
+    )
+
+
+def _bare(
+    ops: pl.DataFrame, tree: HostTree, captured: pl.DataFrame, captured_row: Ints, level_0: bool
+) -> pl.DataFrame:
+    """A kernel with no launch is described by its captured graph, or else by its own name."""
+    named = (
+        tree.is_bare & tree.has_type(*BARE_KERNELS) & tree.track["kernel"].is_not_null().to_numpy()
+    )
+    if named.any():
+        kernels = tree.track.gather(nullable(np.where(named, np.arange(len(named)), -1)))
+        core = kernels["runtime_type"].replace_strict(BARE_KERNELS, default=None, return_dtype=TEXT)
+        ops = _overlay(
+            ops,
+            pl.DataFrame(
+                {"name": kernels["kernel"], "op_type": kernels["kernel"], "task_type": core}
+            ),
+            level_0,
+        )
+    if (captured_row >= 0).any():
+        ops = _overlay(ops, captured.select(ops.columns).gather(nullable(captured_row)), level_0)
+    return ops
+
+
+def _overlay(ops: pl.DataFrame, over: pl.DataFrame, level_0: bool) -> pl.DataFrame:
+    return ops.with_columns(
+        over[name].fill_null(ops[name]) for name in (["name"] if level_0 else over.columns)
+    )

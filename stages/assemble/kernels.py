@@ -1,0 +1,170 @@
+"""The rows of the op summary, and the list of all tasks."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.errors import ProfileError
+from pipeline.stage import Options
+from pipeline.table import TEXT, Tables
+from stages.arrays import Flags, find, nullable, order_by
+from stages.assemble.matching import with_origins
+from stages.decode.capture import device_of, read_capture
+from stages.tables import raw
+from stages.tables.device import TASKS
+from stages.tables.host import STEPS
+from stages.task_keys import task_keys
+
+HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
+
+_COPIES = ("MEMCPY_ASYNC", "SDMA_SQE", "PCIE_DMA_SQE")
+_WAITS = ("EVENT_WAIT", "NOTIFY_WAIT", "EVENT_WAIT_SQE", "NOTIFY_WAIT_SQE")
+_IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
+
+
+def _text(value: str) -> pl.Expr:
+    return pl.lit(value, TEXT)
+
+
+def _in_capture(tasks: pl.DataFrame, context: Context) -> Flags:
+    ends = tasks["start_ns"].to_numpy() + tasks["duration_ns"].to_numpy()
+    inside: Flags = ends >= device_of(context).begin_ns
+    return inside
+
+
+def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
+    device, runs, matched = (
+        device_of(context),
+        tables[raw.COLLECTIVE_RUNS],
+        tables[raw.MATCHED_TASKS],
+    )
+    is_op, inside = matched["is_op"].to_numpy(), _in_capture(matched, context)
+    ops = matched.filter(is_op & inside)
+    ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
+    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS])
+
+    is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
+    hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
+    hidden |= is_communication & ~ops["name"].cat.ends_with("AivKernel")
+    role = (
+        pl.when((pl.col("collective") >= 0) | is_communication)
+        .then(_text("in_collective"))
+        .otherwise(_text("compute"))
+    )
+    shown = raw.JOINED_KERNELS.conform(ops.with_columns(**_IDS, role=role))
+    whole = runs.drop("stream").with_columns(
+        task_type=_text("COMMUNICATION"), role=_text("collective")
+    )
+    kernels = pl.concat([shown, raw.JOINED_KERNELS.conform(whole)], rechunk=True)
+
+    rows = np.flatnonzero(np.append(~hidden.to_numpy(), np.ones(runs.height, bool)))
+    rows = rows[order_by(kernels["start_ns"].to_numpy()[rows])]
+    kernel_ids = np.full(kernels.height, -1)
+    kernel_ids[rows] = np.arange(len(rows))
+
+    skipped = np.count_nonzero(~inside)
+    context.problems.note(
+        device.folder, "before_capture", skipped, "skipped: tasks from before the capture began."
+    )
+    context.count("with_op", ops.height)
+    context.count(
+        "with_shapes",
+        int((ops["input_shapes"].is_not_null() | ops["output_shapes"].is_not_null()).sum()),
+    )
+    timed = [
+        ops.select(
+            "device",
+            "step",
+            "start_ns",
+            "op_type",
+            "task_type",
+            exact_ns="exact_duration",
+            is_collective=False,
+        ),
+        runs.select(
+            "device",
+            "step",
+            "start_ns",
+            "op_type",
+            task_type=_text("COMMUNICATION"),
+            exact_ns="exact_duration",
+            is_collective=True,
+        ),
+    ]
+    return {
+        raw.JOINED_KERNELS: kernels[rows].with_columns(kernel_id=np.arange(len(rows))),
+        raw.OP_TASKS: raw.OP_TASKS.conform(
+            ops.with_columns(kernel_id=nullable(kernel_ids[: ops.height]))
+        ),
+        raw.OP_DURATIONS: raw.OP_DURATIONS.conform(
+            pl.concat(timed).filter(pl.col("start_ns") >= device.begin_ns)
+        ),
+    }
+
+
+def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+    """Counts that the device chose override the host's. A count of 0 is no count."""
+    names = ("block_num", "mix_block_num")
+    if chosen.height:
+        stream, task, batch = (ops[name].to_numpy() for name in ("stream", "task", "batch"))
+        rows = nullable(find(chosen["key"].to_numpy(), task_keys(stream, task, -1, batch)))
+        ops = ops.with_columns(chosen[name].gather(rows).fill_null(ops[name]) for name in names)
+    if (ops["block_num"] == 0).any():
+        ops = ops.with_columns(block_num=pl.when(pl.col("block_num") > 0).then("block_num"))
+    return ops
+
+
+def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
+    matched = tables[raw.MATCHED_TASKS]
+    if not (inside := _in_capture(matched, context)).all():
+        matched = matched.filter(inside)
+    launches = tables[raw.LAUNCHES].select(
+        "task_type", "runtime_type", "model_id", "step", "op_id", "launch_ns", name="kernel"
+    )
+    tasks = with_origins(
+        matched.hstack(launches.gather(nullable(matched["launch"].to_numpy()))), tables[STEPS]
+    )
+    runtime_type, task_type = pl.col("runtime_type"), pl.col("task_type")
+    tasks = tasks.with_columns(
+        **_IDS,
+        batch_id="batch",
+        task_type=pl.coalesce(
+            pl.when("is_op").then(task_type),
+            pl.when(runtime_type != "FFTS_PLUS").then(runtime_type),
+            "device_type",
+        ),
+    ).with_columns(
+        role=pl.when("is_subtask")
+        .then(_text("communication"))
+        .when("is_op")
+        .then(_text("compute"))
+        .when(task_type.is_in(_COPIES))
+        .then(_text("copy"))
+        .when(task_type.is_in(_WAITS))
+        .then(_text("wait"))
+        .otherwise(_text("other"))
+    )
+    return {TASKS: TASKS.conform(tasks)}
+
+
+def require_rows(tables: Tables, options: Options, context: Context) -> None:
+    """A profile with no row at all is an error that says which side was empty."""
+    if tables[raw.JOINED_KERNELS].height:
+        return
+    logged, ops = (context.tally.counts.get(name, 0) for name in ("device_tasks", "host_ops"))
+    if not logged:
+        cause = "the device side is empty: no device folder has a task log with a whole task"
+    elif not ops:
+        cause = f"the host side is empty: it describes none of the {logged:,} device tasks as an op"
+    else:
+        cause = f"none of the {logged:,} device tasks is one of the host's {ops:,} ops"
+    damage = [one.detail for one in context.problems.listed() if one.kind == "unreadable_device"]
+    raise ProfileError(
+        " ".join(
+            [
+                f"{context.once(read_capture).folder}: no op or collective was found: {cause}.",
+                *damage,
+                "Check that the dump was copied whole, and that an op ran while it was captured.",
+            ]
+        )
+    )

@@ -1,0 +1,150 @@
+"""The host's side of the task join, done once for all of a profile's devices."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Intervals, Ints, nullable, order_by, pick, run_starts
+from stages.assemble.descriptions import BARE_KERNELS, describe
+from stages.assemble.host_tasks import host_tasks, op_contexts
+from stages.assemble.host_tree import HostTree
+from stages.decode.capture import Capture, read_capture
+from stages.steps import step_at
+from stages.tables import raw
+from stages.tables.host import LAUNCHERS, STEPS
+
+NEEDS = (
+    *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
+    *(raw.CONTEXT_LISTS, raw.CONTEXT_RANGES, raw.HCCL_OPS, raw.HCCL_TASKS),
+    *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, LAUNCHERS, STEPS),
+)
+
+
+def describe_launches(tables: Tables, options: Options, context: Context) -> Tables:
+    """Join each device task to the op that launched it, and gather collectives' sub-tasks."""
+    capture, tree = context.once(read_capture), HostTree.of(tables)
+    nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
+    node_spans = tree.nodes.innermost(nodes)
+    node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
+    # A description of this type marks an FFTS+ graph, and is no op.
+    node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
+    contexts = op_contexts(tree, lists, capture.chip.is_v6)
+    captured_row = _captured_rows(tree, tables[raw.CAPTURED_OPS])
+
+    ops = describe(
+        tree,
+        tables,
+        node_row,
+        lists["name"].gather(nullable(contexts.firsts)),
+        captured_row,
+        capture.level_0,
+    )
+    described = ops["name"].is_not_null().to_numpy()
+    context.problems.note(
+        capture.folder / "host",
+        "undescribed_kernel",
+        (tree.is_compute & ~described).sum(),
+        "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
+    )
+    collective, collectives = _collectives(
+        tree, tables, tree.nodes.last_of(nodes, node_spans, first=True), capture
+    )
+    is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
+    launches = ops.with_columns(
+        tree.track["kernel"],
+        tree.track["runtime_type"],
+        *_origins(tree, tables, captured_row, capture),
+        collective=collective,
+        is_master=is_master,
+    )
+    return {
+        raw.LAUNCHES: raw.LAUNCHES.conform(launches),
+        raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, capture.chip.is_v6),
+        raw.HOST_COLLECTIVES: collectives,
+    }
+
+
+def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
+    """The last record for each bare kernel's device, stream and task."""
+    if captured.is_empty():
+        return np.full(tree.track.height, -1)
+    key = ["device", "stream", "task"]
+    rows = (
+        captured.with_row_index()
+        .select("index", *key[1:], device="device_id")
+        .unique(key, keep="last")
+    )
+    found = tree.track.select(key).join(rows, on=key, how="left", maintain_order="left")["index"]
+    return np.where(
+        tree.is_bare & tree.has_type(*BARE_KERNELS), found.cast(pl.Int64).fill_null(-1), -1
+    )
+
+
+def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Capture) -> pl.DataFrame:
+    """Each task's graph, and the time, the framework op and the step of its launch."""
+    track = tree.track
+    in_span = tree.models.spans["item"].cast(pl.Int64, strict=False).gather(nullable(tree.model))
+    in_capture = tables[raw.CAPTURED_OPS]["model"].gather(nullable(captured_row))
+    on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
+    model_id = in_capture.fill_null(in_span).fill_null(on_stream)
+
+    launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)
+    launch_ns[tree.node < 0] = capture.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
+    launchers = tables[LAUNCHERS].sort("start_ns")
+    stretches = Intervals(
+        *(launchers[name].to_numpy() for name in ("thread", "start_ns", "end_ns"))
+    )
+    launcher = stretches.holding(track["thread"].to_numpy(), launch_ns, "both")
+    owners = launchers.select("op_id", "step").gather(nullable(launcher))
+    by_launch = step_at(pl.Series(launch_ns), tables[STEPS]).set(pl.Series(launcher >= 0), None)
+
+    # A graph's tasks are sent when it is loaded or captured, which is not when they are launched.
+    recorded = (
+        in_capture.is_not_null()
+        | on_stream.is_not_null()
+        | (track["static"] & in_span.is_not_null())
+    )
+    origins = owners.with_columns(step=owners["step"].fill_null(by_launch), launch_ns=launch_ns)
+    if recorded.any():
+        origins = origins.select(pl.when(~recorded).then(pl.all()))
+    return origins.with_columns(model_id=model_id)
+
+
+def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
+    """A stream's k-th making stands for its batch k."""
+    if created.is_empty():
+        return pl.repeat(None, track.height, dtype=pl.Int64, eager=True)
+    batch = pl.int_range(pl.len()).over("device_id", "stream").cast(pl.UInt16, strict=False)
+    made = created.sort("tick", maintain_order=True).select(
+        "stream", "model", device="device_id", batch=batch, made="tick"
+    )
+    joined = track.join(made, on=["device", "stream", "batch"], how="left", maintain_order="left")
+    return joined.select(pl.when(pl.col("tick") >= pl.col("made")).then("model")).to_series()
+
+
+def _collectives(
+    tree: HostTree, tables: Tables, first_node: Ints, capture: Capture
+) -> tuple[Ints, pl.DataFrame]:
+    """A node span with HCCL's tasks in it is a collective. Returns each task's, and their table."""
+    tasks = np.flatnonzero(tree.is_subtask)
+    tasks = tasks[order_by(tree.node[tasks], tree.track["tick"].to_numpy()[tasks])]
+    firsts = tasks[run_starts(tree.node[tasks])]
+    firsts = firsts[order_by(tree.track["tick"].to_numpy()[firsts])]
+    spans = tree.node[firsts]
+    of_span = np.full(tree.nodes.spans.height + 1, -1)
+    of_span[spans] = np.arange(len(spans))
+
+    infos = tables[raw.HCCL_OPS]
+    info = tree.nodes.last_of(infos, tree.nodes.outermost(infos), first=True)[spans]
+    op_row = np.full(len(spans), -1) if capture.level_0 else first_node[spans]
+    collectives = infos.gather(nullable(info)).with_columns(
+        tree.nodes.spans["name"][spans],
+        tree.nodes.spans["tick"][spans],
+        tables[raw.NODES]["op_type"].gather(nullable(op_row)),
+        launch=firsts,
+    )
+    return np.where(tree.is_subtask, of_span[tree.node], -1), raw.HOST_COLLECTIVES.conform(
+        collectives
+    )

@@ -1,0 +1,104 @@
+"""Finds the host task of each device task."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.arrays import Array, Flags, Ints, find, occurrence, order_by, pick, run_starts
+from stages.decode.capture import device_of, read_capture
+from stages.steps import step_at
+from stages.tables import raw
+from stages.task_keys import task_keys
+
+_NO_STREAM = 0xFFFF
+
+
+def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
+    capture, device = context.once(read_capture), device_of(context)
+    host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
+    ignored = ["stream"] if capture.chip.is_v6 else [] if capture.all_export else ["batch"]
+    host_ids, ids = _ids(host, ignored), _ids(tasks, ignored)
+    row, shared = _host_rows(
+        host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not capture.all_export
+    )
+    runs = np.bincount(row + 1, minlength=host.height + 1)
+    repeats = np.flatnonzero((runs[row + 1] > 1) & (row >= 0))
+    run, replayed = np.zeros(len(row), np.int32), np.zeros(len(row), bool)
+    run[repeats], replayed[repeats] = occurrence(row[repeats]), True
+    # When the profiler joins late, a key's first run was launched before the host's record.
+    stale = replayed & (run == 0) & device.attached
+
+    matched = tasks.with_columns(
+        **{name: pick(host[name].to_numpy(), row, False) for name in ("is_op", "is_subtask")},
+        **{name: pick(host[name].to_numpy(), row, -1) for name in ("launch", "hccl_row")},
+        run=run - (replayed & device.attached),
+        replayed=replayed,
+    )
+    if capture.chip.is_v6:
+        matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
+    if (shared | stale).any():
+        matched = matched.filter(~(shared | stale))
+
+    ops = host["is_op"].to_numpy() | host["is_subtask"].to_numpy()
+    if tasks.is_empty() and ops.any():
+        detail = "the host sent tasks to this device, whose task log is missing or empty."
+        context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
+    for kind, rows, detail in (
+        ("shared_task_key", shared, "skipped: device tasks whose key several host tasks have."),
+        ("before_capture", stale, "skipped: tasks from before the capture began."),
+        ("device_only_task", (row < 0) & ~shared, "tasks that the host has no record of."),
+        ("host_only_task", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
+    ):
+        context.problems.note(device.folder, kind, np.count_nonzero(rows), detail)
+    context.count("host_ops", np.count_nonzero(ops))
+    context.count("device_tasks", tasks.height)
+    context.count("with_host_task", np.count_nonzero(row >= 0))
+    return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched)}
+
+
+def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:
+    return [
+        np.zeros(tasks.height, np.uint16) if name in ignored else tasks[name].to_numpy()
+        for name in ("stream", "task", "context", "batch")
+    ]
+
+
+def _host_rows(
+    host_ids: list[Array], launches: Array, keys: Ints, in_turn: bool
+) -> tuple[Ints, Flags]:
+    """The host row for each key, and which keys several host rows have, so that none is taken.
+
+    With no batch ids, the tasks of one key pair `in_turn` instead.
+    """
+    stream, task, context, batch = host_ids
+    order = order_by(stream, batch, task, context, *([launches] if in_turn else []))
+    host_keys = task_keys(*host_ids)[order]
+    at = find(host_keys, keys)
+    shared = pick(~np.roll(run_starts(host_keys), -1), at, False)
+    if in_turn:
+        turns = at[shared] + occurrence(keys[shared])
+        at[shared] = np.where(host_keys.take(turns, mode="clip") == keys[shared], turns, -1)
+        at[at >= len(order)] = -1
+        shared[:] = False
+    at[shared] = -1
+    return pick(order, at, -1), shared
+
+
+def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Settle `step`, `op_id` and `launch_ns` of tasks that have their launch's and `replayed`.
+
+    A task whose launch is unknown goes to the step that it starts in, and so does every task
+    where the steps are marks on the device.
+    """
+    if rows["replayed"].any():
+        rows = rows.with_columns(
+            pl.when(~pl.col("replayed")).then(pl.col("step", "op_id", "launch_ns"))
+        )
+    if steps.is_empty():
+        return rows
+    by_start = pl.col("launch_ns").is_null() | (steps["marked_on"][0] == "device")
+    return rows.with_columns(
+        step=pl.when(by_start).then(step_at(rows["start_ns"], steps)).otherwise("step")
+    )

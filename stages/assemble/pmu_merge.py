@@ -1,0 +1,87 @@
+"""Hands each PMU record to its task."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import Tables
+from stages.arrays import Intervals, Ints, occurrence, order_by, pick
+from stages.assemble.counters import Measured, counters_of
+from stages.decode.capture import device_of, read_capture
+from stages.decode.metric_groups import sides_of
+from stages.kinds import RAW
+from stages.tables import raw
+from stages.tables.device import COUNTERS
+from stages.task_keys import task_keys
+
+_OFF_THE_CORES = ("AI_CPU", "DSA_SQE", "DVPP", "HCCL_AI_CPU")
+
+
+def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
+    """Give each kernel the metrics of its PMU record."""
+    chip, device = context.once(read_capture).chip, device_of(context)
+    tasks, records = tables[raw.OP_TASKS], tables[raw.PMU_RECORDS]
+    if records.is_empty():
+        return {COUNTERS: COUNTERS.empty()}
+    keys = _keys(tasks, chip.is_v6), _keys(records, chip.is_v6)
+    owner = in_order(tasks, *keys) if chip.scheduler == "hwts" else by_time(tasks, records, *keys)
+
+    # A task takes one main record: the first.
+    is_main = records["main"].to_numpy()
+    mains = np.flatnonzero(is_main & (owner >= 0))
+    own = np.full(tasks.height, records.height)
+    np.minimum.at(own, owner[mains], mains)
+    has_record = own < records.height
+    context.problems.note(
+        device.folder,
+        "unused_counters",
+        np.count_nonzero(is_main) - np.count_nonzero(has_record),
+        "skipped: PMU records that lie in no op's task of their key, or in one that has a record.",
+    )
+    context.count("with_counters", np.count_nonzero(has_record))
+    for side in sides_of(chip, device):
+        if side.formulas is None and not side.is_custom:
+            detail = f"the metric group {side.group.name} is unknown, so only its cycles are given."
+            context.problems.note(device.folder, "unknown_metric_group", 1, detail)
+
+    rows = np.flatnonzero(has_record & tasks["kernel_id"].is_not_null().to_numpy())
+    place = np.full(tasks.height + 1, -1)
+    place[rows] = np.arange(len(rows))
+    others = np.flatnonzero(~is_main & (place[owner] >= 0))
+    measured = Measured(tasks[rows], records, own[rows], others, place[owner[others]])
+    return {COUNTERS: counters_of(measured, chip, device, tables[raw.CLOCK_READINGS])}
+
+
+def by_time(tasks: pl.DataFrame, records: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
+    """For each record, the task of its key in which it ends. So a lost one shifts no other."""
+    running = Intervals(keys, tasks["tick"].to_numpy(), tasks["end_tick"].to_numpy())
+    ends = records["end"].to_numpy()
+    # One that ends on the tick between two runs belongs to the earlier.
+    owner = running.holding(record_keys, ends, "right")
+    rest = np.flatnonzero(owner < 0)
+    owner[rest] = running.holding(record_keys[rest], ends[rest], "both")
+    return owner
+
+
+def in_order(tasks: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
+    """For records with no time: a key's n-th record belongs to its n-th task on the cores."""
+    rows = np.flatnonzero(~tasks["task_type"].is_in(_OFF_THE_CORES).fill_null(False).to_numpy())
+    rows = rows[order_by(keys[rows])]
+    turn = np.minimum(np.searchsorted(keys[rows], record_keys) + occurrence(record_keys), len(rows))
+    owner = pick(rows, turn, -1)
+    return np.where(pick(keys, owner, 0) == record_keys, owner, -1)
+
+
+def _keys(rows: pl.DataFrame, is_v6: bool) -> Ints:
+    streams = np.zeros(rows.height, np.uint16) if is_v6 else rows["stream"].to_numpy()
+    return task_keys(streams, rows["task"].to_numpy(), rows["context"].to_numpy())
+
+
+PMU_MERGE = Stage(
+    pmu_merge,
+    [raw.OP_TASKS, raw.PMU_RECORDS, raw.CLOCK_READINGS],
+    [COUNTERS],
+    "device",
+    kinds=[RAW],
+)

@@ -1,0 +1,81 @@
+"""No host record points at another: each belongs to the span of its thread that holds its time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from stages.arrays import Array, Flags, Intervals, Ints, is_sorted, order_by
+from stages.decode.enums import NODE_LEVEL
+
+MAX_NESTING = 16
+"""Launches nest two deep in practice. Records in a deeper one go to the span around it."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """The spans of one level, in layers that do not nest, the outermost first."""
+
+    spans: pl.DataFrame
+    layers: list[tuple[Ints, Intervals]]
+
+    @classmethod
+    def of(cls, every: pl.DataFrame, level: int) -> "Level":
+        spans = every.filter(pl.col("level") == level, pl.col("tick") != pl.col("end"))
+        threads, begins, ends = (spans[name].to_numpy() for name in ("thread", "tick", "end"))
+        rest = order_by(threads, begins)
+        if level != NODE_LEVEL:
+            rest = _without_overlaps(rest, threads, begins, ends)
+        layers: list[tuple[Ints, Intervals]] = []
+        while len(rest) and len(layers) < MAX_NESTING:
+            nested = ends[rest] <= _reach(threads[rest], ends[rest])
+            rows, rest = rest[~nested], rest[nested]
+            rows = rows[order_by(begins[rows])]
+            layers.append((rows, Intervals(threads[rows], begins[rows], ends[rows])))
+        return cls(spans, layers)
+
+    def outermost(self, records: pl.DataFrame) -> Ints:
+        return self._holding(records, self.layers[:1])
+
+    def innermost(self, records: pl.DataFrame) -> Ints:
+        return self._holding(records, self.layers)
+
+    def last_of(self, records: pl.DataFrame, spans: Ints, first: bool = False) -> Ints:
+        """For each span, its latest record. One more entry, -1, answers for "no span"."""
+        ticks = records["tick"].to_numpy()
+        order = np.arange(len(ticks)) if is_sorted(ticks) else order_by(ticks)
+        order = order[::-1] if first else order
+        latest = np.full(self.spans.height + 1, -1)
+        np.maximum.at(latest, spans[order], np.arange(len(order)))
+        latest[-1] = -1
+        return np.append(order, -1)[latest]
+
+    @staticmethod
+    def _holding(records: pl.DataFrame, layers: list[tuple[Ints, Intervals]]) -> Ints:
+        threads, ticks = records["thread"].to_numpy(), records["tick"].to_numpy()
+        found = np.full(len(ticks), -1)
+        for rows, layer in layers:
+            inside = layer.holding(threads, ticks, "right")
+            np.copyto(found, rows[inside], where=inside >= 0)
+        return found
+
+
+def _reach(threads: Array, ends: Array) -> Ints:
+    """For spans in order of thread and begin: the latest end of those before it on its thread."""
+    reach = np.empty(len(ends), np.int64)
+    breaks = np.flatnonzero(threads[1:] != threads[:-1]) + 1
+    for first, stop in zip([0, *breaks], [*breaks, len(ends)], strict=True):
+        reach[first : first + 1] = -1
+        np.maximum.accumulate(ends[first : stop - 1], out=reach[first + 1 : stop])
+    return reach
+
+
+def _without_overlaps(rows: Ints, threads: Array, begins: Array, ends: Array) -> Ints:
+    """The vendor drops a span that overlaps or touches the last one that it kept."""
+    for _ in range(MAX_NESTING):
+        clear: Flags = begins[rows] > _reach(threads[rows], ends[rows])
+        if clear.all():
+            return rows
+        kept_until = _reach(threads[rows], np.where(clear, ends[rows], -1))
+        rows = rows[begins[rows] > kept_until]
+    return rows

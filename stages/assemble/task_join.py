@@ -1,0 +1,53 @@
+"""The `task_join` stage: the host's side once for the profile, and the rest for each device."""
+
+from collections.abc import Callable, Sequence
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import Table, Tables
+from stages.assemble import collectives, kernels, launches, matching
+from stages.kinds import RAW
+from stages.tables import raw
+from stages.tables.communication import COLLECTIVES, TRANSFERS
+from stages.tables.device import TASKS
+from stages.tables.host import STEPS
+
+
+def _per_device(
+    function: Callable[[Tables, Options, Context], Tables], needs: Sequence[Table], *gives: Table
+) -> Stage:
+    return Stage(function, needs, gives, "device", kinds=[RAW])
+
+
+_MATCHED = (raw.MATCHED_TASKS, raw.LAUNCHES, STEPS)
+
+TASK_JOIN = (
+    Stage(
+        launches.describe_launches,
+        launches.NEEDS,
+        [raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES],
+        kinds=[RAW],
+    ),
+    _per_device(matching.match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE], raw.MATCHED_TASKS),
+    _per_device(
+        collectives.gather_collectives,
+        [*_MATCHED, raw.HOST_COLLECTIVES, raw.HCCL_TASKS],
+        raw.COLLECTIVE_RUNS,
+        raw.SUBTASKS,
+    ),
+    _per_device(
+        kernels.list_kernels,
+        [*_MATCHED, raw.COLLECTIVE_RUNS, raw.BATCHED_BLOCKS],
+        raw.JOINED_KERNELS,
+        raw.OP_TASKS,
+        raw.OP_DURATIONS,
+    ),
+    _per_device(kernels.list_tasks, _MATCHED, TASKS),
+    _per_device(
+        collectives.list_collectives, [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS], COLLECTIVES
+    ),
+    _per_device(
+        collectives.list_transfers, [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS], TRANSFERS
+    ),
+    Stage(kernels.require_rows, [raw.JOINED_KERNELS], kinds=[RAW]),
+)
