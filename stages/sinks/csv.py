@@ -1,15 +1,39 @@
 """The CSV sink: the vendor's five files for each profile, and one file for each small table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 import polars.selectors as cs
 
-from pipeline.context import RunContext
+from pipeline.context import Context, RunContext
 from pipeline.stage import Stage
-from pipeline.table import Scans, Table
+from pipeline.table import Scans, Table, Tables
+from stages.sinks import statistic_files
 from stages.sinks.cells import with_safe_text
+from stages.sinks.op_summary import op_summary
 from stages.sinks.selection import TableSelection
+from stages.sinks.task_time import task_time
+from stages.sinks.vendor_cells import MISSING
+from stages.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
+from stages.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
+
+_IN_VENDOR_FILES = (KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC)
+
+
+def _vendor_file(cells: Callable[[Tables], pl.DataFrame], table: Table, *more: Table) -> Stage:
+    """The file is named like its function, and written unless `tables` leaves out `table`."""
+
+    def needs(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
+        return [table, *more] if options.tables is None or table.name in options.tables else []
+
+    def write(tables: Tables, options: TableSelection, context: Context) -> None:
+        """Write the vendor's five CSVs for each profile, and the small tables for the run."""
+        if tables:
+            name = f"csv/{context.profile.id}/{cells.__name__}.csv"
+            with context.files.create(name) as path, path.open("wb") as file:
+                cells(tables).write_csv(file, null_value=MISSING, quote_style="never")
+
+    return Stage(write, needs, options=TableSelection)
 
 
 def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) -> None:
@@ -22,7 +46,16 @@ def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) 
 
 
 def _run_wide(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
-    return [table for table in options.pick(offered) if table.summary or options.tables]
+    """A large table gets a CSV only when it is asked for by name."""
+    picked = (table for table in options.pick(offered) if table not in _IN_VENDOR_FILES)
+    return [table for table in picked if table.summary or options.tables]
 
 
-CSV = (Stage(write_run_csvs, _run_wide, scope="run", options=TableSelection),)
+CSV = (
+    _vendor_file(op_summary, KERNELS, COUNTERS, DEVICES),
+    _vendor_file(task_time, TASKS),
+    _vendor_file(statistic_files.op_statistic, OP_STATISTIC),
+    _vendor_file(statistic_files.api_statistic, API_STATISTIC),
+    _vendor_file(statistic_files.communication_statistic, COMMUNICATION_STATISTIC),
+    Stage(write_run_csvs, _run_wide, scope="run", options=TableSelection),
+)

@@ -1,0 +1,79 @@
+"""op_summary.csv, in the vendor's columns."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT, Tables
+from stages.arrays import Ints, find, nullable
+from stages.decode.layouts import NONE_32
+from stages.metrics import counter_column
+from stages.sinks.vendor_cells import microseconds, moment, rounded, shapes, text
+from stages.tables.device import COUNTERS, DEVICES, KERNELS
+
+_BASE_COLUMNS = 11
+
+
+def op_summary(tables: Tables) -> pl.DataFrame:
+    kernels, devices = tables[KERNELS], tables[DEVICES]
+    is_task = kernels["role"] != "collective"
+    yes_or_no = pl.Series(["NO", "YES"], dtype=TEXT)
+    cells = {
+        "Device_id": kernels["device"],
+        "Model ID": kernels["model_id"].fill_null(NONE_32),
+        "Task ID": kernels["task_id"].set(~is_task, None),
+        "Stream ID": kernels["stream"].set(~is_task, None),
+        "Op Name": text(kernels["name"]),
+        "OP Type": text(kernels["op_type"]),
+        "OP State": text(kernels["op_state"]),
+        "Task Type": text(kernels["task_type"]),
+        "Task Start Time(us)": moment(kernels["start_ns"]),
+        "Task Duration(us)": microseconds(kernels["duration_ns"]),
+        "Task Wait Time(us)": microseconds(kernels["wait_ns"]),
+        "Block Num": kernels["block_num"].fill_null(0),
+        "Mix Block Num": kernels["mix_block_num"].fill_null(0).set(~is_task, None),
+        "HF32 Eligible": yes_or_no.gather(kernels["hf32"].cast(pl.UInt32)),
+    }
+    for side in ("Input", "Output"):
+        cells[f"{side} Shapes"] = shapes(kernels[f"{side.lower()}_shapes"])
+        cells[f"{side} Data Types"] = text(kernels[f"{side.lower()}_dtypes"])
+        cells[f"{side} Formats"] = text(kernels[f"{side.lower()}_formats"])
+    if kernels.height and not is_task.any():
+        cells = dict(list(cells.items())[:_BASE_COLUMNS])
+    cells["Context ID"] = kernels["context_id"]
+    if not devices["has_stars"].fill_null(True).all():
+        cells = {
+            name: one for name, one in cells.items() if name not in ("Mix Block Num", "Context ID")
+        }
+    return pl.DataFrame(cells | _metrics(kernels, tables[COUNTERS], devices))
+
+
+def _metrics(
+    kernels: pl.DataFrame, counters: pl.DataFrame, devices: pl.DataFrame
+) -> dict[str, pl.Series]:
+    """A kernel with no PMU record has N/A throughout. In one with a record, unknown prints as 0."""
+    measured = devices.filter(pl.col("device").is_in(counters["device"].unique().implode()))
+    headers = dict.fromkeys(measured["counter_headers"].explode().drop_nulls())
+    if not headers:
+        return {}
+    keys = _keys(counters)
+    order = np.argsort(keys, kind="stable")
+    rows = nullable(np.append(order, -1)[find(keys[order], _keys(kernels))])
+    cells, custom = {}, {"aic": 0, "aiv": 0}
+    for header in headers:
+        if name := counter_column(header):
+            values = counters[name]
+        else:  # a custom event
+            side = "aiv" if header.startswith("aiv_") else "aic"
+            values = counters[f"{side}_custom_counts"].list.get(custom[side], null_on_oob=True)
+            custom[side] += 1
+        values = values.fill_null(0)
+        if values.name.endswith("_ns"):
+            values = pl.Series(values.to_numpy() / 1000)
+        elif values.dtype.is_float():
+            values = rounded(values)
+        cells[text(pl.Series([header]))[0]] = values.gather(rows)
+    return cells
+
+
+def _keys(rows: pl.DataFrame) -> Ints:
+    return (rows["device"].cast(pl.Int64) * (1 << 40) + rows["kernel_id"]).to_numpy()

@@ -1,0 +1,51 @@
+"""The three statistic CSVs, in the vendor's columns."""
+
+import polars as pl
+
+from pipeline.table import Tables
+from stages.sinks.vendor_cells import microseconds, rounded, text
+from stages.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
+
+
+def op_statistic(tables: Tables) -> pl.DataFrame:
+    """The vendor counts these hidden types in the ratios, and does not list them."""
+    shown = ~pl.col("task_type").is_in(["WRITE_BACK", "INVALID"]).fill_null(False)
+    rows = tables[OP_STATISTIC].filter(shown, pl.col("op_type").is_not_null())
+    return _by_type(rows, {"OP Type": text(rows["op_type"]), "Core Type": text(rows["task_type"])})
+
+
+def communication_statistic(tables: Tables) -> pl.DataFrame:
+    rows = tables[COMMUNICATION_STATISTIC]
+    return _by_type(rows, {"OP Type": text(rows["op_type"])})
+
+
+def api_statistic(tables: Tables) -> pl.DataFrame:
+    rows = tables[API_STATISTIC]
+    return pl.DataFrame(
+        {
+            "Device_id": pl.repeat("host", rows.height, eager=True),
+            "Level": text(rows["level"]),
+            "API Name": text(rows["name"]),
+            "Time(us)": microseconds(rows["total_ns"]),
+            "Count": rows["count"],
+            "Avg(us)": microseconds(rows["mean_ns"]),
+            "Min(us)": microseconds(rows["min_ns"]),
+            "Max(us)": microseconds(rows["max_ns"]),
+            "Variance": rounded(rows["variance_ns2"] / 1e6),
+        }
+    )
+
+
+def _by_type(rows: pl.DataFrame, types: dict[str, pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "Device_id": rows["device"],
+            **types,
+            "Count": rows["count"],
+            "Total Time(us)": microseconds(rows["total_ns"]),
+            "Min Time(us)": microseconds(rows["min_ns"]),
+            "Avg Time(us)": microseconds(rows["mean_ns"]),
+            "Max Time(us)": microseconds(rows["max_ns"]),
+            "Ratio(%)": rounded(rows["share"] * 100),
+        }
+    )
