@@ -14,6 +14,10 @@ Flags = NDArray[np.bool_]
 Array = NDArray[Any]
 
 
+def count(flags: Flags) -> int:
+    return int(np.count_nonzero(flags))
+
+
 def is_sorted(values: Array) -> bool:
     return bool((values[1:] >= values[:-1]).all())
 

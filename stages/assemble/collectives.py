@@ -1,4 +1,4 @@
-"""Gathers the timed sub-tasks of each collective into its runs, and names them as the vendor does."""
+"""Gathers the timed sub-tasks of each collective into runs, named as the vendor names them."""
 
 import numpy as np
 import polars as pl

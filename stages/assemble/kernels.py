@@ -7,7 +7,7 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
-from stages.arrays import Flags, find, nullable, order_by
+from stages.arrays import Flags, count, find, nullable, order_by
 from stages.assemble.matching import with_origins
 from stages.decode.capture import device_of, read_capture
 from stages.tables import raw
@@ -62,7 +62,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     kernel_ids = np.full(kernels.height, -1)
     kernel_ids[rows] = np.arange(len(rows))
 
-    skipped = np.count_nonzero(~inside)
+    skipped = count(~inside)
     context.problems.note(
         device.folder, "before_capture", skipped, "skipped: tasks from before the capture began."
     )

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, Flags, Ints, find, occurrence, order_by, pick, run_starts
+from stages.arrays import Array, Flags, Ints, count, find, occurrence, order_by, pick, run_starts
 from stages.decode.capture import device_of, read_capture
 from stages.steps import step_at
 from stages.tables import raw
@@ -51,10 +51,10 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         ("device_only_task", (row < 0) & ~shared, "tasks that the host has no record of."),
         ("host_only_task", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
     ):
-        context.problems.note(device.folder, kind, np.count_nonzero(rows), detail)
-    context.count("host_ops", np.count_nonzero(ops))
+        context.problems.note(device.folder, kind, count(rows), detail)
+    context.count("host_ops", count(ops))
     context.count("device_tasks", tasks.height)
-    context.count("with_host_task", np.count_nonzero(row >= 0))
+    context.count("with_host_task", count(row >= 0))
     return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched)}
 
 

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.arrays import Intervals, Ints, occurrence, order_by, pick
+from stages.arrays import Intervals, Ints, count, occurrence, order_by, pick
 from stages.assemble.counters import Measured, counters_of
 from stages.decode.capture import device_of, read_capture
 from stages.decode.metric_groups import sides_of
@@ -36,10 +36,10 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
     context.problems.note(
         device.folder,
         "unused_counters",
-        np.count_nonzero(is_main) - np.count_nonzero(has_record),
+        count(is_main) - count(has_record),
         "skipped: PMU records that lie in no op's task of their key, or in one that has a record.",
     )
-    context.count("with_counters", np.count_nonzero(has_record))
+    context.count("with_counters", count(has_record))
     for side in sides_of(chip, device):
         if side.formulas is None and not side.is_custom:
             detail = f"the metric group {side.group.name} is unknown, so only its cycles are given."

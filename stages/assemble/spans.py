@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.arrays import Array, Flags, Intervals, Ints, is_sorted, order_by
+from stages.arrays import Array, Flags, Intervals, Ints, is_sorted, order_by, pick
 from stages.decode.enums import NODE_LEVEL
 
 MAX_NESTING = 16
@@ -48,7 +48,7 @@ class Level:
         latest = np.full(self.spans.height + 1, -1)
         np.maximum.at(latest, spans[order], np.arange(len(order)))
         latest[-1] = -1
-        return np.append(order, -1)[latest]
+        return pick(order, latest, -1)
 
     @staticmethod
     def _holding(records: pl.DataFrame, layers: list[tuple[Ints, Intervals]]) -> Ints:

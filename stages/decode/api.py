@@ -36,7 +36,7 @@ def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
 
 
 def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
-    """A call may be recorded as two events. In file order, the first opens it and the next ends it."""
+    """A call may be recorded as two events. In file order, one opens it and the next ends it."""
     calls, spans, events = tables[CALL_RECORDS], tables[SPAN_RECORDS], tables[API_EVENTS]
     if events.height:
         same = ("level", "type", "thread", "length", "item")

@@ -55,7 +55,7 @@ class Capture:
 
 
 def read_capture(context: Context) -> Capture:
-    """Call it through `context.once`. A device whose metadata is broken is reported and left out."""
+    """Call it through `context.once`. A device with broken metadata is reported and left out."""
     folder = context.profile.source
     if not (folder / "host").is_dir():
         raise ProfileError(
@@ -131,7 +131,7 @@ def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
 
 def _metric_group(sample: "_Document", core: str) -> MetricGroup | None:
     name = sample.get(f"{core}_metrics", str, "")
-    events = sample.get(f"{core}_profiling_events", _events, ())
+    events: tuple[int, ...] = sample.get(f"{core}_profiling_events", _events, ())
     per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
     return MetricGroup(name, events) if name and events and per_task else None
 

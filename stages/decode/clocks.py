@@ -107,7 +107,7 @@ def _digit_sum(nanoseconds: Ints, picoseconds: Ints) -> Floats:
     """A decimal as the vendor turns it into a double: digit by digit from the lowest, each sum
     rounded. That is not the nearest double."""
     rest = np.maximum(nanoseconds, 0) // _LOW_DIGITS
-    total = _low_sums()[(nanoseconds - rest * _LOW_DIGITS).clip(0) * 1000 + picoseconds]
+    total: Floats = _low_sums()[(nanoseconds - rest * _LOW_DIGITS).clip(0) * 1000 + picoseconds]
     place, low, high = float(_LOW_DIGITS), int(rest.min()), int(rest.max())
     while low != high:
         above = rest // 10

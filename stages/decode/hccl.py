@@ -11,7 +11,7 @@ from pipeline.table import Tables
 from stages.arrays import Array
 from stages.decode import enums, layouts
 from stages.decode.dictionaries import Names, read_dictionaries
-from stages.decode.records import Chunk, Family
+from stages.decode.records import Chunk, Columns, Family
 from stages.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
 
 OP_FAMILY = Family("compact.hccl_op_info", layouts.HCCL_OP)
@@ -41,7 +41,7 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
         found = batch.columns(
             "name", "plane", "source", "target", "size", "link", "transport", "rdma_type"
         )
-        details = {
+        details: Columns = {
             "name": context.once(read_dictionaries).hashes.of(found["name"]),
             "size_bytes": found["size"],
             "link": _named(enums.HCCL_LINKS, found["link"]),

@@ -1,7 +1,6 @@
 """Records that describe an op launch: its name and type, and its contexts."""
 
 import numpy as np
-import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
@@ -10,7 +9,7 @@ from stages.arrays import Array, places
 from stages.decode import layouts
 from stages.decode.dictionaries import Names, read_dictionaries
 from stages.decode.enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
-from stages.decode.records import Chunk, Family
+from stages.decode.records import Chunk, Columns, Family
 from stages.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
 
 NODE_FAMILY = Family("compact.node_basic_info", layouts.NODE_INFO)
@@ -21,7 +20,7 @@ OP_FIELDS = ("name", "op_type", "task_type", "blocks", "block_ratio", "flag")
 _MAX_CONTEXT = 0xFFFE  # the device logs a context in 16 bits
 
 
-def op_columns(found: dict[str, Array], context: Context) -> dict[str, Array | pl.Series]:
+def op_columns(found: dict[str, Array], context: Context) -> Columns:
     """The fields that node records and the records of captured ops share."""
     hashes = context.once(read_dictionaries).hashes
     blocks = found["blocks"].astype(np.int64)
@@ -68,7 +67,7 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     lists = batch.columns("thread", "tick", "name", "count", "ids", where=~is_range)
     lengths = lists.pop("count").astype(np.int64)
     rows, place = np.repeat(np.arange(len(lengths)), lengths), places(lengths)
-    listed = {
+    listed: Columns = {
         "thread": lists["thread"][rows],
         "tick": lists["tick"][rows],
         "name": context.once(read_dictionaries).hashes.of(lists["name"][rows]),

@@ -21,6 +21,7 @@ from stages.decode.layouts import HOST_MAGIC, Layout
 from stages.decode.slices import Stream, streams_of
 
 Records = NDArray[np.void]
+Columns = dict[str, Array | pl.Series]
 
 
 class DecodeOptions(Options):
@@ -41,8 +42,12 @@ class Family:
     magic_field: str = "magic"
 
     def chunks(self, options: DecodeOptions, context: Context) -> list["Chunk"]:
-        size, fields = self.layout.itemsize, self.layout.fields or {}
-        framing = Framing(size, self.magic, fields[self.magic_field][1] if self.magic else 0)
+        assert self.layout.fields is not None
+        size, magic_at = (
+            self.layout.itemsize,
+            self.layout.fields[self.magic_field][1] if self.magic else 0,
+        )
+        framing = Framing(size, self.magic, magic_at)
         return [
             Chunk(self, stream, pieces)
             for stream in streams_of(context, self.kind)

@@ -11,7 +11,7 @@ from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import read_dictionaries
 from stages.decode.enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
-from stages.decode.records import Batch, Chunk, Family
+from stages.decode.records import Batch, Chunk, Columns, Family
 from stages.tables.device import DPU_KERNELS, FLIPS
 from stages.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
 
@@ -32,12 +32,15 @@ def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     flips = batch.columns("device", "stream", "task", "batch", "tick", where=is_flip)
     flips["device"] &= _DEVICE_BITS
     dpu = batch.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
-    kernel_names = context.once(read_dictionaries).hashes.of(dpu["kernel"])
+    named: Columns = {
+        "dpu": dpu["device"],
+        "name": context.once(read_dictionaries).hashes.of(dpu["kernel"]),
+    }
     batch.good &= ~is_flip & ~on_dpu
     return {
         TRACK_RECORDS: _tasks(batch, context),
         FLIP_RECORDS: batch.table(FLIP_RECORDS, {**flips, "number": flips["batch"]}),
-        DPU_RECORDS: batch.table(DPU_RECORDS, {**dpu, "dpu": dpu["device"], "name": kernel_names}),
+        DPU_RECORDS: batch.table(DPU_RECORDS, dpu | named),
     }
 
 
@@ -53,7 +56,7 @@ def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
     runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"])
     has_blocks = (found["length"] == _WITH_BLOCKS) & (runtime_type != "KERNEL_SIMT").to_numpy()
     blocks = found["blocks"].astype(np.int32)
-    columns = {
+    columns: Columns = {
         "device": found["device"] & _DEVICE_BITS,
         "runtime_type": runtime_type,
         "kernel": names.hashes.of(found["kernel"]).set(pl.Series(found["kernel"] == 0), None),

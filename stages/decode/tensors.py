@@ -90,4 +90,4 @@ def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
         for name in TENSOR_COLUMNS
     )
     listed = parts.with_row_index().join(tensors, on="signature").sort("index", "place")
-    return listed.group_by("list").agg(texts).cast(TENSOR_COLUMNS)
+    return listed.group_by("list").agg(texts).cast(pl.Schema(TENSOR_COLUMNS))
