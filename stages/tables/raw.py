@@ -58,7 +58,9 @@ CALL_RECORDS = _decoded(
     **_TIMES,
     exact_ns=pl.Float64,
 )
-API_CALLS = replace(CALL_RECORDS, name="api_calls", columns=[*CALL_RECORDS.columns, STEP])  # NARROW
+API_CALLS = replace(
+    CALL_RECORDS, name="api_calls", columns=[*CALL_RECORDS.columns, STEP], narrowed=True
+)
 API_EVENTS = _decoded(
     "api_events",
     "Half of an API call.",
@@ -359,5 +361,5 @@ OP_DURATIONS = replace(
         task_type=TEXT,
         exact_ns=pl.Float64,
     ),
-    # NARROW
+    narrowed=True,
 )
