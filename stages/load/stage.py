@@ -2,5 +2,6 @@
 
 from pipeline.stage import Stage
 from stages.load.kineto.stage import KINETO_LOAD
+from stages.load.text.stage import TEXT_LOAD
 
-LOAD: tuple[Stage, ...] = (KINETO_LOAD,)
+LOAD: tuple[Stage, ...] = (TEXT_LOAD, KINETO_LOAD)

@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames, Sieve
+from stages.load.trace_json.events import Events, Frames, Sieve, has_member
 from stages.load.trace_json.members import Fields
 
 # Categories in lower case. The short ones are those of 2021.
@@ -87,4 +87,8 @@ def _keep(events: Events) -> Frames:
 
 
 # Correlation ids say all that flows do, and are there when flows are not.
-KINETO_SIEVE = Sieve(_keep, ignored=r'"ph" *: *"[sftMC]"')
+_IGNORED = has_member("ph", "[sftMC]") | (
+    has_member("cat", "python_function") & ~pl.col("own").str.contains(MODULE_PREFIX, literal=True)
+)
+
+KINETO_SIEVE = Sieve(_keep, _IGNORED)

@@ -50,8 +50,13 @@ class Sieve:
 
     keep: Callable[[Events], Frames]
     """Text that it keeps must be cast to TEXT: a string column holds on to its whole chunk."""
-    ignored: str
-    """A pattern for the events that need not be parsed at all."""
+    ignored: pl.Expr
+    """Tells the events that need not be parsed at all, by `own`, their text less `args`."""
+
+
+def has_member(key: str, pattern: str) -> pl.Expr:
+    """For `Sieve.ignored`: whether an event has this key, with a string that matches."""
+    return pl.col("own").str.contains(f'"{key}" *: *"(?:{pattern})"')
 
 
 def read_events(files: Sequence[TraceFile], sieve: Sieve, problems: Problems) -> Frames:
@@ -70,7 +75,7 @@ def _sifted(file: TraceFile, sieve: Sieve, problems: Problems) -> Iterator[Frame
         note_stray_bytes(file.path, len(brackets.stray), problems)
         pieces, gaps = cut_events(text, brackets)
         file.lose_events(int(gaps.str.contains(r"[^ ,]").sum()))
-        wanted = pieces.filter(~pl.col("own").str.contains(sieve.ignored))
+        wanted = pieces.filter(~sieve.ignored)
         return sieve.keep(_events(wanted, file.lose_events))
 
     threads = min(pl.thread_pool_size(), _MAX_THREADS)

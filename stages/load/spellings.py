@@ -1,0 +1,51 @@
+"""From the spellings of the vendor's exports to the meanings of our tables."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.texts import each_distinct
+
+NO_ID = 4294967295
+
+MEMORY_COMPONENTS = {"PTA": "framework", "MindSpore": "framework", "GE": "cann", "APP": "process"}
+
+
+def known_id(number: pl.Expr) -> pl.Expr:
+    return pl.when(number.is_between(0, NO_ID, closed="left")).then(number)
+
+
+def plain_shapes(shapes: pl.Series) -> pl.Series:
+    """Without the quotes, and with a dynamic axis as -1."""
+    return each_distinct(
+        shapes, lambda text: text.str.strip_chars('"').str.replace_all(rf"\b{NO_ID}\b", "-1")
+    )
+
+
+def plain_formats(formats: pl.Series) -> pl.Series:
+    return each_distinct(formats, lambda text: text.str.replace_all(r"\bFORMAT_", ""))
+
+
+def joined_list(cells: pl.Series) -> pl.Series:
+    """A framework op's shapes or dtypes, without the line break after each `;`."""
+    return each_distinct(cells, lambda text: text.str.replace_all(r";\s+", ";"))
+
+
+def api_levels(levels: pl.Series) -> pl.Series:
+    renamed = {"hccl": "communication", "ascendcl": "acl"}
+    return each_distinct(levels, lambda text: text.str.to_lowercase().replace(renamed))
+
+
+def with_kernel_roles(kernels: pl.DataFrame) -> pl.DataFrame:
+    """Add `role` by `name` and `task_type`, and read the type `HCCL` as `COMMUNICATION`."""
+    task_type = pl.col("task_type")
+    is_inside = each_distinct(kernels["name"], lambda n: n.str.contains(r"A(?:iv|icpu)Kernel$"))
+    is_named = each_distinct(kernels["name"], lambda name: name.str.starts_with("hcom_"))
+    is_collective = task_type.is_in(["HCCL", "COMMUNICATION"]).fill_null(pl.lit(is_named))
+    return kernels.with_columns(
+        task_type=pl.when(is_collective).then(pl.lit("COMMUNICATION", TEXT)).otherwise(task_type),
+        role=pl.when(is_inside)
+        .then(pl.lit("in_collective", TEXT))
+        .when(is_collective)
+        .then(pl.lit("collective", TEXT))
+        .otherwise(pl.lit("compute", TEXT)),
+    )

@@ -1,0 +1,143 @@
+"""Collectives and their transfers, from the kernels, the timeline and communication.json."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.collective_names import collective_kind
+from stages.decode.enums import HCCL_DATA_BYTES
+from stages.groups import group_hash
+from stages.load.finish import in_device_order
+from stages.load.spellings import known_id
+from stages.load.text.device import filled, matched
+from stages.load.text.timeline import LAUNCH
+
+# hcom_allReduce__586_0_1: the last digits of the group, the sequence, and since 2024 an iteration.
+_NUMBERS = r"__(\d{1,3})_(\d{1,18})(?:_\d+)?$"
+_UNKNOWN = ("N/A", "INVALID_TYPE", "RESERVED", "")
+_NOTIFY_BYTES = 4
+_ROUNDING_NS = 2
+
+
+def gather_collectives(
+    kernels: pl.DataFrame, lane: pl.DataFrame | None, reported: pl.DataFrame | None
+) -> pl.DataFrame:
+    """Those of the kernels, with what the other files add, and those that only the summary has."""
+    rows = kernels.filter(pl.col("role") == "collective").select(
+        "device", "kernel_id", "stream", "name", "start_ns", "duration_ns", *LAUNCH
+    )
+    if lane is not None:
+        facts = ["pid", "tid", "group_label", "dtype", "algorithm", "count", "retry"]
+        rows = filled(rows, matched(rows, lane, "name", facts))
+        retry = pl.col("retry").cast(pl.String).str.to_lowercase()
+        width = pl.col("dtype").cast(pl.String).replace_strict(HCCL_DATA_BYTES, default=None)
+        rows = rows.with_columns(
+            _known("dtype"),
+            _known("algorithm"),
+            retried=retry.is_in(["yes", "true", "1"]),
+            size_bytes=pl.col("count") * width,
+        )
+    if reported is not None:
+        rows = _with_reported(rows, reported)
+    return rows
+
+
+def _with_reported(rows: pl.DataFrame, reported: pl.DataFrame) -> pl.DataFrame:
+    # A name is unique but for groups whose hashes end alike, which the order then tells apart.
+    key = ["name", "occurrence"]
+    rows, reported = (
+        one.sort("start_ns", maintain_order=True).with_columns(
+            occurrence=pl.int_range(pl.len()).over("name")
+        )
+        for one in (rows, reported)
+    )
+    both = rows.join(reported, key, "full", coalesce=True, maintain_order="left_right")
+    shared = ("device", "step", "start_ns", "duration_ns")
+    return both.with_columns(pl.coalesce(name, f"{name}_right") for name in shared)
+
+
+def with_names_read(rows: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """Add `kind`, `sequence` and `group`.
+
+    A name has only the last digits of its group. The rest are in communication.json, or follow
+    from the group's name on the timeline or in the metadata. Failing all, those digits must do.
+    """
+    name = pl.col("name").cast(pl.String)
+    rows = rows.with_columns(
+        kind=collective_kind(name),
+        sequence=name.str.extract(_NUMBERS, 2).cast(pl.Int64),
+        ending=name.str.extract(_NUMBERS, 1),
+        group=pl.col("group") if "group" in rows else pl.lit(None, TEXT),
+        group_label=pl.col("group_label") if "group_label" in rows else pl.lit(None, pl.String),
+    )
+    hashes = {*groups["group"].drop_nulls(), *rows["group"].drop_nulls().unique()}
+    seen = rows.select("ending", "group_label").unique().drop_nulls("ending")
+    guesses = [_group_of(ending, label, hashes) for ending, label in seen.rows()]
+    seen = seen.with_columns(found=pl.Series(guesses, dtype=TEXT))
+    rows = rows.join(seen, seen.columns[:2], "left", nulls_equal=True, maintain_order="left")
+    return rows.with_columns(pl.coalesce("group", "found"))
+
+
+def _group_of(ending: str, label: str | None, hashes: set[str]) -> str:
+    for labelled in (label, group_hash(label)) if label else ():
+        if labelled.isdigit() and labelled.endswith(ending):
+            return labelled
+    fitting = [one for one in hashes if one.endswith(ending)]
+    return fitting[0] if len(fitting) == 1 else ending
+
+
+def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """Each sub-task on a plane belongs to the latest collective of its group to have begun."""
+    owners = collectives.drop_nulls("tid").select(
+        "pid",
+        "collective_id",
+        "step",
+        group_tid="tid",
+        from_ns=pl.col("start_ns") - _ROUNDING_NS,
+    )
+    rows = events.sort("start_ns", maintain_order=True).join_asof(
+        owners.sort("from_ns"),
+        left_on="start_ns",
+        right_on="from_ns",
+        by=["pid", "group_tid"],
+        check_sortedness=False,
+    )
+    # The timeline does not say what an RDMA send carries, but a notify is one word.
+    rdma_type = pl.when(pl.col("size_bytes") > _NOTIFY_BYTES).then(
+        pl.lit("RDMA_SEND_PAYLOAD", TEXT)
+    )
+    return in_device_order(rows).with_columns(
+        known_id(pl.col("source")).cast(pl.Int32, strict=False),
+        known_id(pl.col("target")).cast(pl.Int32, strict=False),
+        _known("transport"),
+        _known("link"),
+        rdma_type=pl.when(pl.col("name") == "RDMASend").then(
+            rdma_type.otherwise(pl.lit("RDMA_SEND_NOTIFY", TEXT))
+        ),
+    )
+
+
+def with_peers(
+    rows: pl.DataFrame, transfers: pl.DataFrame | None, groups: pl.DataFrame, rank: int | None
+) -> pl.DataFrame:
+    """The other end of a send or a receive: the other rank of a pair, or that of its transfers."""
+    is_one_way = pl.col("kind").is_in(["send", "receive"])
+    if rank is None or groups.is_empty() or not rows.select(is_one_way.any()).item():
+        return rows
+    others = (
+        groups.select("group", peer="ranks", place=pl.int_ranges(pl.col("ranks").list.len()))
+        .explode("peer", "place")
+        .filter(pl.col("peer") != rank)
+    )
+    key = ["device", "collective_id"]
+    ends = rows.filter(is_one_way).select(*key, "group").join(others, "group")
+    ends = ends.with_columns(is_only=pl.len().over(key) == 1, is_named=False)
+    if transfers is not None:
+        named = transfers.select(*key, place=pl.concat_list("source", "target")).explode("place")
+        named = named.cast({"place": pl.Int64}).unique().with_columns(is_named=True)
+        ends = ends.drop("is_named").join(named, [*key, "place"], "left")
+    peers = ends.filter(pl.col("is_only") | pl.col("is_named")).unique(key, keep="none")
+    return rows.join(peers.select(*key, "peer"), key, "left", maintain_order="left")
+
+
+def _known(column: str) -> pl.Expr:
+    return pl.when(~pl.col(column).is_in(_UNKNOWN)).then(column)

@@ -1,0 +1,128 @@
+"""Kernels and tasks, from the CSV files and the timeline together.
+
+The CSV files know what an op is, and the timeline knows what launched it.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.load.spellings import with_kernel_roles
+from stages.load.text.timeline import LAUNCH
+from stages.texts import each_distinct
+
+_SAME_START_NS = 1000
+"""The files of one export round a start differently: by 1 ns today, and by 250 ns in 2023."""
+
+_IDS = ("stream", "task_id", "context_id", "model_id")
+
+# The timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
+_CORES = {
+    **{name: name for name in ("AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "DSA_SQE")},
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_AICPU": "AI_CPU",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+}
+_ROLES = {
+    "compute": r"^(?:KERNEL_|MIX_|AI_CORE|AI_VECTOR|AI_?CPU|AI[CV](?:_SQE)?$|DSA|FUSION)",
+    "communication": r"^(?:COMMUNICATION|HCCL|Notify |Write Value|SDMA$)",
+    "copy": r"^(?:MEMCPY|SDMA_SQE|PCIE_DMA|UBDMA|ASYNCDMA)",
+    "wait": r"^(?:EVENT|NOTIFY|STREAM)_WAIT",
+}
+
+
+def matched(
+    rows: pl.DataFrame, others: pl.DataFrame, by: str, columns: Sequence[str]
+) -> pl.DataFrame:
+    """For each row, these columns of the other row that has its device, `by` and start."""
+    left = rows.select("device", by, "start_ns").with_row_index().sort("start_ns")
+    right = others.select(*dict.fromkeys(["device", by, "start_ns", *columns]))
+    pairs = left.join_asof(
+        right.sort("start_ns", maintain_order=True),
+        on="start_ns",
+        by=["device", by],
+        strategy="nearest",
+        tolerance=_SAME_START_NS,
+        check_sortedness=False,
+    )
+    return pairs.sort("index").select(columns)
+
+
+def filled(rows: pl.DataFrame, more: pl.DataFrame) -> pl.DataFrame:
+    """`rows` with the columns of `more`, where it lacks them or they are null."""
+    return rows.with_columns(rows[c.name].fill_null(c) if c.name in rows else c for c in more)
+
+
+def with_task_roles(tasks: pl.DataFrame) -> pl.DataFrame:
+    by_type = each_distinct(tasks["task_type"], _roles)
+    # A task with no telling type is a kernel unless it has the name of a type.
+    is_vague = pl.col("task_type").is_null() | (pl.col("task_type") == "Other")
+    by_name = each_distinct(tasks["name"], _roles_of_names)
+    role = pl.when(is_vague).then(by_name).otherwise(by_type).fill_null(pl.lit("other", TEXT))
+    if "in_collective" in tasks:
+        role = pl.when("in_collective").then(pl.lit("communication", TEXT)).otherwise(role)
+    return tasks.with_columns(role=role)
+
+
+def _roles(types: pl.Series) -> pl.Series:
+    tests = (pl.when(types.str.contains(text)).then(pl.lit(role)) for role, text in _ROLES.items())
+    return pl.select(pl.coalesce(tests)).to_series()
+
+
+def _roles_of_names(names: pl.Series) -> pl.Series:
+    is_type = names.str.contains(r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$")
+    return pl.select(pl.when(is_type).then(_roles(names)).otherwise(pl.lit("compute"))).to_series()
+
+
+def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """For a profile with no table of kernels."""
+    rows = tasks.filter(pl.col("role") == "compute")
+    cores = each_distinct(rows["task_type"], lambda name: name.replace_strict(_CORES, default=None))
+    rows = with_kernel_roles(rows.with_columns(task_type=cores))
+    columns = ("device", "name", "task_type", "role", "start_ns", "duration_ns", *_IDS, *LAUNCH)
+    return pl.concat([rows.select(columns), _as_kernels(collectives)], how="diagonal")
+
+
+def _as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
+    return collectives.select(
+        *("device", "name", "start_ns", "duration_ns", *LAUNCH),
+        task_type=pl.lit("COMMUNICATION", TEXT),
+        role=pl.lit("collective", TEXT),
+    )
+
+
+def with_launches(
+    kernels: pl.DataFrame, tasks: pl.DataFrame, collectives: pl.DataFrame
+) -> pl.DataFrame:
+    """The CSV's kernels with their launches, and with the ids that level 0 leaves out."""
+    columns = ("device", "name", "start_ns", *_IDS, *LAUNCH)
+    events = pl.concat([tasks.select(columns), _as_kernels(collectives)], how="diagonal")
+    rows = filled(kernels, matched(kernels, events, "name", [*_IDS, *LAUNCH]))
+    if len(collectives) and not (kernels["role"] == "collective").any():
+        return pl.concat([rows, _as_kernels(collectives)], how="diagonal")
+    return rows
+
+
+def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+    """A task that is a kernel takes the kernel's core, which the timeline does not tell."""
+    known = kernels.filter(pl.col("role") != "collective").select(
+        "device", "stream", "start_ns", "duration_ns", core="task_type", kernel_role="role"
+    )
+    place = ["device", "stream", "start_ns", "duration_ns"]
+    rows = tasks.join(known.unique(place, keep="first"), place, "left", maintain_order="left")
+    role = pl.col("kernel_role")
+    return rows.with_columns(
+        task_type=pl.coalesce("core", "task_type"),
+        role=pl.when(role == "in_collective")
+        .then(pl.lit("communication", TEXT))
+        .otherwise(pl.coalesce(role, "role")),
+    )
+
+
+def with_timeline_facts(listed: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
+    """The rows of task_time.csv, which has each kernel's own name, with their launches."""
+    columns = ["context_id", "model_id", "batch_id", "in_collective", *LAUNCH]
+    return filled(listed, matched(listed, tasks, "stream", columns))

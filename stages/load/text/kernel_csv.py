@@ -1,0 +1,128 @@
+"""kernel_details.csv, op_summary.csv and task_time.csv."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.problems import Problems
+from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
+from stages.load.text.sheet import Sheet
+from stages.metrics import counter_column
+from stages.tables.device import COUNTERS
+from stages.texts import each_distinct
+
+_NAME = ("Name", "Op Name")
+_START = ("Start Time(us)", "Task Start Time(us)")
+_DURATION = ("Duration(us)", "Task Duration(us)")
+
+
+@dataclass(frozen=True)
+class KernelFile:
+    rows: pl.DataFrame
+    """Columns of `kernels` and of `counters`. The step that the file states is `stated_step`."""
+    counter_headers: list[str]
+    has_contexts: bool | None
+
+
+def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems) -> KernelFile:
+    parts: list[pl.DataFrame] = []
+    for path in paths:
+        sheet = Sheet(path, _START, problems)
+        rows = _kernels(sheet)
+        headers = [header for header in sheet.headers if counter_column(header)]
+        if with_counters:
+            rows = _with_counters(rows, sheet, headers, problems)
+        parts.append(_timed(rows, path, problems))
+    has_contexts = sheet.has("Context ID") if sheet.has("Task ID") else None
+    return KernelFile(pl.concat(parts, how="diagonal"), headers, has_contexts)
+
+
+def _kernels(sheet: Sheet) -> pl.DataFrame:
+    sheet.require(*_NAME)
+    sheet.require(*_DURATION)
+    rows = pl.DataFrame(
+        {
+            "device": sheet.whole("Device_id").cast(pl.Int32, strict=False),
+            "stated_step": sheet.whole("Step Id"),
+            "stream": sheet.whole("Stream ID"),
+            "task_id": sheet.whole("Task ID"),
+            "context_id": sheet.whole("Context ID"),
+            "model_id": sheet.whole("Model ID"),
+            "name": sheet.text(*_NAME),
+            "op_type": sheet.text("Type", "OP Type"),
+            "task_type": _upper(sheet.text("Accelerator Core", "Task Type")),
+            "start_ns": sheet.time_ns(*_START),
+            "duration_ns": sheet.duration_ns(*_DURATION),
+            "op_state": sheet.text("OP State"),
+            "block_num": sheet.whole("Block Dim", "Block Num"),
+            "mix_block_num": sheet.whole("Mix Block Dim", "Mix Block Num"),
+            "hf32": _upper(sheet.text("HF32 Eligible")).is_in(["YES", "TRUE"]),
+            **{
+                f"{side}_{column}": clean(sheet.text(f"{side} {header}"))
+                for side in ("input", "output")
+                for column, header, clean in (
+                    ("shapes", "Shapes", plain_shapes),
+                    ("dtypes", "Data Types", pl.Series.clone),
+                    ("formats", "Formats", plain_formats),
+                )
+            },
+        }
+    )
+    # The vendor prints 0 blocks where it knows nothing of the op: at level 0, and for a collective.
+    is_described = pl.col("op_type").is_not_null() & (pl.col("role") != "collective")
+    has_blocks = is_described | (pl.col("block_num") > 0)
+    return with_kernel_roles(rows).with_columns(
+        *(known_id(pl.col(name)) for name in ("stream", "task_id", "context_id", "model_id")),
+        *(pl.when(has_blocks).then(name) for name in ("block_num", "mix_block_num")),
+    )
+
+
+def _upper(texts: pl.Series) -> pl.Series:
+    return each_distinct(texts, lambda text: text.str.to_uppercase())
+
+
+def _with_counters(
+    rows: pl.DataFrame, sheet: Sheet, headers: Sequence[str], problems: Problems
+) -> pl.DataFrame:
+    columns = {}
+    for header in headers:
+        name = str(counter_column(header))
+        if name.endswith("_ns"):
+            # The vendor divides cycles by the block count, and prints 0 where it has none.
+            values = sheet.duration_ns(header)
+            columns[name] = pl.when(pl.col("block_num").is_not_null() | (values > 0)).then(values)
+        elif COUNTERS.schema[name] == pl.Int64:
+            columns[name] = pl.lit(sheet.whole(header))
+        elif COUNTERS.schema[name] == pl.Float64:
+            columns[name] = pl.lit(sheet.number(header))
+    unknown = [h for h in sheet.headers if h.startswith(("aic_", "aiv_")) and h not in headers]
+    detail = f"Counters that npuflow has no column for, such as {', '.join(unknown[:3])}."
+    problems.note(sheet.path, "unknown_counters", len(unknown), detail)
+    return rows.with_columns(**columns)
+
+
+def read_tasks(path: Path, problems: Problems) -> pl.DataFrame:
+    sheet = Sheet(path, ["task_start(us)"], problems)
+    sheet.require("task_time(us)")
+    columns = {
+        "device": sheet.whole("Device_id").cast(pl.Int32, strict=False),
+        "name": sheet.text("kernel_name"),
+        "task_type": sheet.text("kernel_type"),
+        "stream": sheet.whole("stream_id"),
+        "task_id": sheet.whole("task_id"),
+        "start_ns": sheet.time_ns("task_start(us)"),
+        "duration_ns": sheet.duration_ns("task_time(us)"),
+    }
+    return _timed(pl.DataFrame(columns), path, problems)
+
+
+def _timed(rows: pl.DataFrame, path: Path, problems: Problems) -> pl.DataFrame:
+    start = pl.col("start_ns")
+    # 0 is a time only in a file that is counted from its own start.
+    is_missed = (start <= 0) & (start.max() >= 10**12)
+    timed = rows.filter(~is_missed, pl.col("duration_ns") >= 0)
+    detail = "Rows with a time of 0, no time or a negative duration. They are left out."
+    problems.note(path, "events_without_time", len(rows) - len(timed), detail)
+    return timed

@@ -1,0 +1,164 @@
+"""The vendor's own totals, which stand in where a profile has no events."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.collective_names import collective_kind
+from stages.load.spellings import api_levels
+from stages.load.text.sheet import Sheet
+from stages.load.times import exact_ns, scaled
+from stages.load.trace_json.source import text_blocks
+from stages.tables.communication import COLLECTIVES
+from stages.texts import each_distinct
+
+T = TypeVar("T")
+
+_PER_MS = _PER_MB = 1e6
+"""Nanoseconds and bytes. These files count in decimal megabytes."""
+
+_STEP_TIMES = {
+    "computing_ns": "Computing",
+    "communication_ns": "Communication",
+    "overlapped_ns": "Overlapped",
+    "not_overlapped_ns": "Communication(Not Overlapped)",
+    "free_ns": "Free",
+    "stage_ns": "Stage",
+    "bubble_ns": "Bubble",
+    "preparing_ns": "Preparing",
+}
+
+
+class _Traffic(msgspec.Struct):
+    link: str | None = msgspec.field(name="Transport Type", default=None)
+    megabytes: float | None = msgspec.field(name="Transit Size(MB)", default=None)
+    milliseconds: float | None = msgspec.field(name="Transit Time(ms)", default=None)
+
+
+class _Times(msgspec.Struct):
+    start: Decimal | None = msgspec.field(name="Start Timestamp(us)", default=None)
+    elapsed: float | None = msgspec.field(name="Elapse Time(ms)", default=None)
+    transit: float | None = msgspec.field(name="Transit Time(ms)", default=None)
+    wait: float | None = msgspec.field(name="Wait Time(ms)", default=None)
+    synchronization: float | None = msgspec.field(name="Synchronization Time(ms)", default=None)
+
+
+class _Links(msgspec.Struct):
+    """`SDMA` is the sum of the links within the host."""
+
+    sdma: _Traffic = msgspec.field(name="SDMA", default_factory=_Traffic)
+    rdma: _Traffic = msgspec.field(name="RDMA", default_factory=_Traffic)
+
+
+class _Collective(msgspec.Struct):
+    times: _Times = msgspec.field(name="Communication Time Info", default_factory=_Times)
+    links: _Links = msgspec.field(name="Communication Bandwidth Info", default_factory=_Links)
+
+
+def read_step_times(path: Path, problems: Problems) -> pl.DataFrame:
+    sheet = Sheet(path, ["Computing"], problems)
+    lanes = {name: sheet.duration_ns(header) for name, header in _STEP_TIMES.items()}
+    device = sheet.whole("Device_id").cast(pl.Int32, strict=False)
+    return pl.DataFrame({"device": device, "step": sheet.whole("Step"), **lanes})
+
+
+def read_api_statistic(path: Path, problems: Problems) -> pl.DataFrame:
+    sheet = Sheet(path, ["API Name"], problems)
+    return pl.DataFrame(
+        {
+            "level": api_levels(sheet.text("Level")),
+            "name": sheet.text("API Name"),
+            "count": sheet.whole("Count"),
+            "total_ns": sheet.duration_ns("Time(us)"),
+            "min_ns": sheet.duration_ns("Min(us)"),
+            "mean_ns": sheet.duration_ns("Avg(us)"),
+            "max_ns": sheet.duration_ns("Max(us)"),
+            "variance_ns2": sheet.number("Variance") * 1e6,
+        }
+    )
+
+
+def read_collectives(path: Path, problems: Problems) -> pl.DataFrame:
+    """communication.json: a collective's name, group and span, and its `reported_times`."""
+    steps = _decoded(path, dict[str, dict[str, dict[str, _Collective]]], problems)
+    rows = [
+        (
+            *(step, name, group, None if (times := one.times).start is None else str(times.start)),
+            *(times.elapsed, times.transit, times.wait, times.synchronization),
+            *(one.links.sdma.megabytes, one.links.sdma.milliseconds),
+            *(one.links.rdma.megabytes, one.links.rdma.milliseconds),
+        )
+        for step, name, group, one in _entries(steps)
+    ]
+    figures = (
+        *("duration_ns", "transit_ns", "wait_ns", "synchronization_ns"),
+        *("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns"),
+    )
+    keys = {"step": pl.Int64, "name": TEXT, "group": TEXT, "start_ns": pl.String}
+    frame = pl.DataFrame(rows, {**keys, **dict.fromkeys(figures, pl.Float64)}, orient="row")
+    frame = frame.with_columns(exact_ns(pl.col("start_ns")), scaled(pl.col(figures), _PER_MS))
+    timed = frame.drop_nulls(["start_ns", "duration_ns"])
+    detail = "Collectives with no start or no duration. They are left out."
+    problems.note(path, "events_without_time", len(frame) - len(timed), detail)
+    return timed
+
+
+def read_links(path: Path, collectives: pl.DataFrame | None, problems: Problems) -> pl.DataFrame:
+    """communication_matrix.json. It has totals and samples, or in 2023 every collective."""
+    steps = _decoded(path, dict[str, dict[str, dict[str, dict[str, _Traffic]]]], problems)
+    rows = [
+        (step, group, name, int(ends[1]), int(ends[2]), one.link, one.megabytes, one.milliseconds)
+        for step, name, group, links in _entries(steps)
+        if not re.search(r"-(?:top|middle|bottom)\d*$", name)
+        for pair, one in links.items()
+        if (ends := re.fullmatch(r"(\d{1,9})-(\d{1,9})", pair))
+    ]
+    keys = {"step": pl.Int64, "group": TEXT, "kind": TEXT, "source": pl.Int32, "target": pl.Int32}
+    schema = {**keys, "link": TEXT, "size_bytes": pl.Float64, "transit_ns": pl.Float64}
+    frame = pl.DataFrame(rows, schema, orient="row")
+    kinds = each_distinct(
+        frame["kind"], lambda n: pl.select(collective_kind(pl.lit(n))).to_series()
+    )
+    # The vendor files a reduce-scatter under `reduce`.
+    known = COLLECTIVES.empty() if collectives is None else collectives
+    scattering, reducing = (
+        known["group"].filter(known["kind"] == kind).unique().implode()
+        for kind in ("reduce_scatter", "reduce")
+    )
+    is_scatter = pl.col("group").is_in(scattering) & ~pl.col("group").is_in(reducing)
+    is_misfiled = is_scatter & (kinds == "reduce")
+    return (
+        frame.with_columns(
+            kind=pl.when(is_misfiled).then(pl.lit("reduce_scatter", TEXT)).otherwise(kinds)
+        )
+        .group_by(*keys, "link", maintain_order=True)
+        .agg(scaled(pl.col("size_bytes").sum(), _PER_MB), scaled(pl.sum("transit_ns"), _PER_MS))
+    )
+
+
+def _decoded(path: Path, layout: type[T], problems: Problems) -> T:
+    try:
+        return msgspec.json.decode(b"".join(text_blocks(path, problems)), type=layout, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ProfileError(f"{path}: cannot be read ({error}). Copy or export it again.") from error
+
+
+def _entries(
+    steps: dict[str, dict[str, dict[str, T]]],
+) -> Iterator[tuple[int | None, str, str | None, T]]:
+    """Both files nest `step50`, `p2p` or `collective`, and `name@group`."""
+    for label, kinds in steps.items():
+        number = re.fullmatch(r"step(\d{1,18})", label)
+        for entries in kinds.values():
+            for key, entry in entries.items():
+                name, _, group = key.partition("@")
+                if name != "Total Op Info":
+                    yield int(number[1]) if number else None, name, group or None, entry

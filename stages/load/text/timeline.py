@@ -1,0 +1,177 @@
+"""trace_view.json and msprof_*.json: the host's events, and the device's with their launches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.arrays import nullable
+from stages.host_ops import frames_as_lines, kind_of_op, profiler_steps
+from stages.load.finish import finish_host_ops
+from stages.load.spellings import api_levels, joined_list, known_id
+from stages.load.text.lanes import Lanes, read_lanes
+from stages.load.text.sieve import ASCEND_SIEVE
+from stages.load.trace_json.chunks import TraceFile
+from stages.load.trace_json.events import Frames, only_timed, read_events
+from stages.nesting import holder_rows
+from stages.steps import step_at
+from stages.texts import each_distinct
+
+LAUNCH = ("launch_ns", "op_id", "step")
+_PLACE = ("pid", "tid", "start_ns")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Events of a device have the `pid` of their lane, and no `device` yet."""
+
+    lanes: Lanes
+    ops: pl.DataFrame
+    steps: pl.DataFrame
+    calls: pl.DataFrame
+    tasks: pl.DataFrame
+    collectives: pl.DataFrame
+    transfers: pl.DataFrame
+    frequency: pl.DataFrame
+
+
+def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
+    files = [TraceFile(path, problems) for path in paths]
+    found = only_timed(read_events(files, ASCEND_SIEVE, problems), paths[0], problems)
+    for file in files:
+        file.header()
+    lanes = read_lanes(found["names"])
+    _sort_out_others(found, lanes, paths[0], problems)
+    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
+        raise ProfileError(
+            f"{paths[0]}: has no ops, calls or device tasks of an Ascend timeline. "
+            "Check that the capture covered some work, and export it again."
+        )
+    ops = _ops(found.pop("ops"))
+    steps = profiler_steps(ops).sort("start_ns", "step")
+    ops = finish_host_ops(ops, steps)
+    launches = _Launches(found, ops, steps)
+    collectives = launches.added_to(found["collectives"])
+    tasks = _with_collective_launch(launches.added_to(_tasks(found["tasks"])), collectives)
+    calls = _calls(found["calls"])
+    return Timeline(
+        lanes, ops, steps, calls, tasks, collectives, found["transfers"], found["frequency"]
+    )
+
+
+def _sort_out_others(found: Frames, lanes: Lanes, path: Path, problems: Problems) -> None:
+    """Place the slices that their content did not: by their lane, or by name if that is lost."""
+    others = found.pop("others")
+    is_named = each_distinct(others["name"], lambda name: name.str.starts_with("hcom_"))
+    is_sub_task = each_distinct(
+        others["name"], lambda name: name.str.contains(r"^(?:Notify|Memcpy|Reduce_|RDMA)")
+    )
+    in_no_lane = ~pl.col("pid").is_in(list(lanes.names))
+    tests = {
+        "collectives": (lanes.holding("HCCL", "Communication") & ~is_sub_task)
+        | (in_no_lane & is_named),
+        "transfers": lanes.holding("HCCL", "Communication") & is_sub_task,
+        "ops": lanes.holding("Python", "MindSpore", "Python GC"),
+        "calls": lanes.holding("CANN", "AscendCL", "Runtime", "GE"),
+        "tasks": lanes.holding("Ascend Hardware", "Task Scheduler"),
+    }
+    placed = 0
+    for key, test in tests.items():
+        rows = others.filter(test)
+        placed += len(rows)
+        if key not in found:
+            found[key] = rows
+        elif len(rows):
+            shared = rows.select(name for name in found[key].columns if name in rows)
+            found[key] = pl.concat([found[key], shared], how="diagonal")
+    if placed < len(others):
+        rest = others.filter(~pl.any_horizontal(*tests.values()).fill_null(False))
+        names = sorted({lanes.names.get(pid, "none") for pid in rest["pid"].unique()})
+        detail = f"Slices of lanes that have no table: {', '.join(names[:8])}."
+        problems.note(path, "unknown_events", len(rest), detail)
+
+
+def _ops(ops: pl.DataFrame) -> pl.DataFrame:
+    category = pl.col("cat")
+    return ops.with_columns(
+        thread="tid",
+        kind=pl.when(category == "GC")
+        .then(pl.lit("gc", TEXT))
+        .when(category == "python_function")
+        .then(pl.lit("module", TEXT))
+        .otherwise(kind_of_op(ops["name"])),
+        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
+        is_backward=pl.col("forward_thread").fill_null(0) > 0,
+        input_shapes=joined_list(ops["input_shapes"]),
+        input_dtypes=joined_list(ops["input_dtypes"]),
+        call_stack=frames_as_lines(ops["call_stack"]),
+    ).drop("pid", "tid", "cat", "forward_thread")
+
+
+def _calls(calls: pl.DataFrame) -> pl.DataFrame:
+    """A call is named `AscendCL@aclrtFree`."""
+    prefixes = each_distinct(calls["name"], lambda name: name.str.extract(r"^(\w+)@"))
+    return calls.select(
+        "start_ns",
+        "duration_ns",
+        thread="tid",
+        name=each_distinct(calls["name"], lambda name: name.str.replace(r"^\w+@", "")),
+        level=api_levels(calls["level"].fill_null(prefixes)),
+    )
+
+
+def _tasks(tasks: pl.DataFrame) -> pl.DataFrame:
+    return tasks.with_columns(
+        *(known_id(pl.col(name)) for name in ("task_id", "context_id", "model_id")),
+        stream=pl.coalesce("physical_stream", "stream", "tid"),
+    ).drop("physical_stream")
+
+
+class _Launches:
+    """The call and the op behind each event of a device."""
+
+    def __init__(self, found: Frames, ops: pl.DataFrame, steps: pl.DataFrame) -> None:
+        self._steps = steps
+        starts = found.pop("flow_starts").select("id", "of_op", thread="tid", from_ns="start_ns")
+        starts = starts.unique(["id", "of_op"], keep="first")
+        flows = found.pop("flow_ends").join(starts, ["id", "of_op"], maintain_order="left")
+        flows = flows.unique([*_PLACE, "of_op"], keep="first")
+        self._from_calls = flows.filter(~pl.col("of_op")).select(*_PLACE, flow_ns="from_ns")
+        flows = flows.filter("of_op")
+        spans = ops.select("op_id", "thread", "start_ns", "duration_ns", "step").filter(
+            ops["kind"].is_in(["op", "step"])
+        )
+        # The flow leaves its op at the op's start.
+        holders = spans[nullable(holder_rows(spans, flows["thread"], flows["from_ns"]))]
+        self._from_ops = flows.select(*_PLACE, holders["op_id"], holders["step"], op_ns="from_ns")
+        calls = found["calls"].select(known_id(pl.col("connection")), call_ns="start_ns")
+        self._calls = calls.drop_nulls().group_by("connection").min()
+
+    def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Add `LAUNCH`. Flows can be missing, and at level 0 the calls are."""
+        rows = (
+            events.lazy()
+            .with_columns(known_id(pl.col("connection")))
+            .join(self._calls.lazy(), "connection", "left", maintain_order="left")
+            .join(self._from_calls.lazy(), _PLACE, "left", maintain_order="left")
+            .join(self._from_ops.lazy(), _PLACE, "left", maintain_order="left")
+            .with_columns(launch_ns=pl.coalesce("call_ns", "flow_ns", "op_ns"))
+            .drop("call_ns", "flow_ns", "op_ns")
+            .collect()
+        )
+        return rows.with_columns(pl.col("step").fill_null(step_at(rows["launch_ns"], self._steps)))
+
+
+def _with_collective_launch(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """The sub-tasks of a collective have its connection id, and no flow of their own."""
+    owners = collectives.drop_nulls("connection").unique("connection", keep="first")
+    owners = owners.select("connection", *LAUNCH, in_collective=True)
+    rows = tasks.join(owners, "connection", "left", maintain_order="left")
+    return rows.with_columns(
+        *(pl.coalesce(name, f"{name}_right") for name in LAUNCH),
+        pl.col("in_collective").fill_null(False),
+    ).drop(f"{name}_right" for name in LAUNCH)
