@@ -26,12 +26,12 @@ def show_plan(plan: Plan, profiles: Sequence[Profile], problems: Sequence[Proble
     ]
     graphs: dict[tuple[str, ...], list[str]] = {}
     for kind, steps in by_kind.items():
-        graph = tuple(_graph(steps, plan.for_kind(kind).wanted))
+        graph = tuple(_graph(steps, plan.for_kind(kind).gives))
         graphs.setdefault(graph, []).append(kind)
     for graph, same in graphs.items():
         lines += [f"\nGraph of each {' or '.join(same)} profile", *(graph or ["  nothing"])]
     if plan.run_steps:
-        lines += ["\nThen, once for the run", *_graph(plan.run_steps, None)]
+        lines += ["\nThen, once for the run", *_graph(plan.run_steps, {})]
     print(plain("\n".join(lines)))
 
 
@@ -66,13 +66,13 @@ def _stages(plan: Plan, used: set[str]) -> Iterator[str]:
     yield from _aligned(rows)
 
 
-def _graph(steps: Sequence[Step], wanted: frozenset[Table] | None) -> Iterator[str]:
+def _graph(steps: Sequence[Step], taken: dict[Step, list[Table]]) -> Iterator[str]:
     def names(tables: Iterable[Table]) -> str:
         return ", ".join(table.name for table in tables)
 
     rows = []
     for step in steps:
-        gives = (table for table in step.stage.gives if wanted is None or table in wanted)
+        gives = taken.get(step, step.stage.gives)
         flow = f"{names(step.needs) or '(input)'} -> {names(gives) or '(files)'}"
         rows.append((step.name, f"per {step.stage.scope}", flow))
     yield from _aligned(rows)

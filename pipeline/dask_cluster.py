@@ -143,10 +143,12 @@ def _environment(**values: str) -> Iterator[None]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs a traceback for each failure that we report in a sentence."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logger.level if debugging() else logging.CRITICAL)
+    names = () if debugging() else ("distributed", "distributed.client")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -33,6 +33,8 @@ class ProfilePlan:
     """Every table that is used. One that no step gives is empty."""
     kept: tuple[Table, ...]
     """The tables that outlive the profile's task."""
+    gives: dict[Step, list[Table]]
+    """What is taken from each step. Another may stand in for it with some of its tables."""
 
 
 class Plan:
@@ -148,7 +150,8 @@ class Plan:
                 pending.extend(producer.needs if producer else ())
         steps = dict.fromkeys([*filter(None, producers.values()), *sinks])
         graph = {step: list(filter(None, map(producers.get, step.needs))) for step in steps}
-        return ProfilePlan(self._ordered(graph), frozenset(producers), kept)
+        gives = {step: [t for t in step.stage.gives if producers.get(t) is step] for step in steps}
+        return ProfilePlan(self._ordered(graph), frozenset(producers), kept, gives)
 
     def _producer(self, table: Table, kind: str) -> Step | None:
         def giving(names: Iterable[str]) -> list[Step]:

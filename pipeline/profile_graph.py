@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -34,34 +34,50 @@ class ProfileGraph:
         # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
         # block waits for tasks that are still running when another has failed.
         with self._pool() as leaves, self._pool() as pool:
-            graph, sinks = self._build(leaves)
+            graph, ends = self._build(leaves)
             kept: Any = [("keep", table.name) for table in self.plan.kept]
             for key, table in zip(kept, self.plan.kept, strict=True):
                 graph[key] = (partial(keep, table), ("table", table.name))
-            results, _ = _get(graph, [kept, sinks], pool)
+            results, _ = _get(graph, [kept, ends], pool)
         return dict(zip(self.plan.kept, results, strict=True))
 
     def _pool(self) -> AbstractContextManager[Executor | None]:
         return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
 
     def _build(self, leaves: Executor | None) -> tuple[dict[Any, Any], Any]:
-        graph: dict[Any, Any] = {("table", t.name): (t.empty,) for t in self.plan.wanted}
-        sinks = []
+        """The graph, and the keys of its ends."""
+        graph: dict[Any, Any] = {}
+        ends = []
+        used = {*self.plan.kept, *(table for step in self.plan.steps for table in step.needs)}
         for index, step in enumerate(self.plan.steps):
             calls = [(table,) for table in step.needs] if step.stage.each_table else [step.needs]
             for number, needs in enumerate(calls):
                 key = (step.name, index, number)
-                inputs = [("table", table.name) for table in needs]
+                inputs = [(self._form(step, table), table.name) for table in needs]
                 graph[key] = (partial(self._run, step, needs, leaves), *inputs)
-                if not step.stage.gives:
-                    sinks.append(key)
-                for table in self.plan.wanted.intersection(step.stage.gives):
-                    graph["table", table.name] = (itemgetter(table), key)
-        return graph, sinks
+                for table in self.plan.gives[step]:
+                    for form in ("table", "all steps") if table in self._whole else ("table",):
+                        graph[form, table.name] = (itemgetter((form, table)), key)
+                if used.isdisjoint(self.plan.gives[step]):
+                    ends.append(end := ("end", index, number))
+                    graph[end] = (len, key)
+        for table in self.plan.wanted:
+            for form in ("table", "all steps") if table in self._whole else ("table",):
+                graph.setdefault((form, table.name), (table.empty,))
+        return graph, ends
+
+    @cached_property
+    def _whole(self) -> set[Table]:
+        """The tables that are also passed on with all their steps."""
+        steps = self.plan.steps if self.select.steps else ()
+        return {table for step in steps if step.stage.all_steps for table in step.needs}
+
+    def _form(self, step: Step, table: Table) -> str:
+        return "all steps" if step.stage.all_steps and table in self._whole else "table"
 
     def _run(
         self, step: Step, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
-    ) -> Tables:
+    ) -> dict[tuple[str, Table], pl.DataFrame]:
         tables = dict(zip(needs, frames, strict=True))
         calls: list[tuple[object, Context]]
         if step.stage.split is not None:
@@ -75,11 +91,16 @@ class ProfileGraph:
             parts = list(_get(tasks, list(tasks), leaves))
         else:
             parts = [task() for (task,) in tasks.values()]
-        return {
-            table: self._selected(table, _joined(table, [part.pop(table) for part in parts]))
-            for table in step.stage.gives
-            if table in self.plan.wanted
-        }
+        given = {}
+        for table in self.plan.gives[step]:
+            frame = _joined(table, [part.pop(table) for part in parts])
+            frame = self._narrowed(table, frame, "device", self.select.devices)
+            if table in self._whole:
+                given["all steps", table] = frame
+            given["table", table] = frame = self._narrowed(table, frame, "step", self.select.steps)
+            if table.public:
+                self.rows[table.name] = frame.height
+        return given
 
     def _call(self, step: Step, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
         with self.timings.span(step.name):
@@ -87,21 +108,19 @@ class ProfileGraph:
         given = {} if given is None else given
         if not isinstance(given, Mapping):
             raise TypeError(f"Stage '{step.name}' must return a dict from its tables to frames.")
-        wanted = [table for table in step.stage.gives if table in self.plan.wanted]
+        wanted = self.plan.gives[step]
         if missing := [table.name for table in wanted if table not in given]:
             raise TypeError(f"Stage '{step.name}' did not give {', '.join(missing)}.")
         return {table: table.check(given[table], step.name) for table in wanted}
 
-    def _selected(self, table: Table, frame: pl.DataFrame) -> pl.DataFrame:
-        """Narrow a table to the chosen devices and steps. A row of no device is the host's."""
-        for column, chosen in (("device", self.select.devices), ("step", self.select.steps)):
-            if chosen is not None and column in frame and (table.public or table.narrowed):
-                self.present[column].update(frame[column].drop_nulls().unique())
-                keep = pl.col(column).is_in(chosen).fill_null(column == "device")
-                frame = frame.filter(keep)
-        if table.public:
-            self.rows[table.name] = frame.height
-        return frame
+    def _narrowed(
+        self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None
+    ) -> pl.DataFrame:
+        """Keep the chosen devices or steps. A row of no device is the host's, and stays."""
+        if chosen is None or column not in frame or not (table.public or table.narrowed):
+            return frame
+        self.present[column].update(frame[column].drop_nulls().unique())
+        return frame.filter(pl.col(column).is_in(chosen).fill_null(column == "device"))
 
 
 def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:

@@ -42,6 +42,8 @@ class Stage:
     """Call a sink once for each table that it needs, as soon as that table is ready."""
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
+    all_steps: bool = False
+    """Its inputs are not narrowed by `select.steps`, for a figure that depends on the next step."""
 
     def __post_init__(self) -> None:
         if self.scope not in get_args(Scope):

@@ -153,5 +153,5 @@ def _gap_rows(device: int, timeline: Timeline, gaps: Gaps, causes: Causes) -> pl
 
 
 BREAKDOWN_STAGE = Stage(
-    breakdown, [KERNELS, TASKS, STEPS, REPORTED_BREAKDOWN], [BREAKDOWN, IDLE_GAPS]
+    breakdown, [KERNELS, TASKS, STEPS, REPORTED_BREAKDOWN], [BREAKDOWN, IDLE_GAPS], all_steps=True
 )

@@ -46,6 +46,20 @@ def test_selection_narrows_what_later_stages_see(toys, setting, total):
     assert toys.total() == total
 
 
+def test_stage_may_ask_for_all_steps_of_the_chosen_devices(toys):
+    toys.run("whole=true", "select={steps: 2, devices: 1}")
+
+    assert toys.total() == 42
+    assert toys.table("numbers")["value"].to_list() == [4, 8, 12]
+
+
+def test_stages_run_even_where_nothing_writes_their_tables(toys):
+    toys.write(1, do="damage")
+
+    assert toys.run("stages=[sums]").exit_code == 3
+    assert toys.manifest()["profiles"][0]["rows"] == {"numbers": 4, "sums": 2}
+
+
 def test_rank_that_is_known_only_after_reading_is_still_selected(toys):
     toys.write(1, late_rank=7)
     toys.write(2, late_rank=8)

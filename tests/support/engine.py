@@ -23,6 +23,7 @@ total = toy_stages:ADD_ALL
 listing = toy_stages:LIST
 rival = toy_stages:RIVAL
 raw_only = toy_stages:RAW_ONLY
+whole = toy_stages:WHOLE
 loop = toy_stages:LOOP
 sloppy = toy_stages:SLOPPY
 """
