@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from pipeline.errors import ConfigError
 from pipeline.table import Table
 from stages.simulate import timing
 from stages.simulate.events import STEP_MARKER_GAP_NS, Timeline, build_timeline
@@ -51,7 +52,7 @@ class Answers:
     @property
     def step_ns(self) -> int:
         """The mean over all ranks and steps."""
-        return round(np.diff(self.timeline.bounds).mean()) - STEP_MARKER_GAP_NS
+        return round(float(np.diff(self.timeline.bounds).mean())) - STEP_MARKER_GAP_NS
 
     @cached_property
     def faults(self) -> list[Planted]:
@@ -84,4 +85,11 @@ class Answers:
 
 def simulate(job: Job) -> Answers:
     """Run a job in memory."""
-    return Answers(job, build_timeline(build_program(job)))
+    program = build_program(job)
+    for fault in program.idle_faults:
+        raise ConfigError(
+            f"the fault {fault.kind} changes nothing in this job, which lacks the ops that it acts "
+            "on. Faults of communication need several ranks, those of gradients data_parallel "
+            "above 1, and slow_op the op_type of a kernel."
+        )
+    return Answers(job, build_timeline(program))

@@ -66,7 +66,7 @@ class Moments:
         return self.events["returned"] - 7 * US, self.events["returned"] - 4 * US
 
     def task(self) -> Ints:
-        return self.events["returned"] - 5 * US
+        return np.asarray(self.events["returned"] - 5 * US)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +137,8 @@ def _describe_collectives(program: Program, events: Rows, lanes: Ints) -> None:
     keys = lanes[rows] * len(ROLES) + roles
     events["sequence"][rows] = occurrence(keys)
     distinct, which = np.unique(keys, return_inverse=True)
-    groups = [
-        group_of(job, *divmod(key // len(ROLES), job.devices), ROLES[key % len(ROLES)])
-        for key in distinct.tolist()
-    ]
+    owners = np.transpose(np.unravel_index(distinct, (job.ranks, job.devices, len(ROLES))))
+    groups = [group_of(job, rank, replica, ROLES[role]) for rank, replica, role in owners.tolist()]
     events["group"][rows] = np.array([int(group_hash(one.name)) for one in groups], "u8")[which]
     for number in np.unique(ops):
         op, its = program.ops[number], rows[ops == number]

@@ -257,7 +257,7 @@ EFFECTS: dict[str, Effect] = {
     "frequency_drop": Effect(
         0.25,
         "The core clock drops, so that kernels take this share longer.",
-        _each(_is_kernel, _clocked_down),
+        _each(lambda op: op.pipes is not None, _clocked_down),
     ),
     "small_packets": Effect(
         128,

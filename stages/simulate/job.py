@@ -12,7 +12,7 @@ MAX_RANKS = 16_384
 class Fault(BaseModel, frozen=True, extra="forbid"):
     """Something wrong with a job. With no rank and no stage, it is planted where its kind says."""
 
-    kind: str = Field(description="One of the names in `EFFECTS`.")
+    kind: str = Field(description="What is wrong, such as `slow_kernels`.")
     rank: NonNegativeInt | None = Field(None, description="The one rank that has it.")
     stage: NonNegativeInt | None = Field(None, description="The pipeline stage that has it.")
     size: float | None = Field(None, gt=0, le=100_000, description="In the unit of its kind.")

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
+
 from stages.simulate import topology
 from stages.simulate.device_records import CUBE_EVENTS, VECTOR_EVENTS
 from stages.simulate.events import Timeline
@@ -139,7 +141,7 @@ def environments(job: Job) -> list[dict[str, str]]:
     """By rank."""
     found = [dict(_HEALTHY_ENVIRONMENT) for _ in range(job.ranks)]
     for fault in job.faults:
-        for rank in afflicted(job, fault).any(axis=1).nonzero()[0]:
+        for rank in np.flatnonzero(afflicted(job, fault).any(axis=1)):
             found[rank] |= EFFECTS[fault.kind].environment
     return found
 

@@ -96,6 +96,9 @@ _FEED_FORWARD = [
     _fused("npu_swiglu", "SwiGlu", (TOKENS, 2 * FEED_FORWARD), output=(TOKENS, FEED_FORWARD)),
     _linear(FEED_FORWARD, HIDDEN),
 ]
+LEAST_OPS_OF_LAYER = sum(
+    1 + len(node.backward) for node in (*_ATTENTION, *_FEED_FORWARD, *_RESIDUAL * 2)
+)
 _TABLE = (VOCABULARY, HIDDEN)
 _EMBEDDING = _Node(
     vector("aten::embedding", "aclnnEmbedding", "GatherV2", _TABLE, (TOKENS,), output=STATE),

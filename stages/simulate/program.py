@@ -13,8 +13,10 @@ from pipeline.errors import ConfigError
 from stages.arrays import Flags, Ints
 from stages.simulate.faults import EFFECTS, Dose
 from stages.simulate.job import Fault, Job
-from stages.simulate.model import Slot, healthy_step
+from stages.simulate.model import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.ops import NOTHING, Kind, Op
+
+MAX_OPS_OF_RANK, MAX_OPS = 5_000_000, 30_000_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Program:
     job: Job
     ops: list[Op]
     stages: list[Stage]
+    idle_faults: list[Fault]
+    """Those that found no op to change."""
 
     def column(self, value: Callable[[Op], Any], dtype: DTypeLike = np.int64) -> NDArray[Any]:
         """A value of every op, to be indexed by op number."""
@@ -65,6 +69,7 @@ def afflicted(job: Job, fault: Fault) -> Flags:
 
 
 def build_program(job: Job) -> Program:
+    _refuse_if_huge(job, LEAST_OPS_OF_LAYER * job.layers * job.microbatches)
     numbers = {NOTHING: 0}
     # A case is the step's number, if a fault depends on it, and then which faults apply.
     steps = np.indices((job.ranks, job.steps + 1))[1]
@@ -81,6 +86,7 @@ def build_program(job: Job) -> Program:
             for step, *has in distinct.tolist()
         ]
         widths = [max(map(len, alternatives)) for alternatives in zip(*rewritten, strict=True)]
+        _refuse_if_huge(job, sum(widths))
         variants = [
             [
                 numbers.setdefault(op, len(numbers))
@@ -92,14 +98,18 @@ def build_program(job: Job) -> Program:
         slot_at = np.repeat(np.arange(len(slots)), widths)
         variant_of = variant_of.reshape(job.ranks_per_stage, -1)
         stages.append(Stage(slots, slot_at, np.array(variants), variant_of))
-    for fault in job.faults:
-        if fault not in effective:
-            raise ConfigError(
-                f"the fault {fault.kind} changes nothing in this job, which lacks the ops that it "
-                f"acts on. {EFFECTS[fault.kind].doc} Faults of communication need several ranks, "
-                "and those of gradients need data_parallel above 1."
-            )
-    return Program(job, list(numbers), stages)
+    return Program(job, list(numbers), stages, [one for one in job.faults if one not in effective])
+
+
+def _refuse_if_huge(job: Job, ops_per_step: int) -> None:
+    """A job is simulated whole, and a rank is written whole, so both have to fit in memory."""
+    of_rank = ops_per_step * job.steps * job.devices
+    if of_rank > MAX_OPS_OF_RANK or of_rank * job.ranks > MAX_OPS:
+        raise ConfigError(
+            f"the job is too large: it has at least {of_rank:,} ops on a rank and "
+            f"{of_rank * job.ranks:,} in all, and the limits are {MAX_OPS_OF_RANK:,} and "
+            f"{MAX_OPS:,}. Ask for fewer tasks, steps, layers, microbatches or ranks."
+        )
 
 
 def _rewrite(

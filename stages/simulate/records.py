@@ -65,4 +65,4 @@ def merged(parts: list[Rows], times: list[Ints]) -> Rows:
     """
     whole = np.dtype((np.void, parts[0].itemsize))
     joined = np.concatenate([part.view(whole) for part in parts])
-    return joined[np.argsort(np.concatenate(times), kind="stable")]
+    return joined.take(np.argsort(np.concatenate(times), kind="stable"))

@@ -1,4 +1,4 @@
-"""Grows a job to a wanted size, and keeps one from growing past what memory holds."""
+"""Grows a job to a wanted size."""
 
 from stages.simulate.answers import simulate
 from stages.simulate.events import Timeline, of_kind

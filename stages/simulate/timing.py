@@ -113,7 +113,7 @@ class _Runner:
         noise = random.standard_normal((2, len(self.members), len(self.stage.slots) + 1))
         # The last draw is shared by the lane's whole step: noise by op alone would average out.
         factors = np.exp(self.job.jitter * (noise[..., :-1] + noise[..., -1:] / 2).clip(-3, 3))
-        return factors[..., self.stage.slot_at]
+        return np.asarray(factors[..., self.stage.slot_at])
 
     def run(self) -> Iterator[bool]:
         """Yields whenever it needs a send that another stage has not come to."""

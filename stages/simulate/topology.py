@@ -52,7 +52,7 @@ def neighbour(job: Job, ranks: Ints, op: Op) -> Ints:
 def uses_rdma(job: Job, ranks: Ints, op: Op) -> Flags:
     """Whether each rank's part of a collective leaves its host."""
     hosts = neighbour(job, ranks, op) // job.ranks_per_host
-    return np.logical_or(ranks // job.ranks_per_host != hosts, op.by_rdma)
+    return np.not_equal(ranks // job.ranks_per_host, hosts) | op.by_rdma
 
 
 def devices_of(job: Job, rank: int) -> range:
@@ -72,4 +72,4 @@ def clock_errors_ns(job: Job) -> Ints:
     """How far ahead of the true time each rank's host is."""
     hosts = np.arange(job.ranks) // job.ranks_per_host
     random = np.random.default_rng([job.seed, 0])
-    return random.integers(-job.clock_skew_ns, job.clock_skew_ns + 1, hosts[-1] + 1)[hosts]
+    return random.integers(-job.clock_skew_ns, job.clock_skew_ns + 1, int(hosts[-1]) + 1)[hosts]
