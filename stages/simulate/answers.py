@@ -1,12 +1,12 @@
 """What was planted in a job, to hold a reader or an analysis against."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import yaml
 
 from pipeline.errors import ConfigError
 from pipeline.table import Table
@@ -76,11 +76,13 @@ class Answers:
             "job": self.job.model_dump(mode="json"),
             "step_ns": self.step_ns,
             "faults": [
-                {**one.fault.model_dump(), "ranks": one.ranks, "cost_ns": one.cost_ns}
+                {**one.fault.model_dump(), "ranks": list(one.ranks), "cost_ns": one.cost_ns}
                 for one in self.faults
             ],
         }
-        (folder / "answers.json").write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
+        # A JSON file beside profiles would have to be opened, to see that it is no trace.
+        text = yaml.safe_dump(summary, sort_keys=False, default_flow_style=None)
+        (folder / "answers.yaml").write_text(text, "utf-8")
 
 
 def simulate(job: Job) -> Answers:

@@ -152,7 +152,9 @@ class _Runner:
                 lag = here["end"] - busy[:, at]
             else:
                 launched = here["returned"] + LAUNCH_LATENCY_NS
-                here["start"] = np.maximum(here["end"] + TASK_GAP_NS, launched)
+                # Each stream wakes at another tick: rows that start at once have no defined order.
+                woken = here["end"] + TASK_GAP_NS + op.stream * TICK_NS
+                here["start"] = np.maximum(woken, launched)
                 transfer_ns = self.transfer_ns[ops[:, at], lanes] * device_factor[:, at]
                 yield from self._communicate(op, here, whole_ticks(transfer_ns))
         self.free[Stream.COMPUTE] = busy[:, -1] + lag

@@ -1,12 +1,11 @@
-import json
-
 import pytest
+import yaml
 
 from tests.support import cli
 
 
 def answers_in(folder):
-    return json.loads((folder / "answers/answers.json").read_text("utf-8"))
+    return yaml.safe_load((folder / "answers/answers.yaml").read_text("utf-8"))
 
 
 def test_default_is_a_healthy_job_of_eight_ranks(tmp_path):
