@@ -107,3 +107,21 @@ ADVICE = Table(
     run_wide=True,
     summary=True,
 )
+
+SUSPECTS = Table(
+    "suspects",
+    "A collective whose RDMA transfer took seconds. Its other ranks tell whether it was resent.",
+    [
+        _DEVICE,
+        Column("name", TEXT),
+        Column("group", TEXT),
+        Column("step", pl.Int64),
+        Column("start_ns", pl.Int64),
+        Column("duration_ns", pl.Int64),
+        Column("size_bytes", pl.Int64),
+        Column("cost_ns", pl.Int64, "No two suspects of a device count the same moment."),
+        Column("captured_ns", pl.Int64, "The device's captured time."),
+    ],
+    made_by=("advisor",),
+    public=False,
+)

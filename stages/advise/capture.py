@@ -1,0 +1,224 @@
+"""One device's view of a profile: its tables, its timeline, and what rules keep asking of them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import Table, Tables
+from stages.advise.rule import During, Finding, NotChecked
+from stages.analyze.intervals import Intervals, Times, bounds
+from stages.analyze.kernel_kinds import kernel_kinds
+from stages.messages import messages, say
+from stages.steps import step_at
+from stages.tables.analysis import BREAKDOWN
+from stages.tables.device import KERNELS
+from stages.tables.host import API, OPS, SETTINGS, STEPS
+
+SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS)
+"""Every rule may read these: pricing a finding and showing its evidence need them."""
+
+END = pl.col("start_ns") + pl.col("duration_ns")
+
+
+class Capture(Mapping[Table, pl.DataFrame]):
+    def __init__(
+        self, tables: Tables, device: int | None = None, platform: str = "npu", language: str = "en"
+    ) -> None:
+        self._tables = tables
+        self.device = device
+        self.platform = platform
+        self.language = language
+        self._names: dict[Table, list[str]] = {}
+
+    def __getitem__(self, table: Table) -> pl.DataFrame:
+        if table not in self._tables:
+            raise KeyError(f"{table!r} is not among the rule's needs")
+        return self._tables[table]
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    # Words
+
+    def say(self, key: str, /, **values: object) -> str:
+        return say(key, self.language, **values)
+
+    def finding(
+        self, key: str, instances: pl.DataFrame | None, values: Mapping[str, object], **fields: Any
+    ) -> Finding:
+        """A finding in the catalogue's words. `key` is `area.rule` or `area.rule.cause`; a cause
+        falls back on its rule's words, and `fields` override both."""
+        area, rule, *cause = key.split(".")
+        known = messages(area, self.language)
+        for part in ("title", "detail", "advice", "estimate"):
+            names = (".".join([rule, *cause, part]), f"{rule}.{part}")
+            if part not in fields and (name := next((n for n in names if n in known), None)):
+                fields[part] = self.say(f"{area}.{name}", **values)
+        return Finding(instances=instances, cause="".join(cause), **fields)
+
+    def lacks(self, what: str) -> NotChecked:
+        """The refusal that names the profiler setting behind `what`."""
+        for_gpu = self.platform == "gpu" and f"gpu_needs.{what}" in messages("advisor", "en")
+        return NotChecked(self.say(f"advisor.{'gpu_' * for_gpu}needs.{what}"))
+
+    # The host
+
+    @cached_property
+    def settings(self) -> dict[str, str | None]:
+        return dict(self[SETTINGS].iter_rows())
+
+    def named(self, table: Table, pattern: str) -> pl.DataFrame:
+        """The rows whose name has a match of a regular expression."""
+        rows = self[table]
+        if table not in self._names:
+            self._names[table] = rows["name"].unique().drop_nulls().to_list()
+        names = list(filter(re.compile(pattern).search, self._names[table]))
+        return rows.filter(rows["name"].is_in(names)) if names else rows.clear()
+
+    @cached_property
+    def has_calls(self) -> bool:
+        """Launches alone do not count: they are recorded at levels that record no other call."""
+        levels = set(self[API]["level"].unique())
+        return bool(levels - {"node", "model", "communication"})
+
+    def calls(self, pattern: str) -> pl.DataFrame:
+        if not self.has_calls:
+            raise self.lacks("calls")
+        return self.named(API, pattern)
+
+    def ops(self, pattern: str) -> pl.DataFrame:
+        if not self._has_ops:
+            raise self.lacks("ops")
+        return self.named(OPS, pattern)
+
+    @cached_property
+    def _has_ops(self) -> bool:
+        return self[OPS]["kind"].is_in(["op", "annotation"]).any()
+
+    # The device
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether the profile says when the device worked, and not only for how long."""
+        return not self[KERNELS].is_empty() and "reported" not in self[BREAKDOWN]["source"]
+
+    def compute_kernels(self) -> pl.DataFrame:
+        """With a `kind` column."""
+        if self._compute.is_empty():
+            raise self.lacks("kernels")
+        return self._compute
+
+    @cached_property
+    def _compute(self) -> pl.DataFrame:
+        rows = self[KERNELS].filter(pl.col("role") == "compute").drop_nulls(["start_ns"])
+        return rows if rows.is_empty() else rows.with_columns(kernel_kinds(rows))
+
+    @cached_property
+    def computing(self) -> Intervals:
+        return Intervals.of(self._compute)
+
+    @cached_property
+    def busy(self) -> Intervals:
+        spans = self[KERNELS].select("role", "start_ns", "duration_ns")
+        return self.computing | Intervals.of(spans.filter(pl.col("role") == "collective"))
+
+    @cached_property
+    def spans(self) -> Intervals:
+        """From the first kernel to the last, less any steps that were left out."""
+        return Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
+
+    @cached_property
+    def window(self) -> Intervals:
+        """The steps, on the host and on the device."""
+        return Intervals.of(self[STEPS]) | self.spans | self.busy
+
+    @cached_property
+    def captured_ns(self) -> int:
+        """The time that shares are of."""
+        if self.timed or self[BREAKDOWN].is_empty():
+            return self.window.length
+        return self.total("span_ns") + self.total("preparing_ns")
+
+    def total(self, column: str) -> int:
+        """A column of `breakdown`, over all steps."""
+        return int(self[BREAKDOWN][column].sum())
+
+    def share(self, cost_ns: int) -> float:
+        return min(cost_ns / self.captured_ns, 1.0) if self.captured_ns else 0.0
+
+    def at_most_idle(self, host_ns: int) -> int:
+        """The most that host time can have cost, when its moments are not known."""
+        if not self.total("span_ns"):
+            return host_ns
+        working_ns = self.total("span_ns") - self.total("free_ns")
+        return min(host_ns, max(self.captured_ns - working_ns, 0))
+
+    def moments(self, starts: Times, ends: Times) -> pl.DataFrame:
+        """Idle stretches as instances, each with its step and the kernel that ends it."""
+        kernels = self[KERNELS]
+        following = kernels["start_ns"].search_sorted(pl.Series(ends), side="left")
+        return pl.DataFrame({"start_ns": starts, "duration_ns": ends - starts}).with_columns(
+            step_at(pl.Series(ends - 1), self[STEPS]),
+            kernel_id=kernels["kernel_id"].extend_constant(None, 1).gather(following),
+        )
+
+    def asked_at(self, rows: pl.DataFrame) -> Times:
+        """When the op behind each row began, else its launch; a task queue delays the launch."""
+        ops = self[OPS].select("op_id", asked_ns="start_ns")
+        joined = rows.join(ops, on="op_id", how="left", maintain_order="left")
+        return joined.select(pl.coalesce("asked_ns", "launch_ns", 0)).to_series().to_numpy()
+
+    def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
+        wasted = Intervals.union(*stretches(instances))
+        if during == "always":
+            return wasted
+        if not self[STEPS].is_empty():
+            # Outside the steps the profiler starts and stops, which no step pays for.
+            wasted &= self.window
+        return wasted - (self.busy if during == "idle" else self.computing)
+
+    def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
+        """What these compute kernels waste while no other one keeps the device working."""
+        wasted = Intervals.union(*stretches(kernels))
+        if not wasted or self._compute["duration_ns"].sum() == self.computing.length:
+            return wasted
+        theirs = self._compute["kernel_id"].is_in(kernels["kernel_id"].implode())
+        return wasted - Intervals.of(
+            self._compute.select("start_ns", "duration_ns").filter(~theirs)
+        )
+
+
+def stretches(instances: pl.DataFrame) -> tuple[Times, Times]:
+    """The start and the end of what each instance wastes."""
+    starts, ends = bounds(instances)
+    first, last = (
+        instances[name].fill_null(0).to_numpy() if name in instances else default
+        for name, default in (("lost_from_ns", starts), ("lost_until_ns", ends))
+    )
+    return np.asarray(first, np.int64), np.asarray(last, np.int64)
+
+
+def wasting(rows: pl.DataFrame, wasted_ns: pl.Expr) -> pl.DataFrame:
+    """Rows that waste a part of their duration. It is put at their end, which it delays."""
+    part = wasted_ns.round().cast(pl.Int64).clip(0, pl.col("duration_ns"))
+    return rows.with_columns(lost_from_ns=END - part)
+
+
+def leading(rows: pl.DataFrame, by: str = "name", limit: int = 3) -> str:
+    """The names with the most time, each with its count."""
+    totals = rows.group_by(by).agg(pl.len(), pl.col("duration_ns").sum()).rows()
+    totals.sort(key=lambda row: (-row[2], str(row[0])))
+    listed = ", ".join(f"{shortened(str(name))} ×{count:,}" for name, count, _ in totals[:limit])
+    return listed + ", …" * (len(totals) > limit)
+
+
+def shortened(name: str, limit: int = 80) -> str:
+    """A GPU kernel's name is its whole C++ signature."""
+    return name if len(name) <= limit else name[: limit - 1] + "…"

@@ -1,0 +1,83 @@
+"""The worst instances of a finding, each with the call stack of the op behind it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stages.advise.capture import END, Capture, stretches
+from stages.advise.pricing import Priced
+from stages.tables.advice import EVIDENCE
+from stages.tables.device import KERNELS
+from stages.tables.host import OPS
+
+Row = dict[str, Any]
+
+# Instances among which distinct ones are sought, and ops that a search for a caller looks back.
+_SHORTLIST = 2_000
+
+
+class Evidence:
+    def __init__(self, capture: Capture, limit: int) -> None:
+        self._capture = capture
+        self._limit = limit
+
+    def of(self, priced: Priced) -> list[Row]:
+        finding = priced.finding
+        rows = finding.instances
+        if rows is None or rows.is_empty():
+            return []
+        if priced.lost is not None:
+            own = "cost_ns" in rows
+            costs = rows["cost_ns"].to_numpy() if own else priced.lost.covered(*stretches(rows))
+            order = _worst_first(costs, rows, _SHORTLIST if finding.distinct else self._limit)
+            rows = rows[order].with_columns(cost_ns=costs[order])
+        if finding.distinct:
+            rows = rows.unique(finding.distinct, keep="first", maintain_order=True)
+        rows = rows.head(self._limit)
+        if "name" not in rows and "kernel_id" in rows:
+            kernels = self._capture[KERNELS].select("kernel_id", "name", "op_id")
+            rows = rows.join(kernels, on="kernel_id", how="left", maintain_order="left")
+        if finding.note is not None:
+            rows = rows.with_columns(note=finding.note)
+        key = {"device": self._capture.device, "rule": priced.rule, "cause": finding.cause}
+        return [
+            {name: row.get(name) for name in EVIDENCE.schema}
+            | key
+            | {"place": place, "call_stack": self._call_stack(row)}
+            for place, row in enumerate(rows.to_dicts(), 1)
+        ]
+
+    @cached_property
+    def _stacks(self) -> pl.DataFrame:
+        ops = self._capture[OPS].select("thread", "start_ns", "call_stack", end_ns=END)
+        return ops.drop_nulls().filter(pl.col("call_stack") != "")
+
+    def _call_stack(self, row: Row) -> str | None:
+        """The stack of the instance's op, or of the innermost op around it that has one."""
+        if self._stacks.is_empty():
+            return None
+        thread, time_ns = row.get("thread"), row.get("start_ns")
+        if (op_id := row.get("op_id")) is not None:
+            ops = self._capture[OPS]
+            index = ops["op_id"].search_sorted(op_id, side="left")
+            if index < ops.height and ops["op_id"][index] == op_id:
+                if stack := ops["call_stack"][index]:
+                    return str(stack)
+                thread, time_ns = ops["thread"][index], ops["start_ns"][index]
+        if thread is None or time_ns is None:
+            return None
+        begun = self._stacks["start_ns"].search_sorted(time_ns, side="right")
+        recent = self._stacks[max(begun - _SHORTLIST, 0) : begun]
+        around = (recent["thread"].to_numpy() == thread) & (recent["end_ns"].to_numpy() > time_ns)
+        return recent["call_stack"][int(np.flatnonzero(around)[-1])] if around.any() else None
+
+
+def _worst_first(costs: Any, rows: pl.DataFrame, limit: int) -> Any:
+    """Indices by falling cost, then by falling duration, then in the rows' order."""
+    near = np.arange(len(costs))
+    if len(costs) > limit:
+        near = np.flatnonzero(costs >= np.partition(costs, -limit)[-limit])
+    durations = rows["duration_ns"].fill_null(0).to_numpy()
+    return near[np.lexsort((-durations[near], -costs[near]))][:limit]

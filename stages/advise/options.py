@@ -1,0 +1,47 @@
+"""The advisor's options, with a key under `rules` for every rule that is installed."""
+
+from inspect import getdoc
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, NonNegativeInt, create_model
+
+from pipeline.stage import Options
+from stages.advise.catalogue import RULES
+from stages.advise.rule import RuleOptions
+
+
+def _switchable(name: str, model: type[Options]) -> type[Options]:
+    if model is Options or issubclass(model, RuleOptions):
+        return RuleOptions if model is Options else model
+    made = create_model(f"Rule_{name}", __base__=(model, RuleOptions), __module__=__name__)
+    # Options travel to workers by pickle, which finds a class by its module and name.
+    globals()[made.__name__] = made
+    return made  # type: ignore[return-value]
+
+
+def _field(name: str) -> Any:
+    model = _switchable(name, RULES[name].options)
+    summary = (getdoc(RULES[name].check) or "").partition("\n")[0]
+    return model, Field(default_factory=dict, validate_default=True, description=summary)
+
+
+if TYPE_CHECKING:
+    Rules = Options
+else:
+    Rules = create_model(
+        "Rules", __base__=Options, __module__=__name__, **{name: _field(name) for name in RULES}
+    )
+
+
+class AdvisorOptions(Options):
+    rules: Rules = Field(
+        default_factory=Rules, description="Each rule's thresholds, and `enabled`, by its id."
+    )
+    instances: NonNegativeInt = Field(10, description="Instances kept as a finding's evidence.")
+    shown: NonNegativeInt = Field(5, description="Findings shown in the terminal.")
+
+    def of(self, rule: str) -> Any:
+        return getattr(self.rules, rule)
+
+    def enabled(self) -> list[str]:
+        return [name for name in RULES if self.of(name).enabled]

@@ -1,0 +1,175 @@
+"""Runs every rule on each device of a profile, and records what became of it."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.table import Table, Tables
+from stages.advise.capture import Capture
+from stages.advise.catalogue import RULES, subject_of
+from stages.advise.evidence import Evidence, Row
+from stages.advise.options import AdvisorOptions
+from stages.advise.pricing import Priced, price, share_out
+from stages.advise.rule import (
+    Finding,
+    NotApplicable,
+    NotChecked,
+    NothingFound,
+    Suspected,
+    priority_of,
+)
+from stages.analyze.intervals import Intervals
+from stages.kinds import KINETO
+from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
+from stages.tables.analysis import BREAKDOWN
+from stages.tables.device import KERNELS
+from stages.tables.host import MEMORY
+
+PRIORITIES = ("high", "medium", "low")
+# Where devices differ, the profile's status is the first of these that one has.
+_STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")
+
+
+@dataclass
+class Result:
+    """Of one rule on one device."""
+
+    status: str
+    detail: str | None = None
+    found: list[tuple[Priced, Row, list[Row]]] = field(default_factory=list)
+    """Each finding, with its row of `findings` and its rows of `evidence`."""
+    suspected: Suspected | None = None
+
+
+def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
+    """Find what wastes the step, how much time that costs, and what to do."""
+    by_device = [_on_device(one, options, context) for one in _captures(tables, context)]
+    findings, evidence, checks, suspects = [], [], [], []
+    for name, rule in RULES.items():
+        results = [one[name] for one in by_device if name in one]
+        verdict = min(results, key=lambda r: _STATUSES.index(r.status), default=None)
+        verdict = verdict or Result("switched_off")
+        if verdict.status != "suspected":
+            subject = subject_of(name, context.language)
+            checks.append((name, verdict.status, subject, verdict.detail))
+        if rule.on_host and results:
+            results = [max(results, key=lambda r: [p.cost_ns or 0 for p, _, _ in r.found])]
+        for result in results:
+            suspects += [result.suspected.rows] if result.suspected else []
+            for priced, row, instances in result.found:
+                findings.append(row | {"own_cost_ns": priced.own_cost_ns})
+                evidence += instances
+    findings.sort(key=lambda row: (-(row["cost_ns"] or 0), PRIORITIES.index(row["priority"])))
+    return {
+        FINDINGS: pl.DataFrame(findings, schema=FINDINGS.schema),
+        EVIDENCE: pl.DataFrame(evidence, schema=EVIDENCE.schema),
+        CHECKS: pl.DataFrame(checks, schema=CHECKS.schema, orient="row"),
+        SUSPECTS: pl.concat(suspects) if suspects else SUSPECTS.empty(),
+    }
+
+
+def _captures(tables: Tables, context: Context) -> list[Capture]:
+    def devices_in(*which: Table) -> set[int]:
+        held = (tables[one]["device"] for one in which if one in tables)
+        return {device for column in held for device in column.unique().drop_nulls()}
+
+    devices = sorted(devices_in(KERNELS, BREAKDOWN) or devices_in(MEMORY))
+    platform = "gpu" if context.profile.kind == KINETO else "npu"
+    if not devices:
+        return [Capture(tables, None, platform, context.language)]
+
+    def rows_of(frame: pl.DataFrame, device: int) -> pl.DataFrame:
+        if "device" not in frame:
+            return frame
+        if len(devices) == 1 and frame["device"].min() == frame["device"].max():
+            return frame
+        return frame.filter(pl.col("device") == device)
+
+    return [
+        Capture({t: rows_of(f, one) for t, f in tables.items()}, one, platform, context.language)
+        for one in devices
+    ]
+
+
+def _on_device(capture: Capture, options: AdvisorOptions, context: Context) -> dict[str, Result]:
+    evidence = Evidence(capture, options.instances)
+    results = {}
+    for name in options.enabled():
+        try:
+            results[name] = _apply(name, capture, options, evidence)
+        except NotChecked as reason:
+            results[name] = Result("not_checked", str(reason))
+        except NotApplicable as reason:
+            results[name] = Result("not_applicable", str(reason))
+        except Exception as error:  # noqa: BLE001 - one rule, maybe a user's, must not end the rest
+            results[name] = _failure(name, error, context)
+    taken = Intervals.union([], [])
+    for result in results.values():
+        taken = taken | result.suspected.lost if result.suspected else taken
+    share_out(capture, [p for one in results.values() for p, _, _ in one.found], taken)
+    return results
+
+
+def _apply(name: str, capture: Capture, options: AdvisorOptions, evidence: Evidence) -> Result:
+    rule = RULES[name]
+    if capture.platform not in rule.platforms:
+        raise NotApplicable(capture.say("advisor.platform.other", this=capture.platform.upper()))
+    outcome = rule.check(capture, options.of(name))
+    if isinstance(outcome, Suspected):
+        return Result("suspected", suspected=outcome)
+    if isinstance(outcome, NothingFound):
+        return Result("nothing_found", outcome.detail)
+    findings = [outcome] if isinstance(outcome, Finding) else list(outcome or ())
+    if len({one.cause for one in findings}) < len(findings):
+        raise ValueError("the findings of one rule must differ in their cause")
+    priced = [price(capture, name, rule.reach, one) for one in findings]
+    found = [(one, _row(capture, one), evidence.of(one)) for one in priced]
+    return Result("found" if found else "nothing_found", found=found)
+
+
+def _row(capture: Capture, priced: Priced) -> Row:
+    finding, cost_ns = priced.finding, priced.cost_ns
+    share = capture.share(cost_ns) if cost_ns is not None and capture.captured_ns else None
+    estimate = finding.estimate or capture.say(f"advisor.estimate.{finding.during or 'none'}")
+    if priced.lost is not None and finding.during != "always" and not capture.timed:
+        estimate += " " + capture.say("advisor.estimate.no_timeline")
+    if finding.priority not in (*PRIORITIES, None):
+        raise ValueError(f"a priority is one of {', '.join(PRIORITIES)}, not {finding.priority!r}")
+    instances = finding.instances
+    return {
+        "device": capture.device,
+        "rule": priced.rule,
+        "cause": finding.cause,
+        "priority": finding.priority or priority_of(share or 0),
+        "cost_ns": cost_ns,
+        "share": share,
+        "count": finding.count or (None if instances is None else instances.height),
+        "steps": _steps(capture, instances),
+        "title": finding.title,
+        "detail": finding.detail,
+        "advice": finding.advice,
+        "estimate": estimate,
+    }
+
+
+def _steps(capture: Capture, instances: pl.DataFrame | None) -> Sequence[int]:
+    """A finding whose instances name no step holds for all of them."""
+    rows = instances if instances is not None and "step" in instances else capture[BREAKDOWN]
+    return sorted(rows["step"].unique().drop_nulls())
+
+
+def _failure(name: str, error: Exception, context: Context) -> Result:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
+    context.problems.damage(
+        context.profile.path,
+        f"rule_failed_{name}",
+        1,
+        f"The advisor's rule '{name}' failed, so its findings are missing: {cause}. Report this "
+        f"to its author, or switch it off with advisor.rules.{name}.enabled=false.",
+    )
+    return Result("failed", cause)

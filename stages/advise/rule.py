@@ -1,0 +1,120 @@
+"""What a rule is, and what it may answer."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from enum import IntEnum
+from typing import Any, Literal
+
+import polars as pl
+from pydantic import Field, model_validator
+
+from pipeline.stage import Options
+from pipeline.table import Table
+from stages.analyze.intervals import Intervals
+
+Priority = Literal["high", "medium", "low"]
+During = Literal["idle", "uncovered", "always"]
+
+
+class RuleOptions(Options):
+    enabled: bool = Field(True, description="`false` switches the rule off.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_alone(cls, value: object) -> object:
+        """`memory_ops: false` stands for `memory_ops: {enabled: false}`."""
+        return {"enabled": value} if isinstance(value, bool) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Something that a rule found on one device.
+
+    `instances` has a row for each occurrence, with `name`, `start_ns` and `duration_ns`; `step`,
+    `op_id`, `thread`, `size_bytes` and `note` are used where present. An instance wastes its whole
+    duration, or only from `lost_from_ns` to `lost_until_ns` if it has those columns.
+    """
+
+    title: str
+    instances: pl.DataFrame | None = None
+    _: KW_ONLY
+    during: During | None = None
+    """Wasted time is a cost only while the device ran nothing (`idle`), while it ran no compute
+    kernel (`uncovered`), or `always`. None for a finding that has no cost in time."""
+    detail: str = ""
+    advice: str = ""
+    estimate: str = ""
+    """How the cost was estimated. The default follows from `during`."""
+    cause: str = ""
+    """Tells apart several findings of one rule."""
+    priority: Priority | None = None
+    """The default follows from the cost's share of the captured time."""
+    cost_ns: int | None = None
+    """For a finding that knows its cost, but not the moments of it."""
+    lost: Intervals | None = None
+    """The lost moments, for a rule that has worked them out itself."""
+    count: int | None = None
+    """The default is the number of instances."""
+    note: pl.Expr | None = None
+    """The instances' `note`, computed for the worst ones alone."""
+    distinct: Sequence[str] = ()
+    """Show only the worst instance for each value of these columns."""
+
+
+class NotChecked(Exception):
+    """Raised by a rule when the capture lacks what it reads. Name the setting that records it."""
+
+
+class NotApplicable(Exception):
+    """Raised when the job has nothing of the kind that the rule judges."""
+
+
+@dataclass(frozen=True)
+class NothingFound:
+    """As returning None, with what was seen instead."""
+
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Suspected:
+    """What only the other ranks can confirm: rows of `suspects`, and the time that they lost."""
+
+    rows: pl.DataFrame
+    lost: Intervals
+
+
+Outcome = Finding | Sequence[Finding] | NothingFound | Suspected | None
+
+
+class Reach(IntEnum):
+    """Where findings overlap, the time is the own cost of the one with the least reach."""
+
+    CAUSE = 0
+    PATTERN = 1
+    SYMPTOM = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`check(tables, options)` is called for each device, with that device's rows of `needs`.
+
+    It returns a `Finding`, a list of them or None, or raises `NotChecked`. An entry point in
+    the group `npuflow.rules` names a rule, and the entry point's name is the rule's id.
+    """
+
+    check: Callable[[Any, Any], Outcome]
+    needs: Sequence[Table] = ()
+    options: type[Options] = Options
+    _: KW_ONLY
+    platforms: Collection[str] = ("npu", "gpu")
+    on_host: bool = False
+    """It judges the process, so a profile reports it once, for the device that lost most."""
+    reach: Reach = Reach.CAUSE
+
+
+NPU = ("npu",)
+
+
+def priority_of(share: float) -> Priority:
+    return "high" if share >= 0.05 else "medium" if share >= 0.03 else "low"

@@ -1,0 +1,135 @@
+"""Runs of framework ops for which torch_npu has one fused op."""
+
+import re
+from functools import cache
+from string import ascii_letters
+
+import numpy as np
+import polars as pl
+from pydantic import Field, PositiveInt
+
+from stages.advise.capture import END, Capture, leading
+from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
+from stages.analyze.intervals import bounds
+from stages.tables.host import OPS
+
+# Regular expressions whose words are aten ops. Where two match at one op, the earlier wins.
+REPLACEMENTS = {
+    "torch_npu.npu_fusion_attention": (
+        "matmul add? mul? (masked_fill_|add)? softmax dropout? matmul"
+    ),
+    "torch_npu.npu_rotary_mul": "(chunk|slice) neg cat mul? mul? add",
+    "torch_npu.npu_rms_norm": "pow? mean? add? rsqrt mul type_as?",
+    "torch_npu.npu_swiglu": (
+        "(slice|chunk) (silu mul|mul silu|sigmoid mul mul|mul sigmoid mul|mul mul sigmoid)"
+    ),
+    "torch_npu.npu_geglu": "(slice|chunk) (gelu mul|mul gelu)",
+    "torch_npu.npu_scaled_masked_softmax": "softmax mul? (masked_fill_|add)",
+    "torch_npu.npu_group_norm_silu": "group_norm silu",
+    "torch_npu.npu_add_layer_norm": "add layer_norm",
+    "torch_npu.npu_confusion_transpose": (
+        "(permute|transpose) contiguous? (reshape|view)"
+        "|(reshape|view) contiguous? (permute|transpose)"
+    ),
+    "torch_npu.fast_gelu": "gelu",
+    "optimizer.clip_grad_norm_fused_": "add reciprocal mul",
+    "mindspeed.ops.npu_matmul_add": "matmul add",
+    "mindspeed.ops.npu_moe_token_permute": "argsort argsort index_select",
+    "mindspeed.ops.npu_moe_token_unpermute": "index_select mul (reduce_sum|sum)",
+}
+_OPTIMIZER = r"^Optimizer\.step#(AdamW|Adam|AdamP|BertAdam|SGD|Adadelta|Lamb|RMSprop(?:TF)?)\.step$"
+# The ops inside these are not the user's to rewrite.
+_OPAQUE = r"^(autograd::engine::|Optimizer\.)"
+_COLUMNS = ("step", "op_id", "thread", "start_ns", "duration_ns")
+
+
+class AffinityOptions(RuleOptions):
+    min_matches: PositiveInt = Field(1, description="A replacement needs this many matches.")
+
+
+def affinity_api(capture: Capture, options: AffinityOptions) -> Outcome:
+    """Ops and optimizers that have a fused replacement."""
+    fused = pl.col("name").cast(pl.String).str.extract(_OPTIMIZER)
+    optimizers = capture.ops(_OPTIMIZER).select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
+    runs = _runs(capture).filter(pl.len().over("name") >= options.min_matches)
+    found = pl.concat([optimizers.filter(pl.len().over("name") >= options.min_matches), runs])
+    if found.is_empty():
+        return None
+    saved = _saved_kernels(capture, runs)
+    lost = capture.lost(found, "idle")
+    costs = lost.covered(*bounds(found))
+    if not saved.is_empty():
+        lost |= capture.lost_computing(saved)
+        of_runs = np.bincount(saved["run"], saved["duration_ns"], minlength=runs.height)
+        costs[found.height - runs.height :] += of_runs.astype(np.int64)
+    return capture.finding(
+        "scheduling.affinity_api",
+        found.with_columns(cost_ns=costs),
+        {"names": leading(found, limit=len(REPLACEMENTS))},
+        during="idle",
+        lost=lost,
+        distinct=("name",),
+    )
+
+
+def _runs(capture: Capture) -> pl.DataFrame:
+    """The matches among each thread's outermost aten ops, in start order."""
+    ops = capture.ops(f"^aten::|{_OPAQUE}").select(*_COLUMNS, "name", "kernel_count", end_ns=END)
+    outermost = pl.col("end_ns") > pl.col("end_ns").cum_max().shift(fill_value=0).over("thread")
+    ops = ops.filter(outermost).sort("thread", maintain_order=True)
+    letters, expression = _alphabet()
+    spelled = (
+        ops["name"].cast(pl.String).replace_strict(letters, default=".", return_dtype=pl.String)
+    )
+    matches = [
+        (*one.span(), one.lastindex) for one in expression.finditer(spelled.str.join().item())
+    ]
+    first, after, which = np.array(matches, np.int64).reshape(-1, 3).T
+    launched = np.append(0, ops["kernel_count"].fill_null(0).to_numpy().cumsum())
+    runs = ops[first].select(
+        *_COLUMNS[:-1],
+        duration_ns=ops["end_ns"].gather(after - 1) - pl.col("start_ns"),
+        name=pl.Series(list(REPLACEMENTS)).gather(which - 1),
+    )
+    # A run of views launches nothing, so there is nothing to fuse.
+    worth = launched[after] > launched[first] if launched[-1] else np.full(len(first), True)
+    one_thread = runs["thread"].eq_missing(ops["thread"].gather(after - 1))
+    return runs.filter(one_thread & pl.Series(worth)).sort("start_ns", "thread")
+
+
+@cache
+def _alphabet() -> tuple[dict[str, str], re.Pattern[str]]:
+    """A letter for each op, and one expression over letters with a group for each replacement."""
+    words = sorted(set(re.findall(r"\w+", " ".join(REPLACEMENTS.values()))))
+    letters = {word: ascii_letters[index] for index, word in enumerate(words)}
+    groups = (
+        re.sub(r"\w+", lambda word: letters[word[0]], text).replace(" ", "").replace("(", "(?:")
+        for text in REPLACEMENTS.values()
+    )
+    # The look-ahead passes over most ops without trying every group.
+    expression = re.compile("(?=[^.])(?:" + "|".join(f"({one})" for one in groups) + ")")
+    return {f"aten::{word}": letter for word, letter in letters.items()}, expression
+
+
+def _saved_kernels(capture: Capture, runs: pl.DataFrame) -> pl.DataFrame:
+    """The kernels that fusing would save: all of a run's but its matmuls and its longest other."""
+    if runs.is_empty() or not capture.computing:
+        return pl.DataFrame()
+    launchers = capture[OPS].select("op_id", "thread", asked_ns="start_ns")
+    kernels = capture.compute_kernels().select("kernel_id", "op_id", "kind", *_COLUMNS[-2:])
+    spans = runs.select("thread", run=pl.int_range(pl.len()), from_ns="start_ns", until_ns=END)
+    return (
+        kernels.filter(pl.col("kind") != "matmul")
+        .join(launchers, on="op_id")
+        .sort("asked_ns", "kernel_id")
+        .join_asof(
+            spans, left_on="asked_ns", right_on="from_ns", by="thread", check_sortedness=False
+        )
+        .filter(pl.col("asked_ns") < pl.col("until_ns"))
+        .filter(pl.col("duration_ns").rank("ordinal", descending=True).over("run") > 1)
+    )
+
+
+AFFINITY_API = Rule(
+    affinity_api, (), AffinityOptions, platforms=NPU, on_host=True, reach=Reach.PATTERN
+)

@@ -1,0 +1,171 @@
+"""Collectives that use their links badly."""
+
+import polars as pl
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from stages.advise.capture import Capture, wasting
+from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.analyze.intervals import Intervals, bounds
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
+
+NEEDS = (COLLECTIVES, COLLECTIVE_TIMES)
+_TRANSIT = pl.col("transit_ns")
+
+
+class PacketOptions(RuleOptions):
+    min_sdma_mb: NonNegativeFloat = Field(16, description="Less is small within a host.")
+    min_rdma_mb: NonNegativeFloat = Field(1, description="Less is small between hosts.")
+    max_small_share: NonNegativeFloat = Field(
+        0.2, description="Fires when more than this share of the collectives is small."
+    )
+    min_count: PositiveInt = Field(3, description="Fewer small collectives are never reported.")
+
+
+class AlignmentOptions(RuleOptions):
+    multiple_bytes: PositiveInt = Field(512, description="Fires on a size that is no multiple.")
+
+
+class ContentionOptions(RuleOptions):
+    sdma_gb_s: PositiveFloat = Field(18, description="What a link within a host should reach.")
+    min_sdma_mb: NonNegativeFloat = Field(16, description="Smaller collectives cannot reach it.")
+    min_ratio: NonNegativeFloat = Field(0.8, description="Fires under this share of that.")
+
+
+class BandwidthOptions(ContentionOptions):
+    rdma_gb_s: PositiveFloat = Field(12.5, description="What a link between hosts should reach.")
+    min_rdma_mb: NonNegativeFloat = Field(1, description="Smaller collectives cannot reach it.")
+
+
+def collectives_of(capture: Capture) -> pl.DataFrame:
+    collectives = capture[COLLECTIVES]
+    if collectives.is_empty():
+        if capture.timed or (capture.total("span_ns") and not capture.total("communication_ns")):
+            raise NotApplicable(capture.say("communication.collectives.none"))
+        raise capture.lacks("links")
+    return collectives
+
+
+def with_times(capture: Capture) -> pl.DataFrame:
+    """Every collective, with its row of `collective_times` or nulls."""
+    times = capture[COLLECTIVE_TIMES].drop("device", "step")
+    return collectives_of(capture).join(
+        times, on="collective_id", how="left", maintain_order="left"
+    )
+
+
+def with_traffic(capture: Capture) -> pl.DataFrame:
+    rows = with_times(capture).drop_nulls("transit_ns")
+    if rows.is_empty():
+        raise capture.lacks("links")
+    return rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
+
+
+def small_packets(capture: Capture, options: PacketOptions) -> Outcome:
+    """Many collectives too small to fill a link."""
+    collectives = with_traffic(capture)
+    found = []
+    for link, limit_mb in (("sdma", options.min_sdma_mb), ("rdma", options.min_rdma_mb)):
+        size = pl.col(f"{link}_bytes")
+        using = collectives.filter(size > 0)
+        small = using.filter(size < limit_mb * 1e6)
+        if (
+            small.height >= options.min_count
+            and small.height > options.max_small_share * using.height
+        ):
+            values = {"count": small.height, "all": using.height, "limit": limit_mb}
+            instances = wasting(small.with_columns(size_bytes=size), _TRANSIT)
+            key = f"communication.small_packets.{link}"
+            found.append(capture.finding(key, instances, values, during="uncovered"))
+    return found
+
+
+def byte_alignment(capture: Capture, options: AlignmentOptions) -> Outcome:
+    """Transfers within a host whose size is no multiple of 512 bytes."""
+    collectives, transfers = collectives_of(capture), capture[TRANSFERS]
+    size = pl.col("size_bytes")
+    if transfers["size_bytes"].null_count() == transfers.height:
+        raise capture.lacks("transfers")
+    unaligned = transfers.filter(
+        size > options.multiple_bytes,
+        size % options.multiple_bytes != 0,
+        pl.col("name").is_in(["Memcpy", "Reduce_Inline"]),
+        pl.col("transport") == "SDMA",
+        pl.col("link").ne_missing("ON_CHIP"),
+    )
+    if unaligned.is_empty():
+        return None
+    owners = collectives.select("collective_id", "name", "op_id")
+    rows = unaligned.rename({"name": "task"}).join(
+        owners, on="collective_id", how="left", maintain_order="left"
+    )
+    values = {
+        "count": rows.height,
+        "collectives": rows["collective_id"].n_unique(),
+        "total": rows["duration_ns"].sum(),
+        "multiple": options.multiple_bytes,
+    }
+    return capture.finding(
+        "communication.byte_alignment",
+        rows,
+        values,
+        during="uncovered",
+        note=pl.format("{}, {}", "task", _speed(size / pl.col("duration_ns"))),
+        distinct=("collective_id",),
+    )
+
+
+def low_bandwidth(capture: Capture, options: BandwidthOptions) -> Outcome:
+    """Large collectives that moved their data slowly, with no matmul to blame."""
+    collectives = with_traffic(capture)
+    within = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
+    between = _slow(collectives, "rdma", options.rdma_gb_s, options.min_rdma_mb, options.min_ratio)
+    links = (
+        ("sdma", within.filter(~_beside_matmul(capture, within)), options.sdma_gb_s),
+        ("rdma", between, options.rdma_gb_s),
+    )
+    return [
+        _slow_finding(capture, f"communication.low_bandwidth.{link}", slow, expected)
+        for link, slow, expected in links
+        if not slow.is_empty()
+    ]
+
+
+def bandwidth_contention(capture: Capture, options: ContentionOptions) -> Outcome:
+    """Collectives that moved their data slowly while a matmul used the same memory."""
+    collectives = with_traffic(capture)
+    capture.compute_kernels()
+    slow = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
+    slow = slow.filter(_beside_matmul(capture, slow))
+    if slow.is_empty():
+        return None
+    return _slow_finding(capture, "communication.bandwidth_contention", slow, options.sdma_gb_s)
+
+
+def _slow(rows: pl.DataFrame, link: str, gb_s: float, min_mb: float, ratio: float) -> pl.DataFrame:
+    size, time = pl.col(f"{link}_bytes"), pl.col(f"{link}_ns")
+    # Bytes per nanosecond are GB/s.
+    slow = rows.filter(size > 0, size >= min_mb * 1e6, size < ratio * gb_s * time)
+    slow = slow.with_columns(size_bytes=size, gb_s=size / time)
+    return wasting(slow, _TRANSIT * (1 - pl.col("gb_s") / gb_s))
+
+
+def _beside_matmul(capture: Capture, collectives: pl.DataFrame) -> pl.Series:
+    if collectives.is_empty() or not capture.computing:
+        return pl.repeat(False, collectives.height, eager=True)
+    matmuls = Intervals.of(capture.compute_kernels().filter(pl.col("kind") == "matmul"))
+    return pl.Series(matmuls.covered(*bounds(collectives)) > 0)
+
+
+def _slow_finding(capture: Capture, key: str, slow: pl.DataFrame, expected: float) -> Finding:
+    values = {"count": slow.height, "lowest": slow["gb_s"].min(), "expected": expected}
+    return capture.finding(key, slow, values, during="uncovered", note=_speed(pl.col("gb_s")))
+
+
+def _speed(gb_s: pl.Expr) -> pl.Expr:
+    return pl.format("{} GB/s", gb_s.round(2))
+
+
+SMALL_PACKETS = Rule(small_packets, NEEDS, PacketOptions, platforms=NPU)
+BYTE_ALIGNMENT = Rule(byte_alignment, (COLLECTIVES, TRANSFERS), AlignmentOptions, platforms=NPU)
+LOW_BANDWIDTH = Rule(low_bandwidth, NEEDS, BandwidthOptions, platforms=NPU, reach=Reach.PATTERN)
+BANDWIDTH_CONTENTION = Rule(bandwidth_contention, NEEDS, ContentionOptions, platforms=NPU)

@@ -1,0 +1,208 @@
+"""Kernels that leave part of the chip unused."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from stages.advise.capture import Capture, leading, wasting
+from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
+from stages.analyze.intervals import bounds
+from stages.tables.analysis import EFFICIENCY
+from stages.tables.device import DEVICES, FREQUENCY
+
+_DURATION = pl.col("duration_ns")
+# Operators that fall back on the AI CPU in common use, and have their own hint in the catalogue.
+_HINTS = {"index": "Index", "non_zero": "NonZero", "arg_min": "ArgMin"}
+
+
+class KernelOptions(RuleOptions):
+    min_duration_us: NonNegativeFloat = Field(
+        20, description="Shorter kernels are left out: starting them is most of their time."
+    )
+    min_share: NonNegativeFloat = Field(
+        0.01, description="Fires when the cost is this share of the computing time."
+    )
+
+    def long(self, kernels: pl.DataFrame) -> pl.DataFrame:
+        return kernels.filter(self.min_duration_us * 1e3 <= _DURATION)
+
+
+class AiCpuOptions(RuleOptions):
+    min_duration_us: NonNegativeFloat = Field(
+        20, description="Fires on an AI CPU kernel this long."
+    )
+
+
+class BlockOptions(KernelOptions):
+    cube_cores: PositiveInt | None = Field(None, description="Default: what the profile states.")
+    vector_cores: PositiveInt | None = Field(None, description="Default: what the profile states.")
+
+
+class PipeOptions(KernelOptions):
+    bound_ratio: PositiveFloat = Field(
+        0.8, description="A kernel is bound when one pipe works this share of its cycles."
+    )
+
+
+class FrequencyOptions(RuleOptions):
+    min_shortfall: PositiveFloat = Field(
+        0.05, description="Fires when a kernel's calls run this far under the rated clock."
+    )
+    rated_mhz: PositiveFloat | None = Field(
+        None, description="Default: what the profile states, else its highest reading."
+    )
+
+
+def kernel_finding(
+    capture: Capture,
+    options: KernelOptions,
+    key: str,
+    kernels: pl.DataFrame,
+    note: pl.Expr,
+    values: Mapping[str, object] | None = None,
+) -> Finding | None:
+    """A finding of kernels that each waste a part of their time, if that adds up to enough."""
+    lost = capture.lost_computing(kernels)
+    if not lost or lost.length < options.min_share * capture.computing.length:
+        return None
+    values = {"count": kernels.height, "names": leading(kernels), **(values or {})}
+    return capture.finding(
+        key,
+        kernels,
+        values,
+        during="always",
+        lost=lost,
+        note=note,
+        distinct=("name", "input_shapes"),
+    )
+
+
+def ai_cpu(capture: Capture, options: AiCpuOptions) -> Outcome:
+    """Operators that fell back on the AI CPU."""
+    kernels = capture.compute_kernels()
+    on_cpu = kernels.filter(pl.col("kind") == "ai_cpu")
+    if on_cpu.is_empty() and kernels["task_type"].null_count() == kernels.height:
+        raise capture.lacks("cores")
+    if not (on_cpu["duration_ns"] >= options.min_duration_us * 1e3).any():
+        return None
+    seen = " ".join(map(str, [*on_cpu["name"].unique(), *on_cpu["op_type"].unique()]))
+    hints = [hint for hint, word in _HINTS.items() if word in seen]
+    if any("DOUBLE" in dtypes for dtypes in on_cpu["input_dtypes"].unique().drop_nulls()):
+        hints.insert(0, "double")
+    key = "computation.ai_cpu"
+    return capture.finding(
+        key,
+        on_cpu,
+        {"count": on_cpu.height, "names": leading(on_cpu)},
+        during="always",
+        lost=capture.lost_computing(on_cpu),
+        advice=" ".join(capture.say(f"{key}.{one}") for one in ("advice", *hints)),
+        note=pl.concat_str("input_shapes", "input_dtypes", separator=" ", ignore_nulls=True),
+        distinct=("name", "input_shapes"),
+    )
+
+
+def block_count(capture: Capture, options: BlockOptions) -> Outcome:
+    """Kernels whose blocks do not fill the cores in their last round."""
+    kernels = capture.compute_kernels()
+    if not (kernels["block_num"] > 0).any():
+        raise capture.lacks("blocks")
+    cube = options.cube_cores or _stated(capture, "cube_cores")
+    vector = options.vector_cores or _stated(capture, "vector_cores")
+    if not cube:
+        raise capture.lacks("core_counts")
+    by_type = {"AI_CORE": cube, "MIX_AIC": cube, "AI_VECTOR_CORE": vector, "MIX_AIV": vector}
+    cores = pl.coalesce(
+        pl.when(pl.col("task_type") == name).then(count) for name, count in by_type.items() if count
+    )
+    blocks = pl.col("block_num")
+    uneven = options.long(kernels).with_columns(cores=cores).filter(blocks % pl.col("cores") > 0)
+    slots = (blocks // pl.col("cores") + 1) * pl.col("cores")
+    return kernel_finding(
+        capture,
+        options,
+        "computation.block_count",
+        wasting(uneven, _DURATION * (1 - blocks / slots)),
+        pl.format("{} blocks / {} cores; {}", blocks, "cores", _shapes()),
+    )
+
+
+def pipe_bound(capture: Capture, options: PipeOptions) -> Outcome:
+    """Kernels that keep none of the core's pipes busy."""
+    kernels = capture.compute_kernels()
+    ratio = pl.col("busiest_ratio")
+    pipes = capture[EFFICIENCY].select("kernel_id", "busiest_pipe", ratio).filter(ratio > 0)
+    if pipes.is_empty():
+        raise capture.lacks("counters")
+    slack = options.long(kernels).join(
+        pipes.filter(ratio < options.bound_ratio), on="kernel_id", maintain_order="left"
+    )
+    return kernel_finding(
+        capture,
+        options,
+        "computation.pipe_bound",
+        wasting(slack, _DURATION * (1 - ratio / options.bound_ratio)),
+        pl.format("{} {}; {}", "busiest_pipe", ratio.round(2), _shapes()),
+        {"ratio": options.bound_ratio},
+    )
+
+
+def frequency_drop(capture: Capture, options: FrequencyOptions) -> Outcome:
+    """The cores ran under their rated clock while they had work."""
+    kernels = capture.compute_kernels()
+    readings = capture[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
+    if readings.is_empty():
+        raise capture.lacks("frequency")
+    readings = readings.sort("time_ns", maintain_order=True)
+    times, mhz = readings["time_ns"].to_numpy(), readings["mhz"].to_numpy()
+    stated = options.rated_mhz or _stated(capture, "rated_mhz")
+    rated = stated or mhz.max()
+    key = "computation.frequency_drop"
+    quiet = None if stated else NothingFound(capture.say(f"{key}.assumed", rated=rated))
+    shortfall = np.maximum(1 - mhz / rated, 0)
+    if shortfall.max() < options.min_shortfall:
+        return quiet
+    missed = np.append(0, np.cumsum(np.diff(times) * shortfall[:-1]))
+
+    def missed_until(moments: Any) -> Any:
+        """Nothing is assumed before the first reading."""
+        latest = np.searchsorted(times, moments, side="right") - 1
+        return np.where(
+            latest < 0, 0, missed[latest] + (moments - times[latest]) * shortfall[latest]
+        )
+
+    kernels = kernels.filter(pl.col("kind") != "ai_cpu", _DURATION > 0)
+    starts, ends = bounds(kernels)
+    slow = pl.col("missed_ns") / _DURATION
+    slowed = kernels.with_columns(missed_ns=missed_until(ends) - missed_until(starts)).filter(
+        slow.mean().over("name").round(9) >= options.min_shortfall, slow > 0
+    )
+    if slowed.is_empty():
+        return quiet
+    slowed = wasting(slowed.with_columns(mhz=rated * (1 - slow)), pl.col("missed_ns"))
+    return capture.finding(
+        key,
+        slowed,
+        {"count": slowed.height, "rated": rated, "lowest": slowed["mhz"].min()},
+        during="always",
+        lost=capture.lost_computing(slowed),
+        note=pl.format("{} MHz", pl.col("mhz").round().cast(pl.Int64)),
+        distinct=("name",),
+    )
+
+
+def _stated(capture: Capture, column: str) -> Any:
+    return next(iter(capture[DEVICES][column].drop_nulls()), None)
+
+
+def _shapes() -> pl.Expr:
+    return pl.col("input_shapes").cast(pl.String).fill_null("")
+
+
+AI_CPU = Rule(ai_cpu, (), AiCpuOptions, platforms=NPU)
+BLOCK_COUNT = Rule(block_count, (DEVICES,), BlockOptions, platforms=NPU)
+PIPE_BOUND = Rule(pipe_bound, (EFFICIENCY,), PipeOptions, platforms=NPU, reach=Reach.PATTERN)
+FREQUENCY_DROP = Rule(frequency_drop, (FREQUENCY, DEVICES), FrequencyOptions, platforms=NPU)

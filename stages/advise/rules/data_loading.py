@@ -1,0 +1,29 @@
+"""Waiting for the next batch."""
+
+import polars as pl
+from pydantic import Field, NonNegativeFloat
+
+from stages.advise.capture import Capture
+from stages.advise.rule import Outcome, Rule, RuleOptions
+
+
+class DataLoaderOptions(RuleOptions):
+    min_duration_us: NonNegativeFloat = Field(
+        10_000, description="Fires when fetching one batch takes this long."
+    )
+
+
+def slow_dataloader(capture: Capture, options: DataLoaderOptions) -> Outcome:
+    """The training loop waits for its data loader."""
+    fetches = capture.ops("(?i)dataloader")
+    slow = fetches.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)
+    if slow.is_empty():
+        return None
+    alone = any("singleprocess" in name.lower() for name in slow["name"].unique())
+    key = "scheduling.slow_dataloader"
+    values = {"count": slow.height, "all": fetches.height, "longest": slow["duration_ns"].max()}
+    advice = capture.say(f"{key}.{'no_workers' if alone else 'workers'}")
+    return capture.finding(key, slow, values, during="idle", advice=advice)
+
+
+SLOW_DATALOADER = Rule(slow_dataloader, (), DataLoaderOptions, on_host=True)

@@ -1,0 +1,126 @@
+"""Recurring runs of vector kernels that one fused kernel would do faster."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from stages.advise.capture import END, Capture, shortened
+from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
+from stages.analyze.intervals import bounds
+from stages.tables.device import COUNTERS
+
+_WINDOW = 3
+# Kernels further apart are not one expression: something else held the host up.
+_MAX_GAP_NS = 1_000_000
+
+
+class FusibleOptions(RuleOptions):
+    min_repeats: PositiveInt = Field(6, description="How often three kernels must recur in a row.")
+    max_length: int = Field(10, ge=_WINDOW, description="The most kernels that fuse into one.")
+    max_busy_share: NonNegativeFloat = Field(
+        0.4, description="A run is host bound if its kernels fill less of its wall time."
+    )
+    min_memory_share: NonNegativeFloat = Field(
+        0.8, description="A run is memory bound if moving data takes more of its kernels' time."
+    )
+    min_share: NonNegativeFloat = Field(
+        0.01, description="Fires when the runs cost this share of the captured time."
+    )
+
+
+def fusible_sequence(capture: Capture, options: FusibleOptions) -> Outcome:
+    """Recurring runs of small or memory-bound vector kernels."""
+    kernels = _with_memory_time(capture)
+    if kernels.height < _WINDOW * options.min_repeats:
+        return None
+    starts, ends = bounds(kernels)
+    vector, stream = kernels["vector"].to_numpy(), kernels["stream"].fill_null(0).to_numpy()
+    linked = vector[:-1] & vector[1:] & (stream[:-1] == stream[1:])
+    linked &= starts[1:] - ends[:-1] <= _MAX_GAP_NS
+    # Windows of three are enough: a longer recurring run is a chain of them.
+    whole = linked[:-1] & linked[1:]
+    busy_ns = _window_sums(ends - starts)
+    host = whole & (busy_ns < options.max_busy_share * (ends[2:] - starts[:-2]))
+    moving_ns = _window_sums(kernels["moving_ns"].fill_null(0).to_numpy())
+    memory = whole & ~host & (moving_ns > options.min_memory_share * busy_ns)
+    found = [
+        _finding(capture, options, cause, _members(kernels, windows, options))
+        for cause, windows in (("host_bound", host), ("memory_bound", memory))
+        if np.count_nonzero(windows) >= options.min_repeats
+    ]
+    if not any(found) and kernels["moving_ns"].null_count() == kernels.height:
+        return NothingFound(capture.say("scheduling.fusible_sequence.no_counters"))
+    return list(filter(None, found))
+
+
+def _with_memory_time(capture: Capture) -> pl.DataFrame:
+    moving = capture[COUNTERS].select(
+        "kernel_id",
+        moving_ns=pl.max_horizontal("aic_mte2_time_ns", "aiv_mte2_time_ns")
+        + pl.max_horizontal("aic_fixpipe_time_ns", "aic_mte3_time_ns", "aiv_mte3_time_ns", 0),
+    )
+    kernels = capture.compute_kernels().select(
+        *("kernel_id", "stream", "step", "op_id", "name", "op_type", "start_ns", "duration_ns"),
+        *("input_shapes", "output_shapes"),
+        vector=pl.col("kind").is_in(["vector", "copy"]).fill_null(False),
+    )
+    kernels = kernels.join(moving, on="kernel_id", how="left", maintain_order="left")
+    return kernels if kernels["stream"].is_sorted() else kernels.sort("stream", maintain_order=True)
+
+
+def _window_sums(values: Any) -> Any:
+    return values[:-2] + values[1:-1] + values[2:]
+
+
+def _members(kernels: pl.DataFrame, windows: Any, options: FusibleOptions) -> pl.DataFrame:
+    """The kernels of the windows that recur, each in one `run` however the windows overlap."""
+    own = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
+    first = np.flatnonzero(windows)
+    keys = pl.Series((own[first] * 1_000_003 + own[first + 1]) * 1_000_003 + own[first + 2])
+    first = first[pl.select(pl.lit(keys).len().over(keys) >= options.min_repeats).to_series()]
+    member, continued = np.zeros((2, kernels.height), bool)
+    member[first] = continued[first + 1] = continued[first + 2] = True
+    member |= continued
+    index = np.flatnonzero(member)
+    chain_start = np.maximum.accumulate(np.where(continued[index], 0, index))
+    begins = (index - chain_start) % options.max_length == 0
+    return kernels[index].with_columns(run=np.cumsum(begins))
+
+
+def _finding(
+    capture: Capture, options: FusibleOptions, cause: str, members: pl.DataFrame
+) -> Finding | None:
+    runs = members.group_by("run", maintain_order=True).agg(
+        pl.col("step", "op_id", "start_ns").first(),
+        duration_ns=END.max() - pl.col("start_ns").first(),
+        parts=pl.coalesce("op_type", "name"),
+        longest=pl.col("kernel_id").get(pl.col("duration_ns").arg_max()),
+        signature=pl.col("name").to_physical().cast(pl.Int64).sum(),
+    )
+    if cause == "host_bound":
+        lost = capture.lost(runs, "idle")
+    else:
+        saved = members.filter(~pl.col("kernel_id").is_in(runs["longest"].implode()))
+        lost = capture.lost_computing(saved)
+    if not lost or capture.share(lost.length) < options.min_share:
+        return None
+    worst = runs["parts"][int(lost.covered(*bounds(runs)).argmax())]
+    values = {
+        "count": runs.height,
+        "kernels": members.height,
+        "worst": " → ".join(shortened(str(name), 40) for name in worst),
+    }
+    return capture.finding(
+        f"scheduling.fusible_sequence.{cause}",
+        runs.with_columns(name=pl.col("parts").list.first()),
+        values,
+        during="idle" if cause == "host_bound" else "always",
+        lost=lost,
+        note=pl.col("parts").cast(pl.List(pl.String)).list.join(" → "),
+        distinct=("signature",),
+    )
+
+
+FUSIBLE_SEQUENCE = Rule(fusible_sequence, (COUNTERS,), FusibleOptions, reach=Reach.PATTERN)

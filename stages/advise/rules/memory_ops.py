@@ -1,0 +1,74 @@
+"""Slow calls that allocate and free device memory."""
+
+import polars as pl
+from pydantic import Field, NonNegativeFloat
+
+from stages.advise.capture import Capture
+from stages.advise.rule import Outcome, Rule, RuleOptions, priority_of
+from stages.messages import time_text
+from stages.tables.host import API, STEPS
+from stages.tables.statistics import REPORTED_API
+
+ALLOCATIONS = ("aclMallocMemInner", "aclrtMalloc", "aclrtMallocPhysical", "cudaMalloc", "hipMalloc")
+FREES = ("aclrtFreePhysical", "aclrtFree", "cudaFree", "hipFree")
+_NAMES = (*ALLOCATIONS, *FREES)
+
+
+class MemoryOpsOptions(RuleOptions):
+    min_total_us: NonNegativeFloat = Field(
+        10_000, description="Fires when the calls of one name take this long together."
+    )
+
+
+def memory_ops(capture: Capture, options: MemoryOpsOptions) -> Outcome:
+    """Host time in calls that allocate or free device memory."""
+    steps = capture[STEPS]
+    calls = None
+    if capture.has_calls or "acl" not in capture[REPORTED_API]["level"]:
+        calls = capture.calls(f"^({'|'.join(_NAMES)})$")
+        if calls.is_empty():
+            return None
+        if not steps.is_empty():
+            calls = calls.filter(pl.col("step").is_in(steps["step"].implode()))
+        totals = calls.group_by("name").agg(count=pl.len(), total_ns=pl.col("duration_ns").sum())
+    else:
+        reported = capture[REPORTED_API].filter(pl.col("name").is_in(_NAMES))
+        totals = reported.group_by("name").agg(pl.col("count", "total_ns").sum())
+    fired = [row for row in totals.rows() if row[2] >= options.min_total_us * 1e3]
+    if not fired:
+        return None
+    fired.sort(key=lambda row: (-row[2], row[0]))
+    names = {name for name, _, _ in fired}
+    steps_ns = int(steps["duration_ns"].sum())
+    listed = ", ".join(f"{name} ×{count:,}: {time_text(ns)}" for name, count, ns in fired)
+    variable = "PYTORCH_NPU_ALLOC_CONF" if capture.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
+    remedies = [
+        capture.say(f"memory.memory_ops.{remedy}", variable=variable)
+        for remedy, theirs in (("allocations", ALLOCATIONS), ("frees", FREES))
+        if names.intersection(theirs)
+    ]
+    share = fired[0][2] / steps_ns if steps_ns else 1.0
+    fields = {
+        "detail": capture.say(
+            f"memory.memory_ops.{'in_steps' if steps_ns else 'no_steps'}", calls=listed, share=share
+        ),
+        "advice": " ".join(remedies),
+        "priority": priority_of(share),
+        "during": "idle",
+    }
+    if calls is not None:
+        return capture.finding(
+            "memory.memory_ops", calls.filter(pl.col("name").is_in(names)), {}, **fields
+        )
+    return capture.finding(
+        "memory.memory_ops",
+        pl.DataFrame(fired, ["name", "count", "duration_ns"], orient="row"),
+        {},
+        cost_ns=capture.at_most_idle(fired[0][2]),
+        count=sum(count for _, count, _ in fired),
+        estimate=capture.say("advisor.estimate.totals"),
+        **fields,
+    )
+
+
+MEMORY_OPS = Rule(memory_ops, (API, REPORTED_API), MemoryOpsOptions, on_host=True)

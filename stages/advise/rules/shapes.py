@@ -1,0 +1,115 @@
+"""Tensor shapes that keep changing, or that do not suit the cube cores."""
+
+import numpy as np
+import polars as pl
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from stages.advise.capture import Capture, leading, wasting
+from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
+from stages.advise.rules.computation import KernelOptions, kernel_finding
+
+_SIGNATURE = ("kind", "input_shapes", "input_dtypes")
+_ELEMENT_BYTES = {"FLOAT": 4, "INT8": 1}
+
+
+class DynamicOptions(RuleOptions):
+    min_kernels: PositiveInt = Field(5, description="Fewer kernels with new shapes never fire.")
+    min_kernel_share: NonNegativeFloat = Field(
+        0.05, description="Fires when this share of the later steps' kernels has new shapes."
+    )
+
+
+class AlignmentOptions(KernelOptions):
+    matmul_bytes: PositiveInt = Field(512, description="What a matrix row should be a multiple of.")
+    attention_multiple: PositiveInt = Field(
+        128, description="What attention's sequence length and head size should be a multiple of."
+    )
+
+
+def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
+    """Kernels whose shapes change from step to step."""
+    # Eager mode marks every kernel dynamic, so the mark alone is no evidence.
+    kernels = _with_shapes(capture).drop_nulls("step")
+    if kernels["step"].n_unique() < 2:
+        raise capture.lacks("two_steps")
+    step = pl.col("step")
+    later = step > step.min().over("name")
+    marked = kernels.select(
+        later=later,
+        new=later
+        & (step == step.min().over("name", "input_shapes"))
+        & pl.col("op_state").ne_missing("static"),
+    )
+    new = kernels.filter(marked["new"])
+    if new.height < max(options.min_kernels, options.min_kernel_share * marked["later"].sum()):
+        return None
+    starts = new["start_ns"].to_numpy()
+    ended = np.searchsorted(capture.busy.ends, starts, side="right")
+    idle_from = np.where(ended > 0, capture.busy.ends[ended - 1], starts)
+    return capture.finding(
+        "computation.dynamic_shape",
+        new.with_columns(lost_from_ns=idle_from, lost_until_ns=starts),
+        {"count": new.height, "share": new.height / marked["later"].sum(), "names": leading(new)},
+        during="idle",
+        note=pl.col("input_shapes").cast(pl.String),
+    )
+
+
+def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
+    """Matmuls and attention whose sizes end in a part-filled tile."""
+    kernels = options.long(_with_shapes(capture))
+    kernels = kernels.filter(pl.col("kind").is_in(["matmul", "attention"]))
+    signatures = kernels.select(_SIGNATURE).unique()
+    padding = [_padding(*signature, options) for signature in signatures.iter_rows()]
+    if not any(padding):
+        return None
+    padded = signatures.with_columns(padding=pl.Series(padding, dtype=pl.Float64))
+    kernels = kernels.join(
+        padded.filter(pl.col("padding") > 0), on=_SIGNATURE, nulls_equal=True, maintain_order="left"
+    )
+    kernels = wasting(kernels, pl.col("duration_ns") * pl.col("padding"))
+    values = {"bytes": options.matmul_bytes, "multiple": options.attention_multiple}
+    found = (
+        kernel_finding(
+            capture,
+            options,
+            f"computation.unaligned_shape.{kind}",
+            kernels.filter(pl.col("kind") == kind),
+            pl.col("input_shapes").cast(pl.String),
+            values,
+        )
+        for kind in ("matmul", "attention")
+    )
+    return list(filter(None, found))
+
+
+def _with_shapes(capture: Capture) -> pl.DataFrame:
+    kernels = capture.compute_kernels().drop_nulls("input_shapes")
+    if kernels.is_empty():
+        raise capture.lacks("shapes")
+    return kernels
+
+
+def _padding(kind: str, shapes: str, dtypes: str | None, options: AlignmentOptions) -> float:
+    """The share of the worst axis's tiles that is padding."""
+    tensors = [
+        [int(axis) for axis in tensor.split(",") if axis.strip().isdecimal()]
+        for tensor in shapes.split(";")[:2]
+    ]
+    if kind == "matmul":
+        tile = options.matmul_bytes // _ELEMENT_BYTES.get((dtypes or "").partition(";")[0], 2) or 1
+        # Four or more axes may be the fractal format, which is tiled already. An axis within one
+        # tile, such as a head size, is not padded to a whole one.
+        axes = [shape[-1] for shape in tensors if len(shape) in (2, 3) and shape[-1] > tile]
+    else:
+        tile = options.attention_multiple
+        # Profiles do not state the layout. The sequence is the longest axis but the last, which
+        # is the head size if there are four. Half a tile has a kernel of its own.
+        lengths = [max(shape[:-1]) for shape in tensors if len(shape) in (3, 4)]
+        heads = [shape[-1] for shape in tensors if len(shape) == 4]
+        axes = [n for n in lengths if n > tile] + [n for n in heads if 2 * n > tile]
+    return max((1 - size / (size + -size % tile) for size in axes), default=0.0)
+
+
+DYNAMIC_SHAPE = Rule(dynamic_shape, (), DynamicOptions, platforms=NPU)
+UNALIGNED_SHAPE = Rule(unaligned_shape, (), AlignmentOptions, platforms=NPU)

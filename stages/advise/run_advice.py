@@ -1,0 +1,90 @@
+"""Merges the findings of all ranks, and tells the terminal the best things to fix."""
+
+import polars as pl
+
+from pipeline.context import Notice, RunContext
+from pipeline.table import Scans, Tables
+from stages.advise.options import AdvisorOptions
+from stages.advise.profile_advice import PRIORITIES
+from stages.messages import say, time_text
+from stages.tables.advice import ADVICE, CHECKS, FINDINGS
+
+_KEY = ("rule", "cause")
+_NAMES = [pl.col(name).cast(pl.String) for name in (*_KEY, "profile")]
+
+
+def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
+    advice = merged(scans[FINDINGS].collect())
+    checks = scans[CHECKS].select("rule", "status").unique().collect()
+    context.notices.append(_notice(advice, checks, options.shown, context.language))
+    return {ADVICE: advice}
+
+
+def merged(findings: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `advice`, from those of `findings` with their identity columns."""
+    urgency = pl.col("priority").cast(pl.String).cast(pl.Enum(PRIORITIES))
+    worst = ("profile", "rank", "device", "cost_ns", "own_cost_ns", "share")
+
+    def by(*costs: str) -> tuple[pl.Expr, ...]:
+        return (*(-pl.col(cost).fill_null(0) for cost in costs), urgency, *_NAMES)
+
+    return ADVICE.conform(
+        findings.lazy()
+        .sort(*by("cost_ns", "own_cost_ns"), "device")
+        .group_by(_KEY)
+        .agg(
+            pl.col(*worst, "title", "detail", "advice", "estimate").first(),
+            priority=urgency.min().cast(pl.String),
+            mean_cost_ns=pl.col("cost_ns").mean().round(),
+            profile_count=pl.col("profile").n_unique(),
+            ranks=pl.col("rank").drop_nulls().unique().sort(),
+            steps=pl.col("steps").list.explode().drop_nulls().unique().sort(),
+        )
+        .sort(by("own_cost_ns"))
+        .with_row_index("fix_order", 1)
+        .sort(by("cost_ns", "own_cost_ns"))
+        .with_row_index("place", 1)
+        .collect()
+    )
+
+
+def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: str) -> Notice:
+    def words(key: str, **values: object) -> str:
+        return say(f"advisor.{key}", language, **values)
+
+    top = advice.sort("fix_order").head(shown).to_dicts()
+    rows = [
+        [
+            words(f"priority.{one['priority']}"),
+            "" if one["cost_ns"] is None else time_text(one["cost_ns"]),
+            "" if one["share"] is None else f"{one['share']:.1%}",
+            "" if one["own_cost_ns"] is None else time_text(one["own_cost_ns"]),
+            rank_ranges(one["ranks"]),
+            one["rule"],
+            one["title"],
+        ]
+        for one in top
+    ]
+    lines = [words("terminal.first", advice=top[0]["advice"])] if top else []
+    if advice.height > len(top):
+        lines.append(words("terminal.more", count=advice.height - len(top)))
+    for status in ("not_checked", "failed"):
+        if rules := sorted(checks.filter(pl.col("status") == status)["rule"]):
+            lines.append(words(f"terminal.{status}", count=len(rules), rules=", ".join(rules)))
+    headings = ("priority", "cost", "share", "own_cost", "ranks", "rule", "finding")
+    columns = [words(f"terminal.{one}") for one in headings]
+    return Notice(
+        words("terminal.title" if advice.height else "terminal.none"), lines, columns, rows
+    )
+
+
+def rank_ranges(ranks: list[int], limit: int = 4) -> str:
+    """Sorted ranks as `0-3, 7`."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    return ", ".join(parts[:limit]) + (f", … ({len(ranks)})" if len(parts) > limit else "")
