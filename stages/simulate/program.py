@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from pipeline.errors import ConfigError
 from stages.arrays import Flags, Ints
-from stages.simulate.faults import EFFECTS, Dose
+from stages.simulate.faults import EFFECTS
 from stages.simulate.job import Fault, Job
 from stages.simulate.model import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.ops import NOTHING, Kind, Op
+from stages.simulate.rewrites import Dose
 
 MAX_OPS_OF_RANK, MAX_OPS = 5_000_000, 30_000_000
 
