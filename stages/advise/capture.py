@@ -172,7 +172,9 @@ class Capture(Mapping[Table, pl.DataFrame]):
     def asked_at(self, rows: pl.DataFrame) -> Times:
         """When the op behind each row began, else its launch; a task queue delays the launch."""
         ops = self[OPS].select("op_id", asked_ns="start_ns")
-        joined = rows.join(ops, on="op_id", how="left", maintain_order="left")
+        joined = rows.select("op_id", "launch_ns").join(
+            ops, on="op_id", how="left", maintain_order="left"
+        )
         return joined.select(pl.coalesce("asked_ns", "launch_ns", 0)).to_series().to_numpy()
 
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:

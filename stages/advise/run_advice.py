@@ -29,7 +29,7 @@ def merged(findings: pl.DataFrame) -> pl.DataFrame:
         return (*(-pl.col(cost).fill_null(0) for cost in costs), urgency, *_NAMES)
 
     return ADVICE.conform(
-        findings.lazy()
+        _less_explained_waiting(findings.lazy())
         .sort(*by("cost_ns", "own_cost_ns"), "device")
         .group_by(_KEY)
         .agg(
@@ -46,6 +46,16 @@ def merged(findings: pl.DataFrame) -> pl.DataFrame:
         .with_row_index("place", 1)
         .collect()
     )
+
+
+def _less_explained_waiting(findings: pl.LazyFrame) -> pl.LazyFrame:
+    """A device waits in collectives for as long as another loses more than it does to other
+    things. That part of its waiting is theirs, and goes away when they are fixed."""
+    own = pl.col("own_cost_ns")
+    waits = (pl.col("rule") == "exposed_communication") & (pl.col("cause") != "transfer")
+    otherwise_lost = own.filter(~waits).sum().over("profile", "device")
+    explained = otherwise_lost.max() - otherwise_lost
+    return findings.with_columns(pl.when(~waits).then(own).otherwise((own - explained).clip(0)))
 
 
 def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: str) -> Notice:

@@ -95,7 +95,11 @@ ADVICE = Table(
         CAUSE,
         Column("priority", TEXT, "The highest on any device."),
         Column("cost_ns", pl.Int64, "Time that the worst device lost."),
-        Column("own_cost_ns", pl.Int64, "The part that its other findings do not have too."),
+        Column(
+            "own_cost_ns",
+            pl.Int64,
+            "The part that no other finding has too, or explains from another rank.",
+        ),
         Column("share", pl.Float64, "The cost over that device's captured time, from 0 to 1."),
         Column("mean_cost_ns", pl.Int64, "The mean over the devices that have the finding."),
         Column("profile_count", pl.Int64, "How many profiles have it."),

@@ -78,8 +78,9 @@ def _members(kernels: pl.DataFrame, windows: Any, options: FusibleOptions) -> pl
     """The kernels of the windows that recur, each in one `run` however the windows overlap."""
     own = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
     first = np.flatnonzero(windows)
-    keys = pl.Series((own[first] * 1_000_003 + own[first + 1]) * 1_000_003 + own[first + 2])
-    first = first[pl.select(pl.lit(keys).len().over(keys) >= options.min_repeats).to_series()]
+    keys = (own[first] * 1_000_003 + own[first + 1]) * 1_000_003 + own[first + 2]
+    repeats = pl.DataFrame({"key": keys}).select(pl.len().over("key")).to_series().to_numpy()
+    first = first[repeats >= options.min_repeats]
     member, continued = np.zeros((2, kernels.height), bool)
     member[first] = continued[first + 1] = continued[first + 2] = True
     member |= continued
@@ -97,7 +98,7 @@ def _finding(
         duration_ns=END.max() - pl.col("start_ns").first(),
         parts=pl.coalesce("op_type", "name"),
         longest=pl.col("kernel_id").get(pl.col("duration_ns").arg_max()),
-        signature=pl.col("name").to_physical().cast(pl.Int64).sum(),
+        signature=pl.col("name").hash().sum(),
     )
     if cause == "host_bound":
         lost = capture.lost(runs, "idle")

@@ -94,6 +94,9 @@ def _by_cause(
     for cause, rows in causes.items():
         if not rows.is_empty():
             losses[cause] = capture.lost(rows, during) - taken
+            if during == "uncovered":
+                # A summary file may list collectives that a trimmed timeline lacks.
+                losses[cause] &= capture.busy
             taken |= losses[cause]
     return [
         capture.finding(f"{key}.{cause}", causes[cause], values, during=during, lost=losses[cause])

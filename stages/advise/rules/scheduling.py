@@ -8,12 +8,13 @@ from stages.advise.capture import Capture
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.analyze.intervals import Intervals, bounds
 from stages.tables.analysis import IDLE_GAPS
-from stages.tables.communication import COLLECTIVES
+from stages.tables.device import KERNELS
 from stages.tables.host import API, OPS, STEPS
 from stages.tables.statistics import REPORTED_API
 
 _SYNCS = r"^(aclrtSynchronize(Stream|Device)|(cuda|hip)(Stream|Device)Synchronize)"
 _LAUNCHES = r"^(launch$|(cuda|cu|hip|hipExt|hipModule|hipExtModule)LaunchKernel)"
+_LONGEST_LAUNCH_NS = 1_000_000
 _COMPILE = "aclopCompileAndExecute"
 
 
@@ -71,19 +72,22 @@ def stream_sync(capture: Capture, options: SyncOptions) -> Outcome:
     launches = np.sort(bounds(capture.calls(_LAUNCHES))[0])
     # Waits that have no launch between them count once.
     after_launch = np.count_nonzero(np.unique(np.searchsorted(launches, starts, side="right")))
-    # The host lost a lead of at most the time that it waited. Later idling has another cause.
-    until = ends + (ends - starts)
+    values = {"count": syncs.height, "share": after_launch / max(len(launches), 1)}
+    cause = "every_launch" if values["share"] > options.min_launch_share else "frequent"
+    # A wait costs the host its lead: the work that was still queued. Later idling has another
+    # cause. Where every launch waits no lead can build up, so the next launch counts whole.
+    lead_ns = capture.busy.covered(starts, ends)
+    if cause == "every_launch":
+        lead_ns = np.maximum(lead_ns, _LONGEST_LAUNCH_NS)
     resumed = np.append(capture.busy.starts, np.iinfo(np.int64).max)
-    until = np.minimum(until, resumed[np.searchsorted(capture.busy.starts, ends)])
+    until = np.minimum(ends + lead_ns, resumed[np.searchsorted(capture.busy.starts, ends)])
     syncs = syncs.with_columns(lost_until_ns=until if capture.timed else ends)
     lost = capture.lost(syncs, "idle")
-    lost = lost & capture.window if capture.timed else lost
-    values = {"count": syncs.height, "share": after_launch / max(len(launches), 1)}
-    if values["share"] > options.min_launch_share:
-        cause = "every_launch"
-    elif capture.timed and capture.share(lost.length) >= options.min_share:
-        cause = "frequent"
-    else:
+    if capture.timed:
+        lost &= capture.window
+    if cause == "frequent" and not (
+        capture.timed and capture.share(lost.length) >= options.min_share
+    ):
         return None
     variable = "ASCEND_LAUNCH_BLOCKING" if capture.platform == "npu" else "CUDA_LAUNCH_BLOCKING"
     key = f"scheduling.stream_sync.{cause}"
@@ -110,7 +114,7 @@ def suspected_collection(capture: Capture, options: SuspectedOptions) -> Outcome
         raise capture.lacks("kernels")
     if not capture.has_calls:
         raise capture.lacks("calls")
-    idle = capture.window & capture.busy.gaps()
+    idle = capture.window - capture.busy
     long = idle.ends - idle.starts > options.min_gap_us * 1e3
     if not long.any():
         return None
@@ -190,14 +194,19 @@ def sync_batch_norm(capture: Capture, options: BatchNormOptions) -> Outcome:
     ops = capture.ops("(?i)syncbatchnorm")
     if ops.height < options.min_calls:
         return None
-    inside = Intervals.of(ops)
-    collectives = capture[COLLECTIVES]
-    asked = capture.asked_at(collectives)
-    theirs = collectives.filter(inside.covered(asked, asked + 1) > 0)
-    lost = capture.lost(ops, "idle") | capture.lost(theirs, "uncovered")
+    kernels = capture[KERNELS]
+    asked = capture.asked_at(kernels)
+    theirs = kernels.filter(Intervals.of(ops).covered(asked, asked + 1) > 0)
+    collectives = theirs.filter(pl.col("role") == "collective")
+    idle = capture.lost(ops, "idle")
+    lost = idle | capture.lost(collectives, "uncovered")
+    lost |= capture.lost_computing(theirs.filter(pl.col("role") == "compute"))
     columns = ("name", "step", "op_id", "start_ns", "duration_ns")
     instances = pl.concat([ops.select(columns), theirs.select(columns)])
-    values = {"count": ops.height, "collectives": theirs.height}
+    instances = instances.with_columns(
+        cost_ns=np.append(idle.covered(*bounds(ops)), lost.covered(*bounds(theirs)))
+    )
+    values = {"count": ops.height, "collectives": collectives.height}
     key = "scheduling.sync_batch_norm"
     return capture.finding(key, instances, values, during="idle", lost=lost, count=ops.height)
 
@@ -211,4 +220,4 @@ OP_COMPILATION = Rule(
     op_compilation, (API, REPORTED_API), CompilationOptions, platforms=NPU, on_host=True
 )
 SLOW_DISPATCH = Rule(slow_dispatch, (IDLE_GAPS,), DispatchOptions, reach=Reach.PATTERN)
-SYNC_BATCH_NORM = Rule(sync_batch_norm, (COLLECTIVES,), BatchNormOptions, on_host=True)
+SYNC_BATCH_NORM = Rule(sync_batch_norm, (), BatchNormOptions, on_host=True)

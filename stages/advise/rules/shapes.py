@@ -24,6 +24,9 @@ class AlignmentOptions(KernelOptions):
     attention_multiple: PositiveInt = Field(
         128, description="What attention's sequence length and head size should be a multiple of."
     )
+    assumed_loss: NonNegativeFloat = Field(
+        0.1, description="The least share of its time that an unaligned kernel is taken to lose."
+    )
 
 
 def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
@@ -67,8 +70,14 @@ def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
     kernels = kernels.join(
         padded.filter(pl.col("padding") > 0), on=_SIGNATURE, nulls_equal=True, maintain_order="left"
     )
-    kernels = wasting(kernels, pl.col("duration_ns") * pl.col("padding"))
-    values = {"bytes": options.matmul_bytes, "multiple": options.attention_multiple}
+    # Unaligned rows slow every load, however little padding they need.
+    loss = pl.max_horizontal("padding", options.assumed_loss)
+    kernels = wasting(kernels, pl.col("duration_ns") * loss)
+    values = {
+        "bytes": options.matmul_bytes,
+        "multiple": options.attention_multiple,
+        "assumed": options.assumed_loss,
+    }
     found = (
         kernel_finding(
             capture,
