@@ -147,10 +147,10 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     return {TASKS: TASKS.conform(tasks)}
 
 
-def require_rows(tables: Tables, options: Options, context: Context) -> None:
+def require_rows(tables: Tables, options: Options, context: Context) -> Tables:
     """A profile with no row at all is an error that says which side was empty."""
     if tables[raw.JOINED_KERNELS].height:
-        return
+        return {raw.CHECKED_KERNELS: tables[raw.JOINED_KERNELS]}
     logged, ops = (context.tally.counts.get(name, 0) for name in ("device_tasks", "host_ops"))
     if not logged:
         cause = "the device side is empty: no device folder has a task log with a whole task"

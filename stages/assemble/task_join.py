@@ -49,5 +49,5 @@ TASK_JOIN = (
     _per_device(
         collectives.list_transfers, [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS], TRANSFERS
     ),
-    Stage(kernels.require_rows, [raw.JOINED_KERNELS], kinds=[RAW]),
+    Stage(kernels.require_rows, [raw.JOINED_KERNELS], [raw.CHECKED_KERNELS], kinds=[RAW]),
 )

@@ -7,7 +7,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.kinds import RAW
 from stages.tables.device import KERNELS
-from stages.tables.raw import JOINED_KERNELS
+from stages.tables.raw import CHECKED_KERNELS
 
 
 def with_waits(kernels: pl.DataFrame) -> pl.DataFrame:
@@ -21,7 +21,7 @@ def with_waits(kernels: pl.DataFrame) -> pl.DataFrame:
 
 def wait_time(tables: Tables, options: Options, context: Context) -> Tables:
     """Measure each kernel's gap from the end of the row before it on its device."""
-    return {KERNELS: KERNELS.conform(with_waits(tables[JOINED_KERNELS]))}
+    return {KERNELS: KERNELS.conform(with_waits(tables[CHECKED_KERNELS]))}
 
 
-WAIT_TIME = Stage(wait_time, [JOINED_KERNELS], [KERNELS], "device", kinds=[RAW])
+WAIT_TIME = Stage(wait_time, [CHECKED_KERNELS], [KERNELS], "device", kinds=[RAW])

@@ -334,6 +334,7 @@ SUBTASKS = _table(
 JOINED_KERNELS = _table(
     "joined_kernels", "A kernel, before its wait is known.", "task_join", **KERNELS.schema
 )
+CHECKED_KERNELS = _like(JOINED_KERNELS, "checked_kernels", "task_join")
 OP_TASKS = _table(
     "op_tasks",
     "A timed task with an op, in start order. One that the summary hides has no `kernel_id`.",
