@@ -14,17 +14,21 @@ if TYPE_CHECKING:
     from pipeline.table import Column, Table
     from pipeline.timings import Timings
     from pipeline.version import __version__
+    from stages.advise.rule import Finding, NotChecked, Rule
     from stages.tables import table
 
 # Each is imported on first use, so that `npuflow --help` loads neither polars nor Dask.
 _HOMES = {
     "Column": "pipeline.table",
     "ConfigError": "pipeline.errors",
+    "Finding": "stages.advise.rule",
+    "NotChecked": "stages.advise.rule",
     "NpuflowError": "pipeline.errors",
     "Options": "pipeline.stage",
     "OutputError": "pipeline.errors",
     "ProfileError": "pipeline.errors",
     "Result": "npuflow._run",
+    "Rule": "stages.advise.rule",
     "Stage": "pipeline.stage",
     "Table": "pipeline.table",
     "Timings": "pipeline.timings",
@@ -36,11 +40,14 @@ _HOMES = {
 __all__ = [
     "Column",
     "ConfigError",
+    "Finding",
+    "NotChecked",
     "NpuflowError",
     "Options",
     "OutputError",
     "ProfileError",
     "Result",
+    "Rule",
     "Stage",
     "Table",
     "Timings",

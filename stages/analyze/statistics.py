@@ -13,6 +13,7 @@ from stages.tables.statistics import (
     API_STATISTIC,
     COMMUNICATION_STATISTIC,
     OP_STATISTIC,
+    REPORTED_API,
 )
 
 _EXACT = pl.col("exact_ns")
@@ -71,7 +72,7 @@ def api_statistics(tables: Tables, options: Options, context: Context) -> Tables
 
 def exported_api_statistics(tables: Tables, options: Options, context: Context) -> Tables:
     if tables[API].is_empty():
-        return {API_STATISTIC: API_STATISTIC.empty()}
+        return {API_STATISTIC: tables[REPORTED_API]}
     calls = tables[API].with_columns(exact_ns=pl.col("duration_ns").cast(pl.Float64))
     return api_statistics({API_CALLS: calls}, options, context)
 
@@ -83,5 +84,5 @@ STATISTICS = (
     Stage(op_statistics, [OP_DURATIONS], _BY_OP, kinds=[RAW]),
     Stage(api_statistics, [API_CALLS], [API_STATISTIC], kinds=[RAW]),
     Stage(exported_op_statistics, [KERNELS], _BY_OP, kinds=EXPORTED),
-    Stage(exported_api_statistics, [API], [API_STATISTIC], kinds=EXPORTED),
+    Stage(exported_api_statistics, [API, REPORTED_API], [API_STATISTIC], kinds=EXPORTED),
 )

@@ -11,6 +11,7 @@ from stages.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_r
 from stages.decode.capture import Device
 from stages.decode.chips import Chip
 from stages.decode.metric_groups import (
+    UNMEASURED_ON_EDGE_CHIPS,
     Readings,
     Side,
     counter_headers,
@@ -104,6 +105,10 @@ def counters_of(
             every[rows] = np.column_stack(list(counts.values())).clip(0, 2.0**62)
             custom.append(pl.Series(f"{side.name}_custom_counts", every))
     values |= _overall(values, measured.kernels, chip, device)
+    if chip.is_edge:
+        unmeasured = filter(UNMEASURED_ON_EDGE_CHIPS.match, counter_headers(chip, device))
+        left_out = set(map(counter_column, unmeasured))
+        values = {name: one for name, one in values.items() if name not in left_out}
     columns = [
         pl.Series(name, one, nan_to_null=True).cast(COUNTERS.schema[name], strict=False)
         for name, one in values.items()

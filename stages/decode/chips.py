@@ -24,6 +24,11 @@ class Chip:
     """Its int32 and miscellaneous vector instructions have 16 lanes."""
 
     @property
+    def is_edge(self) -> bool:
+        """A 310B or one of its kin."""
+        return self.scheduler == "stars" and not self.two_cores
+
+    @property
     def is_v6(self) -> bool:
         return self.scheduler == "stars_v6"
 

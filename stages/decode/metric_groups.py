@@ -69,7 +69,6 @@ def _counts(names: str, *events: int) -> Formulas:
 def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
     icache = {"icache_miss_rate": _quotient(0x55, 0x54)}
     lanes = (16, 16) if chip.narrow_vectors else (64, 32)
-    one_core_stars = chip.scheduler == "stars" and not chip.two_cores
     # The vendor's two exporters disagree on four widths, and on whether L2 is shown.
     l1_write, l0b_read, l0c_cube = (1024, 4096, 8192) if native else (2048, 2048, 2048)
     l2 = _bandwidths(l2_read_bw={0xF: 2048}, l2_write_bw={0x10: 2048}) if native else {}
@@ -118,8 +117,8 @@ def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
             l0c_write_bw_cube={0x2A: l0c_cube},
         ),
         "MemoryUB": _bandwidths(
-            ub_read_bw_vector={0x17F: 256, 0x180: 256} if one_core_stars else {0x43: 256},
-            ub_write_bw_vector={0x191 if one_core_stars else 0x44: 256},
+            ub_read_bw_vector={0x17F: 256, 0x180: 256} if chip.is_edge else {0x43: 256},
+            ub_write_bw_vector={0x191 if chip.is_edge else 0x44: 256},
             ub_read_bw_scalar={0x37: 128},
             ub_write_bw_scalar={0x38: 128},
         ),
@@ -172,8 +171,6 @@ def _groups_v6() -> dict[str, Formulas]:
             l0c_write_bw_cube={0x308: 2048},
         ),
         "MemoryUB": _bandwidths(
-            ub_read_bw_mte={0x204: 128},
-            ub_write_bw_mte={0x206: 128},
             ub_read_bw_vector={0x571: 256},
             ub_write_bw_vector={0x572: 256},
             ub_read_bw_scalar={0x3: 128},
@@ -194,9 +191,12 @@ def _groups_v6() -> dict[str, Formulas]:
 
 # The metrics of units that a kind of core does not have.
 _ABSENT = {
-    "aic": re.compile(r"vec|ub_(read|write)_bw(_vector|_mte)?\(|l0c_(read|write)_bw\("),
+    "aic": re.compile(r"vec|ub_(read|write)_bw(_vector)?\(|l0c_(read|write)_bw\("),
     "aiv": re.compile(r"mac_|mte1_|fixpipe_|l1_|l0a_|l0b_|cube_fops|l0c_\w+_cube"),
 }
+UNMEASURED_ON_EDGE_CHIPS = re.compile(r"vec_(?!exe)|(ub_read|ub_write|l0c_write)_bw\(")
+"""They have the columns, but their counters do not count these."""
+
 _PIPE_RATIO = re.compile(r"(vec|mac|scalar|mte[123]|fixpipe)(_exe)?_ratio")
 
 

@@ -50,7 +50,7 @@ def op_summary(tables: Tables) -> pl.DataFrame:
 def _metrics(
     kernels: pl.DataFrame, counters: pl.DataFrame, devices: pl.DataFrame
 ) -> dict[str, pl.Series]:
-    """A kernel with no PMU record has N/A throughout. In one with a record, unknown prints as 0."""
+    """A kernel with no PMU record has N/A throughout."""
     measured = devices.filter(pl.col("device").is_in(counters["device"].unique().implode()))
     headers = dict.fromkeys(measured["counter_headers"].explode().drop_nulls())
     if not headers:
@@ -66,13 +66,25 @@ def _metrics(
             side = "aiv" if header.startswith("aiv_") else "aic"
             values = counters[f"{side}_custom_counts"].list.get(custom[side], null_on_oob=True)
             custom[side] += 1
-        values = values.fill_null(0)
+        if values.has_nulls():
+            values = _with_zeros(values, counters)
         if values.name.endswith("_ns"):
-            values = pl.Series(values.to_numpy() / 1000)
+            values = pl.Series(values.to_numpy() / 1000, nan_to_null=True)
         elif values.dtype.is_float():
             values = rounded(values)
         cells[text(pl.Series([header]))[0]] = values.gather(rows)
     return cells
+
+
+def _with_zeros(values: pl.Series, counters: pl.DataFrame) -> pl.Series:
+    """The vendor prints 0 for a time with no block count, and for a side with no record."""
+    side = "aiv" if values.name.startswith("aiv_") else "aic"
+    zero = counters[f"{side}_total_cycles"].is_null()
+    if values.name == f"{side}_time_ns":
+        return values.fill_null(0)
+    if values.name.endswith("_time_ns"):
+        zero |= counters[values.name.replace("time_ns", "ratio")].is_not_null()
+    return values.set(zero & values.is_null(), 0)
 
 
 def _keys(rows: pl.DataFrame) -> Ints:

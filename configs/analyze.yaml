@@ -1,0 +1,20 @@
+# The preset behind `npuflow analyze`: the export, every analysis, the advice and the report.
+#   npuflow run configs/analyze.yaml -i PROFILES -o OUT
+version: 1
+stages:
+  # A raw dump goes through these five. For an exported profile, `load` stands in for them.
+  - decode
+  - batch_id
+  - task_join
+  - pmu_merge
+  - wait_time
+  - framework
+  - metadata
+  - op_tree
+  - statistics
+  - breakdown
+  - efficiency
+  - communication
+  - advisor
+  - csv
+  - parquet
