@@ -15,6 +15,8 @@ from stages.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
 from stages.tables.device import KERNELS, TASKS
 from stages.tables.host import STEPS
 
+_MIN_SHARE_OF_REPORTED = 0.99
+
 
 def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each step into computing, communication and free time, and find why it was free."""
@@ -33,7 +35,9 @@ def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
         rows.append(_step_rows(device, timeline, gaps, causes, tables[STEPS]))
         if context.wants(IDLE_GAPS):
             idle.append(_gap_rows(device, timeline, gaps, causes))
-    return {BREAKDOWN: pl.concat(rows), IDLE_GAPS: pl.concat(idle)}
+    computed = pl.concat(rows)
+    _note_missing_kernels(computed, tables[REPORTED_BREAKDOWN], context)
+    return {BREAKDOWN: computed, IDLE_GAPS: pl.concat(idle)}
 
 
 def _timelines(kernels: pl.DataFrame, context: Context) -> list[tuple[int, Timeline]]:
@@ -61,6 +65,21 @@ def _reported(reported: pl.DataFrame, context: Context) -> pl.DataFrame:
     span = pl.col("computing_ns") + pl.col("not_overlapped_ns") + pl.col("free_ns")
     rows = reported.with_columns(span_ns=span, source=pl.lit("reported"))
     return BREAKDOWN.conform(rows.sort("device", "step"))
+
+
+def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, context: Context) -> None:
+    """A kernel list that someone has filtered still reads well, and would pass for idle time."""
+    # Older files name no device, and the steps may differ at their edges: only totals compare.
+    if reported.height != computed.height:
+        return
+    ours, theirs = (int(rows["computing_ns"].sum()) for rows in (computed, reported))
+    context.problems.note(
+        context.profile.path,
+        "kernels_missing",
+        ours < theirs * _MIN_SHARE_OF_REPORTED,
+        f"The kernels compute for {ours / 1e6:.3f} ms, but step_trace_time says {theirs / 1e6:.3f} "
+        "ms. If the kernel list was trimmed, the breakdown counts what it lacks as free.",
+    )
 
 
 def _own_starts(starts: Times, ends: Times) -> Times:

@@ -46,7 +46,7 @@ def find_gaps(timeline: Timeline, marked: pl.Series, context: Context) -> Gaps:
         beside_a_stray = (timeline.slots[before] == 0) | (next_slots == 0)
         slots = np.where(past_the_step & beside_a_stray, 0, slots)
 
-    # Across steps that were not recorded or not selected, the device was not idle.
+    # Across steps that were not recorded, the device was not idle.
     unseen = past_the_step & (next_slots > slots) & _precedes_a_hole(timeline.steps, marked)[slots]
     context.problems.note(
         context.profile.path,

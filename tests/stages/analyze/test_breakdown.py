@@ -140,6 +140,17 @@ def test_only_a_profile_without_kernels_takes_the_vendors_figures():
     assert computed.select("source", "span_ns").rows() == [("events", 3)]
 
 
+def test_a_trimmed_kernel_list_is_noted():
+    reported = frame(REPORTED_BREAKDOWN, device=[0], computing_ns=[100])
+    whole, trimmed = context_of(), context_of()
+
+    run(kernel("A", 0, 100), reported=reported, context=whole)
+    run(kernel("A", 0, 90), reported=reported, context=trimmed)
+
+    assert whole.problems.listed() == []
+    assert [one.kind for one in trimmed.problems.listed()] == ["kernels_missing"]
+
+
 @given(
     st.lists(
         st.tuples(
