@@ -1,0 +1,26 @@
+# The preset behind `npuflow compare`: the comparison's tables, and a workbook of them.
+#   npuflow run configs/compare.yaml --set input.base=BASE --set input.other=OTHER -o OUT
+version: 1
+stages:
+  - compare
+  - xlsx
+  - csv: &written
+      tables:
+        - compare_sides
+        - compare_notes
+        - compare_overall
+        - compare_peak_memory
+        - compare_waterfall
+        - compare_kernels
+        - compare_kernel_cores
+        - compare_kernel_shapes
+        - compare_operators
+        - compare_operator_pairs
+        - compare_modules
+        - compare_api
+        - compare_collectives
+        - compare_transfers
+        - compare_groups
+        - compare_memory
+        - problems
+  - parquet: *written

@@ -1,0 +1,1 @@
+"""Two runs against each other: each profile is reduced to totals, which the run then joins."""

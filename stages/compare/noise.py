@@ -1,0 +1,56 @@
+"""Tells a change from the variation between steps, by Yuen's test of trimmed means.
+
+The step is the unit. Ranks move together within a step, so more ranks are no more evidence.
+"""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+
+def spread(by_step: NDArray[np.float64], trim: float) -> pl.DataFrame:
+    """From a row of values for each key, one for each step.
+
+    `variance` is that of one step, with the trimmed ones drawn in; `kept` steps remain.
+    """
+    steps = by_step.shape[1]
+    cut = min(int(steps * trim), max(steps - 2, 0) // 2)
+    kept = steps - 2 * cut
+    ordered = np.sort(by_step, axis=1)
+    middle = ordered[:, cut : steps - cut]
+    rows = pl.DataFrame({"trimmed_ns": middle.mean(axis=1)}).with_columns(kept=kept)
+    if steps < 2:
+        unknown = pl.lit(None, pl.Float64)
+        return rows.with_columns(spread_ns=unknown, variance=unknown)
+    drawn_in = np.clip(ordered, middle[:, :1], middle[:, -1:])
+    return rows.with_columns(
+        spread_ns=ordered.std(axis=1, ddof=1),
+        variance=drawn_in.var(axis=1) * steps / (kept - 1),
+    )
+
+
+def with_verdict(rows: pl.DataFrame, errors: float) -> pl.DataFrame:
+    """Needs the columns of `spread` for both sides, and `diff_ns`."""
+    base, other = pl.col("base_variance"), pl.col("other_variance")
+    # A side with one step is taken to vary as the other does.
+    squared_error = base.fill_null(other) / pl.col("base_kept") + other.fill_null(base) / pl.col(
+        "other_kept"
+    )
+    shift, noise = pl.col("other_trimmed_ns") - pl.col("base_trimmed_ns"), pl.col("noise_ns")
+    verdict = (
+        pl.when(pl.col("diff_ns").is_null())
+        .then(None)
+        .when((pl.col("diff_ns") == 0) & (shift == 0))
+        .then(pl.lit("same"))
+        .when(noise.is_null())
+        .then(pl.lit("untested"))
+        .when(shift.abs() <= noise)
+        .then(pl.lit("noise"))
+        .when(shift > 0)
+        .then(pl.lit("slower"))
+        .otherwise(pl.lit("faster"))
+    )
+    return rows.with_columns(
+        pl.col("^(base|other)_(trimmed|spread)_ns$").round().cast(pl.Int64),
+        noise_ns=(errors * squared_error.sqrt()).round().cast(pl.Int64),
+    ).with_columns(verdict=verdict)

@@ -1,0 +1,77 @@
+"""The options of a comparison."""
+
+import re
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from pipeline.config import listed
+from pipeline.profile import Side
+from pipeline.stage import Options
+
+Kind = Literal[
+    "overall",
+    "waterfall",
+    "kernels",
+    "kernel_cores",
+    "kernel_shapes",
+    "operators",
+    "operator_pairs",
+    "modules",
+    "api",
+    "collectives",
+    "transfers",
+    "groups",
+    "memory",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+def _percentage(value: object) -> str | None:
+    if value is None:
+        return None
+    # A bare 0.05 could mean 5% or 0.05%, and a gate that guesses passes or fails in silence.
+    if not (found := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", str(value))):
+        raise ValueError(f"{value!r} is not a percentage. Write it with its sign, as in 5%.")
+    return f"{found[1]}%"
+
+
+class CompareOptions(Options):
+    kinds: Annotated[tuple[Kind, ...], BeforeValidator(listed)] = Field(
+        KINDS, min_length=1, description="What to compare. Each fills the table `compare_<kind>`."
+    )
+    base_step: NonNegativeInt | None = Field(
+        None, description="Only this step of the base. Default: the mean of its steps."
+    )
+    comparison_step: NonNegativeInt | None = Field(
+        None, description="Only this step of the other side. Default: the mean of its steps."
+    )
+    fail_over: Annotated[str | None, BeforeValidator(_percentage)] = Field(
+        None, description="Exit with 4 if the mean step time grew by more than this, such as `5%`."
+    )
+    use_input_shape: bool = Field(False, description="Pair ops only if their input shapes agree.")
+    op_name_map: dict[str, str] = Field(
+        {}, description="Renames framework ops on both sides before they are matched."
+    )
+    max_kernel_num: PositiveInt | None = Field(
+        None, description="Pair the children of ops that launch more kernels than this instead."
+    )
+    trim: float = Field(
+        0.2, ge=0, lt=0.5, description="The share of steps that a trimmed mean drops at each end."
+    )
+    noise_errors: float = Field(
+        3.0,
+        ge=0,
+        allow_inf_nan=False,
+        description="A difference within this many standard errors is called noise.",
+    )
+
+    def wants(self, *kinds: Kind) -> bool:
+        return any(kind in self.kinds for kind in kinds)
+
+    @property
+    def needs_step_time(self) -> bool:
+        return self.wants("overall", "waterfall") or self.fail_over is not None
+
+    def step_of(self, side: Side | None) -> int | None:
+        return self.base_step if side == "base" else self.comparison_step

@@ -1,0 +1,145 @@
+"""The step split into its parts, and the peaks of memory."""
+
+import polars as pl
+
+from stages.compare.figures import Sums, apportion, side_by_side, with_difference
+from stages.compare.metrics import ALWAYS_SHOWN, CATEGORIES, METRICS, NEED_CORES, lineage, parts_of
+from stages.compare.options import CompareOptions
+from stages.compare.reduced import KERNEL_SUMS, PEAKS
+from stages.compare.sides import SIDES, Run, Runs
+
+_PEAKS = {
+    "peak_allocated": "Peak Allocated Memory",
+    "peak_reserved": "Peak Reserved Memory",
+    "peak_process": "Peak Process Memory",
+}
+
+
+def steps_are_timed(runs: Runs) -> bool:
+    """If not, spans stand for step times on both sides: a span is not a step's whole duration."""
+    return all(run.has("step_ns") for run in runs)
+
+
+def by_launching_op(runs: Runs) -> bool:
+    """An op claims the casts and copies around its main kernel, so both sides need ops or none."""
+    return all(run.kernels_have("has_launchers") for run in runs)
+
+
+def _lanes(timed: bool) -> dict[str, pl.Expr]:
+    span, uncovered, free = pl.col("span_ns"), pl.col("not_overlapped_ns"), pl.col("free_ns")
+    step = pl.col("step_ns") if timed else span.fill_null(pl.col("step_ns"))
+    host = pl.col("idle_host_ns")
+    stream = pl.when(host.is_not_null()).then(pl.col("idle_wait_ns").fill_null(0))
+    return {
+        "step": step,
+        "e2e": span,
+        "computing": pl.col("computing_ns"),
+        "uncovered_communication": uncovered,
+        "wait": uncovered - pl.col("transmit_ns"),
+        "transmit": pl.col("transmit_ns"),
+        "free": free,
+        "free_host": host,
+        "free_stream": stream,
+        "free_other": free - host - stream,
+        "outside_e2e": step - span,
+        "communication": pl.col("communication_ns"),
+        "overlapped": pl.col("overlapped_ns"),
+        "not_overlapped": uncovered,
+        "idle_copies": pl.col("free_copy_ns"),
+    }
+
+
+def with_concurrent(kernels: pl.DataFrame, run: Run, key: str) -> pl.DataFrame:
+    """Add the row that takes the kernels' summed time down to the time in which any ran."""
+    less = kernels.select("step", total_ns=-pl.col("total_ns"))
+    both = pl.concat([run.samples.select("step", total_ns="computing_ns"), less])
+    rest = both.group_by("step").agg(pl.col("total_ns").sum())
+    return pl.concat(
+        [kernels, rest.with_columns(pl.lit("concurrent").alias(key))], how="diagonal_relaxed"
+    )
+
+
+def _sums(run: Run, runs: Runs, options: CompareOptions) -> tuple[Sums, list[str]]:
+    """A side's sums by metric, and the metrics that every one of its samples knows."""
+    lanes = run.samples.select(
+        "step", *(e.alias(f"@{n}") for n, e in _lanes(steps_are_timed(runs)).items())
+    )
+    known = [name[1:] for name in lanes.columns[1:] if not lanes[name].has_nulls()]
+    rows = lanes.unpivot(
+        [f"@{name}" for name in known], index="step", variable_name="metric", value_name="total_ns"
+    ).with_columns(pl.col("metric").str.strip_prefix("@"), calls=pl.lit(None, pl.Int64))
+    if options.wants("overall", "waterfall") and run.has("has_kernels"):
+        category = "category" if by_launching_op(runs) else "own_category"
+        keyed = run.rows(KERNEL_SUMS).with_columns(metric=pl.col(category).cast(pl.String))
+        leaves = Sums.of(run, keyed, ["metric"]).rows.select("step", "metric", "total_ns", "calls")
+        wholes = {name: METRICS[name].parent for name in CATEGORIES}
+        families = leaves.with_columns(pl.col("metric").replace(wholes))
+        families = families.filter(pl.col("metric") != "computing")
+        counts = leaves.with_columns(metric=pl.lit("computing"), total_ns=0)
+        parts = [rows, with_concurrent(leaves, run, "metric"), families, counts]
+        rows = pl.concat(parts, how="diagonal_relaxed")
+        known += [name for name in CATEGORIES if run.has("has_cores") or name not in NEED_CORES]
+    every = pl.DataFrame({"metric": list(METRICS), "step": run.samples["step"][0], "total_ns": 0})
+    rows = pl.concat([rows, every], how="diagonal_relaxed")
+    sums = rows.group_by("step", "metric").agg(pl.col("total_ns", "calls").sum())
+    return Sums(sums, run.samples), known
+
+
+def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
+    both, known = zip(*(_sums(run, runs, options) for run in runs), strict=True)
+    layout = pl.DataFrame(
+        [(name, *metric, len(lineage(name)) - 1) for name, metric in METRICS.items()],
+        schema={"metric": pl.String, "label": pl.String, "parent": pl.String, "depth": pl.Int32},
+        orient="row",
+    )
+    figures = side_by_side(both, ["metric"], options, with_noise=True)
+    rows = layout.join(figures, "metric", maintain_order="left")
+    metric = pl.col("metric")
+    for run, names in zip(runs, known, strict=True):
+        time, calls = pl.col(f"{run.side}_ns"), pl.col(f"{run.side}_calls")
+        counted = metric.is_in(["computing", *CATEGORIES]) & (metric != "concurrent")
+        rows = (
+            rows.with_columns(pl.Series(f"{run.side}_ns", _adding_up(rows, run)))
+            .with_columns(pl.when(metric.is_in(names)).then(pl.col(f"^{run.side}_.*$")).name.keep())
+            .with_columns(
+                pl.when(counted & run.has("has_kernels")).then(calls),
+                (time / time.filter(metric == "e2e").first().replace(0, None)).alias(
+                    f"{run.side}_share"
+                ),
+            )
+        )
+    rows = with_difference(rows).with_columns(
+        pl.when(pl.col("diff_ns").is_not_null()).then(pl.col("noise_ns", "verdict")).name.keep()
+    )
+    has_time = pl.any_horizontal(pl.col("base_ns", "other_ns").fill_null(0) != 0)
+    return rows.filter(has_time | metric.is_in(ALWAYS_SHOWN))
+
+
+def _adding_up(rows: pl.DataFrame, run: Run) -> list[int]:
+    """The side's means, rounded from the whole down so that parts add up to it."""
+    sums = dict(rows.select("metric", f"{run.side}_sum").iter_rows())
+    means = dict(rows.select("metric", f"{run.side}_ns").iter_rows())
+    for metric in METRICS:
+        if metric == "communication":  # it shares a part with the step, and must agree with it
+            means["not_overlapped"] = means["uncovered_communication"]
+            means["overlapped"] = (
+                means[metric] - means["not_overlapped"] if sums["overlapped"] else 0
+            )
+            means[metric] = means["overlapped"] + means["not_overlapped"]
+            continue
+        parts = parts_of(metric)
+        amounts = [sums[part] for part in parts]
+        if parts and sum(amounts) == sums[metric]:
+            rounded = apportion(means[metric], amounts, run.samples.height)
+            means.update(zip(parts, rounded, strict=True))
+    return list(means.values())
+
+
+def peak_memory(runs: Runs) -> pl.DataFrame:
+    rows = pl.DataFrame({"metric": list(_PEAKS), "label": list(_PEAKS.values())})
+    for run in runs:
+        peaks = run.rows(PEAKS).group_by(pl.col("metric").cast(pl.String))
+        highest = peaks.agg(pl.col("size_bytes").max().alias(f"{run.side}_bytes")).collect()
+        rows = rows.join(highest, "metric", "left", maintain_order="left")
+    recorded = pl.any_horizontal(pl.col(f"{side}_bytes").is_not_null() for side in SIDES)
+    return with_difference(rows.filter(recorded), "bytes")

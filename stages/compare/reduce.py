@@ -1,0 +1,136 @@
+"""The part of a comparison that is done for each profile."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.errors import ConfigError, ProfileError
+from pipeline.table import Table, Tables
+from stages.compare import reduce_device, reduce_host
+from stages.compare.categories import on_cube, op_families
+from stages.compare.options import CompareOptions, Kind
+from stages.compare.reduced import (
+    API_SUMS,
+    COLLECTIVE_SUMS,
+    KERNEL_SUMS,
+    MODULE_SUMS,
+    OUTLINE,
+    PEAKS,
+    REDUCED,
+    SAMPLES,
+    TRANSFER_SUMS,
+)
+from stages.compare.tree import call_tree
+from stages.kinds import KINETO
+from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
+from stages.tables.device import KERNELS, TASKS
+from stages.tables.host import API, MEMORY, OPS, STEPS
+
+_CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
+_NEEDS: dict[Kind, tuple[Table, ...]] = {
+    "overall": (*_CATEGORISED, MEMORY),
+    "waterfall": _CATEGORISED,
+    "operators": (OPS,),
+    "operator_pairs": (OPS, MEMORY),
+    "modules": (OPS,),
+    "api": (OPS, API),
+    "collectives": (COLLECTIVES,),
+    "transfers": (COLLECTIVES, TRANSFERS),
+    "groups": (COLLECTIVES, GROUPS),
+    "memory": (OPS, MEMORY),
+}
+_KERNEL_COLUMNS = (
+    *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "mix_block_num"),
+    *("start_ns", "duration_ns", "op_id"),
+)
+
+
+def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
+    timed = (BREAKDOWN, IDLE_GAPS) if options.needs_step_time else ()
+    return [KERNELS, STEPS, *timed, *(t for kind in options.kinds for t in _NEEDS.get(kind, ()))]
+
+
+def reduce_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
+    """Compare two runs, and explain the difference in step time."""
+    if context.profile.side is None:
+        raise ConfigError(
+            "stages.compare: needs two runs. Write 'input: {base: PATH, other: PATH}', or use "
+            "`npuflow compare BASE OTHER`."
+        )
+    given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
+    everything = given[KERNELS].select(_KERNEL_COLUMNS)
+    timed = pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)
+    everything = everything.filter(timed, pl.col("role").ne_missing("in_collective"))
+    kernels = everything.filter(pl.col("role").ne_missing("collective"))
+    ops, on_gpu = given[OPS], context.profile.kind == KINETO
+    tree = call_tree(ops)
+    samples = _samples(given, everything, options, context)
+    found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)
+
+    explained = options.wants("overall", "waterfall")
+    if explained:
+        cube = on_cube(kernels, given[TASKS])
+        kernels = kernels.with_columns(family=op_families(kernels, ops, tree), cube=cube)
+        samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
+    if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
+        found[KERNEL_SUMS] = reduce_device.kernel_sums(kernels, on_gpu, explained)
+    collectives = reduce_device.with_uncovered(given[COLLECTIVES], kernels)
+    if explained and "not_overlapped_ns" in samples:
+        samples = reduce_device.with_transmit(samples, collectives, given[COLLECTIVE_TIMES])
+    if options.wants("collectives", "groups"):
+        found[COLLECTIVE_SUMS] = reduce_device.collective_sums(collectives, given[GROUPS])
+    if options.wants("transfers"):
+        found[TRANSFER_SUMS] = reduce_device.transfer_sums(given[TRANSFERS], collectives)
+    if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():
+        found[OUTLINE] = reduce_host.outline(ops, tree, kernels, given[MEMORY], options)
+    if options.wants("modules"):
+        found[MODULE_SUMS] = reduce_host.module_sums(ops, tree, kernels)
+    if options.wants("api"):
+        found[API_SUMS] = reduce_host.api_sums(ops, given[API])
+    if options.wants("overall"):
+        found[PEAKS] = reduce_host.peaks(given[MEMORY])
+
+    def recorded(column: str) -> bool:
+        return kernels[column].null_count() < kernels.height
+
+    found[SAMPLES] = samples.with_columns(
+        platform=pl.lit("gpu" if on_gpu else "npu"),
+        has_kernels=not everything.is_empty(),
+        has_launchers=recorded("op_id") and not ops.is_empty(),
+        has_types=recorded("op_type"),
+        has_shapes=recorded("input_shapes"),
+    )
+    return {table: table.conform(found[table]) for table in REDUCED}
+
+
+def _samples(
+    tables: Tables, kernels: pl.DataFrame, options: CompareOptions, context: Context
+) -> pl.DataFrame:
+    """The steps in which a device worked; for a capture of the host alone, all its steps."""
+    if options.needs_step_time:
+        samples = reduce_device.step_times(tables[BREAKDOWN], tables[IDLE_GAPS])
+    else:
+        samples = kernels.select("device", "step").unique()
+    if samples.is_empty():
+        samples = tables[STEPS].select("step", step_ns="duration_ns").unique("step", keep="first")
+    if samples.is_empty():
+        ops = tables[OPS]
+        if ops.is_empty() and options.needs_step_time:
+            raise ProfileError(
+                f"{context.profile.path}: has no kernels, steps or framework ops, so there is no "
+                "time to compare. Give a whole profile, or its kernel CSV, trace or database."
+            )
+        extent = (pl.col("start_ns") + pl.col("duration_ns")).max() - pl.col("start_ns").min()
+        samples = ops.select(step=pl.lit(None, pl.Int64), step_ns=extent)
+    if samples["step"].null_count() == samples.height:
+        return samples
+    context.problems.note(
+        context.profile.path,
+        "kernels_outside_steps",
+        kernels["step"].null_count(),
+        "Kernels that no step launched are left out of the comparison, which is per step.",
+    )
+    return samples.drop_nulls("step")

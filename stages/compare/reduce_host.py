@@ -1,0 +1,147 @@
+"""Reduces the host's side of a profile: operators, modules, API calls and memory."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.arrays import Ints, nullable
+from stages.compare.options import CompareOptions
+from stages.compare.reduced import SUMS
+from stages.compare.tree import Tree, by_distinct
+from stages.nesting import NO_ROW
+
+KERNELS_NAMED = 5
+_OPERATORS = pl.col("kind").is_in(["op", "annotation"])
+
+
+def outline(
+    ops: pl.DataFrame,
+    tree: Tree,
+    kernels: pl.DataFrame,
+    memory: pl.DataFrame,
+    options: CompareOptions,
+) -> pl.DataFrame:
+    """The outer ops; all of them where matching may have to look inside."""
+
+    def total(rows: pl.DataFrame, amount: pl.Expr) -> Ints:
+        amounts = rows.with_columns(amount=amount.cast(pl.Int64))["amount"]
+        return tree.with_descendants(tree.own(rows["op_id"], amounts))
+
+    outermost = tree.outermost(ops["kind"].eq_missing("op").to_numpy())
+    rows = ops.select(
+        *("op_id", "parent_id", "step", "kind", "name", "input_shapes", "input_dtypes"),
+        key=by_distinct(ops["name"], pl.col("text").replace(options.op_name_map).cast(TEXT)),
+        outer=(outermost == NO_ROW) | (outermost == np.arange(ops.height)),
+        is_annotation=pl.col("kind") == "annotation",
+        kernel_count=total(kernels, pl.lit(1)),
+        total_ns=total(kernels, pl.col("duration_ns")),
+    )
+    if kernels["op_id"].null_count() == kernels.height:
+        rows = rows.drop("total_ns")
+    allocations = memory.filter(pl.col("kind") == "allocation", pl.col("op_id").is_not_null())
+    if not allocations.is_empty():
+        rows = rows.with_columns(
+            size_bytes=total(allocations, pl.col("size_bytes")),
+            held_ns=total(allocations, pl.col("release_ns") - pl.col("time_ns")),
+        )
+    inner_too = options.max_kernel_num is not None
+    kept = rows.select(_OPERATORS & (pl.col("outer") | inner_too)).to_series().fill_null(False)
+    if options.wants("operator_pairs"):
+        names = _kernel_names(tree, kernels, kept)
+        rows = rows.with_row_index("row").join(names, "row", "left", maintain_order="left")
+    return rows.filter(kept)
+
+
+def _kernel_names(tree: Tree, kernels: pl.DataFrame, kept: pl.Series) -> pl.DataFrame:
+    is_kept = kept.to_numpy()
+    rows, which = tree.rows_of(kernels["op_id"]), np.arange(kernels.height)
+    holders, held = [rows[:0]], [which[:0]]
+    while (inside := rows != NO_ROW).any():
+        rows, which = rows[inside], which[inside]
+        holders.append(rows[is_kept[rows]])
+        held.append(which[is_kept[rows]])
+        rows = tree.parents[rows]
+    launched = kernels.select("name", "duration_ns")[np.concatenate(held)]
+    return (
+        launched.with_columns(row=np.concatenate(holders).astype(np.uint32))
+        .group_by("row", "name", maintain_order=True)
+        .agg(pl.col("duration_ns").sum())
+        .sort("duration_ns", descending=True, maintain_order=True)
+        .group_by("row")
+        .agg(pl.col("name").cast(pl.String))
+        .select("row", kernels=pl.col("name").list.head(KERNELS_NAMED).list.join("; ").cast(TEXT))
+    )
+
+
+def module_sums(ops: pl.DataFrame, tree: Tree, kernels: pl.DataFrame) -> pl.DataFrame:
+    if not (ops["kind"] == "module").any() or kernels["op_id"].null_count() == kernels.height:
+        return pl.DataFrame()
+    own_ns = tree.own(kernels["op_id"], kernels["duration_ns"])
+    ops = ops.with_columns(own_ns=own_ns, total_ns=tree.with_descendants(own_ns))
+    modules = ops.filter(pl.col("kind") == "module")
+    nesting = Tree(modules["op_id"], modules["module_id"])
+    holder = pl.when(pl.col("kind") == "module").then("op_id").otherwise("module_id")
+    self_ns = nesting.own(ops.select(holder).to_series(), ops["own_ns"])
+    paths = _paths(modules["name"], nesting)
+    forward = modules.select(
+        "step", phase=pl.lit("forward"), path=paths, total_ns=nesting.with_descendants(self_ns)
+    ).with_columns(self_ns=self_ns)
+
+    is_optimizer = by_distinct(ops["name"], pl.col("text").str.contains("(?i)^optimizer"))
+    optimizers = ops.filter(_OPERATORS, is_optimizer).select(
+        "step", phase=pl.lit("forward"), path="name", total_ns="total_ns", self_ns="total_ns"
+    )
+
+    # Several ops share autograd's number. The last to start, on each side, is the one it means.
+    numbered = ops.filter(_OPERATORS, pl.col("sequence") >= 0)
+    is_backward = pl.col("is_backward").fill_null(False)
+    origins = numbered.filter(~is_backward).unique("sequence", keep="last")
+    origins = origins.select(
+        "sequence", path=paths.gather(nullable(nesting.rows_of(origins["module_id"])))
+    )
+    backward = (
+        numbered.filter(is_backward)
+        .unique("sequence", keep="last")
+        .join(origins.drop_nulls(), "sequence")
+        .select(
+            "step", phase=pl.lit("backward"), path="path", total_ns="total_ns", self_ns="total_ns"
+        )
+    )
+    return (
+        pl.concat([forward, optimizers, backward])
+        .group_by("step", "phase", "path")
+        .agg(pl.col("total_ns", "self_ns").sum(), calls=pl.len())
+    )
+
+
+def _paths(names: pl.Series, nesting: Tree) -> pl.Series:
+    paths = names.cast(pl.String).str.strip_prefix("nn.Module:").str.strip_chars()
+    for rows in nesting.levels:
+        paths.scatter(rows, paths.gather(nesting.parents[rows]) + "/" + paths.gather(rows))
+    return paths.cast(TEXT)
+
+
+def api_sums(ops: pl.DataFrame, api: pl.DataFrame) -> pl.DataFrame:
+    framework = (
+        ops.filter(_OPERATORS)
+        .group_by("step", "name")
+        .agg(*SUMS, pl.col("self_ns").sum())
+        .with_columns(layer=pl.lit("framework", TEXT))
+    )
+    runtime = api.group_by("step", "name", layer="level").agg(*SUMS)
+    runtime = runtime.with_columns(pl.col("layer").fill_null("runtime"))
+    return pl.concat([framework, runtime], how="diagonal")
+
+
+def peaks(memory: pl.DataFrame) -> pl.DataFrame:
+    framework = pl.col("component") == "framework"
+    return (
+        memory.group_by("step")
+        .agg(
+            peak_allocated=pl.col("allocated_bytes").filter(framework).max(),
+            peak_reserved=pl.col("reserved_bytes").filter(framework).max(),
+            peak_process=pl.col("reserved_bytes").filter(pl.col("component") == "process").max(),
+        )
+        .unpivot(index="step", variable_name="metric", value_name="size_bytes")
+        .drop_nulls("size_bytes")
+    )

@@ -1,0 +1,64 @@
+"""What is kept of each profile: sums by step, so that a run of many ranks is small to compare."""
+
+import polars as pl
+
+from pipeline.table import TEXT, Column, Table
+
+SUMS = (
+    pl.len().alias("calls"),
+    pl.col("duration_ns").sum().alias("total_ns"),
+    pl.col("duration_ns").min().alias("min_ns"),
+    pl.col("duration_ns").max().alias("max_ns"),
+)
+_SUMS = "calls total_ns min_ns max_ns"
+
+
+def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Table:
+    columns = [
+        Column("step", pl.Int64),
+        *(Column(text, TEXT) for text in texts.split()),
+        *(Column(number, pl.Int64) for number in numbers.split()),
+        *(Column(flag, pl.Boolean) for flag in flags.split()),
+    ]
+    return Table(f"compared_{name}", doc, columns, made_by=("compare",), public=False)
+
+
+SAMPLES = _table(
+    "samples",
+    "A step on a device, chosen or not. Its span ends with its own last kernel.",
+    "platform",
+    "device step_ns span_ns computing_ns communication_ns overlapped_ns not_overlapped_ns "
+    "transmit_ns free_ns idle_host_ns idle_wait_ns free_copy_ns",
+    "has_kernels has_launchers has_cores has_types has_shapes",
+)
+KERNEL_SUMS = _table(
+    "kernels",
+    "Compute kernels, with their category as the launching op tells and as they alone do.",
+    "name op_type task_type input_shapes category own_category",
+    _SUMS,
+)
+OUTLINE = _table(
+    "outline",
+    "A framework op or annotation, with its children's figures. `outer`: no op is around it.",
+    "name key input_shapes input_dtypes kernels",
+    "op_id parent_id kernel_count total_ns size_bytes held_ns",
+    "outer is_annotation",
+)
+MODULE_SUMS = _table("modules", "Calls of a module.", "phase path", "calls total_ns self_ns")
+API_SUMS = _table("api", "Host calls.", "layer name", f"{_SUMS} self_ns")
+COLLECTIVE_SUMS = _table(
+    "collectives", "Collectives.", "kind role numbered_group", f"{_SUMS} uncovered_ns"
+)
+TRANSFER_SUMS = _table("transfers", "Link-level tasks.", "kind name", _SUMS)
+PEAKS = _table("peaks", "The most memory in a step.", "metric", "size_bytes")
+
+REDUCED = (
+    SAMPLES,
+    KERNEL_SUMS,
+    OUTLINE,
+    MODULE_SUMS,
+    API_SUMS,
+    COLLECTIVE_SUMS,
+    TRANSFER_SUMS,
+    PEAKS,
+)

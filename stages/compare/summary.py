@@ -1,0 +1,103 @@
+"""What the terminal shows of a comparison, and the gate."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import polars as pl
+
+from pipeline.context import Notice
+from pipeline.errors import ProfileError
+from pipeline.table import Tables
+from stages.compare.options import CompareOptions
+from stages.tables import comparison
+
+CAUSES_SHOWN = 8
+_NAME_WIDTH = 60
+_MAX_DEPTH = 3
+_UNKNOWN = "n/a"
+Row = dict[str, Any]
+
+
+def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterator[Notice]:
+    """`step` is that row of the overall comparison, where it was worked out."""
+    sides = map(_side, tables[comparison.COMPARE_SIDES].iter_rows(named=True))
+    yield Notice("Compared", [*sides, *tables[comparison.COMPARE_NOTES]["text"]])
+    overall = tables[comparison.COMPARE_OVERALL].filter(pl.col("depth") <= _MAX_DEPTH)
+    if not overall.is_empty():
+        peaks = tables[comparison.COMPARE_PEAK_MEMORY].iter_rows(named=True)
+        rows = [_times("  " * row["depth"] + row["label"], row) for row in overall.to_dicts()]
+        yield _table("Overall, for one step on one device", [*rows, *map(_sizes, peaks)])
+    waterfall = tables[comparison.COMPARE_WATERFALL].filter(pl.col("diff_ns") != 0)
+    if not waterfall.is_empty():
+        rows = [_times(row["cause"], row) for row in waterfall.head(CAUSES_SHOWN).to_dicts()]
+        if rest := waterfall["diff_ns"][CAUSES_SHOWN:].to_list():
+            rows.append([f"{len(rest):,} smaller causes", "", "", _ms(sum(rest), "+"), "", ""])
+        yield _table("What changed the step time", rows)
+    if step is not None:
+        yield _result(step, options.fail_over)
+
+
+def _side(row: Row) -> str:
+    steps = row["steps"]
+    which = (
+        f"step {steps[0]}" if len(steps) == 1 else f"{len(steps):,} steps" if steps else "no steps"
+    )
+    devices = f"{row['devices']:,} {row['platform'].upper()}{'s' * (row['devices'] != 1)}"
+    return f"{row['side']:<5}  {row['path']} ({devices}, {which})"
+
+
+def _ms(time_ns: int | None, sign: str = "") -> str:
+    return _UNKNOWN if time_ns is None else f"{time_ns / 1e6:{sign},.3f} ms"
+
+
+def _mib(size_bytes: int | None, sign: str = "") -> str:
+    return _UNKNOWN if size_bytes is None else f"{size_bytes / 2**20:{sign},.1f} MiB"
+
+
+def _ratio(row: Row) -> str:
+    return "" if row["ratio"] is None else f"{row['ratio']:.4f}"
+
+
+def _times(name: str, row: Row) -> list[str]:
+    verdict = "" if row["verdict"] in (None, "untested") else row["verdict"]
+    remark = f"only in {row['only_in']}" if row.get("only_in") else verdict
+    short = name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+    figures = [_ms(row["base_ns"]), _ms(row["other_ns"]), _ms(row["diff_ns"], "+")]
+    return [short, *figures, _ratio(row), remark]
+
+
+def _sizes(row: Row) -> list[str]:
+    figures = [_mib(row["base_bytes"]), _mib(row["other_bytes"]), _mib(row["diff_bytes"], "+")]
+    return [row["label"], *figures, _ratio(row), ""]
+
+
+def _table(title: str, rows: list[list[str]]) -> Notice:
+    widths = [max(len(row[index]) for row in rows) for index in range(1, 5)]
+    aligned = [[row[0], *map(str.rjust, row[1:5], widths), row[5]] for row in rows]
+    return Notice(title, columns=["", "base", "other", "difference", "ratio", ""], rows=aligned)
+
+
+def _result(step: Row, fail_over: str | None) -> Notice:
+    base, other = step["base_ns"], step["other_ns"]
+    change = f" ({(other - base) / base:+.2%})" if base and other is not None else ""
+    lines = [f"The step time went from {_ms(base)} to {_ms(other)}{change}."]
+    if step["verdict"] == "untested":
+        lines.append("With one step on each side, a change cannot be told from noise.")
+    elif step["verdict"] in ("noise", "slower", "faster"):
+        place = "within" if step["verdict"] == "noise" else "beyond"
+        lines.append(
+            f"Trimmed means go from {_ms(step['base_trimmed_ns'])} to "
+            f"{_ms(step['other_trimmed_ns'])}, {place} the noise of {_ms(step['noise_ns'])}."
+        )
+    if fail_over is None:
+        return Notice("Result", lines)
+    if base is None or other is None:
+        side = "base" if base is None else "other"
+        raise ProfileError(
+            f"The {side} side has no step time to hold against --fail-over. Give a profile with "
+            "kernels or steps."
+        )
+    failed = other - base > base * Fraction(fail_over.removesuffix("%")) / 100
+    outcome = "FAILED: it grew by more than" if failed else "passed: it grew by no more than"
+    return Notice("Result", [*lines, f"The gate {outcome} {fail_over}."], fails_gate=failed)

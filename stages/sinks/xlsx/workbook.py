@@ -1,0 +1,173 @@
+"""Writes frames as the sheets of a workbook.
+
+XlsxWriter makes the file with its styles and headers. It takes a Python call for each cell, which
+is minutes for a full sheet, so polars renders the rows and they are spliced in.
+"""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+MAX_ROWS = 1_048_576
+MAX_CELL_UNITS = 32_767
+"""Excel counts a cell's length in UTF-16 code units."""
+_HEADER_ROWS = 2
+_ROWS_AT_ONCE = 20_000
+_FORMATS = {"text": "@", "number": "#,##0.00", "fine": "#,##0.000", "count": "General"}
+_FORMATS |= {"share": "0.00%", "ratio": "0.0000"}
+_ILLEGAL = [*map(chr, [*range(9), 11, 12, *range(13, 32), 0xFFFE, 0xFFFF])]
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", **{c: f"_x{ord(c):04X}_" for c in _ILLEGAL}}
+
+Style = Literal["text", "number", "fine", "count", "share", "ratio"]
+
+
+class Field(NamedTuple):
+    header: str
+    values: pl.Expr
+    style: Style = "number"
+    width: int = 16
+    above: str = ""
+    """The title over this header and its neighbours, such as their side."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    rows: pl.DataFrame
+    fields: Sequence[Field]
+    table: str
+    """Where all of its rows are."""
+
+
+def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
+    """Returns a sentence for each sheet that has more rows than Excel can hold."""
+    listed = list(sheets)
+    parts = {f"xl/worksheets/sheet{n}.xml": sheet for n, sheet in enumerate(listed, 1)}
+    with (
+        zipfile.ZipFile(_skeleton(listed)) as skeleton,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
+    ):
+        for name in skeleton.namelist():
+            xml = skeleton.read(name)
+            with book.open(name, "w") as part:
+                part.writelines(_filled(xml.decode(), parts[name]) if name in parts else [xml])
+    return [f"{sheet.name}: {warning}" for sheet in listed if (warning := _warning(sheet))]
+
+
+def _shown(sheet: Sheet) -> int:
+    return min(sheet.rows.height, MAX_ROWS - _HEADER_ROWS)
+
+
+def _warning(sheet: Sheet) -> str | None:
+    if _shown(sheet) == sheet.rows.height:
+        return None
+    return (
+        f"Excel holds only the first {_shown(sheet):,} of {sheet.rows.height:,} rows. "
+        f"All are in the Parquet file under tables/{sheet.table}/."
+    )
+
+
+def _skeleton(sheets: Sequence[Sheet]) -> io.BytesIO:
+    import xlsxwriter
+
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+        book.set_properties({"created": datetime(2000, 1, 1)})  # the same input, the same bytes
+        styles = {name: book.add_format({"num_format": code}) for name, code in _FORMATS.items()}
+        heading = book.add_format({"bold": True, "bg_color": "#DDE6F2", "text_wrap": True})
+        title = book.add_format({"bold": True})
+        higher, lower = (book.add_format({"font_color": one}) for one in ("#C00000", "#00803C"))
+        for sheet in sheets:
+            page = book.add_worksheet(sheet.name)
+            last = _HEADER_ROWS - 1 + _shown(sheet)
+            for column, field in enumerate(sheet.fields):
+                page.set_column(column, column, field.width, styles[field.style])
+                page.write_string(1, column, field.header, heading)
+                if field.above and field.above != sheet.fields[column - 1].above:
+                    page.write_string(0, column, field.above[: MAX_CELL_UNITS // 2], title)
+                if field.style == "ratio":
+                    for test, colour in ((">1.05", higher), ("<0.95", lower)):
+                        cell = f"{_letters(column)}{_HEADER_ROWS + 1}"
+                        rule = {
+                            "type": "formula",
+                            "criteria": f"=AND(ISNUMBER({cell}),{cell}{test})",
+                        }
+                        page.conditional_format(2, column, last, column, {**rule, "format": colour})
+            if warning := _warning(sheet):
+                page.write_string(0, 0, warning, title)
+            page.freeze_panes(_HEADER_ROWS, 0)
+            page.autofilter(1, 0, last, len(sheet.fields) - 1)
+    return file
+
+
+def _letters(column: int) -> str:
+    from xlsxwriter.utility import xl_col_to_name
+
+    return str(xl_col_to_name(column))
+
+
+def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
+    corner = f"{_letters(len(sheet.fields) - 1)}{_HEADER_ROWS + _shown(sheet)}"
+    xml = re.sub(r'<dimension ref="[^"]*"', f'<dimension ref="A1:{corner}"', xml, count=1)
+    # A cell does not inherit its column's style, but the skeleton says which number that has.
+    styles = [
+        style
+        for first, last, style in re.findall(
+            r'<col min="(\d+)" max="(\d+)"[^>]* style="(\d+)"', xml
+        )
+        for _ in range(int(first), int(last) + 1)
+    ]
+    head, end, tail = xml.partition("</sheetData>")
+    yield head.encode()
+    values = (field.values.alias(str(n)) for n, field in enumerate(sheet.fields))
+    rows = sheet.rows.head(_shown(sheet)).select(values).with_row_index("row", _HEADER_ROWS + 1)
+    cells = (
+        _cell(column, field, style)
+        for column, (field, style) in enumerate(zip(sheet.fields, styles, strict=True))
+    )
+    line = pl.concat_str(
+        pl.format('<row r="{}">', "row"), *cells, pl.lit("</row>"), ignore_nulls=True
+    )
+    for batch in rows.iter_slices(_ROWS_AT_ONCE):
+        texts = (_escaped(batch[str(n)]) for n, f in enumerate(sheet.fields) if f.style == "text")
+        batch = batch.with_columns(*texts, pl.col("row").cast(pl.String))
+        yield batch.select(line.str.join()).item().encode()
+    yield (end + tail).encode()
+
+
+def _cell(column: int, field: Field, style: str) -> pl.Expr:
+    """Null for an empty cell. An inline string is never read as a formula, a number or a link."""
+    value, opening = pl.col(str(column)), f'<c r="{_letters(column)}{{}}" s="{style}"'
+    text = opening + ' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>'
+    if field.style == "text":
+        return pl.format(text, "row", value)
+    number = pl.format(opening + "><v>{}</v></c>", "row", value)
+    if field.style != "ratio":
+        return number
+    return (
+        pl.when(value.is_infinite()).then(pl.format(text, "row", pl.lit("INF"))).otherwise(number)
+    )
+
+
+def _escaped(cells: pl.Series) -> pl.Series:
+    distinct = cells.unique().drop_nulls().cast(pl.String)
+    fitted = distinct
+    if (distinct.str.len_bytes() > MAX_CELL_UNITS).any():
+        fitted = pl.Series(map(_fitted, distinct))
+    # Excel would read _x0041_ in the text as an escape.
+    literal = fitted.str.replace_all(r"_(x[0-9A-Fa-f]{4})", "_x005F_${1}")
+    return cells.cast(pl.String).replace(distinct, literal.str.replace_many(_ESCAPES))
+
+
+def _fitted(text: str) -> str:
+    units = text.encode("utf-16-le")
+    if len(units) <= 2 * MAX_CELL_UNITS:
+        return text
+    return units[: 2 * (MAX_CELL_UNITS - 3)].decode("utf-16-le", "ignore") + "..."
