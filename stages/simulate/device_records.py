@@ -11,7 +11,7 @@ from stages.decode.layouts import Layout
 from stages.simulate.events import Rows
 from stages.simulate.ops import CUBE_CORES, VECTOR_CORES, Kind, Op, Pipes
 from stages.simulate.program import Program
-from stages.simulate.records import device_ticks, merged, number_of, records
+from stages.simulate.records import device_ticks, merged, number_of, records, repeated
 from stages.simulate.subtasks import subtasks_of
 
 CUBE_EVENTS = "0x416,0x417,0x9,0x302,0xc,0x303,0x54,0x55"
@@ -51,7 +51,7 @@ def _cycles_per_ns(op: Op, blocks: int, cores: int) -> float:
 
 def _in_log_order(parts: list[Rows], field: str) -> Rows:
     """Merged, and with the rolling count by which a reader can tell that records were lost."""
-    rows = merged(parts, [part[field] for part in parts]).view(parts[0].dtype)
+    rows = merged(parts, [part[field] for part in parts])
     rows["head"] |= (np.arange(len(rows)) % 16 << 6).astype("u2")
     return rows
 
@@ -80,8 +80,8 @@ class DeviceRecords:
 
     def files(self, events: Rows) -> Iterator[tuple[str, Rows]]:
         """Each file's kind and its records, from the events of one device."""
-        tasks = events[events["kind"] >= Kind.KERNEL]
-        kernels = tasks[self.has_counters[tasks["op"]]]
+        tasks = events.compress(events["kind"] >= Kind.KERNEL)
+        kernels = tasks.compress(self.has_counters[tasks["op"]])
         yield "stars_soc", self._log(tasks)
         yield "ts_track", self._flips(tasks)
         yield "lpmFreqConv", self._frequencies(kernels)
@@ -172,17 +172,14 @@ class DeviceRecords:
         blocks, is_vector = self.mix_blocks[kernels["op"]], self.is_vector[kernels["op"]]
         ffts = np.select([blocks > 0, is_vector], [_FFTS_PLUS, _FFTS_VECTOR], _FFTS_CUBE)
         types = np.where(blocks > 0, _MIX, 0)
+        main = counted(
+            kernels, self.rate, self.ratios, head=_TASK_PMU, ffts=ffts, subtask_type=types
+        )
         # The vector side of a mix kernel has a record for each block: bit 0, then the core.
-        cores = _FFTS_PLUS | places(blocks) << 1 | 1
-        parts = [
-            counted(kernels, self.rate, self.ratios, head=_TASK_PMU, ffts=ffts, subtask_type=types),
-            counted(
-                np.repeat(kernels, blocks),
-                self.block_rate,
-                self.block_ratios,
-                head=_BLOCK_PMU,
-                ffts=cores,
-                subtask_type=_MIX,
-            ),
-        ]
-        return _in_log_order(parts, "end")
+        mixed, blocks = kernels[blocks > 0], blocks[blocks > 0]
+        side = counted(
+            mixed, self.block_rate, self.block_ratios, head=_BLOCK_PMU, subtask_type=_MIX
+        )
+        side = repeated(side, blocks)
+        side["ffts"] = _FFTS_PLUS | places(blocks) << 1 | 1
+        return _in_log_order([main, side], "end")

@@ -88,7 +88,7 @@ class _Writer:
             _write_slices(data, name, rows, self.job.slice_bytes // rows.itemsize * rows.itemsize)
         for device in topology.devices_of(self.job, rank):
             data = self._start(dump / f"device_{device}", rank, device)
-            for kind, rows in self.device.files(events[events["device"] == device]):
+            for kind, rows in self.device.files(events.compress(events["device"] == device)):
                 _write_slices(data, f"{kind}.data.{device}", rows, self.job.slice_bytes)
         if self.job.framework:
             (folder / FOLDER).mkdir()

@@ -23,6 +23,7 @@ from stages.simulate.topology import (
 )
 
 Rows = NDArray[np.void]
+"""Records. Their `compress` and `take` are several times faster than indexing with an array."""
 
 TASK_IDS = 65_534
 """A stream's ids run from 1 to this. Its flip takes 0, and 65,535 means a destroyed stream."""

@@ -152,9 +152,9 @@ EFFECTS: dict[str, Effect] = {
         9, "Every transfer takes this many times longer.", each(is_collective, rewrites.throttled)
     ),
     "bandwidth_contention": Effect(
-        5,
-        "Gradient all-reduces, which run beside matmuls, take this many times longer.",
-        each(is_bucket, rewrites.throttled),
+        3,
+        "Gradient all-reduces meet a matmul, take this many times longer, and are waited for.",
+        each(is_bucket, rewrites.beside_a_matmul),
     ),
     "retransmission": Effect(
         4300,

@@ -48,7 +48,6 @@ class _Texts:
         """The bytes of whole records, a block at a time."""
         sizes = fixed.itemsize + np.array([len(tail) for tail in self.numbers])
         tails = np.array(list(self.numbers)).view("u1").reshape(len(sizes), -1)
-        fixed = fixed.view(self.kind.fixed)
         fixed["tag"], fixed["length"] = self.kind.tag, sizes[numbers] - layouts.HEADER.itemsize
         heads = fixed.view("u1").reshape(len(fixed), -1)
         used = np.arange(fixed.itemsize + tails.shape[1]) < sizes[:, None]
@@ -86,7 +85,7 @@ class _Scopes:
             first, last = first[numbers[first] >= 0], last[numbers[first] >= 0]
             margin = _MARGIN_NS * (_OP_DEPTH + _SCOPE_DEPTH - depth)
             start, end = events["call"][first] - margin, events["returned"][last] + margin
-            yield numbers[first], events[first], start, end
+            yield numbers[first], events.take(first), start, end
 
     def sequence(self, events: Rows, slots: Ints) -> Ints:
         """Autograd's number for a slot of the forward pass, and -1 for none."""
@@ -146,7 +145,7 @@ class FrameworkRecords:
         ends = bounds[1:] - STEP_MARKER_GAP_NS
         add(self.step_texts, bounds[:-1], ends, process_id(rank), sequence=-1)
         for depth, text in enumerate(self.op_texts[events["op"]].T):
-            rows, margin = events[text >= 0], _MARGIN_NS * (_OP_DEPTH - depth)
+            rows, margin = events.compress(text >= 0), _MARGIN_NS * (_OP_DEPTH - depth)
             slots = rows["slot"]
             add(
                 text[text >= 0],
@@ -157,7 +156,7 @@ class FrameworkRecords:
             )
         for numbers, rows, start, end in scopes.spans(events):
             kept = ~scopes.is_module[numbers]
-            numbers, rows = numbers[kept], rows[kept]
+            numbers, rows = numbers[kept], rows.compress(kept)
             add(
                 scopes.text[numbers],
                 start[kept],
@@ -171,7 +170,7 @@ class FrameworkRecords:
 
     def _marks(self, rank: int, events: Rows, callers: Ints) -> Iterator[Array]:
         queued = events["kind"] >= Kind.KERNEL
-        tasks, callers = events[queued], callers[queued]
+        tasks, callers = events.compress(queued), callers[queued]
         ids = np.argsort(np.argsort(tasks["call"], kind="stable")) + 1
         launchers, moments = threads(tasks, LAUNCH_THREAD), Moments(tasks)
         parts = [
@@ -195,7 +194,7 @@ class FrameworkRecords:
             for kind, time_ns in ((layouts.PYTHON_CALL, start), (layouts.PYTHON_RETURN, end)):
                 calls = records(layouts.TRACER_EVENT, kept.sum(), pid=process_id(rank), kind=kind)
                 calls["time"], calls["key"] = host_ticks(time_ns[kept]), scopes.key[numbers[kept]]
-                calls["thread"] = threads(rows[kept], MAIN_THREAD)
+                calls["thread"] = threads(rows.compress(kept), MAIN_THREAD)
                 parts.append(calls)
         return merged(parts, [part["time"] for part in parts])
 

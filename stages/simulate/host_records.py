@@ -125,8 +125,8 @@ class HostRecords:
 
     def files(self, events: Rows) -> Iterator[tuple[str, Rows]]:
         """Each file's name, less its slice number, and its records."""
-        tasks = events[events["kind"] >= Kind.KERNEL]
-        nodes = tasks[of_kind(tasks, Kind.KERNEL, Kind.COLLECTIVE)]
+        tasks = events.compress(events["kind"] >= Kind.KERNEL)
+        nodes = tasks.compress(of_kind(tasks, Kind.KERNEL, Kind.COLLECTIVE))
         collectives = nodes[nodes["kind"] == Kind.COLLECTIVE]
         subtasks = subtasks_of(self.program, collectives)
         spec = _stamped(layouts.STREAM_SPEC, "expand_stream_spec", events[:1], events["call"][:1])
@@ -143,7 +143,10 @@ class HostRecords:
             return
         # The prefix of the file is all that says whether an op's shapes are static.
         dynamic = self.dynamic[nodes["op"]]
-        for prefix, part in (("unaging", nodes[~dynamic]), ("aging", nodes[dynamic])):
+        for prefix, part in (
+            ("unaging", nodes.compress(~dynamic)),
+            ("aging", nodes.compress(dynamic)),
+        ):
             yield f"{prefix}.compact.node_basic_info", self._node_info(part)
             yield f"{prefix}.additional.tensor_info", self._tensor_info(part)
         owners = collectives[subtasks.owner]

@@ -8,7 +8,7 @@ from stages.decode.framework.layouts import MEMORY_USAGE
 from stages.simulate.events import Rows
 from stages.simulate.ops import GIB, MIB
 from stages.simulate.program import Program
-from stages.simulate.records import host_ticks, process_id, records
+from stages.simulate.records import host_ticks, process_id, records, repeated
 
 WEIGHTS_BYTES = 20 * GIB
 """Weights and optimizer state, allocated before the capture."""
@@ -59,6 +59,6 @@ def memory_records(program: Program, stage: int, events: Rows, callers: Ints) ->
         rows["reserved"][its] = -(-reserved // _SEGMENT_BYTES) * _SEGMENT_BYTES
     # With one stream, a block is reusable at once: the record that says so follows the free.
     is_free = changes < 0
-    rows = np.repeat(rows.view((np.void, rows.itemsize)), 1 + is_free).view(rows.dtype)
+    rows = repeated(rows, 1 + is_free)
     rows["event"][np.cumsum(1 + is_free)[is_free] - 1] = layouts.FREE_BLOCK
     return rows

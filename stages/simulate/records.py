@@ -58,11 +58,22 @@ def records(layout: Layout, size: int, /, **fields: Any) -> Rows:
     return rows
 
 
-def merged(parts: list[Rows], times: list[Ints]) -> Rows:
-    """Records of one layout in time order.
+def _opaque(rows: Rows) -> Rows:
+    """Copied by field, records would be slow, and the gaps of a layout left uninitialised."""
+    return rows.view((np.void, rows.itemsize))
 
-    They are moved as plain bytes: numpy would otherwise repack a layout that has gaps.
-    """
-    whole = np.dtype((np.void, parts[0].itemsize))
-    joined = np.concatenate([part.view(whole) for part in parts])
-    return joined.take(np.argsort(np.concatenate(times), kind="stable"))
+
+def repeated(rows: Rows, counts: Ints) -> Rows:
+    return np.repeat(_opaque(rows), counts).view(rows.dtype)
+
+
+def merged(parts: list[Rows], times: list[Ints]) -> Rows:
+    """Records of one layout in time order."""
+    order = np.argsort(np.concatenate(times), kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    rows, first = np.empty(len(order), parts[0].dtype), 0
+    for part in parts:
+        _opaque(rows)[places[first : first + len(part)]] = _opaque(part)
+        first += len(part)
+    return rows

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stages.simulate import ops
-from stages.simulate.model import COPY_BATCH, STATE
+from stages.simulate.model import COPY_BATCH, HIDDEN, STATE
 from stages.simulate.ops import MS, US, Kind, Op, Pipes, Stream, vector
 
 
@@ -134,6 +134,10 @@ def split(op: Op, pieces: float) -> list[Op]:
 
 def unaligned(op: Op, times: float) -> list[Op]:
     return throttled(replace(op, size_bytes=op.size_bytes + 2 * ops.ELEMENT_BYTES), times)
+
+
+def beside_a_matmul(op: Op, times: float) -> list[Op]:
+    return [*throttled(op, times), ops.matmul(512, HIDDEN, HIDDEN), ops.wait_for(op.stream)]
 
 
 def not_overlapped(op: Op, times: float) -> list[Op]:

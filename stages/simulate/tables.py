@@ -23,7 +23,7 @@ ALGORITHM = "RING-RING"
 def planted_tables(timeline: Timeline) -> dict[Table, pl.DataFrame]:
     """The rows of all ranks, with `profile` and `rank` in front, as a run stores them."""
     job = timeline.job
-    events = timeline.events[of_kind(timeline.events, Kind.KERNEL, Kind.COLLECTIVE)]
+    events = timeline.events.compress(of_kind(timeline.events, Kind.KERNEL, Kind.COLLECTIVE))
     kernels = _kernels(timeline, events)
     collectives = _collectives(timeline, kernels)
     frames = {
