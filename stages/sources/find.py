@@ -1,59 +1,184 @@
 """Walks a path for profiles."""
 
-import re
+import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import msgspec
 
 from pipeline.files import PRIVATE
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.kinds import ASCEND, DATABASE, KINETO, RAW, TEXT
+from stages.kinds import DATABASE, KINETO
+from stages.sources import names
+from stages.sources.folders import (
+    Capture,
+    Form,
+    capture_of,
+    dump_forms,
+    dumps_in,
+    is_dump,
+    is_worker,
+    output_forms,
+)
+from stages.sources.listing import Listing
+from stages.sources.lone_files import ANALYSIS_ALONE, identify
+from stages.sources.ranks import rank_of
+
+_OUTPUTS = (names.WORKER_OUTPUT, names.DUMP_OUTPUT)
+_INNER_FOLDERS = (*_OUTPUTS, names.FRAMEWORK_FOLDER, names.HOST, names.DEVICE)
 
 
 def find_profiles(root: Path, prefer: str | None, problems: Problems) -> list[Profile]:
-    return list(_walk(root, prefer))
+    """The profiles at or under a path, each in the preferred form if it has that."""
+    finder = _Finder(prefer, problems)
+    if root.name in ("", ".."):
+        root = root.resolve()
+    if root.is_dir():
+        return list(finder.inside_a_profile(root)) or list(finder.walk(root))
+    if root.is_file():
+        return list(finder.lone_file(root, given=True))
+    problems.note(root, "not_a_profile", 1, "A pipe or a device is not read. Give a saved file.")
+    return []
 
 
-def _walk(path: Path, prefer: str | None) -> Iterator[Profile]:
-    if path.is_file():
-        if kind := _kind_of_file(path):
-            yield Profile(path, kind, path, (path,))
-    elif forms := _forms(path):
-        kind = next(one for one in (prefer, *ASCEND) if one in forms)
-        others = tuple(one for one in forms if one != kind)
-        yield Profile(path, kind, forms[kind], (path,), _rank(path), others)
-    elif not (path / PRIVATE).exists():
-        for child in sorted(path.iterdir()):
-            yield from _walk(child, prefer)
+@dataclass(frozen=True)
+class _Finder:
+    prefer: str | None
+    problems: Problems
+
+    def walk(self, root: Path) -> Iterator[Profile]:
+        # Links come last, so that a folder is found under its own name where it has two.
+        pending: list[Path] = [root]
+        links: list[Path] = []
+        seen: set[str] = set()
+        while pending or links:
+            path = (pending or links).pop()
+            if (real := os.path.realpath(path)) in seen:
+                self.problems.note(path, "repeated_folder", 1, "A link to a folder already read.")
+                continue
+            seen.add(real)
+            folder = Listing(path, self.problems)
+            if PRIVATE in folder.folder_names:
+                if path == root:
+                    detail = (
+                        "This is an output folder of npuflow. Give the profiles it was made of."
+                    )
+                    self.problems.note(path, "not_a_profile", 1, detail)
+                continue
+            profiles, rest = self._in_folder(folder)
+            yield from profiles
+            for child in (path / name for name in reversed(rest) if name != "__MACOSX"):
+                (links if child.is_symlink() else pending).append(child)
+
+    def _in_folder(self, folder: Listing) -> tuple[list[Profile], list[str]]:
+        """Its profiles, and the folders in it that are no part of one."""
+        if is_worker(folder):
+            dumps = {dump.path.name for dump in dumps_in(folder)}
+            rest = [name for name in _others(folder) if name not in dumps]
+            return list(self._of_worker(folder)), rest
+        if is_dump(folder):
+            return list(self._of(Capture(dump=folder), folder.path)), _others(folder)
+        return list(self._loose(folder)), folder.folder_names
+
+    def _of_worker(self, worker: Listing) -> Iterator[Profile]:
+        for profile in self._of(capture_of(worker), worker.path):
+            yield profile
+            for dump in dumps_in(worker)[:-1]:
+                if names.WORKER_OUTPUT.search(os.path.relpath(profile.source, worker.path)):
+                    detail = "A second dump of a worker that has an export. Give it by name."
+                    self.problems.note(dump.path, "other_dump", 1, detail)
+                    continue
+                for other in self._of(Capture(dump=dump), dump.path):
+                    yield replace(other, rank=profile.rank if other.rank is None else other.rank)
+
+    def _of(
+        self, capture: Capture, path: Path, forms: list[Form] | None = None
+    ) -> Iterator[Profile]:
+        if forms := capture.forms() if forms is None else forms:
+            yield capture.profile(path, forms, self.prefer)
+        elif capture.output and capture.output.has_file(names.ANALYSIS_DATABASE):
+            self.problems.damage(path, "empty_profile", 1, ANALYSIS_ALONE)
+        else:
+            detail = "It has no database, no text export and no PROF_* dump. Copy it again, whole."
+            self.problems.damage(path, "empty_profile", 1, detail)
+
+    def inside_a_profile(self, path: Path) -> Iterator[Profile]:
+        """For a user who gave a part of a profile: the whole, in a form of that part."""
+        is_inner = any(name.fullmatch(path.name) for name in _INNER_FOLDERS)
+        if not (is_inner or names.DUMP.fullmatch(path.name)):
+            return
+        if is_inner and is_worker(Listing(path, Problems())):  # a rank's folder named `device_0`
+            return
+        home = path.parent if is_inner else path
+        if capture := self._capture_at(home):
+            forms = capture.forms()
+            own = [form for form in forms if form.source.is_relative_to(path)]
+            if is_inner and not own:
+                own = [form for form in forms if capture.dump and form.source == capture.dump.path]
+            if own:
+                yield from self._of(capture, home, own)
+
+    def _capture_at(self, home: Path) -> Capture | None:
+        """The capture that a worker's folder or a dump is part of."""
+        folder = Listing(home, Problems())
+        if is_worker(folder):
+            return capture_of(folder)
+        if not is_dump(folder):
+            return None
+        if any(home.parent.glob("profiler_info*.json")) or (home.parent / "FRAMEWORK").is_dir():
+            capture = capture_of(Listing(home.parent, Problems()))
+            if capture.dump and capture.dump.path == home:
+                return capture
+        return Capture(dump=folder)
+
+    def _loose(self, folder: Listing) -> Iterator[Profile]:
+        """The files of one export are one profile under any folder name. Others are one each."""
+        forms = _forms_of_one_export(folder)
+        taken = {path.name for form in forms for path in form.parts}
+        if forms:
+            yield Capture(worker=folder).profile(folder.path, forms, self.prefer)
+        for name in folder.file_names:
+            if name not in taken:
+                yield from self.lone_file(folder.path / name, given=False)
+
+    def lone_file(self, path: Path, given: bool) -> Iterator[Profile]:
+        if not (found := identify(path, given, self.problems)):
+            return
+        if found.kind == KINETO:
+            yield Profile(path, KINETO, path, (path,), found.rank)
+            return
+        in_output = any(name.fullmatch(path.parent.name) for name in _OUTPUTS)
+        capture = self._capture_at(path.parent.parent) if given and in_output else None
+        parts = [path, *(capture.described_by() if capture else ())]
+        if found.kind == DATABASE and capture and capture.output:
+            parts += capture.output.files(names.ANALYSIS_DATABASE)
+        rank = rank_of(parts, [path] if found.kind == DATABASE else [])
+        yield Profile(path, found.kind, path, tuple(parts), rank)
 
 
-def _forms(folder: Path) -> dict[str, Path]:
-    output = folder / "ASCEND_PROFILER_OUTPUT"
-    wrapped = output.is_dir() or any(folder.glob("profiler_info*.json"))
-    dump = next(folder.glob("PROF_*"), folder) if wrapped else folder
-    candidates = {
-        DATABASE: [*output.glob("ascend_*_profiler*.db"), *dump.glob("msprof_*.db")],
-        TEXT: [p.parent for p in [*output.glob("*.csv"), *dump.glob("mindstudio*output/*.csv")]],
-        RAW: [dump for _ in dump.glob("host/data/*.slice_*")],
-    }
-    if not wrapped and not (dump / "host").is_dir():
-        return {}
-    return {kind: found[0] for kind, found in candidates.items() if found}
+def _others(folder: Listing) -> list[str]:
+    """Vendor tools leave databases and traces of their own in `analyze` and the log folder."""
+    return [
+        name
+        for name in folder.folder_names
+        if not any(inner.fullmatch(name) for inner in _INNER_FOLDERS)
+        and name not in ("analyze", "mindstudio_profiler_log")
+    ]
 
 
-def _kind_of_file(path: Path) -> str | None:
-    if path.name == "trace_view.json" or path.suffix == ".csv":
-        return TEXT
-    return {".db": DATABASE, ".json": KINETO, ".gz": KINETO}.get(path.suffix)
-
-
-def _rank(folder: Path) -> int | None:
-    for path in folder.iterdir():
-        if match := re.fullmatch(r"profiler_info_(\d+)\.json", path.name):
-            return int(match[1])
-    for path in folder.glob("device_*/info.json.*[0-9]"):
-        rank = int(msgspec.json.decode(path.read_bytes()).get("rank_id", -1))
-        return rank if rank >= 0 else None
-    return None
+def _forms_of_one_export(folder: Listing) -> list[Form]:
+    """Empty unless the names show that several files belong together."""
+    if len(folder.file_names) < 2:
+        return []
+    of_worker = folder.files(names.WORKER_DATABASE, names.WORKER_EVENTS)
+    of_dump = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS)
+    if not of_dump and len(folder.files(names.WORKER_DATABASE)) <= 1:
+        beside = folder.files(names.WORKER_SUMMARIES, names.ANALYSIS_DATABASE, names.WORKER_INFO)
+        if len(of_worker + beside) > 1:
+            return list(output_forms(folder))
+    if not of_worker and len(folder.files(names.DUMP_DATABASE)) <= 1:
+        suffixes = {path.suffix.lower() for path in of_dump}
+        is_sliced = any("_slice_" in path.name for path in of_dump)
+        if of_dump and (len(suffixes) > 1 or is_sliced or folder.has_file(names.DUMP_SUMMARIES)):
+            return [form for form in dump_forms(folder) if form.parts]
+    return []

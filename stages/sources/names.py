@@ -18,19 +18,33 @@ WORKER_INFO = _name(r"profiler_info(?:_(\d{1,9}))?\.json")
 WORKER_METADATA = _name(r"profiler_metadata\.json")
 WORKER_OUTPUT = _name(r"ASCEND_PROFILER_OUTPUT")
 FRAMEWORK_FOLDER = _name(r"FRAMEWORK")
+FRAMEWORK_FILE = _name(r"torch\..*")
 
 # In the worker's output.
 WORKER_DATABASE = _name(r"ascend_[a-z]+_profiler(?:_(\d{1,9}))?\.db")
 ANALYSIS_DATABASE = _name(r"analysis\.db")
+WORKER_EVENTS = _name(r"(?:kernel_details\.csv|trace_view\.json)(?:\.gz)?")
+WORKER_SUMMARIES = _name(
+    r"(?:step_trace_time|operator_memory|memory_record|npu_module_mem|api_statistic)\.csv"
+    r"|communication(?:_matrix)?\.json"
+)
 
 # In and of a dump.
-DUMP = _name(r"PROF_.*")
+DUMP = _name(r"PROF_\d+_.*")
 HOST = _name(r"host")
 DEVICE = _name(r"device_\d+")
 DEVICE_INFO = _name(r"info\.json(?:\.\d+)?")
+DATA = _name(r"data")
 SLICE = _name(r".*\.slice_\d+")
 DUMP_OUTPUT = _name(r"mindstudio_profiler_output")
-DUMP_DATABASE = _name(r"msprof_\d+\.db")
+DUMP_DATABASE = _name(r"msprof(?:_\d+)?\.db")
+_STAMPS = r"(?:_slice|_\d+)*"
+DUMP_EVENTS = _name(rf"(?:op_summary{_STAMPS}\.csv|msprof{_STAMPS}\.json)(?:\.gz)?")
+DUMP_SUMMARIES = _name(rf"(?:task_time|api_statistic|op_statistic){_STAMPS}\.csv")
+
+# Files that are a profile on their own.
+MONITOR_DATABASE = _name(r"msmonitor_\d+_\d+_(-?\d{1,9})\.db")
+KINETO_TRACE = _name(r".*\.pt\.trace\.json(?:\.gz)?")
 
 
 def part_named(profile: Profile, name: Name) -> Path | None:

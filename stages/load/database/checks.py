@@ -1,0 +1,79 @@
+"""What a database must have to be read, and the rows that cannot be used."""
+
+import re
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from stages.load.database.reader import REMEDY, Database
+from stages.load.spellings import known_id
+
+NEWEST_VERSION = (1, 2)
+"""A new major version is a new format. A new minor one may change columns."""
+LATEST_NS = 1 << 62
+
+_EVENT_TABLES = ("TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API")
+_NEEDED_BY = {
+    "TASK": ("COMPUTE_TASK_INFO", "COMMUNICATION_TASK_INFO"),
+    "COMPUTE_TASK_INFO": ("TASK_PMU_INFO",),
+    "COMMUNICATION_OP": ("COMMUNICATION_TASK_INFO",),
+}
+"""A table with no rows is not written, so one is only missing if another refers to it."""
+
+
+def check_schema(database: Database) -> None:
+    _check_version(database)
+    if not database.has("STRING_IDS"):
+        raise ProfileError(
+            f"{database.path}: has no table STRING_IDS, so nothing in it has a name. {REMEDY}"
+        )
+    if not any(map(database.has, _EVENT_TABLES)):
+        raise ProfileError(
+            f"{database.path}: has none of the tables {', '.join(_EVENT_TABLES)}. {REMEDY}"
+        )
+    for table, users in _NEEDED_BY.items():
+        if not database.has(table) and any(map(database.has, users)):
+            report_missing(database, table)
+    if not any(map(database.has, ("TASK", *_NEEDED_BY["TASK"]))):
+        detail = "There is no table TASK: the capture recorded no work on a device."
+        database.problems.note(database.path, "missing_table:TASK", 1, detail)
+
+
+def report_missing(database: Database, table: str) -> None:
+    detail = f"Table {table} is missing, though other tables refer to it. {REMEDY}"
+    database.problems.damage(database.path, f"missing_table:{table}", 1, detail)
+
+
+def _check_version(database: Database) -> None:
+    stated = database.meta.get("SCHEMA_VERSION")
+    if stated is None:  # before 1.0
+        return
+    known = f"npuflow knows versions up to {NEWEST_VERSION[0]}.{NEWEST_VERSION[1]}"
+    found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})", stated)
+    if not found or int(found[1]) > NEWEST_VERSION[0]:
+        raise ProfileError(
+            f"{database.path}: its schema version is {stated:.40}, and {known}. "
+            "Export the profile as text, or choose another form of it with `prefer`."
+        )
+    if (int(found[1]), int(found[2])) > NEWEST_VERSION:
+        detail = f"Its schema version is {stated:.40}, and {known}. New columns are not read."
+        database.problems.note(database.path, "newer_schema", 1, detail)
+
+
+def timed(rows: pl.DataFrame, database: Database) -> pl.DataFrame:
+    """The rows that have a start and an end, with `duration_ns`."""
+    start, end = pl.col("start_ns"), pl.col("end_ns")
+    sound = rows.filter(start > 0, end >= start, end < LATEST_NS)
+    detail = "Events with no time, or that end before they start, which are left out."
+    database.problems.note(database.path, "no_time", rows.height - sound.height, detail)
+    return sound.with_columns(duration_ns=end - start)
+
+
+def known(*columns: str) -> pl.Expr:
+    """Ids, ranks and planes, with null for the vendor's two ways to write none."""
+    return known_id(pl.col(*columns))
+
+
+def small(*columns: str) -> pl.Expr:
+    """For columns of 32 bits, where what does not fit is unknown."""
+    return known(*columns).cast(pl.Int32, strict=False)

@@ -1,0 +1,116 @@
+"""Collectives and their link-level tasks."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.arrays import occurrence
+from stages.collective_names import collective_kind
+from stages.decode.enums import HCCL_DATA_BYTES
+from stages.groups import group_hash
+from stages.load.database.checks import small, timed
+from stages.load.database.reader import Database, named
+from stages.load.finish import finish_collectives
+from stages.texts import each_distinct
+
+_SEQUENCE = r"[^0-9]_[0-9]{1,3}_([0-9]{1,18})(?:_[0-9]+)?$"
+"""A name ends in three digits of the group, the sequence, and since 2024 the replay."""
+_ENUMS = {
+    "transport": "ENUM_HCCL_TRANSPORT_TYPE",
+    "link": "ENUM_HCCL_LINK_TYPE",
+    "rdma_type": "ENUM_HCCL_RDMA_TYPE",
+}
+
+
+def read_sub_tasks(database: Database, in_full: bool) -> pl.DataFrame:
+    """Which task is part of which collective, and `in_full` what it did."""
+    more = {
+        "name": named("taskType"),
+        "plane": "planeId",
+        "is_master": "isMaster",
+        "source": "srcRank",
+        "target": "dstRank",
+        "transport": "transportType",
+        "link": "linkType",
+        "rdma_type": "rdmaType",
+        "size_bytes": "size",
+    }
+    columns = {"key": "globalTaskId", "op": "opId", **(more if in_full else {})}
+    return database.read("COMMUNICATION_TASK_INFO", 2, "1", **columns).drop_nulls("key")
+
+
+def read_collectives(
+    database: Database,
+    sub_tasks: pl.DataFrame,
+    tasks: pl.DataFrame,
+    launches: pl.DataFrame,
+    steps: pl.DataFrame,
+) -> pl.DataFrame:
+    """`collectives` with each one's `op`, and with no `kernel_id` yet."""
+    rows = database.read(
+        "COMMUNICATION_OP",
+        3,
+        start_ns="startNs",
+        end_ns="endNs",
+        name=named("opName"),
+        op="opId",
+        device="deviceId",
+        connection="connectionId",
+        group=named("groupName"),
+        op_type=named("opType"),
+        dtype="dataType",
+        count="count",
+        algorithm=named("algType"),
+        retried="retry",
+    )
+    rows = timed(rows, database)
+    # Older versions name no device: it is that of the collective's tasks.
+    own = sub_tasks.select("op", "key").unique("op", keep="first")
+    own = own.join(tasks.filter(run=0).select("key", "model_id", task_device="device"), "key")
+    rows = rows.join(own.drop("key"), "op", "left", maintain_order="left")
+    name, count = pl.col("name").cast(pl.String), pl.col("count")
+    rows = rows.with_columns(
+        pl.coalesce(small("device"), "task_device", pl.lit(tasks["device"].min() or 0, pl.Int32)),
+        pl.when(pl.len().over("connection") == 1).then("connection"),
+        pl.when(count.is_between(0, 1 << 56)).then(count),
+        group=each_distinct(rows["group"], _hashes),
+        dtype=database.enum("ENUM_HCCL_DATA_TYPE", rows["dtype"]),
+        kind=collective_kind(name),
+        sequence=name.str.extract(_SEQUENCE).cast(pl.Int64),
+        retried=pl.col("retried") != 0,
+    )
+    width = pl.col("dtype").cast(pl.String).replace_strict(HCCL_DATA_BYTES, default=None)
+    rows = rows.with_columns(size_bytes=count * width.cast(pl.Int64))
+    rows = rows.join(launches, "connection", "left", maintain_order="left")
+    return finish_collectives(rows, steps)
+
+
+def _hashes(names: pl.Series) -> pl.Series:
+    """Where the vendor did not know a group's name, it wrote the hash."""
+    return pl.Series([name if name.isdigit() else group_hash(name) for name in names], dtype=TEXT)
+
+
+def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
+    shared = ("device", "step", "name", "op_type", "start_ns", "duration_ns", "launch_ns", "op_id")
+    return collectives.select(*shared, "model_id", "collective_id").with_columns(
+        task_type=pl.lit("COMMUNICATION", TEXT), role=pl.lit("collective", TEXT)
+    )
+
+
+def transfer_rows(
+    database: Database, sub_tasks: pl.DataFrame, tasks: pl.DataFrame, collectives: pl.DataFrame
+) -> pl.DataFrame:
+    owners = collectives.select("op", "collective_id", "step", began_ns="start_ns")
+    rows = sub_tasks.join(owners.unique("op", keep="first"), "op", "left", maintain_order="left")
+    # Each replay of a graph has its own row for a task, and its own collective.
+    rows = rows.sort("began_ns", maintain_order=True)
+    rows = rows.with_columns(run=occurrence(rows["key"].to_numpy()))
+    times = tasks.select("key", "run", "device", "start_ns", "duration_ns")
+    found = times.join(rows, ["key", "run"], maintain_order="left")
+    detail = "Tasks of collectives that have no time on the device, which are left out."
+    database.problems.note(database.path, "transfer_without_task", len(rows) - len(found), detail)
+    return found.with_columns(
+        *(database.enum(table, found[column]) for column, table in _ENUMS.items()),
+        small("plane", "source", "target"),
+        is_master=pl.col("is_master") != 0,
+        size_bytes=pl.when(pl.col("size_bytes") >= 0).then("size_bytes"),
+    )

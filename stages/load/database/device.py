@@ -1,0 +1,117 @@
+"""Device tasks and compute kernels."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.arrays import occurrence
+from stages.load.database.checks import known, report_missing, small, timed
+from stages.load.database.reader import Database, named
+from stages.load.finish import finish_tasks
+from stages.load.spellings import plain_formats, plain_shapes, with_kernel_roles
+from stages.texts import each_distinct
+
+_COPY = r"^(?:MEMCPY|SDMA|PCIE_DMA|UBDMA|ASYNCDMA)"
+_WAIT = r"(?i)^(?:EVENT|NOTIFY|STREAM)[_ ]WAIT"
+_TENSORS = {
+    f"{side}_{ours}": named(f"{side}{theirs}")
+    for side in ("input", "output")
+    for ours, theirs in (("shapes", "Shapes"), ("dtypes", "DataTypes"), ("formats", "Formats"))
+}
+
+
+def read_tasks(database: Database, launches: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Every task, with its `key` and its `run`: each replay of a graph repeats the same keys."""
+    tasks = database.read(
+        "TASK",
+        3,
+        start_ns="startNs",
+        end_ns="endNs",
+        key="globalTaskId",
+        device="deviceId",
+        connection="connectionId",
+        runtime_type=named("taskType"),
+        stream="streamId",
+        task_id="taskId",
+        context_id="contextId",
+        model_id="modelId",
+    )
+    tasks = timed(tasks, database).sort("start_ns", maintain_order=True)
+    tasks = tasks.with_columns(
+        known("stream", "task_id", "context_id", "model_id"),
+        small("device").fill_null(0),
+        run=occurrence(tasks["key"].fill_null(-1).to_numpy()),
+    )
+    replayed = tasks.filter(pl.col("run") == 1)["key"].implode()
+    # The call that a replayed task names is the one that built its graph, long before.
+    tasks = tasks.with_columns(pl.when(~pl.col("key").is_in(replayed)).then("connection"))
+    return finish_tasks(tasks.join(launches, "connection", "left", maintain_order="left"), steps)
+
+
+def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
+    """The tasks that have an op's description, with it."""
+    described = pl.concat(
+        _descriptions(database, table).with_columns(schedules=table != "COMPUTE_TASK_INFO")
+        for table in ("COMPUTE_TASK_INFO", "COMMUNICATION_SCHEDULE_TASK_INFO")
+    ).unique("key", keep="last")
+    kernels = tasks.join(described, "key", maintain_order="left")
+    database.problems.note(
+        database.path,
+        "kernel_without_task",
+        described.height - kernels["key"].n_unique(),
+        "Kernels that were launched but have no time on the device, which are left out.",
+    )
+    if not database.has("COMPUTE_TASK_INFO") and not database.has("TASK_PMU_INFO"):
+        types = tasks["runtime_type"].drop_nulls().unique().cast(pl.String)
+        if kernels.is_empty() and types.str.starts_with("KERNEL_").any():
+            report_missing(database, "COMPUTE_TASK_INFO")
+    kernels = with_kernel_roles(_in_our_terms(kernels))
+    role = pl.when("schedules").then(pl.lit("in_collective", TEXT)).otherwise("role")
+    return kernels.with_columns(role=role)
+
+
+def _in_our_terms(kernels: pl.DataFrame) -> pl.DataFrame:
+    has_blocks = pl.col("block_num") > 0  # level 0 writes 0
+    return kernels.with_columns(
+        *(plain_shapes(kernels[c]).alias(c) for c in ("input_shapes", "output_shapes")),
+        *(plain_formats(kernels[c]).alias(c) for c in ("input_formats", "output_formats")),
+        pl.when(has_blocks).then(pl.col("block_num", "mix_block_num")),
+        hf32=pl.col("hf32") == "YES",
+    )
+
+
+def _descriptions(database: Database, table: str) -> pl.DataFrame:
+    return database.read(
+        table,
+        2,
+        "1",
+        key="globalTaskId",
+        name=named("name"),
+        op_type=named("opType"),
+        task_type=named("taskType"),
+        op_state=named("opState"),
+        hf32=named("hf32Eligible"),
+        block_num="blockNum|blockDim",
+        mix_block_num="mixBlockNum|mixBlockDim",
+        **_TENSORS,
+    )
+
+
+def _role_of_type(types: pl.Series) -> pl.Series:
+    copy = pl.when(types.str.contains(_COPY)).then(pl.lit("copy"))
+    return pl.select(copy.when(types.str.contains(_WAIT)).then(pl.lit("wait"))).to_series()
+
+
+def task_rows(tasks: pl.DataFrame, kernels: pl.DataFrame, transfers: pl.DataFrame) -> pl.DataFrame:
+    """`tasks`. A database does not have a kernel's own name, so a task takes that of its op."""
+    ops = kernels.select("key", "name", "task_type", "role").unique("key", keep="first")
+    rows = tasks.join(ops, "key", "left", maintain_order="left")
+    communicates = pl.col("key").is_in(transfers["key"].implode()) | (
+        pl.col("role") == "in_collective"
+    )
+    return rows.with_columns(
+        task_type=pl.coalesce("task_type", "runtime_type"),
+        role=pl.when(communicates)
+        .then(pl.lit("communication", TEXT))
+        .otherwise(pl.coalesce("role", each_distinct(rows["runtime_type"], _role_of_type)))
+        .fill_null(pl.lit("other", TEXT)),
+    )

@@ -1,0 +1,32 @@
+"""The devices that a database describes, and their clocks."""
+
+import polars as pl
+
+from pipeline.context import Context
+from stages.load.database.checks import small
+from stages.load.database.reader import Database
+from stages.load.device_info import devices_of
+
+
+def read_devices(database: Database, used: list[int], context: Context) -> pl.DataFrame:
+    """`NPU_INFO` may list the whole machine. Core counts are only in a dump beside the file."""
+    chips = database.read("NPU_INFO", 2, device="id", chip=("name", "text"))
+    chips = chips.with_columns(small("device")).drop_nulls("device").unique("device", keep="first")
+    hosts = database.read("HOST_INFO", name=("hostName", "text"), uid=("hostUid", "text"))
+    host = hosts.select(pl.coalesce("name", "uid").first()).item()
+    return (
+        devices_of(used or chips["device"].to_list(), context)
+        .join(chips, "device", "left", suffix="_stated", maintain_order="left")
+        .with_columns(
+            chip=pl.coalesce("chip_stated", pl.col("chip").cast(pl.String)),
+            host=pl.coalesce(pl.lit(host, pl.String), pl.col("host").cast(pl.String)),
+        )
+    )
+
+
+def read_frequency(database: Database) -> pl.DataFrame:
+    rows = database.read(
+        "AICORE_FREQ", 2, time_ns="timestampNs", mhz=("freq", "real"), device="deviceId"
+    )
+    rows = rows.with_columns(small("device").fill_null(0)).drop_nulls()
+    return rows.sort("device", "time_ns", maintain_order=True)

@@ -1,0 +1,129 @@
+"""The host's tables: CANN calls, framework ops and steps, and who launched what."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.decode.enums import LEVELS, NODE_LEVEL
+from stages.host_ops import MODULE_PREFIX, kind_of_op, profiler_steps
+from stages.load.database.checks import timed
+from stages.load.database.reader import Database, named
+from stages.load.finish import finish_host_ops
+from stages.load.spellings import joined_list
+from stages.tables.host import STEPS
+
+OP, PYTHON_CALL = 50001, 50003
+"""Values of `PYTORCH_API.type`. The others are the task queue's events and user marks."""
+
+_THREAD = pl.col("thread") & 0xFFFFFFFF  # the high half of `globalTid` is the process
+
+
+def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
+    """`api` with each call's `connection`. Unless `in_full`, only what a launch needs."""
+    more = {"thread": "globalTid", "name": named("name")} if in_full else {}
+    calls = database.read(
+        "CANN_API",
+        2,
+        "1",
+        start_ns="startNs",
+        end_ns="endNs",
+        connection="connectionId",
+        type="type",
+        **more,
+    )
+    calls = timed(calls, database)
+    if not in_full:
+        return calls
+    level = pl.col("type").replace_strict(LEVELS, default=None, return_dtype=TEXT)
+    return calls.with_columns(_THREAD, level=level).sort("start_ns", maintain_order=True)
+
+
+def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`host_ops` with each op's `link`, and `steps`. Shapes and stacks only `in_full`."""
+    modules = f"SELECT id FROM STRING_IDS WHERE value GLOB '{MODULE_PREFIX}*'"
+    wanted = f"type = {OP} OR type = {PYTHON_CALL} AND name IN ({modules})"
+    more = {
+        "sequence": "sequenceNumber",
+        "forward_thread": "fwdThreadId",
+        "input_shapes": named("inputShapes"),
+        "input_dtypes": named("inputDtypes"),
+        "chain": "callchainId",
+    }
+    typed = database.has("PYTORCH_API", "type") and database.has("PYTORCH_API", "name")
+    ops = database.read(
+        "PYTORCH_API",
+        3,
+        wanted if typed else "1",
+        start_ns="startNs",
+        end_ns="endNs",
+        name=named("name"),
+        thread="globalTid",
+        link="connectionId",
+        type="type",
+        **(more if in_full else {}),
+    )
+    ops = timed(ops, database)
+    kind = pl.when(type=PYTHON_CALL).then(pl.lit("module", TEXT)).otherwise(kind_of_op(ops["name"]))
+    ops = ops.with_columns(_THREAD, kind=kind)
+    steps = _steps(database, ops)
+    if in_full and not ops.is_empty():
+        ops = pl.concat([_described(ops, database), _collections(database)], how="diagonal")
+    return finish_host_ops(ops, steps), steps
+
+
+def _steps(database: Database, ops: pl.DataFrame) -> pl.DataFrame:
+    steps = database.read("STEP_TIME", 3, step="id", start_ns="startNs", end_ns="endNs")
+    steps = STEPS.conform(timed(steps, database).with_columns(marked_on=pl.lit("host")))
+    steps = pl.concat([steps, profiler_steps(ops)]).drop_nulls("step")
+    return steps.unique("step", keep="first").sort("start_ns", "step")
+
+
+def _described(ops: pl.DataFrame, database: Database) -> pl.DataFrame:
+    shapes, dtypes = (joined_list(ops[column]) for column in ("input_shapes", "input_dtypes"))
+    # Some releases of torch_npu write each of the two into the other's column.
+    if _wordy_share(shapes) > _wordy_share(dtypes):
+        shapes, dtypes = dtypes, shapes
+    frames = database.read(
+        "PYTORCH_CALLCHAINS", 3, chain="id", frame=named("stack"), depth="stackDepth"
+    )
+    # Most stacks repeat, so each distinct list of frames is joined into text once.
+    stacks = frames.sort("chain", "depth").group_by("chain").agg("frame")
+    texts = stacks.select(pl.col("frame").unique()).with_columns(
+        call_stack=pl.col("frame").cast(pl.List(pl.String)).list.join("\n").cast(TEXT)
+    )
+    stacks = stacks.join(texts, "frame").drop("frame")
+    return ops.with_columns(
+        input_shapes=shapes,
+        input_dtypes=dtypes,
+        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
+        is_backward=pl.col("forward_thread") != 0,
+    ).join(stacks, "chain", "left", maintain_order="left")
+
+
+def _wordy_share(texts: pl.Series) -> float:
+    distinct = texts.drop_nulls().unique().cast(pl.String)
+    return float(distinct.str.contains("[A-Za-z]").sum()) / max(len(distinct), 1)
+
+
+def _collections(database: Database) -> pl.DataFrame:
+    rows = database.read("GC_RECORD", 2, start_ns="startNs", end_ns="endNs", thread="globalTid")
+    return timed(rows, database).with_columns(
+        _THREAD, name=pl.lit("GC", TEXT), kind=pl.lit("gc", TEXT)
+    )
+
+
+def launches(database: Database, calls: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """For each `connection`: when it was launched, by which op, and in that op's step."""
+    calls = calls.filter(pl.col("connection") >= 0)
+    first = calls.group_by("connection").agg(
+        node_ns=pl.when(type=NODE_LEVEL).then("start_ns").min(), any_ns=pl.col("start_ns").min()
+    )
+    links = database.read("CONNECTION_IDS", 2, link="id", connection="connectionId")
+    owners = (
+        ops.filter(pl.col("kind") != "module")
+        .select("link", "op_id", "step")
+        .join(links, "link")
+        .sort("op_id")
+        .unique("connection", keep="last")
+    )
+    found = first.join(owners, "connection", "full", coalesce=True)
+    return found.select("connection", "op_id", "step", launch_ns=pl.coalesce("node_ns", "any_ns"))

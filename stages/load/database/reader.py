@@ -1,0 +1,162 @@
+"""Reads columns by name from a SQLite file, with the types that the caller asks for."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT, DataType
+from stages.arrays import find, nullable
+from stages.load.database.opening import connect, meta_data, read_only_uri, table_names
+from stages.texts import decoded
+
+REMEDY = "Copy or export the profile again, or choose another form of it with `prefer`."
+BATCH_ROWS = 1 << 17
+
+Kind = Literal["integer", "real", "text", "string_id"]
+Source = str | tuple[str, Kind]
+"""A column of the file, an integer unless it says otherwise. `a|b` is the first that exists."""
+
+_SQL: dict[Kind, tuple[str, str]] = {
+    "integer": ("INTEGER", "0"),
+    "string_id": ("INTEGER", "0"),
+    "real": ("REAL", "0.5"),
+    "text": ("BLOB", "x'00'"),  # as bytes, since SQLite does not check that text is UTF-8
+}
+_DTYPES: dict[Kind, DataType] = {
+    "integer": pl.Int64,
+    "string_id": TEXT,
+    "real": pl.Float64,
+    "text": pl.String,
+}
+
+
+def named(column: str) -> Source:
+    """A column of ids in `STRING_IDS`, read as their text."""
+    return column, "string_id"
+
+
+@dataclass
+class Database:
+    path: Path
+    problems: Problems
+    meta: dict[str, str]
+    columns: dict[str, dict[str, str]]
+    """For each table, from `_plain` of a column's name to the name."""
+    connection: Any
+
+    def has(self, table: str, column: str | None = None) -> bool:
+        found = self.columns.get(table.upper())
+        return found is not None and (column is None or _plain(column) in found)
+
+    def read(self, table: str, needs: int = 0, where: str = "1", **sources: Source) -> pl.DataFrame:
+        """A table's rows in file order; none if it is absent. An absent column is null.
+
+        Without one of the first `needs` columns, the table is left out and reported.
+        """
+        asked: dict[str, tuple[str, Kind]] = {
+            name: (one, "integer") if isinstance(one, str) else one for name, one in sources.items()
+        }
+        schema = {name: _DTYPES[kind] for name, (_, kind) in asked.items()}
+        if not self.has(table):
+            return pl.DataFrame(schema=schema)
+        found = {name: self._column(table, column) for name, (column, _) in asked.items()}
+        if missing := [asked[name][0] for name in list(asked)[:needs] if not found[name]]:
+            detail = f"Table {table} has no column {', '.join(missing)}, and is left out. {REMEDY}"
+            self.problems.damage(self.path, f"missing_column:{table}", len(missing), detail)
+            return pl.DataFrame(schema=schema)
+        # The driver infers each type from the first batch, and fails if a later value has another:
+        # a column that starts with nulls is taken for integers. So every value is cast, and the
+        # first row is one of ours.
+        first = ", ".join(f'{_SQL[kind][1]} AS "{name}"' for name, (_, kind) in asked.items())
+        values = ", ".join(
+            f"CAST({found[name] or 'NULL'} AS {_SQL[kind][0]})" for name, (_, kind) in asked.items()
+        )
+        sql = f"SELECT {first} UNION ALL SELECT {values} FROM {table} NOT INDEXED WHERE {where}"
+        rows = self._query(table, sql).slice(1).rechunk()
+        return pl.DataFrame([self._typed(rows[name], kind) for name, (_, kind) in asked.items()])
+
+    def strings(self, ids: pl.Series) -> pl.Series:
+        """The text of ids in `STRING_IDS`. `N/A` and the empty text are null."""
+        known = self._strings
+        rows = find(known["id"].to_numpy(), ids.fill_null(-1).to_numpy())
+        return known["value"].gather(nullable(rows)).alias(ids.name)
+
+    def enum(self, table: str, ids: pl.Series) -> pl.Series:
+        """The names of an enum's numbers. Before version 1.0 they are ids of strings."""
+        if not self.has(table):
+            return self.strings(ids)
+        names = self.read(table, 2, id="id", name=("name", "text")).unique("id", keep="first")
+        names = names.filter(~pl.col("name").is_in(["N/A", "INVALID_TYPE", "RESERVED"]))
+        return ids.replace_strict(names["id"], names["name"].cast(TEXT), default=None)
+
+    @cached_property
+    def _strings(self) -> pl.DataFrame:
+        strings = self.read("STRING_IDS", 2, id="id", value=("value", "text")).drop_nulls()
+        strings = strings.filter(~pl.col("value").is_in(["N/A", ""])).sort(
+            "id", maintain_order=True
+        )
+        return strings.cast({"value": TEXT})
+
+    def _column(self, table: str, choices: str) -> str | None:
+        present = self.columns[table.upper()]
+        names = (present.get(_plain(choice)) for choice in choices.split("|"))
+        return next((f'"{name}"' for name in names if name), None)
+
+    def _typed(self, values: pl.Series, kind: Kind) -> pl.Series:
+        if kind == "text":
+            return decoded(values, self.path, self.problems)
+        return self.strings(values) if kind == "string_id" else values
+
+    def _query(self, table: str, sql: str) -> pl.DataFrame:
+        import pyarrow as pa
+        from adbc_driver_manager import AdbcStatement, Error
+
+        try:
+            with AdbcStatement(self.connection) as statement:
+                statement.set_options(**{"adbc.sqlite.query.batch_rows": str(BATCH_ROWS)})
+                statement.set_sql_query(sql)
+                stream, _ = statement.execute_query()
+                with pa.RecordBatchReader.from_stream(stream) as batches:
+                    return pl.DataFrame(batches.read_all())
+        except (Error, OSError, pa.ArrowException) as error:
+            raise ProfileError(
+                f"{self.path}: table {table} cannot be read: {error}. {REMEDY}"
+            ) from error
+
+
+@contextmanager
+def open_database(path: Path, problems: Problems) -> Iterator[Database]:
+    import adbc_driver_sqlite
+    from adbc_driver_manager import AdbcConnection
+
+    try:
+        with connect(path) as plain:
+            meta = meta_data(plain)
+            columns = {table: _columns(plain, table) for table in table_names(plain)}
+    except sqlite3.Error as error:
+        raise ProfileError(
+            f"{path}: is no sound SQLite database ({error}); it may be cut off. {REMEDY}"
+        ) from error
+    with (
+        adbc_driver_sqlite.connect(read_only_uri(path)) as file,
+        AdbcConnection(file) as connection,
+    ):
+        yield Database(path, problems, meta, columns, connection)
+
+
+def _columns(connection: sqlite3.Connection, table: str) -> dict[str, str]:
+    rows = connection.execute("SELECT name FROM pragma_table_info(?)", [table])
+    return {_plain(name): name for (name,) in rows}
+
+
+def _plain(column: str) -> str:
+    """Early versions spell `blockDim` as `block_dim`."""
+    return column.lower().replace("_", "")

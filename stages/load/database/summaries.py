@@ -1,0 +1,106 @@
+"""The vendor's own figures in `analysis.db`, which stand in where a profile has no events."""
+
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT, Tables
+from stages.collective_names import collective_kind
+from stages.load.database.checks import small
+from stages.load.database.reader import Database, Source, open_database
+from stages.load.times import scaled
+from stages.tables.analysis import REPORTED_BREAKDOWN
+from stages.tables.communication import REPORTED_LINKS, REPORTED_TIMES
+
+_LANES = {
+    "computing_ns": "computing",
+    "communication_ns": "communication",
+    "overlapped_ns": "overlapped",
+    "not_overlapped_ns": "communication_not_overlapped",
+    "free_ns": "free",
+    "stage_ns": "stage",
+    "bubble_ns": "bubble",
+    "preparing_ns": "preparing",
+}
+_OP: dict[str, Source] = {"name": ("hccl_op_name", "text"), "group": ("group_name", "text")}
+_STEP = pl.col("step").str.extract(r"([0-9]{1,18})").cast(pl.Int64)  # `50` or `step50`
+_MILLION = 1e6  # times are in ms, and sizes in MB
+
+
+def read_summaries(
+    path: Path, collectives: pl.DataFrame, device: int, problems: Problems
+) -> Tables:
+    """`device` is for rows that name none."""
+    try:
+        with open_database(path, problems) as database:
+            return {
+                REPORTED_BREAKDOWN: _breakdown(database, device),
+                REPORTED_TIMES: _times(database, collectives),
+                REPORTED_LINKS: _links(database, device),
+            }
+    except ProfileError as error:
+        problems.damage(path, "unreadable_file", 1, str(error))
+        return {}
+
+
+def _breakdown(database: Database, device: int) -> pl.DataFrame:
+    lanes: dict[str, Source] = {ours: (theirs, "real") for ours, theirs in _LANES.items()}
+    rows = database.read("StepTraceTime", 1, "1", **lanes, step=("step", "text"), device="deviceId")
+    return rows.with_columns(scaled(pl.col(*_LANES), 1e3), _STEP, small("device").fill_null(device))
+
+
+def _times(database: Database, collectives: pl.DataFrame) -> pl.DataFrame:
+    times = database.read(
+        "CommAnalyzerTime",
+        2,
+        "1",
+        **_OP,
+        transit_ns=("transit_time", "real"),
+        wait_ns=("wait_time", "real"),
+        synchronization_ns=("synchronization_time", "real"),
+    ).unique(list(_OP), keep="first")
+    moved = database.read(
+        "CommAnalyzerBandwidth",
+        3,
+        "1",
+        **_OP,
+        transport=("transport_type", "text"),
+        bytes=("transit_size", "real"),
+        ns=("transit_time", "real"),
+    )
+    # A collective has a row for each packet size, and every one repeats the totals.
+    totals = moved.group_by(list(_OP)).agg(
+        pl.col("bytes", "ns").filter(transport=way).first().name.prefix(f"{way.lower()}_")
+        for way in ("SDMA", "RDMA")
+    )
+    figures = times.join(totals, list(_OP), "left").with_columns(
+        pl.col(*_OP).cast(TEXT), scaled(pl.col("^.*_(ns|bytes)$").fill_null(0), _MILLION)
+    )
+    owners = collectives.select("device", "collective_id", "step", *_OP)
+    return owners.join(figures, list(_OP), maintain_order="left")
+
+
+def _links(database: Database, device: int) -> pl.DataFrame:
+    rows = database.read(
+        "CommAnalyzerMatrix",
+        4,
+        "1",
+        **_OP,
+        source="src_rank",
+        target="dst_rank",
+        link=("transport_type", "text"),
+        size_bytes=("transit_size", "real"),
+        transit_ns=("transit_time", "real"),
+        step=("step", "text"),
+    )
+    # The other rows are samples of the same traffic.
+    rows = rows.filter(pl.col("name").str.ends_with("-total")).with_columns(
+        small("source", "target"),
+        scaled(pl.col("size_bytes", "transit_ns"), _MILLION),
+        _STEP,
+        device=device,
+        kind=collective_kind(pl.col("name")),
+    )
+    return rows.sort("step", "group", "name", "source", "target")

@@ -1,0 +1,43 @@
+"""What the dump beside an export says of its devices. No export has their core counts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from pipeline.context import Context
+from stages.decode.chips import CHIPS
+from stages.sources.small_json import Json, read_object, section, whole_number
+from stages.tables.device import DEVICES
+
+
+def devices_of(used: Iterable[int], context: Context) -> pl.DataFrame:
+    """A row of `devices` for each of these."""
+    folders = {part.name.lower(): part for part in context.profile.parts}
+    rows = []
+    for device in sorted(used):
+        folder = folders.get(f"device_{device}")
+        path = folder / f"info.json.{device}" if folder else None
+        info = read_object(path, context.problems) if path and path.is_file() else {}
+        rows.append({"device": device, "platform": "npu", **_described(info)})
+    return pl.DataFrame(rows, DEVICES.schema)
+
+
+def _described(info: Json) -> Json:
+    listed = info.get("DeviceInfo")
+    cores = section(listed[0]) if isinstance(listed, list) and listed else {}
+    chip = CHIPS.get(whole_number(info.get("platform_version")) or 0)
+    host = info.get("hostname") or info.get("hostUid")
+    return {
+        "chip": chip and chip.name,
+        "has_stars": chip and chip.scheduler != "hwts",
+        "host": str(host).encode(errors="replace").decode() if host else None,
+        "cube_cores": whole_number(cores.get("ai_core_num")),
+        "vector_cores": whole_number(cores.get("aiv_num")),
+        "rated_mhz": _mhz(cores.get("aic_frequency")),
+    }
+
+
+def _mhz(stated: Any) -> float | None:
+    whole = whole_number(str(stated).partition(".")[0])
+    return float(whole) if whole else None

@@ -1,0 +1,130 @@
+"""The folders that profilers write, and the forms that a profile has in them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.profile import Profile
+from stages.kinds import ASCEND, DATABASE, RAW, TEXT
+from stages.sources import names
+from stages.sources.listing import Listing
+from stages.sources.lone_files import is_sqlite
+from stages.sources.ranks import rank_of
+
+
+class Form(NamedTuple):
+    kind: str
+    source: Path
+    parts: Sequence[Path]
+    is_whole: bool = True
+    """False for one that has no events, which is taken only where there is no other."""
+
+
+def is_dump(folder: Listing) -> bool:
+    """Whether msprof wrote it. Users also name folders of ranks `host` and `device_0`."""
+    sides = folder.folders(names.HOST, names.DEVICE)
+    return bool(
+        folder.folders(names.DUMP_OUTPUT)
+        or any(side.has_file(names.DEVICE_INFO) or _has_slices(side) for side in sides)
+        or (names.DUMP.fullmatch(folder.path.name) and (sides or folder.files(names.DUMP_DATABASE)))
+    )
+
+
+def _has_slices(side: Listing) -> bool:
+    return any(data.has_file(names.SLICE) for data in side.folders(names.DATA))
+
+
+@dataclass(frozen=True)
+class Capture:
+    """The folders of one profile, of which any may be absent."""
+
+    worker: Listing | None = None
+    output: Listing | None = None
+    dump: Listing | None = None
+
+    def described_by(self) -> list[Path]:
+        files = self.worker.files(names.WORKER_INFO, names.WORKER_METADATA) if self.worker else []
+        sides = self.dump.folders(names.HOST, names.DEVICE) if self.dump else []
+        return files + [side.path for side in sides]
+
+    def forms(self) -> list[Form]:
+        """In order of preference. The framework's ops and steps are not in msprof's exports."""
+        of_dump = list(dump_forms(self.dump)) if self.dump else []
+        if self.worker and (framework := [one.path for one in _framework(self.worker)]):
+            raw = [form._replace(parts=framework) for form in of_dump if form.kind == RAW]
+            of_dump = raw + [form for form in of_dump if form.kind != RAW]
+        return [*(output_forms(self.output) if self.output else ()), *of_dump]
+
+    def profile(self, path: Path, forms: Sequence[Form], prefer: str | None) -> Profile:
+        form = min(forms, key=lambda one: (not one.is_whole, one.kind != prefer))
+        if prefer == TEXT:
+            form = next((one for one in forms if one.kind == TEXT), form)
+        described = self.described_by()
+        databases = [one.source for one in forms if one.kind == DATABASE]
+        kinds = {one.kind for one in forms if one.is_whole} - {form.kind}
+        return Profile(
+            path,
+            form.kind,
+            form.source,
+            (*form.parts, *described),
+            rank_of(described, databases[:1]),
+            tuple(kind for kind in ASCEND if kind in kinds),
+        )
+
+
+def _framework(worker: Listing) -> list[Listing]:
+    folders = worker.folders(names.FRAMEWORK_FOLDER)
+    return [folder for folder in folders if folder.has_file(names.FRAMEWORK_FILE)]
+
+
+def is_worker(folder: Listing) -> bool:
+    """Whether it is a `*_ascend_pt` or `*_ascend_ms` folder, under whatever name."""
+    return bool(
+        folder.folders(names.WORKER_OUTPUT)
+        or _framework(folder)
+        or (folder.has_file(names.WORKER_INFO) and dumps_in(folder))
+    )
+
+
+def dumps_in(worker: Listing) -> list[Listing]:
+    """Last is the worker's own: the latest of those in which a device recorded something."""
+    dumps = [child for child in map(worker.child, worker.folder_names) if is_dump(child)]
+    return sorted(dumps, key=_recency) if len(dumps) > 1 else dumps
+
+
+def _recency(dump: Listing) -> tuple[bool, list[str]]:
+    return any(map(_has_slices, dump.folders(names.DEVICE))), dump.path.name.split("_")[2:]
+
+
+def capture_of(worker: Listing) -> Capture:
+    output = next(iter(worker.folders(names.WORKER_OUTPUT)), None)
+    return Capture(worker, output, next(reversed(dumps_in(worker)), None))
+
+
+def output_forms(output: Listing) -> Iterator[Form]:
+    """Of what torch_npu or MindSpore exported."""
+    yield from _databases(output, names.WORKER_DATABASE)
+    if files := output.files(names.WORKER_EVENTS, names.WORKER_SUMMARIES):
+        yield Form(TEXT, output.path, files, output.has_file(names.WORKER_EVENTS))
+
+
+def dump_forms(dump: Listing) -> Iterator[Form]:
+    yield from _databases(dump, names.DUMP_DATABASE)
+    for output in [*dump.folders(names.DUMP_OUTPUT), dump]:
+        if files := output.files(names.DUMP_EVENTS, names.DUMP_SUMMARIES):
+            yield Form(TEXT, output.path, files, output.has_file(names.DUMP_EVENTS))
+    # A dump that lacks a side is still found, so that the decoder can say what is missing.
+    if sides := dump.folders(names.HOST, names.DEVICE):
+        yield Form(RAW, dump.path, (), any(map(_has_slices, sides)))
+
+
+def _databases(folder: Listing, name: names.Name) -> Iterator[Form]:
+    """Each export adds one with a later stamp. An export that was killed leaves an empty one."""
+    for path in reversed(folder.files(name)):
+        log = path.with_name(f"{path.name}-wal")
+        whole = is_sqlite(path)
+        if not whole:
+            detail = "It is empty, unreadable or no SQLite file. Another form is taken, if any."
+            folder.problems.note(path, "not_a_database", 1, detail)
+        yield Form(DATABASE, path, [path, log, *folder.files(names.ANALYSIS_DATABASE)], whole)

@@ -1,0 +1,120 @@
+"""Tells from its first bytes whether a file is a profile, and of which kind."""
+
+import codecs
+import re
+import sqlite3
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.problems import Problems
+from stages.kinds import DATABASE, KINETO, TEXT
+from stages.load.database.opening import MAGIC, connect, table_names
+from stages.sources import names
+
+HEAD_BYTES = 1 << 16
+
+_SUFFIXES = (".json", ".json.gz", ".csv", ".tsv", ".db", ".sqlite", ".sqlite3")
+_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tar(?:\.(?:gz|bz2|xz|zst))?)$")
+_KIND_BY_NAME = {
+    names.WORKER_DATABASE: DATABASE,
+    names.DUMP_DATABASE: DATABASE,
+    names.MONITOR_DATABASE: DATABASE,
+    names.WORKER_EVENTS: TEXT,
+    names.DUMP_EVENTS: TEXT,
+    names.KINETO_TRACE: KINETO,
+}
+_KERNEL_HEADER = re.compile(
+    r"start ?time ?[(（].{0,200}duration|duration.{0,200}start ?time ?[(（]"
+)
+_KINETO_HEADER = re.compile(r'"(?:deviceProperties|distributedInfo|baseTimeNanoseconds)"')
+_PROFILER_EVENT = re.compile(
+    r'(?i)"cat"\s*:\s*"(?:cpu_op|operator|kernel|cuda_runtime|user_annotation|python_function'
+    r'|HostToDevice|async_npu)"|"ts"\s*:\s*"\d|Ascend Hardware|"CANN"|ProfilerStep#|"Task Type"'
+)
+_KINETO_RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}\[]*?"rank"\s*:\s*"?(\d{1,9})[",}\s]')
+
+ANALYSIS_ALONE = (
+    "An analysis.db has only the vendor's summaries. Give the folder that also has the main "
+    "database, ascend_pytorch_profiler*.db, or the text export."
+)
+
+
+class Identified(NamedTuple):
+    kind: str
+    rank: int | None = None
+
+
+def identify(path: Path, given: bool, problems: Problems) -> Identified | None:
+    """A file that was `given` by name is looked into whatever its suffix."""
+    name = path.name.lower()
+    if _ARCHIVE.search(name):
+        problems.note(path, "archive", 1, "An archive is not read: unpack it, and give the folder.")
+        return None
+    if not given and (not name.endswith(_SUFFIXES) or name.startswith("._")):
+        return None
+    try:
+        found = _by_content(path, given)
+    except OSError as error:
+        problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")
+        return None
+    if isinstance(found, Identified):
+        return found
+    # What has a profile's name is handed to its reader, which says what is wrong with it.
+    for pattern, kind in _KIND_BY_NAME.items():
+        if pattern.fullmatch(name):
+            return Identified(kind)
+    if found or given or names.WORKER_SUMMARIES.fullmatch(name):
+        detail = found or "It is no database, kernel CSV or trace, so it is no profile on its own."
+        problems.note(path, "not_a_profile", 1, detail)
+    return None
+
+
+def is_sqlite(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(MAGIC)) == MAGIC
+    except OSError:
+        return False
+
+
+def _by_content(path: Path, given: bool) -> Identified | str | None:
+    """The kind; or why a file that looks like a profile is none."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    if head.startswith(MAGIC):
+        return _database(path)
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
+        except zlib.error as error:
+            return f"Its compression is damaged ({error}). Copy it again."
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
+        return "An archive or a workbook is not read: unpack it, or save the sheet as CSV."
+    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16" if wide else "utf-8-sig", "replace").lstrip()
+    if text.startswith(("{", "[")):
+        return _trace(text, given)
+    return Identified(TEXT) if _KERNEL_HEADER.search(text.lower()) else None
+
+
+def _database(path: Path) -> Identified | str | None:
+    try:
+        with connect(path) as connection:
+            tables = table_names(connection)
+    except sqlite3.Error as error:
+        return f"It is no sound SQLite database ({error}). Copy it again."
+    if "STRING_IDS" in tables or {"TASK", "COMPUTE_TASK_INFO"} <= tables:
+        return Identified(DATABASE)
+    return ANALYSIS_ALONE if tables & {"STEPTRACETIME", "COMMANALYZERTIME"} else None
+
+
+def _trace(text: str, given: bool) -> Identified | str | None:
+    is_object = text.startswith("{")
+    has_header = is_object and _KINETO_HEADER.search(text)
+    if not (has_header or ('"traceEvents"' if is_object else '"ph"') in text):
+        return None
+    if not (given or has_header or '"schemaVersion"' in text or _PROFILER_EVENT.search(text)):
+        return "A trace that does not begin as a profiler's does. To read it, give it by name."
+    rank = _KINETO_RANK.search(text)
+    return Identified(KINETO, int(rank[1]) if rank else None) if is_object else Identified(TEXT)
