@@ -33,6 +33,7 @@ class Effect:
     where: Literal["all", "job", "rank", "stage", "moving"] = "all"
     environment: Mapping[str, str] = field(default_factory=dict)
     by_step: bool = False
+    records_collections: bool = True
 
 
 _SLOW_KERNELS = each(is_kernel, rewrites.slower)
@@ -78,6 +79,7 @@ EFFECTS: dict[str, Effect] = {
         300,
         "The host stops for this many ms a step, as in a collection that was not recorded.",
         first(lambda ms: [ops.pause(ms * MS)]),
+        records_collections=False,
     ),
     "op_compilation": Effect(
         3, "Every kernel is compiled first, for this many ms.", each(is_kernel, rewrites.compiled)

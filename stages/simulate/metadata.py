@@ -10,7 +10,7 @@ from stages.simulate.device_records import CUBE_EVENTS, VECTOR_EVENTS
 from stages.simulate.events import Timeline
 from stages.simulate.faults import EFFECTS
 from stages.simulate.job import Job
-from stages.simulate.ops import CUBE_CORES, MS, RATED_MHZ, VECTOR_CORES, Kind
+from stages.simulate.ops import CUBE_CORES, MS, RATED_MHZ, VECTOR_CORES
 from stages.simulate.program import afflicted
 from stages.simulate.records import (
     DEVICE_MHZ,
@@ -157,7 +157,7 @@ def profiler_files(timeline: Timeline, rank: int, environment: dict[str, str]) -
         "with_stack": False,
         "with_flops": False,
     }
-    collects = any(op.kind == Kind.GC for op in timeline.program.ops)
+    collects = job.framework and all(EFFECTS[one.kind].records_collections for one in job.faults)
     experimental = {
         "_profiler_level": f"Level{job.level}",
         "_aic_metrics": "ACL_AICORE_PIPE_UTILIZATION" if job.level else "ACL_AICORE_NONE",
