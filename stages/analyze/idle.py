@@ -51,7 +51,7 @@ def find_gaps(timeline: Timeline, marked: pl.Series, context: Context) -> Gaps:
     context.problems.note(
         context.profile.path,
         "gap_across_missing_steps",
-        np.count_nonzero(unseen),
+        int(unseen.sum()),
         "Time between steps that do not follow one another is not counted as free.",
     )
     kept = ~unseen

@@ -96,7 +96,8 @@ class Intervals:
             still_to_come = np.maximum(self.ends[begun - 1], times) - times
             return np.where(begun > 0, totals[begun] - still_to_come, 0)
 
-        return np.maximum(before(last) - before(first), 0)
+        covered: Times = np.maximum(before(last) - before(first), 0)
+        return covered
 
 
 def bounds(rows: pl.DataFrame) -> tuple[Times, Times]:
