@@ -2,9 +2,8 @@
 
 import polars as pl
 
-from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames, Sieve, has_member
+from stages.load.trace_json.events import Events, Frames, Sieve
 from stages.load.trace_json.members import Fields
 
 # Categories in lower case. The short ones are those of 2021.
@@ -52,23 +51,29 @@ _MEMORY_ARGS: Fields = {
     "reserved_bytes": ("Total Reserved", pl.Int64),
 }
 
-# Only the function's own name counts: any kernel may have an NCCL type among its parameters.
-_COLLECTIVE = r"(?i)^(?:[^<(]|\(anonymous namespace\))*(?:nccl|rccl|msccl)"
-
 _SPAN = ("start_ns", "duration_ns")
 _THREAD = pl.col("tid").alias("thread")
 
 
+def _is_collective(name: pl.Expr) -> pl.Expr:
+    """Only the function's own name counts: any kernel may have an NCCL type as a parameter."""
+    named = name.str.replace("(anonymous namespace)", "", literal=True)
+    library = named.str.find(r"(?i)[nr]ccl|msccl")
+    return (library < named.str.find(r"[<(]|$")) & (pl.col("cat") == "kernel")
+
+
 def _keep(events: Events) -> Frames:
     category, name = pl.col("cat"), pl.col("name")
-    rows = events.rows.filter(pl.col("ph") == "X")
-    slices = Events(rows.with_columns(category.str.to_lowercase().fill_null("")), events.lost)
+    slices = events.where(pl.col("ph") == "X").with_columns(
+        cat=category.str.to_lowercase().fill_null("")
+    )
     is_module = (category == "python_function") & name.str.starts_with(MODULE_PREFIX)
     ops = slices.where(category.is_in([*_OPS, "user_annotation"]) | is_module)
     tasks = slices.where(category.is_in(["kernel", *_COPIES]))
-    is_collective = (category == "kernel") & name.str.contains(_COLLECTIVE).fill_null(False)
+    tasks = tasks.with_columns(is_collective=_is_collective(name).fill_null(False))
+    is_collective = pl.col("is_collective")
     task_columns = ("pid", "tid", "cat", "name", *_SPAN)
-    kept = {
+    return {
         "ops": ops.select(_THREAD, "cat", "name", *_SPAN, args=_OP_ARGS),
         "messages": ops.where(name == "record_param_comms").select(
             _THREAD, *_SPAN, args=_MESSAGE_ARGS
@@ -83,12 +88,7 @@ def _keep(events: Events) -> Frames:
         "memory": events.where(name == "[memory]").select(_THREAD, "start_ns", args=_MEMORY_ARGS),
         "skipped": slices.where((category == "cuda_sync") | ~category.is_in(_KNOWN)).select("cat"),
     }
-    return {key: frame.cast({pl.String: TEXT}) for key, frame in kept.items()}
 
 
 # Correlation ids say all that flows do, and are there when flows are not.
-_IGNORED = has_member("ph", "[sftMC]") | (
-    has_member("cat", "python_function") & ~pl.col("own").str.contains(MODULE_PREFIX, literal=True)
-)
-
-KINETO_SIEVE = Sieve(_keep, _IGNORED)
+KINETO_SIEVE = Sieve(_keep, r'ph" *: *"[sftMC]"|python_function"', unless=MODULE_PREFIX)

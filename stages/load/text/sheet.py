@@ -53,6 +53,7 @@ class Sheet:
         if rows.select(mark.str.strip_chars().fill_null("").eq("").any()).item():
             rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
         self._rows = rows
+        self._required = set(marks)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -61,6 +62,7 @@ class Sheet:
         return any(header_key(name) in self._places for name in names)
 
     def require(self, *names: str) -> None:
+        self._required.update(names)
         if not self.has(*names):
             raise ProfileError(
                 f"{self.path}: has no column {' or '.join(map(repr, names))}. "
@@ -124,8 +126,13 @@ class Sheet:
         unread = cells.filter(values.is_null() & ~plain.str.contains(r"(?i)^-?inf")).drop_nulls()
         if len(unread):
             detail = f"Cells that are no number, such as {unread[0][:40]!r} under '{names[0]}'."
-            self._problems.damage(self.path, "unreadable_cells", len(unread), detail)
+            # Without its times a row is lost. Without another cell it is only less known.
+            report = self._problems.damage if self._is_vital(names) else self._problems.note
+            report(self.path, "unreadable_cells", len(unread), detail)
         return values
+
+    def _is_vital(self, names: Sequence[str]) -> bool:
+        return not self._required.isdisjoint(names)
 
     def _without_locale(self, cells: pl.Series) -> pl.Series:
         """Numbers as the profiler wrote them, from any that a spreadsheet makes of them."""

@@ -5,9 +5,8 @@ The events that name a lane may come after the lane's own, so each is told by it
 
 import polars as pl
 
-from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames, Sieve, has_member
+from stages.load.trace_json.events import Events, Frames, Sieve
 from stages.load.trace_json.members import Fields
 
 _CONNECTION: Fields = {"connection": ("connection_id", pl.Int64)}
@@ -60,7 +59,7 @@ def _keep(events: Events) -> Frames:
         .then(pl.lit("call"))
         .otherwise(pl.lit("other"))
     )
-    slices = Events(events.rows.filter(phase == "X").with_columns(family=family), events.lost)
+    slices = events.where(phase == "X").with_columns(family=family)
     of = pl.col("family")
     flow = ("pid", "tid", "start_ns", pl.col("id").hash(), (category == "async_npu").alias("of_op"))
     is_name = name.is_in(["process_name", "process_labels", "process_sort_index", "thread_name"])
@@ -69,7 +68,7 @@ def _keep(events: Events) -> Frames:
         "labels": ("labels", pl.String),
         "sort_index": ("sort_index", pl.Int64),
     }
-    kept = {
+    return {
         "ops": slices.where(of == "op").select(*_SLICE, "cat", args=_OP_ARGS),
         "tasks": slices.where(of == "task").select(*_SLICE, args=_TASK_ARGS),
         "transfers": slices.where(of == "transfer").select(*_SLICE, args=_TRANSFER_ARGS),
@@ -84,20 +83,13 @@ def _keep(events: Events) -> Frames:
         ),
         "names": events.where(phase == "M", is_name).select("pid", "tid", "name", args=names),
     }
-    return {key: frame.cast({pl.String: TEXT}) for key, frame in kept.items()}
 
 
-_own = pl.col("own")
 # The overlap lanes are derived from the kernels, the flow from an op to its kernel spans the
 # queue, and of the counters only the clock has a table.
-_IGNORED = (
-    has_member("cat", "enqueue|dequeue|async_task_queue|fwdbwd")
-    | (has_member("cat", "python_function") & ~_own.str.contains(MODULE_PREFIX, literal=True))
-    | (has_member("ph", "C") & ~_own.str.contains("AI Core Freq", literal=True))
-    | (
-        has_member("name", r"Computing|Free|Communication(?:\(Not Overlapped\))?")
-        & ~_own.str.contains('"cpu_op"', literal=True)
-    )
+ASCEND_SIEVE = Sieve(
+    _keep,
+    r'"(?:enqueue|dequeue|async_task_queue|fwdbwd|python_function'
+    r'|Free|Computing|Communication(?:\(Not Overlapped\))?)"|ph" *: *"C"',
+    unless=rf'cpu_op"|{MODULE_PREFIX}|AI Core Freq',
 )
-
-ASCEND_SIEVE = Sieve(_keep, _IGNORED)

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from pipeline.problems import Problems
+from pipeline.table import TEXT
 from stages.load.times import exact_ns, scaled
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.members import Fields, parse_members
@@ -32,16 +33,25 @@ class Events:
     """Some events: `ph`, `cat`, `name`, `id` and `args` as text, `pid` and `tid` as numbers,
     `start_ns` and `duration_ns`."""
 
-    rows: pl.DataFrame
+    rows: pl.LazyFrame
     lost: Callable[[int], None]
 
     def where(self, *conditions: pl.Expr) -> "Events":
         return Events(self.rows.filter(*conditions), self.lost)
 
+    def with_columns(self, **columns: pl.Expr) -> "Events":
+        return Events(self.rows.with_columns(**columns).collect().lazy(), self.lost)
+
     def select(self, *columns: str | pl.Expr, args: Fields | None = None) -> pl.DataFrame:
-        """These columns, and these of the events' `args`. No other `args` are ever parsed."""
-        chosen = self.rows.select(*columns)
-        return chosen.hstack(parse_members(self.rows["args"], args, self.lost)) if args else chosen
+        """These columns, and these of the events' `args`. No other `args` are ever parsed.
+
+        Text comes as TEXT: a string column would hold on to its whole chunk.
+        """
+        rows = self.rows.select(*columns, *(["args"] if args else [])).collect()
+        if args:
+            rows = rows.hstack(parse_members(rows.drop_in_place("args"), args, self.lost))
+        texts = (name for name, dtype in rows.schema.items() if dtype == pl.String)
+        return rows.cast(dict.fromkeys(texts, TEXT))
 
 
 @dataclass(frozen=True)
@@ -49,14 +59,10 @@ class Sieve:
     """What a reader takes from each chunk."""
 
     keep: Callable[[Events], Frames]
-    """Text that it keeps must be cast to TEXT: a string column holds on to its whole chunk."""
-    ignored: pl.Expr
-    """Tells the events that need not be parsed at all, by `own`, their text less `args`."""
-
-
-def has_member(key: str, pattern: str) -> pl.Expr:
-    """For `Sieve.ignored`: whether an event has this key, with a string that matches."""
-    return pl.col("own").str.contains(f'"{key}" *: *"(?:{pattern})"')
+    ignored: str
+    """A pattern for the events that need not be parsed, by their text less `args`."""
+    unless: str
+    """A pattern for those among them that must."""
 
 
 def read_events(files: Sequence[TraceFile], sieve: Sieve, problems: Problems) -> Frames:
@@ -75,7 +81,8 @@ def _sifted(file: TraceFile, sieve: Sieve, problems: Problems) -> Iterator[Frame
         note_stray_bytes(file.path, len(brackets.stray), problems)
         pieces, gaps = cut_events(text, brackets)
         file.lose_events(int(gaps.str.contains(r"[^ ,]").sum()))
-        wanted = pieces.filter(~sieve.ignored)
+        own = pl.col("own")
+        wanted = pieces.filter(~own.str.contains(sieve.ignored) | own.str.contains(sieve.unless))
         return sieve.keep(_events(wanted, file.lose_events))
 
     threads = min(pl.thread_pool_size(), _MAX_THREADS)
@@ -101,7 +108,7 @@ def _events(pieces: pl.DataFrame, lost: Callable[[int], None]) -> Events:
         start_ns=exact_ns(pl.lit(_times(pieces["own"], own["ph"]))),
         duration_ns=scaled(pl.col("dur"), 1000),
     )
-    return Events(rows, lost)
+    return Events(rows.lazy(), lost)
 
 
 def _times(members: pl.Series, phases: pl.Series) -> pl.Series:

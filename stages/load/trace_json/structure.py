@@ -16,6 +16,12 @@ _QUOTE, _BACKSLASH, _NEWLINE, _SPACE, _OPEN, _CLOSE = b'"\\\n {}'
 # `[` and `]` differ from `{` and `}` in this bit alone.
 _CURLY = 0x20
 
+_CACHED_BYTES = 1 << 17
+"""Passes over this much stay in the processor's cache, and are several times as fast."""
+
+Bits = NDArray[np.uint64]
+"""One bit for each byte of a text."""
+
 
 @dataclass(frozen=True)
 class Brackets:
@@ -37,40 +43,51 @@ class Brackets:
 
 def find_brackets(text: bytes) -> Brackets:
     data = np.frombuffer(text, np.uint8)
-    folded = data | _CURLY
-    marks = np.flatnonzero((folded == _OPEN) | (folded == _CLOSE) | (data < _SPACE))
-    quoted, is_control = _in_string(data, marks), data[marks] < _SPACE
-    at = marks[~quoted & ~is_control]
-    opens = folded[at] == _OPEN
-    return Brackets(at, opens, np.cumsum(opens * 2 - 1), marks[quoted & is_control])
+    quotes, slashes = (np.zeros(len(data) // 64 + 1, "<u8") for _ in range(2))
+    found = [np.empty(0, np.int64)]
+    for start in range(0, len(data), _CACHED_BYTES):
+        block = data[start : start + _CACHED_BYTES]
+        for words, byte in ((quotes, _QUOTE), (slashes, _BACKSLASH)):
+            bits = np.packbits(block == byte, bitorder="little")
+            words.view(np.uint8)[start // 8 :][: len(bits)] = bits
+        folded = block | _CURLY
+        found.append(((folded == _OPEN) | (folded == _CLOSE) | (block < _SPACE)).nonzero()[0])
+        found[-1] += start
+    marks = np.concatenate(found)
+    _unmark_escaped(quotes, slashes)
+    quoted, characters = _odd_before(quotes, marks), data[marks]
+    is_control = characters < _SPACE
+    is_bracket = ~(quoted | is_control)
+    opens = (characters[is_bracket] | _CURLY) == _OPEN
+    return Brackets(marks[is_bracket], opens, np.cumsum(opens * 2 - 1), marks[quoted & is_control])
 
 
-def _in_string(data: NDArray[np.uint8], at: Ints) -> Flags:
-    """Whether an odd number of quotes comes before each position, counted 64 bytes at a time."""
-    quotes = np.zeros((len(data) // 64 + 1) * 64, np.bool_)
-    np.equal(data, _QUOTE, out=quotes[: len(data)])
-    quotes[_escaped(data, quotes)] = False
-    words = np.packbits(quotes, bitorder="little").view("<u8")
+def _odd_before(words: Bits, at: Ints) -> Flags:
+    """Whether an odd number of bits is set before each position."""
     counts = np.bitwise_count(words)
     # These sums wrap at 256, which keeps their parity.
     earlier = np.cumsum(counts, dtype=np.uint8) - counts
     word = at >> 6
     below = (np.uint64(1) << (at & 63).astype(np.uint64)) - np.uint64(1)
-    inside: Flags = ((earlier[word] + np.bitwise_count(words[word] & below)) & 1).astype(np.bool_)
-    return inside
+    odd: Flags = ((earlier[word] + np.bitwise_count(words[word] & below)) & 1).astype(np.bool_)
+    return odd
 
 
-def _escaped(data: NDArray[np.uint8], quotes: Flags) -> Ints:
-    """The quotes that follow an odd number of backslashes."""
-    is_slash = data == _BACKSLASH
-    after_slash = np.flatnonzero(is_slash & quotes[1 : len(data) + 1]) + 1
-    if not after_slash.size:
-        return after_slash
-    slashes = np.flatnonzero(is_slash)
-    run_starts = slashes[np.diff(slashes, prepend=-2) > 1]
-    lengths = after_slash - run_starts[np.searchsorted(run_starts, after_slash) - 1]
-    escaped: Ints = after_slash[lengths % 2 == 1]
-    return escaped
+def _unmark_escaped(quotes: Bits, slashes: Bits) -> None:
+    """Clear the quotes that follow an odd number of backslashes."""
+    after_slash = slashes << np.uint64(1)
+    after_slash[1:] |= slashes[:-1] >> np.uint64(63)
+    if not (suspects := quotes & after_slash).any():
+        return
+    at, run_starts = _positions(suspects), _positions(slashes & ~after_slash)
+    escaped = at[(at - run_starts[np.searchsorted(run_starts, at) - 1]) % 2 == 1]
+    np.bitwise_xor.at(quotes, escaped >> 6, np.uint64(1) << (escaped & 63).astype(np.uint64))
+
+
+def _positions(words: Bits) -> Ints:
+    used = np.flatnonzero(words)
+    bits = np.flatnonzero(np.unpackbits(words[used].view(np.uint8), bitorder="little"))
+    return used[bits >> 6] * 64 + (bits & 63)
 
 
 def cut_events(text: bytes, brackets: Brackets) -> tuple[pl.DataFrame, pl.Series]:
@@ -94,20 +111,20 @@ def cut_events(text: bytes, brackets: Brackets) -> tuple[pl.DataFrame, pl.Series
     # or four (gap, members, inner members, members).
     data[outer] = data[inner[is_first]] = _NEWLINE
     # The space keeps the first bytes from being taken for the mark of a compressed file.
-    lines = pl.read_lines(b" " + data.data).to_series()
-    counts = 2 + 2 * has_inner
-    gaps = np.cumsum(counts) - counts
+    lines = pl.read_lines(b" " + data.data).to_series().rechunk()
+    counts = (2 + 2 * has_inner).astype(np.uint32)
+    gaps = np.cumsum(counts, dtype=np.uint32) - counts
     pieces = pl.DataFrame(
         {
             "has_inner": has_inner,
-            "head": lines.gather(gaps + 1),
-            "inner": lines.gather(gaps + 1 + has_inner),
-            "tail": lines.gather(gaps + counts - 1),
+            "head": lines[gaps + 1],
+            "inner": lines[gaps + 1 + has_inner],
+            "tail": lines[gaps + counts - 1],
         }
     )
-    is_args = pl.col("head").str.strip_chars_end(" :").str.ends_with('"args"')
+    is_args = pl.col("head").str.contains('"args" *: *$')
     events = pieces.select(
-        own=pl.when("has_inner").then(pl.col("head") + "0" + pl.col("tail")).otherwise("head"),
+        own=pl.when("has_inner").then(pl.concat_str("head", pl.lit("0"), "tail")).otherwise("head"),
         args=pl.when(pl.col("has_inner") & is_args).then("inner"),
     )
-    return events, lines.gather(gaps)
+    return events, lines[gaps]
