@@ -8,6 +8,7 @@ from npuflow._private_packages import claim
 claim()
 
 if TYPE_CHECKING:
+    from npuflow._compare import compare
     from npuflow._run import Result, run
     from pipeline.errors import ConfigError, NpuflowError, OutputError, ProfileError
     from pipeline.stage import Options, Stage
@@ -33,6 +34,7 @@ _HOMES = {
     "Table": "pipeline.table",
     "Timings": "pipeline.timings",
     "__version__": "pipeline.version",
+    "compare": "npuflow._compare",
     "run": "npuflow._run",
     "table": "stages.tables",
 }
@@ -52,6 +54,7 @@ __all__ = [
     "Table",
     "Timings",
     "__version__",
+    "compare",
     "run",
     "table",
 ]
