@@ -23,6 +23,11 @@ SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS)
 
 END = pl.col("start_ns") + pl.col("duration_ns")
 
+_KERNEL_COLUMNS = (
+    *("kernel_id", "step", "stream", "op_id", "name", "op_type", "task_type", "op_state"),
+    *("start_ns", "duration_ns", "block_num", "input_shapes", "input_dtypes", "output_shapes"),
+)
+
 
 class Capture(Mapping[Table, pl.DataFrame]):
     def __init__(
@@ -117,8 +122,13 @@ class Capture(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def _compute(self) -> pl.DataFrame:
-        rows = self[KERNELS].filter(pl.col("role") == "compute").drop_nulls(["start_ns"])
+        rows = self[KERNELS].select("role", *_KERNEL_COLUMNS)
+        rows = rows.filter(pl.col("role") == "compute", END.is_not_null())
         return rows if rows.is_empty() else rows.with_columns(kernel_kinds(rows))
+
+    @cached_property
+    def has_launches(self) -> bool:
+        return self[KERNELS]["launch_ns"].null_count() < self[KERNELS].height
 
     @cached_property
     def computing(self) -> Intervals:
@@ -132,12 +142,14 @@ class Capture(Mapping[Table, pl.DataFrame]):
     @cached_property
     def spans(self) -> Intervals:
         """From the first kernel to the last, less any steps that were left out."""
-        return Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
+        spans = Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
+        # Steps that overlap on the device share out their time, so a span can end too soon.
+        return spans | self.busy if self[BREAKDOWN].height > 1 else spans
 
     @cached_property
     def window(self) -> Intervals:
         """The steps, on the host and on the device."""
-        return Intervals.of(self[STEPS]) | self.spans | self.busy
+        return Intervals.of(self[STEPS]) | (self.spans or self.busy)
 
     @cached_property
     def captured_ns(self) -> int:
@@ -184,7 +196,7 @@ class Capture(Mapping[Table, pl.DataFrame]):
         if not self[STEPS].is_empty():
             # Outside the steps the profiler starts and stops, which no step pays for.
             wasted &= self.window
-        return wasted - (self.busy if during == "idle" else self.computing)
+        return without(wasted, self.busy if during == "idle" else self.computing)
 
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
         """What these compute kernels waste while no other one keeps the device working."""
@@ -195,6 +207,15 @@ class Capture(Mapping[Table, pl.DataFrame]):
         return wasted - Intervals.of(
             self._compute.select("start_ns", "duration_ns").filter(~theirs)
         )
+
+
+def without(some: Intervals, others: Intervals) -> Intervals:
+    """`some - others`, in a time that follows the size of `some`, which is mostly far smaller."""
+    if not some or not others:
+        return some
+    first, last = min(some.starts[0], others.starts[0]), max(some.ends[-1], others.ends[-1])
+    outside = Intervals(np.append(first - 1, others.ends), np.append(others.starts, last + 1))
+    return outside & some
 
 
 def stretches(instances: pl.DataFrame) -> tuple[Times, Times]:

@@ -67,7 +67,9 @@ def _with_memory_time(capture: Capture) -> pl.DataFrame:
         vector=pl.col("kind").is_in(["vector", "copy"]).fill_null(False),
     )
     kernels = kernels.join(moving, on="kernel_id", how="left", maintain_order="left")
-    return kernels if kernels["stream"].is_sorted() else kernels.sort("stream", maintain_order=True)
+    if kernels["stream"].is_sorted():
+        return kernels
+    return kernels[np.argsort(kernels["stream"].fill_null(-1).to_numpy(), kind="stable")]
 
 
 def _window_sums(values: Any) -> Any:

@@ -3,13 +3,12 @@
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.capture import END, Capture
+from stages.advise.capture import END, Capture, stretches, without
 from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.advise.rules.communication import NEEDS, with_times
 from stages.analyze.intervals import Intervals
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES
-from stages.tables.device import KERNELS
 from stages.tables.host import STEPS
 
 _START = pl.col("start_ns")
@@ -47,7 +46,13 @@ def exposed_communication(capture: Capture, options: LostTimeOptions) -> Outcome
         "waiting": split.with_columns(lost_until_ns=turn).filter(turn > _START),
         "unsplit": collectives.filter(pl.col("transit_ns").is_null()),
     }
-    return _by_cause(capture, options, key, causes, "uncovered")
+    taken, losses = Intervals.union([], []), {}
+    for cause, rows in causes.items():
+        # Where collectives overlap, the earlier cause has the time. A summary file may list
+        # collectives that a trimmed timeline lacks, and those have none.
+        losses[cause] = capture.busy & without(capture.lost(rows, "uncovered"), taken)
+        taken |= losses[cause]
+    return _by_cause(capture, options, key, causes, losses, "uncovered")
 
 
 def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
@@ -62,9 +67,12 @@ def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
     gaps = capture[IDLE_GAPS]
     launched = _START + pl.col("host_ns").fill_null(0)
     released = launched + pl.col("wait_ns").fill_null(0)
-    kernels = capture[KERNELS]
-    rest = "unexplained" if kernels["launch_ns"].null_count() == kernels.height else "other"
-    outside = Intervals.of(capture[STEPS]) - capture.spans - capture.busy
+    rest = "other" if capture.has_launches else "unexplained"
+    outside = (
+        without(Intervals.of(capture[STEPS]), capture.spans | Intervals.of(gaps))
+        if capture[STEPS].height
+        else Intervals.union([], [])
+    )
     causes = {
         "host": gaps.filter(launched > _START).with_columns(lost_until_ns=launched),
         "wait": gaps.filter(released > launched).with_columns(
@@ -73,7 +81,8 @@ def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
         rest: gaps.filter(released < END).with_columns(lost_from_ns=released),
         "step_edges": capture.moments(outside.starts, outside.ends),
     }
-    return _by_cause(capture, options, key, causes, "idle")
+    losses = {cause: Intervals.union(*stretches(rows)) for cause, rows in causes.items()}
+    return _by_cause(capture, options, key, causes, losses, "idle")
 
 
 def _reported(capture: Capture, column: str) -> int:
@@ -87,20 +96,13 @@ def _by_cause(
     options: LostTimeOptions,
     key: str,
     causes: dict[str, pl.DataFrame],
+    losses: dict[str, Intervals],
     during: During,
 ) -> list[Finding]:
-    """Where two causes hold at once, the earlier one has the time."""
-    taken, losses = Intervals.union([], []), {}
-    for cause, rows in causes.items():
-        if not rows.is_empty():
-            losses[cause] = capture.lost(rows, during) - taken
-            if during == "uncovered":
-                # A summary file may list collectives that a trimmed timeline lacks.
-                losses[cause] &= capture.busy
-            taken |= losses[cause]
+    totals = {cause: lost.length for cause, lost in losses.items()}
     return [
         capture.finding(f"{key}.{cause}", causes[cause], values, during=during, lost=losses[cause])
-        for cause, values in _listed(capture, options, {c: one.length for c, one in losses.items()})
+        for cause, values in _listed(capture, options, totals)
     ]
 
 

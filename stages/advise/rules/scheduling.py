@@ -168,17 +168,17 @@ def op_compilation(capture: Capture, options: CompilationOptions) -> Outcome:
 def slow_dispatch(capture: Capture, options: DispatchOptions) -> Outcome:
     """The device finishes kernels faster than the host launches them."""
     kernels = capture.compute_kernels()
-    if kernels["launch_ns"].null_count() == kernels.height:
+    if not capture.has_launches:
         raise capture.lacks("launches")
     gaps = capture[IDLE_GAPS].filter(
         pl.col("host_ns") > 0, pl.col("duration_ns") <= options.max_gap_us * 1e3
     )
-    if gaps.height < options.min_gaps:
+    if (
+        gaps.height < options.min_gaps
+        or capture.share(int(gaps["host_ns"].sum())) < options.min_share
+    ):
         return None
     gaps = gaps.with_columns(lost_until_ns=pl.col("start_ns") + pl.col("host_ns"))
-    lost = capture.lost(gaps, "idle")
-    if capture.share(lost.length) < options.min_share:
-        return None
     values = {
         "count": gaps.height,
         "gap": gaps["host_ns"].mean(),
@@ -186,7 +186,7 @@ def slow_dispatch(capture: Capture, options: DispatchOptions) -> Outcome:
     }
     key = "scheduling.slow_dispatch"
     advice = capture.say(f"{key}.on_{capture.platform}")
-    return capture.finding(key, gaps, values, during="idle", lost=lost, advice=advice)
+    return capture.finding(key, gaps, values, during="idle", advice=advice)
 
 
 def sync_batch_norm(capture: Capture, options: BatchNormOptions) -> Outcome:

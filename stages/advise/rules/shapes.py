@@ -32,9 +32,12 @@ class AlignmentOptions(KernelOptions):
 def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
     """Kernels whose shapes change from step to step."""
     # Eager mode marks every kernel dynamic, so the mark alone is no evidence.
-    kernels = _with_shapes(capture).drop_nulls("step")
-    if kernels["step"].n_unique() < 2:
+    kernels = _with_shapes(capture)
+    if kernels["step"].min() == kernels["step"].max():
         raise capture.lacks("two_steps")
+    kernels = kernels.select(
+        "name", "step", "op_id", "op_state", "input_shapes", "start_ns", "duration_ns"
+    ).drop_nulls(["step", "input_shapes"])
     step = pl.col("step")
     later = step > step.min().over("name")
     marked = kernels.select(
@@ -60,8 +63,8 @@ def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
 
 def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
-    kernels = options.long(_with_shapes(capture))
-    kernels = kernels.filter(pl.col("kind").is_in(["matmul", "attention"]))
+    kernels = _with_shapes(capture).filter(pl.col("kind").is_in(["matmul", "attention"]))
+    kernels = options.long(kernels).drop_nulls("input_shapes")
     signatures = kernels.select(_SIGNATURE).unique()
     padding = [_padding(*signature, options) for signature in signatures.iter_rows()]
     if not any(padding):
@@ -93,8 +96,8 @@ def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
 
 
 def _with_shapes(capture: Capture) -> pl.DataFrame:
-    kernels = capture.compute_kernels().drop_nulls("input_shapes")
-    if kernels.is_empty():
+    kernels = capture.compute_kernels()
+    if kernels["input_shapes"].null_count() == kernels.height:
         raise capture.lacks("shapes")
     return kernels
 
