@@ -98,7 +98,7 @@ STAGE_STEPS = _run_wide(
 BLAME_CHAIN = _run_wide(
     "blame_chain",
     "Waiting of one rank for another, traced to the rank that was late by its own doing. Means "
-    "per step, the longest first.",
+    "per step, the longest first; at most four for each rank that waited.",
     *_WHO,
     Column("waited_for", pl.Int32, "The rank that arrived last."),
     Column("culprit", pl.Int32, "The rank at the chain's end; `waited_for` if it is that rank."),
@@ -115,8 +115,9 @@ WHAT_IF = _run_wide(
     Column(
         "fix",
         TEXT,
-        "`rank`: a straggler at its peers' median. `stragglers`: all of them at once. `stage`: a "
-        "stage at the median of the others. `balanced_stages`: work spread evenly over the "
+        "`rank`: a straggler at its peers' median. `late_ranks`: in each step, every late rank "
+        "at that median. `stage`: a stage at the median of the others. `balanced_stages`: "
+        "work spread evenly over the "
         "stages. `even_work`: each step's work spread evenly over each stage's ranks. `links`: "
         "slow groups at the speed of their like.",
     ),
@@ -131,7 +132,7 @@ CLUSTER_GROUPS = _run_wide(
     "cluster_groups",
     "A communication group, with means per step and rank.",
     JOB,
-    GROUP._replace(doc=f"{GROUP.doc} `inferred-N` if only the timing shows the group."),
+    GROUP._replace(doc=f"{GROUP.doc} `inferred-FIRST-LAST` if only the timing shows the group."),
     Column("role", TEXT, "Such as `dp`, `tp` or `pp`, where the files state it."),
     Column("ranks", pl.List(pl.Int32), "The ranks that were seen to use it."),
     Column("size", pl.Int32, "How many ranks it has, where the files state it."),

@@ -1,0 +1,88 @@
+"""Sorts the profiles of a run into jobs. A folder may hold several, and several captures of one.
+
+A member is one device of one rank of a job. Capture windows with different steps are one member.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+import polars as pl
+
+
+class _Capture(NamedTuple):
+    row: int
+    place: Hashable
+    """The rank, or else the host and the device. A job has each once."""
+    folders: tuple[str, ...]
+    steps: frozenset[int]
+
+
+def assign_jobs(lanes: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
+    """Each `profile` and `device`, with its `job` and its `member`, which counts through all."""
+    active = pl.col("collectives") > 0
+    devices = (
+        lanes.group_by("profile", "device")
+        .agg(
+            pl.col("rank", "platform", "host", "world_size").first(),
+            pl.col("collectives", "computing_ns").sum(),
+            pl.col("start_ns").min(),
+            "step",
+        )
+        .sort("collectives", "computing_ns", "device", descending=[True, True, False])
+        # A process also touches devices that it does not train on. They are not ranks.
+        .filter(active | pl.col("profile").is_first_distinct())
+        .with_columns(nth=pl.col("device").rank("ordinal").over("profile"))
+        .sort("start_ns", "profile", "device")
+    )
+    alike: dict[Hashable, list[_Capture]] = defaultdict(list)
+    for row, one in enumerate(devices.iter_rows(named=True)):
+        ranked = one["rank"] is not None
+        place = (one["rank"], one["nth"]) if ranked else (one["host"], one["device"])
+        alone = None if ranked or one["collectives"] else row
+        folders = PurePath(paths.get(one["profile"], "")).parent.parts
+        capture = _Capture(row, place, folders, frozenset(one["step"]))
+        alike[one["platform"], one["world_size"], ranked, alone].append(capture)
+    job_of, member_of = [0] * len(devices), [0] * len(devices)
+    for number, job in enumerate(j for captures in alike.values() for j in _split(captures)):
+        firsts: dict[Hashable, int] = {}
+        for capture in job:
+            job_of[capture.row] = number
+            member_of[capture.row] = firsts.setdefault(capture.place, capture.row)
+    size = pl.col("member").n_unique().over("job")
+    return (
+        devices.with_columns(job=pl.Series(job_of), member=pl.Series(member_of))
+        .with_columns(size=size, name=pl.col("profile").cast(pl.String).min().over("job"))
+        .sort(-pl.col("size").cast(pl.Int64), "name", "job", "rank", "nth", "member", "profile")
+        .select(
+            *("profile", "device", "rank", "size"),
+            job=pl.col("job").rle_id().cast(pl.Int32),
+            member=pl.col("member").rle_id().cast(pl.Int64),
+        )
+    )
+
+
+def _split(captures: Sequence[_Capture]) -> Iterator[Sequence[_Capture]]:
+    """By the outermost folder that parts two captures of one rank; failing that, by their order."""
+    if len({one.place for one in captures}) == len(captures):
+        yield captures
+        return
+    for depth in range(max(len(one.folders) for one in captures)):
+        parts: dict[tuple[str, ...], list[_Capture]] = defaultdict(list)
+        for one in captures:
+            parts[one.folders[depth : depth + 1]].append(one)
+        spread = Counter(place for part in parts.values() for place in {one.place for one in part})
+        if max(spread.values()) > 1 and len(parts) < len(captures):
+            for part in parts.values():
+                yield from _split(part)
+            return
+    jobs: dict[int, list[_Capture]] = defaultdict(list)
+    latest: dict[Hashable, tuple[int, frozenset[int]]] = {}
+    for one in captures:
+        number, steps = latest.get(one.place, (0, frozenset()))
+        if steps & one.steps:
+            number, steps = number + 1, frozenset()
+        latest[one.place] = number, steps | one.steps
+        jobs[number].append(one)
+    yield from jobs.values()

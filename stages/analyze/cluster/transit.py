@@ -1,0 +1,135 @@
+"""Compares each group's transfer time with that of groups that do the same work.
+
+A slow link slows every collective that crosses it, for all of its ranks alike, so nobody is seen
+to wait. The rank at fault is the one that the slow groups have in common.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from stages.analyze.cluster.batch import RECEIVE, Batch, column
+from stages.analyze.cluster.matching import Matches
+from stages.analyze.cluster.options import ClusterOptions
+from stages.analyze.cluster.peers import classes, least, low_median, median_of_others, most, total
+from stages.analyze.cluster.waits import Waits
+from stages.arrays import Flags, Floats, Ints
+
+_MIN_STEP_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Transit:
+    """By op."""
+
+    time: Floats
+    """Without what seems to be a wait for a missing rank."""
+    excess: Floats
+    """The part that a slow link adds."""
+    culprit: Ints
+    """The member whose link that is, or -1."""
+
+
+def judge_transit(
+    batch: Batch,
+    matches: Matches,
+    waits: Waits,
+    stages: Ints,
+    slow_links: pl.DataFrame,
+    options: ClusterOptions,
+) -> Transit:
+    """`slow_links` has the `speed` of each `member` and `group` with a link that was timed slow."""
+    exchange, receives = matches.is_exchange, batch.way == RECEIVE
+    other = np.where(matches.partner >= 0, batch.member[matches.partner], -1)
+    ends = np.where(receives, other, batch.member), np.where(receives, batch.member, other)
+    source, target = (np.where(exchange, end, -1) for end in ends)
+    kind = np.where(exchange, -1, batch.kind)
+    channel = classes(batch.step, matches.group, kind, source, target)
+    whole, size = _is_whole(batch, matches, channel)
+    size_bytes = np.maximum(column(batch.ops, "size_bytes"), 0)
+    time = _without_missing(waits.transit, whole, classes(kind, np.log2(size_bytes + 1).round()))
+
+    # From here on, one row for each channel: a group's collectives of one kind in one step.
+    first = np.unique(channel, return_index=True)[1]
+    count = np.bincount(channel)
+    payload = np.bincount(channel, size_bytes) / count
+    cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
+    comparable = np.bincount(channel, whole) > count / 2
+    hosts, stage = column(batch.members, "host")[batch.member], stages[batch.member]
+    # Without sizes, only the same stages are known to move as much. Hosts are further apart than
+    # the devices of one, and where they are not stated, stages are the best guide to that too.
+    by_stage = (payload == 0) | (hosts[first] < 0)
+    alike = classes(
+        *(one[first] for one in (batch.step, kind, size)),
+        (least(hosts, channel) != most(hosts, channel))[first],
+        (4 * np.log2(payload + 1)).round(),
+        *(np.where(by_stage, edge(stage, channel)[first], 0) for edge in (least, most)),
+        np.where(by_stage & (source[first] >= 0), stages[source[first]], 0),
+    )
+    usual = median_of_others(np.where(comparable, cost, np.nan), alike)
+    speed = _timed_speed(batch, slow_links, receives)
+    timed = least(speed, channel)[first]
+    usual = np.where(comparable & (cost >= options.slow_link_ratio * usual), usual, np.nan)
+    usual = np.where(np.isnan(usual), cost * timed, usual)
+    share = np.divide(cost - usual, cost, np.zeros(len(cost)), where=cost > 0)
+    excess = time * share[channel]
+    lost = total(excess, channel) / size
+    excess[lost < _MIN_STEP_SHARE * column(batch.lanes, "duration_ns")[batch.lane]] = 0
+    weight = np.where(speed < 1, 2, np.where(exchange & ~receives, 1.01, 1))
+    return Transit(time, excess, _culprits(batch, channel, excess, weight))
+
+
+def _is_whole(batch: Batch, matches: Matches, channel: Ints) -> tuple[Flags, Ints]:
+    """Whether all of an op's ranks were seen in it, and how many its channel was seen to have."""
+    own = classes(channel, batch.member)
+    first = np.unique(own, return_index=True)[1]
+    size = np.bincount(channel[first])[channel]
+    expected = column(batch.stated, "size")
+    if batch.has_gaps:
+        counts = np.bincount(own)[own]
+        largest = most(size, classes(batch.step, batch.kind, counts))
+        expected = np.where(expected > 0, expected, largest)
+    present = np.bincount(matches.meeting + 1)[matches.meeting + 1]
+    met = (matches.meeting >= 0) & (present >= np.maximum(expected, size))
+    return met | (matches.partner >= 0), size
+
+
+def _without_missing(transit: Ints, whole: Flags, alike: Ints) -> Floats:
+    """An op that lacks a rank may have waited for it. It takes no longer than whole ones do."""
+    if whole.all():
+        return transit.astype(np.float64)
+    usual = low_median(np.where(whole, transit, np.nan), alike)
+    return np.where(whole, transit, np.fmin(transit, usual))
+
+
+def _timed_speed(batch: Batch, slow_links: pl.DataFrame, receives: Flags) -> Floats:
+    if slow_links.is_empty():
+        return np.ones(len(receives))
+    found = batch.ops.select("group", member=batch.member).join(
+        slow_links, on=["member", "group"], how="left", maintain_order="left"
+    )
+    return np.where(receives, 1, found["speed"].fill_null(1).to_numpy())
+
+
+def _culprits(batch: Batch, channel: Ints, excess: Floats, weight: Floats) -> Ints:
+    """Again and again, the member with most slow traffic takes its channels, if it is the only."""
+    culprit = np.full(channel.max() + 1, -1)
+    slow = np.flatnonzero(excess > 0)
+    if len(slow):
+        slow = slow[np.unique(classes(channel[slow], batch.member[slow]), return_index=True)[1]]
+    lost = np.bincount(channel, excess) / np.maximum(
+        np.bincount(channel[slow], None, len(culprit)), 1
+    )
+    member, own, score = batch.member[slow], channel[slow], lost[channel[slow]] * weight[slow]
+    while len(own):
+        scores = np.bincount(member, score)
+        worst = np.flatnonzero(scores >= scores.max() * (1 - 1e-4))
+        taken = own[member == worst[0]]
+        if np.isin(member[np.isin(own, taken)], worst[1:]).any():
+            taken = own[np.isin(member, worst)]
+        else:
+            culprit[taken] = worst[0]
+        left = ~np.isin(own, taken)
+        member, own, score = member[left], own[left], score[left]
+    return np.where(excess > 0, culprit[channel], -1)
