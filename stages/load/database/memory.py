@@ -17,7 +17,7 @@ def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> p
     samples = samples.with_columns(
         kind=pl.lit("sample", TEXT), component=each_distinct(samples["component"], _component)
     )
-    parts = [with_op_ids(_allocations(database), ops), samples.drop_nulls("component")]
+    parts = [with_op_ids(_allocations(database), ops), samples, _modules(database)]
     memory = pl.concat(MEMORY.conform(part.with_columns(small("device"))) for part in parts)
     return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
 
@@ -46,6 +46,21 @@ def _allocations(database: Database) -> pl.DataFrame:
     )
     return rows.with_columns(
         pl.col("size_bytes").abs(), kind=pl.lit("allocation", TEXT), component=component.cast(TEXT)
+    )
+
+
+def _modules(database: Database) -> pl.DataFrame:
+    """What each module of CANN has reserved, under the vendor's name for the module."""
+    rows = database.read(
+        "NPU_MODULE_MEM",
+        2,
+        time_ns="timestampNs",
+        component="moduleId",
+        device="deviceId",
+        reserved_bytes="totalReserved",
+    )
+    return rows.with_columns(
+        database.enum("ENUM_MODULE", rows["component"]), kind=pl.lit("sample", TEXT)
     )
 
 

@@ -14,9 +14,16 @@ from stages.load.database.memory import read_memory
 from stages.load.database.reader import Database, open_database
 from stages.load.database.summaries import read_summaries
 from stages.load.finish import finish_kernels, with_host_steps
+from stages.load.text.collectives import with_peers
 from stages.sources.names import ANALYSIS_DATABASE, part_named
 from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.communication import COLLECTIVES, REPORTED_LINKS, REPORTED_TIMES, TRANSFERS
+from stages.tables.communication import (
+    COLLECTIVES,
+    GROUPS,
+    REPORTED_LINKS,
+    REPORTED_TIMES,
+    TRANSFERS,
+)
 from stages.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
 from stages.tables.host import API, HOST_OPS, MEMORY, STEPS
 
@@ -33,6 +40,9 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
         check_schema(database)
         given, launches = _of_host(database, context)
         given |= _of_devices(database, launches, given[STEPS], context)
+    given[COLLECTIVES] = with_peers(
+        given[COLLECTIVES], given.get(TRANSFERS), tables[GROUPS], context.rank
+    )
     summaries = part_named(context.profile, ANALYSIS_DATABASE)
     if summaries and context.wants(*_REPORTED):
         first = next(iter(given[DEVICES]["device"]), 0)
@@ -55,7 +65,7 @@ def _of_devices(
     database: Database, launches: pl.DataFrame, steps: pl.DataFrame, context: Context
 ) -> Frames:
     tasks = device.read_tasks(database, launches, steps)
-    sub_tasks = collectives.read_sub_tasks(database, context.wants(TRANSFERS))
+    sub_tasks = collectives.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
     whole = collectives.read_collectives(database, sub_tasks, tasks, launches, steps)
     compute = device.compute_kernels(database, tasks)
     both = pl.concat([compute, collectives.as_kernels(whole)], how="diagonal")
@@ -74,11 +84,11 @@ def _of_devices(
         )
     if context.wants(TASKS):
         given[TASKS] = device.task_rows(tasks, compute, sub_tasks)
-    if context.wants(TRANSFERS):
+    if context.wants(TRANSFERS, COLLECTIVES):
         given[TRANSFERS] = collectives.transfer_rows(database, sub_tasks, tasks, whole)
     if context.wants(FREQUENCY):
         given[FREQUENCY] = read_frequency(database)
     return given
 
 
-DATABASE_LOAD = Stage(load_database, gives=_GIVES, kinds=[DATABASE])
+DATABASE_LOAD = Stage(load_database, [GROUPS], _GIVES, kinds=[DATABASE])

@@ -1,0 +1,65 @@
+"""Small SQLite exports, written from rows."""
+
+import sqlite3
+from contextlib import closing
+
+from pipeline.context import Context
+from pipeline.profile import Profile
+from pipeline.stage import Options
+from stages.load.database.stage import load_database
+from stages.tables.communication import GROUPS
+
+NONE = 4294967295
+
+
+class Text(str):
+    """Text that is stored as it is, and not as an id in `STRING_IDS`."""
+
+
+def write_database(path, version="1.2.0", strings=True, **tables):
+    """Each table is a list of dicts. A `str` or `bytes` in one becomes an id in `STRING_IDS`."""
+    ids = {}
+
+    def cell(value):
+        is_named = strings and type(value) in (str, bytes)
+        return ids.setdefault(value, len(ids)) if is_named else value
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if version:
+        meta = {"name": Text("SCHEMA_VERSION"), "value": Text(version)}
+        tables["META_DATA"] = [meta, *tables.get("META_DATA", [])]
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for name, rows in tables.items():
+            columns = list(dict.fromkeys(column for row in rows for column in row))
+            connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
+            values = [[cell(row.get(column)) for column in columns] for row in rows]
+            marks = ", ".join("?" * len(columns))
+            connection.executemany(f"INSERT INTO {name} VALUES ({marks})", values)
+        if strings:
+            connection.execute("CREATE TABLE STRING_IDS (id INTEGER PRIMARY KEY, value TEXT)")
+            connection.executemany(
+                "INSERT INTO STRING_IDS VALUES (?2, CAST(?1 AS TEXT))", ids.items()
+            )
+    return path
+
+
+def task(key, start, end, connection=-1, kind="KERNEL_AICORE", **more):
+    times = {"startNs": start, "endNs": end, "deviceId": 2, "connectionId": connection}
+    ids = {"contextId": NONE, "streamId": 7, "taskId": key, "modelId": NONE}
+    return {**times, "globalTaskId": key, "taskType": kind, **ids, **more}
+
+
+def compute(key, name="MatMul", **more):
+    return {"name": name, "globalTaskId": key, **more}
+
+
+ONE_KERNEL = {"TASK": [task(1, 100, 130)], "COMPUTE_TASK_INFO": [compute(1)]}
+
+
+def load(path, *parts, groups=None, rank=None):
+    """The reader's tables, and the problems as (kind, count, severity)."""
+    context = Context(Profile(path, "database", path, (path, *parts), rank))
+    tables = load_database(
+        {GROUPS: GROUPS.empty() if groups is None else groups}, Options(), context
+    )
+    return tables, [(one.kind, one.count, one.severity) for one in context.problems.listed()]
