@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
 from scripts.benchmarks._trace_files import write_trace
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
 
 _FILES = {"ascend": "trace_view.json", "kineto": "rank-0.pt.trace.json"}
 _CONFIG = "version: 1\nstages: [load, parquet]\n"

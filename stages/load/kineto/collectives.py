@@ -26,6 +26,7 @@ _ELEMENT_BYTES = {
     for name in names.split()
 }
 _ALGORITHM = r"_(RING|TREE|COLLNET_DIRECT|COLLNET_CHAIN|COLLNET|NVLS_TREE|NVLS|PAT)_"
+_KIND_OF_NAME = collective_kind(pl.col("name").str.replace(r"\(.*", "")).cast(pl.String)
 
 
 def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
@@ -34,16 +35,16 @@ def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -
     A kernel's name tells least: an all-to-all, a send and a receive all run as `SendRecv`. Since
     2024 its arguments tell all. Before, the ranges around its launch do.
     """
-    launch = kernels["thread"], kernels["within_ns"]
-    around = messages[nullable(holder_rows(messages, *launch))]
-    is_range = each_distinct(ops["name"], lambda name: name.str.contains(r"^[nr]ccl:"))
-    ranges = ops.filter(is_range)
-    rows = kernels.with_columns(
-        *(pl.col(name).fill_null(around[name]) for name in MESSAGE_COLUMNS),
-        range=ranges["name"].gather(nullable(holder_rows(ranges, *launch))),
-    )
-    told = (pl.lit(each_distinct(rows[name], _kinds)) for name in ("call", "range", "name"))
-    rows = rows.with_columns(kind=pl.coalesce(*told, pl.lit("other")))
+    rows, labels = kernels, [kernels["name"]]
+    if kernels["within_ns"].count():
+        launch = kernels["thread"], kernels["within_ns"]
+        around = messages[nullable(holder_rows(messages, *launch))]
+        rows = rows.with_columns(pl.col(name).fill_null(around[name]) for name in MESSAGE_COLUMNS)
+        ranges = ops.filter(each_distinct(ops["name"], lambda n: n.str.contains(r"^[nr]ccl:")))
+        labels.insert(0, ranges["name"].gather(nullable(holder_rows(ranges, *launch))))
+    told = each_distinct(pl.concat([rows["call"], *labels]), _kinds)
+    by_source = (pl.lit(told.slice(start, len(rows))) for start in range(0, len(told), len(rows)))
+    rows = rows.with_columns(kind=pl.coalesce(*by_source, pl.lit("other")))
     kind = pl.col("kind")
     # As HCCL counts: one rank's share.
     count = pl.when(kind == "reduce_scatter").then("count_out").otherwise("count_in")
@@ -58,8 +59,8 @@ def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -
 
 
 def _kinds(names: pl.Series) -> pl.Series:
-    kinds = collective_kind(pl.lit(names).str.replace(r"\(.*", "")).cast(pl.String)
-    return pl.select(pl.when(kinds != "other").then(kinds)).to_series()
+    kinds = names.to_frame("name").select(_KIND_OF_NAME).to_series()
+    return kinds.set(kinds == "other", None)
 
 
 def groups(header: Json, collectives: pl.DataFrame) -> pl.DataFrame:

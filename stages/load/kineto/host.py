@@ -23,14 +23,18 @@ def host_ops(ops: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("module", TEXT))
         .otherwise(pl.lit("op", TEXT))
     )
-    stacks = pl.lit(frames_as_lines(ops["call_stack"]))
+    if ops["call_stack"].count():
+        stacks = pl.lit(frames_as_lines(ops["call_stack"]))
+        ops = ops.with_columns(call_stack=pl.when(stacks != "").then(stacks))
+    if ops["input_shapes"].count() or ops["input_dtypes"].count():
+        ops = ops.with_columns(
+            input_shapes=each_distinct(ops["input_shapes"], _joined_shapes),
+            input_dtypes=each_distinct(ops["input_dtypes"], _joined_dtypes),
+        )
     return ops.with_columns(
         kind=kind,
         sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
         is_backward=pl.col("forward_thread").fill_null(0) > 0,
-        input_shapes=each_distinct(ops["input_shapes"], _joined_shapes),
-        input_dtypes=each_distinct(ops["input_dtypes"], _joined_dtypes),
-        call_stack=pl.when(stacks != "").then(stacks),
     )
 
 

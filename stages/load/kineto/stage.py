@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.errors import ProfileError
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from stages.host_ops import profiler_steps
@@ -50,14 +51,18 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
             rows = collectives.describe(rows, found["messages"], ops)
         given[COLLECTIVES] = numbered(rows, "collective_id")
         given[GROUPS] = collectives.groups(stated, rows)
-    if context.wants(API):
+    if context.wants(API) and len(found["calls"]):
         is_driver = pl.col("cat") == "cuda_driver"
         level = pl.when(is_driver).then(pl.lit("driver", TEXT)).otherwise(pl.lit("runtime", TEXT))
         calls = found["calls"].sort("start_ns", maintain_order=True).with_columns(level=level)
         given[API] = with_host_steps(calls, steps)
     if context.wants(MEMORY) and len(found["memory"]):
         given[MEMORY] = with_host_steps(host.memory_rows(found["memory"], ops), steps, "time_ns")
-    return {table: table.conform(given.get(table, pl.DataFrame())) for table in _GIVES}
+    return {
+        table: table.conform(given.get(table, pl.DataFrame()))
+        for table in _GIVES
+        if context.wants(table)
+    }
 
 
 def _read(context: Context) -> tuple[Frames, Json]:
@@ -65,6 +70,11 @@ def _read(context: Context) -> tuple[Frames, Json]:
     file = TraceFile(path, problems)
     found = only_timed(read_events([file], KINETO_SIEVE, problems), path, problems)
     stated = file.header()
+    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
+        raise ProfileError(
+            f"{path}: has no ops, runtime calls or kernels of a Kineto trace. "
+            "Check that the capture covered some work, and export it again."
+        )
     if (rank := header.rank_of(stated, path)) is not None:
         context.state_rank(rank)
 

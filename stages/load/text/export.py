@@ -12,6 +12,7 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.load import finish
+from stages.load.device_info import devices_of
 from stages.load.text import collectives, device, kernel_csv, memory, summaries
 from stages.load.text.files import list_files
 from stages.load.text.timeline import Timeline, read_timeline
@@ -96,11 +97,11 @@ class TextExport:
 
     @cached_property
     def _lane_tasks(self) -> pl.DataFrame | None:
-        return self.timeline and device.with_task_roles(self._placed(self.timeline.tasks))
+        return device.with_task_roles(self._placed(self.timeline.tasks)) if self.timeline else None
 
     @cached_property
     def _lane_collectives(self) -> pl.DataFrame | None:
-        return self.timeline and self._on_planes(self.timeline.collectives, self.timeline)
+        return self._on_planes(self.timeline.collectives, self.timeline) if self.timeline else None
 
     def _on_planes(self, rows: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
         planes = timeline.lanes.planes()
@@ -127,11 +128,11 @@ class TextExport:
         used = {self.main_device, *self.kernels["device"].unique()}
         if self.timeline:
             used |= set(self._placed(self.timeline.tasks.select("pid").unique())["device"])
-        rows = pl.DataFrame({"device": sorted(used), "platform": "npu"})
+        rows = devices_of(used, self._context)
         if self.kernel_file is None:
             return rows
         return rows.with_columns(
-            has_stars=pl.lit(self.kernel_file.has_contexts, pl.Boolean),
+            has_stars=pl.col("has_stars").fill_null(pl.lit(self.kernel_file.has_contexts)),
             counter_headers=pl.lit(self.kernel_file.counter_headers, pl.List(pl.String)),
         )
 
@@ -194,7 +195,7 @@ class TextExport:
         return self._read_each("api_statistic", summaries.read_api_statistic)
 
     def host_ops(self) -> pl.DataFrame | None:
-        return self.timeline and self.timeline.ops
+        return self.timeline.ops if self.timeline else None
 
     def api(self) -> pl.DataFrame | None:
         if self.timeline is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.problems import Problems
+from stages.load.trace_json.source import text_blocks
 
 # A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
 # browser adds to a second download.
@@ -48,8 +49,7 @@ class TextFiles:
 def list_files(source: Path, problems: Problems) -> TextFiles:
     """Each kind's newest export in a folder. A lone file is a trace or a table of kernels."""
     if not source.is_dir():
-        is_trace = source.name.lower().endswith((".json", ".gz"))
-        return TextFiles({"trace_view" if is_trace else "kernel_details": [source]})
+        return TextFiles({"trace_view" if _is_trace(source) else "kernel_details": [source]})
     series: dict[tuple[str, str], list[_Export]] = defaultdict(list)
     for path in sorted(source.iterdir()):
         name = _NAME.fullmatch(path.name.lower())
@@ -66,6 +66,13 @@ def list_files(source: Path, problems: Problems) -> TextFiles:
             detail = "Slices of an export that are not in the folder. Copy it again."
             problems.damage(source, "missing_slices", max(numbers) + 1 - len(numbers), detail)
     return TextFiles(dict(by_kind))
+
+
+def _is_trace(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".csv"):
+        return suffix == ".json"
+    return next(text_blocks(path, Problems()), b"").lstrip().startswith((b"[", b"{"))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems)
     for path in paths:
         sheet = Sheet(path, _START, problems)
         rows = _kernels(sheet)
-        headers = [header for header in sheet.headers if counter_column(header)]
+        headers = [header for header in map(_as_written, sheet.headers) if counter_column(header)]
         if with_counters:
             rows = _with_counters(rows, sheet, headers, problems)
         parts.append(_timed(rows, path, problems))
@@ -55,7 +55,7 @@ def _kernels(sheet: Sheet) -> pl.DataFrame:
             "task_type": _upper(sheet.text("Accelerator Core", "Task Type")),
             "start_ns": sheet.time_ns(*_START),
             "duration_ns": sheet.duration_ns(*_DURATION),
-            "op_state": sheet.text("OP State"),
+            "op_state": each_distinct(sheet.text("OP State"), lambda text: text.str.to_lowercase()),
             "block_num": sheet.whole("Block Dim", "Block Num"),
             "mix_block_num": sheet.whole("Mix Block Dim", "Mix Block Num"),
             "hf32": _upper(sheet.text("HF32 Eligible")).is_in(["YES", "TRUE"]),
@@ -79,6 +79,11 @@ def _kernels(sheet: Sheet) -> pl.DataFrame:
     )
 
 
+def _as_written(header: str) -> str:
+    """A counter's header, which has no spaces until someone retypes it."""
+    return "_".join(header.replace(" (", "(").split())
+
+
 def _upper(texts: pl.Series) -> pl.Series:
     return each_distinct(texts, lambda text: text.str.to_uppercase())
 
@@ -86,7 +91,7 @@ def _upper(texts: pl.Series) -> pl.Series:
 def _with_counters(
     rows: pl.DataFrame, sheet: Sheet, headers: Sequence[str], problems: Problems
 ) -> pl.DataFrame:
-    columns = {}
+    columns: dict[str, pl.Expr] = {}
     for header in headers:
         name = str(counter_column(header))
         if name.endswith("_ns"):
@@ -97,7 +102,11 @@ def _with_counters(
             columns[name] = pl.lit(sheet.whole(header))
         elif COUNTERS.schema[name] == pl.Float64:
             columns[name] = pl.lit(sheet.number(header))
-    unknown = [h for h in sheet.headers if h.startswith(("aic_", "aiv_")) and h not in headers]
+    unknown = [
+        header
+        for header in map(_as_written, sheet.headers)
+        if header.lower().startswith(("aic_", "aiv_")) and header not in headers
+    ]
     detail = f"Counters that npuflow has no column for, such as {', '.join(unknown[:3])}."
     problems.note(sheet.path, "unknown_counters", len(unknown), detail)
     return rows.with_columns(**columns)

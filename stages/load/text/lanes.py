@@ -27,7 +27,8 @@ class Lanes:
 
     def planes(self) -> pl.DataFrame:
         """The threads of the communication lanes. A group's own comes first, then its planes."""
-        rows, group = [], None
+        rows: list[tuple[int, int, int, str | None, int | None]] = []
+        group = None
         for (pid, tid), name in sorted(self.threads.items()):
             if found := _GROUP.fullmatch(name):
                 group = pid, tid, found[1]

@@ -27,7 +27,7 @@ class SheetText:
 
 def header_key(header: str) -> str:
     """A header without what people and releases change: letter case, spaces and underscores."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", header).lower())
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", header).lower().replace("μs)", "us)"))
 
 
 def find_table(path: Path, marks: Collection[str], problems: Problems) -> SheetText:
@@ -43,7 +43,9 @@ def find_table(path: Path, marks: Collection[str], problems: Problems) -> SheetT
             cells = _cells(line, separator)
             if len(cells) > 1 and not keys.isdisjoint(map(header_key, cells)):
                 rows = _whole_rows(text[start:], len(cells), separator, path, problems)
-                return SheetText([cell.strip() for cell in cells], separator, rows)
+                return SheetText(
+                    [unicodedata.normalize("NFKC", cell).strip() for cell in cells], separator, rows
+                )
         start = end
     cause = f"has no column {' or '.join(map(repr, marks))}" if text.strip() else "is empty"
     raise ProfileError(f"{path}: {cause}. Use the file as the profiler wrote it.")

@@ -11,7 +11,7 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from pipeline.table import TEXT
+from pipeline.table import TEXT, DataType
 from stages.collective_names import collective_kind
 from stages.load.spellings import api_levels
 from stages.load.text.sheet import Sheet
@@ -102,7 +102,12 @@ def read_collectives(path: Path, problems: Problems) -> pl.DataFrame:
         *("duration_ns", "transit_ns", "wait_ns", "synchronization_ns"),
         *("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns"),
     )
-    keys = {"step": pl.Int64, "name": TEXT, "group": TEXT, "start_ns": pl.String}
+    keys: dict[str, DataType] = {
+        "step": pl.Int64,
+        "name": TEXT,
+        "group": TEXT,
+        "start_ns": pl.String,
+    }
     frame = pl.DataFrame(rows, {**keys, **dict.fromkeys(figures, pl.Float64)}, orient="row")
     frame = frame.with_columns(exact_ns(pl.col("start_ns")), scaled(pl.col(figures), _PER_MS))
     timed = frame.drop_nulls(["start_ns", "duration_ns"])
@@ -121,7 +126,13 @@ def read_links(path: Path, collectives: pl.DataFrame | None, problems: Problems)
         for pair, one in links.items()
         if (ends := re.fullmatch(r"(\d{1,9})-(\d{1,9})", pair))
     ]
-    keys = {"step": pl.Int64, "group": TEXT, "kind": TEXT, "source": pl.Int32, "target": pl.Int32}
+    keys: dict[str, DataType] = {
+        "step": pl.Int64,
+        "group": TEXT,
+        "kind": TEXT,
+        "source": pl.Int32,
+        "target": pl.Int32,
+    }
     schema = {**keys, "link": TEXT, "size_bytes": pl.Float64, "transit_ns": pl.Float64}
     frame = pl.DataFrame(rows, schema, orient="row")
     kinds = each_distinct(

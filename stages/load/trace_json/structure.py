@@ -87,7 +87,8 @@ def _unmark_escaped(quotes: Bits, slashes: Bits) -> None:
 def _positions(words: Bits) -> Ints:
     used = np.flatnonzero(words)
     bits = np.flatnonzero(np.unpackbits(words[used].view(np.uint8), bitorder="little"))
-    return used[bits >> 6] * 64 + (bits & 63)
+    positions: Ints = used[bits >> 6] * 64 + (bits & 63)
+    return positions
 
 
 def cut_events(text: bytes, brackets: Brackets) -> tuple[pl.DataFrame, pl.Series]:

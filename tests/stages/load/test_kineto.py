@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+from pipeline.errors import ProfileError
 from stages.tables.communication import COLLECTIVES, GROUPS
 from stages.tables.device import DEVICES, KERNELS, TASKS
 from stages.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
@@ -147,6 +148,19 @@ def test_without_a_header_the_rank_is_that_in_the_file_name(tmp_path, name, rank
 
     assert context.rank == rank
     assert tables[DEVICES].is_empty()
+
+
+def test_an_old_kernel_takes_its_kind_from_the_range_around_its_launch(trace):
+    around = span("nccl:all_to_all", 0, 10, "user_annotation")
+
+    tables, _ = kineto_tables(trace, [around, launch(2, 1), kernel("ncclKernel_SendRecv", 20, 1)])
+
+    assert tables[COLLECTIVES]["kind"].to_list() == ["all_to_all"]
+
+
+def test_a_trace_of_another_tool_is_refused(trace):
+    with pytest.raises(ProfileError, match="has no ops, runtime calls or kernels"):
+        kineto_tables(trace, [span("Paint", 0, 1, "blink")])
 
 
 def test_an_allocation_ends_with_the_next_release_of_its_address(trace):

@@ -48,7 +48,10 @@ def test_the_vendors_spellings_become_the_tables_meanings(tmp_path):
 
 
 def test_the_zeros_of_level_0_are_unknown(tmp_path):
-    text = "Op Name,OP Type,Task Start Time(us),Task Duration(us),Block Num,aiv_time(us),aiv_total_cycles\n"
+    text = (
+        "Op Name,OP Type,Task Start Time(us),Task Duration(us),Block Num,"
+        "aiv_time(us),aiv_total_cycles\n"
+    )
 
     tables, _ = load(tmp_path, text + with_epoch("add,N/A,@1.5,2,0,0.0,229"), "op_summary_1.csv")
 
@@ -68,6 +71,7 @@ SAVED = {
     "title": "Kernels, Tuesday\n,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n" + "," * 13 + "\n"),
     "upper case": f"{HEADER.upper()}\n{ROWS}",
+    "retyped header": HEADER.replace("_", " ").replace("(us)", " （us）") + f"\n{ROWS}",
     "repeated header": f"{CLEAN}{HEADER}\n",
     "no last line end": CLEAN.rstrip(),
 }

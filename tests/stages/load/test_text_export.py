@@ -204,3 +204,17 @@ def test_real_exports_load_with_no_damage(folder, kernels):
 
     assert len(tables[KERNELS]) == kernels
     assert tables[PROBLEMS].filter(pl.col("severity") == "damage").is_empty()
+
+
+@needs_shared
+def test_the_text_and_the_database_of_one_capture_give_the_same_kernels():
+    dump = DATA / "raw/910b-l0-qwen/dump"
+    columns = ("device", "stream", "task_id", "name", "start_ns", "duration_ns", "launch_ns")
+
+    text, database = (
+        tables_of(dump, KERNELS, stages=["load"], prefer=kind)[KERNELS].select(columns)
+        for kind in ("text", "database")
+    )
+
+    assert len(text) == 3957
+    assert text.equals(database)
