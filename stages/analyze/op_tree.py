@@ -102,7 +102,8 @@ def _modules(ops: pl.DataFrame) -> Ints:
 
 def _depths(parents: Ints) -> Ints:
     # Each round doubles the distance that `above` spans.
-    depths, above = (parents != NO_ROW).astype(np.int64), parents.copy()
+    depths: Ints = (parents != NO_ROW).astype(np.int64)
+    above = parents.copy()
     while (pending := np.flatnonzero(above != NO_ROW)).size:
         depths[pending] += depths[above[pending]]
         above[pending] = above[above[pending]]
@@ -116,7 +117,7 @@ def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
     counts = ops["kind"].ne_missing("module").to_numpy() & (thread == thread[parents])
     children = np.flatnonzero(counts & (parents != NO_ROW))
     above = parents[children]
-    own = duration.copy()
+    own: Ints = duration.copy()
     np.subtract.at(own, above, np.minimum(end[children], end[above]) - start[children])
     return np.maximum(own, 0)
 
@@ -132,7 +133,7 @@ def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _with_descendants(values: Ints, parents: Ints, depths: Ints) -> Ints:
-    totals = values.copy()
+    totals: Ints = values.copy()
     order = np.argsort(depths, kind="stable")
     levels = np.split(order, np.flatnonzero(np.diff(depths[order])) + 1)
     for rows in reversed(levels[1:]):

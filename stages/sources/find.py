@@ -75,9 +75,12 @@ class _Finder:
         if is_worker(folder):
             dumps = {dump.path.name for dump in dumps_in(folder)}
             rest = [name for name in _others(folder) if name not in dumps]
-            return list(self._of_worker(folder)), rest
+            own = folder.files(names.WORKER_INFO, names.WORKER_METADATA)
+            return [*self._of_worker(folder), *self._lone_files(folder, own)], rest
         if is_dump(folder):
-            return list(self._of(Capture(dump=folder), folder.path)), _others(folder)
+            own = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS, names.DUMP_SUMMARIES)
+            dump = self._of(Capture(dump=folder), folder.path)
+            return [*dump, *self._lone_files(folder, own)], _others(folder)
         return list(self._loose(folder)), folder.folder_names
 
     def _of_worker(self, worker: Listing) -> Iterator[Profile]:
@@ -134,9 +137,12 @@ class _Finder:
     def _loose(self, folder: Listing) -> Iterator[Profile]:
         """The files of one export are one profile under any folder name. Others are one each."""
         forms = _forms_of_one_export(folder)
-        taken = {path.name for form in forms for path in form.parts}
         if forms:
             yield Capture(worker=folder).profile(folder.path, forms, self.prefer)
+        yield from self._lone_files(folder, [path for form in forms for path in form.parts])
+
+    def _lone_files(self, folder: Listing, besides: list[Path]) -> Iterator[Profile]:
+        taken = {path.name for path in besides}
         for name in folder.file_names:
             if name not in taken:
                 yield from self.lone_file(folder.path / name, given=False)

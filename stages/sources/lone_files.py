@@ -28,10 +28,13 @@ _KERNEL_HEADER = re.compile(
     r"start ?time ?[(（].{0,200}duration|duration.{0,200}start ?time ?[(（]"
 )
 _KINETO_HEADER = re.compile(r'"(?:deviceProperties|distributedInfo|baseTimeNanoseconds)"')
-_PROFILER_EVENT = re.compile(
-    r'(?i)"cat"\s*:\s*"(?:cpu_op|operator|kernel|cuda_runtime|user_annotation|python_function'
-    r'|HostToDevice|async_npu)"|"ts"\s*:\s*"\d|Ascend Hardware|"CANN"|ProfilerStep#|"Task Type"'
+_ASCEND_EVENT = re.compile(
+    r'"ts"\s*:\s*"\d|"(?:Ascend Hardware|CANN|Task Type|HostToDevice|async_npu)"'
 )
+_KINETO_EVENT = re.compile(
+    r'(?i)"cat"\s*:\s*"(?:operator|kernel|runtime|cuda_runtime|user_annotation|ac2g)"'
+)
+_TORCH_SIGN = re.compile(r'"(?:schemaVersion|cpu_op|python_function)"|ProfilerStep#')
 _KINETO_RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}\[]*?"rank"\s*:\s*"?(\d{1,9})[",}\s]')
 
 ANALYSIS_ALONE = (
@@ -114,7 +117,12 @@ def _trace(text: str, given: bool) -> Identified | str | None:
     has_header = is_object and _KINETO_HEADER.search(text)
     if not (has_header or ('"traceEvents"' if is_object else '"ph"') in text):
         return None
-    if not (given or has_header or '"schemaVersion"' in text or _PROFILER_EVENT.search(text)):
+    if not has_header and _ASCEND_EVENT.search(text):
+        return Identified(TEXT)
+    is_kineto = has_header or _KINETO_EVENT.search(text)
+    if not (given or is_kineto or _TORCH_SIGN.search(text)):
         return "A trace that does not begin as a profiler's does. To read it, give it by name."
+    if not (is_kineto or is_object):
+        return Identified(TEXT)
     rank = _KINETO_RANK.search(text)
-    return Identified(KINETO, int(rank[1]) if rank else None) if is_object else Identified(TEXT)
+    return Identified(KINETO, int(rank[1]) if rank else None)

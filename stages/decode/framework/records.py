@@ -95,11 +95,13 @@ def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
     found = np.flatnonzero(hit) + begin
     header = _at(data, HEADER, found)
     size = header["length"].astype(np.int64) + HEADER.itemsize
-    fits = header["tag"] == tagged.tag
+    fits: Flags = header["tag"] == tagged.tag
     if name_tag is None:
-        return found[fits & (size == fixed)]
-    name = _at(data, HEADER, found + fixed)
-    return found[fits & (name["tag"] == name_tag) & (name["length"] <= size - least)]
+        fits &= size == fixed
+    else:
+        name = _at(data, HEADER, found + fixed)
+        fits &= (name["tag"] == name_tag) & (name["length"] <= size - least)
+    return found[fits]
 
 
 def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:

@@ -204,3 +204,20 @@ def test_a_folder_that_cannot_be_listed_is_reported(tmp_path):
 
     (tmp_path / "locked").chmod(0o755)
     assert found == ([(DUMP, "raw", None)], [("locked", "unreadable_folder")])
+
+
+@pytest.mark.parametrize(
+    ("trace", "kind"),
+    [
+        ('{"traceEvents": [{"ph": "X", "ts": "1.5"}]}', "text"),
+        ('[{"ph": "X", "cat": "cuda_runtime", "ts": 1}]', "kineto"),
+    ],
+)
+def test_a_trace_that_a_tool_has_rewrapped_is_told_by_its_events(tmp_path, trace, kind):
+    assert find(write(tmp_path, **{"a.json": trace})) == ([("a.json", kind, None)], [])
+
+
+def test_a_trace_beside_an_export_is_a_profile_too(tmp_path):
+    write(tmp_path, f"{OUTPUT}/trace_view.json", **{"gpu.json": KINETO})
+
+    assert find(tmp_path) == ([(".", "text", None), ("gpu.json", "kineto", 5)], [])
