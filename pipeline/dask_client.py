@@ -1,6 +1,7 @@
 """Hands the profiles to Dask workers, and outlives the loss of some."""
 
 import math
+import os
 import pickle
 import time
 from collections import deque
@@ -74,7 +75,9 @@ class _Dispatch:
     def check(self, paths: Sequence[Path]) -> None:
         """Every worker has our code, and sees the input and the output."""
         self._slots()
-        sample = pickle.dumps(list(paths[:: math.ceil(len(paths) / MAX_CHECKED_PATHS)]))
+        some = paths[:: math.ceil(len(paths) / MAX_CHECKED_PATHS)]
+        # What we cannot see either is a broken profile, and no fault of a worker.
+        sample = pickle.dumps([path for path in some if os.access(path, os.F_OK)])
         answers = self._client.run(entry(), *self._arguments, sample, on_error="return")
         for address, answer in sorted(answers.items()):
             # One that cannot be reached is lost, and the scheduler will drop it.

@@ -72,7 +72,7 @@ def serve(order: bytes, request: bytes, threads: int, memory_bytes: int | None) 
     asked: Job | list[Path] = pickle.loads(request)
     # A worker that joins later has missed the check at the start.
     for path in [asked.profile.source.parent] if isinstance(asked, Job) else asked:
-        if not os.access(path, os.R_OK):
+        if not os.access(path, os.F_OK):
             return f"it cannot see {path}. The input must be on shared storage, at the same path."
     answer: Outcome | NpuflowError | None = None
     if isinstance(asked, Job):

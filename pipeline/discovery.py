@@ -23,15 +23,17 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     profiles = []
     for side, patterns in config.inputs():
         found: dict[Path, tuple[Profile, int]] = {}
-        for root in (path for pattern in patterns for path in _expand(pattern, config)):
-            try:
-                under_root = find(root, config.prefer, problems)
-            except OSError as error:
-                place = error.filename or root
-                raise ProfileError(f"{place}: cannot be read: {error.strerror}.") from error
-            for profile in under_root:
-                depth = max(len(profile.path.parts) - len(root.parts), 1)
-                found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
+        where = f"The {side} side: " if side else ""
+        try:
+            for root in (path for pattern in patterns for path in _expand(pattern, config)):
+                for profile in find(root, config.prefer, problems):
+                    depth = max(len(profile.path.parts) - len(root.parts), 1)
+                    found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
+        except OSError as error:
+            place = error.filename or patterns[0]
+            raise ProfileError(f"{where}{place}: cannot be read: {error.strerror}.") from error
+        except ProfileError as error:
+            raise ProfileError(f"{where}{error}") from error
         if not found:
             causes = "".join(f"\n{p.path}: {p.detail}" for p in problems.listed()[:5])
             raise ProfileError(

@@ -49,26 +49,35 @@ class Table:
     def schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
-    def empty(self) -> pl.DataFrame:
+    @cached_property
+    def _empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema=self.schema)
+
+    @cached_property
+    def _nulls(self) -> dict[str, pl.Expr]:
+        return {name: pl.lit(None, dtype).alias(name) for name, dtype in self.schema.items()}
+
+    def empty(self) -> pl.DataFrame:
+        return self._empty.clone()
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The declared columns of `frame`, cast and in order. One that it lacks is null."""
-        found = frame.schema
+        # A run may call this a million times, and `frame.schema` is the slow way to ask.
+        found = dict(zip(frame.columns, frame.dtypes, strict=True))
         if not found:
             return self.empty()
         changes = [
-            (pl.col(name).cast(dtype) if name in found else pl.lit(None, dtype)).alias(name)
+            pl.col(name).cast(dtype) if name in found else self._nulls[name]
             for name, dtype in self.schema.items()
             if name not in found or found[name] != dtype
         ]
-        return (frame.with_columns(changes) if changes else frame).select(self.schema.names())
+        return (frame.with_columns(changes) if changes else frame)[self.schema.names()]
 
     def check(self, frame: pl.DataFrame, stage: str) -> pl.DataFrame:
         if not isinstance(frame, pl.DataFrame):
             kind = type(frame).__name__
             raise TypeError(f"Stage '{stage}' gave '{self.name}' as a {kind}, not a DataFrame.")
-        if frame.schema != self.schema:
+        if frame.columns != self._empty.columns or frame.dtypes != self._empty.dtypes:
             odd = set(frame.schema.items()) ^ set(self.schema.items())
             names = ", ".join(sorted({name for name, _ in odd})) or "their order"
             raise TypeError(

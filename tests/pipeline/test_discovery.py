@@ -55,3 +55,8 @@ def test_glob_works_under_a_folder_with_brackets_and_skips_the_output(tmp_path):
 def test_input_with_nothing_in_it_is_named(tmp_path, path, message):
     with pytest.raises(ProfileError, match=message):
         ids(tmp_path, [], [path])
+
+
+def test_missing_input_of_a_comparison_names_its_side(toys):
+    with pytest.raises(ProfileError, match=r"The other side: .*gone: there is no such file"):
+        toys.run(input={"base": toys.input, "other": toys.folder / "gone"})
