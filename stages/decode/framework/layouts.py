@@ -16,6 +16,8 @@ MEMORY_FILE = "torch.memory_usage"
 GC_FILE = "torch.gc_record"
 TRACER_EVENT_FILE = "torch.python_tracer_func"
 TRACER_NAME_FILE = "torch.python_tracer_hash"
+EARLY_MODULE_FILE = "torch.python_module_call"
+"""Releases 6.0.RC1 and RC2 only. It is not read."""
 
 
 def _tagged(size: int, /, **fields: tuple[int, Any]) -> Layout:

@@ -9,6 +9,9 @@ from stages.host_ops import MODULE_PREFIX
 
 
 def module_calls(folder: Folder) -> pl.DataFrame | None:
+    if (early := folder.path / layouts.EARLY_MODULE_FILE).is_file():
+        detail = "Module calls of torch_npu 6.0.RC1 or RC2 are not read. Its export has them."
+        folder.problems.note(early, "early_modules", 1, detail)
     names = folder.tagged(layouts.TRACER_NAME_FILE, layouts.TRACER_NAMES, "name")
     if names is None:
         return None

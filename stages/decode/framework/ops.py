@@ -13,6 +13,7 @@ from stages.tables.host import HOST_OPS, STEPS
 
 def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
     """`host_ops` with no `step` yet. Shapes and stacks are read only `in_full`."""
+    # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
     found = [HOST_OPS.conform(part) for part in parts if part is not None]
     return finish_host_ops(pl.concat([HOST_OPS.empty(), *found]), STEPS.empty())

@@ -66,7 +66,8 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
     ops = ops.with_columns(_THREAD, kind=kind)
     steps = _steps(database, ops)
     if in_full and not ops.is_empty():
-        ops = pl.concat([_described(ops, database), _collections(database)], how="diagonal")
+        ops = _described(ops, database)
+    ops = pl.concat([ops, _collections(database)], how="diagonal")
     return finish_host_ops(ops, steps), steps
 
 

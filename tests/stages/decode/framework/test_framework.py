@@ -254,3 +254,9 @@ def test_any_change_of_bytes_gives_sound_tables(tmp_path_factory, name, data):
 
     assert all(found.schema == table.schema for table, found in tables.items())
     assert (tables[HOST_OPS]["duration_ns"] >= 0).all()
+
+
+def test_the_module_file_of_the_first_releases_is_named_as_unread(tmp_path):
+    _, problems = decode_worker(tmp_path, python_module_call=[b"x"])
+
+    assert problems == [("early_modules", 1, "note")]
