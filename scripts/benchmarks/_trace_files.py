@@ -22,8 +22,13 @@ def _ascend_launch(op: str) -> list[Event]:
     op_args = {"Sequence number": -1, "Fwd thread id": 0, "Input Dims": "4096,1024;\r\n1024,4096"}
     call_args = {"Thread Id": _QUEUE, "Mode": "launch", "id": "0", "connection_id": "#id#"}
     task_args = {
-        "Model Id": 4294967295, "Task Type": "KERNEL_AIVEC", "Physic Stream Id": 2,
-        "Task Id": "#id#", "Batch Id": 0, "Subtask Id": 4294967295, "connection_id": "#id#",
+        "Model Id": 4294967295,
+        "Task Type": "KERNEL_AIVEC",
+        "Physic Stream Id": 2,
+        "Task Id": "#id#",
+        "Batch Id": 0,
+        "Subtask Id": 4294967295,
+        "connection_id": "#id#",
     }
     queued = {"correlation_id": "#id#"}
 
@@ -54,14 +59,27 @@ def _ascend_launch(op: str) -> list[Event]:
 def _kineto_launch(op: str) -> list[Event]:
     host, stream = {"pid": _PYTHON, "tid": _MAIN}, {"pid": 0, "tid": 7}
     op_args = {
-        "External id": "#id#", "Record function id": 0, "Sequence number": "#id#",
-        "Fwd thread id": 0, "Input Dims": [[4096, 1024], [1024, 4096]], "Ev Idx": "#id#",
+        "External id": "#id#",
+        "Record function id": 0,
+        "Sequence number": "#id#",
+        "Fwd thread id": 0,
+        "Input Dims": [[4096, 1024], [1024, 4096]],
+        "Ev Idx": "#id#",
     }
     kernel_args = {
-        "External id": "#id#", "queued": 0, "device": 0, "context": 1, "stream": 7,
-        "correlation": "#id#", "registers per thread": 40, "shared memory": 400,
-        "blocks per SM": 4.740741, "warps per SM": 75.85185, "grid": [512, 1, 1],
-        "block": [512, 1, 1], "est. achieved occupancy %": 75,
+        "External id": "#id#",
+        "queued": 0,
+        "device": 0,
+        "context": 1,
+        "stream": 7,
+        "correlation": "#id#",
+        "registers per thread": 40,
+        "shared memory": 400,
+        "blocks per SM": 4.740741,
+        "warps per SM": 75.85185,
+        "grid": [512, 1, 1],
+        "block": [512, 1, 1],
+        "est. achieved occupancy %": 75,
     }
     call_args = {"External id": "#id#", "cbid": 211, "correlation": "#id#"}
     kernel = f"void at::native::{op}_kernel<4, float, at::detail::Array<char*, 3> >(int, float*)"

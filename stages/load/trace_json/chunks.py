@@ -35,7 +35,7 @@ class TraceFile:
     def is_bare_array(self) -> bool:
         return self._head is None
 
-    def chunks(self) -> Iterator[tuple[bytes, Brackets]]:
+    def chunks(self) -> Iterator[tuple[memoryview, Brackets]]:
         """Texts that end with an event, and their brackets."""
         text, self._pending = self._pending, b""
         while True:
@@ -48,7 +48,7 @@ class TraceFile:
             ends = brackets.at[brackets.depth == 0]
             used = int(ends[-1]) + 1 if ends.size else 0
             if used:
-                yield text[:used], brackets.before(used)
+                yield memoryview(text)[:used], brackets.before(used)
             if array_end is not None:
                 self.lose_events(bool(text[used:array_end].strip(b" \t\r\n,")))
                 self._tail = self._rest(text[array_end + 1 :])

@@ -77,7 +77,7 @@ def read_events(files: Sequence[TraceFile], sieve: Sieve, problems: Problems) ->
 
 
 def _sifted(file: TraceFile, sieve: Sieve, problems: Problems) -> Iterator[Frames]:
-    def sift(text: bytes, brackets: Brackets) -> Frames:
+    def sift(text: memoryview, brackets: Brackets) -> Frames:
         note_stray_bytes(file.path, len(brackets.stray), problems)
         pieces, gaps = cut_events(text, brackets)
         file.lose_events(int(gaps.str.contains(r"[^ ,]").sum()))

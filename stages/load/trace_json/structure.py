@@ -4,6 +4,7 @@ No JSON library cuts a stream into its elements faster than it parses them, and 
 a damaged one and go on. So the cutting is done here, on whole arrays, and polars parses the pieces.
 """
 
+import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,14 +32,15 @@ class Brackets:
     opens: Flags
     depth: Ints
     """How many are open after each."""
+    controls: Ints
+    """Where the text has a control character, such as a line end."""
     stray: Ints
-    """Where a string has a control character, which JSON forbids."""
+    """Those of them that are within a string, which JSON forbids."""
 
     def before(self, end: int) -> "Brackets":
         kept = slice(np.searchsorted(self.at, end))
-        return Brackets(
-            self.at[kept], self.opens[kept], self.depth[kept], self.stray[self.stray < end]
-        )
+        controls, stray = (at[at < end] for at in (self.controls, self.stray))
+        return Brackets(self.at[kept], self.opens[kept], self.depth[kept], controls, stray)
 
 
 def find_brackets(text: bytes) -> Brackets:
@@ -59,7 +61,8 @@ def find_brackets(text: bytes) -> Brackets:
     is_control = characters < _SPACE
     is_bracket = ~(quoted | is_control)
     opens = (characters[is_bracket] | _CURLY) == _OPEN
-    return Brackets(marks[is_bracket], opens, np.cumsum(opens * 2 - 1), marks[quoted & is_control])
+    depth = np.cumsum(opens * 2 - 1)
+    return Brackets(marks[is_bracket], opens, depth, marks[is_control], marks[quoted & is_control])
 
 
 def _odd_before(words: Bits, at: Ints) -> Flags:
@@ -91,41 +94,52 @@ def _positions(words: Bits) -> Ints:
     return positions
 
 
-def cut_events(text: bytes, brackets: Brackets) -> tuple[pl.DataFrame, pl.Series]:
+def cut_events(text: memoryview, brackets: Brackets) -> tuple[pl.DataFrame, pl.Series]:
     """The events of a text that ends with one, and what lies between them.
 
     Each event comes as `own`, its members less its first inner object, and `args`, that object's
     members if its key is `args`. Neither has its braces.
     """
-    data = np.maximum(np.frombuffer(text, np.uint8), _SPACE)
     level = brackets.depth + ~brackets.opens
-    outer = brackets.at[level == 1]
-    starts, ends = outer[::2], outer[1::2]
-    inner = brackets.at[level == 2].reshape(-1, 2)
-    inner = inner[data[inner[:, 0]] == _OPEN]
-    owners = np.searchsorted(ends, inner[:, 0])
+    outer, inner = brackets.at[level == 1], brackets.at[level == 2].reshape(-1, 2)
+    inner = inner[np.frombuffer(text, np.uint8)[inner[:, 0]] == _OPEN]
+    owners = np.searchsorted(outer[1::2], inner[:, 0])
     is_first = np.diff(owners, prepend=-1) > 0
-    has_inner = np.zeros(len(starts), np.bool_)
+    has_inner = np.zeros(len(outer) // 2, np.bool_)
     has_inner[owners[is_first]] = True
 
     # With these brackets as line ends, an event has two lines (the gap before it and its members)
     # or four (gap, members, inner members, members).
-    data[outer] = data[inner[is_first]] = _NEWLINE
-    # The space keeps the first bytes from being taken for the mark of a compressed file.
-    lines = pl.read_lines(b" " + data.data).to_series().rechunk()
+    lines = _lines(text, np.concatenate([outer, inner[is_first].ravel()]), brackets.controls)
     counts = (2 + 2 * has_inner).astype(np.uint32)
     gaps = np.cumsum(counts, dtype=np.uint32) - counts
-    pieces = pl.DataFrame(
-        {
-            "has_inner": has_inner,
-            "head": lines[gaps + 1],
-            "inner": lines[gaps + 1 + has_inner],
-            "tail": lines[gaps + counts - 1],
-        }
-    )
-    is_args = pl.col("head").str.contains('"args" *: *$')
-    events = pieces.select(
-        own=pl.when("has_inner").then(pl.concat_str("head", pl.lit("0"), "tail")).otherwise("head"),
+    heads = lines[gaps + 1]
+    is_args = heads.str.ends_with('"args": ') | heads.str.ends_with('"args":')
+    if is_args.sum() < has_inner.sum():
+        is_args = heads.str.contains('"args" *: *$')
+    pieces = {
+        "has_inner": has_inner,
+        "head": heads,
+        "inner": lines[gaps + 1 + has_inner],
+        "tail": lines[gaps + counts - 1],
+    }
+    events = pl.DataFrame(pieces).select(
+        own=pl.when("has_inner")
+        .then(pl.concat_str("head", "tail", separator="0"))
+        .otherwise("head"),
         args=pl.when(pl.col("has_inner") & is_args).then("inner"),
     )
     return events, lines[gaps]
+
+
+def _lines(text: memoryview, ends: Ints, blanks: Ints) -> pl.Series:
+    # The one kind of buffer that can be changed in place and then given to polars with no copy.
+    buffer = io.BytesIO(text)
+    data = np.frombuffer(buffer.getbuffer(), np.uint8)
+    data[blanks] = _SPACE
+    data[ends] = _NEWLINE
+    if int(data[0]) not in b" ,\n":
+        # It is no JSON, and polars must not take it for the mark of a compressed file.
+        data[0] = ord("?")
+    del data
+    return pl.read_lines(buffer.getvalue()).to_series().rechunk()
