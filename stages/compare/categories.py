@@ -5,8 +5,9 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.analyze.kernel_kinds import kind_of, operator_type
 from stages.arrays import nullable, pick
-from stages.compare.tree import Tree, by_distinct
+from stages.compare.tree import Tree
 from stages.nesting import NO_ROW
+from stages.texts import each_distinct
 
 _ATTENTION_OPS = (
     "flash_attention|fusion_attention|flashattn|xformers_flash|efficient_attention|flash2attn"
@@ -37,12 +38,11 @@ def op_families(kernels: pl.DataFrame, ops: pl.DataFrame, tree: Tree) -> pl.Seri
         (name.str.contains("aten::conv"), _directed("conv", name)),
         (name.str.contains("aten::(addmm|bmm|mm|matmul)"), "matmul"),
     )
-    families = by_distinct(ops["name"], rule.cast(TEXT))
+    named = each_distinct(ops["name"], lambda one: one.to_frame("text").select(rule).to_series())
     # The backward pass of a transposed convolution calls the forward op.
     in_backward = tree.outermost(ops["is_backward"].fill_null(False).to_numpy()) != NO_ROW
-    turned = families.eq_missing("conv_forward") & pl.Series(in_backward)
-    families = pl.select(pl.when(turned).then(pl.lit("conv_backward", TEXT)).otherwise(families))
-    family = families.to_series()
+    turned = named.eq_missing("conv_forward") & pl.Series(in_backward)
+    family = pl.select(pl.when(turned).then(pl.lit("conv_backward", TEXT)).otherwise(named))[:, 0]
     deciding = tree.outermost((family.is_not_null() & ops["kind"].ne_missing("module")).to_numpy())
     return family.gather(nullable(pick(deciding, tree.rows_of(kernels["op_id"]), NO_ROW)))
 

@@ -58,7 +58,7 @@ def side_by_side(
             figures = figures.hstack(_spread(own, joined.height, sums.samples, options.trim))
         if sums.samples.is_empty():
             figures = figures.clear(joined.height)
-        joined = joined.hstack(figures.rename(lambda name, side=side: f"{side}_{name}"))  # type: ignore[misc]
+        joined = joined.hstack(figures.select(pl.all().name.prefix(f"{side}_")))
     base, other = pl.col("base_present"), pl.col("other_present")
     only_in = pl.when(base & ~other).then(pl.lit("base")).when(other & ~base).then(pl.lit("other"))
     joined = with_difference(joined.with_columns(only_in=only_in), _unit(joined))

@@ -134,13 +134,12 @@ def operator_pairs(both: list[TypicalStep], options: CompareOptions) -> pl.DataF
         recorded = [name for name in ("ns", "bytes") if figures[name].count()]
         columns = columns.with_columns(pl.col(recorded).fill_null(0))
         pairs = pairs.hstack(columns.select(pl.all().name.prefix(f"{side}_")))
-    base, other = pl.col("base"), pl.col("other")
-    only_in = (
-        pl.when(other.is_null()).then(pl.lit("base")).when(base.is_null()).then(pl.lit("other"))
-    )
-    if any(one.profile is None for one in both):
-        only_in = pl.when(False).then(pl.lit(""))
-    return with_difference(pairs).with_columns(order=pl.int_range(1, pl.len() + 1), only_in=only_in)
+    if all(one.profile is not None for one in both):
+        alone = pl.when(pl.col("other").is_null()).then(pl.lit("base"))
+        pairs = pairs.with_columns(
+            only_in=alone.when(pl.col("base").is_null()).then(pl.lit("other"))
+        )
+    return with_difference(pairs).with_columns(order=pl.int_range(1, pl.len() + 1))
 
 
 def _at(rows: pl.DataFrame, columns: pl.DataFrame, op_ids: pl.Series) -> pl.DataFrame:

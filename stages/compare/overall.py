@@ -61,13 +61,13 @@ def with_concurrent(kernels: pl.DataFrame, run: Run, key: str) -> pl.DataFrame:
 
 def _sums(run: Run, runs: Runs, options: CompareOptions) -> tuple[Sums, list[str]]:
     """A side's sums by metric, and the metrics that every one of its samples knows."""
-    lanes = run.samples.select(
-        "step", *(e.alias(f"@{n}") for n, e in _lanes(steps_are_timed(runs)).items())
+    lanes = run.samples.select(number="step", **_lanes(steps_are_timed(runs)))
+    known = [name for name in lanes.columns[1:] if not lanes[name].has_nulls()]
+    rows = (
+        lanes.unpivot(known, index="number", variable_name="metric", value_name="total_ns")
+        .rename({"number": "step"})
+        .with_columns(calls=pl.lit(None, pl.Int64))
     )
-    known = [name[1:] for name in lanes.columns[1:] if not lanes[name].has_nulls()]
-    rows = lanes.unpivot(
-        [f"@{name}" for name in known], index="step", variable_name="metric", value_name="total_ns"
-    ).with_columns(pl.col("metric").str.strip_prefix("@"), calls=pl.lit(None, pl.Int64))
     if options.wants("overall", "waterfall") and run.has("has_kernels"):
         category = "category" if by_launching_op(runs) else "own_category"
         keyed = run.rows(KERNEL_SUMS).with_columns(metric=pl.col(category).cast(pl.String))
@@ -120,18 +120,15 @@ def _adding_up(rows: pl.DataFrame, run: Run) -> list[int]:
     sums = dict(rows.select("metric", f"{run.side}_sum").iter_rows())
     means = dict(rows.select("metric", f"{run.side}_ns").iter_rows())
     for metric in METRICS:
-        if metric == "communication":  # it shares a part with the step, and must agree with it
-            means["not_overlapped"] = means["uncovered_communication"]
-            means["overlapped"] = (
-                means[metric] - means["not_overlapped"] if sums["overlapped"] else 0
-            )
-            means[metric] = means["overlapped"] + means["not_overlapped"]
-            continue
         parts = parts_of(metric)
         amounts = [sums[part] for part in parts]
         if parts and sum(amounts) == sums[metric]:
             rounded = apportion(means[metric], amounts, run.samples.height)
             means.update(zip(parts, rounded, strict=True))
+    # This is one time under two names, so it has to be rounded alike.
+    means["not_overlapped"] = means["uncovered_communication"]
+    if sums["communication"] == sums["overlapped"] + sums["not_overlapped"]:
+        means["communication"] = means["overlapped"] + means["not_overlapped"]
     return list(means.values())
 
 

@@ -33,9 +33,9 @@ _CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {
     "overall": (*_CATEGORISED, MEMORY),
     "waterfall": _CATEGORISED,
-    "operators": (OPS,),
-    "operator_pairs": (OPS, MEMORY),
-    "modules": (OPS,),
+    "operators": (OPS, TASKS),
+    "operator_pairs": (OPS, TASKS, MEMORY),
+    "modules": (OPS, TASKS),
     "api": (OPS, API),
     "collectives": (COLLECTIVES,),
     "transfers": (COLLECTIVES, TRANSFERS),
@@ -44,7 +44,7 @@ _NEEDS: dict[Kind, tuple[Table, ...]] = {
 }
 _KERNEL_COLUMNS = (
     *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "mix_block_num"),
-    *("start_ns", "duration_ns", "op_id"),
+    *("start_ns", "duration_ns", "launch_ns", "op_id"),
 )
 
 
@@ -84,10 +84,15 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
         found[COLLECTIVE_SUMS] = reduce_device.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):
         found[TRANSFER_SUMS] = reduce_device.transfer_sums(given[TRANSFERS], collectives)
+    # An op's collectives are left out: their time is mostly the wait for other ranks.
+    copies = given[TASKS].filter(pl.col("role") == "copy", pl.col("op_id").is_not_null())
+    copies = copies.with_columns(name=pl.coalesce("name", "task_type"))
+    work = pl.concat(rows.select("op_id", "name", "duration_ns") for rows in (kernels, copies))
     if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():
-        found[OUTLINE] = reduce_host.outline(ops, tree, kernels, given[MEMORY], options)
+        allocations = reduce_host.owned_allocations(given[MEMORY], ops, everything)
+        found[OUTLINE] = reduce_host.outline(ops, tree, work, allocations, options)
     if options.wants("modules"):
-        found[MODULE_SUMS] = reduce_host.module_sums(ops, tree, kernels)
+        found[MODULE_SUMS] = reduce_host.module_sums(ops, tree, work)
     if options.wants("api"):
         found[API_SUMS] = reduce_host.api_sums(ops, given[API])
     if options.wants("overall"):

@@ -7,8 +7,9 @@ from pipeline.table import TEXT
 from stages.arrays import Ints, nullable
 from stages.compare.options import CompareOptions
 from stages.compare.reduced import SUMS
-from stages.compare.tree import Tree, by_distinct
-from stages.nesting import NO_ROW
+from stages.compare.tree import Tree
+from stages.nesting import NO_ROW, holder_rows
+from stages.texts import each_distinct
 
 KERNELS_NAMED = 5
 _OPERATORS = pl.col("kind").is_in(["op", "annotation"])
@@ -18,7 +19,7 @@ def outline(
     ops: pl.DataFrame,
     tree: Tree,
     kernels: pl.DataFrame,
-    memory: pl.DataFrame,
+    allocations: pl.DataFrame,
     options: CompareOptions,
 ) -> pl.DataFrame:
     """The outer ops; all of them where matching may have to look inside."""
@@ -30,7 +31,7 @@ def outline(
     outermost = tree.outermost(ops["kind"].eq_missing("op").to_numpy())
     rows = ops.select(
         *("op_id", "parent_id", "step", "kind", "name", "input_shapes", "input_dtypes"),
-        key=by_distinct(ops["name"], pl.col("text").replace(options.op_name_map).cast(TEXT)),
+        key=each_distinct(ops["name"], lambda name: name.replace(options.op_name_map)),
         outer=(outermost == NO_ROW) | (outermost == np.arange(ops.height)),
         is_annotation=pl.col("kind") == "annotation",
         kernel_count=total(kernels, pl.lit(1)),
@@ -38,7 +39,6 @@ def outline(
     )
     if kernels["op_id"].null_count() == kernels.height:
         rows = rows.drop("total_ns")
-    allocations = memory.filter(pl.col("kind") == "allocation", pl.col("op_id").is_not_null())
     if not allocations.is_empty():
         rows = rows.with_columns(
             size_bytes=total(allocations, pl.col("size_bytes")),
@@ -50,6 +50,29 @@ def outline(
         names = _kernel_names(tree, kernels, kept)
         rows = rows.with_row_index("row").join(names, "row", "left", maintain_order="left")
     return rows.filter(kept)
+
+
+def owned_allocations(
+    memory: pl.DataFrame, ops: pl.DataFrame, kernels: pl.DataFrame
+) -> pl.DataFrame:
+    """The allocations, with an op for those whose record names none: CANN's workspaces.
+
+    One named `cann::` is made on the queue's thread, for the launch that follows. Any other goes
+    to the op that is open at its time.
+    """
+    allocations = memory.filter(pl.col("kind") == "allocation")
+    unowned = pl.col("op_id").is_null() & pl.col("time_ns").is_not_null()
+    rows = allocations.filter(unowned).drop("op_id").sort("time_ns")
+    allocations = allocations.drop_nulls("op_id")
+    if rows.is_empty():
+        return allocations
+    launches = kernels.select("launch_ns", "op_id").drop_nulls().sort("launch_ns", "op_id")
+    rows = rows.join_asof(launches, left_on="time_ns", right_on="launch_ns", strategy="forward")
+    spans = ops.filter(_OPERATORS).select("op_id", "start_ns", "duration_ns", thread=0)
+    holders = holder_rows(spans, pl.zeros(rows.height, pl.Int64, eager=True), rows["time_ns"])
+    queued = each_distinct(rows["name"], lambda name: name.str.starts_with("cann::"))
+    owner = pl.when(queued).then("op_id").otherwise(spans["op_id"].gather(nullable(holders)))
+    return pl.concat([allocations, rows.with_columns(op_id=owner).select(allocations.columns)])
 
 
 def _kernel_names(tree: Tree, kernels: pl.DataFrame, kept: pl.Series) -> pl.DataFrame:
@@ -87,7 +110,7 @@ def module_sums(ops: pl.DataFrame, tree: Tree, kernels: pl.DataFrame) -> pl.Data
         "step", phase=pl.lit("forward"), path=paths, total_ns=nesting.with_descendants(self_ns)
     ).with_columns(self_ns=self_ns)
 
-    is_optimizer = by_distinct(ops["name"], pl.col("text").str.contains("(?i)^optimizer"))
+    is_optimizer = each_distinct(ops["name"], lambda name: name.str.contains("(?i)^optimizer"))
     optimizers = ops.filter(_OPERATORS, is_optimizer).select(
         "step", phase=pl.lit("forward"), path="name", total_ns="total_ns", self_ns="total_ns"
     )

@@ -49,11 +49,3 @@ def call_tree(ops: pl.DataFrame) -> Tree:
     """The tree of `ops`, cut above each step: a range around the loop owns none of its work."""
     parent = pl.when(pl.col("kind").ne_missing("step")).then("parent_id")
     return Tree(ops["op_id"], ops.select(parent).to_series())
-
-
-def by_distinct(texts: pl.Series, rule: pl.Expr) -> pl.Series:
-    """`rule`, an expression of the string column `text`, worked out once for each value."""
-    distinct = texts.unique().alias("value").to_frame()
-    known = distinct.with_columns(text=pl.col("value").cast(pl.String)).select("value", found=rule)
-    rows = texts.alias("value").to_frame()
-    return rows.join(known, "value", "left", maintain_order="left", nulls_equal=True)["found"]

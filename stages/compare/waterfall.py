@@ -51,8 +51,8 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
     if by_type:
         types = _op_types(runs, by_metric["computing"], options)
         rows = pl.concat([types, rows], how="diagonal_relaxed")
-    # Where a slower kernel only ate into a gap, the two are equal: the kernel is the cause.
     rows = rows.filter((pl.col("base_ns") != 0) | (pl.col("other_ns") != 0))
+    # A slower kernel that only ate into a gap ties with that gap, and stays ahead as the cause.
     rows = rows.sort(pl.col("diff_ns").abs(), descending=True, maintain_order=True)
     return rows.with_columns(running_ns=by_metric["step"]["base_ns"] + pl.col("diff_ns").cum_sum())
 

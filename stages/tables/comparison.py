@@ -133,7 +133,7 @@ COMPARE_OPERATORS = _table(
     "The outermost framework ops of one name.",
     _OPERATOR,
     _ONLY_IN,
-    *_compared("ns", "Summed duration of the compute kernels that they launched in a step."),
+    *_compared("ns", "The compute kernels and copies that they launched in a step."),
     *_CALLS,
     *_NOISE,
 )
@@ -144,7 +144,7 @@ COMPARE_OPERATOR_PAIRS = _table(
     Column("order", pl.Int64, "Its place, from 1."),
     *_both("name", TEXT, "The op's name; null if the side has no match."),
     _ONLY_IN,
-    *_compared("ns", "Summed duration of the compute kernels that it launched."),
+    *_compared("ns", "Summed duration of the compute kernels and copies that it launched."),
     *_both("bytes", pl.Int64, "Device memory that it allocated."),
     *_both("input_shapes", TEXT, "As in `ops`."),
     *_both("input_dtypes", TEXT, "As in `ops`."),
@@ -157,7 +157,7 @@ COMPARE_MODULES = _table(
     Column("phase", TEXT, "`forward` or `backward`."),
     Column("path", TEXT, "Its name after those of the modules around it, joined by `/`."),
     _ONLY_IN,
-    *_compared("ns", "Its compute kernels in a step; forward, with those of its submodules."),
+    *_compared("ns", "Its compute kernels and copies in a step; forward, with submodules'."),
     *_both("self_ns", pl.Int64, "The same without submodules."),
     *_CALLS,
 )

@@ -1,0 +1,90 @@
+"""`npuflow compare` beside `msprof-analyze compare` on a pair of large traces, and the cost of
+pairing operators as their number grows."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT
+from scripts.benchmarks._repeat_step import repeat_step
+from scripts.benchmarks.advisor import _version
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
+from stages.compare.operators import TypicalStep, operator_pairs
+from stages.compare.options import CompareOptions
+from stages.compare.reduced import OUTLINE
+
+OPS_IN_A_LAYER = 120
+DISTINCT_NAMES = 40
+DROPPED_SHARE = 0.01
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench compare", description=__doc__)
+    parser.add_argument("profiles", nargs="*", type=Path, help="two text exports of one step each")
+    parser.add_argument("--megabytes", type=float, default=100, help="of each repeated trace")
+    parser.add_argument("--vendor", help="the msprof-analyze command, in its own environment")
+    parser.add_argument("--repeats", type=int, default=3, help="of npuflow; the median counts")
+    parser.add_argument("--ops", type=int, default=1_000_000, help="to pair, a side; 0 for none")
+    options = parser.parse_args(arguments)
+    vendor = options.vendor and shutil.which(options.vendor)
+    if options.vendor and not vendor:
+        parser.error(f"--vendor: {options.vendor} is not a command")
+    if len(options.profiles) not in (0, 2):
+        parser.error("give two profiles, or none to time only the pairing")
+
+    for count in (options.ops // 4, options.ops) if options.ops else ():
+        code = f"from scripts.benchmarks.compare import pair_ops; pair_ops({count})"
+        cost = measure([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
+        report(f"pairing {count:,} ops a side", f"{cost}; {cost.stdout.strip()}")
+    if options.profiles:
+        _whole_command(options, vendor and Path(vendor).absolute())
+
+
+def pair_ops(count: int) -> None:
+    """The hard case: identical layers, so that no op is a landmark, and edits on both sides."""
+    random = np.random.default_rng(0)
+    names = pl.Series([f"aten::op{number}" for number in range(DISTINCT_NAMES)], dtype=TEXT)
+    layer = random.integers(0, DISTINCT_NAMES, OPS_IN_A_LAYER)
+    model = np.resize(layer, round(count / (1 - DROPPED_SHARE)))
+    kept = random.random((2, len(model))) >= DROPPED_SHARE
+    both = []
+    for own in kept:
+        rows = pl.DataFrame({"name": names.gather(model[own])}).with_row_index("op_id")
+        rows = OUTLINE.conform(rows.with_columns(key="name", total_ns=1000))
+        both.append(TypicalStep("synthetic", [], rows, rows))
+    paired = operator_pairs(both, CompareOptions())["only_in"].null_count()
+    print(f"{paired:,} pairs, of {kept.all(axis=0).sum():,} planted")
+
+
+def _whole_command(options: argparse.Namespace, vendor: Path | None) -> None:
+    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
+        scratch = Path(name)
+        sides, output = [scratch / "base_ascend_pt", scratch / "other_ascend_pt"], scratch / "out"
+        for source, side in zip(options.profiles, sides, strict=True):
+            steps = repeat_step(source, side, round(options.megabytes * 1e6))
+            (trace,) = side.rglob("trace_view.json")
+            report(side.name, f"{steps} steps, a trace of {size_bytes(trace) / 1e6:,.0f} MB")
+        ours = measure([*NPUFLOW, "compare", *sides, "-o", output], options.repeats, clear=output)
+        report("npuflow compare", ours)
+        if vendor:
+            _beside(vendor, sides, scratch / "vendor", ours)
+        else:
+            report("msprof-analyze", "not run: name it with --vendor")
+
+
+def _beside(command: Path, sides: list[Path], folder: Path, ours: Cost) -> None:
+    folder.mkdir(mode=0o700)
+    theirs = measure(
+        [command, "compare", "-bp", sides[0], "-d", sides[1], "-o", folder], cwd=folder
+    )
+    # It exits with 0 when it fails, and a failure is quick.
+    if not any(folder.rglob("*.xlsx")):
+        raise SystemExit(f"{command} wrote no workbook:\n{theirs.stdout[-2000:]}")
+    report(f"msprof-analyze {_version(command)} compare", theirs)
+    report("npuflow is faster by", f"{theirs.wall_s / ours.wall_s:.1f} x")
+    report("and in CPU time by", f"{theirs.cpu_s / ours.cpu_s:.1f} x")

@@ -1,0 +1,193 @@
+from functools import partial
+
+import polars as pl
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from pipeline.errors import ConfigError
+from stages.tables.analysis import REPORTED_BREAKDOWN
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.tables.device import KERNELS
+from stages.tables.host import MEMORY
+from tests.support import compare, frame
+from tests.support.compare import called, kernels, looped
+
+STEP = {"MatMul": 1000, "Add": 300, "hcom_allReduce": 200}
+TIMED = ["overall", "waterfall"]
+Compared = partial(compare.Compared, kinds=[*TIMED, "kernels"])
+
+durations = st.dictionaries(st.sampled_from([*STEP, "Cast"]), st.integers(1, 999), min_size=1)
+runs = st.lists(durations, min_size=1, max_size=7).map(lambda steps: looped(*steps))
+
+
+def test_the_step_splits_into_computing_communication_and_free_time():
+    base = {KERNELS: kernels(("MatMul", 0, 100), ("Cast", 80, 40), ("hcom_allReduce", 110, 50))}
+    other = {KERNELS: kernels(("MatMul", 0, 150), ("hcom_allReduce", 170, 50))}
+
+    assert Compared(base, other).by_key("overall", "base_ns", "other_ns") == {
+        "step": (160, 220),
+        "e2e": (160, 220),
+        "computing": (120, 150),
+        "matmul": (100, 150),
+        "matmul_cube": (100, 150),
+        "vector": (40, 0),
+        "vector_trans": (40, 0),
+        "concurrent": (-20, 0),
+        "uncovered_communication": (40, 50),
+        "free": (0, 20),
+        "outside_e2e": (0, 0),
+        "communication": (50, 50),
+        "overlapped": (10, 0),
+        "not_overlapped": (40, 50),
+    }
+
+
+@given(runs, runs)
+@settings(derandomize=True, max_examples=8, deadline=None, phases=[Phase.generate])
+def test_parts_and_waterfall_add_up_exactly_and_flip_with_the_sides(base, other):
+    compared = Compared(base, other, kinds=TIMED)
+
+    times = ["base_ns", "other_ns", "diff_ns"]
+    wholes = compared.by_key("overall", *times)
+    parts = compared["overall"].drop_nulls("parent").group_by("parent").agg(pl.sum(times))
+    for parent, *sums in parts.iter_rows():
+        assert tuple(sums) == wholes[parent]
+    assert compared["waterfall"].select(pl.sum(times)).row(0) == wholes["step"]
+    assert compared["waterfall"]["running_ns"][-1] == wholes["step"][1]
+    swapped = Compared(other, base, kinds=TIMED)
+    for kind in TIMED:
+        flipped = {key: -diff for key, diff in swapped.by_key(kind, "diff_ns").items()}
+        assert list(flipped.items()) == list(compared.by_key(kind, "diff_ns").items())
+
+
+def test_three_steps_of_one_rank_equal_five_of_two():
+    compared = Compared(looped(*[STEP] * 3), [looped(*[STEP] * 5)] * 2)
+
+    assert set(compared.by_key("overall", "diff_ns").values()) == {0}
+    assert compared.by_key("overall", "base_ns")["outside_e2e"] == 10
+    assert compared.by_key("kernels", "other_ns", "other_calls")["MatMul"] == (1000, 1)
+    assert compared.notes == ["profile_counts_differ"]
+
+
+def test_a_slower_op_type_tops_the_waterfall_even_if_it_only_ate_into_a_gap():
+    base = {KERNELS: kernels(("MatMul", 0, 100), ("Add", 200, 10))}
+    other = {KERNELS: kernels(("MatMul", 0, 120), ("Add", 200, 10))}
+
+    causes = Compared(base, other).by_key("waterfall", "diff_ns")
+
+    assert list(causes.items()) == [("MatMul", 20), ("Free Time", -20), ("Add", 0)]
+
+
+def test_chosen_steps_reach_every_table():
+    profile = looped(STEP, STEP | {"Add": 350}, STEP)
+
+    compared = Compared(profile, profile, base_step=1, comparison_step=2)
+
+    assert compared.by_key("overall", "diff_ns")["step"] == 50
+    assert compared.by_key("kernels", "diff_ns") == {"Add": 50, "MatMul": 0}
+    assert compared["sides"]["steps"].to_list() == [[1], [2]]
+
+
+def test_an_unknown_step_is_refused_with_those_that_exist():
+    with pytest.raises(ConfigError, match=r"--comparison-step 9: the other side .* has 1, 2\."):
+        Compared(looped(STEP), looped(STEP, STEP), comparison_step=9)
+    with pytest.raises(ConfigError, match="the base side marks no steps"):
+        Compared({KERNELS: kernels(("Add", 0, 1))}, looped(STEP), base_step=1)
+
+
+def test_a_side_without_steps_is_held_against_the_span_of_a_step_with_a_warning():
+    compared = Compared({KERNELS: kernels(("MatMul", 0, 1400))}, looped(STEP, STEP))
+
+    assert compared.by_key("overall", "base_ns", "other_ns")["step"] == (1400, 1500)
+    assert "no_steps" in compared.notes
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        ([1010, 990, 1030, 970, 1020], "noise"),
+        ([1210, 1190, 1230, 1170, 1220], "slower"),
+        ([810, 790, 830, 770, 9000], "faster"),  # one slow step lifts the plain mean
+        ([1005], "noise"),
+    ],
+)
+def test_a_change_is_told_from_the_spread_across_steps(other, verdict):
+    base, other = ([{"Add": n} for n in one] for one in ([1000, 980, 1020, 990, 1010], other))
+
+    compared = Compared(looped(*base), looped(*other))
+
+    # The squares of 0, 20, 20, 10 and 10 sum to 1000, and the root of 1000 / 4 is 15.8.
+    assert compared.by_key("kernels", "base_trimmed_ns", "base_spread_ns") == {"Add": (1000, 16)}
+    assert compared.by_key("overall", "verdict")["step"] == verdict
+    assert compared.by_key("waterfall", "verdict")["Add"] == verdict
+
+
+def test_one_step_a_side_leaves_a_change_untested():
+    compared = Compared(looped({"Add": 10}), looped({"Add": 20}))
+
+    assert compared.by_key("overall", "verdict", "noise_ns")["step"] == ("untested", None)
+
+
+@pytest.mark.parametrize(("slower", "fails"), [(1040, False), (1041, True), (500, False)])
+def test_the_gate_fails_only_past_its_limit(slower, fails):
+    base, other = looped({"Add": 990}), looped({"Add": slower})  # 1000 with the time between
+
+    compared = Compared(base, other, fail_over="5%", kinds="api")
+
+    assert any(notice.fails_gate for notice in compared.context.notices) == fails
+
+
+def test_waiting_is_known_only_where_a_side_recorded_the_transit():
+    level_0 = {
+        KERNELS: kernels(("Add", 0, 20), ("hcom_allReduce", 0, 100)),
+        COLLECTIVES: frame(COLLECTIVES, device=[0], collective_id=0, start_ns=0, duration_ns=100),
+    }
+    times = frame(COLLECTIVE_TIMES, device=[0], collective_id=0, transit_ns=25)
+
+    compared = Compared(level_0, level_0 | {COLLECTIVE_TIMES: times})
+
+    overall = compared.by_key("overall", "base_ns", "other_ns", "ratio")
+    assert (overall["wait"], overall["transmit"]) == ((None, 60, None), (None, 20, None))
+    assert compared.by_key("waterfall", "diff_ns") == {"Add": 0, "Uncovered Communication Time": 0}
+
+
+def test_a_profile_of_reported_totals_has_unknown_kernels_and_not_none():
+    lanes = {"computing_ns": 1200, "not_overlapped_ns": 200, "free_ns": 0}
+    reported = {REPORTED_BREAKDOWN: frame(REPORTED_BREAKDOWN, device=[0], step=1, **lanes)}
+
+    compared = Compared(reported, looped(STEP))
+
+    assert compared.by_key("overall", "base_ns", "other_ns")["matmul"] == (None, 1000)
+    assert compared.by_key("kernels", "base_ns", "only_in")["MatMul"] == (None, None)
+    assert compared.by_key("waterfall", "diff_ns")["Computing Time"] == 100
+
+
+def test_an_op_claims_its_kernels_only_if_both_sides_have_ops():
+    with_ops = called(("aten::conv2d", [("aten::mm", 70)]), ("aten::add", 5))
+    without = {KERNELS: with_ops[KERNELS].with_columns(op_id=pl.lit(None, pl.Int64))}
+
+    assert Compared(with_ops, with_ops).by_key("overall", "base_ns")["conv_forward_vector"] == 70
+    lopsided = Compared(with_ops, without)
+    assert lopsided.by_key("overall", "base_ns", "other_ns")["vector"] == (75, 75)
+    assert "categories_by_kernel" in lopsided.notes
+
+
+def test_the_waterfall_from_a_gpu_is_by_category():
+    gpu = {"kind": "kineto", KERNELS: kernels(("ampere_sgemm_128x64_nn", 0, 100))}
+
+    compared = Compared(gpu, {KERNELS: kernels(("MatMulV2", 0, 130))})
+
+    assert compared.by_key("waterfall", "diff_ns") == {"Matmul (Cube)": 30}
+
+
+def test_peak_memory_is_the_highest_of_any_rank_and_unknown_where_not_recorded():
+    def rank(reserved):
+        samples = frame(MEMORY, step=1, component="framework", reserved_bytes=[5, reserved])
+        return looped(STEP) | {MEMORY: samples}
+
+    figures = ("peak_memory", "base_bytes", "other_bytes", "ratio")
+    assert Compared([rank(10), rank(20)], rank(30)).by_key(*figures) == {
+        "peak_reserved": (20, 30, 1.5)
+    }
+    assert Compared(looped(STEP), rank(30)).by_key(*figures) == {"peak_reserved": (None, 30, None)}
