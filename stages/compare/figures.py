@@ -84,7 +84,8 @@ def _means(rows: pl.DataFrame, height: int, samples: int) -> pl.DataFrame:
         totals = totals.with_columns(sum=total, mean_ns=rounded_mean(total, pl.col("calls")))
     count = pl.lit(max(samples, 1))
     means = (rounded_mean(pl.col(name), count) for name in summed if name != "calls")
-    totals = totals.with_columns(*means, pl.col("calls") / count)
+    # polars divides by a constant through its reciprocal, which makes 49 / 49 less than 1.
+    totals = totals.with_columns(*means, (pl.col("calls") / count).round(9))
     return totals.drop("row").rename(_RENAMED, strict=False)
 
 

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from npuflow import compare
 from npuflow._cli import app
-from npuflow._compare import compare
 from pipeline.errors import ConfigError, ProfileError
 from stages.compare.options import KINDS
 from stages.simulate import Fault, Job, write_job

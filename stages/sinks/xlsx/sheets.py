@@ -31,7 +31,9 @@ def _figure(header: str, column: str) -> Field:
     """In the unit that the header ends with."""
     unit = header.rpartition("(")[2].removesuffix(")")
     if unit in _UNITS:
-        return Field(header, pl.col(column) / _UNITS[unit], "fine" if unit == "ms" else "number")
+        return Field(
+            header, (pl.col(column) / _UNITS[unit]).round(9), "fine" if unit == "ms" else "number"
+        )
     if column.endswith(("calls", "share")):
         style: Style = "count" if column.endswith("calls") else "share"
         return Field(header, pl.col(column), style, 11)
