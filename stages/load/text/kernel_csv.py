@@ -91,13 +91,22 @@ def _upper(texts: pl.Series) -> pl.Series:
 def _with_counters(
     rows: pl.DataFrame, sheet: Sheet, headers: Sequence[str], problems: Problems
 ) -> pl.DataFrame:
+    cycles = {
+        "aic": sheet.whole("aic_total_cycles", "total_cycles"),
+        "aiv": sheet.whole("aiv_total_cycles"),
+    }
     columns: dict[str, pl.Expr] = {}
     for header in headers:
         name = str(counter_column(header))
         if name.endswith("_ns"):
             # The vendor divides cycles by the block count, and prints 0 where it has none.
             values = sheet.duration_ns(header)
-            columns[name] = pl.when(pl.col("block_num").is_not_null() | (values > 0)).then(values)
+            side = name.partition("_")[0]
+            did_not_run = pl.lit(cycles[side] == 0)
+            is_known = pl.col("block_num").is_not_null() | (values > 0) | did_not_run
+            columns[name] = pl.when(is_known).then(values)
+        elif name.endswith("_total_cycles"):
+            columns[name] = pl.lit(cycles[name.partition("_")[0]])
         elif COUNTERS.schema[name] == pl.Int64:
             columns[name] = pl.lit(sheet.whole(header))
         elif COUNTERS.schema[name] == pl.Float64:

@@ -47,16 +47,20 @@ def test_the_vendors_spellings_become_the_tables_meanings(tmp_path):
     assert problems_of(context) == {}
 
 
-def test_the_zeros_of_level_0_are_unknown(tmp_path):
+def test_the_zeros_of_level_0_are_unknown_but_for_a_core_that_did_not_run(tmp_path):
     text = (
         "Op Name,OP Type,Task Start Time(us),Task Duration(us),Block Num,"
-        "aiv_time(us),aiv_total_cycles\n"
+        "aiv_time(us),aiv_total_cycles,aicore_time(us),aic_total_cycles\n"
     )
 
-    tables, _ = load(tmp_path, text + with_epoch("add,N/A,@1.5,2,0,0.0,229"), "op_summary_1.csv")
+    tables, _ = load(
+        tmp_path, text + with_epoch("add,N/A,@1.5,2,0,0.0,229,0.0,0"), "op_summary_1.csv"
+    )
 
     assert tables[KERNELS].select("op_type", "block_num", "step").rows() == [(None, None, None)]
-    assert tables[COUNTERS].select("aiv_time_ns", "aiv_total_cycles").rows() == [(None, 229)]
+    assert tables[COUNTERS].select("aiv_time_ns", "aiv_total_cycles", "aic_time_ns").rows() == [
+        (None, 229, 0)
+    ]
 
 
 HEADER, ROWS = CLEAN.split("\n", 1)

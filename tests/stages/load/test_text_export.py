@@ -207,14 +207,15 @@ def test_real_exports_load_with_no_damage(folder, kernels):
 
 
 @needs_shared
-def test_the_text_and_the_database_of_one_capture_give_the_same_kernels():
+def test_the_three_forms_of_one_capture_give_the_same_kernels():
     dump = DATA / "raw/910b-l0-qwen/dump"
     columns = ("device", "stream", "task_id", "name", "start_ns", "duration_ns", "launch_ns")
 
-    text, database = (
-        tables_of(dump, KERNELS, stages=["load"], prefer=kind)[KERNELS].select(columns)
-        for kind in ("text", "database")
+    raw, text, database = (
+        tables_of(dump, KERNELS, prefer=kind)[KERNELS].select(columns)
+        for kind in ("raw", "text", "database")
     )
 
     assert len(text) == 3957
     assert text.equals(database)
+    assert text.equals(raw)
