@@ -49,7 +49,7 @@ JOBS = _run_wide(
     Column("steps", pl.Int32, "How many steps were seen."),
     Column("step_ns", pl.Int64, "The mean step time."),
     Column("matched", pl.Int64, "Rows of `collectives` that were found on another rank too."),
-    Column("unmatched", pl.Int64, "Those that were not."),
+    Column("unmatched", pl.Int64, "Those that were not, but for groups of one rank."),
     Column(
         "verdict",
         TEXT,

@@ -56,6 +56,7 @@ def examine(
     gain, fixes = gains(batch, replay, loads, transit, options)
 
     count, wait = len(batch.lanes), waits.wait * ~waits.is_repeat
+    is_unmatched = ~matches.is_matched & (column(batch.stated, "size") != 1)
     is_timed = np.bincount(island)[island[batch.lane_member]] > 1
     lanes = batch.lanes.select("member", "step", "duration_ns").with_columns(
         **{name: pl.Series(one, nan_to_null=True) for name, one in vars(loads).items()},
@@ -64,7 +65,7 @@ def examine(
         delay_caused_ns=np.bincount(column(blamed, "culprit"), blamed["wait_ns"].to_numpy(), count),
         gain_ns=gain,
         matched=np.bincount(batch.lane[matches.is_matched], minlength=count),
-        unmatched=np.bincount(batch.lane[~matches.is_matched], minlength=count),
+        unmatched=np.bincount(batch.lane[is_unmatched], minlength=count),
         clock_offset_ns=pl.when(pl.Series(is_timed & (island[batch.lane_member] == 0))).then(
             pl.Series(matches.clocks.offset[batch.lane_member])
         ),

@@ -36,25 +36,32 @@ class Replay:
     def __init__(self, batch: Batch, matches: Matches, waits: Waits, hidden: HiddenWaits) -> None:
         ops, lanes = len(batch.lane), len(batch.lane_member)
         self._lane_step, self._lane_start = batch.lane_step, waits.lane_start
-        # The nodes, in this order: starts, ends, arrivals, dones, meetings.
+        # The nodes, in this order: starts, ends, arrivals, dones, resumptions, meetings.
         self._arrive = 2 * lanes + np.arange(ops)
         self._done = self._arrive + ops
-        meetings = 2 * (lanes + ops) + matches.meeting
-        self._nodes = 2 * (lanes + ops) + matches.meeting.max() + 1
+        # An op that ran beside kernels can be done, and free its stream, before its lane asks.
+        moved_on = column(batch.ops, "end_busy_ns") > column(batch.ops, "issue_busy_ns")
+        awaited = np.flatnonzero(batch.holds & (moved_on | (column(batch.ops, "queued_ns") > 0)))
+        self._resume = self._done.copy()
+        self._resume[awaited] = 2 * (lanes + ops) + np.arange(len(awaited))
+        meetings = 2 * (lanes + ops) + len(awaited) + matches.meeting
+        self._nodes = meetings.max() + 1
         source, target, self._lane, self._busy, self._idle = self._own_edges(batch, waits, hidden)
         before, after, self._gap = _queues(batch)
         met = np.flatnonzero(matches.meeting >= 0)
         paired = np.flatnonzero((matches.meeting < 0) & (waits.last >= 0))
         self._moved = np.concatenate([np.arange(ops), met, paired])
-        self._fixed = len(met)
+        self._fixed = len(met) + len(awaited)
         origins = [self._arrive, meetings[met], self._arrive[waits.last[paired]]]
-        source = np.concatenate([source, self._done[before], *origins, self._arrive[met]])
+        origins += [self._arrive[met], self._done[awaited]]
+        source = np.concatenate([source, self._done[before], *origins])
         target = np.concatenate(
-            [target, self._arrive[after], self._done[self._moved], meetings[met]]
+            [target, self._arrive[after], self._done[self._moved], meetings[met], self._resume[awaited]]
         )
         seen = np.zeros(self._nodes, np.int64)
         seen[lanes : 2 * lanes] = 2**62
         seen[self._arrive], seen[self._done] = waits.start, waits.start + batch.duration
+        seen[self._resume] = seen[self._done]
         seen[meetings[met]] = waits.start[waits.last[met]]
         level = _levels(source, target, seen)
         forward = np.flatnonzero(level[source] < level[target])
@@ -113,7 +120,7 @@ class Replay:
             [
                 lanes,
                 np.full(len(hidden.op), -1),
-                self._done[gates],
+                self._resume[gates],
                 self._arrive,
                 len(lanes) + lanes,
             ]

@@ -189,7 +189,7 @@ def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcom
         .agg(
             pl.col("world_size").max(),
             pl.col("matched").sum(),
-            unmatched=pl.col("collectives").sum() - pl.col("matched").sum(),
+            unmatched=pl.coalesce("unmatched", "collectives").sum(),
             ranks=pl.col("member").n_unique(),
             stages=pl.col("stage").drop_nulls().n_unique(),
             seen=pl.col("rank").drop_nulls().unique().cast(pl.Int64),

@@ -14,7 +14,7 @@ from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.peers import classes, least, low_median, median_of_others, most, total
 from stages.analyze.cluster.waits import Waits
-from stages.arrays import Flags, Floats, Ints
+from stages.arrays import Flags, Floats, Ints, occurrence
 
 _MIN_STEP_SHARE = 0.005
 
@@ -57,13 +57,14 @@ def judge_transit(
     cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
     comparable = np.bincount(channel, whole) > count / 2
     hosts, stage = column(batch.members, "host")[batch.member], stages[batch.member]
-    # Without sizes, only the same stages are known to move as much. Hosts are further apart than
-    # the devices of one, and where they are not stated, stages are the best guide to that too.
+    # Without sizes, only the same place in the same stages' step is known to move as much. Hosts
+    # are further apart than the devices of one, and where they are not stated, stages stand in.
     by_stage = (payload == 0) | (hosts[first] < 0)
     alike = classes(
         *(one[first] for one in (batch.step, kind, size)),
         (least(hosts, channel) != most(hosts, channel))[first],
         (4 * np.log2(payload + 1)).round(),
+        np.where(payload == 0, least(occurrence(batch.lane), channel)[first], 0),
         *(np.where(by_stage, edge(stage, channel)[first], 0) for edge in (least, most)),
         np.where(by_stage & (source[first] >= 0), stages[source[first]], 0),
     )

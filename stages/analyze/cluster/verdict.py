@@ -88,6 +88,8 @@ def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
     often = pl.col("late_share")
     lasting = (often >= _LASTING_SHARE) | ((often >= 0.5) & (often * steps >= 2) & (clear >= 2))
     much = (excess >= floor) & (excess >= options.min_rank_excess * (pl.col("own") - excess))
+    # One step is little evidence, so there the rank must be seen to have kept others waiting.
+    much &= (steps > 1) | (pl.col("delay_caused_ns") >= floor)
     return much & lasting & (clear >= 1)
 
 

@@ -78,10 +78,10 @@ def gains(
 ) -> tuple[Floats, pl.DataFrame]:
     """The gain of each lane's rank alone; and that of each other `fix` and `stage`, in all."""
     same = np.ones(len(loads.busy))
-    busy = _ratio(loads.usual_busy, loads.busy).clip(max=1)
-    idle = _ratio(loads.usual_idle, loads.idle).clip(max=1)
+    busy, idle = _ratio(loads.usual_busy, loads.busy), _ratio(loads.usual_idle, loads.idle)
     excess = np.nan_to_num(loads.busy * (1 - busy)) + np.nan_to_num(loads.idle * (1 - idle))
-    share = (excess + loads.link_excess) / column(batch.lanes, "duration_ns").clip(1)
+    busy, idle = (np.where(excess > 0, one, 1) for one in (busy, idle))
+    share = (excess.clip(0) + loads.link_excess) / column(batch.lanes, "duration_ns").clip(1)
     order = np.argsort(-share, kind="stable")
     place = np.empty_like(order)
     place[order] = occurrence(batch.lane_step[order])

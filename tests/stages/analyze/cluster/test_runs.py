@@ -1,0 +1,128 @@
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from stages.analyze.cluster.run import GIVES
+from stages.simulate import Fault, Job, write_job
+from tests.support import DATA, SHARED, cli, needs_shared, tables_of
+
+TWO_RANKS = DATA / "exported" / "two-ranks"
+
+
+def cluster_of(path, **options):
+    found = tables_of(path, *GIVES, stages=[{"cluster": options}])
+    return {table.name: rows for table, rows in found.items()}
+
+
+def expected(case, name):
+    return pl.read_csv(DATA / "expected" / case / f"{name}.csv", schema_overrides={"group": pl.String})
+
+
+@pytest.fixture(scope="module")
+def dumps(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster") / "job"
+    faults = [Fault(kind="stalled_host", rank=1)]
+    write_job(Job(pipeline_parallel=2, data_parallel=2, faults=faults), folder)
+    return folder
+
+
+def test_the_command_names_the_straggler_of_raw_dumps(dumps, tmp_path):
+    (config := tmp_path / "run.yaml").write_text("version: 1\nstages: [cluster, csv]\n")
+
+    done = cli("run", config, "-i", dumps, "-o", tmp_path / "out")
+
+    assert done.returncode == 0, done.stderr
+    assert "Rank 1 is a straggler: a stalled host." in done.stdout
+    ranks = pl.read_csv(tmp_path / "out" / "csv" / "stragglers.csv")
+    assert ranks["is_straggler"].to_list() == [True, False, False, False]
+
+
+def test_one_step_at_a_time_gives_the_same_as_all_at_once(dumps):
+    whole, stepwise = cluster_of(dumps), cluster_of(dumps, batch_collectives=1)
+
+    for name in ("jobs", "stragglers", "rank_steps", "what_if", "cluster_collectives"):
+        assert_frame_equal(whole[name], stepwise[name])
+
+
+def test_two_devices_of_each_process_are_judged_apart(tmp_path):
+    faults = [Fault(kind="slow_kernels", rank=2)]
+    write_job(Job(data_parallel=3, devices=2, faults=faults), tmp_path / "job")
+
+    ranks = cluster_of(tmp_path / "job")["stragglers"]
+
+    assert len(ranks) == 6
+    assert sorted(ranks.filter("is_straggler").select("rank", "device").rows()) == [(2, 4), (2, 5)]
+
+
+def real_job(name, folder):
+    tool, job = SHARED / "tools" / "jobs_to_kineto.py", DATA / "stragglers" / f"trace-{name}.parquet"
+    subprocess.run([sys.executable, tool, job, folder, "--steps", "4"], check=True)
+    return cluster_of(folder)
+
+
+@needs_shared
+def test_only_the_slowed_rank_of_the_real_job_ar_is_a_straggler(tmp_path):
+    (rank,) = real_job("AR", tmp_path)["stragglers"].filter("is_straggler").iter_rows(named=True)
+
+    assert (rank["rank"], rank["cause"]) == (0, "slow_kernels")
+    assert rank["gain_ns"] == pytest.approx(22.9e9, rel=0.1)
+
+
+@needs_shared
+def test_the_last_stage_of_the_real_job_st_is_overloaded(tmp_path):
+    ranks = real_job("ST", tmp_path)["stragglers"]
+
+    assert not ranks["is_straggler"].any()
+    assert sorted(ranks.drop_nulls("cause").select("rank", "stage", "cause").rows()) == [
+        (6, 3, "overloaded_stage"),
+        (7, 3, "overloaded_stage"),
+    ]
+
+
+@needs_shared
+@pytest.mark.parametrize("form", ["text", "db"])
+def test_step_times_and_links_are_the_vendors(form):
+    found, case = cluster_of(TWO_RANKS / form / "level1"), f"{form}_level1"
+
+    theirs = expected(case, "cluster_step_trace_time")
+    for name in ("computing", "communication", "overlapped", "free"):
+        ours = found["rank_steps"][f"{name}_ns"] / 1e3
+        assert ours.to_list() == pytest.approx(theirs[name].to_list(), abs=0.5)
+    links = expected(case, "cluster_communication_matrix").filter(op="Total Op Info")
+    ours = found["link_matrix"]
+    assert ours.select("source", "target", "link").rows() == links["src", "dst", "transport"].rows()
+    assert ours["gb_s"].to_list() == pytest.approx(links["gb_per_s"].to_list(), rel=1e-4)
+    assert found["jobs"]["verdict"].item() == "healthy"
+
+
+@needs_shared
+def test_waits_and_statistics_are_the_vendors():
+    found = cluster_of(TWO_RANKS / "db" / "level1")
+
+    summary = expected("db_level1", "cluster_time_summary")
+    for ours, theirs in (("wait_ns", "Wait"), ("transit_ns", "Transmit")):
+        figures = summary[f"communication{theirs}StageTime"] * 1e3
+        assert found["rank_steps"][ours].to_list() == pytest.approx(figures.to_list())
+    top = expected("db_level1", "hccl_sum_top").sort("OpName")
+    assert (
+        found["cluster_collectives"].sort("name")["transit_ns", "max_ns", "last_rank"].rows()
+        == top["MinNs", "MaxNs", "MinRank"].rows()
+    )
+    figures = ["count", "mean_ns", "std_ns", "min_ns", "q1_ns", "median_ns", "q3_ns", "max_ns"]
+    for subject, name in (("kernel", "compute_op_sum_all"), ("collective", "hccl_sum_all")):
+        theirs = expected("db_level1", name).sort("SumNs", "Count")
+        theirs = theirs.select("Count", "^.*Ns$").drop("SumNs")
+        ours = found["cluster_statistic"].filter(subject=subject).sort("total_ns", "count")
+        assert ours[figures].fill_null(0).to_numpy() == pytest.approx(theirs.fill_null(0).to_numpy())
+
+
+@needs_shared
+def test_a_real_pipeline_with_only_summaries_for_half_its_ranks():
+    found = cluster_of(DATA / "exported" / "four-ranks-partial")
+
+    assert found["stage_steps"]["ranks"].to_list() == [[0, 1], [2, 3]]
+    assert found["jobs"].select("verdict", "unmatched").row(0) == ("overloaded_stage", 0)
+    assert set(found["what_if"]["cause"].drop_nulls()) == {"overloaded_stage"}

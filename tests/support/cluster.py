@@ -1,0 +1,61 @@
+"""Small jobs written by hand, in milliseconds, and changes to simulated ones."""
+
+import polars as pl
+
+from pipeline.context import RunContext
+from scripts.benchmarks.blame import analyse_tables
+from stages.tables.communication import COLLECTIVES
+from stages.tables.device import KERNELS
+
+MS = 1_000_000
+EPOCH = 1_700_000_000 * 10**9
+
+
+def compute(start, end, step=1):
+    return {"role": "compute", "name": "MatMul", "step": step, **_span(start, end)}
+
+
+def collective(start, end, group="world", kind="all_reduce", step=1, **more):
+    return {"role": "collective", "group": group, "kind": kind, "step": step} | more | _span(start, end)
+
+
+def _span(start, end):
+    return {"start_ns": EPOCH + round(start * MS), "duration_ns": round((end - start) * MS)}
+
+
+def rank_tables(*events, ahead_ms=0):
+    rows = pl.DataFrame(list(events), infer_schema_length=None).sort("start_ns")
+    rows = rows.with_columns(
+        pl.col("start_ns") + ahead_ms * MS, device=0, collective_id=pl.int_range(pl.len())
+    )
+    return {
+        KERNELS: KERNELS.conform(rows),
+        COLLECTIVES: COLLECTIVES.conform(rows.filter(role="collective")),
+    }
+
+
+def data_parallel(*computing_ms, transit_ms=2):
+    """Each argument has every rank's computing in one step, which ends in an all-reduce."""
+    events, now = [[] for _ in computing_ms[0]], 0
+    for step, times in enumerate(computing_ms, 1):
+        end = now + max(times) + transit_ms
+        for own, time in zip(events, times, strict=True):
+            own += [compute(now, now + time, step), collective(now + time, end, step=step)]
+        now = end
+    return {rank: rank_tables(*own, ahead_ms=rank * 7000) for rank, own in enumerate(events)}
+
+
+def analysed(ranks, language="en"):
+    """The tables by name, with the notices' `lines` and the `problems`."""
+    context = RunContext(language=language)
+    found = {table.name: rows for table, rows in analyse_tables(ranks, context).items()}
+    lines = [line for notice in context.notices for line in notice.lines]
+    return {**found, "lines": lines, "problems": {p.kind: p for p in context.problems.listed()}}
+
+
+def by_rank(found, name):
+    return found["stragglers"].sort("rank")[name].to_list()
+
+
+def flagged(found):
+    return dict(found["stragglers"].filter("is_straggler").select("rank", "cause").rows())
