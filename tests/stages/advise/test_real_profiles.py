@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+
+from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS
+from stages.tables.analysis import BREAKDOWN
+from tests.support import DATA, needs_shared, tables_of
+
+pytestmark = needs_shared
+
+OURS = {
+    "environment_variables": "environment",
+    "ai_core_vector": "pipe_bound",
+    "operator_no_bound": "pipe_bound",
+}
+
+
+def rank0(form, level):
+    return DATA / f"exported/two-ranks/{form}/level{level}/rank0_ascend_pt"
+
+
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize("form", ["text", "db"])
+def test_we_find_what_the_vendor_finds_and_the_largest_costs_too(form, level):
+    expected = DATA / f"expected/{form}_level{level}/advisor_rank0.json"
+    theirs = json.loads(expected.read_text())["fired"]
+
+    tables = tables_of(rank0(form, level), FINDINGS, EVIDENCE, CHECKS, BREAKDOWN)
+
+    findings, evidence = tables[FINDINGS], tables[EVIDENCE]
+    # One step cannot show a shape change, so the vendor's dynamic_shape is a false alarm.
+    assert {OURS.get(rule, rule) for rule in theirs} - set(findings["rule"]) <= {"dynamic_shape"}
+    assert "dynamic_shape" not in findings["rule"]
+    assert "failed" not in tables[CHECKS]["status"]
+
+    def names(rule):
+        return sorted(evidence.filter(rule=rule)["name"])
+
+    assert names("affinity_api") == theirs["affinity_api"]["apis"]
+    unaligned = theirs.get("byte_alignment", {"ops": []})["ops"]
+    assert names("byte_alignment") == [one["name"] for one in unaligned]
+    if "environment_variables" in theirs:
+        assert names("environment") == theirs["environment_variables"]["variables"]
+
+    step = tables[BREAKDOWN].row(0, named=True)
+    assert findings["rule"][0] == "exposed_communication"
+    assert findings["cause"][0] == ("waiting" if level else "unsplit")
+    exposed_ns = findings.filter(rule="exposed_communication")["cost_ns"].sum()
+    assert exposed_ns == pytest.approx(step["not_overlapped_ns"], abs=1_000)
+    idle = findings.filter(pl.col("cause") != "step_edges", rule="device_idle")
+    assert 0.9 * step["free_ns"] < idle["cost_ns"].sum() <= step["free_ns"]
+    assert findings["own_cost_ns"].sum() < step["step_ns"]
+
+
+def test_memory_calls_planted_in_a_real_trace(tmp_path):
+    profile = shutil.copytree(rank0("text", 1), tmp_path / "rank0", copy_function=shutil.copyfile)
+    trace = profile / "ASCEND_PROFILER_OUTPUT/trace_view.json"
+    events = json.loads(trace.read_bytes())
+    model = next(one for one in events if one["name"] == "AscendCL@aclrtMemcpyAsync")
+    planted = [("aclMallocMemInner", 4_000)] * 3 + [("aclrtFree", 9_999), ("aclrtMalloc", 50_000)]
+    for name, duration_us in planted:
+        args = model["args"] | {"id": name, "connection_id": 10**6}
+        events.append(model | {"name": f"AscendCL@{name}", "dur": duration_us, "args": args})
+    trace.write_text(json.dumps(events))
+
+    finding = tables_of(profile, FINDINGS)[FINDINGS].filter(rule="memory_ops").row(0, named=True)
+
+    assert (finding["priority"], finding["count"], finding["steps"]) == ("high", 4, [50])
+    assert finding["detail"].startswith("aclrtMalloc ×1: 50.00 ms, aclMallocMemInner ×3: 12.00 ms.")
+
+
+def test_one_short_real_allocation_is_no_finding():
+    checks = tables_of(DATA / "exported/old-2024", CHECKS)[CHECKS]
+
+    assert checks.filter(rule="memory_ops")["status"].to_list() == ["nothing_found"]
+
+
+def test_the_slow_data_loader_of_a_gpu_run_is_found_and_its_fix_is_seen():
+    findings = tables_of(DATA / "exported/gpu/resnet50-2021", FINDINGS)[FINDINGS]
+
+    best = findings.sort("own_cost_ns", descending=True, nulls_last=True)
+    assert best["rule"][0] == "slow_dataloader"
+    assert findings["profile"].n_unique() == 2
+    assert findings.filter(rule="slow_dataloader").height == 1

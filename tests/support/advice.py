@@ -1,0 +1,102 @@
+"""Runs the advisor on a few hand-made rows. Times are in microseconds, to keep them readable."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from stages.advise.options import AdvisorOptions
+from stages.advise.stage import ADVISOR
+from stages.analyze.breakdown import BREAKDOWN_STAGE
+from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.tables.device import KERNELS
+from stages.tables.host import API, OPS, SETTINGS, STEPS
+from tests.support import context_of
+
+US = 1_000
+
+
+def at(name, start_us, duration_us, **columns):
+    times = {"start_ns": round(start_us * US), "duration_ns": round(duration_us * US)}
+    return {"name": name, **times, **columns}
+
+
+def rows(table, *given, number=None, **shared):
+    """`shared` are defaults for every row, and the column `number` counts rows in start order."""
+    listed = sorted((shared | row for row in given), key=lambda row: row.get("start_ns") or 0)
+    frame = pl.DataFrame(listed, infer_schema_length=None)
+    return {table: table.conform(frame.with_row_index(number) if number and listed else frame)}
+
+
+def kernels(*given, **shared):
+    defaults = {"device": 0, "stream": 1, "role": "compute", "task_type": "AI_VECTOR_CORE"}
+    return rows(KERNELS, *given, number="kernel_id", **defaults | shared)
+
+
+def calls(*given, **shared):
+    return rows(API, *given, **{"level": "acl", "thread": 1} | shared)
+
+
+def ops(*given, **shared):
+    return rows(OPS, *given, number="op_id", **{"kind": "op", "thread": 1} | shared)
+
+
+def steps(*durations_us):
+    """Steps 1, 2, ... end to end from time 0."""
+    starts = [sum(durations_us[:index]) for index in range(len(durations_us))]
+    marks = enumerate(zip(starts, durations_us, strict=True), 1)
+    return rows(STEPS, *(at("", *times, step=step) for step, times in marks), marked_on="host")
+
+
+def settings(**values):
+    return rows(SETTINGS, *({"key": key, "value": value} for key, value in values.items()))
+
+
+def collectives(*given, beside=()):
+    """Rows with the columns of `collectives` and `collective_times`, and the kernels `beside`."""
+    return (
+        rows(COLLECTIVES, *given, number="collective_id", device=0)
+        | rows(COLLECTIVE_TIMES, *given, number="collective_id", device=0)
+        | kernels(*({**one, "role": "collective", "stream": 2} for one in given), *beside)
+    )
+
+
+@dataclass
+class Advised:
+    tables: dict
+    context: Context
+
+    def findings(self, rule):
+        return self.tables[FINDINGS].filter(rule=rule).to_dicts()
+
+    def finding(self, rule):
+        (only,) = self.findings(rule)
+        return only
+
+    def costs_us(self, rule, column="cost_ns"):
+        return {one["cause"]: one[column] / US for one in self.findings(rule)}
+
+    def evidence(self, rule, *columns):
+        return self.tables[EVIDENCE].filter(rule=rule).select(columns).rows()
+
+    def check(self, rule):
+        return self.tables[CHECKS].filter(rule=rule).row(0, named=True)
+
+    def status(self, rule):
+        return self.check(rule)["status"]
+
+
+def advised(*parts, kind="text", language="en", may_fail=False, **rules):
+    options = AdvisorOptions.model_validate({"rules": rules})
+    context = Context(context_of(kind=kind).profile, language=language)
+    given = {table: frame for part in parts for table, frame in part.items()}
+
+    def only(needs):
+        return {table: given.get(table, table.empty()) for table in needs}
+
+    given = BREAKDOWN_STAGE.function(only(BREAKDOWN_STAGE.needs), Options(), context) | given
+    tables = ADVISOR[0].function(only(ADVISOR[0].needs(options, [])), options, context)
+    assert may_fail or not tables[CHECKS].filter(status="failed")["detail"].to_list()
+    return Advised(tables, context)
