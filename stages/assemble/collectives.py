@@ -9,11 +9,12 @@ from pipeline.table import Tables
 from stages.arrays import nullable, order_by, run_starts
 from stages.assemble.matching import with_origins
 from stages.collective_names import collective_kind
+from stages.collective_peers import with_peers
 from stages.decode.capture import device_of
 from stages.decode.enums import HCCL_DATA_BYTES
 from stages.decode.records import frame_of
 from stages.tables import raw
-from stages.tables.communication import COLLECTIVES, TRANSFERS
+from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.tables.host import STEPS
 
 _NEVER = np.iinfo(np.int64).max
@@ -124,6 +125,7 @@ def list_collectives(tables: Tables, options: Options, context: Context) -> Tabl
         kind=collective_kind(pl.col("name")),
         size_bytes=pl.col("count") * element_bytes,
     )
+    collectives = with_peers(collectives, tables[TRANSFERS], tables[GROUPS], context.rank)
     return {COLLECTIVES: COLLECTIVES.conform(collectives)}
 
 

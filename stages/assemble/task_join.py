@@ -8,7 +8,7 @@ from pipeline.table import Table, Tables
 from stages.assemble import collectives, kernels, launches, matching
 from stages.kinds import RAW
 from stages.tables import raw
-from stages.tables.communication import COLLECTIVES, TRANSFERS
+from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.tables.device import TASKS
 from stages.tables.host import STEPS
 
@@ -44,7 +44,9 @@ TASK_JOIN = (
     ),
     _per_device(kernels.list_tasks, _MATCHED, TASKS),
     _per_device(
-        collectives.list_collectives, [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS], COLLECTIVES
+        collectives.list_collectives,
+        [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS, TRANSFERS, GROUPS],
+        COLLECTIVES,
     ),
     _per_device(
         collectives.list_transfers, [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS], TRANSFERS

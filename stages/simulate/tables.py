@@ -115,7 +115,11 @@ def _collectives(timeline: Timeline, kernels: pl.DataFrame) -> pl.DataFrame:
         collective_id=pl.int_range(pl.len()).over(_LANE),
         stream="own_stream",
         group=pl.col("group").cast(pl.String),
-        peer=pl.when(pl.col("is_point_to_point") & (timeline.job.level > 0)).then("neighbour"),
+        # Level 0 has no transfers, so only a pipeline of two tells who is at the other end.
+        peer=pl.when(
+            pl.col("is_point_to_point")
+            & (timeline.job.level > 0 or timeline.job.pipeline_parallel == 2)
+        ).then("neighbour"),
         dtype=pl.lit("BFP16"),
         count=pl.col("payload_bytes") // ops.ELEMENT_BYTES,
         size_bytes="payload_bytes",

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from stages.collective_peers import with_peers
 from stages.kinds import DATABASE
 from stages.load.database import collectives, device, host
 from stages.load.database.checks import check_schema
@@ -14,7 +15,6 @@ from stages.load.database.memory import read_memory
 from stages.load.database.reader import Database, open_database
 from stages.load.database.summaries import read_summaries
 from stages.load.finish import finish_kernels, with_host_steps
-from stages.load.text.collectives import with_peers
 from stages.sources.names import ANALYSIS_DATABASE, part_named
 from stages.tables.analysis import REPORTED_BREAKDOWN
 from stages.tables.communication import (

@@ -116,28 +116,5 @@ def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFram
     )
 
 
-def with_peers(
-    rows: pl.DataFrame, transfers: pl.DataFrame | None, groups: pl.DataFrame, rank: int | None
-) -> pl.DataFrame:
-    """The other end of a send or a receive: the other rank of a pair, or that of its transfers."""
-    is_one_way = pl.col("kind").is_in(["send", "receive"])
-    if rank is None or groups.is_empty() or not rows.select(is_one_way.any()).item():
-        return rows
-    others = (
-        groups.select("group", peer="ranks", place=pl.int_ranges(pl.col("ranks").list.len()))
-        .explode("peer", "place")
-        .filter(pl.col("peer") != rank)
-    )
-    key = ["device", "collective_id"]
-    ends = rows.filter(is_one_way).select(*key, "group").join(others, "group")
-    ends = ends.with_columns(is_only=pl.len().over(key) == 1, is_named=False)
-    if transfers is not None:
-        named = transfers.select(*key, place=pl.concat_list("source", "target")).explode("place")
-        named = named.cast({"place": pl.Int64}).unique().with_columns(is_named=True)
-        ends = ends.drop("is_named").join(named, [*key, "place"], "left")
-    peers = ends.filter(pl.col("is_only") | pl.col("is_named")).unique(key, keep="none")
-    return rows.join(peers.select(*key, "peer"), key, "left", maintain_order="left")
-
-
 def _known(column: str) -> pl.Expr:
     return pl.when(~pl.col(column).is_in(_UNKNOWN)).then(column)

@@ -11,6 +11,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from stages.collective_peers import with_peers
 from stages.load import finish
 from stages.load.device_info import devices_of
 from stages.load.text import collectives, device, kernel_csv, memory, summaries
@@ -174,7 +175,7 @@ class TextExport:
         if self._collectives is None:
             return None
         rank = self._context.rank
-        return collectives.with_peers(self._collectives, self.transfers, self._groups, rank)
+        return with_peers(self._collectives, self.transfers, self._groups, rank)
 
     def reported_times(self) -> pl.DataFrame | None:
         rows = self._collectives

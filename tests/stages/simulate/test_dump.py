@@ -37,12 +37,11 @@ JOBS = {
         ],
     ),
 }
-# The first two are not planted, and the reader of raw dumps leaves the last one null.
-NOT_COMPARED = ["op_id", "counter_headers", "peer"]
+NOT_PLANTED = ["op_id", "counter_headers"]
 
 
 def comparable(frame):
-    frame = frame.drop(NOT_COMPARED, strict=False).cast({pl.Categorical: pl.String})
+    frame = frame.drop(NOT_PLANTED, strict=False).cast({pl.Categorical: pl.String})
     return frame.sort(name for name in ("rank", "device", "start_ns", "name") if name in frame)
 
 
