@@ -10,7 +10,7 @@ claim()
 if TYPE_CHECKING:
     from npuflow._compare import compare
     from npuflow._run import Result, run
-    from pipeline.errors import ConfigError, NpuflowError, OutputError, ProfileError
+    from pipeline.errors import ConfigError, ExecutorError, NpuflowError, OutputError, ProfileError
     from pipeline.stage import Options, Stage
     from pipeline.table import Column, Table
     from pipeline.timings import Timings
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Column": "pipeline.table",
     "ConfigError": "pipeline.errors",
+    "ExecutorError": "pipeline.errors",
     "Finding": "stages.advise.rule",
     "NotChecked": "stages.advise.rule",
     "NpuflowError": "pipeline.errors",
@@ -42,6 +43,7 @@ _HOMES = {
 __all__ = [
     "Column",
     "ConfigError",
+    "ExecutorError",
     "Finding",
     "NotChecked",
     "NpuflowError",

@@ -38,10 +38,10 @@ def run(
     """Run a config file, or a mapping with the same keys. It prints nothing.
 
     The result reads Parquet, so the `parquet` sink is added where the config lacks it.
-    Raises ConfigError, ProfileError when nothing could be read, or OutputError.
+    Raises ConfigError, ProfileError when nothing could be read, OutputError or ExecutorError.
     """
     source = config if isinstance(config, Mapping) else Path(config)
-    loaded = load_config(source, input=input, output=Path(output) if output else None)
+    loaded = load_config(source, input=input, output=output)
     stages = {**loaded.stages, "parquet": loaded.stages.get("parquet", {})}
     finished = runner.run(
         loaded.model_copy(update={"stages": stages}), find_profiles, runner.Watcher()

@@ -25,9 +25,19 @@ def listed(value: object) -> object:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
+def _one_number(value: object) -> object:
+    """pydantic would read `yes` as 1, and `0-3` as -3."""
+    if isinstance(value, bool) or (isinstance(value, str) and not value.isdecimal()):
+        raise ValueError(f"write a number or a list of them, as in [0, 1], not {value!r:.80}.")
+    return value
+
+
+Number = Annotated[NonNegativeInt, BeforeValidator(_one_number)]
 Numbers = Annotated[
-    Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None, BeforeValidator(listed)
+    Annotated[tuple[Number, ...], Field(min_length=1)] | None, BeforeValidator(listed)
 ]
+Width = Annotated[PositiveInt, Field(le=1024)]
+"""Of a pool. More is a slip of the hand, which would take the machine down."""
 Paths = Annotated[tuple[Path, ...], Field(min_length=1), BeforeValidator(listed)]
 
 
@@ -49,18 +59,20 @@ class Executor(Options):
         description="Where profiles are processed: in this process, in processes on this "
         "machine, or on the workers of an existing Dask scheduler.",
     )
-    threads: PositiveInt | None = Field(
+    threads: Width | None = Field(
         None, description="Threads for each process. Default: its share of the cores, up to 32."
     )
     profiles_in_flight: PositiveInt | None = Field(
-        None, description="The most profiles that are processed at once. It bounds memory."
+        None,
+        description="The most profiles that are processed at once. It bounds memory. Default: "
+        "the threads, up to 8; on workers, one for each of their task threads.",
     )
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
         None,
         description="The memory to plan for, as in 64GiB; with `address`, for each worker. "
         "Default: the least of the machine's, the cgroup's and the Slurm job's.",
     )
-    workers: PositiveInt | None = Field(
+    workers: Width | None = Field(
         None, description="For `local`: how many processes. Default: one for each core, up to 32."
     )
     address: str | None = Field(
@@ -95,13 +107,19 @@ class Config(Options):
     input: Sides | tuple[Path, ...] = Field(
         (), description="A path, a glob, a list of them, or `{base, other}` for a comparison."
     )
-    output: Path | None = Field(None, description="The output folder.")
+    output: Path | None = Field(
+        None, description="The output folder. It may lie inside the input, but not be it."
+    )
     prefer: Literal["database", "text", "raw"] | None = Field(
-        None, description="The form to read where a profile has several."
+        None,
+        description="The form to read where a profile has several. Default: the first of these "
+        "that it has.",
     )
     select: Selection = Field(default_factory=Selection, description="Narrows the run.")
     language: Literal["en", "zh"] = Field("en", description="Of the report and the advice.")
-    stages: dict[str, dict[str, Any]] = Field(description="The stages, each with its options.")
+    stages: dict[str, dict[str, Any]] = Field(
+        description="The stages' names, each alone or with its options."
+    )
     executor: Executor = Field(
         default_factory=Executor, description="Where and how widely the graph runs."
     )

@@ -12,6 +12,9 @@ from pipeline.registry import registered
 from pipeline.validation import validate
 from pipeline.yaml_text import parse_yaml, read_yaml, unshared
 
+MAX_PATH_LENGTH = 4096
+"""Linux opens no longer one."""
+
 _PATH_KEYS = (
     "input",
     "output",
@@ -26,7 +29,7 @@ def load_config(
     source: Path | Mapping[str, Any],
     *,
     input: object = None,
-    output: Path | None = None,
+    output: str | os.PathLike[str] | None = None,
     settings: Sequence[str] = (),
     overrides: Mapping[str, object] | None = None,
 ) -> Config:
@@ -39,14 +42,17 @@ def load_config(
     else:
         origin, folder, data = "config", Path(), unshared(dict(source))
     if not isinstance(data, dict):
-        raise ConfigError(f"{origin}: must hold keys such as 'input', 'output' and 'stages'.")
+        raise ConfigError(
+            f"{origin}: must hold keys such as 'input', 'output' and 'stages', "
+            "each followed by a plain colon and a space."
+        )
     _require_known(data, origin)
     data["stages"] = _stages_by_name(data.get("stages"), origin)
     changes = [*(overrides or {}).items(), *map(parse_setting, settings)]
     for key, value in changes:
         _assign(data, key, value, origin)
 
-    given = {key: value for key, value in (("input", input), ("output", output)) if value}
+    given = {key: one for key, one in (("input", input), ("output", output)) if one is not None}
     data |= {key: _resolve(value, Path(), f"{origin}: {key}") for key, value in given.items()}
     for key in _PATH_KEYS:
         holder, name = _holder(data, key)
@@ -166,20 +172,27 @@ def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> o
     if isinstance(value, list | tuple):
         return [_resolve(one, folder, place, expand) for one in value]
     if not isinstance(value, str | os.PathLike):
-        raise ConfigError(f"{place}: {value!r} is not a path. Put it in quotes.")
+        raise ConfigError(f"{place}: {value!r:.80} is not a path. Put it in quotes.")
     text = os.fspath(value)
     if expand and isinstance(value, str):
         text = os.path.expanduser(_expanded(text, place))  # noqa: PTH111
-    if not text or "\0" in text:
-        raise ConfigError(f"{place}: {text!r} is not a path.")
+    if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
+        raise ConfigError(f"{place}: {text!r:.80} is not a path.")
     try:
         os.fsencode(text)
     except UnicodeEncodeError:
         raise ConfigError(
             f"{place}: {text!r} cannot be a file name in this locale. Set PYTHONUTF8=1."
         ) from None
+    try:
+        whole = (folder / text).absolute()
+    except FileNotFoundError:
+        raise ConfigError(
+            f"{place}: {text!r} is relative to a working directory that was deleted. Change to "
+            "one that exists."
+        ) from None
     path = Path()
-    for part in (folder.absolute() / text).parts:
+    for part in whole.parts:
         # Above a link is the folder above its target. Other links keep their names.
         path = Path(os.path.realpath(path)).parent if part == ".." else path / part
     return path

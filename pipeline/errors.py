@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from unicodedata import normalize
 
 
 class ExitCode(IntEnum):
@@ -36,7 +37,7 @@ class OutputError(NpuflowError):
 
 
 class ExecutorError(NpuflowError):
-    """The scheduler or its workers cannot do the work. It ends the run."""
+    """Dask or Slurm cannot do the work. It ends the run."""
 
 
 def debugging() -> bool:
@@ -56,7 +57,11 @@ def describe_fault(failure: BaseException) -> str:
 
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid spelling, or with all of them where none is near."""
-    names = {name.lower(): name for name in valid}
+    names, word = {name.lower(): name for name in valid}, word[:200]
+    # A Chinese keyboard or a web page gives signs that look like those of YAML, and are not.
+    for sign in word:
+        if (usual := normalize("NFKC", sign)) != sign and usual.isascii():
+            return f"It has the full-width or no-break character {sign!r}: type {usual!r}."
     if near := get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{names[near[0]]}'?"
     return f"Valid here: {', '.join(names.values())}." if names else "Nothing is valid here."

@@ -80,6 +80,11 @@ class Plan:
 
     def _steps_of(self, name: str) -> list[Step]:
         parts, options = self._load(name)
+        if self.config.input and not self.config.sided and any(part.sided for part in parts):
+            raise ConfigError(
+                f"{self.config.origin}: stages.{name}: needs two runs. Write "
+                "'input: {base: PATH, other: PATH}', or use `npuflow compare BASE OTHER`."
+            )
         steps = []
         for part in parts:
             try:

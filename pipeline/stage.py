@@ -1,7 +1,7 @@
 """The stage contract: a plain function, its options, its tables and its scope."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
 from pipeline.context import Context
@@ -38,12 +38,15 @@ class Stage:
     """The kinds of profile that it serves; None for all."""
     split: Callable[[Any, Context], Sequence[Any]] | None = None
     """Lists the chunks, from the options. Their tables are joined in this order."""
+    _: KW_ONLY
     each_table: bool = False
     """Call a sink once for each table that it needs, as soon as that table is ready."""
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
     all_steps: bool = False
     """Its inputs are not narrowed by `select.steps`, for a figure that depends on the next step."""
+    sided: bool = False
+    """It needs a base and an other run."""
 
     def __post_init__(self) -> None:
         if self.scope not in get_args(Scope):

@@ -1,7 +1,7 @@
 """A table's declaration: its name, its documented columns and the stages that make it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Table:
     doc: str
     columns: Sequence[Column]
     made_by: Sequence[str] = ()
+    _: KW_ONLY
     public: bool = True
     run_wide: bool = False
     summary: bool = False

@@ -11,6 +11,9 @@ from pipeline.errors import ConfigError, suggest
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_MISTAKES = 20
+"""Shown at once."""
+
 
 def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = ()) -> M:
     try:
@@ -19,7 +22,7 @@ def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = 
         lines = (
             f"{origin}: {'.'.join([*prefix, *map(str, found['loc'])]) or 'the config'}: "
             + _explain(model, found)
-            for found in error.errors()
+            for found in error.errors()[:MAX_MISTAKES]
             # pydantic calls a list too short when its items are wrong, which it has said.
             if found["type"] != "too_short" or not found["input"] or error.error_count() == 1
         )
@@ -33,13 +36,15 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if error["type"] == "literal_error":
         expected = str(error["ctx"]["expected"])
         valid = re.findall(r"'([^']*)'", expected) or [expected]
-        return f"{error['input']!r} is not allowed. {suggest(str(error['input']), valid)}"
+        return f"{error['input']!r:.80} is not allowed. {suggest(str(error['input']), valid)}"
     if error["type"] in ("model_type", "dict_type"):
         keys = _keys_under(model, list(map(str, error["loc"])))
         example = f" ({', '.join(keys)})" if error["type"] == "model_type" and keys else ""
         return f"must hold keys{example}, not {str(error['input'])[:80]!r}."
     if error["type"] == "too_short" and not error["input"]:
         return "the list is empty."
+    if error["type"] == "invalid_key":
+        return "this is no key. Put a list in brackets, as in [0, 1]."
     if error["type"] == "missing":
         return "this key is required."
     if error["type"] == "value_error":

@@ -20,12 +20,39 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _HINTS = {
-    r"^ *\t|:\t|-\t": "YAML takes spaces where this line has a tab.",
+    r"\t": "YAML takes spaces where this line has a tab.",
+    r"[\xa0\u3000]": "This line has a no-break or full-width space: type a plain one.",
     r"^[ -]*\w+：": "The colon on this line is a full-width one: write ': '.",
+    r"^ *\w+:[^\s:]+$": "Put a space after the colon.",
     r'"[^"]*\\': "Put a path with backslashes in single quotes.",
     r"[:-] +\*": "Put a glob that starts with * in quotes.",
     r"[\[{].*\$\{": "Inside brackets, put a path with ${...} in quotes.",
 }
+
+
+_INT, _FLOAT, _DATE = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "timestamp"))
+
+
+class _Loader(yaml.SafeLoader):
+    """Numbers are decimal. By YAML 1.1, the rank 010 would be 8 and the steps 1:30 would be 90."""
+
+    composed = 0
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        if kind is yaml.ScalarNode and implicit[0] and re.fullmatch(r"[-+]?[0-9][0-9_]*", value):
+            return _INT
+        is_text = tag in (_INT, _DATE) or (tag == _FLOAT and ":" in value)
+        return self.DEFAULT_SCALAR_TAG if is_text else tag
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.composed += 1
+        if self.composed > MAX_VALUES:  # reading on to the end would take seconds
+            raise yaml.MarkedYAMLError(problem=f"it holds over {MAX_VALUES:,} values")
+        return super().compose_node(parent, index)
+
+
+_Loader.add_constructor(_INT, lambda _, node: int(node.value))
 
 
 def read_yaml(path: Path) -> Any:
@@ -46,11 +73,11 @@ def read_yaml(path: Path) -> Any:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         # The loader in C overflows the stack on deep nesting, where this one raises.
-        loader = yaml.SafeLoader(text)
+        loader = _Loader(text)
         node = loader.get_single_node()
         if node is None:
             return None
-        _count_values(node, {})
+        _measure(node, {})
         return unshared(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         raise ConfigError(f"{origin}: is not valid YAML: {_explain(error, text)}") from error
@@ -82,8 +109,13 @@ def _decoded(raw: bytes, path: Path) -> str:
     raise ConfigError(f"{path}: is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
 
 
-def _count_values(node: yaml.Node, counted: dict[int, int]) -> int:
-    """Also refuses a repeated key, of which PyYAML would keep the last in silence."""
+def _measure(node: yaml.Node, counted: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Its values and characters, with aliases written out.
+
+    Also refuses a repeated key, of which PyYAML would keep the last in silence.
+    """
+    if isinstance(node, yaml.ScalarNode):
+        return 1, len(node.value)
     if id(node) in counted:
         return counted[id(node)]
     children = node.value if isinstance(node, yaml.SequenceNode) else []
@@ -95,11 +127,13 @@ def _count_values(node: yaml.Node, counted: dict[int, int]) -> int:
                 problem = f"the key '{key.value}' is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
-    counted[id(node)] = total = 1 + sum(_count_values(child, counted) for child in children)
-    if total > MAX_VALUES:
-        problem = f"with its aliases written out, this holds over {MAX_VALUES:,} values"
+    sizes = [_measure(child, counted) for child in children]
+    values, characters = 1 + sum(size[0] for size in sizes), sum(size[1] for size in sizes)
+    if values > MAX_VALUES or characters > MAX_BYTES:
+        problem = f"with its aliases written out, this holds over {MAX_VALUES:,} values or 1 MiB"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-    return total
+    counted[id(node)] = values, characters
+    return values, characters
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
@@ -112,4 +146,4 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         for pattern, hint in _HINTS.items():
             if re.search(pattern, lines[number][:500]):
                 return f"line {number + 1}: {what}. {hint}"
-    return f"line {marks[0].line + 1}: {what}."
+    return f"line {min(marks[0].line + 1, len(lines))}: {what}."

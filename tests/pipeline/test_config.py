@@ -43,6 +43,7 @@ def bomb(line):
         ("stages: [numbers: 3]", "stages.numbers: must hold keys"),
         ("stages:\n- numbers:\n  scale: 2", "options indented under it"),
         ("stages: [total, total]", "stages.total: is listed twice"),
+        ("stages: [sided]\ninput: a", "stages.sided: needs two runs"),
         ("stages: []", "stages: list at least one"),
         ("stages: [csv]\nexecutor: {kind: locl}", "executor.kind: .* Did you mean 'local'"),
         ("stages: [csv]\nexecutor: local", r"executor: must hold keys \(kind, threads"),
@@ -54,7 +55,20 @@ def bomb(line):
         ("stages: [csv]\ninput: {base: a, others: b}", "input.others: .* Did you mean 'other'"),
         ("stages: [csv]\ninput: [[a]]", "input: write a path"),
         ("stages: [csv]\ninput: ${NOT_SET_}/a", "input: the environment variable NOT_SET_"),
-        ("stages: [csv]\noutput: 2026-01-02", "output: .* Put it in quotes"),
+        ("stages: [csv]\noutput: 4711", "output: .* Put it in quotes"),
+        ("stages: [csv]\nselect: {ranks: 0-3}", r"as in \[0, 1\], not '0-3'"),
+        ("stages: [csv]\nselect: {steps: 1:30}", "select.steps.0: write a number"),
+        ("stages: [csv]\nselect: {ranks: yes}", "select.ranks.0: write a number"),
+        ("stages: [csv]\nselect: {ranks: 0,1}", "Put a list in brackets"),
+        ("stages: [csv]\nexecutor: {threads: 80000}", "less than or equal to 1024"),
+        ("stages: [csv，parquet]", "character '，': type ','"),
+        ("stages: [csv]\nexecutor:\n\xa0\xa0kind: local", "no-break character"),
+        ("stages:\n\u3000- csv\n", "line 2: .* full-width space"),
+        ("stages: [csv]\ninput:a\n", "line 2: .* a space after the colon"),
+        ("stages: [csv]\t# sinks", "line 1: .* has a tab"),
+        pytest.param("version: 0x" + "f" * 9000, "reads version 1", id="digits"),
+        pytest.param("stages: [csv]\ninput: " + "a/" * 9000, "is not a path", id="path"),
+        pytest.param(f"[&a {'a' * 9000}{', *a' * 200}]", "or 1 MiB", id="long aliases"),
         ("stages: [csv]\noutput: a\noutput: b", "line 3: the key 'output' is given twice"),
         ("version: 2\nstages: [csv]", "reads version 1, not 2"),
         ("stages:\n\t- csv", "line 2: .* has a tab"),
@@ -74,6 +88,21 @@ def bomb(line):
 def test_mistake_names_the_file_the_key_and_the_cure(toys, tmp_path, text, message):
     with pytest.raises(ConfigError, match=f"run.yaml: .*{message}"):
         Plan(load(tmp_path, text))
+
+
+def test_numbers_are_decimal_and_a_date_is_a_name(tmp_path):
+    config = load(tmp_path, "stages: [csv]\nselect: {ranks: [008, 010]}\noutput: 2026-01-02")
+
+    assert (config.select.ranks, config.output) == ((8, 10), tmp_path / "2026-01-02")
+
+
+def test_deleted_working_directory_is_named(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+
+    with pytest.raises(ConfigError, match="working directory that was deleted"):
+        load_config({"stages": ["csv"]}, input="a")
 
 
 def test_paths_follow_the_place_where_they_were_written(tmp_path, monkeypatch):

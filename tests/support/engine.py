@@ -24,6 +24,7 @@ listing = toy_stages:LIST
 rival = toy_stages:RIVAL
 raw_only = toy_stages:RAW_ONLY
 whole = toy_stages:WHOLE
+sided = toy_stages:SIDED
 loop = toy_stages:LOOP
 sloppy = toy_stages:SLOPPY
 """
