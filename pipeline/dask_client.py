@@ -71,6 +71,7 @@ class _Dispatch:
         self._executor = executor
         self._arguments = arguments
         self._tell = tell
+        self._demand: Future[int] | None = None
 
     def check(self, paths: Sequence[Path]) -> None:
         """Every worker has our code, and sees the input and the output."""
@@ -124,6 +125,8 @@ class _Dispatch:
                 )
             if not told:
                 self._tell("waiting for a Dask worker")
+                # An adaptive cluster starts no worker until it has a task.
+                self._demand = self._client.submit(int, key=f"start-{uuid4().hex}")
                 told = True
             time.sleep(0.2)
         raise ConnectionError("it has closed")

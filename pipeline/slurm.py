@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,26 +27,33 @@ class Batch:
     options: Sequence[str]
     """For sbatch, as in --mem=8G."""
 
+    def __post_init__(self) -> None:
+        if any(_parts(option)[0] in ("-a", "--array") for option in self.options):
+            raise ConfigError("--sbatch: npuflow sets --array. Pass --shards and --max-running.")
+
     def array_script(self) -> str:
-        throttle = f"%{self.max_running}" if self.max_running else ""
-        own = ["--job-name=npuflow-shard", f"--array=0-{self.shards - 1}{throttle}"]
+        own = ["--job-name=npuflow-shard", self._array()]
         return self._script(own, f' --shard "$SLURM_ARRAY_TASK_ID/{self.shards}"')
 
     def last_script(self) -> str:
         return self._script(["--job-name=npuflow-last"], "")
 
     def array_command(self) -> list[str]:
-        return ["sbatch", "--parsable", self._log("shard-%A_%a.log")]
+        return [*self._sbatch("shard-%A_%a.log"), self._array()]
 
     def last_command(self, array_id: str) -> list[str]:
         # Not afterok: a shard exits with 3 for damaged input, and the last job is a plain run,
         # which also does whatever a failed shard has left.
-        return [
-            "sbatch",
-            "--parsable",
-            self._log("last-%j.log"),
-            f"--dependency=afterany:{array_id}",
-        ]
+        return [*self._sbatch("last-%j.log"), f"--dependency=afterany:{array_id}"]
+
+    def _array(self) -> str:
+        throttle = f"%{self.max_running}" if self.max_running else ""
+        return f"--array=0-{self.shards - 1}{throttle}"
+
+    def _sbatch(self, log: str) -> list[str]:
+        # Sites set SBATCH_PARTITION and its like, which win over a script and lose to these.
+        asked = (word for option in self.options for word in _words(option))
+        return ["sbatch", "--parsable", self._log(log), *asked]
 
     def _script(self, own: Sequence[str], shard: str) -> str:
         # A pre-empted job starts again from the top, and skips what it had done.
@@ -97,13 +103,24 @@ def submit(batch: Batch) -> tuple[str, str]:
         raise
 
 
-def _directive(option: str) -> str:
-    if not option.startswith("-") or not option.isprintable():
+def _parts(option: str) -> tuple[str, str, str]:
+    """The name, `=` or a space, and the value."""
+    match = re.fullmatch(r"(-[^= ]+)(=?) *(.*)", option)
+    if not match or not option.isprintable():
         raise ConfigError(f"{option!r} is no option of sbatch. Write it as in --qos=high.")
-    name, equals, value = option.partition("=")
-    if equals and shlex.quote(value) != value:
+    return match[1], match[2] or (" " if match[3] else ""), match[3]
+
+
+def _words(option: str) -> list[str]:
+    name, between, value = _parts(option)
+    return [name, value] if between == " " else [f"{name}{between}{value}"]
+
+
+def _directive(option: str) -> str:
+    name, between, value = _parts(option)
+    if between and not re.fullmatch(r"[\w@%+=:,./-]+", value):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
-    return f"#SBATCH {name}{equals}{value}"
+    return f"#SBATCH {name}{between}{value}"
 
 
 def _sbatch(command: Sequence[str], script: str) -> str:

@@ -80,8 +80,9 @@ def test_mistake_shows_before_anything_is_submitted(toys, option, code, message)
     assert not toys.output.exists()
 
 
-def test_resource_cannot_add_a_line_to_the_script(toys):
-    done = toys.cli("submit", "run.yaml", "--dry-run", "--time=1\necho hello")
+@pytest.mark.parametrize("option", ["--time=1\necho hello", "--sbatch=--array=0-9"])
+def test_option_cannot_add_a_line_to_the_script_or_change_the_array(toys, option):
+    done = toys.cli("submit", "run.yaml", "--dry-run", option)
 
     assert (done.returncode, done.stdout) == (2, "")
 
@@ -93,8 +94,11 @@ def test_slurm_runs_the_array_and_then_the_last_job(toys, name, logs):
     toys.write(3, do="damage")
     toys.write(4)
     options = ["--shards=5", "--cpus=1", "--time=10", '--sbatch=--comment=a "b" #c']
+    site = {"SBATCH_PARTITION": "nowhere"}  # it wins over a directive in the script
 
-    done = toys.cli("submit", "run.yaml", "-o", name, *options)
+    done = toys.cli(
+        "submit", "run.yaml", "-o", name, *options, "--sbatch=-p test", env=toys.environ | site
+    )
 
     assert done.returncode == 0, done.stderr
     assert "4 shards, not 5" in done.stderr  # the node's MaxArraySize

@@ -155,6 +155,18 @@ def test_unfit_worker_is_refused_at_the_start(toys, tmp_path, monkeypatch):
     assert results(toys.output) == {}
 
 
+def test_adaptive_cluster_with_no_worker_starts_one(toys):
+    from distributed import LocalCluster
+
+    shape = {"n_workers": 0, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
+    loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(**shape, **loopback, dashboard_address=None) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        toys.run(f"executor={{kind: address, address: '{cluster.scheduler_address}', wait_s: 60}}")
+
+    assert toys.total() == 60
+
+
 def test_scheduler_file_that_never_appears_is_an_error(toys):
     with pytest.raises(ExecutorError, match=r"scheduler\.json: holds no scheduler's address"):
         toys.run(REMOTE, "executor.wait_s=0.1")
