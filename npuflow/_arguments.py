@@ -7,20 +7,40 @@ from typing import Annotated, NoReturn
 
 import typer
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+
+def path(text: str) -> Path:
+    """An unset shell variable gives an empty word, which `Path` would take for `.`."""
+    if not text:
+        raise typer.BadParameter("the path is empty. Write . for the working directory.")
+    return Path(text)
+
+
+def _output(text: str) -> object:
+    return typer.Option("-o", "--output", metavar="DIR", parser=path, help=text)
+
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", parser=path, help="A YAML config.")]
 Profiles = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Profiles, or folders that hold some.")
+    list[Path],
+    typer.Argument(metavar="PATH...", parser=path, help="Profiles, or folders that hold some."),
 ]
 Inputs = Annotated[
-    list[Path] | None, typer.Option("-i", "--input", help="Replaces the config's input.")
+    list[Path] | None,
+    typer.Option(
+        "-i",
+        "--input",
+        metavar="PATH",
+        parser=path,
+        help="Replaces the config's input. Can be repeated.",
+    ),
 ]
-Output = Annotated[Path, typer.Option("-o", "--output", help="The output folder.")]
-OptionalOutput = Annotated[
-    Path | None, typer.Option("-o", "--output", help="Replaces the config's output folder.")
-]
+Output = Annotated[Path, _output("The output folder.")]
+OptionalOutput = Annotated[Path | None, _output("Replaces the config's output folder.")]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key of the config."),
+    typer.Option(
+        "--set", metavar="KEY.PATH=VALUE", help="Change one key of the config. Can be repeated."
+    ),
 ]
 
 

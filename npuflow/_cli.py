@@ -8,6 +8,7 @@ import typer
 
 from npuflow import _commands
 from npuflow._process import as_command
+from npuflow._streams import open_closed_streams, printing
 from pipeline.version import __version__
 
 app = typer.Typer(
@@ -37,5 +38,6 @@ def _options(
 
 
 def main() -> None:
-    with as_command():
+    open_closed_streams()
+    with as_command(), printing():
         app(prog_name="npuflow")

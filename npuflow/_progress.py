@@ -1,11 +1,11 @@
 """The two ways to show progress."""
 
-import sys
 from itertools import count
 from time import strftime
 from typing import Self
 
 from npuflow._console import plain
+from npuflow._streams import log
 from pipeline.profile_task import Outcome
 from pipeline.runner import Watcher
 
@@ -22,8 +22,7 @@ class Log(Watcher):
         self.tell(f"{next(self._numbers)}/{self._total} {summary.id}: {summary.status}")
 
     def tell(self, message: str) -> None:
-        sys.stderr.write(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(message)}\n")
-        sys.stderr.flush()
+        log(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(message)}")
 
 
 class Bar(Watcher):

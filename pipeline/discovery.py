@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pipeline.config import Config
 from pipeline.errors import ConfigError, ProfileError
+from pipeline.overlap import Overlap
 from pipeline.problems import Problems, printable
 from pipeline.profile import Finder, Profile
 
@@ -21,12 +22,17 @@ MAX_ID_BYTES = 200
 def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     """The selected profiles, in order of side and id."""
     profiles = []
+    overlap = Overlap(config.output) if config.output else None
     for side, patterns in config.inputs():
         found: dict[Path, tuple[Profile, int]] = {}
         where = f"The {side} side: " if side else ""
         try:
             for root in (path for pattern in patterns for path in _expand(pattern, config)):
+                if overlap:
+                    overlap.check_root(root)
                 for profile in find(root, config.prefer, problems):
+                    if overlap:
+                        overlap.check(profile, root)
                     depth = max(len(profile.path.parts) - len(root.parts), 1)
                     found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
         except OSError as error:
@@ -65,14 +71,11 @@ def require_present(
 def _expand(pattern: Path, config: Config) -> list[Path]:
     """What exists is taken as it is spelled, so a folder may have brackets in its name."""
     base = next(one for one in (pattern, *pattern.parents) if os.path.exists(one))  # noqa: PTH110
-    output = config.output and os.path.realpath(config.output)
     if base == pattern:
-        if os.path.realpath(pattern) == output:
-            raise ConfigError(
-                f"{pattern}: is both the input and the output folder, and the input is never "
-                "written to. Choose another output folder."
-            )
         return [pattern]
+    if os.path.islink(pattern):  # noqa: PTH114
+        raise ProfileError(f"{pattern}: is a link that leads nowhere. Check the input path.")
+    output = config.output and os.path.realpath(config.output)
     rest = str(pattern.relative_to(base))
     matches = [base / one for one in glob.glob(rest, root_dir=base, recursive=True)]  # noqa: PTH207
     if output and not Path(os.path.realpath(base)).is_relative_to(output):

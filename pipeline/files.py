@@ -1,5 +1,6 @@
 """The files of one unit of work. They are written aside, and appear when the store commits them."""
 
+import errno
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ PRIVATE = ".npuflow"
 RUN = "@run"
 """Stands for the profile id in what run-scope stages store. No id has an @."""
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # a library's error may have no number
+
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
     folder = "tables" if table.public else f"{PRIVATE}/tables"
@@ -26,9 +29,9 @@ def table_path(table: Table, owner: str) -> PurePosixPath:
 
 def unwritable(path: object, error: BaseException) -> OutputError:
     reason = error.strerror if isinstance(error, OSError) and error.strerror else error
-    return OutputError(
-        f"{path}: cannot be written: {reason}. Free some space, or choose another output folder."
-    )
+    has_room = isinstance(error, OSError) and error.errno not in _NO_ROOM
+    advice = "Choose" if has_room else "Free some space, or choose"
+    return OutputError(f"{path}: cannot be written: {reason}. {advice} another output folder.")
 
 
 # How polars, SQLite and xlsxwriter word a failed write, in errors of their own.

@@ -22,14 +22,14 @@ class Snapshot:
     """Some files at one moment."""
 
     digest: str
-    """Of their names, sizes and times."""
+    """Of their names, sizes, times and permissions to read."""
     size_bytes: int
 
 
 def snapshot(paths: Iterable[Path]) -> Snapshot:
     seen: set[tuple[int, int]] = set()
     files = sorted(file for path in paths for file in _listing(os.fspath(path), seen))
-    sizes = (size * (GZIP_RATIO if name.endswith(".gz") else 1) for name, size, _ in files)
+    sizes = (size * (GZIP_RATIO if name.endswith(".gz") else 1) for name, size, *_ in files)
     return Snapshot(_digest(files), sum(sizes))
 
 
@@ -68,19 +68,19 @@ class Keys:
         return _digest(described, code, self._plan.config.language)
 
 
-def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int]]:
+def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int, int]]:
     """Follows links, each folder once. An output folder inside the input is not part of it."""
     try:
         status = os.stat(path)  # noqa: PTH116
         if not stat.S_ISDIR(status.st_mode):
-            yield path, status.st_size, status.st_mtime_ns
+            yield path, status.st_size, status.st_mtime_ns, status.st_mode & 0o444
             return
         if (status.st_dev, status.st_ino) in seen:
             return
         seen.add((status.st_dev, status.st_ino))
         names = sorted(os.listdir(path))  # noqa: PTH208
     except OSError:
-        yield path, 0, -1  # the stage that needs it reports it
+        yield path, 0, -1, 0  # the stage that needs it reports it
         return
     for name in () if PRIVATE in names else names:
         yield from _listing(f"{path}/{name}", seen)

@@ -106,6 +106,11 @@ class Store:
         with self._writing():
             return [path.stem for path in self._states.glob("*.json")]
 
+    def names(self) -> set[str]:
+        """Those directly under the folder that hold results."""
+        files = (name for owner in self.owners() for name in self._state(owner, object).files)
+        return {name.partition("/")[0] for name in files}
+
     def forget(self, owner: str) -> None:
         """Remove all that an owner wrote."""
         with self._writing():

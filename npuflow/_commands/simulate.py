@@ -35,7 +35,7 @@ def command(
         typer.Option("--set", metavar="KEY=VALUE", help="Change another option of the job."),
     ] = None,
 ) -> None:
-    """Write the raw dumps of a synthetic training job, with the answers planted in them."""
+    """Write a synthetic job's raw dumps, with known answers."""
     from npuflow._console import plain
     from pipeline.config_file import parse_setting
     from stages.simulate import with_tasks, write_job

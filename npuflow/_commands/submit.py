@@ -39,7 +39,7 @@ def command(
         bool, typer.Option("--dry-run", help="Print the scripts, and submit nothing.")
     ] = False,
 ) -> None:
-    """Hand a run to Slurm: an array of shards, then a last job for the run-wide stages."""
+    """Hand a run to Slurm, as an array of shards and a last job."""
     from npuflow._console import plain
     from pipeline import slurm
     from pipeline.config_file import load_config

@@ -4,6 +4,8 @@ import pty
 import resource
 import shlex
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +46,8 @@ def test_terminal_gets_a_bar_and_no_log(toys):
     [
         (["run", "gone.yaml"], 2, "gone.yaml: cannot be read"),
         (["run", "run.yaml", "--set", "total.at_mots=1"], 2, "Did you mean 'at_most'"),
+        (["run", "run.yaml", "-o", ""], 2, "the path is empty"),
+        (["export", "", "-o", "out"], 2, "the path is empty"),
         (["run", "run.yaml", "--shard", "3/3"], 2, "I from 0"),
         (["run", "run.yaml", "-i", "gone\x1b[2J"], 1, "gone\\x1b[2J: there is no such file"),
         (["run", "run.yaml", "--set", "total.at_most=1"], 4, "3/3"),
@@ -120,12 +124,37 @@ def test_chinese_paths_work_in_an_ascii_locale(toys):
     assert "Profiles: 3 (3 kineto, 3 already done)" in done[1].stdout
 
 
-def test_closed_pipe_gets_no_traceback(toys):
+def test_closed_pipe_gets_no_traceback_and_keeps_the_exit_code(toys):
+    toys.write(1, do="damage")
     running = toys.start("run", "run.yaml", env=toys.environ | {"PYTHONUNBUFFERED": ""})
     running.stdout.close()
 
     assert "Error" not in running.stderr.read()
-    assert toys.total() == 60
+    assert (running.wait(), toys.total()) == (3, 60)
+
+
+@pytest.mark.parametrize(
+    ("redirection", "code", "message"),
+    [
+        (">&- 2>&- <&-", 0, ""),
+        ("2>/dev/full", 0, ""),
+        (">/dev/full", 1, "npuflow: the standard output cannot be written: No space left"),
+    ],
+)
+def test_run_outlives_a_stream_that_is_closed_or_full(toys, redirection, code, message):
+    script = f'"$0" -m npuflow run run.yaml {redirection}'
+
+    done = subprocess.run(
+        ["bash", "-c", script, sys.executable],
+        cwd=toys.folder,
+        env=toys.environ,
+        capture_output=True,
+        text=True,
+    )
+
+    assert (done.returncode, toys.total()) == (code, 60)
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("name", ["pipeline", "stages"])

@@ -42,6 +42,15 @@ def test_changed_input_redoes_its_profile_and_the_run_stages(toys):
     assert toys.total() == 1040
 
 
+def test_file_that_was_made_readable_changes_the_key(tmp_path):
+    (tmp_path / "info.json").touch(0o000)
+    before = snapshot([tmp_path])
+
+    (tmp_path / "info.json").chmod(0o400)
+
+    assert snapshot([tmp_path]) != before
+
+
 def test_option_redoes_only_what_it_reaches(toys):
     toys.run()
 

@@ -178,6 +178,24 @@ def test_input_folder_is_refused_as_the_output(toys):
         toys.run(output=toys.input)
 
 
+def test_folder_of_profiles_under_the_input_is_refused_as_the_output(toys):
+    (toys.input / "node").mkdir()
+    (toys.input / "rank0.json").rename(toys.input / "node/rank0.json")
+
+    with pytest.raises(ConfigError, match=r"node: holds the input .*rank0\.json"):
+        toys.run(output=toys.input / "node")
+
+    assert [path.name for path in (toys.input / "node").iterdir()] == ["rank0.json"]
+
+
+def test_output_folder_may_hold_the_input_but_not_among_its_results(toys):
+    assert [toys.run(output=toys.folder).exit_code for _ in range(2)] == [0, 0]
+    moved = (toys.input / "rank0.json").rename(toys.folder / "listing/rank0.json/rank0.json")
+
+    with pytest.raises(ConfigError, match="is among the results"):
+        toys.run(input=moved, output=toys.folder)
+
+
 def test_output_that_is_a_file_is_a_clear_error(toys):
     with pytest.raises(OutputError, match="cannot be written"):
         toys.run(output=toys.config)
