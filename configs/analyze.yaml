@@ -16,5 +16,7 @@ stages:
   - efficiency
   - communication
   - advisor
+  - cluster
+  - report
   - csv
   - parquet

@@ -1,9 +1,10 @@
-# The preset behind `npuflow compare`: the comparison's tables, and a workbook of them.
+# The preset behind `npuflow compare`: the comparison's tables, a workbook and the report.
 #   npuflow run configs/compare.yaml --set input.base=BASE --set input.other=OTHER -o OUT
 version: 1
 stages:
   - compare
   - xlsx
+  - report
   - csv: &written
       tables:
         - compare_sides

@@ -1,0 +1,161 @@
+"""What a page is made of. Every string is plain text, which the templates escape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+Tone = Literal["", "good", "warn", "bad"]
+
+
+@dataclass(frozen=True)
+class Text:
+    macro: ClassVar = "text"
+    lines: Sequence[str]
+    tone: Tone = ""
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    number: float | None = None
+    """What it sorts by."""
+    bar: float | None = None
+    """From 0 to 1."""
+    tone: Tone = ""
+    depth: int = 0
+    folded: str = ""
+    """Shown when the cell is opened: the whole of a long name, or a call stack."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    style: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    macro: ClassVar = "grid"
+    title: str
+    headings: Sequence[Heading]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    sortable: bool = True
+    folded: bool = False
+    half: bool = False
+    """It may share a line with another block."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    macro: ClassVar = "chart"
+    title: str
+    kind: Literal["stack", "lines", "heat", "waterfall"]
+    views: Sequence[dict[str, Any]]
+    """What charts.js draws. With several, the reader chooses by their `label`."""
+    note: str = ""
+    half: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    macro: ClassVar = "finding"
+    id: str
+    priority: str
+    title: str
+    where: str
+    cost: str
+    share: float | None
+    own_share: float | None
+    facts: Sequence[tuple[str, str]]
+    evidence: Grid | None
+
+
+@dataclass(frozen=True)
+class Link:
+    """A box of a blame chain."""
+
+    label: str
+    who: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Chains:
+    macro: ClassVar = "chains"
+    title: str
+    chains: Sequence[tuple[Tone, Sequence[Link]]]
+    note: str
+
+
+Block = Text | Grid | Chart | Finding | Chains
+
+
+@dataclass(frozen=True)
+class Section:
+    id: str
+    title: str
+    blocks: Sequence[Block | None]
+    """None stands for a block that has nothing to show."""
+    lead: str = ""
+    menu: str = ""
+    """Its name in the menu, if that is not its title."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    color: str
+    value: str
+    share: float | None
+    parts: Sequence["Slice"] = ()
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: str
+    length: float
+    """Of the longest bar, from 0 to 1."""
+    slices: Sequence[Slice]
+
+
+@dataclass(frozen=True)
+class Card:
+    target: str
+    title: str
+    figure: str
+    caption: str
+    text: str
+    tone: Tone = ""
+    tag: str = ""
+
+
+@dataclass(frozen=True)
+class Banner:
+    target: str
+    text: Text
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The first screen."""
+
+    question: str
+    answer: str
+    lead: str = ""
+    bars: Sequence[Bar] = ()
+    legend: Sequence[Slice] = ()
+    cards_title: str = ""
+    cards: Sequence[Card] = ()
+    cards_note: str = ""
+    banners: Sequence[Banner] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    facts: Sequence[str]
+    overview: Overview
+    sections: Sequence[Section]

@@ -1,0 +1,44 @@
+"""Names each device of a run in the shortest way that tells it from the others."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.profile import Summary
+from stages.sinks.report.words import Row, Words
+
+DEVICE = ("profile", "rank", "device")
+
+
+class Devices:
+    def __init__(self, profiles: Sequence[Summary], words: Words) -> None:
+        done = [one for one in profiles if one.status == "done"]
+        self._words = words
+        self._several = {one.id for one in done if len(one.present.get("device", ())) > 1}
+        self._alone = len(done) == 1
+        ranks = {one.rank for one in done}
+        self._by_rank = None not in ranks and len(ranks) == len(done)
+
+    @property
+    def noun(self) -> str:
+        """What the labels are: a key under `report.column`."""
+        return "rank" if self._by_rank else "device" if self._alone else "profile"
+
+    def label(self, row: Row) -> str:
+        if self.noun == "device":
+            return str(row["device"] or 0)
+        whose = row["rank"] if self._by_rank else row["profile"]
+        return f"{whose}:{row['device']}" if row["profile"] in self._several else str(whose)
+
+    def name(self, row: Row) -> str:
+        """The label in a sentence."""
+        label = self.label(row)
+        return label if self.noun == "profile" else self._words(f"named.{self.noun}", label=label)
+
+    def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        labels = [self.label(row) for row in rows.select(DEVICE).iter_rows(named=True)]
+        return rows.with_columns(label=pl.Series(labels, dtype=pl.String))
+
+
+def in_device_order(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort("rank", pl.col("profile").cast(pl.String), "device", nulls_last=True)

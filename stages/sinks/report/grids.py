@@ -1,0 +1,90 @@
+"""Turns the rows of a frame into a table of the page."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from stages.messages import bytes_text, time_text
+from stages.sinks.report.blocks import Cell, Grid, Heading, Tone
+from stages.sinks.report.words import Row, Words, percent, shortened
+
+_SHOWN_LENGTH = {"name": 90, "text": 400, "word": 60}
+_FOLDED_LENGTH = 4_000
+
+
+def signed(unit: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: f"{'+' if value > 0 else '−'}{unit(abs(value))}" if value else "0"
+
+
+_NUMBERS: dict[str, Callable[[float], str]] = {
+    "time": time_text,
+    "bytes": bytes_text,
+    "share": percent,
+    "id": str,
+    "count": lambda value: f"{value:,.2f}".rstrip("0").rstrip("."),
+    "ratio": "{:.3f}".format,
+    "rate": "{:,.2f} GB/s".format,
+    "time_change": signed(time_text),
+    "bytes_change": signed(bytes_text),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    column: str
+    style: str
+    """A key of `_NUMBERS` or of `_SHOWN_LENGTH`, or `stack`."""
+    heading: str = ""
+    """Its key under `report.column`. The default is the column's name."""
+    bar: bool = False
+    tone: Callable[[Row], Tone] | None = None
+    depth: str | None = None
+
+
+def grid(
+    words: Words,
+    title: str,
+    rows: pl.DataFrame,
+    fields: Sequence[Field],
+    note: str = "",
+    *,
+    sortable: bool = True,
+    folded: bool = False,
+    half: bool = False,
+) -> Grid | None:
+    """None if there are no rows. A column that is null throughout is left out."""
+    fields = [one for one in fields if rows[one.column].count()]
+    if not fields:
+        return None
+    headings = [
+        Heading(
+            words(f"column.{one.heading or one.column}"),
+            "number" if one.style in _NUMBERS else one.style,
+        )
+        for one in fields
+    ]
+    longest = {one.column: rows[one.column].abs().max() for one in fields if one.bar}
+    cells = [
+        [_cell(one, row, longest.get(one.column)) for one in fields]
+        for row in rows.iter_rows(named=True)
+    ]
+    return Grid(title, headings, cells, note, sortable and rows.height > 1, folded, half)
+
+
+def _cell(field: Field, row: Row, longest: object) -> Cell:
+    value = row[field.column]
+    if value is None:
+        return Cell("")
+    tone = field.tone(row) if field.tone else ""
+    if field.style in _NUMBERS:
+        bar = abs(value) / longest if longest else None
+        return Cell(_NUMBERS[field.style](value), value, bar, tone)
+    if field.style == "stack":
+        # The end of a frame names the file and the function.
+        innermost = value.partition("\n")[0].rpartition("/")[2]
+        text = shortened(innermost, _SHOWN_LENGTH["word"])
+    else:
+        text = shortened(value, _SHOWN_LENGTH[field.style])
+    folded = shortened(value, _FOLDED_LENGTH) if text != value else ""
+    return Cell(text, tone=tone, depth=row[field.depth] if field.depth else 0, folded=folded)

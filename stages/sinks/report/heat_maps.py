@@ -1,0 +1,113 @@
+"""The rank-by-step heat map and the link matrix.
+
+Past their limits a cell stands for several ranks and shows the worst of them, never a mean, so
+that one slow rank in thousands keeps its colour.
+"""
+
+from typing import Any
+
+import polars as pl
+
+from stages.sinks.report.blocks import Chart
+from stages.sinks.report.devices import DEVICE, in_device_order
+from stages.sinks.report.series import Unit, binned, scaled, time_unit
+from stages.sinks.report.words import Words
+
+RANK_CELLS = 256
+STEP_CELLS = 32
+LINK_CELLS = 64
+
+_MEASURES = ("delay_caused_ns", "computing_ns", "wait_ns", "transit_ns", "free_ns", "step_ns")
+
+
+def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
+    rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
+    whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
+    label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
+    members = in_device_order(rank_steps.select(DEVICE).unique()).with_columns(label=label)
+    members, columns, ranks_wide = binned(members, RANK_CELLS)
+    steps = rank_steps.select("step").unique().sort("step")
+    step = pl.col("step").cast(pl.String).fill_null(words("heat.whole"))
+    steps, lines, steps_high = binned(steps.with_columns(label=step), STEP_CELLS)
+    cells = (
+        rank_steps.lazy()
+        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
+        .join(steps.lazy().select("step", y="bin"), on="step", nulls_equal=True)
+    )
+    axes = {
+        "columns": columns,
+        "lines": lines,
+        "xTitle": words("column.rank"),
+        "yTitle": words("column.step"),
+    }
+    views = []
+    for measure in _MEASURES:
+        if rank_steps[measure].sum() > 0:
+            worst = _worst(cells, pl.col(measure), pl.col(measure).max())
+            view = _view(worst, time_unit(worst["value"]), words("named.rank", label=""))
+            views.append({"label": words(f"heat.{measure}"), **axes, **view})
+    note = words("heat.note")
+    if ranks_wide > 1 or steps_high > 1:
+        sizes = {"ranks": words.count("rank", ranks_wide), "steps": words.count("step", steps_high)}
+        note = words.join([note, words("heat.binned", **sizes)])
+    return Chart(words("heat.title"), "heat", views, note) if views else None
+
+
+def link_map(links: pl.DataFrame, words: Words) -> Chart | None:
+    ends = pl.concat([links["source"], links["target"]]).drop_nulls().unique().sort()
+    ranks, labels, width = binned(
+        pl.DataFrame({"end": ends, "label": ends.cast(pl.String)}), LINK_CELLS
+    )
+    cells = (
+        links.lazy()
+        .join(ranks.lazy().select(target="end", x="bin"), on="target")
+        .join(ranks.lazy().select(source="end", y="bin"), on="source")
+        .with_columns(
+            label=pl.format("{} → {} ({})", "source", "target", pl.col("link").fill_null("?"))
+        )
+    )
+    axes = {
+        "columns": labels,
+        "lines": labels,
+        "xTitle": words("column.target"),
+        "yTitle": words("column.source"),
+    }
+    relative, rate, size = (
+        100 * pl.col("gb_s") / pl.col("typical_gb_s"),
+        pl.col("gb_s"),
+        pl.col("size_bytes"),
+    )
+    measures: dict[str, tuple[pl.Expr, pl.Expr, Unit, dict[str, Any]]] = {
+        "relative": (relative, relative.min(), ("%", 1), {"lowIsBad": True, "top": 100}),
+        "gb_s": (rate, rate.min(), ("GB/s", 1), {"lowIsBad": True}),
+        "size_bytes": (size, size.max(), ("MiB", 2**20), {}),
+    }
+    views = []
+    for name, (value, extreme, unit, scale) in measures.items():
+        if (worst := _worst(cells, value, extreme)).height:
+            view = _view(worst, unit, "")
+            views.append({"label": words(f"links.{name}"), "square": True, **axes, **view, **scale})
+    note = words.join([words("links.note"), words("links.binned", width=width) * (width > 1)])
+    return Chart(words("links.title"), "heat", views, note, half=True) if views else None
+
+
+def _worst(cells: pl.LazyFrame, value: pl.Expr, extreme: pl.Expr) -> pl.DataFrame:
+    return (
+        cells.filter(value.is_finite())
+        .filter(value == extreme.over("x", "y"))
+        .group_by("x", "y")
+        .agg(value=value.first(), label=pl.col("label").min())
+        .sort("y", "x")
+        .collect()
+    )
+
+
+def _view(cells: pl.DataFrame, unit: Unit, prefix: str) -> dict[str, Any]:
+    return {
+        "x": cells["x"].to_list(),
+        "y": cells["y"].to_list(),
+        "values": scaled(cells["value"], unit),
+        "names": cells["label"].to_list(),
+        "prefix": prefix,
+        "unit": unit[0],
+    }

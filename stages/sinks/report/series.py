@@ -1,0 +1,48 @@
+"""Prepares columns for a chart: a unit that suits them, and bins where there are too many."""
+
+import polars as pl
+
+from stages.sinks.report.words import Row
+
+_TIME_UNITS = (("s", 1e9), ("ms", 1e6), ("µs", 1e3))
+_BYTE_UNITS = (("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10))
+_DIGITS = 5
+
+Unit = tuple[str, float]
+
+# With thousands of small files, the default engine holds far more than the rows that it returns.
+STREAMING: pl._typing.EngineType = "streaming"
+
+
+def _unit(units: tuple[Unit, ...], values: pl.Series) -> Unit:
+    largest = values.cast(pl.Float64).abs().fill_null(0).to_numpy().max(initial=0)
+    return next((unit for unit in units if largest >= unit[1]), units[-1])
+
+
+def time_unit(values_ns: pl.Series) -> Unit:
+    return _unit(_TIME_UNITS, values_ns)
+
+
+def byte_unit(values_bytes: pl.Series) -> Unit:
+    return _unit(_BYTE_UNITS, values_bytes)
+
+
+def scaled(values: pl.Series, unit: Unit) -> list[float | None]:
+    return (values / unit[1]).round_sig_figs(_DIGITS).to_list()
+
+
+def binned(rows: pl.DataFrame, limit: int) -> tuple[pl.DataFrame, list[str], int]:
+    """Put neighbouring rows, each with a `label`, into at most `limit` bins of one width.
+
+    Returns the rows with their `bin`, each bin's label, and the width.
+    """
+    width = max(-(-rows.height // limit), 1)
+    rows = rows.with_columns(bin=pl.int_range(pl.len()) // width)
+    ends = rows.group_by("bin", maintain_order=True).agg(
+        first=pl.col("label").first(), last=pl.col("label").last()
+    )
+    return rows, [_span(row) for row in ends.iter_rows(named=True)], width
+
+
+def _span(ends: Row) -> str:
+    return str(ends["first"] if ends["first"] == ends["last"] else "{first}–{last}".format(**ends))
