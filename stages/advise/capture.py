@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from pipeline.table import Table, Tables
+from stages.advise.instances import END, stretches
 from stages.advise.rule import During, Finding, NotChecked
-from stages.analyze.intervals import Intervals, Times, bounds
+from stages.analyze.intervals import Intervals, Times
 from stages.analyze.kernel_kinds import kernel_kinds
 from stages.messages import messages, say
 from stages.steps import step_at
@@ -20,8 +20,6 @@ from stages.tables.host import API, OPS, SETTINGS, STEPS
 
 SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS)
 """Every rule may read these: pricing a finding and showing its evidence need them."""
-
-END = pl.col("start_ns") + pl.col("duration_ns")
 
 _KERNEL_COLUMNS = (
     *("kernel_id", "step", "stream", "op_id", "name", "op_type", "task_type", "op_state"),
@@ -78,6 +76,10 @@ class Capture(Mapping[Table, pl.DataFrame]):
     @cached_property
     def settings(self) -> dict[str, str | None]:
         return dict(self[SETTINGS].iter_rows())
+
+    @property
+    def allocator_variable(self) -> str:
+        return "PYTORCH_NPU_ALLOC_CONF" if self.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
 
     def named(self, table: Table, pattern: str) -> pl.DataFrame:
         """The rows whose name has a match of a regular expression."""
@@ -181,14 +183,6 @@ class Capture(Mapping[Table, pl.DataFrame]):
             kernel_id=kernels["kernel_id"].extend_constant(None, 1).gather(following),
         )
 
-    def asked_at(self, rows: pl.DataFrame) -> Times:
-        """When the op behind each row began, else its launch; a task queue delays the launch."""
-        ops = self[OPS].select("op_id", asked_ns="start_ns")
-        joined = rows.select("op_id", "launch_ns").join(
-            ops, on="op_id", how="left", maintain_order="left"
-        )
-        return joined.select(pl.coalesce("asked_ns", "launch_ns", 0)).to_series().to_numpy()
-
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
         wasted = Intervals.union(*stretches(instances))
         if during == "always":
@@ -196,7 +190,7 @@ class Capture(Mapping[Table, pl.DataFrame]):
         if not self[STEPS].is_empty():
             # Outside the steps the profiler starts and stops, which no step pays for.
             wasted &= self.window
-        return without(wasted, self.busy if during == "idle" else self.computing)
+        return wasted - (self.busy if during == "idle" else self.computing)
 
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
         """What these compute kernels waste while no other one keeps the device working."""
@@ -207,41 +201,3 @@ class Capture(Mapping[Table, pl.DataFrame]):
         return wasted - Intervals.of(
             self._compute.select("start_ns", "duration_ns").filter(~theirs)
         )
-
-
-def without(some: Intervals, others: Intervals) -> Intervals:
-    """`some - others`, in a time that follows the size of `some`, which is mostly far smaller."""
-    if not some or not others:
-        return some
-    first, last = min(some.starts[0], others.starts[0]), max(some.ends[-1], others.ends[-1])
-    outside = Intervals(np.append(first - 1, others.ends), np.append(others.starts, last + 1))
-    return outside & some
-
-
-def stretches(instances: pl.DataFrame) -> tuple[Times, Times]:
-    """The start and the end of what each instance wastes."""
-    starts, ends = bounds(instances)
-    first, last = (
-        instances[name].fill_null(0).to_numpy() if name in instances else default
-        for name, default in (("lost_from_ns", starts), ("lost_until_ns", ends))
-    )
-    return np.asarray(first, np.int64), np.asarray(last, np.int64)
-
-
-def wasting(rows: pl.DataFrame, wasted_ns: pl.Expr) -> pl.DataFrame:
-    """Rows that waste a part of their duration. It is put at their end, which it delays."""
-    part = wasted_ns.round().cast(pl.Int64).clip(0, pl.col("duration_ns"))
-    return rows.with_columns(lost_from_ns=END - part)
-
-
-def leading(rows: pl.DataFrame, by: str = "name", limit: int = 3) -> str:
-    """The names with the most time, each with its count."""
-    totals = rows.group_by(by).agg(pl.len(), pl.col("duration_ns").sum()).rows()
-    totals.sort(key=lambda row: (-row[2], str(row[0])))
-    listed = ", ".join(f"{shortened(str(name))} ×{count:,}" for name, count, _ in totals[:limit])
-    return listed + ", …" * (len(totals) > limit)
-
-
-def shortened(name: str, limit: int = 80) -> str:
-    """A GPU kernel's name is its whole C++ signature."""
-    return name if len(name) <= limit else name[: limit - 1] + "…"

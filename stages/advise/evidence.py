@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stages.advise.capture import END, Capture, stretches
+from stages.advise.capture import Capture
+from stages.advise.instances import END, stretches
 from stages.advise.pricing import Priced
 from stages.tables.advice import EVIDENCE
 from stages.tables.device import KERNELS

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stages.advise.capture import Capture, without
+from stages.advise.capture import Capture
 from stages.advise.rule import Finding, Reach
 from stages.analyze.intervals import Intervals
 
@@ -43,7 +43,7 @@ def share_out(capture: Capture, found: Sequence[Priced], taken: Intervals) -> No
     for one in sorted(costed, key=lambda p: (p.reach, -(p.cost_ns or 0), p.rule, p.finding.cause)):
         own_ns = one.cost_ns or 0
         if one.lost is not None:
-            own = without(one.lost, taken)
+            own = one.lost - taken
             own_ns = own.length
             taken |= own
         if (during := one.finding.during) in untimed and during in left:

@@ -15,6 +15,7 @@ from stages.advise.evidence import Evidence, Row
 from stages.advise.options import AdvisorOptions
 from stages.advise.pricing import Priced, price, share_out
 from stages.advise.rule import (
+    PRIORITIES,
     Finding,
     NotApplicable,
     NotChecked,
@@ -29,7 +30,6 @@ from stages.tables.analysis import BREAKDOWN
 from stages.tables.device import KERNELS
 from stages.tables.host import MEMORY
 
-PRIORITIES = ("high", "medium", "low")
 # Where devices differ, the profile's status is the first of these that one has.
 _STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")
 

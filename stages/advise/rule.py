@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import polars as pl
 from pydantic import Field, model_validator
@@ -13,6 +13,7 @@ from pipeline.table import Table
 from stages.analyze.intervals import Intervals
 
 Priority = Literal["high", "medium", "low"]
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 During = Literal["idle", "uncovered", "always"]
 
 

@@ -5,7 +5,7 @@ import polars as pl
 from pipeline.context import Notice, RunContext
 from pipeline.table import Scans, Tables
 from stages.advise.options import AdvisorOptions
-from stages.advise.profile_advice import PRIORITIES
+from stages.advise.rule import PRIORITIES
 from stages.messages import say, time_text
 from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 
@@ -75,7 +75,9 @@ def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: st
         ]
         for one in top
     ]
-    lines = [words("terminal.first", advice=top[0]["advice"])] if top else []
+    lines = (
+        [words("terminal.costs"), words("terminal.first", advice=top[0]["advice"])] if top else []
+    )
     if advice.height > len(top):
         lines.append(words("terminal.more", count=advice.height - len(top)))
     for status in ("not_checked", "failed"):

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field, PositiveInt
 
-from stages.advise.capture import END, Capture, leading
+from stages.advise.capture import Capture
+from stages.advise.instances import END, leading
 from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
 from stages.analyze.intervals import bounds
 from stages.tables.host import OPS

@@ -3,7 +3,8 @@
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.capture import Capture, wasting
+from stages.advise.capture import Capture
+from stages.advise.instances import wasting
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.analyze.intervals import Intervals, bounds
 from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.capture import Capture, leading, wasting
+from stages.advise.capture import Capture
+from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.analyze.intervals import bounds
 from stages.tables.analysis import EFFICIENCY

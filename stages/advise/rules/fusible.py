@@ -6,11 +6,14 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.capture import END, Capture, shortened
+from stages.advise.capture import Capture
+from stages.advise.instances import END, shortened
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.analyze.intervals import bounds
+from stages.arrays import Flags, Ints
 from stages.tables.device import COUNTERS
 
+_COLUMNS = ("kernel_id", "step", "op_id", "name", "op_type", "start_ns", "duration_ns")
 _WINDOW = 3
 # Kernels further apart are not one expression: something else held the host up.
 _MAX_GAP_NS = 1_000_000
@@ -32,53 +35,57 @@ class FusibleOptions(RuleOptions):
 
 def fusible_sequence(capture: Capture, options: FusibleOptions) -> Outcome:
     """Recurring runs of small or memory-bound vector kernels."""
-    kernels = _with_memory_time(capture)
+    kernels = capture.compute_kernels()
     if kernels.height < _WINDOW * options.min_repeats:
         return None
-    starts, ends = bounds(kernels)
-    vector, stream = kernels["vector"].to_numpy(), kernels["stream"].fill_null(0).to_numpy()
-    linked = vector[:-1] & vector[1:] & (stream[:-1] == stream[1:])
+    streams = kernels["stream"].fill_null(-1).to_numpy()
+    order = np.argsort(streams, kind="stable")
+    starts, ends = (times[order] for times in bounds(kernels))
+    vector = kernels["kind"].is_in(["vector", "copy"]).fill_null(False).to_numpy()[order]
+    linked = vector[:-1] & vector[1:] & (np.diff(streams[order]) == 0)
     linked &= starts[1:] - ends[:-1] <= _MAX_GAP_NS
     # Windows of three are enough: a longer recurring run is a chain of them.
     whole = linked[:-1] & linked[1:]
     busy_ns = _window_sums(ends - starts)
     host = whole & (busy_ns < options.max_busy_share * (ends[2:] - starts[:-2]))
-    moving_ns = _window_sums(kernels["moving_ns"].fill_null(0).to_numpy())
-    memory = whole & ~host & (moving_ns > options.min_memory_share * busy_ns)
+    moving_ns = _moving_ns(capture, kernels)[order]
+    memory = whole & ~host & (_window_sums(moving_ns) > options.min_memory_share * busy_ns)
+    signatures = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
     found = [
-        _finding(capture, options, cause, _members(kernels, windows, options))
+        _finding(
+            capture, options, cause, _members(kernels, order, signatures[order], windows, options)
+        )
         for cause, windows in (("host_bound", host), ("memory_bound", memory))
         if np.count_nonzero(windows) >= options.min_repeats
     ]
-    if not any(found) and kernels["moving_ns"].null_count() == kernels.height:
+    if not any(found) and not moving_ns.any():
         return NothingFound(capture.say("scheduling.fusible_sequence.no_counters"))
     return list(filter(None, found))
 
 
-def _with_memory_time(capture: Capture) -> pl.DataFrame:
-    moving = capture[COUNTERS].select(
-        "kernel_id",
-        moving_ns=pl.max_horizontal("aic_mte2_time_ns", "aiv_mte2_time_ns")
-        + pl.max_horizontal("aic_fixpipe_time_ns", "aic_mte3_time_ns", "aiv_mte3_time_ns", 0),
-    )
-    kernels = capture.compute_kernels().select(
-        *("kernel_id", "stream", "step", "op_id", "name", "op_type", "start_ns", "duration_ns"),
-        *("input_shapes", "output_shapes"),
-        vector=pl.col("kind").is_in(["vector", "copy"]).fill_null(False),
-    )
-    kernels = kernels.join(moving, on="kernel_id", how="left", maintain_order="left")
-    if kernels["stream"].is_sorted():
-        return kernels
-    return kernels[np.argsort(kernels["stream"].fill_null(-1).to_numpy(), kind="stable")]
+def _moving_ns(capture: Capture, kernels: pl.DataFrame) -> Ints:
+    """How long each kernel loaded and stored data; 0 where the counters do not tell."""
+    loads = pl.max_horizontal("aic_mte2_time_ns", "aiv_mte2_time_ns")
+    stores = pl.max_horizontal("aic_fixpipe_time_ns", "aic_mte3_time_ns", "aiv_mte3_time_ns", 0)
+    counters, ids = capture[COUNTERS], kernels["kernel_id"].to_numpy()
+    counted = counters["kernel_id"].to_numpy()
+    by_id = np.zeros(max(ids.max(), counted.max(initial=0)) + 1, np.int64)
+    by_id[counted] = counters.select((loads + stores).fill_null(0)).to_series().to_numpy()
+    return by_id.take(ids)
 
 
-def _window_sums(values: Any) -> Any:
-    return values[:-2] + values[1:-1] + values[2:]
+def _window_sums(values: Ints) -> Ints:
+    sums: Ints = values[:-2] + values[1:-1] + values[2:]
+    return sums
 
 
-def _members(kernels: pl.DataFrame, windows: Any, options: FusibleOptions) -> pl.DataFrame:
-    """The kernels of the windows that recur, each in one `run` however the windows overlap."""
-    own = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
+def _members(
+    kernels: pl.DataFrame, order: Ints, own: Any, windows: Flags, options: FusibleOptions
+) -> pl.DataFrame:
+    """The kernels of the windows that recur, each in one `run` however the windows overlap.
+
+    The windows and each kernel's `own` signature are in `order`.
+    """
     first = np.flatnonzero(windows)
     keys = (own[first] * 1_000_003 + own[first + 1]) * 1_000_003 + own[first + 2]
     repeats = pl.DataFrame({"key": keys}).select(pl.len().over("key")).to_series().to_numpy()
@@ -89,7 +96,7 @@ def _members(kernels: pl.DataFrame, windows: Any, options: FusibleOptions) -> pl
     index = np.flatnonzero(member)
     chain_start = np.maximum.accumulate(np.where(continued[index], 0, index))
     begins = (index - chain_start) % options.max_length == 0
-    return kernels[index].with_columns(run=np.cumsum(begins))
+    return kernels.select(_COLUMNS)[order[index]].with_columns(run=np.cumsum(begins))
 
 
 def _finding(

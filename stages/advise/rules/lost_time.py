@@ -1,15 +1,22 @@
 """The two ways in which a device does not compute, whatever other rules explain of them."""
 
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.capture import END, Capture, stretches, without
+from stages.advise.capture import Capture
+from stages.advise.instances import END, stretches
 from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.advise.rules.communication import NEEDS, with_times
-from stages.analyze.intervals import Intervals
+from stages.analyze.intervals import Intervals, bounds
+from stages.steps import step_at
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES
-from stages.tables.host import STEPS
+from stages.tables.device import KERNELS
+from stages.tables.host import API, OPS, STEPS
 
 _START = pl.col("start_ns")
 
@@ -50,7 +57,7 @@ def exposed_communication(capture: Capture, options: LostTimeOptions) -> Outcome
     for cause, rows in causes.items():
         # Where collectives overlap, the earlier cause has the time. A summary file may list
         # collectives that a trimmed timeline lacks, and those have none.
-        losses[cause] = capture.busy & without(capture.lost(rows, "uncovered"), taken)
+        losses[cause] = capture.busy & (capture.lost(rows, "uncovered") - taken)
         taken |= losses[cause]
     return _by_cause(capture, options, key, causes, losses, "uncovered")
 
@@ -64,25 +71,68 @@ def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
             "step_edges": capture.total("preparing_ns"),
         }
         return _from_totals(capture, options, key, totals, "idle")
-    gaps = capture[IDLE_GAPS]
+    lead_ins, edges = _outside_the_kernels(capture)
+    gaps = pl.concat([lead_ins, capture[IDLE_GAPS].select(lead_ins.columns)])
     launched = _START + pl.col("host_ns").fill_null(0)
     released = launched + pl.col("wait_ns").fill_null(0)
     rest = "other" if capture.has_launches else "unexplained"
-    outside = (
-        without(Intervals.of(capture[STEPS]), capture.spans | Intervals.of(gaps))
-        if capture[STEPS].height
-        else Intervals.union([], [])
-    )
+    late = gaps.filter(launched > _START).with_columns(lost_until_ns=launched)
+    # `idle_gaps` gives a gap between two steps to the first, but the host was late in the second.
+    launching_step = step_at(late["lost_until_ns"], capture[STEPS])
     causes = {
-        "host": gaps.filter(launched > _START).with_columns(lost_until_ns=launched),
+        "host": late.with_columns(step=pl.coalesce(launching_step, "step")),
         "wait": gaps.filter(released > launched).with_columns(
             lost_from_ns=launched, lost_until_ns=released
         ),
         rest: gaps.filter(released < END).with_columns(lost_from_ns=released),
-        "step_edges": capture.moments(outside.starts, outside.ends),
+        "step_edges": edges,
     }
     losses = {cause: Intervals.union(*stretches(rows)) for cause, rows in causes.items()}
-    return _by_cause(capture, options, key, causes, losses, "idle")
+    note = pl.struct("^.*_ns$").map_batches(partial(_host_work, capture), pl.String)
+    return [
+        replace(one, note=note) if one.cause in ("host", "step_edges") else one
+        for one in _by_cause(capture, options, key, causes, losses, "idle")
+    ]
+
+
+def _outside_the_kernels(capture: Capture) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The steps' time before the first kernel and after the last, which is in no idle gap.
+
+    First what a kernel with a known launch ends, as rows like the gaps'. Then the rest.
+    """
+    outside = Intervals.of(capture[STEPS])
+    if outside:
+        outside = outside - capture.spans - Intervals.of(capture[IDLE_GAPS])
+    rows = capture.moments(outside.starts, outside.ends)
+    kernels = capture[KERNELS].select("kernel_id", "launch_ns", next_ns="start_ns")
+    rows = rows.join(kernels, "kernel_id", "left", maintain_order="left").with_columns(
+        host_ns=pl.when(pl.col("next_ns") == END).then(
+            (pl.col("launch_ns") - _START).clip(0, pl.col("duration_ns"))
+        ),
+        wait_ns=pl.lit(0, pl.Int64),
+    )
+    rows, known = rows.drop("launch_ns", "next_ns"), pl.col("host_ns").is_not_null()
+    return rows.filter(known), rows.filter(~known)
+
+
+def _host_work(capture: Capture, gaps: pl.Series) -> pl.Series:
+    """For each of a few gaps, the innermost op or call that fills half of it or more."""
+    starts, ends = stretches(gaps.struct.unnest())
+    shortest_ns = min(ends - starts, default=0) // 2
+    columns = ("name", "start_ns", "duration_ns")
+    ops = capture[OPS].select("kind", *columns).filter(pl.col("kind") != "step")
+    long = pl.concat(
+        rows.select(columns).filter(pl.col("duration_ns") >= shortest_ns)
+        for rows in (ops, capture[API])
+    )
+    begun, ended = bounds(long)
+    notes = []
+    for start, end in zip(starts, ends, strict=True):
+        filling = 2 * (np.minimum(ended, end) - np.maximum(begun, start)) >= end - start
+        names = long.filter(filling).bottom_k(1, by=["duration_ns", "start_ns"])["name"]
+        key = "scheduling.device_idle." + ("host_in" if len(names) else "host_elsewhere")
+        notes.append(capture.say(key, name=names.first()))
+    return pl.Series(notes, dtype=pl.String)
 
 
 def _reported(capture: Capture, column: str) -> int:
@@ -133,4 +183,4 @@ def _listed(
 
 
 EXPOSED_COMMUNICATION = Rule(exposed_communication, NEEDS, LostTimeOptions, reach=Reach.SYMPTOM)
-DEVICE_IDLE = Rule(device_idle, (IDLE_GAPS,), LostTimeOptions, reach=Reach.SYMPTOM)
+DEVICE_IDLE = Rule(device_idle, (IDLE_GAPS, API), LostTimeOptions, reach=Reach.SYMPTOM)

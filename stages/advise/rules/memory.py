@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from stages.advise.capture import Capture, shortened
+from stages.advise.capture import Capture
+from stages.advise.instances import shortened
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
 from stages.messages import bytes_text
 from stages.tables.device import DEVICES
@@ -78,7 +79,6 @@ def memory_fragmentation(capture: Capture, options: FragmentationOptions) -> Out
     spare = reserved - peak
     if spare <= 0 or spare < max(options.min_share * reserved, options.min_gib * GIB):
         return None
-    variable = "PYTORCH_NPU_ALLOC_CONF" if capture.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
     # The evidence: moments at which the allocator took more from the device, and the peak.
     grew = pl.col("reserved_bytes").diff() > 0
     instances = levels.filter(
@@ -91,9 +91,8 @@ def memory_fragmentation(capture: Capture, options: FragmentationOptions) -> Out
         size_bytes=pl.col("reserved_bytes") - pl.col("allocated_bytes"),
     ).sort("size_bytes", "start_ns", descending=[True, False])
     values = {"reserved": reserved, "peak": peak, "spare": spare, "share": spare / reserved}
-    return capture.finding(
-        "memory.memory_fragmentation", instances, values | {"variable": variable}, priority="low"
-    )
+    values["variable"] = capture.allocator_variable
+    return capture.finding("memory.memory_fragmentation", instances, values, priority="low")
 
 
 def memory_growth(capture: Capture, options: GrowthOptions) -> Outcome:

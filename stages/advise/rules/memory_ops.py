@@ -41,9 +41,8 @@ def memory_ops(capture: Capture, options: MemoryOpsOptions) -> Outcome:
     names = {name for name, _, _ in fired}
     steps_ns = int(steps["duration_ns"].sum())
     listed = ", ".join(f"{name} ×{count:,}: {time_text(ns)}" for name, count, ns in fired)
-    variable = "PYTORCH_NPU_ALLOC_CONF" if capture.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
     remedies = [
-        capture.say(f"memory.memory_ops.{remedy}", variable=variable)
+        capture.say(f"memory.memory_ops.{remedy}", variable=capture.allocator_variable)
         for remedy, theirs in (("allocations", ALLOCATIONS), ("frees", FREES))
         if names.intersection(theirs)
     ]

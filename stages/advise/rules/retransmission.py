@@ -11,7 +11,8 @@ import polars as pl
 from pydantic import Field, PositiveFloat
 
 from pipeline.table import Scans, Table, Tables
-from stages.advise.capture import Capture, stretches, wasting
+from stages.advise.capture import Capture
+from stages.advise.instances import stretches, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
 from stages.advise.rules.communication import NEEDS, with_traffic
 from stages.messages import say

@@ -194,8 +194,16 @@ def sync_batch_norm(capture: Capture, options: BatchNormOptions) -> Outcome:
     ops = capture.ops("(?i)syncbatchnorm")
     if ops.height < options.min_calls:
         return None
-    kernels = capture[KERNELS]
-    asked = capture.asked_at(kernels)
+    # A task queue delays a launch past its op, so the op's start tells better whose a kernel is.
+    kernels = (
+        capture[KERNELS]
+        .join(
+            capture[OPS].select("op_id", op_ns="start_ns"), "op_id", "left", maintain_order="left"
+        )
+        .with_columns(asked_ns=pl.coalesce("op_ns", "launch_ns"))
+        .drop_nulls("asked_ns")
+    )
+    asked = kernels["asked_ns"].to_numpy()
     theirs = kernels.filter(Intervals.of(ops).covered(asked, asked + 1) > 0)
     collectives = theirs.filter(pl.col("role") == "collective")
     idle = capture.lost(ops, "idle")

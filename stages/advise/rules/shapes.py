@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.capture import Capture, leading, wasting
+from stages.advise.capture import Capture
+from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
 from stages.advise.rules.computation import KernelOptions, kernel_finding
 
@@ -47,7 +48,8 @@ def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
         & pl.col("op_state").ne_missing("static"),
     )
     new = kernels.filter(marked["new"])
-    if new.height < max(options.min_kernels, options.min_kernel_share * marked["later"].sum()):
+    judged = int(marked["later"].sum())
+    if new.height < max(options.min_kernels, options.min_kernel_share * judged):
         return None
     starts = new["start_ns"].to_numpy()
     ended = np.searchsorted(capture.busy.ends, starts, side="right")
@@ -55,7 +57,7 @@ def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
     return capture.finding(
         "computation.dynamic_shape",
         new.with_columns(lost_from_ns=idle_from, lost_until_ns=starts),
-        {"count": new.height, "share": new.height / marked["later"].sum(), "names": leading(new)},
+        {"count": new.height, "share": new.height / judged, "names": leading(new)},
         during="idle",
         note=pl.col("input_shapes").cast(pl.String),
     )
@@ -66,7 +68,9 @@ def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
     kernels = _with_shapes(capture).filter(pl.col("kind").is_in(["matmul", "attention"]))
     kernels = options.long(kernels).drop_nulls("input_shapes")
     signatures = kernels.select(_SIGNATURE).unique()
-    padding = [_padding(*signature, options) for signature in signatures.iter_rows()]
+    padding = [
+        _padding(kind, shapes, dtypes, options) for kind, shapes, dtypes in signatures.rows()
+    ]
     if not any(padding):
         return None
     padded = signatures.with_columns(padding=pl.Series(padding, dtype=pl.Float64))

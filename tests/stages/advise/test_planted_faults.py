@@ -18,6 +18,7 @@ ACCURACY = {
     "unaligned_shape": (0.7, 1),  # assumes a tenth
     "small_packets": (1, 1.3),  # counts the transfer that a large packet would need too
     "byte_alignment": (1, 2.1),  # counts the whole transfer, of which half is lost here
+    "bandwidth_contention": (0.9, 0.95),  # aims at 18 GB/s, and a simulated link does 48
     "low_bandwidth": (0.6, 1),  # leaves collectives beside matmuls to bandwidth_contention
 }
 NEED_PEERS = (
@@ -53,7 +54,17 @@ def test_a_healthy_job_is_checked_and_stays_quiet(shape, tmp_path):
 
     assert tables[FINDINGS]["rule"].to_list() == []
     quiet = set(tables[CHECKS].filter(status="nothing_found")["rule"])
-    assert set(BUILT_IN) - quiet == {"garbage_collection", *([] if shape else NEED_PEERS)}
+    # Collections are recorded, so none is suspected.
+    assert set(BUILT_IN) - quiet == {"suspected_collection", *([] if shape else NEED_PEERS)}
+
+
+def test_a_stall_before_the_first_kernel_is_the_hosts_like_those_of_later_steps(tmp_path):
+    (planted,) = write_job(Job(faults=[Fault(kind="device_idle")]), tmp_path).faults
+
+    (finding,) = tables_of(tmp_path, FINDINGS)[FINDINGS].to_dicts()
+
+    assert (finding["cause"], finding["steps"]) == ("host", [1, 2, 3])
+    assert finding["cost_ns"] == pytest.approx(3 * planted.cost_ns, rel=0.01)
 
 
 def test_a_fault_on_one_rank_comes_before_the_waiting_that_it_causes(tmp_path):

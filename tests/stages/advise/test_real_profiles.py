@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import polars as pl
 import pytest
 
 from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS
@@ -49,8 +48,9 @@ def test_we_find_what_the_vendor_finds_and_the_largest_costs_too(form, level):
     assert findings["cause"][0] == ("waiting" if level else "unsplit")
     exposed_ns = findings.filter(rule="exposed_communication")["cost_ns"].sum()
     assert exposed_ns == pytest.approx(step["not_overlapped_ns"], abs=1_000)
-    idle = findings.filter(pl.col("cause") != "step_edges", rule="device_idle")
-    assert 0.9 * step["free_ns"] < idle["cost_ns"].sum() <= step["free_ns"]
+    idle_ns = step["step_ns"] - step["computing_ns"] - step["not_overlapped_ns"]
+    # Causes under 1% of the step are not listed.
+    assert 0.94 * idle_ns < findings.filter(rule="device_idle")["cost_ns"].sum() <= idle_ns
     assert findings["own_cost_ns"].sum() < step["step_ns"]
 
 
@@ -75,6 +75,16 @@ def test_one_short_real_allocation_is_no_finding():
     checks = tables_of(DATA / "exported/old-2024", CHECKS)[CHECKS]
 
     assert checks.filter(rule="memory_ops")["status"].to_list() == ["nothing_found"]
+
+
+def test_that_allocation_is_seen_under_a_lower_threshold():
+    stages = [{"advisor": {"rules": {"memory_ops": {"min_total_us": 70}}}}]
+
+    findings = tables_of(DATA / "exported/old-2024", FINDINGS, stages=stages)[FINDINGS]
+
+    finding = findings.filter(rule="memory_ops").row(0, named=True)
+    assert finding["detail"].startswith("aclMallocMemInner ×1: 72.8 µs.")
+    assert finding["priority"] == "low"
 
 
 def test_the_slow_data_loader_of_a_gpu_run_is_found_and_its_fix_is_seen():

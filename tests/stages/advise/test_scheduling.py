@@ -179,12 +179,34 @@ def test_idle_time_is_split_by_cause():
     )
 
     assert result.costs_us("device_idle") == {
-        "host": 250,
+        "host": 90 + 250,
         "wait": 200,
-        "step_edges": 120,
-        "other": 50,
+        "other": 10 + 50,
+        "step_edges": 20,
     }
     assert result.evidence("device_idle", "cause", "name")[0] == ("host", "Mul")
+
+
+def test_a_gap_names_the_innermost_op_or_call_that_fills_half_of_it():
+    result = advised(
+        steps(1_000),
+        kernels(
+            at("Add", 600, 10, launch_ns=600 * US), at("Mul", 990, 10, launch_ns=990 * US), step=1
+        ),
+        ops(at("ProfilerStep#1", 0, 1_000, kind="step"), at("aten::to", 10, 580)),
+        calls(at("aclrtMemcpy", 20, 300), at("aclrtMalloc", 330, 250), at("aclrtFree", 700, 189)),
+    )
+
+    assert result.evidence("device_idle", "name", "note") == [
+        ("Add", "The host was in aclrtMemcpy."),
+        ("Mul", "No one op or call fills half of it."),
+    ]
+
+
+def test_the_time_before_a_kernel_with_no_launch_is_not_blamed_on_the_host():
+    result = advised(steps(1_000), kernels(at("Add", 600, 300, step=1)))
+
+    assert result.costs_us("device_idle") == {"step_edges": 700}
 
 
 def test_idle_time_with_no_launches_is_not_blamed_on_anything():
