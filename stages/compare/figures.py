@@ -62,7 +62,7 @@ def side_by_side(
     base, other = pl.col("base_present"), pl.col("other_present")
     only_in = pl.when(base & ~other).then(pl.lit("base")).when(other & ~base).then(pl.lit("other"))
     joined = with_difference(joined.with_columns(only_in=only_in), _unit(joined))
-    return noise.with_verdict(joined, options.noise_errors) if with_noise else joined
+    return noise.with_verdict(joined, options.confidence) if with_noise else joined
 
 
 def _unit(rows: pl.DataFrame) -> str:

@@ -3,6 +3,8 @@
 The step is the unit. Ranks move together within a step, so more ranks are no more evidence.
 """
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -29,13 +31,22 @@ def spread(by_step: NDArray[np.float64], trim: float) -> pl.DataFrame:
     )
 
 
-def with_verdict(rows: pl.DataFrame, errors: float) -> pl.DataFrame:
+@cache
+def critical_t(confidence: float, freedom: int) -> float:
+    """The two-sided bound of Student's t, whose angle atan(t / √n) has the density cos^(n-1)."""
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.append(0, np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)))
+    return float(np.sqrt(freedom) * np.tan(np.interp(confidence * mass[-1], mass, edges)))
+
+
+def with_verdict(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
     """Needs the columns of `spread` for both sides, and `diff_ns`."""
+    freedom = rows.select((pl.col("base_kept") + pl.col("other_kept")).max() - 2).item()
+    errors = critical_t(confidence, max(freedom or 1, 1))
     base, other = pl.col("base_variance"), pl.col("other_variance")
     # A side with one step is taken to vary as the other does.
-    squared_error = base.fill_null(other) / pl.col("base_kept") + other.fill_null(base) / pl.col(
-        "other_kept"
-    )
+    base, other = base.fill_null(other), other.fill_null(base)
+    squared_error = base / pl.col("base_kept") + other / pl.col("other_kept")
     shift, noise = pl.col("other_trimmed_ns") - pl.col("base_trimmed_ns"), pl.col("noise_ns")
     verdict = (
         pl.when(pl.col("diff_ns").is_null())

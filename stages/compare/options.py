@@ -59,11 +59,8 @@ class CompareOptions(Options):
     trim: float = Field(
         0.2, ge=0, lt=0.5, description="The share of steps that a trimmed mean drops at each end."
     )
-    noise_errors: float = Field(
-        3.0,
-        ge=0,
-        allow_inf_nan=False,
-        description="A difference within this many standard errors is called noise.",
+    confidence: float = Field(
+        0.99, gt=0, lt=1, description="How sure a difference must be not to be called noise."
     )
 
     def wants(self, *kinds: Kind) -> bool:

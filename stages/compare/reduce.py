@@ -77,9 +77,9 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
         samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
         found[KERNEL_SUMS] = reduce_device.kernel_sums(kernels, on_gpu, explained)
-    collectives = reduce_device.with_uncovered(given[COLLECTIVES], kernels)
+    collectives = reduce_device.with_uncovered(given[COLLECTIVES], given[COLLECTIVE_TIMES], kernels)
     if explained and "not_overlapped_ns" in samples:
-        samples = reduce_device.with_transmit(samples, collectives, given[COLLECTIVE_TIMES])
+        samples = reduce_device.with_transmit(samples, collectives)
     if options.wants("collectives", "groups"):
         found[COLLECTIVE_SUMS] = reduce_device.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):

@@ -32,33 +32,35 @@ def step_times(breakdown: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def with_uncovered(collectives: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
-    """Add the part of each collective in which none of these compute kernels ran."""
+def with_uncovered(
+    collectives: pl.DataFrame, times: pl.DataFrame, kernels: pl.DataFrame
+) -> pl.DataFrame:
+    """Add the part of each collective, and of its transit, in which no compute kernel ran.
+
+    Data moves only once the peers have come, so the transit ends the collective.
+    """
+    keys = ["device", "collective_id"]
+    collectives = collectives.join(
+        times.select(*keys, "transit_ns"), keys, "left", maintain_order="left"
+    )
     starts, ends = bounds(collectives)
-    uncovered = ends - starts
+    turns = np.clip(ends - collectives["transit_ns"].fill_null(0).to_numpy(), starts, ends)
+    uncovered, moving = ends - starts, ends - turns
     for device in collectives["device"].unique():
         mine = np.flatnonzero(collectives["device"].eq_missing(device).to_numpy())
         computing = Intervals.of(kernels.filter(pl.col("device").eq_missing(device)))
         uncovered[mine] -= computing.covered(starts[mine], ends[mine])
-    return collectives.with_columns(uncovered_ns=uncovered)
+        moving[mine] -= computing.covered(turns[mine], ends[mine])
+    return collectives.with_columns(uncovered_ns=uncovered, moving_ns=moving)
 
 
-def with_transmit(
-    samples: pl.DataFrame, collectives: pl.DataFrame, times: pl.DataFrame
-) -> pl.DataFrame:
+def with_transmit(samples: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
     """Add the part of the uncovered communication that moved data; the rest is waiting.
 
-    Each collective's uncovered time is split as its whole duration is.
+    As a share, since collectives can overlap, and some may have no known transit.
     """
-    keys = ["device", "collective_id"]
-    transit, uncovered = pl.col("transit_ns"), pl.col("uncovered_ns")
-    moving = (transit / pl.col("duration_ns")).fill_nan(0).clip(0, 1)
-    share = (uncovered * moving).sum() / uncovered.filter(transit.is_not_null()).sum()
-    shares = (
-        collectives.join(times.select(*keys, "transit_ns"), keys)
-        .group_by(_SAMPLE)
-        .agg(share=share.fill_nan(None))
-    )
+    share = pl.col("moving_ns").sum() / pl.col("uncovered_ns").sum()
+    shares = collectives.drop_nulls("transit_ns").group_by(_SAMPLE).agg(share=share.fill_nan(None))
     whole = pl.col("not_overlapped_ns")
     transmit = pl.when(whole == 0).then(0).otherwise((whole * pl.col("share")).round())
     joined = samples.join(shares, _SAMPLE, "left", nulls_equal=True)

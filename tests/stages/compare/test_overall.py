@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import ConfigError
+from stages.compare.noise import critical_t
 from stages.tables.analysis import REPORTED_BREAKDOWN
 from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.tables.device import KERNELS
@@ -123,6 +124,22 @@ def test_a_change_is_told_from_the_spread_across_steps(other, verdict):
     assert compared.by_key("waterfall", "verdict")["Add"] == verdict
 
 
+@pytest.mark.parametrize(("steps", "verdict"), [(3, "noise"), (30, "slower")])
+def test_few_steps_need_a_larger_change(steps, verdict):
+    base, other = (
+        looped(*[{"Add": mean + shift} for shift in (-10, 0, 10)] * (steps // 3))
+        for mean in (1000, 1030)
+    )
+
+    # Three steps a side: 30 is 3.7 standard errors, and Student's t asks for 4.6.
+    assert Compared(base, other).by_key("overall", "verdict")["step"] == verdict
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 63.657), (4, 4.604), (30, 2.750), (10**5, 2.576)])
+def test_critical_values_are_those_of_the_tables(freedom, t):
+    assert critical_t(0.99, freedom) == pytest.approx(t, rel=0.001)
+
+
 def test_one_step_a_side_leaves_a_change_untested():
     compared = Compared(looped({"Add": 10}), looped({"Add": 20}))
 
@@ -148,7 +165,7 @@ def test_waiting_is_known_only_where_a_side_recorded_the_transit():
     compared = Compared(level_0, level_0 | {COLLECTIVE_TIMES: times})
 
     overall = compared.by_key("overall", "base_ns", "other_ns", "ratio")
-    assert (overall["wait"], overall["transmit"]) == ((None, 60, None), (None, 20, None))
+    assert (overall["wait"], overall["transmit"]) == ((None, 55, None), (None, 25, None))
     assert compared.by_key("waterfall", "diff_ns") == {"Add": 0, "Uncovered Communication Time": 0}
 
 
