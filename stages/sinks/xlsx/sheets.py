@@ -87,7 +87,8 @@ def _layouts() -> Iterator[tuple[str, Table, list[Field]]]:
     fields = [_ORDER, *_sides(pair), *_difference("Diff Duration(us)"), _ONLY_IN]
     yield "OperatorCompare", compared.COMPARE_OPERATOR_PAIRS, fields
 
-    yield "ModuleCompare", compared.COMPARE_MODULES, _modules()
+    yield "ModuleCompareStatistic", compared.COMPARE_MODULES, _modules("ms")
+    yield "ModuleCompare", compared.COMPARE_MODULES, _modules("us")
 
     held = {"Allocated Duration(ms)": "held_ns", "Allocated Memory(MB)": "bytes"}
     fields = [_ORDER, _text("Top", "name"), *_sides({**held, "Operator Number": "calls"})]
@@ -122,19 +123,20 @@ def _layouts() -> Iterator[tuple[str, Table, list[Field]]]:
     yield "PeakMemory", compared.COMPARE_PEAK_MEMORY, fields
 
 
-def _modules() -> list[Field]:
+def _modules(unit: str) -> list[Field]:
     path = pl.col("path").cast(pl.String)
     backward = pl.when(pl.col("phase") == "backward").then(pl.lit("[ BACKWARD ]"))
-    times = {"Device Self Time(ms)": "self_ns", "Number": "calls", "Device Total Time(ms)": "ns"}
-    self_diff = (pl.col("other_self_ns") - pl.col("base_self_ns")) / _UNITS["ms"]
+    times = {f"Device Self Time({unit})": "self_ns", "Number": "calls"}
+    times[f"Device Total Time({unit})"] = "ns"
+    self_diff = (pl.col("other_self_ns") - pl.col("base_self_ns")) / _UNITS[unit]
     return [
         _ORDER,
         _text("Module Class", path.str.replace(r"^.*/", "").str.replace(r"_\d+$", ""), 24),
         Field("Module Level", path.str.count_matches("/") + 1, "count", 9),
         _text("Module Name", pl.concat_str(backward, path, ignore_nulls=True), 64),
         *_sides(times),
-        _figure("Device Total Time Diff(ms)", "diff_ns"),
-        Field("Device Self Time Diff(ms)", self_diff, "fine"),
+        _figure(f"Device Total Time Diff({unit})", "diff_ns"),
+        Field(f"Device Self Time Diff({unit})", self_diff, "fine"),
         _ratio("Diff Total Ratio"),
         _ONLY_IN,
     ]
@@ -146,6 +148,10 @@ def sheets_of(tables: Tables) -> Iterator[Sheet]:
     has_sizes = pairs["base_bytes"].count() or pairs["other_bytes"].count()
     with_tasks = [tables[compared.COMPARE_COLLECTIVES], tables[compared.COMPARE_TRANSFERS]]
     special = {
+        # Each module before those in it, where the statistic has the largest change first.
+        "ModuleCompare": tables[compared.COMPARE_MODULES].sort(
+            pl.col("phase") == "backward", pl.col("path").cast(pl.String).str.split("/")
+        ),
         "MemoryCompare": pairs.with_columns(diff_bytes=pl.col("other_bytes") - pl.col("base_bytes"))
         if has_sizes
         else pairs.clear(),

@@ -10,14 +10,23 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import polars as pl
+import polars.selectors as cs
+
+from pipeline.table import TEXT
+from stages.texts import each_distinct
 
 MAX_ROWS = 1_048_576
 MAX_CELL_UNITS = 32_767
 """Excel counts a cell's length in UTF-16 code units."""
+MAX_SHEET_BYTES = 2_100_000_000
+"""Of a sheet's XML. From 2 GiB on, `zipfile` needs ZIP64, which Excel reads only in some forms."""
+_MARKUP_BYTES = 85
+"""The most that a cell takes beside its text."""
 _HEADER_ROWS = 2
 _ROWS_AT_ONCE = 20_000
 _FORMATS = {"text": "@", "number": "#,##0.00", "fine": "#,##0.000", "count": "General"}
@@ -45,9 +54,23 @@ class Sheet:
     table: str
     """Where all of its rows are."""
 
+    @cached_property
+    def shown(self) -> pl.DataFrame:
+        """The values of the rows that fit, with the fields' numbers for column names."""
+        values = (field.values.alias(str(n)) for n, field in enumerate(self.fields))
+        rows = self.rows.head(MAX_ROWS - _HEADER_ROWS).select(values)
+        texts = (rows[str(n)] for n, field in enumerate(self.fields) if field.style == "text")
+        rows = rows.with_columns(
+            each_distinct(one.cast(TEXT), _escaped).alias(one.name) for one in texts
+        )
+        sizes = pl.repeat(_MARKUP_BYTES * (rows.width + 1), rows.height, dtype=pl.Int64, eager=True)
+        for column in rows.select(cs.categorical()):
+            sizes += each_distinct(column, lambda text: text.str.len_bytes()).fill_null(0)
+        return rows.filter(sizes.cum_sum() <= MAX_SHEET_BYTES)
+
 
 def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
-    """Returns a sentence for each sheet that has more rows than Excel can hold."""
+    """Returns a sentence for each sheet that has more than Excel can hold."""
     listed = list(sheets)
     parts = {f"xl/worksheets/sheet{n}.xml": sheet for n, sheet in enumerate(listed, 1)}
     with (
@@ -61,15 +84,11 @@ def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
     return [f"{sheet.name}: {warning}" for sheet in listed if (warning := _warning(sheet))]
 
 
-def _shown(sheet: Sheet) -> int:
-    return min(sheet.rows.height, MAX_ROWS - _HEADER_ROWS)
-
-
 def _warning(sheet: Sheet) -> str | None:
-    if _shown(sheet) == sheet.rows.height:
+    if sheet.shown.height == sheet.rows.height:
         return None
     return (
-        f"Excel holds only the first {_shown(sheet):,} of {sheet.rows.height:,} rows. "
+        f"Excel holds only the first {sheet.shown.height:,} of {sheet.rows.height:,} rows. "
         f"All are in the Parquet file under tables/{sheet.table}/."
     )
 
@@ -86,7 +105,7 @@ def _skeleton(sheets: Sequence[Sheet]) -> io.BytesIO:
         higher, lower = (book.add_format({"font_color": one}) for one in ("#C00000", "#00803C"))
         for sheet in sheets:
             page = book.add_worksheet(sheet.name)
-            last = _HEADER_ROWS - 1 + _shown(sheet)
+            last = _HEADER_ROWS - 1 + sheet.shown.height
             for column, field in enumerate(sheet.fields):
                 page.set_column(column, column, field.width, styles[field.style])
                 page.write_string(1, column, field.header, heading)
@@ -114,7 +133,7 @@ def _letters(column: int) -> str:
 
 
 def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
-    corner = f"{_letters(len(sheet.fields) - 1)}{_HEADER_ROWS + _shown(sheet)}"
+    corner = f"{_letters(len(sheet.fields) - 1)}{_HEADER_ROWS + sheet.shown.height}"
     xml = re.sub(r'<dimension ref="[^"]*"', f'<dimension ref="A1:{corner}"', xml, count=1)
     # A cell does not inherit its column's style, but the skeleton says which number that has.
     styles = [
@@ -126,8 +145,7 @@ def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
     ]
     head, end, tail = xml.partition("</sheetData>")
     yield head.encode()
-    values = (field.values.alias(str(n)) for n, field in enumerate(sheet.fields))
-    rows = sheet.rows.head(_shown(sheet)).select(values).with_row_index("row", _HEADER_ROWS + 1)
+    rows = sheet.shown.with_row_index("row", _HEADER_ROWS + 1)
     cells = (
         _cell(column, field, style)
         for column, (field, style) in enumerate(zip(sheet.fields, styles, strict=True))
@@ -136,8 +154,7 @@ def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
         pl.format('<row r="{}">', "row"), *cells, pl.lit("</row>"), ignore_nulls=True
     )
     for batch in rows.iter_slices(_ROWS_AT_ONCE):
-        texts = (_escaped(batch[str(n)]) for n, f in enumerate(sheet.fields) if f.style == "text")
-        batch = batch.with_columns(*texts, pl.col("row").cast(pl.String))
+        batch = batch.with_columns((cs.categorical() | cs.by_name("row")).cast(pl.String))
         yield batch.select(line.str.join()).item().encode()
     yield (end + tail).encode()
 
@@ -156,14 +173,11 @@ def _cell(column: int, field: Field, style: str) -> pl.Expr:
     )
 
 
-def _escaped(cells: pl.Series) -> pl.Series:
-    distinct = cells.unique().drop_nulls().cast(pl.String)
-    fitted = distinct
-    if (distinct.str.len_bytes() > MAX_CELL_UNITS).any():
-        fitted = pl.Series(map(_fitted, distinct))
+def _escaped(texts: pl.Series) -> pl.Series:
+    if (texts.str.len_bytes() > MAX_CELL_UNITS).any():
+        texts = pl.Series(map(_fitted, texts))
     # Excel would read _x0041_ in the text as an escape.
-    literal = fitted.str.replace_all(r"_(x[0-9A-Fa-f]{4})", "_x005F_${1}")
-    return cells.cast(pl.String).replace(distinct, literal.str.replace_many(_ESCAPES))
+    return texts.str.replace_all(r"_(x[0-9A-Fa-f]{4})", "_x005F_${1}").str.replace_many(_ESCAPES)
 
 
 def _fitted(text: str) -> str:

@@ -47,3 +47,12 @@ def test_past_the_row_limit_it_says_so_and_points_to_the_parquet(tmp_path, monke
     assert "first 3 of 7 rows" in cells[0].value
     assert "tables/compare_x/" in cells[0].value
     assert warnings == [f"Rows: {cells[0].value}"]
+
+
+def test_a_sheet_of_long_texts_is_cut_before_it_outgrows_a_plain_zip(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "MAX_SHEET_BYTES", 10_000)
+
+    cells, warnings = written(tmp_path, ["<" * 1000] * 5, "text")  # 4,000 bytes once escaped
+
+    assert len(cells[2:]) == 2
+    assert "first 2 of 5 rows" in warnings[0]
