@@ -2,7 +2,6 @@
 pairing operators as their number grows."""
 
 import argparse
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -12,8 +11,8 @@ import polars as pl
 
 from pipeline.table import TEXT
 from scripts.benchmarks._repeat_step import repeat_step
-from scripts.benchmarks.advisor import _version
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
+from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
+from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
 from stages.compare.operators import TypicalStep, operator_pairs
 from stages.compare.options import CompareOptions
 from stages.compare.reduced import OUTLINE
@@ -27,13 +26,10 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench compare", description=__doc__)
     parser.add_argument("profiles", nargs="*", type=Path, help="two text exports of one step each")
     parser.add_argument("--megabytes", type=float, default=100, help="of each repeated trace")
-    parser.add_argument("--vendor", help="the msprof-analyze command, in its own environment")
+    add_vendor_option(parser)
     parser.add_argument("--repeats", type=int, default=3, help="of npuflow; the median counts")
     parser.add_argument("--ops", type=int, default=1_000_000, help="to pair, a side; 0 for none")
     options = parser.parse_args(arguments)
-    vendor = options.vendor and shutil.which(options.vendor)
-    if options.vendor and not vendor:
-        parser.error(f"--vendor: {options.vendor} is not a command")
     if len(options.profiles) not in (0, 2):
         parser.error("give two profiles, or none to time only the pairing")
 
@@ -42,7 +38,7 @@ def main(arguments: list[str]) -> None:
         cost = measure([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
         report(f"pairing {count:,} ops a side", f"{cost}; {cost.stdout.strip()}")
     if options.profiles:
-        _whole_command(options, vendor and Path(vendor).absolute())
+        _whole_command(options)
 
 
 def pair_ops(count: int) -> None:
@@ -61,7 +57,7 @@ def pair_ops(count: int) -> None:
     print(f"{paired:,} pairs, of {kept.all(axis=0).sum():,} planted")
 
 
-def _whole_command(options: argparse.Namespace, vendor: Path | None) -> None:
+def _whole_command(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
         scratch = Path(name)
         sides, output = [scratch / "base_ascend_pt", scratch / "other_ascend_pt"], scratch / "out"
@@ -71,20 +67,5 @@ def _whole_command(options: argparse.Namespace, vendor: Path | None) -> None:
             report(side.name, f"{steps} steps, a trace of {size_bytes(trace) / 1e6:,.0f} MB")
         ours = measure([*NPUFLOW, "compare", *sides, "-o", output], options.repeats, clear=output)
         report("npuflow compare", ours)
-        if vendor:
-            _beside(vendor, sides, scratch / "vendor", ours)
-        else:
-            report("msprof-analyze", "not run: name it with --vendor")
-
-
-def _beside(command: Path, sides: list[Path], folder: Path, ours: Cost) -> None:
-    folder.mkdir(mode=0o700)
-    theirs = measure(
-        [command, "compare", "-bp", sides[0], "-d", sides[1], "-o", folder], cwd=folder
-    )
-    # It exits with 0 when it fails, and a failure is quick.
-    if not any(folder.rglob("*.xlsx")):
-        raise SystemExit(f"{command} wrote no workbook:\n{theirs.stdout[-2000:]}")
-    report(f"msprof-analyze {_version(command)} compare", theirs)
-    report("npuflow is faster by", f"{theirs.wall_s / ours.wall_s:.1f} x")
-    report("and in CPU time by", f"{theirs.cpu_s / ours.cpu_s:.1f} x")
+        theirs: Command = ["compare", "-bp", sides[0], "-d", sides[1]]
+        beside_vendor(options.vendor, theirs, scratch / "vendor", "*.xlsx", ours)
