@@ -1,6 +1,7 @@
 """What only the command may do to its process: encodings, thread pools, signals and the exit."""
 
 import atexit
+import ctypes
 import gc
 import os
 import signal
@@ -14,6 +15,9 @@ from pipeline.errors import ConfigError, ExitCode, NpuflowError, ProfileError, d
 from pipeline.shell import command_line
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+_GLIBC_MALLOC = {-8: 1, -4: 0, -1: 1 << 30}
+"""M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD: one heap for all threads and all sizes."""
 
 
 class Stopped(BaseException):
@@ -54,6 +58,16 @@ def size_thread_pools(threads: int | None) -> None:
         os.environ["POLARS_MAX_THREADS"] = str(threads)
     os.environ.setdefault("POLARS_MAX_THREADS", str(default_threads()))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _reuse_memory(threads or default_threads())
+
+
+def _reuse_memory(threads: int) -> None:
+    """Left alone, the allocators of polars and numpy hand each freed column back to the kernel,
+    and a tenth of an export is page faults for the next."""
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{threads // 4 + 1},thp:always")
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, value in _GLIBC_MALLOC.items():
+            mallopt(option, value)
 
 
 @contextmanager

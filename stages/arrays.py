@@ -13,6 +13,8 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Array = NDArray[Any]
 
+_MANY = 1 << 14
+
 
 def count(flags: Flags) -> int:
     return int(np.count_nonzero(flags))
@@ -39,15 +41,18 @@ def order_by(*columns: Array) -> Ints:
     for column in reversed(columns):
         low = int(column.min())
         bits = (int(column.max()) - low).bit_length()
-        values = np.subtract(column, low, dtype=np.int64)
         for shift in range(0, bits, room):
             width = min(room, bits - shift)
-            digit = values if bits <= room else (values >> shift) & ((1 << width) - 1)
+            digit = np.subtract(column, low, dtype=np.int64)
+            if bits > room:
+                digit = (digit >> shift) & ((1 << width) - 1)
             if used + width > room:
-                passes.append(np.zeros(size, np.int64))
+                digit <<= row_bits
+                passes.append(digit)
                 used = 0
-            digit <<= row_bits + used
-            passes[-1] |= digit
+            else:
+                digit <<= row_bits + used
+                passes[-1] |= digit
             used += width
     order = rows
     for packed in passes:
@@ -70,7 +75,10 @@ def run_starts(*columns: Array) -> Flags:
 
 def places(counts: Array) -> Ints:
     """0 to count - 1 for each count, end to end."""
-    return np.arange(counts.sum(dtype=np.int64)) - np.repeat(np.cumsum(counts) - counts, counts)
+    ends = np.cumsum(counts, dtype=np.int64)
+    numbers = np.arange(ends[-1] if len(ends) else 0)
+    numbers -= np.repeat(ends - counts, counts)
+    return numbers
 
 
 def occurrence(keys: Array) -> Ints:
@@ -82,18 +90,51 @@ def occurrence(keys: Array) -> Ints:
     return numbers
 
 
+def search(ordered: Array, keys: Array, side: Literal["left", "right"] = "left") -> Ints:
+    """`np.searchsorted`. polars does it twice as fast, after a slower start."""
+    if len(keys) < _MANY or ordered.dtype != keys.dtype:
+        return np.searchsorted(ordered, keys, side)
+    return pl.Series(ordered).search_sorted(pl.Series(keys), side).to_numpy().astype(np.int64)
+
+
 def find(sorted_keys: Array, keys: Array) -> Ints:
     """The first row of `sorted_keys` with each key."""
     if not len(sorted_keys):
         return np.full(len(keys), -1)
-    rows = np.searchsorted(sorted_keys, keys)
+    rows = search(sorted_keys, keys)
     rows[sorted_keys.take(rows, mode="clip") != keys] = -1
     return rows
 
 
+class HashIndex:
+    """`find` for many unsigned 64-bit keys in no order, where a search mispredicts every step."""
+
+    _FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+    def __init__(self, sorted_keys: Array) -> None:
+        bits = (16 * len(sorted_keys) + 1).bit_length()
+        self._keys, self._shift = sorted_keys, np.uint64(64 - bits)
+        self._rows = np.zeros(1 << bits, np.int32)
+        self._rows[self._slots(sorted_keys)] = np.arange(len(sorted_keys))
+
+    def find(self, keys: Array) -> Array:
+        if not len(self._keys):
+            return np.full(len(keys), -1)
+        rows = self._rows.take(self._slots(keys))
+        # A key that lost its slot to another, or is not there at all, gets the search.
+        missed = np.flatnonzero(self._keys.take(rows) != keys)
+        rows[missed] = find(self._keys, keys[missed])
+        return rows
+
+    def _slots(self, keys: Array) -> Array:
+        slots: Array = keys * self._FACTOR
+        slots >>= self._shift
+        return slots.view(np.int64)
+
+
 def pick(values: Array, rows: Array, missing: object) -> Array:
     """`values[rows]`, with `missing` where there is no row."""
-    return np.append(values, np.array([missing], values.dtype))[rows]
+    return np.append(values, np.array([missing], values.dtype)).take(rows)
 
 
 def nullable(rows: Array) -> pl.Series:
@@ -113,7 +154,8 @@ class Intervals:
         """For each time, the latest interval of its group to begin, if the time is inside it."""
         if not len(self.begins):
             return np.full(len(times), -1)
-        rows = np.searchsorted(self.begins, times, "left" if closed == "right" else "right") - 1
+        rows = search(self.begins, times, "left" if closed == "right" else "right")
+        rows -= 1
         # Mostly the latest of all is of the right group. Only the rest need a search by group.
         others = np.flatnonzero((self.groups[rows] != groups) & (rows >= 0))
         if len(others):

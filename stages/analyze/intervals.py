@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from stages.arrays import search
+
 Times = NDArray[np.int64]
 
 
@@ -61,7 +63,8 @@ class Intervals:
         )
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        _, starts, ends = self.pieces(other.starts, other.ends)
+        larger, smaller = (self, other) if len(self) >= len(other) else (other, self)
+        _, starts, ends = larger.pieces(smaller.starts, smaller.ends)
         return Intervals(starts, ends)
 
     def __sub__(self, other: "Intervals") -> "Intervals":
@@ -74,8 +77,8 @@ class Intervals:
 
     def pieces(self, starts: Times, ends: Times) -> tuple[Times, Times, Times]:
         """Cut the set by each window: the window's index, the start and the end of every piece."""
-        first = np.searchsorted(self.ends, starts, side="right")
-        counts = np.where(ends > starts, np.searchsorted(self.starts, ends) - first, 0)
+        first = search(self.ends, starts, "right")
+        counts = np.where(ends > starts, search(self.starts, ends) - first, 0)
         window = np.repeat(np.arange(len(counts)), counts)
         mine = np.arange(len(window)) + (first - (np.cumsum(counts) - counts))[window]
         return (
@@ -92,7 +95,7 @@ class Intervals:
         totals = np.append(0, np.cumsum(self.ends - self.starts))
 
         def before(times: Times) -> Times:
-            begun = np.searchsorted(self.starts, times, side="right")
+            begun = search(self.starts, times, "right")
             still_to_come = np.maximum(self.ends[begun - 1], times) - times
             return np.where(begun > 0, totals[begun] - still_to_come, 0)
 

@@ -63,7 +63,8 @@ def exported_op_statistics(tables: Tables, options: Options, context: Context) -
 
 
 def api_statistics(tables: Tables, options: Options, context: Context) -> Tables:
-    totals = tables[API_CALLS].group_by("name", "level").agg(**_FIGURES, variance_ns2=_EXACT.var(0))
+    by_name = tables[API_CALLS].lazy().group_by("name", "level")
+    totals = by_name.agg(**_FIGURES, variance_ns2=_EXACT.var(0)).collect(engine="streaming")
     # About the rounded mean, as the vendor has it.
     offset = pl.col("mean_ns") - (pl.col("mean_ns") + 0.5).floor()
     totals = totals.with_columns(_ROUNDED, (pl.col("variance_ns2") + offset**2).round_sig_figs(11))

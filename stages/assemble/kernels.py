@@ -7,7 +7,7 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
-from stages.arrays import Flags, count, find, nullable, order_by
+from stages.arrays import Flags, Ints, count, find, nullable, order_by
 from stages.assemble.matching import with_origins
 from stages.decode.capture import device_of, read_capture
 from stages.tables import raw
@@ -55,12 +55,11 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     whole = runs.drop("stream").with_columns(
         task_type=_text("COMMUNICATION"), role=_text("collective")
     )
-    kernels = pl.concat([shown, raw.JOINED_KERNELS.conform(whole)], rechunk=True)
-
     rows = np.flatnonzero(np.append(~hidden.to_numpy(), np.ones(runs.height, bool)))
-    rows = rows[order_by(kernels["start_ns"].to_numpy()[rows])]
-    kernel_ids = np.full(kernels.height, -1)
+    rows = rows[order_by(np.append(ops["start_ns"].to_numpy(), runs["start_ns"].to_numpy())[rows])]
+    kernel_ids = np.full(ops.height + runs.height, -1)
     kernel_ids[rows] = np.arange(len(rows))
+    kernels = _merged(shown, raw.JOINED_KERNELS.conform(whole), rows)
 
     skipped = count(~inside)
     context.problems.note(
@@ -92,7 +91,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
         ),
     ]
     return {
-        raw.JOINED_KERNELS: kernels[rows].with_columns(kernel_id=np.arange(len(rows))),
+        raw.JOINED_KERNELS: kernels.with_columns(kernel_id=np.arange(len(rows))),
         raw.OP_TASKS: raw.OP_TASKS.conform(
             ops.with_columns(kernel_id=nullable(kernel_ids[: ops.height]))
         ),
@@ -100,6 +99,22 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
             pl.concat(timed).filter(pl.col("start_ns") >= device.begin_ns)
         ),
     }
+
+
+def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """`pl.concat([many, few])[rows]`, with one copy of each column and not two. `rows` keeps
+    the order of `many`."""
+    places = np.flatnonzero(rows >= many.height)
+    if not len(places) and len(rows) == many.height:
+        return many
+    own, few = nullable(np.where(rows < many.height, rows, -1)), few[rows[places] - many.height]
+
+    def column(name: str) -> pl.Series:
+        if many[name].null_count() == many.height and few[name].null_count() == few.height:
+            return many[name].clear(len(rows))
+        return many[name].gather(own).scatter(places, few[name])
+
+    return pl.DataFrame([column(name) for name in many.columns])
 
 
 def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:

@@ -109,9 +109,13 @@ def _digit_sum(nanoseconds: Ints, picoseconds: Ints) -> Floats:
     rest = np.maximum(nanoseconds, 0) // _LOW_DIGITS
     total: Floats = _low_sums()[(nanoseconds - rest * _LOW_DIGITS).clip(0) * 1000 + picoseconds]
     place, low, high = float(_LOW_DIGITS), int(rest.min()), int(rest.max())
+    # The digits that differ within a block mostly fit 32 bits, which divide faster.
+    base = low // 10**9 * 10**9
+    rest = (rest - base).astype(np.uint32) if high - base < 10**9 else rest
     while low != high:
         above = rest // 10
-        total += (rest - above * 10) * place
+        rest -= above * 10
+        total += rest * place
         rest, place, low, high = above, place * 10, low // 10, high // 10
     for digit in reversed(str(high)):  # the high digits, which all of the block shares
         total += int(digit) * place

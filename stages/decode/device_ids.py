@@ -27,7 +27,7 @@ def stars_ids(
     if context.once(read_capture).chip.is_v6:
         task = batch.records["wide_task"]
         return {"stream": np.zeros(len(task), np.uint16), "task": task}
-    first, second = batch.records["stream"].copy(), batch.records["task"].copy()
+    first, second = batch.records["stream"], batch.records["task"]
     if context.once(streams_are_expanded):
         traded = first >= 0x8000
         if never_traded is not None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.table import TEXT
-from stages.arrays import Array, find, nullable, pick
+from stages.arrays import Array, HashIndex, find, nullable
 from stages.decode.enums import RUNTIME_LEVEL
 from stages.decode.slices import Stream, streams_of
 
@@ -34,18 +35,26 @@ class Names:
 
     def get(self, keys: Array) -> pl.Series:
         """Null for a number with no name."""
-        return self.names.gather(nullable(find(self.keys, keys.astype(np.uint64, copy=False))))
+        return self.names.gather(nullable(self._rows(keys)))
 
     def of(self, keys: Array, shown: Array | None = None) -> pl.Series:
         """`shown` is the number to print for a missing name, where that is not the key."""
-        names = self.get(keys)
-        if not names.has_nulls():
-            return names
-        missing = names.is_null().to_numpy()
-        numbers, rows = np.unique((keys if shown is None else shown)[missing], return_inverse=True)
-        decimals = pl.Series(numbers).cast(pl.String).cast(TEXT)
-        place = np.where(missing, np.cumsum(missing) - 1, -1)
-        return names.fill_null(decimals.gather(nullable(pick(rows, place, -1))))
+        names, rows = self.names, self._rows(keys)
+        if len(missing := np.flatnonzero(rows < 0)):
+            unnamed = (keys if shown is None else shown)[missing]
+            numbers = pl.Series(unnamed).unique().sort()
+            rows[missing] = len(names) + np.searchsorted(numbers.to_numpy(), unnamed)
+            names = pl.concat([names, numbers.cast(pl.String).cast(TEXT)], rechunk=True)
+        return names.gather(pl.Series(rows.astype(np.uint32)))
+
+    def _rows(self, keys: Array) -> Array:
+        keys = keys.astype(np.uint64, copy=False)
+        # The index pays for its making only on many keys.
+        return self._index.find(keys) if len(keys) > 4096 else find(self.keys, keys)
+
+    @cached_property
+    def _index(self) -> HashIndex:
+        return HashIndex(self.keys)
 
 
 @dataclass(frozen=True)

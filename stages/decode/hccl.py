@@ -18,6 +18,7 @@ OP_FAMILY = Family("compact.hccl_op_info", layouts.HCCL_OP)
 TASK_FAMILY = Family("additional.hccl_info", layouts.HCCL_INFO)
 
 _RETRY_BIT = 2
+_DETAILS = ("name", "plane", "source", "target", "size", "link", "transport", "rdma_type")
 
 
 def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -33,14 +34,12 @@ def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
 
 def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
     """Two tables with the same rows, because only `transfers` needs the details."""
-    batch = chunk.read(context)
+    batch = chunk.read(context, () if context.wants(HCCL_DETAILS) else _DETAILS)
     keys = batch.columns("thread", "tick", "context", "group")
     keys["context"] = keys["context"].view(np.int32)  # none becomes -1
     tables = {HCCL_TASKS: batch.table(HCCL_TASKS, keys)}
     if context.wants(HCCL_DETAILS):
-        found = batch.columns(
-            "name", "plane", "source", "target", "size", "link", "transport", "rdma_type"
-        )
+        found = batch.columns(*_DETAILS)
         details: Columns = {
             "name": context.once(read_dictionaries).hashes.of(found["name"]),
             "size_bytes": found["size"],

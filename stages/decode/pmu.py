@@ -50,11 +50,10 @@ def decode_pmu(chunk: Chunk, options: Options, context: Context) -> Tables:
             )
         else:
             batch.skip(overflowed, "note", "counter_overflow", "records whose counters overflowed.")
-    rows = np.flatnonzero(batch.good)
+    rows = slice(None) if batch.good.all() else np.flatnonzero(batch.good)
     columns["cycles"] = batch.records["cycles"]
-    counters = np.ascontiguousarray(batch.records["counters"][rows].T)
+    columns |= dict(zip(PMU_COUNTERS, batch.records["counters"].T, strict=False))
     found = {name: values[rows] for name, values in columns.items()}
-    found |= dict(zip(PMU_COUNTERS, counters, strict=False))
     unused = dict.fromkeys(PMU_COUNTERS)
     constants = {"context": -1, "start": 0, "end": 0, "main": True, "mix": False, "vector": False}
     return {PMU_RECORDS: batch.table(PMU_RECORDS, found, **unused, **constants)}
@@ -62,15 +61,15 @@ def decode_pmu(chunk: Chunk, options: Options, context: Context) -> Tables:
 
 def _stars(batch: Batch, context: Context) -> dict[str, Array]:
     records = batch.records
-    function, word = records["head"] & 0x3F, records["ffts"].copy()
-    ffts_type, subtask = word >> 13, records["subtask_type"].copy()
+    function, word = records["head"] & 0x3F, records["ffts"]
+    ffts_type, subtask = word >> 13, records["subtask_type"]
     main, plus = function == _CONTEXT_RECORD, ffts_type == _FFTS_PLUS
     batch.skip(~main & (function != _BLOCK_RECORD), "note", "unknown_record", "unknown kinds.")
     mix = plus & ((subtask == _MIX_AIC) | (subtask == _MIX_AIV))
     leads_on_vector = (ffts_type != 0) & ~(plus & ((subtask == _AIC) | (subtask == _MIX_AIC)))
     vector = np.where(main, leads_on_vector, word & 1 == 1)
     if not context.once(read_capture).chip.two_cores:
-        vector = mix = np.zeros(len(records), bool)
+        vector = mix = np.zeros(len(main), bool)
     # Any other block only repeats what its task's record has summed.
     batch.good &= main | (mix & (vector != leads_on_vector))
     contexts = np.where(plus, records["context"].astype(np.int32), -1)

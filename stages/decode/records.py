@@ -1,15 +1,13 @@
 """Chunks of a record stream, and their records as numpy arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from pydantic import ByteSize, Field
 
 from pipeline.context import Context
-from pipeline.errors import ProfileError
 from pipeline.problems import Problems, Severity
 from pipeline.stage import Options
 from pipeline.table import Table
@@ -17,10 +15,10 @@ from stages.arrays import Array, Flags
 from stages.decode.alignment import Framing, Piece, whole_records
 from stages.decode.capture import read_capture
 from stages.decode.clocks import Clock
+from stages.decode.fields import cut, read_fields
 from stages.decode.layouts import HOST_MAGIC, Layout
 from stages.decode.slices import Stream, streams_of
 
-Records = NDArray[np.void]
 Columns = dict[str, Array | pl.Series]
 
 
@@ -51,7 +49,7 @@ class Family:
         return [
             Chunk(self, stream, pieces)
             for stream in streams_of(context, self.kind)
-            for pieces in _cut(
+            for pieces in cut(
                 whole_records(stream, framing, context.problems),
                 max(options.chunk_size // size, 1) * size,
             )
@@ -71,63 +69,53 @@ class Chunk:
         assert self.stream.device is not None
         return self.stream.device
 
-    def read(self, context: Context) -> "Batch":
+    def read(self, context: Context, unused: Collection[str] = ()) -> "Batch":
         """The records. Those with a wrong magic number or an impossible time are counted out."""
-        # Read, not mapped: a map counts as our memory, and kills us if the file shrinks.
-        data = np.empty(sum(piece.size for piece in self.pieces), np.uint8)
-        at = 0
-        for piece in self.pieces:
-            with piece.path.open("rb") as file:
-                file.seek(piece.offset)
-                if file.readinto(data[at : at + piece.size].data) != piece.size:
-                    raise ProfileError(
-                        f"{piece.path}: shrank while it was read. Run again once it is complete."
-                    )
-            at += piece.size
-        records = data.view(self.family.layout)
-        batch = Batch(self, records, np.ones(len(records), bool), context.problems)
+        records = read_fields(self.pieces, self.family.layout, unused)
+        size = sum(piece.size for piece in self.pieces) // self.family.layout.itemsize
+        batch = Batch(self, records, np.ones(size, bool), context.problems)
         if self.family.magic is not None:
             wrong = records[self.family.magic_field] != self.family.magic
             batch.skip(wrong, "damage", "bad_magic", "records with a wrong magic number.")
         if self.stream.device is None:
-            batch.skip_untimed(records["tick"].copy(), context.once(read_capture).host_clock)
+            batch.skip_untimed(records["tick"], context.once(read_capture).host_clock)
         return batch
 
 
 @dataclass
 class Batch:
-    """A chunk's records, and which of them are still good."""
+    """A chunk's records, as an array for each field, and which of them are still good."""
 
     chunk: Chunk
-    records: Records
+    records: Mapping[str, Array]
     good: Flags
     problems: Problems
 
     def skip(self, rows: Flags, severity: Severity, kind: str, what: str) -> None:
-        rows = rows & self.good
         if not rows.any():
             return
+        rows = rows & self.good
         self.good &= ~rows
         ends = np.cumsum([piece.size for piece in self.chunk.pieces])
-        pieces = np.searchsorted(ends, np.flatnonzero(rows) * self.records.itemsize, "right")
+        offsets = np.flatnonzero(rows) * self.chunk.family.layout.itemsize
+        pieces = np.searchsorted(ends, offsets, "right")
         report = self.problems.damage if severity == "damage" else self.problems.note
         for piece, count in zip(self.chunk.pieces, np.bincount(pieces), strict=False):
             report(piece.path, kind, count, f"skipped: {what}")
 
     def skip_untimed(self, ticks: Array, clock: Clock) -> None:
-        plausible = clock.plausible(ticks)
-        if not plausible.all():
+        if not clock.plausible(np.array([ticks.min(), ticks.max()])).all():
             self.skip(ticks == 0, "note", "no_time", "records with no time.")
-            self.skip_impossible(plausible)
+            self.skip_impossible(clock.plausible(ticks))
 
     def skip_impossible(self, plausible: Flags) -> None:
         self.skip(~plausible, "damage", "bad_time", "records whose time cannot be right.")
 
     def columns(self, *names: str, where: Flags | None = None) -> dict[str, Array]:
-        """Fields of the good records, each as an array of its own."""
+        """Fields of the good records."""
         keep = self.good if where is None else self.good & where
         if keep.all():
-            return {name: self.records[name].copy() for name in names}
+            return {name: self.records[name] for name in names}
         rows = np.flatnonzero(keep)
         return {name: self.records[name][rows] for name in names}
 
@@ -153,19 +141,3 @@ def frame_of(
         else:
             series.append(pl.Series(name, [constants[name]], dtype).new_from_index(0, size))
     return pl.DataFrame(series)
-
-
-def _cut(pieces: Sequence[Piece], size: int) -> Iterator[list[Piece]]:
-    chunk: list[Piece] = []
-    room = size
-    for piece in pieces:
-        offset, end = piece.offset, piece.offset + piece.size
-        while offset < end:
-            taken = min(room, end - offset)
-            chunk.append(Piece(piece.path, offset, taken))
-            offset, room = offset + taken, room - taken
-            if not room:
-                yield chunk
-                chunk, room = [], size
-    if chunk:
-        yield chunk

@@ -43,7 +43,7 @@ def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
     read = _hwts if capture.chip.scheduler == "hwts" else _stars
     columns, starts, ends = read(batch, context)
     batch.skip(~(starts | ends), "note", "other_log_record", "samples and block logs.")
-    columns["tick"] = batch.records["tick"].copy()
+    columns["tick"] = batch.records["tick"]
     batch.skip_untimed(columns["tick"], capture.devices[chunk.device].clock)
     tables = {}
     for table, rows in ((TASK_STARTS, starts), (TASK_ENDS, ends)):
@@ -54,7 +54,7 @@ def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
 
 
 def _stars(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
-    head = batch.records["head"].copy()
+    head = batch.records["head"]
     function, sqe_type = head & 0x3F, head >> 10
     starts, ends = function == _TASK_START, function == _TASK_END
     plain = (sqe_type == _PLAIN_ID_TYPES[0]) | (sqe_type == _PLAIN_ID_TYPES[1])
@@ -63,8 +63,10 @@ def _stars(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Fla
     if not context.once(read_capture).chip.is_v6:
         starts, ends = starts | (function == _SUBTASK_START), ends | (function == _SUBTASK_END)
         subtask = function >= _SUBTASK_START
-        np.copyto(columns["context"], batch.records["context"], where=subtask)
-        np.add(batch.records["subtask_type"], np.uint16(SUBTASK_BASE), sqe_type, where=subtask)
+        columns["context"] = (batch.records["context"] + np.int32(1)) * subtask - 1
+        columns["type"] += (
+            batch.records["subtask_type"] + np.uint16(SUBTASK_BASE) - sqe_type
+        ) * subtask
     return columns, starts, ends
 
 
@@ -73,7 +75,7 @@ def _hwts(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flag
     columns = {
         "stream": records["stream"] & PLAIN_STREAM_BITS,
         "task": records["task"],
-        "context": np.full(len(records), -1, np.int32),
+        "context": np.full(len(batch.good), -1, np.int32),
         "type": records["sqe_type"],
     }
     return columns, records["head"] & 7 == _TASK_START, records["head"] & 7 == _TASK_END

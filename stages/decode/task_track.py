@@ -30,7 +30,7 @@ def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     on_dpu = ~is_flip & (batch.records["device"] >> 12 == _DPU)
 
     flips = batch.columns("device", "stream", "task", "batch", "tick", where=is_flip)
-    flips["device"] &= _DEVICE_BITS
+    flips["device"] = flips["device"] & _DEVICE_BITS
     dpu = batch.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
     named: Columns = {
         "dpu": dpu["device"],
@@ -52,7 +52,7 @@ def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
     )
     if context.once(read_capture).chip.is_v6:
         found["task"] = batch.columns("wide_task")["wide_task"]
-        found["batch"][:] = 0
+        found["batch"] = np.zeros_like(found["batch"])
     runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"])
     has_blocks = (found["length"] == _WITH_BLOCKS) & (runtime_type != "KERNEL_SIMT").to_numpy()
     blocks = found["blocks"].astype(np.int32)

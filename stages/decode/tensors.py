@@ -42,7 +42,7 @@ def combined(signatures: Array, counts: Array) -> Array:
 
 def signed(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
     """The signature of each run of `counts` tensors, and the tensors of each distinct one."""
-    signatures = combined(words @ _multipliers(), counts)
+    signatures = combined(np.einsum("ij,j->i", words, _multipliers()), counts)
     first = pl.Series(signatures).is_first_distinct().to_numpy()
     distinct = {
         "signature": np.repeat(signatures[first], counts[first]),
@@ -58,9 +58,9 @@ def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch.skip(counts > layouts.TENSORS_PER_RECORD, "damage", "bad_count", "impossible counts.")
     rows = np.flatnonzero(batch.good)
     counts = counts[rows]
-    signatures, words = signed(
-        batch.records["tensors"][np.repeat(rows, counts), places(counts)], counts
-    )
+    slots = batch.records["tensors"].reshape(-1, layouts.TENSOR_WORDS)
+    used = np.repeat(rows * layouts.TENSORS_PER_RECORD, counts) + places(counts)
+    signatures, words = signed(slots.take(used, axis=0), counts)
     records = batch.columns("thread", "tick", "name") | {"signature": signatures}
     return {TENSOR_RECORDS: batch.table(TENSOR_RECORDS, records), TENSOR_WORDS: words}
 

@@ -54,6 +54,6 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     states = batch.records["state"]
     for table, rows in ((AI_CPU_STARTS, states < _ENDED), (AI_CPU_ENDS, states == _ENDED)):
         found = batch.columns("stream", "task", "tick", where=on_ai_cpu & rows)
-        found["stream"] &= PLAIN_STREAM_BITS
+        found["stream"] = found["stream"] & PLAIN_STREAM_BITS
         tables[table] = batch.table(table, found, context=-1, type=_AI_CPU)
     return tables

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
-from stages.arrays import Ints, find, nullable
+from stages.arrays import Ints, find, nullable, pick, scaled_round
 from stages.decode.layouts import NONE_32
 from stages.metrics import counter_column
-from stages.sinks.vendor_cells import microseconds, moment, rounded, shapes, text
+from stages.sinks.vendor_cells import microseconds, moment, shapes, text, thousandths
 from stages.tables.device import COUNTERS, DEVICES, KERNELS
 
 _BASE_COLUMNS = 11
@@ -57,7 +57,7 @@ def _metrics(
         return {}
     keys = _keys(counters)
     order = np.argsort(keys, kind="stable")
-    rows = nullable(np.append(order, -1)[find(keys[order], _keys(kernels))])
+    rows = pick(order, find(keys[order], _keys(kernels)), -1)
     cells, custom = {}, {"aic": 0, "aiv": 0}
     for header in headers:
         if name := counter_column(header):
@@ -68,11 +68,13 @@ def _metrics(
             custom[side] += 1
         if values.has_nulls():
             values = _with_zeros(values, counters)
-        if values.name.endswith("_ns"):
-            values = pl.Series(values.to_numpy() / 1000, nan_to_null=True)
-        elif values.dtype.is_float():
-            values = rounded(values)
-        cells[text(pl.Series([header]))[0]] = values.gather(rows)
+        if values.name.endswith("_ns") or values.dtype.is_float():
+            numbers = values.cast(pl.Float64).to_numpy()
+            counts = numbers if values.dtype.is_integer() else scaled_round(numbers, 1000)
+            values = thousandths(pick(counts, rows, np.nan))
+        else:
+            values = values.gather(nullable(rows))
+        cells[text(pl.Series([header]))[0]] = values
     return cells
 
 

@@ -2,28 +2,68 @@
 writer need not look into every cell."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import scaled_round
+from stages.arrays import Array, Floats, scaled_round
 from stages.sinks.cells import as_text
 
 MISSING = "N/A"
 
+_MANY = 1 << 15
+_MOMENT = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])
+
 
 def microseconds(nanoseconds: pl.Series) -> pl.Series:
     """With three decimals, exactly."""
-    return nanoseconds.cast(pl.Decimal(38, 3)) / 1000
+    return nanoseconds.cast(pl.Decimal(38, 0)) * Decimal("0.001")
 
 
 def moment(nanoseconds: pl.Series) -> pl.Series:
     """The tab keeps a spreadsheet from rounding it to 15 digits."""
-    return microseconds(nanoseconds).cast(pl.String) + "\t"
+    times = nanoseconds.to_numpy()
+    if nanoseconds.has_nulls() or len(times) < _MANY or times.min() < 10**18:
+        return microseconds(nanoseconds).cast(pl.String) + "\t"
+    # Since 2001 all have 19 digits, and spelling them four at a time is four times as fast.
+    digits, tails = _spellings()
+    cells = np.empty(len(times), _MOMENT)
+    for at in range(0, len(times), _MANY):
+        block, rest = cells[at : at + _MANY], times[at : at + _MANY]
+        above = rest // 1000
+        block["tail"] = tails.take(rest - above * 1000)
+        for place in reversed(range(4)):
+            rest, above = above, above // 10_000
+            block["digits"][:, place] = digits.take(rest - above * 10_000)
+    cells["tab"] = ord("\t")
+    characters = pl.Series(nanoseconds.name, cells.view(np.uint8).reshape(len(times), -1))
+    return characters.cast(pl.List(pl.UInt8)).cast(pl.Binary).cast(pl.String)
+
+
+@cache
+def _spellings() -> tuple[Array, Array]:
+    """0000 to 9999, and .000 to .999, each as four bytes."""
+    digits = b"".join(b"%04d" % number for number in range(10_000))
+    tails = b"".join(b".%03d" % number for number in range(1000))
+    return np.frombuffer(digits, np.uint32), np.frombuffer(tails, np.uint32)
 
 
 def rounded(values: pl.Series) -> pl.Series:
-    return pl.Series(scaled_round(values.to_numpy(), 1000) / 1000 + 0.0, nan_to_null=True)
+    return thousandths(scaled_round(values.to_numpy(), 1000))
+
+
+def thousandths(counts: Floats) -> pl.Series:
+    """Whole numbers of them, or NaN. Printing floats is slow, so common ones are printed once."""
+    if (
+        len(counts) >= _MANY
+        and 0 <= np.fmin.reduce(counts) <= np.fmax.reduce(counts) < len(counts) / 4
+    ):
+        spelled = pl.Series(np.arange(np.fmax.reduce(counts) + 1) / 1000).cast(pl.String)
+        return spelled.gather(pl.Series(counts).cast(pl.UInt32, strict=False))
+    return pl.Series(counts / 1000 + 0.0, nan_to_null=True)
 
 
 def text(cells: pl.Series, spell: Callable[[pl.Series], pl.Series] = as_text) -> pl.Series:

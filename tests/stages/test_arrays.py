@@ -1,10 +1,11 @@
 """The fast column routines agree with the plain ways to do the same."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.arrays import Intervals, occurrence, order_by, scaled_round
+from stages.arrays import HashIndex, Intervals, occurrence, order_by, scaled_round, search
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None)
 small, huge = st.integers(-2, 2), st.integers(-(2**63), 2**63 - 1)
@@ -39,6 +40,23 @@ def test_a_time_is_held_by_its_own_groups_interval(groups, queries):
     found = intervals.holding(*np.array(queries, np.int64).reshape(-1, 2).T, "right")
 
     assert found.tolist() == [plain(*query) for query in queries]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_of_many_keys_agrees_with_numpy(side):
+    random = np.random.default_rng(0)
+    ordered, keys = np.sort(random.integers(-99, 99, 300)), random.integers(-120, 120, 50_000)
+
+    assert np.array_equal(search(ordered, keys, side), np.searchsorted(ordered, keys, side))
+    assert not search(ordered[:0], keys, side).any()
+
+
+def test_keys_that_share_a_hash_slot_are_all_found():
+    known = np.unique(np.random.default_rng(0).integers(1, 2**64, 5000, np.uint64))
+
+    rows = HashIndex(known).find(np.append(known[::-1], np.uint64(0)))
+
+    assert rows.tolist() == [*reversed(range(5000)), -1]
 
 
 def test_ties_round_as_printf_does():

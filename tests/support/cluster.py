@@ -16,7 +16,11 @@ def compute(start, end, step=1):
 
 
 def collective(start, end, group="world", kind="all_reduce", step=1, **more):
-    return {"role": "collective", "group": group, "kind": kind, "step": step} | more | _span(start, end)
+    return (
+        {"role": "collective", "group": group, "kind": kind, "step": step}
+        | more
+        | _span(start, end)
+    )
 
 
 def _span(start, end):

@@ -56,7 +56,13 @@ class Replay:
         origins += [self._arrive[met], self._done[awaited]]
         source = np.concatenate([source, self._done[before], *origins])
         target = np.concatenate(
-            [target, self._arrive[after], self._done[self._moved], meetings[met], self._resume[awaited]]
+            [
+                target,
+                self._arrive[after],
+                self._done[self._moved],
+                meetings[met],
+                self._resume[awaited],
+            ]
         )
         seen = np.zeros(self._nodes, np.int64)
         seen[lanes : 2 * lanes] = 2**62

@@ -1,5 +1,9 @@
 """The cells of the vendor's five files."""
 
+import numpy as np
+import polars as pl
+
+from stages.sinks.vendor_cells import moment, thousandths
 from tests.support.dumps import Dump, csv_rows, export, ops
 
 
@@ -21,6 +25,18 @@ def test_a_row_has_the_vendors_cells(tmp_path):
     ]
     assert row["aic_mac_ratio"] == "0.487"  # as printf rounds 0.4875
     assert (row["aiv_time(us)"], unmeasured["aiv_time(us)"]) == ("0.0", "N/A")
+
+
+def test_long_columns_are_spelled_like_short_ones():
+    random = np.random.default_rng(0)
+    times = random.integers(10**18, 2**63 - 1, 70_000)
+    counts = np.append(random.integers(0, 2000, 70_000), [np.nan, -0.0])
+
+    def written(cells):
+        return cells.to_frame().write_csv(include_header=False, null_value="nan").splitlines()
+
+    assert moment(pl.Series(times)).to_list() == [f"{t // 1000}.{t % 1000:03}\t" for t in times]
+    assert written(thousandths(counts)) == [str(abs(one) / 1000) for one in counts.tolist()]
 
 
 def test_a_name_stays_text_in_one_cell(tmp_path):

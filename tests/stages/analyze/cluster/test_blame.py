@@ -85,7 +85,9 @@ def test_blame_passes_through_a_rank_that_is_late_only_because_it_waited():
 
 def test_idle_time_before_a_collective_is_a_stalled_host():
     def rank(pause):
-        return rank_tables(compute(0, 50), compute(50 + pause, 100 + pause), collective(100 + pause, 142))
+        return rank_tables(
+            compute(0, 50), compute(50 + pause, 100 + pause), collective(100 + pause, 142)
+        )
 
     found = analysed({0: rank(0), 1: rank(40), 2: rank(0)})
 

@@ -43,7 +43,9 @@ def test_npus_and_gpus_are_never_one_job():
 
 def test_each_device_that_communicates_is_a_member():
     found = sorted_out(
-        ("p", None, 1), ("p", None, 1, ("device", 1)), ("p", None, 1, ("device", 2), ("collectives", 0))
+        ("p", None, 1),
+        ("p", None, 1, ("device", 1)),
+        ("p", None, 1, ("device", 2), ("collectives", 0)),
     )
 
     assert found == [(0, 0), (0, 1), (None, None)]

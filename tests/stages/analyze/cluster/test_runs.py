@@ -18,7 +18,9 @@ def cluster_of(path, **options):
 
 
 def expected(case, name):
-    return pl.read_csv(DATA / "expected" / case / f"{name}.csv", schema_overrides={"group": pl.String})
+    return pl.read_csv(
+        DATA / "expected" / case / f"{name}.csv", schema_overrides={"group": pl.String}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,10 @@ def test_two_devices_of_each_process_are_judged_apart(tmp_path):
 
 
 def real_job(name, folder):
-    tool, job = SHARED / "tools" / "jobs_to_kineto.py", DATA / "stragglers" / f"trace-{name}.parquet"
+    tool, job = (
+        SHARED / "tools" / "jobs_to_kineto.py",
+        DATA / "stragglers" / f"trace-{name}.parquet",
+    )
     subprocess.run([sys.executable, tool, job, folder, "--steps", "4"], check=True)
     return cluster_of(folder)
 
@@ -116,7 +121,9 @@ def test_waits_and_statistics_are_the_vendors():
         theirs = expected("db_level1", name).sort("SumNs", "Count")
         theirs = theirs.select("Count", "^.*Ns$").drop("SumNs")
         ours = found["cluster_statistic"].filter(subject=subject).sort("total_ns", "count")
-        assert ours[figures].fill_null(0).to_numpy() == pytest.approx(theirs.fill_null(0).to_numpy())
+        assert ours[figures].fill_null(0).to_numpy() == pytest.approx(
+            theirs.fill_null(0).to_numpy()
+        )
 
 
 @needs_shared

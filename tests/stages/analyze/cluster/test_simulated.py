@@ -26,7 +26,9 @@ def test_a_planted_cause_is_named_and_its_gain_predicted(seed, kind):
 def job_with(kind="slow_kernels", size=0.5):
     fault = Fault(kind=kind, rank=SLOW, size=size)
     shape = {"tensor_parallel": 2, "data_parallel": 2, "pipeline_parallel": 3}
-    return simulate(Job(**shape, microbatches=3, clock_skew_ns=10**9, ranks_per_host=4, faults=[fault]))
+    return simulate(
+        Job(**shape, microbatches=3, clock_skew_ns=10**9, ranks_per_host=4, faults=[fault])
+    )
 
 
 def changed(answers, *, without=(), blank=(), kept=True):

@@ -1,0 +1,76 @@
+"""Reads records from files into one array for each field."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import ProfileError
+from stages.arrays import Array
+from stages.decode.alignment import Piece
+from stages.decode.layouts import Layout
+
+_BLOCK_BYTES = 512 << 10
+"""Each field takes a pass over the records, five times as fast while they are in the cache."""
+
+
+def read_fields(
+    pieces: Sequence[Piece], layout: Layout, unused: Collection[str] = ()
+) -> dict[str, Array]:
+    """`pieces`, end to end, are whole records. `unused` fields are left out."""
+    size = sum(piece.size for piece in pieces) // layout.itemsize
+    fields = {
+        name: _column(size, layout[name]) for name in layout.names or () if name not in unused
+    }
+    block = np.empty(min(size, _BLOCK_BYTES // layout.itemsize), layout)
+    at = 0
+    for count in _refilled(block.view(np.uint8), pieces):
+        records = block[: count // layout.itemsize]
+        for name, values in fields.items():
+            values[at : at + len(records)] = records[name]
+        at += len(records)
+    return fields
+
+
+def _column(size: int, field: "np.dtype[Any]") -> Array:
+    """A list of numbers, such as a record's counters, gets a run of memory for each place."""
+    return np.empty((size, *field.shape), field.base, order="F" if field.ndim == 1 else "C")
+
+
+def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
+    """Reads the next bytes into `buffer`, and yields how many."""
+    # Read, not mapped: a map counts as our memory, and kills us if the file shrinks.
+    filled = 0
+    for piece in pieces:
+        with piece.path.open("rb", buffering=0) as file:
+            file.seek(piece.offset)
+            left = piece.size
+            while left:
+                count = file.readinto(buffer[filled : filled + left].data)
+                if not count:
+                    raise ProfileError(
+                        f"{piece.path}: shrank while it was read. Run again once it is complete."
+                    )
+                filled, left = filled + count, left - count
+                if filled == len(buffer):
+                    yield filled
+                    filled = 0
+    if filled:
+        yield filled
+
+
+def cut(pieces: Sequence[Piece], size: int) -> Iterator[list[Piece]]:
+    """The same bytes, in groups of `size`."""
+    chunk: list[Piece] = []
+    room = size
+    for piece in pieces:
+        offset, end = piece.offset, piece.offset + piece.size
+        while offset < end:
+            taken = min(room, end - offset)
+            chunk.append(Piece(piece.path, offset, taken))
+            offset, room = offset + taken, room - taken
+            if not room:
+                yield chunk
+                chunk, room = [], size
+    if chunk:
+        yield chunk
