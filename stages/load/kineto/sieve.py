@@ -2,9 +2,11 @@
 
 import polars as pl
 
+from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames, Sieve
+from stages.load.trace_json.events import Events, Frames
 from stages.load.trace_json.members import Fields
+from stages.texts import each_distinct
 
 # Categories in lower case. The short ones are those of 2021.
 _OPS = ("cpu_op", "operator")
@@ -16,26 +18,26 @@ _KNOWN = (*_OPS, *_CALLS, *_COPIES, *_REPEATS, "user_annotation", "kernel", "cud
 _OP_ARGS: Fields = {
     "sequence": ("Sequence number", pl.Int64),
     "forward_thread": ("Fwd thread id", pl.Int64),
-    "input_shapes": ("Input Dims", pl.String),
-    "input_dtypes": ("Input type", pl.String),
-    "call_stack": ("Call stack", pl.String),
+    "input_shapes": ("Input Dims", TEXT),
+    "input_dtypes": ("Input type", TEXT),
+    "call_stack": ("Call stack", TEXT),
 }
 _TASK_ARGS: Fields = {
     "device": ("device", pl.Int32),
     "stream": ("stream", pl.Int64),
     "task_id": ("correlation", pl.Int64),
     "model_id": ("graph id", pl.Int64),
-    "grid": ("grid", pl.String),
+    "grid": ("grid", TEXT),
 }
 _MESSAGE_ARGS: Fields = {
-    "call": ("Collective name", pl.String),
-    "group": ("Process Group Name", pl.String),
-    "description": ("Process Group Description", pl.String),
-    "ranks": ("Process Group Ranks", pl.String),
+    "call": ("Collective name", TEXT),
+    "group": ("Process Group Name", TEXT),
+    "description": ("Process Group Description", TEXT),
+    "ranks": ("Process Group Ranks", TEXT),
     "group_size": ("Group size", pl.Int64),
     "count_in": ("In msg nelems", pl.Int64),
     "count_out": ("Out msg nelems", pl.Int64),
-    "dtype": ("dtype", pl.String),
+    "dtype": ("dtype", TEXT),
     "source": ("Src Rank", pl.Int32),
     "target": ("Dst Rank", pl.Int32),
     "sequence": ("Seq", pl.Int64),
@@ -45,50 +47,48 @@ MESSAGE_COLUMNS = tuple(_MESSAGE_ARGS)
 _MEMORY_ARGS: Fields = {
     "device_type": ("Device Type", pl.Int64),
     "device": ("Device Id", pl.Int32),
-    "address": ("Addr", pl.String),
+    "address": ("Addr", pl.Int128),
     "size_bytes": ("Bytes", pl.Int64),
     "allocated_bytes": ("Total Allocated", pl.Int64),
     "reserved_bytes": ("Total Reserved", pl.Int64),
 }
 
 _SPAN = ("start_ns", "duration_ns")
-_THREAD = pl.col("tid").alias("thread")
 
 
-def _is_collective(name: pl.Expr) -> pl.Expr:
+def _is_collective(names: pl.Series) -> pl.Series:
     """Only the function's own name counts: any kernel may have an NCCL type as a parameter."""
-    named = name.str.replace("(anonymous namespace)", "", literal=True)
-    library = named.str.find(r"(?i)[nr]ccl|msccl")
-    return (library < named.str.find(r"[<(]|$")) & (pl.col("cat") == "kernel")
+    named = names.str.replace("(anonymous namespace)", "", literal=True)
+    return named.str.find(r"(?i)[nr]ccl|msccl") < named.str.find(r"[<(]|$")
 
 
-def _keep(events: Events) -> Frames:
-    category, name = pl.col("cat"), pl.col("name")
-    slices = events.where(pl.col("ph") == "X").with_columns(
-        cat=category.str.to_lowercase().fill_null("")
-    )
-    is_module = (category == "python_function") & name.str.starts_with(MODULE_PREFIX)
+def kineto_sieve(events: Events) -> Frames:
+    """No flows: correlation ids say all that they do, and are there when they are not."""
+    phase, category, name = pl.col("ph"), pl.col("cat"), pl.col("name")
+    slices = events.where(phase == "X").with_own("cat", "name")
+    lowered = each_distinct(slices.rows["cat"], lambda text: text.str.to_lowercase())
+    slices = slices.with_columns(cat=lowered.fill_null(""))
+    is_module = (category == "python_function") & name.cat.starts_with(MODULE_PREFIX)
     ops = slices.where(category.is_in([*_OPS, "user_annotation"]) | is_module)
     tasks = slices.where(category.is_in(["kernel", *_COPIES]))
-    tasks = tasks.with_columns(is_collective=_is_collective(name).fill_null(False))
-    is_collective = pl.col("is_collective")
+    is_named = each_distinct(tasks.rows["name"], _is_collective).fill_null(False)
+    is_collective = (category == "kernel") & is_named
     task_columns = ("pid", "tid", "cat", "name", *_SPAN)
+    instants = events.where(phase.is_in(["i", "I"])).with_own("name")
     return {
-        "ops": ops.select(_THREAD, "cat", "name", *_SPAN, args=_OP_ARGS),
+        "ops": ops.select("thread", "cat", "name", *_SPAN, args=_OP_ARGS),
         "messages": ops.where(name == "record_param_comms").select(
-            _THREAD, *_SPAN, args=_MESSAGE_ARGS
+            "thread", *_SPAN, args=_MESSAGE_ARGS
         ),
         "calls": slices.where(category.is_in(_CALLS)).select(
-            _THREAD, "cat", "name", *_SPAN, args={"task_id": _TASK_ARGS["task_id"]}
+            "thread", "cat", "name", *_SPAN, args={"task_id": _TASK_ARGS["task_id"]}
         ),
         "tasks": tasks.where(~is_collective).select(*task_columns, args=_TASK_ARGS),
         "collectives": tasks.where(is_collective).select(
             *task_columns, args={**_TASK_ARGS, **_MESSAGE_ARGS}
         ),
-        "memory": events.where(name == "[memory]").select(_THREAD, "start_ns", args=_MEMORY_ARGS),
+        "memory": instants.where(name == "[memory]").select(
+            "thread", "start_ns", args=_MEMORY_ARGS
+        ),
         "skipped": slices.where((category == "cuda_sync") | ~category.is_in(_KNOWN)).select("cat"),
     }
-
-
-# Correlation ids say all that flows do, and are there when flows are not.
-KINETO_SIEVE = Sieve(_keep, r'ph" *: *"[sftMC]"|python_function"', unless=MODULE_PREFIX)

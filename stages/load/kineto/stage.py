@@ -16,7 +16,7 @@ from stages.load.finish import (
     with_host_steps,
 )
 from stages.load.kineto import collectives, device, header, host
-from stages.load.kineto.sieve import KINETO_SIEVE, MESSAGE_COLUMNS
+from stages.load.kineto.sieve import MESSAGE_COLUMNS, kineto_sieve
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import Frames, only_timed, read_events
 from stages.sources.small_json import Json
@@ -68,7 +68,7 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
 def _read(context: Context) -> tuple[Frames, Json]:
     path, problems = context.profile.source, context.problems
     file = TraceFile(path, problems)
-    found = only_timed(read_events([file], KINETO_SIEVE, problems), path, problems)
+    found = only_timed(read_events([file], kineto_sieve), path, problems)
     stated = file.header()
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
         raise ProfileError(

@@ -14,7 +14,7 @@ from stages.host_ops import frames_as_lines, kind_of_op, profiler_steps
 from stages.load.finish import finish_host_ops
 from stages.load.spellings import api_levels, joined_list, known_id
 from stages.load.text.lanes import Lanes, read_lanes
-from stages.load.text.sieve import ASCEND_SIEVE
+from stages.load.text.sieve import ascend_sieve
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import Frames, only_timed, read_events
 from stages.nesting import holder_rows
@@ -41,7 +41,7 @@ class Timeline:
 
 def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
     files = [TraceFile(path, problems) for path in paths]
-    found = only_timed(read_events(files, ASCEND_SIEVE, problems), paths[0], problems)
+    found = only_timed(read_events(files, ascend_sieve), paths[0], problems)
     for file in files:
         file.header()
     lanes = read_lanes(found["names"])

@@ -1,4 +1,4 @@
-"""Cuts the event array of a trace into chunks of whole events."""
+"""Cuts the event array of a trace into chunks of whole, valid events."""
 
 import re
 from collections.abc import Iterator
@@ -8,18 +8,20 @@ import numpy as np
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from stages.load.trace_json.mending import EVENT_START, Mender, compact
 from stages.load.trace_json.source import text_blocks
-from stages.load.trace_json.structure import Brackets, find_brackets
+from stages.load.trace_json.structure import Marks, find_marks
 from stages.sources.small_json import Json, parse_object
 
-MAX_DEPTH = 128
+MAX_DEPTH = 100
 """Of arrays and objects within an event or the header. Real traces have 5."""
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
 
 _EVENT_ARRAY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_NEXT_EVENT = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat)")')
+_FIRST_EVENT = re.compile(rb"\s*,?")
+_LAST_EVENT = re.compile(rb'.*\}(?=\s*,\s*\{\s*")', re.DOTALL)
 
 
 class TraceFile:
@@ -27,49 +29,55 @@ class TraceFile:
 
     def __init__(self, path: Path, problems: Problems) -> None:
         self.path, self._problems = path, problems
+        self._mender = Mender(path, problems)
         self._blocks = text_blocks(path, problems)
         self._head, self._pending = self._up_to_events()
         self._tail: bytes | None = None
 
-    @property
-    def is_bare_array(self) -> bool:
-        return self._head is None
-
-    def chunks(self) -> Iterator[tuple[memoryview, Brackets]]:
-        """Texts that end with an event, and their brackets."""
+    def chunks(self) -> Iterator[bytes]:
+        """Arrays of events, as `compact` gives them."""
         text, self._pending = self._pending, b""
         while True:
-            brackets = find_brackets(text)
-            beyond = brackets.at[brackets.depth < 0]
-            array_end = int(beyond[0]) if beyond.size else None
-            if array_end is not None:
-                brackets = brackets.before(array_end)
-            self._check_depth(brackets)
-            ends = brackets.at[brackets.depth == 0]
-            used = int(ends[-1]) + 1 if ends.size else 0
-            if used:
-                yield memoryview(text)[:used], brackets.before(used)
-            if array_end is not None:
-                self.lose_events(bool(text[used:array_end].strip(b" \t\r\n,")))
-                self._tail = self._rest(text[array_end + 1 :])
-                return
+            valid, used = _valid_start(text)
+            if valid:
+                yield valid
             text = text[used:]
-            block = next(self._blocks, None) if len(text) <= MAX_EVENT_BYTES else None
-            if block is not None:
+            if valid and (block := next(self._blocks, None)) is not None:
                 text += block
-            elif found := _NEXT_EVENT.search(text):
-                # An event that never closes has a stray quote or bracket. Others follow it.
-                self.lose_events(1)
-                text = text[found.end() :]
-            elif len(text) > MAX_EVENT_BYTES:
-                raise self._refusal(f"has an event of more than {MAX_EVENT_BYTES >> 20} MiB")
-            else:
-                detail = (
-                    "The file ends inside its list of events, and those before the cut were read. "
-                    "Copy it again, or let the profiler finish writing."
-                )
-                self._problems.damage(self.path, "trace_cut_off", 1, detail)
+                continue
+            # The list of events ends here, or is damaged.
+            marks = self._marks(text)
+            beyond = marks.at[marks.depth < 0]
+            if beyond.size:
+                yield self._sound(text, marks, int(beyond[0]))
+                self._tail = self._rest(text[beyond[0] + 1 :])
                 return
+            closed = marks.at[(marks.depth == 0) & (marks.change < 0)]
+            used = int(closed[-1]) + 1 if closed.size else 0
+            block = next(self._blocks, None) if len(text) - used <= MAX_EVENT_BYTES else None
+            if block is None:
+                # An event that never closes has a stray quote or bracket, if others follow it.
+                starts = [found.start() for found in EVENT_START.finditer(text, used)]
+                used = starts[-1] if len(starts) > 1 else used
+            if used:
+                yield self._sound(text, marks, used)
+            elif block is None:
+                self._end_early(len(text))
+                return
+            text = text[used:] + (block or b"")
+
+    def _sound(self, text: bytes, marks: Marks, end: int) -> bytes:
+        closed = marks.at[(marks.depth == 0) & (marks.change < 0) & (marks.at < end)]
+        return self._mender.sound_events(text, [*(closed + 1).tolist(), end])
+
+    def _end_early(self, open_bytes: int) -> None:
+        if open_bytes > MAX_EVENT_BYTES:
+            raise self._refusal(f"has an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+        detail = (
+            "The file ends inside its list of events, and those before the cut were read. "
+            "Copy it again, or let the profiler finish writing."
+        )
+        self._problems.damage(self.path, "trace_cut_off", 1, detail)
 
     def header(self) -> Json:
         """The keys beside the events. Those that follow them are known after the last chunk."""
@@ -79,7 +87,7 @@ class TraceFile:
         found: Json = {}
         tail = (self._tail or b"}").rstrip(b"\0")
         for text in (self._head + b"[]}", b'{"traceEvents":[]' + tail):
-            self._check_depth(find_brackets(text))
+            self._marks(text)
             try:
                 found |= parse_object(text)
             except ValueError as error:
@@ -88,8 +96,7 @@ class TraceFile:
         return found
 
     def lose_events(self, count: int) -> None:
-        detail = "Events, or stretches of them, that are not valid JSON. The rest were read."
-        self._problems.damage(self.path, "malformed_events", count, detail)
+        self._mender.lose_events(count)
 
     def _up_to_events(self) -> tuple[bytes | None, bytes]:
         """The text before the event array, if that is in an object, and what was read of it."""
@@ -118,8 +125,13 @@ class TraceFile:
                 raise self._refusal(f"goes on for {MAX_HEADER_BYTES >> 20} MiB after its events")
         return text
 
-    def _check_depth(self, brackets: Brackets) -> None:
-        if np.max(brackets.depth, initial=0) > MAX_DEPTH:
+    def _marks(self, text: bytes) -> Marks:
+        marks = find_marks(np.frombuffer(text, np.uint8))
+        self.check_depth(int(marks.depth.max(initial=0)))
+        return marks
+
+    def check_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
             raise self._refusal(f"is nested more than {MAX_DEPTH} levels deep")
 
     def _refusal(self, cause: str) -> ProfileError:
@@ -127,3 +139,14 @@ class TraceFile:
             f"{self.path}: {cause}, which is past the limit for a trace. No profiler writes that: "
             "export it again."
         )
+
+
+def _valid_start(text: bytes) -> tuple[bytes | None, int]:
+    """The events up to what looks like the last boundary, and their length in the text.
+
+    A cut within a string or an event leaves no valid JSON, so validating them proves the guess.
+    """
+    first, last = _FIRST_EVENT.match(text), _LAST_EVENT.match(text)
+    if first and last and (valid := compact(memoryview(text)[first.end() : last.end()])):
+        return valid, last.end()
+    return None, 0

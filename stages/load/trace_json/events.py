@@ -12,14 +12,18 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.load.times import exact_ns, scaled
 from stages.load.trace_json.chunks import TraceFile
-from stages.load.trace_json.members import Fields, parse_members
-from stages.load.trace_json.source import note_stray_bytes
-from stages.load.trace_json.structure import Brackets, cut_events
+from stages.load.trace_json.members import ARGS, OWN, Fields, Members, unescaped
 
-_MAX_THREADS = 8
-"""The one thread that cuts chunks cannot feed more."""
+_MAX_THREADS = 4
+"""The one thread that cuts and validates chunks cannot feed more."""
 
-_OWN: Fields = {key: (key, pl.String) for key in ("ph", "cat", "name", "pid", "tid", "id", "dur")}
+_OWN: Fields = {
+    **{key: (key, TEXT) for key in ("ph", "cat", "name")},
+    **{key: (key, pl.String) for key in ("pid", "tid", "id")},
+    "thread": ("tid", pl.String),
+    "start_ns": ("ts", pl.String),  # as a float, it would lose its nanoseconds
+    "duration_ns": ("dur", pl.String),
+}
 
 # Profilers write 0 for a time that they missed, on clocks that have run for hours or decades.
 # A trace that is counted from its own start has other events soon after.
@@ -30,93 +34,84 @@ Frames = dict[str, pl.DataFrame]
 
 @dataclass(frozen=True)
 class Events:
-    """Some events: `ph`, `cat`, `name`, `id` and `args` as text, `pid` and `tid` as numbers,
-    `start_ns` and `duration_ns`."""
+    """Some events of a chunk. A member is converted only for the events that it is asked of.
 
-    rows: pl.LazyFrame
-    lost: Callable[[int], None]
+    Their own members are `ph`, `cat` and `name` as text; `pid`, `tid` (also as `thread`) and a
+    hash of `id` as numbers; and `start_ns` and `duration_ns`.
+    """
 
-    def where(self, *conditions: pl.Expr) -> "Events":
-        return Events(self.rows.filter(*conditions), self.lost)
+    members: Members
+    rows: pl.DataFrame
+    """`event`, its number in the chunk, and the columns that `where` can test."""
 
-    def with_columns(self, **columns: pl.Expr) -> "Events":
-        return Events(self.rows.with_columns(**columns).collect().lazy(), self.lost)
+    def where(self, *conditions: pl.Expr | pl.Series) -> "Events":
+        return Events(self.members, self.rows.filter(*conditions))
 
-    def select(self, *columns: str | pl.Expr, args: Fields | None = None) -> pl.DataFrame:
-        """These columns, and these of the events' `args`. No other `args` are ever parsed.
+    def with_own(self, *names: str) -> "Events":
+        fields = {name: _OWN[name] for name in names if name not in self.rows}
+        if not fields:
+            return self
+        found = self.members.read(fields, OWN, self.rows["event"].to_numpy())
+        return Events(self.members, self.rows.hstack([*map(_converted, found)]))
 
-        Text comes as TEXT: a string column would hold on to its whole chunk.
-        """
-        rows = self.rows.select(*columns, *(["args"] if args else [])).collect()
-        if args:
-            rows = rows.hstack(parse_members(rows.drop_in_place("args"), args, self.lost))
-        texts = (name for name, dtype in rows.schema.items() if dtype == pl.String)
-        return rows.cast(dict.fromkeys(texts, TEXT))
+    def with_columns(self, **columns: pl.Expr | pl.Series) -> "Events":
+        return Events(self.members, self.rows.with_columns(**columns))
 
+    def have_argument(self, key: str) -> pl.Series:
+        return pl.Series(self.members.has(key, ARGS, self.rows["event"].to_numpy()))
 
-@dataclass(frozen=True)
-class Sieve:
-    """What a reader takes from each chunk."""
-
-    keep: Callable[[Events], Frames]
-    ignored: str
-    """A pattern for the events that need not be parsed, by their text less `args`."""
-    unless: str
-    """A pattern for those among them that must."""
+    def select(self, *names: str, args: Fields | None = None) -> pl.DataFrame:
+        """These columns or own members, and these of the events' `args`."""
+        rows = self.with_own(*names).rows[list(names)]
+        if not args:
+            return rows
+        return rows.hstack(self.members.read(args, ARGS, self.rows["event"].to_numpy()))
 
 
-def read_events(files: Sequence[TraceFile], sieve: Sieve, problems: Problems) -> Frames:
+Sieve = Callable[[Events], Frames]
+"""What a reader takes from each chunk. The events come with their `ph`."""
+
+
+def read_events(files: Sequence[TraceFile], sieve: Sieve) -> Frames:
     """What the sieve keeps of all the chunks, in the order of the files."""
-    parts = [part for file in files for part in _sifted(file, sieve, problems)]
-    if not parts:
-        nothing = pl.DataFrame(schema={"own": pl.String, "args": pl.String})
-        parts = [sieve.keep(_events(nothing, files[0].lose_events))]
+    parts = [part for file in files for part in _sifted(file, sieve)]
+    parts = parts or [_sift(b"[]", files[0], sieve)]
     return {
-        name: pl.concat([part.pop(name) for part in parts], rechunk=True) for name in [*parts[0]]
+        name: unescaped(pl.concat([part.pop(name) for part in parts], rechunk=True))
+        for name in [*parts[0]]
     }
 
 
-def _sifted(file: TraceFile, sieve: Sieve, problems: Problems) -> Iterator[Frames]:
-    def sift(text: memoryview, brackets: Brackets) -> Frames:
-        note_stray_bytes(file.path, len(brackets.stray), problems)
-        pieces, gaps = cut_events(text, brackets)
-        file.lose_events(int(gaps.str.contains(r"[^ ,]").sum()))
-        own = pl.col("own")
-        wanted = pieces.filter(~own.str.contains(sieve.ignored) | own.str.contains(sieve.unless))
-        return sieve.keep(_events(wanted, file.lose_events))
-
+def _sifted(file: TraceFile, sieve: Sieve) -> Iterator[Frames]:
     threads = min(pl.thread_pool_size(), _MAX_THREADS)
     running: deque[Future[Frames]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for chunk in file.chunks():
-            running.append(pool.submit(sift, *chunk))
+            running.append(pool.submit(_sift, chunk, file, sieve))
             if len(running) > threads:
                 yield running.popleft().result()
         yield from (one.result() for one in running)
 
 
-def _events(pieces: pl.DataFrame, lost: Callable[[int], None]) -> Events:
-    own = parse_members(pieces["own"], _OWN, lost)
-    rows = own.select(
-        "ph",
-        "cat",
-        "name",
-        "id",
-        _id_numbers(own["pid"]),
-        _id_numbers(own["tid"]),
-        pieces["args"],
-        start_ns=exact_ns(pl.lit(_times(pieces["own"], own["ph"]))),
-        duration_ns=scaled(pl.col("dur"), 1000),
-    )
-    return Events(rows.lazy(), lost)
+def _sift(chunk: bytes, file: TraceFile, sieve: Sieve) -> Frames:
+    members = Members(chunk)
+    file.check_depth(members.depth)
+    file.lose_events(members.others)
+    numbers = pl.int_range(members.events, eager=True).to_frame("event")
+    return sieve(Events(members, numbers).with_own("ph"))
 
 
-def _times(members: pl.Series, phases: pl.Series) -> pl.Series:
-    """The text of each `ts`. The parser would read a number as a float, and lose nanoseconds."""
-    after = members.str.splitn('"ts":', 2).struct.field("field_1")
-    if (after.is_null() & (phases != "M")).any():
-        after = members.str.extract(r'"ts"\s*:(.*)')
-    return after.str.splitn(",", 2).struct.field("field_0").str.strip_chars(' "')
+def _converted(texts: pl.Series) -> pl.Series:
+    match texts.name:
+        case "pid" | "tid" | "thread":
+            return _id_numbers(texts)
+        case "id":
+            return texts.hash()
+        case "start_ns":
+            return exact_ns(texts)
+        case "duration_ns":
+            return scaled(texts, 1000)
+    return texts
 
 
 def _id_numbers(texts: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -8,17 +9,16 @@ from hypothesis import strategies as st
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.table import TEXT
 from stages.load.trace_json import chunks, source
 from stages.load.trace_json.chunks import TraceFile
-from stages.load.trace_json.events import Sieve, only_timed, read_events
+from stages.load.trace_json.events import only_timed, read_events
+from stages.load.trace_json.members import ARGS, OWN, Members, unescaped
+from stages.load.trace_json.mending import compact
 
-EVERYTHING = Sieve(
-    lambda events: {
-        "all": events.select("name", "start_ns", "duration_ns", args={"n": ("n", pl.Int64)})
-    },
-    ignored="never written",
-    unless="never written",
-)
+
+def everything(events):
+    return {"all": events.select("name", "start_ns", "duration_ns", args={"n": ("n", pl.Int64)})}
 
 
 def event(name="a", ts="1", args='{"n": 1}'):
@@ -32,7 +32,7 @@ def read(folder, content):
     path, problems = folder / "trace.json", Problems()
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     file = TraceFile(path, problems)
-    rows = read_events([file], EVERYTHING, problems)["all"]
+    rows = read_events([file], everything)["all"]
     header = file.header()
     return rows, {(one.kind, one.severity): one.count for one in problems.listed()}, header
 
@@ -97,6 +97,49 @@ def test_no_name_and_no_block_size_moves_an_event_boundary(tmp_path_factory, nam
     assert problems == {}
 
 
+KEYS = st.sampled_from(["n", "name", "args", "ts", "a key of some length", "a key of some width"])
+VALUES = st.recursive(
+    st.none() | st.integers(-5, 2**62) | st.text('n":,{}[]\\名\n', max_size=20),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.dictionaries(KEYS, VALUES | st.dictionaries(KEYS, VALUES)), max_size=5))
+def test_members_are_those_that_a_json_parser_finds(events):
+    members = Members(compact(json.dumps(events)[1:-1].encode()))
+    key = "a key of some length"
+    fields = {"n": ("n", pl.Int64), "long": (key, TEXT)}
+
+    for depth, objects in ((OWN, events), (ARGS, [one.get("args") for one in events])):
+        rows = unescaped(pl.DataFrame(members.read(fields, depth, np.arange(len(events)))))
+
+        for (number, text), one in zip(rows.rows(), objects, strict=True):
+            stated = one if isinstance(one, dict) else {}
+            assert number == (stated["n"] if isinstance(stated.get("n"), int) else None)
+            if isinstance(stated.get(key), str | None):
+                assert text == stated.get(key)
+            else:
+                assert json.loads(text) == stated[key]
+
+
+@pytest.mark.parametrize(("value", "read_as"), [('"12"', 12), ("12.0", 12), ("1e3", 1000)])
+def test_a_whole_number_may_be_text_or_a_float(tmp_path, value, read_as):
+    rows, _, _ = read(tmp_path, "[" + event(args=f'{{"n": {value}}}') + "]")
+
+    assert rows["n"].to_list() == [read_as]
+
+
+def test_the_events_between_two_stray_quotes_are_read(tmp_path):
+    names = ["a", 'one " quote', "b", "c", 'one " more', "d"]
+
+    rows, problems, _ = read(tmp_path, "[" + ",\n".join(map(event, names)) + "]")
+
+    assert rows["name"].to_list() == ["a", "b", "c", "d"]
+    assert problems == {("malformed_events", "damage"): 2}
+
+
 @pytest.mark.parametrize("lost_bytes", [2, 20, 40, 50])
 def test_a_trace_that_is_cut_off_gives_what_came_before(tmp_path, lost_bytes):
     rows, problems, header = read(tmp_path, f'{{"rank": 3, "traceEvents": {THREE[:-lost_bytes]}')
@@ -143,9 +186,9 @@ def test_a_malformed_event_is_counted_and_its_neighbours_are_read(tmp_path, bad)
         ("", "is empty"),
         ("<html>", "has no list of events"),
         ('{"other": 1}', "has no list of events"),
-        ("[" * 1000, "nested more than 128 levels"),
-        (f"[{event(args='[' * 200 + ']' * 200)}]", "nested more than 128 levels"),
-        ('{"traceEvents": [], "x": ' + "[" * 200 + "]" * 200 + "}", "nested more than 128 levels"),
+        ("[" * 1000, "nested more than 100 levels"),
+        (f"[{event(args='[' * 200 + ']' * 200)}]", "nested more than 100 levels"),
+        ('{"traceEvents": [], "x": ' + "[" * 200 + "]" * 200 + "}", "nested more than 100 levels"),
     ],
     ids=range(6),
 )
