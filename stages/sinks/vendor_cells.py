@@ -56,12 +56,9 @@ def rounded(values: pl.Series) -> pl.Series:
 
 
 def thousandths(counts: Floats) -> pl.Series:
-    """Whole numbers of them, or NaN. Printing floats is slow, so common ones are printed once."""
-    if (
-        len(counts) >= _MANY
-        and 0 <= np.fmin.reduce(counts) <= np.fmax.reduce(counts) < len(counts) / 4
-    ):
-        spelled = pl.Series(np.arange(np.fmax.reduce(counts) + 1) / 1000).cast(pl.String)
+    """Whole numbers of them, or NaN. Floats are slow to print, so ratios are looked up."""
+    if len(counts) >= _MANY and np.fmin.reduce(counts) >= 0 and np.fmax.reduce(counts) <= 2000:
+        spelled = pl.Series(np.arange(2001) / 1000).cast(pl.String).cast(TEXT)
         return spelled.gather(pl.Series(counts).cast(pl.UInt32, strict=False))
     return pl.Series(counts / 1000 + 0.0, nan_to_null=True)
 
