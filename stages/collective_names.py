@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.decode.enums import HCCL_DATA_BYTES
 
 POINT_TO_POINT = ("send", "receive", "send_receive")
 
@@ -21,6 +22,25 @@ _KINDS = {
     "gather": "gather",
     "scatter": "scatter",
 }
+
+# hcom_allReduce__586_0_1: the last digits of the group, the sequence, and since 2024 the replay.
+_NUMBERS = r"[^0-9]_([0-9]{1,3})_([0-9]{1,18})(?:_[0-9]+)?$"
+
+
+def group_ending(name: pl.Expr) -> pl.Expr:
+    """The last digits of an HCCL collective's `group`."""
+    return name.cast(pl.String).str.extract(_NUMBERS, 1)
+
+
+def collective_sequence(name: pl.Expr) -> pl.Expr:
+    """The `sequence` column of an HCCL collective."""
+    return name.cast(pl.String).str.extract(_NUMBERS, 2).cast(pl.Int64)
+
+
+def payload_bytes(count: pl.Expr, dtype: pl.Expr) -> pl.Expr:
+    """The `size_bytes` column of an HCCL collective. Null for a count that cannot be one."""
+    width = dtype.cast(pl.String).replace_strict(HCCL_DATA_BYTES, default=None)
+    return pl.when(count.is_between(0, 1 << 56)).then(count) * width.cast(pl.Int64)
 
 
 def collective_kind(name: pl.Expr) -> pl.Expr:

@@ -8,10 +8,9 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import nullable, order_by, run_starts
 from stages.assemble.matching import with_origins
-from stages.collective_names import collective_kind
+from stages.collective_names import collective_kind, payload_bytes
 from stages.collective_peers import with_peers
 from stages.decode.capture import device_of
-from stages.decode.enums import HCCL_DATA_BYTES
 from stages.decode.records import frame_of
 from stages.tables import raw
 from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
@@ -115,15 +114,10 @@ def _named(runs: pl.DataFrame) -> pl.DataFrame:
 
 def list_collectives(tables: Tables, options: Options, context: Context) -> Tables:
     kernels = tables[raw.JOINED_KERNELS]
-    element_bytes = (
-        pl.col("dtype")
-        .cast(pl.String)
-        .replace_strict(HCCL_DATA_BYTES, default=None, return_dtype=pl.Int64)
-    )
     collectives = tables[raw.COLLECTIVE_RUNS].with_columns(
         kernels["kernel_id"].filter(kernels["role"] == "collective"),
         kind=collective_kind(pl.col("name")),
-        size_bytes=pl.col("count") * element_bytes,
+        size_bytes=payload_bytes(pl.col("count"), pl.col("dtype")),
     )
     collectives = with_peers(collectives, tables[TRANSFERS], tables[GROUPS], context.rank)
     return {COLLECTIVES: COLLECTIVES.conform(collectives)}

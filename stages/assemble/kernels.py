@@ -14,11 +14,10 @@ from stages.tables import raw
 from stages.tables.device import TASKS
 from stages.tables.host import STEPS
 from stages.task_keys import task_keys
+from stages.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
-_COPIES = ("MEMCPY_ASYNC", "SDMA_SQE", "PCIE_DMA_SQE")
-_WAITS = ("EVENT_WAIT", "NOTIFY_WAIT", "EVENT_WAIT_SQE", "NOTIFY_WAIT_SQE")
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
@@ -148,16 +147,14 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
             pl.when(runtime_type != "FFTS_PLUS").then(runtime_type),
             "device_type",
         ),
-    ).with_columns(
+    )
+    tasks = tasks.with_columns(
         role=pl.when("is_subtask")
         .then(_text("communication"))
         .when("is_op")
         .then(_text("compute"))
-        .when(task_type.is_in(_COPIES))
-        .then(_text("copy"))
-        .when(task_type.is_in(_WAITS))
-        .then(_text("wait"))
-        .otherwise(_text("other"))
+        .otherwise(copy_or_wait(tasks["task_type"]))
+        .fill_null(_text("other"))
     )
     return {TASKS: TASKS.conform(tasks)}
 

@@ -4,16 +4,13 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.arrays import occurrence
-from stages.collective_names import collective_kind
-from stages.decode.enums import HCCL_DATA_BYTES
+from stages.collective_names import collective_kind, collective_sequence, payload_bytes
 from stages.groups import group_hash
 from stages.load.database.checks import small, timed
 from stages.load.database.reader import Database, named
 from stages.load.finish import finish_collectives
 from stages.texts import each_distinct
 
-_SEQUENCE = r"[^0-9]_[0-9]{1,3}_([0-9]{1,18})(?:_[0-9]+)?$"
-"""A name ends in three digits of the group, the sequence, and since 2024 the replay."""
 _ENUMS = {
     "transport": "ENUM_HCCL_TRANSPORT_TYPE",
     "link": "ENUM_HCCL_LINK_TYPE",
@@ -67,7 +64,7 @@ def read_collectives(
     own = sub_tasks.select("op", "key").unique("op", keep="first")
     own = own.join(tasks.filter(run=0).select("key", "model_id", task_device="device"), "key")
     rows = rows.join(own.drop("key"), "op", "left", maintain_order="left")
-    name, count = pl.col("name").cast(pl.String), pl.col("count")
+    name, count = pl.col("name"), pl.col("count")
     rows = rows.with_columns(
         pl.coalesce(small("device"), "task_device", pl.lit(tasks["device"].min() or 0, pl.Int32)),
         pl.when(pl.len().over("connection") == 1).then("connection"),
@@ -75,11 +72,10 @@ def read_collectives(
         group=each_distinct(rows["group"], _hashes),
         dtype=database.enum("ENUM_HCCL_DATA_TYPE", rows["dtype"]),
         kind=collective_kind(name),
-        sequence=name.str.extract(_SEQUENCE).cast(pl.Int64),
+        sequence=collective_sequence(name),
         retried=pl.col("retried") != 0,
     )
-    width = pl.col("dtype").cast(pl.String).replace_strict(HCCL_DATA_BYTES, default=None)
-    rows = rows.with_columns(size_bytes=count * width.cast(pl.Int64))
+    rows = rows.with_columns(size_bytes=payload_bytes(count, pl.col("dtype")))
     rows = rows.join(launches, "connection", "left", maintain_order="left")
     return finish_collectives(rows, steps)
 

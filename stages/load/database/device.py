@@ -8,10 +8,8 @@ from stages.load.database.checks import known, report_missing, small, timed
 from stages.load.database.reader import Database, named
 from stages.load.finish import finish_tasks
 from stages.load.spellings import plain_formats, plain_shapes, with_kernel_roles
-from stages.texts import each_distinct
+from stages.task_roles import copy_or_wait
 
-_COPY = r"^(?:MEMCPY|SDMA|PCIE_DMA|UBDMA|ASYNCDMA)"
-_WAIT = r"(?i)^(?:EVENT|NOTIFY|STREAM)[_ ]WAIT"
 _TENSORS = {
     f"{side}_{ours}": named(f"{side}{theirs}")
     for side in ("input", "output")
@@ -96,11 +94,6 @@ def _descriptions(database: Database, table: str) -> pl.DataFrame:
     )
 
 
-def _role_of_type(types: pl.Series) -> pl.Series:
-    copy = pl.when(types.str.contains(_COPY)).then(pl.lit("copy"))
-    return pl.select(copy.when(types.str.contains(_WAIT)).then(pl.lit("wait"))).to_series()
-
-
 def task_rows(tasks: pl.DataFrame, kernels: pl.DataFrame, transfers: pl.DataFrame) -> pl.DataFrame:
     """`tasks`. A database does not have a kernel's own name, so a task takes that of its op."""
     ops = kernels.select("key", "name", "task_type", "role").unique("key", keep="first")
@@ -112,6 +105,6 @@ def task_rows(tasks: pl.DataFrame, kernels: pl.DataFrame, transfers: pl.DataFram
         task_type=pl.coalesce("task_type", "runtime_type"),
         role=pl.when(communicates)
         .then(pl.lit("communication", TEXT))
-        .otherwise(pl.coalesce("role", each_distinct(rows["runtime_type"], _role_of_type)))
+        .otherwise(pl.coalesce("role", copy_or_wait(rows["runtime_type"])))
         .fill_null(pl.lit("other", TEXT)),
     )

@@ -3,16 +3,18 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.collective_names import collective_kind
-from stages.decode.enums import HCCL_DATA_BYTES
+from stages.collective_names import (
+    collective_kind,
+    collective_sequence,
+    group_ending,
+    payload_bytes,
+)
 from stages.groups import group_hash
 from stages.load.finish import in_device_order
 from stages.load.spellings import known_id
 from stages.load.text.device import filled, matched
 from stages.load.text.timeline import LAUNCH
 
-# hcom_allReduce__586_0_1: the last digits of the group, the sequence, and since 2024 an iteration.
-_NUMBERS = r"__(\d{1,3})_(\d{1,18})(?:_\d+)?$"
 _UNKNOWN = ("N/A", "INVALID_TYPE", "RESERVED", "")
 _NOTIFY_BYTES = 4
 _ROUNDING_NS = 2
@@ -29,12 +31,11 @@ def gather_collectives(
         facts = ["pid", "tid", "group_label", "dtype", "algorithm", "count", "retry"]
         rows = filled(rows, matched(rows, lane, "name", facts))
         retry = pl.col("retry").cast(pl.String).str.to_lowercase()
-        width = pl.col("dtype").cast(pl.String).replace_strict(HCCL_DATA_BYTES, default=None)
         rows = rows.with_columns(
             _known("dtype"),
             _known("algorithm"),
             retried=retry.is_in(["yes", "true", "1"]),
-            size_bytes=pl.col("count") * width,
+            size_bytes=payload_bytes(pl.col("count"), pl.col("dtype")),
         )
     if reported is not None:
         rows = _with_reported(rows, reported)
@@ -61,11 +62,11 @@ def with_names_read(rows: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     A name has only the last digits of its group. The rest are in communication.json, or follow
     from the group's name on the timeline or in the metadata. Failing all, those digits must do.
     """
-    name = pl.col("name").cast(pl.String)
+    name = pl.col("name")
     rows = rows.with_columns(
         kind=collective_kind(name),
-        sequence=name.str.extract(_NUMBERS, 2).cast(pl.Int64),
-        ending=name.str.extract(_NUMBERS, 1),
+        sequence=collective_sequence(name),
+        ending=group_ending(name),
         group=pl.col("group") if "group" in rows else pl.lit(None, TEXT),
         group_label=pl.col("group_label") if "group_label" in rows else pl.lit(None, pl.String),
     )

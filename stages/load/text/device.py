@@ -10,6 +10,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.load.spellings import with_kernel_roles
 from stages.load.text.timeline import LAUNCH
+from stages.task_roles import role_by_type
 from stages.texts import each_distinct
 
 _SAME_START_NS = 1000
@@ -26,12 +27,7 @@ _CORES = {
     "KERNEL_MIX_AIC": "MIX_AIC",
     "KERNEL_MIX_AIV": "MIX_AIV",
 }
-_ROLES = {
-    "compute": r"^(?:KERNEL_|MIX_|AI_CORE|AI_VECTOR|AI_?CPU|AI[CV](?:_SQE)?$|DSA|FUSION)",
-    "communication": r"^(?:COMMUNICATION|HCCL|Notify |Write Value|SDMA$)",
-    "copy": r"^(?:MEMCPY|SDMA_SQE|PCIE_DMA|UBDMA|ASYNCDMA)",
-    "wait": r"^(?:EVENT|NOTIFY|STREAM)_WAIT",
-}
+_TYPE_AS_NAME = r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$"
 
 
 def matched(
@@ -57,24 +53,21 @@ def filled(rows: pl.DataFrame, more: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_task_roles(tasks: pl.DataFrame) -> pl.DataFrame:
-    by_type = each_distinct(tasks["task_type"], _roles)
     # A task with no telling type is a kernel unless it has the name of a type.
     is_vague = pl.col("task_type").is_null() | (pl.col("task_type") == "Other")
-    by_name = each_distinct(tasks["name"], _roles_of_names)
-    role = pl.when(is_vague).then(by_name).otherwise(by_type).fill_null(pl.lit("other", TEXT))
+    is_type = each_distinct(tasks["name"], lambda name: name.str.contains(_TYPE_AS_NAME))
+    role = (
+        pl.when(~is_vague)
+        .then(role_by_type(tasks["task_type"]))
+        .when(is_type)
+        .then(role_by_type(tasks["name"]))
+        .when(pl.col("name").is_not_null())
+        .then(pl.lit("compute", TEXT))
+        .fill_null(pl.lit("other", TEXT))
+    )
     if "in_collective" in tasks:
         role = pl.when("in_collective").then(pl.lit("communication", TEXT)).otherwise(role)
     return tasks.with_columns(role=role)
-
-
-def _roles(types: pl.Series) -> pl.Series:
-    tests = (pl.when(types.str.contains(text)).then(pl.lit(role)) for role, text in _ROLES.items())
-    return pl.select(pl.coalesce(tests)).to_series()
-
-
-def _roles_of_names(names: pl.Series) -> pl.Series:
-    is_type = names.str.contains(r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$")
-    return pl.select(pl.when(is_type).then(_roles(names)).otherwise(pl.lit("compute"))).to_series()
 
 
 def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
