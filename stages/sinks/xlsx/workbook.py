@@ -18,7 +18,6 @@ import polars as pl
 import polars.selectors as cs
 
 from pipeline.table import TEXT
-from stages.texts import each_distinct
 
 MAX_ROWS = 1_048_576
 MAX_CELL_UNITS = 32_767
@@ -59,13 +58,13 @@ class Sheet:
         """The values of the rows that fit, with the fields' numbers for column names."""
         values = (field.values.alias(str(n)) for n, field in enumerate(self.fields))
         rows = self.rows.head(MAX_ROWS - _HEADER_ROWS).select(values)
-        texts = (rows[str(n)] for n, field in enumerate(self.fields) if field.style == "text")
-        rows = rows.with_columns(
-            each_distinct(one.cast(TEXT), _escaped).alias(one.name) for one in texts
-        )
-        sizes = pl.repeat(_MARKUP_BYTES * (rows.width + 1), rows.height, dtype=pl.Int64, eager=True)
-        for column in rows.select(cs.categorical()):
-            sizes += each_distinct(column, lambda text: text.str.len_bytes()).fill_null(0)
+        names = [str(n) for n, field in enumerate(self.fields) if field.style == "text"]
+        rows = rows.with_columns(pl.col(names).cast(TEXT))
+        distinct = pl.concat([pl.Series(dtype=TEXT), *rows.select(names)]).unique().drop_nulls()
+        escaped = _escaped(distinct.cast(pl.String)).cast(TEXT)
+        rows = rows.with_columns(pl.col(names).replace_strict(distinct, escaped, return_dtype=TEXT))
+        markup = pl.repeat(_MARKUP_BYTES * (rows.width + 1), pl.len(), dtype=pl.Int64)
+        sizes = pl.sum_horizontal(markup, pl.col(names).cat.len_bytes())
         return rows.filter(sizes.cum_sum() <= MAX_SHEET_BYTES)
 
 
