@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.context import Context
-from pipeline.errors import ConfigError, ProfileError
+from pipeline.errors import ProfileError
 from pipeline.table import Table, Tables
 from stages.compare import reduce_device, reduce_host
 from stages.compare.categories import on_cube, op_families
@@ -55,11 +55,6 @@ def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Tab
 
 def reduce_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
     """Compare two runs, and explain the difference in step time."""
-    if context.profile.side is None:
-        raise ConfigError(
-            "stages.compare: needs two runs. Write 'input: {base: PATH, other: PATH}', or use "
-            "`npuflow compare BASE OTHER`."
-        )
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
     timed = pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)

@@ -1,6 +1,7 @@
 """One run of a comparison: the steps that count, and what its profiles recorded."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -36,11 +37,11 @@ class Run:
             samples = samples.filter(pl.col("step") == chosen)
         return cls(side, samples, scans, stepless)
 
-    @property
+    @cached_property
     def steps(self) -> list[int]:
         return self.samples["step"].drop_nulls().unique().sort().to_list()
 
-    @property
+    @cached_property
     def platforms(self) -> list[str]:
         return sorted(self.samples["platform"].unique())
 

@@ -58,12 +58,12 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
         table: table.conform(found.get(table.name.removeprefix("compare_"), pl.DataFrame()))
         for table in COMPARISON
     }
-    tables[COMPARE_NOTES] = caveats(runs, tables, context.profiles, options)
+    tables[COMPARE_NOTES] = caveats(runs, tables, options, context)
     context.notices.extend(notices(tables, step, options))
     return tables
 
 
 COMPARE = (
-    Stage(reduce_profile, profile_needs, REDUCED, options=CompareOptions),
+    Stage(reduce_profile, profile_needs, REDUCED, options=CompareOptions, sided=True),
     Stage(compare_runs, REDUCED, COMPARISON, scope="run", options=CompareOptions),
 )

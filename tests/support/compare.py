@@ -23,7 +23,7 @@ from tests.support import frame
 class Compared:
     """Two sides, each one profile or a list. A profile is a dict of tables, and maybe `kind`."""
 
-    def __init__(self, base, other, **options):
+    def __init__(self, base, other, language="en", **options):
         options, parts = CompareOptions(**options), []
         for side, profiles in (("base", base), ("other", other)):
             for rank, given in enumerate(profiles if isinstance(profiles, list) else [profiles]):
@@ -31,7 +31,7 @@ class Compared:
                 name = f"{side}{rank}"
                 parts.append({t: identify(reduced[t], name, rank, side, True) for t in REDUCED})
         scans = {table: pl.concat(part[table] for part in parts).lazy() for table in REDUCED}
-        self.context = RunContext()
+        self.context = RunContext(language=language)
         self.tables = compare_runs(scans, options, self.context)
         for table, rows in self.tables.items():
             table.check(rows, "compare")

@@ -105,6 +105,15 @@ def test_a_side_without_steps_is_held_against_the_span_of_a_step_with_a_warning(
 
 
 @pytest.mark.parametrize(
+    ("language", "start"), [("en", "The base side marks"), ("zh", "基准方没有")]
+)
+def test_a_note_names_its_side_in_the_runs_language(language, start):
+    compared = Compared({KERNELS: kernels(("Add", 0, 1))}, looped(STEP), language=language)
+
+    assert compared.by_key("notes", "text")["no_steps"].startswith(start)
+
+
+@pytest.mark.parametrize(
     ("other", "verdict"),
     [
         ([1010, 990, 1030, 970, 1020], "noise"),
