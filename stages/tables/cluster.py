@@ -45,6 +45,7 @@ JOBS = _run_wide(
     Column("ranks", pl.Int32, "How many ranks have a profile."),
     Column("world_size", pl.Int32, "How many the job had, where the files tell."),
     Column("missing_ranks", pl.List(pl.Int32), "Those with no profile."),
+    Column("missing_wait_ns", pl.Int64, "How much of a step seems to be a wait for those."),
     Column("stages", pl.Int32, "How many pipeline stages were seen."),
     Column("steps", pl.Int32, "How many steps were seen."),
     Column("step_ns", pl.Int64, "The mean step time."),
@@ -53,7 +54,8 @@ JOBS = _run_wide(
     Column(
         "verdict",
         TEXT,
-        "`healthy`; the `cause` with the most to gain; or `unknown`, if no collective was matched.",
+        "`healthy`; the `cause` with the most to gain; or `unknown`, if no collective was matched "
+        "or the job waits for missing ranks.",
     ),
 )
 
@@ -116,10 +118,9 @@ WHAT_IF = _run_wide(
         "fix",
         TEXT,
         "`rank`: a straggler at its peers' median. `late_ranks`: in each step, every late rank "
-        "at that median. `stage`: a stage at the median of the others. `balanced_stages`: "
-        "work spread evenly over the "
-        "stages. `even_work`: each step's work spread evenly over each stage's ranks. `links`: "
-        "slow groups at the speed of their like.",
+        "at that median. `stage`: a stage at the median of the others. `balanced_stages`: work "
+        "spread evenly over the stages. `even_work`: each step's work spread evenly over each "
+        "stage's ranks. `links`: slow groups at the speed of their like.",
     ),
     _STAGE,
     Column("ranks", pl.List(pl.Int32), "The ranks put right; empty if the fix is to all."),

@@ -75,4 +75,4 @@ class Batch:
     def has_gaps(self) -> bool:
         """Whether ranks of the job are missing."""
         ranks = np.unique(self.rank)
-        return len(ranks) < max(ranks[-1] + 1, column(self.members, "world_size").max())
+        return bool(len(ranks) < max(ranks[-1] + 1, column(self.members, "world_size").max()))

@@ -36,9 +36,12 @@ def trace_blame(
     # A send or a receive that runs beside kernels is posted early, and its wait costs nothing.
     counts = (waits.last >= 0) & ~waits.is_repeat & (batch.holds | ~matches.is_exchange)
     ops = np.flatnonzero(counts & ((wait > 0) | (bubble > 0)))
-    slowed = np.flatnonzero(transit.culprit >= 0)
+    # A chain ends at a slow link, and at a wait for a missing rank, whose lane is -1.
+    dragged = np.where(transit.culprit >= 0, transit.excess, waits.transit - transit.time)
+    slowed = np.flatnonzero(dragged > 0)
     lanes = batch.lane_member * len(batch.lanes) + batch.lane_step
     at_fault = np.searchsorted(lanes, transit.culprit[slowed] * len(lanes) + batch.step[slowed])
+    at_fault[transit.culprit[slowed] < 0] = -1
     lost = np.maximum(held - waits.transit, 0).clip(max=wait) - bubble * batch.holds
 
     def joined(waited: Array, paused: Array, crawled: Array) -> Array:
@@ -47,8 +50,8 @@ def trace_blame(
     op = np.concatenate([ops, hidden.op, slowed])
     lane = batch.lane[op]
     late = joined(batch.lane[waits.last], hidden.late_lane, at_fault)
-    amount = joined(np.maximum(wait - bubble, 0), hidden.wait, transit.excess[slowed])
-    lost = joined(lost, hidden.wait, np.minimum(transit.excess, held)[slowed])
+    amount = joined(np.maximum(wait - bubble, 0), hidden.wait, dragged[slowed])
+    lost = joined(lost, hidden.wait, np.minimum(dragged, held)[slowed])
     begin = joined(waits.start, hidden.begin, waits.start[slowed])
     came = joined(waits.start[waits.last], hidden.begin + hidden.wait, waits.start[slowed])
     since = np.append(_last_met(batch, matches, waits)[ops], np.zeros(len(op) - len(ops), np.int64))
@@ -76,7 +79,7 @@ def trace_blame(
         hops, cause = hops + hops[cause], cause[cause]
     found = {"lane": lane, "late": late, "culprit": late[cause], "hops": hops + 1, "op": op}
     return pl.DataFrame({**found, "wait_ns": amount}).filter(
-        pl.col("wait_ns") > 0, pl.col("lane") != pl.col("culprit")
+        pl.col("wait_ns") > 0, pl.col("culprit") >= 0, pl.col("lane") != pl.col("culprit")
     )
 
 

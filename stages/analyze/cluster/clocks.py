@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 
-from stages.analyze.cluster.batch import SEND_RECEIVE, Batch
+from stages.analyze.cluster.batch import SEND_RECEIVE, Batch, column
 from stages.arrays import Ints
 
+CLOCK_DOUBT = 100
+"""Clocks drift, but by no more than this part of a step."""
 _MIN_TOLERANCE_NS = 50_000
 _VOTERS = 128
 _GUESSES = 4
@@ -33,17 +35,20 @@ class Clocks:
             }
         )
         middle = ahead.sort().get(pl.len() // 2)
+        # A few ends can be steady by chance, or all late alike.
+        doubt = (pl.col("spread") + _MIN_TOLERANCE_NS) / pl.col("count").sqrt()
         fitted = (
             pairs.filter(pl.col("one") != pl.col("other"))
             .group_by("one", "other")
             .agg(middle, spread=(ahead - middle).abs().median(), count=pl.len())
-            .sort(pl.col("count") < 3, pl.col("spread") / pl.col("count").sqrt(), "one", "other")
+            .sort(pl.col("count") < 3, doubt, "one", "other")
         )
         for one, other, ahead_ns in fitted.select("one", "other", "ahead").iter_rows():
             self._join(one, other, ahead_ns)
         if len(fitted):
             spread = float(np.median(fitted["spread"].to_numpy()))
-            self.tolerance_ns = max(_MIN_TOLERANCE_NS, round(8 * spread))
+            widest = np.median(column(batch.lanes, "duration_ns")) / CLOCK_DOUBT
+            self.tolerance_ns = max(_MIN_TOLERANCE_NS, round(min(8 * spread, float(widest))))
 
     def guess(self, batch: Batch, ops: Ints, others: Ints) -> None:
         """From ops of two members, of which some end together, though it is not known which.

@@ -43,7 +43,7 @@ def examine(
         stages = stages_of(batch, matches.leads, matches.partner, matches.group)
     waits, island = split_waits(batch, matches), matches.clocks.island
     peers = _peers(batch, stages, island)
-    hidden = hidden_waits(batch, waits, peers, island)
+    hidden = hidden_waits(batch, matches, waits, peers)
     transit = judge_transit(batch, matches, waits, stages, slow_links, options)
     loads = loads_of(batch, peers, stages, hidden, transit)
     replay = Replay(batch, matches, waits, hidden)

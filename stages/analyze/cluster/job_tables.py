@@ -11,6 +11,9 @@ from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.verdict import judge_ranks
 from stages.tables.cluster import BLAME_CHAIN, CLUSTER_COLLECTIVES, CLUSTER_GROUPS, WHAT_IF
 
+_MISSING_STEP_SHARE = 0.1
+"""A job that waits longer for ranks with no profile is not called healthy."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -19,6 +22,7 @@ class Outcome:
     lanes: pl.DataFrame
     """By `member` and `step`."""
     verdict: str
+    missing_wait_ns: int
     tables: dict[Table, pl.DataFrame]
 
 
@@ -32,16 +36,19 @@ def conclude(
     lanes = pl.concat(one.lanes for one in evidence).sort("member", "step")
     steps, job = lanes["step"].n_unique(), members["job"][0]
     fixes = pl.concat(one.fixes for one in evidence)
-    fixes = fixes.group_by("fix", "stage").agg(pl.col("gain_ns").sum() / steps)
+    fixes = fixes.group_by("fix", "stage").agg(pl.col("gain_ns").sum().clip(0) / steps)
     ranks = judge_ranks(lanes, fixes, step_ns, options)
     named = members.select("member", "rank", "profile", "device")
     what_if = _what_if(ranks.join(named, on="member"), fixes, options.min_step_share * step_ns)
     causes = what_if["cause"].drop_nulls()
-    verdict = causes[0] if len(causes) else "healthy" if lanes["matched"].sum() else "unknown"
+    missing_wait_ns = round(fixes.filter(fix="missing_ranks")["gain_ns"].item())
+    is_matched = lanes["matched"].sum() > 0
+    is_clear = is_matched and missing_wait_ns < _MISSING_STEP_SHARE * step_ns
+    verdict = causes[0] if len(causes) else "healthy" if is_clear else "unknown"
     chains = longest_chains(pl.concat(one.chains for one in evidence), CHAINS_PER_RANK)
     time = pl.col("transit_ns")
     tables = {
-        WHAT_IF: what_if.with_columns(step_ns=round(step_ns)) if verdict != "unknown" else None,
+        WHAT_IF: what_if.with_columns(step_ns=round(step_ns)) if is_matched else None,
         BLAME_CHAIN: _blame_chain(chains, named, steps),
         CLUSTER_GROUPS: _groups(evidence, named, memberships, steps),
         CLUSTER_COLLECTIVES: pl.concat(one.collectives for one in evidence).with_columns(
@@ -52,6 +59,7 @@ def conclude(
         ranks,
         lanes,
         verdict,
+        missing_wait_ns,
         {
             t: t.conform(rows.with_columns(job=job))
             for t, rows in tables.items()

@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
+from pipeline.table import TEXT
 from stages.analyze.cluster.batch import column
 from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.peers import classes, median_of_others
 from stages.tables.cluster import LINK_MATRIX
 
 SLOW_LINKS = pl.Schema(
-    {"job": pl.Int32, "member": pl.Int64, "group": pl.Categorical(), "speed": pl.Float64}
+    {"job": pl.Int32(), "member": pl.Int64(), "group": TEXT, "speed": pl.Float64()}
 )
 _ENDS = ("source", "target")
 

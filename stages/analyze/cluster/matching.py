@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import RECEIVE, ROOTED, SEND, SEND_RECEIVE, Batch, column
-from stages.analyze.cluster.clocks import Clocks
-from stages.analyze.cluster.peers import classes, least, most, row_of_most, total
+from stages.analyze.cluster.clocks import CLOCK_DOUBT, Clocks
+from stages.analyze.cluster.peers import classes, least, most, nearest, row_of_most, total
 from stages.analyze.cluster.pipeline_stages import is_pipelined, leads_pipeline, neighbours
 from stages.analyze.cluster.unnamed_groups import infer_groups
-from stages.arrays import Flags, Ints, find, occurrence, order_by, run_starts
+from stages.arrays import Flags, Ints, find, occurrence, order_by, pick, run_starts
 
-_CLOCK_DOUBT = 100
-"""Clocks drift, so a match is refused only if it is out by more than this part of the step."""
+_MATCH_DOUBT = 1000
+"""Two ends can be those of one transfer if they are within this part of the step."""
+_WRAPPING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Matches:
 
 
 def match(batch: Batch) -> Matches:
-    leads, clocks = leads_pipeline(batch), Clocks(len(batch.rank))
+    leads = leads_pipeline(batch)
     has_peer = (column(batch.ops, "peer") >= 0) & (batch.way < SEND_RECEIVE)
     is_exchange = batch.way <= (SEND_RECEIVE if is_pipelined(batch, leads) else RECEIVE)
     group = batch.group.copy()
@@ -51,9 +52,7 @@ def match(batch: Batch) -> Matches:
     peer = _member_of(batch, column(batch.ops, "peer"))
     _pair_in_order(batch, np.flatnonzero(has_peer & (peer >= 0)), peer, partner)
 
-    met, paired = np.flatnonzero(meeting >= 0), np.flatnonzero(partner > np.arange(len(group)))
-    firsts = least(met, meeting[met])
-    clocks.learn(batch, np.append(met, paired), np.append(firsts, partner[paired]))
+    clocks = _clocks_from(batch, meeting, partner)
     loose = shared[meeting[shared] < 0]
     _meet_by_time(batch, loose, group[loose], clocks, meeting)
     unpaired = is_exchange & (partner < 0)
@@ -64,8 +63,23 @@ def match(batch: Batch) -> Matches:
         ]
     )
     _pair_by_time(batch, options, np.flatnonzero(is_exchange), clocks, partner)
-    is_matched = _drop_impossible(batch, clocks, meeting, partner)
+    if (unpaired & ~has_peer & (partner >= 0)).any():
+        # A step has far more of these pairs than collectives, so they set the clocks better.
+        clocks = _clocks_from(batch, meeting, partner)
+        partner[unpaired] = -1
+        _pair_by_time(batch, options, np.flatnonzero(is_exchange), clocks, partner)
+    is_matched, has_strangers = _drop_impossible(batch, clocks, meeting, partner)
+    if has_strangers:
+        clocks = _clocks_from(batch, meeting, partner)
     return Matches(group, meeting, partner, is_exchange, is_matched, leads, clocks)
+
+
+def _clocks_from(batch: Batch, meeting: Ints, partner: Ints) -> Clocks:
+    ops, met = np.arange(len(partner)), np.flatnonzero(meeting >= 0)
+    paired = np.flatnonzero((partner > ops) & (partner[partner] == ops))
+    clocks, firsts = Clocks(len(batch.rank)), least(met, meeting[met])
+    clocks.learn(batch, np.append(met, paired), np.append(firsts, partner[paired]))
+    return clocks
 
 
 def _member_of(batch: Batch, ranks: Ints) -> Ints:
@@ -119,10 +133,10 @@ def _meet_by_time(batch: Batch, ops: Ints, group: Ints, clocks: Clocks, meeting:
     series = classes(channel, batch.step[ops])
     own = classes(series, batch.member[ops])
     fullest = own[row_of_most(np.bincount(own)[own], series)]
-    nearest, miss = _nearest_end(batch, clocks, ops, fullest, ops, own)
-    claim = classes(own, nearest)
+    found, miss = _nearest_end(batch, clocks, ops, fullest, ops, own)
+    claim = classes(own, found)
     best = (row_of_most(-miss, claim) == np.arange(len(ops))) & _is_near(batch, clocks, ops, miss)
-    meeting[ops[best]] = meeting.max() + 1 + classes(nearest[best])
+    meeting[ops[best]] = meeting.max() + 1 + classes(found[best])
 
 
 def _to_peers(batch: Batch, ops: Ints, peer: Ints) -> pl.DataFrame:
@@ -157,6 +171,7 @@ def _pair_by_time(
     wanted = np.repeat([SEND, RECEIVE, SEND_RECEIVE], len(ops))
     fits = (wanted != batch.way[asking]) | (wanted == SEND_RECEIVE)
     asking, wanted, other = asking[fits], wanted[fits], np.tile(other, 3)[fits]
+    wraps = np.tile(~options["adjacent"].to_numpy(), 3)[fits]
     both = np.append(asking, exchanges)
     key = classes(
         np.append(other, batch.member[exchanges]),
@@ -164,58 +179,54 @@ def _pair_by_time(
         batch.step[both],
         batch.group[both],
     )
-    nearest, miss = _nearest_end(
+    found, miss = _nearest_end(
         batch, clocks, asking, key[: len(asking)], exchanges, key[len(asking) :]
     )
     # A batch that goes to two ranks ends with the later of them, and so after the other.
     batched = (batch.way[asking] == SEND_RECEIVE) | (wanted == SEND_RECEIVE)
     best = row_of_most(-miss, asking) == np.arange(len(asking))
-    best &= (nearest >= 0) & (batched | _is_near(batch, clocks, asking, miss))
-    partner[asking[best]] = nearest[best]
+    # Only an interleaved schedule joins the last stage to the first, and then it does so often.
+    if (best & wraps).sum() < _WRAPPING_SHARE * len(np.unique(asking[wraps])):
+        best = (row_of_most(-miss, classes(asking, wraps)) == np.arange(len(asking))) & ~wraps
+    best &= (found >= 0) & (batched | _is_near(batch, clocks, asking, miss))
+    partner[asking[best]] = found[best]
 
 
 def _nearest_end(
     batch: Batch, clocks: Clocks, ops: Ints, keys: Ints, offers: Ints, offer_keys: Ints
 ) -> tuple[Ints, Ints]:
     """For each op, the offer with its key that ends nearest, and how far off that is."""
-
-    def rows(which: Ints, key: Ints) -> pl.DataFrame:
-        member = batch.member[which]
-        end = batch.end[which] - clocks.offset[member]
-        return pl.DataFrame({"key": key, "island": clocks.island[member], "end": end})
-
-    offered = rows(offers, offer_keys).with_columns(offer=offers, offer_end="end")
-    found = (
-        rows(ops, keys)
-        .with_row_index()
-        .sort("end")
-        .join_asof(
-            offered.sort("end", "offer"),
-            on="end",
-            by=["key", "island"],
-            strategy="nearest",
-            check_sortedness=False,
-        )
-        .sort("index")
-        .select("offer", miss=(pl.col("end") - pl.col("offer_end")).abs().fill_null(2**62))
-    )
-    return column(found, "offer"), column(found, "miss")
+    both, count = np.append(ops, offers), len(ops)
+    kinds = classes(np.append(keys, offer_keys), clocks.island[batch.member[both]])
+    ends = batch.end[both] - clocks.offset[batch.member[both]]
+    found, miss = nearest(kinds[:count], ends[:count], kinds[count:], ends[count:])
+    return pick(offers, found, -1), miss
 
 
 def _is_near(batch: Batch, clocks: Clocks, ops: Ints, miss: Ints) -> Flags:
-    return np.less_equal(miss, clocks.tolerance_ns + batch.duration[ops] // 2)
+    doubt = column(batch.lanes, "duration_ns")[batch.lane[ops]] // _MATCH_DOUBT
+    return np.asarray(miss <= clocks.tolerance_ns + doubt + batch.duration[ops] // 2)
 
 
-def _drop_impossible(batch: Batch, clocks: Clocks, meeting: Ints, partner: Ints) -> Flags:
-    """No rank has a collective's result before the last has come. Returns what is matched."""
+def _drop_impossible(
+    batch: Batch, clocks: Clocks, meeting: Ints, partner: Ints
+) -> tuple[Flags, bool]:
+    """No rank has a collective's result before the last has come.
+
+    Returns what is matched, and whether some ranks turned out not to have run together at all.
+    """
     start = batch.start - clocks.offset[batch.member]
-    doubt = column(batch.lanes, "duration_ns")[batch.lane] // _CLOCK_DOUBT
+    doubt = column(batch.lanes, "duration_ns")[batch.lane] // CLOCK_DOUBT
     end = start + batch.duration + clocks.tolerance_ns + doubt
     met = np.flatnonzero(meeting >= 0)
     shared = np.bincount(meeting[met])[meeting[met]] > 1
     overlap = most(start[met], meeting[met]) <= least(end[met], meeting[met])
+    # Some offset always brings one pair together, even of two jobs whose groups have one name.
+    votes = np.where(overlap, 1, -1) * (shared & (batch.way[met] != ROOTED))
+    is_stranger = total(votes, batch.member[met]) < 0
+    shared &= ~is_stranger
     is_matched = np.zeros(len(start), bool)
     is_matched[met] = shared & (overlap | (batch.way[met] == ROOTED))
     meeting[met[~(shared & overlap)]] = -1
     partner[(batch.way != SEND) & (start[partner] > end)] = -1
-    return is_matched | (partner >= 0)
+    return is_matched | (partner >= 0), bool(is_stranger.any())

@@ -60,7 +60,10 @@ def ranges(numbers: Sequence[int]) -> str:
 def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
     """Sentences on a row of `jobs`, from its `stragglers`, `what_if` and `cluster_groups`."""
     lines = list(_findings(job, tables, language))
-    if not lines:
+    if not lines and job["verdict"] == "unknown" and job["matched"]:
+        share = job["missing_wait_ns"] / max(job["step_ns"], 1)
+        lines.append(say("cluster.waits_for_missing", language, share=share, **job))
+    elif not lines:
         lines.append(say(f"cluster.{job['verdict']}", language))
     if job["steps"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
         lines.append(say("cluster.one_step", language))

@@ -1,8 +1,9 @@
 """Figures over classes of like things, as numpy columns."""
 
 import numpy as np
+import polars as pl
 
-from stages.arrays import Array, Floats, Ints, order_by, run_starts
+from stages.arrays import Array, Floats, Ints, order_by, pick, run_starts
 
 
 def classes(*columns: Array) -> Ints:
@@ -33,6 +34,26 @@ def row_of_most(values: Array, kinds: Ints) -> Ints:
 
 def total(values: Array, kinds: Ints) -> Floats:
     return np.bincount(kinds, values).astype(np.float64)[kinds]
+
+
+def nearest(kinds: Ints, times: Ints, offer_kinds: Ints, offer_times: Ints) -> tuple[Ints, Ints]:
+    """For each row, the offer of its class that is nearest in time, or -1; and how far off."""
+    offers = pl.DataFrame({"kind": offer_kinds, "time": offer_times}).with_row_index("offer")
+    found = (
+        pl.DataFrame({"kind": kinds, "time": times})
+        .with_row_index()
+        .sort("time")
+        .join_asof(
+            offers.sort("time", "offer"),
+            on="time",
+            by="kind",
+            strategy="nearest",
+            check_sortedness=False,
+        )
+        .sort("index")
+    )
+    offer = found["offer"].cast(pl.Int64).fill_null(-1).to_numpy()
+    return offer, np.where(offer >= 0, abs(times - pick(offer_times, offer, 0)), 2**62)
 
 
 def median_of_others(values: Array, kinds: Ints) -> Floats:

@@ -17,7 +17,7 @@ from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.own_time import BACK_TO_BACK_NS
 from stages.analyze.cluster.peers import classes
 from stages.analyze.cluster.waits import Waits
-from stages.arrays import Array, Floats, Ints, order_by, pick, places, run_starts
+from stages.arrays import Array, Floats, Ints, order_by, places, run_starts
 
 _CELLS = 1_000_000
 """How many edges times cases are in memory at once."""
@@ -36,6 +36,7 @@ class Replay:
     def __init__(self, batch: Batch, matches: Matches, waits: Waits, hidden: HiddenWaits) -> None:
         ops, lanes = len(batch.lane), len(batch.lane_member)
         self._lane_step, self._lane_start = batch.lane_step, waits.lane_start
+        self.seen_ends = self._by_step(waits.lane_start + column(batch.lanes, "duration_ns"))
         # The nodes, in this order: starts, ends, arrivals, dones, resumptions, meetings.
         self._arrive = 2 * lanes + np.arange(ops)
         self._done = self._arrive + ops
@@ -55,15 +56,8 @@ class Replay:
         origins = [self._arrive, meetings[met], self._arrive[waits.last[paired]]]
         origins += [self._arrive[met], self._done[awaited]]
         source = np.concatenate([source, self._done[before], *origins])
-        target = np.concatenate(
-            [
-                target,
-                self._arrive[after],
-                self._done[self._moved],
-                meetings[met],
-                self._resume[awaited],
-            ]
-        )
+        goals = [self._done[self._moved], meetings[met], self._resume[awaited]]
+        target = np.concatenate([target, self._arrive[after], *goals])
         seen = np.zeros(self._nodes, np.int64)
         seen[lanes : 2 * lanes] = 2**62
         seen[self._arrive], seen[self._done] = waits.start, waits.start + batch.duration
@@ -85,14 +79,17 @@ class Replay:
         lanes, cases = len(self._lane_step), iter(cases)
         while some := list(islice(cases, max(_CELLS // len(self._order), 1))):
             for times in self._run(some):
-                ends = np.zeros(self._lane_step.max() + 1)
-                np.maximum.at(ends, self._lane_step, times[lanes : 2 * lanes])
-                yield ends
+                yield self._by_step(times[lanes : 2 * lanes])
 
     def waits(self, case: Case) -> Floats:
         """How long each op waits."""
         (times,) = self._run([case])
-        return np.maximum(times[self._done] - times[self._arrive] - case.transit, 0)
+        return np.asarray(times[self._done] - times[self._arrive] - case.transit).clip(0)
+
+    def _by_step(self, lane_ends: Array) -> Floats:
+        ends = np.zeros(self._lane_step.max() + 1)
+        np.maximum.at(ends, self._lane_step, lane_ends)
+        return ends
 
     def _run(self, cases: list[Case]) -> Floats:
         lengths = np.empty((len(cases), len(self._order)))
@@ -172,7 +169,7 @@ def _levels(source: Ints, target: Ints, seen: Ints) -> Ints:
         if not len(ready):
             if not len(left := left[level[left] < 0]):
                 return level
-            ready = pick(left, seen[left].argmin(keepdims=True), -1)
+            ready = left[[seen[left].argmin()]]
             pending[ready] = -1
         level[ready] = depth
         reached = targets[np.repeat(first[ready], fan[ready]) + places(fan[ready])]

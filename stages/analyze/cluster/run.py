@@ -1,6 +1,7 @@
 """The part of the cluster analysis that sees all profiles."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -113,7 +114,7 @@ def _outcomes(
             rows.with_columns(pl.col("member") + firsts[job])
             for rows in (outcome.ranks, outcome.lanes)
         )
-        yield job, Outcome(ranks, steps, outcome.verdict, outcome.tables)
+        yield job, replace(outcome, ranks=ranks, lanes=steps)
 
 
 def _batches(
@@ -146,15 +147,14 @@ def _rank_tables(
     lanes: pl.DataFrame, members: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcome]
 ) -> dict[Table, pl.DataFrame]:
     """The tables that have rows for every rank, whether or not its job could be examined."""
-    numbers = dict.fromkeys(("stage", "delay_caused_ns", "matched", "unmatched"), pl.Int64)
-    ranks = pl.DataFrame(schema={"member": pl.Int64, **STRAGGLERS.schema, "gain_ns": pl.Float64})
-    ranks, found = ranks.drop("profile", "rank", "job", "device"), pl.DataFrame(schema=numbers)
-    found = found.with_columns(
-        pl.lit(0, pl.Int64).alias(name) for name in ("member", "step")
-    ).clear()
     if outcomes:
         ranks = pl.concat(one.ranks for one in outcomes.values())
         found = pl.concat(one.lanes for one in outcomes.values())
+    else:
+        ranks = STRAGGLERS.empty().drop("profile", "rank", "job", "device")
+        ranks = ranks.with_columns(member=pl.Series(dtype=pl.Int64))
+        names = ("member", "step", "stage", "delay_caused_ns", "matched", "unmatched")
+        found = pl.DataFrame(schema=dict.fromkeys(names, pl.Int64))
     stage = pl.coalesce(pl.when(pl.col("stage") >= 0).then("stage"), "stated_stage").alias("stage")
     whole = pl.selectors.float().round()
     ranks = members.join(ranks, on="member", how="left").with_columns(whole, stage)
@@ -182,7 +182,11 @@ def _rank_tables(
 
 
 def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcome]) -> pl.DataFrame:
-    verdicts = {job: one.verdict for job, one in outcomes.items()}
+    verdicts = pl.DataFrame(
+        [(job, one.verdict, one.missing_wait_ns) for job, one in outcomes.items()],
+        {name: JOBS.schema[name] for name in ("job", "verdict", "missing_wait_ns")},
+        orient="row",
+    )
     everyone = pl.int_ranges(0, pl.max_horizontal("world_size", pl.col("seen").list.max() + 1, 0))
     return (
         lanes.group_by("job")
@@ -195,14 +199,13 @@ def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcom
             seen=pl.col("rank").drop_nulls().unique().cast(pl.Int64),
         )
         .join(jobs, on="job")
+        .join(verdicts, on="job", how="left")
         .with_columns(
             pl.col("step_ns").round(),
             missing_ranks=pl.when(pl.col("seen").list.len() > 0).then(
                 everyone.list.set_difference("seen").list.sort()
             ),
-            verdict=pl.col("job").replace_strict(
-                verdicts, default="unknown", return_dtype=pl.String
-            ),
+            verdict=pl.col("verdict").fill_null("unknown"),
         )
         .sort("job")
     )

@@ -17,6 +17,7 @@ from stages.analyze.cluster.waits import Waits
 from stages.arrays import Flags, Floats, Ints, occurrence
 
 _MIN_STEP_SHARE = 0.005
+_HOST_RANKS = 8
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,28 @@ def judge_transit(
     source, target = (np.where(exchange, end, -1) for end in ends)
     kind = np.where(exchange, -1, batch.kind)
     channel = classes(batch.step, matches.group, kind, source, target)
-    whole, size = _is_whole(batch, matches, channel)
     size_bytes = np.maximum(column(batch.ops, "size_bytes"), 0)
-    time = _without_missing(waits.transit, whole, classes(kind, np.log2(size_bytes + 1).round()))
+    work = classes(kind, np.log2(size_bytes + 1).round())
+    whole, size = _is_whole(batch, matches, channel, work)
+    time = _without_missing(waits.transit, whole, work)
 
     # From here on, one row for each channel: a group's collectives of one kind in one step.
     first = np.unique(channel, return_index=True)[1]
     count = np.bincount(channel)
     payload = np.bincount(channel, size_bytes) / count
     cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
-    comparable = np.bincount(channel, whole) > count / 2
+    # Where only the timing tells who took part, that is too weak to call a link slow on.
+    is_stated = (batch.group >= 0) | (column(batch.ops, "peer") >= 0)
+    comparable = np.bincount(channel, whole & is_stated) > count / 2
     hosts, stage = column(batch.members, "host")[batch.member], stages[batch.member]
     # Without sizes, only the same place in the same stages' step is known to move as much. Hosts
-    # are further apart than the devices of one, and where they are not stated, stages stand in.
-    by_stage = (payload == 0) | (hosts[first] < 0)
+    # are further apart than the devices of one. Where they are not stated, stages stand in for
+    # them in what goes between stages, and blocks of ranks in the rest.
+    crosses = (least(stage, channel) != most(stage, channel))[first]
+    by_stage = (payload == 0) | ((hosts[first] < 0) & (crosses | exchange[first]))
+    hosts = np.where(
+        (hosts < 0) & ~by_stage[channel], batch.rank[batch.member] // _HOST_RANKS, hosts
+    )
     alike = classes(
         *(one[first] for one in (batch.step, kind, size)),
         (least(hosts, channel) != most(hosts, channel))[first],
@@ -81,7 +90,7 @@ def judge_transit(
     return Transit(time, excess, _culprits(batch, channel, excess, weight))
 
 
-def _is_whole(batch: Batch, matches: Matches, channel: Ints) -> tuple[Flags, Ints]:
+def _is_whole(batch: Batch, matches: Matches, channel: Ints, work: Ints) -> tuple[Flags, Ints]:
     """Whether all of an op's ranks were seen in it, and how many its channel was seen to have."""
     own = classes(channel, batch.member)
     first = np.unique(own, return_index=True)[1]
@@ -89,18 +98,21 @@ def _is_whole(batch: Batch, matches: Matches, channel: Ints) -> tuple[Flags, Int
     expected = column(batch.stated, "size")
     if batch.has_gaps:
         counts = np.bincount(own)[own]
-        largest = most(size, classes(batch.step, batch.kind, counts))
+        largest = most(size, classes(batch.step, work, counts))
         expected = np.where(expected > 0, expected, largest)
     present = np.bincount(matches.meeting + 1)[matches.meeting + 1]
     met = (matches.meeting >= 0) & (present >= np.maximum(expected, size))
     return met | (matches.partner >= 0), size
 
 
-def _without_missing(transit: Ints, whole: Flags, alike: Ints) -> Floats:
-    """An op that lacks a rank may have waited for it. It takes no longer than whole ones do."""
+def _without_missing(transit: Ints, whole: Flags, work: Ints) -> Floats:
+    """An op that lacks a rank may have waited for it. It takes as long as whole ones do, or the
+    quickest if there are none.
+    """
     if whole.all():
         return transit.astype(np.float64)
-    usual = low_median(np.where(whole, transit, np.nan), alike)
+    usual = low_median(np.where(whole, transit, np.nan), work)
+    usual = np.where(np.isnan(usual), least(transit, work), usual)
     return np.where(whole, transit, np.fmin(transit, usual))
 
 

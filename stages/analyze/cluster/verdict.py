@@ -29,7 +29,8 @@ def judge_ranks(
     ranks = lanes.group_by("member").agg(
         pl.col("stage").first(),
         pl.col("clock_offset_ns").drop_nulls().first(),
-        pl.col("delay_caused_ns", "gain_ns", "wait_ns", "excess", "own").mean(),
+        pl.col("delay_caused_ns", "wait_ns", "excess", "own").mean(),
+        pl.col("gain_ns").mean().clip(0),
         excess_computing_ns=_BUSY.mean(),
         excess_idle_ns=_IDLE.mean(),
         excess_transit_ns=pl.col("link_excess").mean(),

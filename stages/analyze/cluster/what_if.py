@@ -117,6 +117,11 @@ def gains(
     (before,) = replay.step_ends([Case(same, same, transit.time)])
     by_place = [before - one for one in replay.step_ends(at_median(place == n) for n in places)]
     by_lane = np.array([*by_place, np.zeros_like(before)])[place, batch.lane_step]
+    # The replay lacks the delay that went through missing ranks. The latest rank is taken to have
+    # caused that too, up to its own excess.
+    lacking = (replay.seen_ends - before).clip(0) * batch.has_gaps
+    is_latest = (place == 0) & (share >= options.min_step_share)
+    rest = np.clip(excess + loads.link_excess - by_lane, 0, lacking[batch.lane_step])
     rows = [
         (fix, stage, float((before - after).sum()))
         for (fix, stage, _), after in zip(
@@ -124,7 +129,8 @@ def gains(
         )
     ]
     schema = {"fix": pl.String, "stage": pl.Int32, "gain_ns": pl.Float64}
-    return by_lane, pl.DataFrame(rows, schema, orient="row")
+    rows.append(("missing_ranks", None, float(lacking.sum())))
+    return by_lane + rest * is_latest, pl.DataFrame(rows, schema, orient="row")
 
 
 def _ratio(wanted: Floats, own: Floats) -> Floats:

@@ -118,6 +118,36 @@ def test_a_wait_that_kernels_hide_gains_nothing():
     assert found["jobs"]["verdict"].item() == "healthy"
 
 
+def drained_pipelines(slow_ms):
+    """Two pipelines of two stages, whose last stages idle until their first are done."""
+
+    def first(replica, backward):
+        return rank_tables(
+            compute(0, 50),
+            collective(50, 51, f"pp{replica}", "send", peer=replica + 2),
+            collective(51, 152, f"pp{replica}", "receive", peer=replica + 2),
+            compute(152, 152 + backward),
+            collective(152 + backward, 154 + slow_ms, "dp0"),
+        )
+
+    def last(replica, backward):
+        return rank_tables(
+            collective(0, 51, f"pp{replica}", "receive", peer=replica),
+            compute(51, 151),
+            collective(151, 152, f"pp{replica}", "send", peer=replica),
+            collective(152 + backward, 154 + slow_ms, "dp1"),
+        )
+
+    return {0: first(0, slow_ms), 1: first(1, 50), 2: last(0, slow_ms), 3: last(1, 50)}
+
+
+def test_a_stage_that_idles_until_its_pipeline_has_drained_is_a_victim():
+    found = analysed(drained_pipelines(150))
+
+    assert flagged(found) == {0: "slow_kernels"}
+    assert by_rank(found, "gain_ns") == [100 * MS, 0, 0, 0]
+
+
 @pytest.mark.parametrize("kinds", [("send", "receive"), ("send_receive", "send_receive")])
 def test_a_heavy_stage_is_found_from_sends_with_no_peer_and_is_no_straggler(kinds):
     send, receive = kinds
@@ -169,7 +199,7 @@ def test_missing_ranks_and_unmatched_collectives_are_reported_and_the_rest_is_ju
     assert found["problems"]["unmatched_collectives"].count == 1
 
 
-def test_collectives_that_cannot_have_met_are_not_matched():
+def test_ranks_of_two_jobs_are_not_matched_though_their_groups_have_one_name():
     def rank(period):
         return rank_tables(
             *(collective(n * period, n * period + 1) for n in range(1, 4)), compute(0, period)
@@ -177,7 +207,8 @@ def test_collectives_that_cannot_have_met_are_not_matched():
 
     found = analysed({0: rank(100), 1: rank(170)})
 
-    assert found["jobs"]["unmatched"].item() == 4  # one pair can always be brought together
+    assert found["jobs"].select("unmatched", "verdict").row(0) == (6, "unknown")
+    assert flagged(found) == {}
 
 
 def test_a_lone_rank_has_a_row_and_no_verdict():

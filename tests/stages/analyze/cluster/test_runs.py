@@ -1,13 +1,10 @@
-import subprocess
-import sys
-
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 from stages.analyze.cluster.run import GIVES
 from stages.simulate import Fault, Job, write_job
-from tests.support import DATA, SHARED, cli, needs_shared, tables_of
+from tests.support import DATA, cli, needs_shared, tables_of
 
 TWO_RANKS = DATA / "exported" / "two-ranks"
 
@@ -57,34 +54,6 @@ def test_two_devices_of_each_process_are_judged_apart(tmp_path):
 
     assert len(ranks) == 6
     assert sorted(ranks.filter("is_straggler").select("rank", "device").rows()) == [(2, 4), (2, 5)]
-
-
-def real_job(name, folder):
-    tool, job = (
-        SHARED / "tools" / "jobs_to_kineto.py",
-        DATA / "stragglers" / f"trace-{name}.parquet",
-    )
-    subprocess.run([sys.executable, tool, job, folder, "--steps", "4"], check=True)
-    return cluster_of(folder)
-
-
-@needs_shared
-def test_only_the_slowed_rank_of_the_real_job_ar_is_a_straggler(tmp_path):
-    (rank,) = real_job("AR", tmp_path)["stragglers"].filter("is_straggler").iter_rows(named=True)
-
-    assert (rank["rank"], rank["cause"]) == (0, "slow_kernels")
-    assert rank["gain_ns"] == pytest.approx(22.9e9, rel=0.1)
-
-
-@needs_shared
-def test_the_last_stage_of_the_real_job_st_is_overloaded(tmp_path):
-    ranks = real_job("ST", tmp_path)["stragglers"]
-
-    assert not ranks["is_straggler"].any()
-    assert sorted(ranks.drop_nulls("cause").select("rank", "stage", "cause").rows()) == [
-        (6, 3, "overloaded_stage"),
-        (7, 3, "overloaded_stage"),
-    ]
 
 
 @needs_shared

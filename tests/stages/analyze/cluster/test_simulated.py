@@ -13,7 +13,7 @@ from tests.support.cluster import analysed, by_rank, flagged
 SLOW = 5
 
 
-@pytest.mark.parametrize(("seed", "kind"), enumerate(KINDS, 60))
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS, 60)))
 def test_a_planted_cause_is_named_and_its_gain_predicted(seed, kind):
     trial = run_trial(seeded_job(seed, kind, most_ranks=12))
 
@@ -85,7 +85,12 @@ def test_nobody_takes_the_blame_for_a_missing_straggler():
     found = analysed(ranks)
 
     assert flagged(found) == {}
-    assert found["jobs"]["missing_ranks"].to_list() == [[SLOW]]
+    assert found["jobs"].select("missing_ranks", "verdict").row(0) == ([SLOW], "unknown")
+    cost_ns = job_with().faults[0].cost_ns
+    assert found["jobs"]["missing_wait_ns"].item() == pytest.approx(cost_ns, rel=0.1)
+    assert "is a wait for ranks with none" in found["lines"][0]
+    # Its tensor-parallel partner keeps ten ranks waiting that long, but only as it waited itself.
+    assert max(by_rank(found, "delay_caused_ns")) < cost_ns
 
 
 @pytest.mark.parametrize("blank", [[], ["sequence"]])
