@@ -91,7 +91,10 @@ def test_failed_write_exits_with_1_and_a_rerun_finishes(toys):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
 
-    done = toys.cli("run", "run.yaml", preexec_fn=small_disk)
+    # Python would leave a cut .pyc file, which then breaks every import of its module.
+    no_bytecode = toys.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+
+    done = toys.cli("run", "run.yaml", preexec_fn=small_disk, env=no_bytecode)
 
     assert done.returncode == 1
     assert "numbers/rank1.json.parquet: cannot be written" in done.stderr
