@@ -26,7 +26,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Context:
-    """For stages of chunk, device and profile scope. `Context(profile)` will do in a test."""
+    """What a stage of chunk, device or profile scope is given."""
 
     profile: Profile
     device: int | None = None
@@ -81,7 +81,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class RunContext:
-    """For stages of run scope. `profiles` has the failed ones too."""
+    """What a stage of run scope is given. `profiles` has the failed ones too."""
 
     profiles: Sequence[Summary] = ()
     language: str = "en"

@@ -10,10 +10,15 @@ from unicodedata import normalize
 
 class ExitCode(IntEnum):
     DONE = 0
+    """Done."""
     FAILED = 1
+    """Nothing usable was found, or a write, a run-wide stage or the scheduler failed."""
     BAD_CONFIG = 2
+    """A mistake in the command line or the config."""
     DAMAGED = 3
+    """Done, but `problems` has damage: bytes, files or profiles that could not be read."""
     GATE_FAILED = 4
+    """A comparison gate failed. It outranks 3."""
 
 
 class NpuflowError(Exception):

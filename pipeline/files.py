@@ -39,7 +39,7 @@ _FAILED_WRITE = re.compile(r"os error|\[Errno|disk is full|disk I/O error|underl
 
 
 class Files:
-    """How a sink writes. With no `scratch` folder, nothing can be written."""
+    """How a stage writes files."""
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Files:
         owner: str = RUN,
         identify: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame,
     ) -> None:
+        """With no `scratch` folder, nothing can be written."""
         self._scratch = scratch
         self._owner = owner
         self._identify = identify
@@ -55,7 +56,7 @@ class Files:
 
     @contextmanager
     def create(self, name: str | PurePosixPath) -> Iterator[Path]:
-        """A temporary path to write, which becomes `name` under the output folder."""
+        """For a `with` block: a path to write, which becomes `name` under the output folder."""
         relative = PurePosixPath(name)
         if self._scratch is None or relative.is_absolute() or ".." in relative.parts:
             raise ValueError(f"{name} is not a place in an output folder")

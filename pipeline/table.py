@@ -17,6 +17,8 @@ IDENTITY: dict[str, DataType] = {"profile": TEXT, "rank": pl.Int32}
 
 
 class Column(NamedTuple):
+    """A column of a table, with its polars type."""
+
     name: str
     dtype: DataType
     doc: str = ""
@@ -30,7 +32,6 @@ class Table:
     without importing the rest. It is empty for a profile whose kind none of them serves.
     Sinks write `public` tables. A `run_wide` table comes from run-scope stages alone.
     A `summary` table is small enough to be written as one CSV for the whole run.
-    The config's `select` narrows public tables, and a private one that is `narrowed`.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Table:
     run_wide: bool = False
     summary: bool = False
     narrowed: bool = False
+    """The config's `select` narrows it, as it does every public table."""
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"

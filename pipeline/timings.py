@@ -87,6 +87,7 @@ class Timings:
         self._lock = Lock()
 
     def start(self, label: str) -> None:
+        """Open a span of `label` on this thread."""
         with self._lock:
             self._records.setdefault(label, [])
             self._open.setdefault((get_ident(), label), []).append(self._clock())
@@ -106,6 +107,7 @@ class Timings:
 
     @contextmanager
     def span(self, label: str) -> Iterator[None]:
+        """Time a `with` block."""
         self.start(label)
         try:
             yield

@@ -1,13 +1,14 @@
 """Turns pydantic's errors into messages with the key and the nearest valid spelling."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Sequence
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import ConfigError, suggest
+from pipeline.options import models_in
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -57,12 +58,5 @@ def _keys_under(model: type[BaseModel], path: Sequence[str]) -> list[str]:
     for key in path:
         fields = [one.model_fields[key] for one in models if key in one.model_fields]
         # A list index or a union's tag is no field, and leaves the models as they are.
-        models = [inner for one in fields for inner in _models_in(one.annotation)] or models
+        models = [inner for one in fields for inner in models_in(one.annotation)] or models
     return [name for one in models for name in one.model_fields]
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)

@@ -57,15 +57,9 @@ def _facts(parts: tuple["Stage", ...]) -> Iterator[str]:
     yield from (f"{key}: {', '.join(dict.fromkeys(one))}" for key, one in facts.items() if one)
 
 
-def _options(model: type["BaseModel"], prefix: str = "") -> Iterator[str]:
-    from pydantic import BaseModel
-    from pydantic_core import to_jsonable_python
+def _options(model: type["BaseModel"]) -> Iterator[str]:
+    from pipeline.options import keys_of
 
-    for name, field in model.model_fields.items():
-        default = None if field.is_required() else field.get_default(call_default_factory=True)
-        if isinstance(default, BaseModel):
-            yield from _options(type(default), f"{prefix}{name}.")
-            continue
-        shown = json.dumps(to_jsonable_python(default, fallback=str), ensure_ascii=False)
-        value = "(required)" if field.is_required() else f"= {shown}"
-        yield f"option {prefix}{name} {value}  {field.description or ''}".rstrip()
+    for key in keys_of(model):
+        value = " (required)" if key.default is None else key.default and f" = {key.default}"
+        yield f"option {key.path}{value}  {key.description}".rstrip()

@@ -23,17 +23,29 @@ def command(
     output: OptionalOutput = None,
     settings: Settings = None,
     shards: Annotated[
-        int | None, Option(min=1, help="Tasks in the array. Default: one per 16 profiles, to 100.")
+        int | None,
+        Option(
+            min=1, metavar="N", help="Tasks in the array. Default: one for 16 profiles, up to 100."
+        ),
     ] = None,
-    max_running: Annotated[int | None, Option(min=1, help="The most shards at once.")] = None,
-    cpus: Annotated[int | None, Option(min=1, help="CPUs for each job.")] = None,
-    memory: Annotated[str | None, Option(help="Memory for each job, as in 32G.")] = None,
-    time: Annotated[str | None, Option(help="Time limit of each job, as in 1:30:00.")] = None,
-    partition: Annotated[str | None, Option(help="The Slurm partition.")] = None,
-    account: Annotated[str | None, Option(help="The Slurm account.")] = None,
+    max_running: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most shards at once.")
+    ] = None,
+    cpus: Annotated[int | None, Option(min=1, metavar="N", help="CPUs for each job.")] = None,
+    memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Memory for each job, as in 32G.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="TIME", help="Time limit of each job, as in 1:30:00.")
+    ] = None,
+    partition: Annotated[str | None, Option(metavar="NAME", help="The Slurm partition.")] = None,
+    account: Annotated[str | None, Option(metavar="NAME", help="The Slurm account.")] = None,
     sbatch: Annotated[
         list[str] | None,
-        Option(metavar="OPTION", help="Any other option of sbatch, as in --sbatch=--qos=high."),
+        Option(
+            metavar="OPTION",
+            help="Another option of sbatch, as in --sbatch=--qos=high. Can be repeated.",
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the scripts, and submit nothing.")
