@@ -183,6 +183,12 @@ class Capture(Mapping[Table, pl.DataFrame]):
             kernel_id=kernels["kernel_id"].extend_constant(None, 1).gather(following),
         )
 
+    def with_kernels(self, rows: pl.DataFrame, *columns: str, **renamed: str) -> pl.DataFrame:
+        """A few rows, each with these columns of the kernel that its `kernel_id` names."""
+        kernels = self[KERNELS].select("kernel_id", *columns, **renamed)
+        theirs = kernels.filter(kernels["kernel_id"].is_in(rows["kernel_id"].implode()))
+        return rows.join(theirs, "kernel_id", "left", maintain_order="left")
+
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
         wasted = Intervals.union(*stretches(instances))
         if during == "always":

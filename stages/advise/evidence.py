@@ -10,7 +10,6 @@ from stages.advise.capture import Capture
 from stages.advise.instances import END, stretches
 from stages.advise.pricing import Priced
 from stages.tables.advice import EVIDENCE
-from stages.tables.device import KERNELS
 from stages.tables.host import OPS
 
 Row = dict[str, Any]
@@ -38,8 +37,7 @@ class Evidence:
             rows = rows.unique(finding.distinct, keep="first", maintain_order=True)
         rows = rows.head(self._limit)
         if "name" not in rows and "kernel_id" in rows:
-            kernels = self._capture[KERNELS].select("kernel_id", "name", "op_id")
-            rows = rows.join(kernels, on="kernel_id", how="left", maintain_order="left")
+            rows = self._capture.with_kernels(rows, "name", "op_id")
         if finding.note is not None:
             rows = rows.with_columns(note=finding.note)
         key = {"device": self._capture.device, "rule": priced.rule, "cause": finding.cause}

@@ -43,9 +43,9 @@ def share_out(capture: Capture, found: Sequence[Priced], taken: Intervals) -> No
     for one in sorted(costed, key=lambda p: (p.reach, -(p.cost_ns or 0), p.rule, p.finding.cause)):
         own_ns = one.cost_ns or 0
         if one.lost is not None:
-            own = one.lost - taken
-            own_ns = own.length
-            taken |= own
+            before_ns = taken.length
+            taken |= one.lost
+            own_ns = taken.length - before_ns
         if (during := one.finding.during) in untimed and during in left:
             own_ns = min(own_ns, left[during])
             left[during] -= own_ns

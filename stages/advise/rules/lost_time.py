@@ -15,10 +15,10 @@ from stages.analyze.intervals import Intervals, bounds
 from stages.steps import step_at
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES
-from stages.tables.device import KERNELS
 from stages.tables.host import API, OPS, STEPS
 
 _START = pl.col("start_ns")
+_LEAST_NAMED_SHARE = 0.1
 
 
 class LostTimeOptions(RuleOptions):
@@ -88,11 +88,18 @@ def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
         "step_edges": edges,
     }
     losses = {cause: Intervals.union(*stretches(rows)) for cause, rows in causes.items()}
+    causes = {cause: _costed(rows) for cause, rows in causes.items()}
     note = pl.struct("^.*_ns$").map_batches(partial(_host_work, capture), pl.String)
     return [
         replace(one, note=note) if one.cause in ("host", "step_edges") else one
         for one in _by_cause(capture, options, key, causes, losses, "idle")
     ]
+
+
+def _costed(gaps: pl.DataFrame) -> pl.DataFrame:
+    """All of an idle stretch is lost, which spares the evidence a search of the timeline."""
+    starts, ends = stretches(gaps)
+    return gaps.with_columns(cost_ns=ends - starts)
 
 
 def _outside_the_kernels(capture: Capture) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -104,8 +111,7 @@ def _outside_the_kernels(capture: Capture) -> tuple[pl.DataFrame, pl.DataFrame]:
     if outside:
         outside = outside - capture.spans - Intervals.of(capture[IDLE_GAPS])
     rows = capture.moments(outside.starts, outside.ends)
-    kernels = capture[KERNELS].select("kernel_id", "launch_ns", next_ns="start_ns")
-    rows = rows.join(kernels, "kernel_id", "left", maintain_order="left").with_columns(
+    rows = capture.with_kernels(rows, "launch_ns", next_ns="start_ns").with_columns(
         host_ns=pl.when(pl.col("next_ns") == END).then(
             (pl.col("launch_ns") - _START).clip(0, pl.col("duration_ns"))
         ),
@@ -116,9 +122,9 @@ def _outside_the_kernels(capture: Capture) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _host_work(capture: Capture, gaps: pl.Series) -> pl.Series:
-    """For each of a few gaps, the innermost op or call that fills half of it or more."""
+    """For each of a few gaps, the innermost op or call that fills half of it, else the longest."""
     starts, ends = stretches(gaps.struct.unnest())
-    shortest_ns = min(ends - starts, default=0) // 2
+    shortest_ns = min(ends - starts, default=0) * _LEAST_NAMED_SHARE
     columns = ("name", "start_ns", "duration_ns")
     ops = capture[OPS].select("kind", *columns).filter(pl.col("kind") != "step")
     long = pl.concat(
@@ -128,10 +134,11 @@ def _host_work(capture: Capture, gaps: pl.Series) -> pl.Series:
     begun, ended = bounds(long)
     notes = []
     for start, end in zip(starts, ends, strict=True):
-        filling = 2 * (np.minimum(ended, end) - np.maximum(begun, start)) >= end - start
-        names = long.filter(filling).bottom_k(1, by=["duration_ns", "start_ns"])["name"]
-        key = "scheduling.device_idle." + ("host_in" if len(names) else "host_elsewhere")
-        notes.append(capture.say(key, name=names.first()))
+        shares = (np.minimum(ended, end) - np.maximum(begun, start)) / (end - start)
+        named = long.with_columns(share=shares).filter(shares >= _LEAST_NAMED_SHARE)
+        best = named.bottom_k(1, by=[-pl.col("share").clip(0, 0.5), "duration_ns", "start_ns"])
+        key = "scheduling.device_idle." + ("host_in" if best.height else "host_elsewhere")
+        notes.append(capture.say(key, name=best["name"].first(), share=best["share"].first()))
     return pl.Series(notes, dtype=pl.String)
 
 

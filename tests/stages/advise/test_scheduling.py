@@ -187,20 +187,25 @@ def test_idle_time_is_split_by_cause():
     assert result.evidence("device_idle", "cause", "name")[0] == ("host", "Mul")
 
 
-def test_a_gap_names_the_innermost_op_or_call_that_fills_half_of_it():
+@pytest.mark.parametrize(
+    ("free_us", "note"),
+    [(152, "The host was in aclrtFree for 40% of it."), (37, "No recorded op or call fills a")],
+)
+def test_a_gap_names_the_innermost_op_or_call_that_fills_half_of_it_or_the_longest(free_us, note):
     result = advised(
         steps(1_000),
         kernels(
             at("Add", 600, 10, launch_ns=600 * US), at("Mul", 990, 10, launch_ns=990 * US), step=1
         ),
         ops(at("ProfilerStep#1", 0, 1_000, kind="step"), at("aten::to", 10, 580)),
-        calls(at("aclrtMemcpy", 20, 300), at("aclrtMalloc", 330, 250), at("aclrtFree", 700, 189)),
+        calls(
+            at("aclrtMemcpy", 20, 300), at("aclrtMalloc", 330, 250), at("aclrtFree", 700, free_us)
+        ),
     )
 
-    assert result.evidence("device_idle", "name", "note") == [
-        ("Add", "The host was in aclrtMemcpy."),
-        ("Mul", "No one op or call fills half of it."),
-    ]
+    first, second = result.evidence("device_idle", "name", "note")
+    assert first == ("Add", "The host was in aclrtMemcpy for 50% of it.")
+    assert second[1].startswith(note)
 
 
 def test_the_time_before_a_kernel_with_no_launch_is_not_blamed_on_the_host():
