@@ -6,7 +6,7 @@ formats: `{cost:time}` for nanoseconds and `{size:bytes}`.
 """
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Formatter
@@ -39,6 +39,18 @@ def bytes_text(size_bytes: float) -> str:
         if abs(size_bytes) >= size:
             return f"{size_bytes / size:,.2f} {unit}"
     return f"{size_bytes:.0f} B"
+
+
+def ranges_text(numbers: Sequence[int], limit: int = 8) -> str:
+    """Sorted numbers as `0-3, 7`. Past `limit` ranges, their count stands for the rest."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:limit]]
+    return ", ".join(parts) + (f", … ({len(numbers)})" if len(runs) > limit else "")
 
 
 def _flattened(tree: Mapping[str, Any], language: str, path: str = "") -> Iterator[tuple[str, str]]:

@@ -74,5 +74,5 @@ class Batch:
     @cached_property
     def has_gaps(self) -> bool:
         """Whether ranks of the job are missing."""
-        ranks = np.unique(self.rank)
-        return bool(len(ranks) < max(ranks[-1] + 1, column(self.members, "world_size").max()))
+        seen = len(self.rank) if self.rank.min() < 0 else len(np.unique(self.rank))
+        return bool(seen < max(self.rank.max() + 1, column(self.members, "least_size").max()))

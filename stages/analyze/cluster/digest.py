@@ -19,6 +19,7 @@ from stages.tables.communication import COLLECTIVES, GROUPS, LINKS
 from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import SETTINGS, STEPS
 
+_MOST_RANKS = 2**20
 _TIMED = pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)
 
 
@@ -37,6 +38,7 @@ def digest(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
     devices = tables[DEVICES].select("device", "platform", "host")
     lanes = lanes.join(devices, on="device", how="left").with_columns(
         world_size=world_size,
+        least_size=_least_size(tables[GROUPS], tables[LINKS]),
         stated_stage=_stated_stage(memberships, settings, world_size, context.rank),
     )
     return {
@@ -107,7 +109,12 @@ def _memberships(groups: pl.DataFrame, rank: int | None) -> pl.DataFrame:
 
 
 def _whole_number(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() and 0 < int(text[:10]) < 2**24 else None
+    return int(text) if text and text.isdecimal() and 0 < int(text[:10]) < _MOST_RANKS else None
+
+
+def _least_size(groups: pl.DataFrame, links: pl.DataFrame) -> int:
+    named = pl.concat([groups["ranks"].explode(), links["source"], links["target"]])
+    return max(named.filter(named < _MOST_RANKS).unique(), default=-1) + 1
 
 
 def _stated_stage(

@@ -36,6 +36,7 @@ LANES = _private(
     Column("platform", TEXT),
     Column("host", TEXT),
     Column("world_size", pl.Int32),
+    Column("least_size", pl.Int32, "The job has at least the ranks that groups and links name."),
     Column("stated_stage", pl.Int32),
 )
 

@@ -1,6 +1,6 @@
 """Puts the verdict on each job into words, and counts what it had to do without."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from os.path import commonpath
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,10 @@ import polars as pl
 
 from pipeline.context import Notice, RunContext
 from pipeline.table import Tables
-from stages.messages import say, time_text
+from stages.messages import ranges_text, say, time_text
 from stages.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
 
 _SHOWN = 5
-_SHOWN_RANGES = 8
 
 
 def report(tables: Tables, unplaced_links: int, context: RunContext) -> None:
@@ -31,7 +30,7 @@ def report(tables: Tables, unplaced_links: int, context: RunContext) -> None:
     )
     for job in jobs.iter_rows(named=True):
         missing = job["missing_ranks"] or []
-        note(place, "missing_ranks", len(missing), f"No profile of ranks {ranges(missing)}.")
+        note(place, "missing_ranks", len(missing), f"No profile of ranks {ranges_text(missing)}.")
         note(
             place,
             "unmatched_collectives",
@@ -45,18 +44,6 @@ def report(tables: Tables, unplaced_links: int, context: RunContext) -> None:
         context.notices.append(_notice(job, own, len(jobs) > 1, context.language))
 
 
-def ranges(numbers: Sequence[int]) -> str:
-    """Such as `0-3, 8`, from sorted numbers."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and number == runs[-1][1] + 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    words = [str(low) if low == high else f"{low}-{high}" for low, high in runs[:_SHOWN_RANGES]]
-    return ", ".join(words + ["…"] * (len(runs) > _SHOWN_RANGES))
-
-
 def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
     """Sentences on a row of `jobs`, from its `stragglers`, `what_if` and `cluster_groups`."""
     lines = list(_findings(job, tables, language))
@@ -68,7 +55,9 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
     if job["steps"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
         lines.append(say("cluster.one_step", language))
     if missing := job["missing_ranks"]:
-        lines.append(say("cluster.missing", language, count=len(missing), ranks=ranges(missing)))
+        lines.append(
+            say("cluster.missing", language, count=len(missing), ranks=ranges_text(missing))
+        )
     if job["unmatched"] and job["matched"]:
         total = job["matched"] + job["unmatched"]
         lines.append(say("cluster.unmatched", language, count=job["unmatched"], total=total))
@@ -78,6 +67,8 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
 def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, language: str) -> Notice:
     title = say("cluster.job_title" if numbered else "cluster.title", language, **job)
     lines = verdict_lines(job, tables, language)
+    if numbered:
+        lines.append(say("cluster.which", language, profile=min(tables[STRAGGLERS]["profile"])))
     blamed = tables[STRAGGLERS].drop_nulls("cause").head(_SHOWN)
     rows = [
         [
@@ -111,4 +102,6 @@ def _findings(job: Mapping[str, Any], tables: Tables, language: str) -> Iterator
     for fix in tables[WHAT_IF].filter(pl.col("fix") != "rank").iter_rows(named=True):
         if fix["cause"] or fix["fix"] == "late_ranks":
             ranks = slow_groups.unique().sort().to_list() if fix["fix"] == "links" else fix["ranks"]
-            yield line(f"fix.{fix['fix']}", fix["gain_ns"], stage=fix["stage"], ranks=ranges(ranks))
+            yield line(
+                f"fix.{fix['fix']}", fix["gain_ns"], stage=fix["stage"], ranks=ranges_text(ranks)
+            )

@@ -52,8 +52,11 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
         return {table: table.empty() for table in GIVES}
     captures = assign_jobs(lanes, {one.id: one.path for one in context.profiles})
     lanes = lanes.join(captures.drop("rank"), on=_CAPTURE).sort("member", "step")
+    lanes = lanes.with_columns(
+        pl.coalesce("world_size", pl.col("least_size").max().over("job")).alias("least_size")
+    )
     members = lanes.unique("member", keep="first", maintain_order=True).select(
-        "member", "job", "size", "profile", "rank", "device", "host", "world_size", "stated_stage"
+        "member", "job", "size", "profile", "rank", "device", "host", "least_size", "stated_stage"
     )
     traffic = tables[TRAFFIC].collect(engine=_ENGINE)
     matrix, slow_links, unplaced = link_matrix(traffic, captures, options)
@@ -187,11 +190,11 @@ def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcom
         {name: JOBS.schema[name] for name in ("job", "verdict", "missing_wait_ns")},
         orient="row",
     )
-    everyone = pl.int_ranges(0, pl.max_horizontal("world_size", pl.col("seen").list.max() + 1, 0))
+    everyone = pl.int_ranges(0, pl.max_horizontal("least_size", pl.col("seen").list.max() + 1, 0))
     return (
         lanes.group_by("job")
         .agg(
-            pl.col("world_size").max(),
+            pl.col("world_size", "least_size").max(),
             pl.col("matched").sum(),
             unmatched=pl.coalesce("unmatched", "collectives").sum(),
             ranks=pl.col("member").n_unique(),

@@ -44,17 +44,20 @@ def judge_ranks(
         ).any(),
         stage_excess=(pl.col("stage_busy") / pl.col("other_stages_busy") - 1).median(),
     )
+
+    def gained(*names: str) -> pl.DataFrame:
+        return fixes.filter(pl.col("fix").is_in(names), pl.col("gain_ns") >= floor)
+
+    # One step is little evidence, so there the rank must be seen to have cost the others time.
+    is_costly = (pl.col("delay_caused_ns") >= floor) & bool(len(gained("late_ranks")))
+    is_slow = _is_slow(floor, options) & ((pl.col("steps") > 1) | is_costly)
     ranks = ranks.sort("member").with_columns(
-        is_straggler=(_is_slow(floor, options) | _has_slow_link(floor)).fill_null(False)
+        is_straggler=(is_slow | _has_slow_link(floor)).fill_null(False)
     )
     largest = pl.max_horizontal(_CAUSES.values())
     fault = pl.coalesce(
         pl.when(pl.col(name) == largest).then(pl.lit(cause)) for cause, name in _CAUSES.items()
     )
-
-    def gained(*names: str) -> pl.DataFrame:
-        return fixes.filter(pl.col("fix").is_in(names), pl.col("gain_ns") >= floor)
-
     # Of two heavy stages, neither gains alone.
     costly = pl.col("stage").is_in(gained("stage")["stage"].to_list()) | bool(
         len(gained("balanced_stages"))
@@ -89,8 +92,6 @@ def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
     often = pl.col("late_share")
     lasting = (often >= _LASTING_SHARE) | ((often >= 0.5) & (often * steps >= 2) & (clear >= 2))
     much = (excess >= floor) & (excess >= options.min_rank_excess * (pl.col("own") - excess))
-    # One step is little evidence, so there the rank must be seen to have kept others waiting.
-    much &= (steps > 1) | (pl.col("delay_caused_ns") >= floor)
     return much & lasting & (clear >= 1)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.table import Scans, Tables
-from stages.analyze.cluster.notices import ranges, verdict_lines
+from stages.analyze.cluster.notices import verdict_lines
+from stages.messages import ranges_text
 from stages.sinks.report.blocks import Banner, Block, Chains, Link, Section, Text, Tone
 from stages.sinks.report.grids import Field, grid
 from stages.sinks.report.heat_maps import link_map, rank_step_map
@@ -114,7 +115,7 @@ def _worded(rows: pl.DataFrame, column: str, prefix: str, words: Words) -> pl.Se
 
 def _ranges(rows: pl.DataFrame) -> pl.Series:
     return pl.Series(
-        "ranks", [ranges(one or []) or None for one in rows["ranks"].to_list()], pl.String
+        "ranks", [ranges_text(one or []) or None for one in rows["ranks"].to_list()], pl.String
     )
 
 

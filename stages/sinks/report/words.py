@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stages.analyze.cluster.notices import ranges
-from stages.messages import say
+from stages.messages import ranges_text, say
 
 Row = Mapping[str, Any]
 
@@ -27,7 +26,7 @@ class Words:
     def numbered(self, noun: str, numbers: Sequence[int]) -> str:
         """Such as `ranks 0-3, 8`, from sorted numbers."""
         key = f"numbered.{noun}.{'one' if len(numbers) == 1 else 'many'}"
-        return self(key, numbers=ranges(numbers))
+        return self(key, numbers=ranges_text(numbers))
 
     def join(self, sentences: Iterable[str]) -> str:
         return ("" if self.language == "zh" else " ").join(filter(None, sentences))

@@ -69,7 +69,8 @@ def test_step_times_and_links_are_the_vendors(form):
     ours = found["link_matrix"]
     assert ours.select("source", "target", "link").rows() == links["src", "dst", "transport"].rows()
     assert ours["gb_s"].to_list() == pytest.approx(links["gb_per_s"].to_list(), rel=1e-4)
-    assert found["jobs"]["verdict"].item() == "healthy"
+    # No file states the job's size, but the links name all eight ranks.
+    assert found["jobs"]["verdict", "missing_ranks"].rows() == [("healthy", [2, 3, 4, 5, 6, 7])]
 
 
 @needs_shared
