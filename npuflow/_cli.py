@@ -1,43 +1,12 @@
-"""The command line. Each module of `_commands` is a command, and imports the rest when it runs."""
+"""The entry point of the command."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-from typing import Annotated
-
-import typer
-
-from npuflow import _commands
 from npuflow._process import as_command
 from npuflow._streams import open_closed_streams, printing
-from pipeline.version import __version__
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _found in iter_modules(_commands.__path__):
-    app.command(_found.name)(import_module(f"{_commands.__name__}.{_found.name}").command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"npuflow {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Export, analyse and compare profiles of Ascend NPUs, with no NPU and no CANN."""
 
 
 def main() -> None:
     open_closed_streams()
     with as_command(), printing():
+        from npuflow._app import app  # here, so that an early Ctrl-C gets no traceback
+
         app(prog_name="npuflow")

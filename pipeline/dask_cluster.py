@@ -3,10 +3,13 @@
 import json
 import logging
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
+from typing import Any
 
 import dask.config
 import polars as pl
@@ -22,9 +25,6 @@ PROCESS_BYTES = 400 << 20
 
 CONNECT_S = 30
 LOOPBACK = "127.0.0.1"
-
-# A terminal sends Ctrl-C to the workers too. Ending them is left to the parent.
-_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 def local_shape(executor: Executor, jobs: int, memory_bytes: int) -> tuple[int, int]:
@@ -50,7 +50,7 @@ def started(workers: int, threads: int) -> Iterator[Client]:
         stack.enter_context(dask.config.set(settings))
         stack.enter_context(_quiet())
         try:
-            cluster = LocalCluster(
+            cluster = _deaf_to_ctrl_c(
                 n_workers=workers,
                 threads_per_worker=1,
                 processes=True,
@@ -60,7 +60,6 @@ def started(workers: int, threads: int) -> Iterator[Client]:
                 # Dask cannot spill a running query. We admit only what should fit.
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
-                preload=[_IGNORE_CTRL_C],
                 death_timeout=120,
             )
         except (OSError, RuntimeError) as error:
@@ -78,6 +77,19 @@ def started(workers: int, threads: int) -> Iterator[Client]:
                 if nanny.process is not None and nanny.process.process is not None:
                     cluster.sync(_kill, nanny.process.process)
             raise
+
+
+def _deaf_to_ctrl_c(**options: Any) -> LocalCluster:
+    """A terminal sends Ctrl-C to the workers too, and ending them is left to the parent.
+
+    Dask's threads inherit this mask, and so does every worker that they start, even as it imports.
+    """
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return LocalCluster(**options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 async def _kill(process: AsyncProcess) -> None:

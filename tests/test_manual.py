@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import npuflow
 import stages.simulate
-from npuflow._cli import app
+from npuflow._app import app
 from pipeline import discovery, runner
 from pipeline.config_file import load_config
 from pipeline.errors import ConfigError, ExitCode

@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from npuflow._cli import app
+from npuflow._app import app
 from pipeline.config import Config
 from pipeline.options import Key, keys_of
 from pipeline.registry import describe, load_stage, options_model, registered

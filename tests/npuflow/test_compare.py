@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from npuflow import compare
-from npuflow._cli import app
+from npuflow._app import app
 from pipeline.errors import ConfigError, ProfileError
 from stages.compare.options import KINDS
 from stages.simulate import Fault, Job, write_job

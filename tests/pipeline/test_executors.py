@@ -88,6 +88,23 @@ def test_stopped_run_leaves_no_local_worker(toys, number):
         assert stopped.stderr.splitlines()[-1].startswith("Finished profiles are kept")
 
 
+def test_ctrl_c_while_the_workers_start_gets_no_traceback(toys):
+    toys.hold(1)
+    running = toys.start(*LOCAL, start_new_session=True)
+
+    def importing():
+        children = psutil.Process(running.pid).children()
+        workers = [one for one in children if "spawn_main" in " ".join(one.cmdline())]
+        return [one.pid for one in workers if one.cpu_times().user > 0.1]
+
+    workers = wait_for(importing)
+    os.killpg(running.pid, signal.SIGINT)
+    stopped = finish(running)
+
+    assert (stopped.returncode, "Traceback" in stopped.stderr) == (130, False), stopped.stderr
+    assert wait_for(lambda: all(map(gone, workers)))
+
+
 def test_script_runs_local_workers_and_keeps_its_environment(toys):
     (toys.folder / "script.py").write_text(
         "import os, npuflow\n"
