@@ -28,39 +28,46 @@ ROWS = 50
 CULPRITS = 4
 _HOPS = 3
 _BANNER_LINES = 2
-_TONES: dict[str, Tone] = {"healthy": "good", "unknown": ""}
+_NO_FAULT = ("healthy", "unknown")
 
 
 def of_jobs(scans: Scans, words: Words) -> tuple[list[Banner], list[Section]]:
     """A verdict for the first screen, and a section for each job of several ranks."""
     every = scans[JOBS].collect()
     jobs = every.filter(pl.col("ranks") > 1)
-    troubled_first = pl.col("verdict").is_in(list(_TONES)), "job"
+    troubled_first = pl.col("verdict").is_in(_NO_FAULT), "job"
     banners, sections = list[Banner](), list[Section]()
     for job in jobs.sort(troubled_first).head(JOBS_SHOWN).iter_rows(named=True):
         tables = {table: scans[table].filter(job=job["job"]).collect() for table in TABLES}
         title = words.say("cluster.job_title" if every.height > 1 else "cluster.title", **job)
-        lines, tone = verdict_lines(job, tables, words.language), _TONES.get(job["verdict"], "bad")
+        lines, tone = verdict_lines(job, tables, words.language), _tone(job)
         target = f"job-{job['job']}"
         if not banners:
             more = [words("cluster.several", count=every.height)] * (every.height > 1)
             banners.append(Banner(target, Text([*lines[:_BANNER_LINES], *more], tone, title)))
         menu = words("cluster.job", job=job["job"]) if jobs.height > 1 else words("section.cluster")
-        cut = "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")
+        profile = min(tables[STRAGGLERS]["profile"], default="")
+        which = words("cluster.which", profile=profile) * (every.height > 1)
+        lead = words.join([which, "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")])
         sections.append(
-            Section(target, title, [Text(lines, tone), *_blocks(tables, words)], cut, menu)
+            Section(target, title, [Text(lines, tone), *_blocks(tables, words)], lead, menu)
         )
     return banners, sections
 
 
+def _tone(job: Row) -> Tone:
+    if job["verdict"] not in _NO_FAULT:
+        return "bad"
+    return "good" if job["verdict"] == "healthy" and not job["missing_ranks"] else ""
+
+
 def _blocks(tables: Tables, words: Words) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
-    matrix = link_map(links, words)
     return [
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
         rank_step_map(tables[RANK_STEPS], words),
         _what_if(tables[WHAT_IF], words),
-        matrix,
+        link_map(links, words),
         _links(links, words),
         _ranks(tables[STRAGGLERS], words),
         _groups(tables[CLUSTER_GROUPS], words),
@@ -120,6 +127,7 @@ def _ranges(rows: pl.DataFrame) -> pl.Series:
 
 
 def _what_if(fixes: pl.DataFrame, words: Words) -> Block | None:
+    fixes = fixes.filter(pl.col("gain_ns") > 0)
     rows = fixes.head(ROWS)
     rows = rows.with_columns(
         _worded(rows, "fix", "report.fix", words),

@@ -128,7 +128,7 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
     lengths = {side: sum(max(area[f"{side}_ns"], 0) for area in areas) for side in _SIDES}
 
     def piece(area: Row, value: str, share: float) -> Slice:
-        return Slice(say(f"metric.{area['metric']}"), _COLORS[area["metric"]], value, share)
+        return Slice(say(f"area.{area['metric']}"), _COLORS[area["metric"]], value, share)
 
     bars = [
         Bar(
@@ -155,7 +155,7 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
 
 def _card(cause: Row, words: Words) -> Card:
     key = f"only_in_{cause['only_in']}" if cause["only_in"] else "from_to"
-    area = words.say(f"report_compare.metric.{cause['area']}") if cause["area"] else ""
+    area = words.say(f"report_compare.area.{cause['area']}") if cause["area"] else ""
     verdict = words.say("report_compare.verdict.noise") * (cause["verdict"] == "noise")
     return Card(
         "waterfall",
@@ -182,7 +182,7 @@ def _waterfall(causes: pl.DataFrame, words: Words) -> Chart | None:
     view = {
         "labels": [
             words("column.base"),
-            *(shortened(one, 200) for one in labels),
+            *(shortened(one, 120) for one in labels),
             words("column.other"),
         ],
         "values": [value / unit[1] for value in (ends[0], *diffs, ends[1])],

@@ -29,9 +29,9 @@ TOTALS = Table(
             "`kernel` (by op type), `shape` (the longest by name and shapes), `collective`, "
             "`gap` (by the kernel that ended it), `gap_length` or `op` (by self time).",
         ),
-        Column("name", pl.String, "For `gap_length`, how many of the limits it reaches."),
-        Column("core", pl.String),
-        Column("shapes", pl.String),
+        Column("name", TEXT, "For `gap_length`, how many of the limits it reaches."),
+        Column("core", TEXT),
+        Column("shapes", TEXT),
         Column("count", pl.Int64),
         Column("total_ns", pl.Int64),
         Column("max_ns", pl.Int64),
@@ -124,7 +124,11 @@ def _device_totals(device: int, kernels: pl.DataFrame, gaps: pl.DataFrame) -> li
 
 
 def _host_totals(ops: pl.DataFrame) -> pl.LazyFrame:
-    calls = ops.lazy().filter(kind="op").select("step", "name", duration_ns="self_ns")
+    calls = (
+        ops.lazy()
+        .filter(pl.col("kind").is_in(["op", "annotation"]))
+        .select("step", "name", duration_ns="self_ns")
+    )
     return _totals(calls, "op", None, ops["step"].drop_nulls().n_unique(), name="name")
 
 

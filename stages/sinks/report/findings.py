@@ -98,7 +98,7 @@ class Advice:
 
         def listed(name: str, rows: pl.DataFrame, *fields: Field) -> Grid | None:
             cut = words.cut(CHECKS_SHOWN, rows.height, "checks")
-            rules = rows["len"].sum() if "len" in rows else rows.height
+            rules = (self._with(name) if rows is unchecked else rows)["rule"].n_unique()
             title = words(f"checks.{name}.title", count=rules)
             note = words.join([words(f"checks.{name}.note"), cut])
             return grid(

@@ -17,6 +17,8 @@ RANK_CELLS = 256
 STEP_CELLS = 32
 LINK_CELLS = 64
 
+# The colours span at least this share of a step, so that jitter does not look like a fault.
+_LEAST_SPAN = 0.2
 _MEASURES = ("delay_caused_ns", "computing_ns", "wait_ns", "transit_ns", "free_ns", "step_ns")
 
 
@@ -40,12 +42,15 @@ def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
         "xTitle": words("column.rank"),
         "yTitle": words("column.step"),
     }
+    least_span_ns = rank_steps.select(pl.col("step_ns").median().fill_null(0)).item() * _LEAST_SPAN
     views = []
     for measure in _MEASURES:
         if rank_steps[measure].sum() > 0:
             worst = _worst(cells, pl.col(measure), pl.col(measure).max())
-            view = _view(worst, time_unit(worst["value"]), words("named.rank", label=""))
-            views.append({"label": words(f"heat.{measure}"), **axes, **view})
+            unit = time_unit(worst["value"])
+            view = _view(worst, unit, words("named.rank", label=""))
+            scale = {"span": least_span_ns / unit[1]}
+            views.append({"label": words(f"heat.{measure}"), **axes, **view, **scale})
     note = words("heat.note")
     if ranks_wide > 1 or steps_high > 1:
         sizes = {"ranks": words.count("rank", ranks_wide), "steps": words.count("step", steps_high)}
@@ -78,9 +83,14 @@ def link_map(links: pl.DataFrame, words: Words) -> Chart | None:
         pl.col("size_bytes"),
     )
     measures: dict[str, tuple[pl.Expr, pl.Expr, Unit, dict[str, Any]]] = {
-        "relative": (relative, relative.min(), ("%", 1), {"lowIsBad": True, "top": 100}),
-        "gb_s": (rate, rate.min(), ("GB/s", 1), {"lowIsBad": True}),
-        "size_bytes": (size, size.max(), ("MiB", 2**20), {}),
+        "relative": (
+            relative,
+            relative.min(),
+            ("%", 1),
+            {"lowIsBad": True, "bottom": 0, "top": 100},
+        ),
+        "gb_s": (rate, rate.min(), ("GB/s", 1), {"lowIsBad": True, "bottom": 0}),
+        "size_bytes": (size, size.max(), ("MiB", 2**20), {"bottom": 0}),
     }
     views = []
     for name, (value, extreme, unit, scale) in measures.items():

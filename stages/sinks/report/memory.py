@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 
-from stages.messages import bytes_text
 from stages.sinks.report.blocks import Chart, Section
 from stages.sinks.report.devices import DEVICE, Devices
 from stages.sinks.report.digest import CURVE_BINS
@@ -22,7 +21,7 @@ def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
     fullest = peaks.sort(order).head(DEVICES_SHOWN)
     theirs = pl.col("profile").is_in(fullest["profile"].to_list())
     rows = curves.filter(theirs).collect(engine=STREAMING)
-    views = []
+    views: list[dict[str, Any]] = []
     for one in fullest.iter_rows(named=True):
         own = rows.filter(pl.col("device").eq_missing(one["device"]), profile=one["profile"])
         label = words("memory.view", device=devices.name(one), peak=one["peak_bytes"])
@@ -31,7 +30,10 @@ def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
     if peaks.height > fullest.height:
         notes.append(words("memory.fullest", shown=fullest.height, total=peaks.height))
     first = fullest.row(0, named=True)
-    lead = words("memory.peak", peak=bytes_text(first["peak_bytes"]), device=devices.name(first))
+    measure = views[0]["series"][0]["name"]
+    lead = words(
+        "memory.peak", measure=measure, peak=first["peak_bytes"], device=devices.name(first)
+    )
     chart = Chart(words("memory.title"), "lines", views, words.join(notes))
     return Section("memory", words("section.memory"), [chart], lead)
 

@@ -68,7 +68,7 @@ class Totals:
             .filter(pl.int_range(pl.len()).over("subject") < ROWS)
         )
         shapes = (
-            shapes.sort(*order, "shapes", pl.col("profile").cast(pl.String), "device")
+            shapes.sort(*order, "shapes", "profile", "device")
             .unique(["name", "shapes"], keep="first", maintain_order=True)
             .head(SHAPES_KEPT)
         )
@@ -88,6 +88,7 @@ def kernel_section(totals: Totals, times: StepTimes, devices: Devices, words: Wo
     if times.devices.height > 1:
         fields.append(Field("label", "word", devices.noun))
         note = words.join([note, words("totals.shape.worst")])
+    by_shape = grid(words, words("totals.shape.title"), shapes, fields, note, folded=True)
     figures = _TIME, _SHARE, *_CALLS
     blocks = [
         totals.grid(
@@ -98,7 +99,7 @@ def kernel_section(totals: Totals, times: StepTimes, devices: Devices, words: Wo
             Field("core", "word"),
             *figures,
         ),
-        grid(words, words("totals.shape.title"), shapes, fields, note, folded=True),
+        by_shape if shapes["shapes"].count() else None,
         totals.grid(words, "collective", "kernels", Field("name", "name", "collective"), *figures),
     ]
     return Section("kernels", words("section.kernels"), blocks)

@@ -9,8 +9,8 @@
   const plain = (text) =>
     text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
   const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
-  const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
-  const figure = (value, unit) => `${value.toLocaleString("en", { maximumSignificantDigits: 4 })} ${unit}`;
+  const figure = (value, unit) =>
+    `${value.toLocaleString("en", { maximumSignificantDigits: 4 })} ${unit}`;
 
   function axis(title, more) {
     return {
@@ -29,7 +29,7 @@
     const every = 2 ** Math.max(0, Math.ceil(Math.log2(labels.length / room)));
     const tickvals = [...labels.keys()].filter((index) => index % every === 0);
     // Profiles' names differ at their ends or their starts, so a long one keeps both.
-    const short = (text) => (text.length > 24 ? clip(text, 17) + tail(text, 8).slice(1) : text);
+    const short = (text) => (text.length > 24 ? clip(text, 17) + text.slice(-7) : text);
     const ticktext = tickvals.map((index) => plain(short(starts[index])));
     const range = [-0.5, labels.length - 0.5];
     return axis(title, { tickvals, ticktext, range, showgrid: false, ...more });
@@ -88,15 +88,17 @@
       const [x, y] = [view.x[index], view.y[index]];
       const line = view.square ? "" : `, ${view.yTitle} ${plain(view.lines[y])}`;
       z[y][x] = value;
-      text[y][x] = `${view.prefix}${plain(view.names[index])}${line}<br><b>${figure(value, view.unit)}</b>`;
+      const whose = view.prefix + plain(view.names[index]);
+      text[y][x] = `${whose}${line}<br><b>${figure(value, view.unit)}</b>`;
     });
+    const zmin = view.bottom ?? view.values.reduce((a, b) => Math.min(a, b));
     const gap = view.columns.length * 10 < width ? 2 : 0;
     const trace = {
       type: "heatmap",
       z,
       text,
-      zmin: 0,
-      zmax: view.top ?? view.values.reduce((a, b) => Math.max(a, b)),
+      zmin,
+      zmax: view.top ?? view.values.reduce((a, b) => Math.max(a, b), zmin + (view.span ?? 0)),
       xgap: view.square ? gap / 2 : gap,
       ygap: view.square ? gap / 2 : 2,
       hoverinfo: "text",
@@ -118,7 +120,11 @@
     const levels = [];
     view.values.slice(0, last).forEach((value) => levels.push((levels.at(-1) ?? 0) + value));
     const [low, high] = [Math.min(...levels), Math.max(...levels)];
-    const margin = (high - low) * (width < 600 ? 0.8 : 0.14);
+    const margin = (high - low) * 0.14;
+    // Where there is no room beside the bars, their figures go under their names.
+    const narrow = width < 700;
+    const tick = (label, index) =>
+      narrow ? `${plain(clip(label, 24))}<br><b>${view.texts[index]}</b>` : plain(clip(label, 48));
     const trace = {
       type: "waterfall",
       orientation: "h",
@@ -126,26 +132,28 @@
       y: [...view.values.keys()],
       measure: view.values.map((_, index) => (index % last ? "relative" : "absolute")),
       text: view.texts,
-      textposition: "outside",
+      textposition: narrow ? "none" : "outside",
       textfont: { color: color("text") },
       cliponaxis: false,
       hoverinfo: "text",
-      hovertext: view.labels.map((label, index) => `${plain(clip(label, 120))}<br><b>${view.texts[index]}</b>`),
+      hovertext: view.labels.map((label, index) => `${plain(label)}<br>${view.texts[index]}`),
       increasing: { marker: { color: color("slower") } },
       decreasing: { marker: { color: color("faster") } },
-      totals: { marker: { color: color("edges") } },
+      totals: { marker: { color: color("idle") } },
       connector: { line: { color: color("muted"), width: 1 } },
     };
     const yaxis = axis("", {
       tickvals: trace.y,
-      ticktext: view.labels.map((label) => plain(clip(label, Math.min(48, Math.floor(width / 20))))),
+      ticktext: view.labels.map(tick),
       ticklabelstandoff: 8,
       range: [last + 0.6, -0.6],
       showgrid: false,
       fixedrange: true,
     });
-    const xaxis = axis(view.unit, { range: [Math.max(low - margin, Math.min(low, 0)), high + margin] });
-    return [[trace], { height: 90 + 28 * last, xaxis, yaxis, showlegend: false }];
+    const range = [Math.max(low - margin, Math.min(low, 0)), high + margin];
+    const xaxis = axis(view.unit, { range });
+    const height = 90 + (narrow ? 38 : 28) * last;
+    return [[trace], { height, xaxis, yaxis, showlegend: false }];
   }
 
   const kinds = { stack, lines, heat, waterfall };
