@@ -20,7 +20,6 @@ from stages.sinks.report.stage import write_report
 from stages.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
-from stages.tables.device import DEVICES
 from tests.support import ROOT
 from tests.support.traces import span
 
@@ -39,7 +38,7 @@ def rows(table, frame=None, **columns):
 
 def report_of(folder, tables, ranks=1, language="en"):
     """Write the report of these tables. Those that belong with them are empty."""
-    needed = [BREAKDOWN, DEVICES, TOTALS, MEMORY_CURVES, PROBLEMS]
+    needed = [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS]
     for group in (findings.TABLES, cluster.TABLES):
         needed += group if set(group) & set(tables) else ()
     scans = {one: tables.get(one, rows(one, rank=[0]).clear()).lazy() for one in needed}
@@ -74,14 +73,17 @@ def large_job(ranks, steps, slow):
     )
     rest = 98 * MS - pl.col("computing_ns")
     waited_for = pl.when(rank // 8 == slow // 8).then(slow).otherwise(slow // 8 * 8 + rank % 8)
-    kernels = everyone.join(pl.DataFrame({"kernel": np.arange(40)}), how="cross")
+    kernels = everyone.join(pl.DataFrame({"kernel": np.arange(41)}), how="cross")
     advice = finding(ranks=list(range(ranks)), profile_count=ranks, cost_ns=MS, own_cost_ns=MS)
     return {
         BREAKDOWN: rows(BREAKDOWN, lanes, not_overlapped_ns=rest),
         RANK_STEPS: rows(RANK_STEPS, lanes, wait_ns=rest),
         JOBS: rows(
             JOBS,
-            **{"ranks": [ranks], "steps": steps, "step_ns": 100 * MS, "verdict": "slow_kernels"},
+            ranks=[ranks],
+            steps=steps,
+            step_ns=100 * MS,
+            verdict="slow_kernels",
             matched=ranks * steps,
             unmatched=0,
         ),
@@ -114,9 +116,12 @@ def large_job(ranks, steps, slow):
         TOTALS: rows(
             TOTALS,
             kernels,
-            subject=pl.lit("kernel"),
+            subject=pl.when(kernel=0).then(pl.lit("device")).otherwise(pl.lit("kernel")),
             name=pl.format("Kernel{}", "kernel"),
-            **{"count": steps, "total_ns": steps * MS, "max_ns": MS, "steps": steps},
+            count=steps,
+            total_ns=steps * MS,
+            max_ns=MS,
+            steps=steps,
         ),
         MEMORY_CURVES: rows(
             MEMORY_CURVES,
@@ -140,14 +145,14 @@ def large_job(ranks, steps, slow):
     }
 
 
-def write_trace(path, kernels, steps=2, rank=None):
-    """A Kineto trace. In each step of 10 ms, an op of each name launches a kernel of that name,
+def write_trace(path, kernels, steps=2, rank=None, step_us=10_000):
+    """A Kineto trace. In each step, an op of each name launches a kernel of that name,
     with the given length in µs, every 2 ms."""
     events = []
     for step in range(steps):
-        events.append(span(f"ProfilerStep#{step}", step * 10_000, 10_000, "user_annotation"))
+        events.append(span(f"ProfilerStep#{step}", step * step_us, step_us, "user_annotation"))
         for index, (name, length) in enumerate(kernels.items()):
-            start = step * 10_000 + index * 2_000
+            start = step * step_us + index * 2_000
             launch = {"correlation": start + 1}
             events += [
                 span(name, start + 10, 80, "cpu_op"),

@@ -4,19 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import TEXT, Column, Table, Tables
-from stages.collective_names import collective_kind
 from stages.tables.analysis import IDLE_GAPS
-from stages.tables.device import KERNELS
+from stages.tables.communication import COLLECTIVES
+from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import MEMORY, OPS
 
 SHAPES_KEPT = 30
 CURVE_BINS = 300
 GAP_LIMITS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
+MEASURES = ("allocated", "reserved", "process", "step")
 _STEP_MARKS = 40
+
+_KERNEL_COLUMNS = [
+    *("device", "kernel_id", "step", "role", "duration_ns"),
+    *("name", "op_type", "task_type", "input_shapes"),
+]
+_MEMORY_COLUMNS = [
+    *("device", "kind", "component", "step", "time_ns"),
+    *("allocated_bytes", "reserved_bytes"),
+]
+_NAME, _CORE = pl.col("name"), pl.col("task_type").alias("core")
+
+_Events = tuple[pl.LazyFrame, list[pl.Expr]]
+"""Rows with a step and a duration, and what they are grouped by."""
+_Numbers = NDArray[np.int64]
 
 TOTALS = Table(
     "report_totals",
@@ -27,7 +43,8 @@ TOTALS = Table(
             "subject",
             TEXT,
             "`kernel` (by op type), `shape` (the longest by name and shapes), `collective`, "
-            "`gap` (by the kernel that ended it), `gap_length` or `op` (by self time).",
+            "`gap` (by the kernel that ended it), `gap_length` or `op` (by self time). One row "
+            "with no figures stands for each `device`, named by its chip, and one for the `host`.",
         ),
         Column("name", TEXT, "For `gap_length`, how many of the limits it reaches."),
         Column("core", TEXT),
@@ -57,86 +74,72 @@ MEMORY_CURVES = Table(
 
 
 def digest(tables: Tables, options: Options, context: Context) -> Tables:
-    parts = [
-        rows
-        for (device,), kernels in _by_device(tables[KERNELS].select(_KERNEL_COLUMNS))
-        for rows in _device_totals(device, kernels, tables[IDLE_GAPS])
-    ]
+    kernels = _by_device(tables[KERNELS][_KERNEL_COLUMNS])
+    parts = [_device_totals(device, rows, tables) for device, rows in kernels]
     if OPS in tables and not tables[OPS].is_empty():
         parts.append(_host_totals(tables[OPS]))
-    curves = [
-        curve for (device,), rows in _by_device(tables[MEMORY]) for curve in _curves(device, rows)
-    ]
+    memory = _by_device(tables[MEMORY][_MEMORY_COLUMNS])
+    curves = [curve for device, rows in memory for curve in _curves(device, rows)]
     return {
-        TOTALS: pl.concat([TOTALS.empty(), *map(TOTALS.conform, pl.collect_all(parts))]),
+        TOTALS: pl.concat([TOTALS.empty(), *parts]),
         MEMORY_CURVES: pl.DataFrame(curves, schema=MEMORY_CURVES.schema, orient="row"),
     }
 
 
-_KERNEL_COLUMNS = (
-    *("device", "kernel_id", "step", "role", "duration_ns"),
-    *("name", "op_type", "task_type", "input_shapes"),
-)
-
-
-def _by_device(rows: pl.DataFrame) -> list[tuple[tuple[int], pl.DataFrame]]:
+def _by_device(rows: pl.DataFrame) -> list[tuple[int, pl.DataFrame]]:
     devices = rows["device"].unique().sort()
-    if len(devices) == 1:
-        return [((devices[0],), rows)]
-    return [((one,), rows.filter(rows["device"].eq_missing(one))) for one in devices]
+    return [(one, _on(one, rows) if len(devices) > 1 else rows) for one in devices]
+
+
+def _on(device: int, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(rows["device"].eq_missing(device))
+
+
+def _device_totals(device: int, kernels: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+    compute = kernels.lazy().filter(role="compute")
+    gaps = _on(device, tables[IDLE_GAPS]["device", "step", "duration_ns", "kernel_id"]).lazy()
+    collectives = _on(device, tables[COLLECTIVES]["device", "step", "duration_ns", "kind"]).lazy()
+    length = pl.sum_horizontal(pl.col("duration_ns") >= limit for limit in GAP_LIMITS_NS)
+    names = kernels.lazy().select("kernel_id", "name")
+    events: dict[str, _Events] = {
+        "kernel": (compute, [pl.coalesce("op_type", "name").alias("name"), _CORE]),
+        "shape": (compute, [_NAME, pl.col("input_shapes").alias("shapes")]),
+        "collective": (collectives, [pl.col("kind").alias("name")]),
+        "gap": (gaps.join(names, on="kernel_id", how="left"), [_NAME]),
+        "gap_length": (gaps, [length.alias("name")]),
+    }
+    chip = next(iter(_on(device, tables[DEVICES])["chip"]), None)
+    return _totals(events, kernels["step"], device, chip)
+
+
+def _host_totals(ops: pl.DataFrame) -> pl.DataFrame:
+    calls = ops.lazy().filter(pl.col("kind").is_in(["op", "annotation"]))
+    calls = calls.select("step", "name", duration_ns="self_ns")
+    return _totals({"op": (calls, [_NAME])}, ops["step"], None, None)
 
 
 def _totals(
-    rows: pl.LazyFrame, subject: str, device: int | None, steps: int, **keys: pl.Expr | str
-) -> pl.LazyFrame:
-    duration = pl.col("duration_ns")
-    within = pl.col("step").is_not_null() if steps else pl.lit(True)
-    return (
-        rows.filter(within, duration >= 0)
-        .with_columns(**keys)
-        .group_by(*keys)
+    events: dict[str, _Events], step: pl.Series, device: int | None, chip: str | None
+) -> pl.DataFrame:
+    steps, duration = step.unique().count(), pl.col("duration_ns")
+    counted = (duration >= 0) & (pl.col("step").is_not_null() | (steps == 0))
+    sums = pl.collect_all(
+        rows.filter(counted)
+        .group_by(keys)
         .agg(count=pl.len(), total_ns=duration.sum(), max_ns=duration.max())
-        .with_columns(
-            pl.col(*keys).cast(pl.String),
-            subject=pl.lit(subject),
-            device=pl.lit(device, pl.Int32),
-            steps=steps,
-        )
-        .sort(-pl.col("total_ns"), *keys)
+        for rows, keys in events.values()
     )
-
-
-def _device_totals(device: int, kernels: pl.DataFrame, gaps: pl.DataFrame) -> list[pl.LazyFrame]:
-    where = device, kernels["step"].drop_nulls().n_unique()
-    compute, collectives = (kernels.lazy().filter(role=role) for role in ("compute", "collective"))
-    kind = pl.coalesce("op_type", "name")
-    idle = gaps.lazy().filter(pl.col("device").eq_missing(device))
-    ended = idle.join(kernels.lazy().select("kernel_id", "name"), on="kernel_id", how="left")
-    length = pl.sum_horizontal(pl.col("duration_ns") >= limit for limit in GAP_LIMITS_NS)
-    shapes = _totals(compute, "shape", *where, name="name", shapes="input_shapes")
-    return [
-        _totals(compute, "kernel", *where, name=kind, core="task_type"),
-        shapes.head(SHAPES_KEPT),
-        _totals(collectives, "collective", *where, name=collective_kind(pl.col("name"))),
-        _totals(ended, "gap", *where, name="name"),
-        _totals(idle, "gap_length", *where, name=length),
-    ]
-
-
-def _host_totals(ops: pl.DataFrame) -> pl.LazyFrame:
-    calls = (
-        ops.lazy()
-        .filter(pl.col("kind").is_in(["op", "annotation"]))
-        .select("step", "name", duration_ns="self_ns")
-    )
-    return _totals(calls, "op", None, ops["step"].drop_nulls().n_unique(), name="name")
+    parts = [pl.DataFrame({"subject": "host" if device is None else "device", "name": [chip]})]
+    for subject, rows in zip(events, sums, strict=True):
+        if subject == "shape" and rows.height > SHAPES_KEPT:
+            rows = rows.sort(-pl.col("total_ns"), "name", "shapes").head(SHAPES_KEPT)
+        parts.append(rows.with_columns(_NAME.cast(pl.String), subject=pl.lit(subject)))
+    whole = pl.concat(parts, how="diagonal_relaxed").with_columns(device=device, steps=steps)
+    return TOTALS.conform(whole).sort("subject", "name", "core", "shapes")
 
 
 def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
-    timed = memory.select(
-        "kind", "component", "step", "time_ns", "allocated_bytes", "reserved_bytes"
-    )
-    timed = timed.drop_nulls("time_ns")
+    timed = memory.drop_nulls("time_ns")
     framework = timed.filter(component="framework")
     # Samples see the frees too.
     samples = framework.filter(kind="sample")
@@ -162,16 +165,14 @@ def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
         yield device, peak, measure, (times - origin).tolist(), values.tolist()
 
 
-_Numbers = np.typing.NDArray[np.int64]
-
-
 def _thinned(times: _Numbers, values: _Numbers) -> tuple[_Numbers, _Numbers]:
     """The first reading, and the highest and the last of each bin of time."""
-    order = np.argsort(times, kind="stable")
-    times, values = times[order], values[order]
-    bins = (times - times[0]) // ((times[-1] - times[0]) // CURVE_BINS + 1)
-    starts = np.flatnonzero(np.diff(bins, prepend=-1))
+    if (times[1:] < times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        times, values = times[order], values[order]
+    edges = times[0] + (times[-1] - times[0]) // CURVE_BINS * np.arange(CURVE_BINS)
+    starts = np.unique(np.searchsorted(times, edges))
     sizes = np.diff(starts, append=len(times))
     highest = np.flatnonzero(values == np.repeat(np.maximum.reduceat(values, starts), sizes))
-    kept = np.unique([0, *highest[np.searchsorted(highest, starts)], *(starts + sizes - 1)])
+    kept = np.unique(np.r_[0, highest[np.searchsorted(highest, starts)], starts + sizes - 1])
     return times[kept], values[kept]

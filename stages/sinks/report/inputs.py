@@ -7,9 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from pipeline.profile import Summary
+from stages.messages import messages
 from stages.sinks.report.blocks import Banner, Block, Section, Text
 from stages.sinks.report.grids import Field, grid
 from stages.sinks.report.words import Words
+from stages.texts import each_distinct
 
 ROWS = 50
 
@@ -33,11 +35,16 @@ def banners(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -
 
 
 def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -> Section:
+    problems = problems.with_columns(problem=_in_words(problems["kind"], words))
     damage = problems.filter(severity="damage").sort("path", pl.col("kind").cast(pl.String))
     notes = (
         problems.filter(severity="note")
         .group_by(pl.col("kind").cast(pl.String))
-        .agg(pl.col("count").sum(), pl.col("detail").min(), files=pl.col("path").n_unique())
+        .agg(
+            pl.col("count").sum(),
+            pl.col("problem", "detail").min(),
+            files=pl.col("path").n_unique(),
+        )
         .sort("kind")
     )
     kind, count, detail = Field("kind", "word"), Field("count", "count"), Field("detail", "text")
@@ -47,11 +54,20 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -
         title = words(f"input.{name}.title", count=rows.height)
         return grid(words, title, rows.head(ROWS), fields, note, folded=name == "profiles")
 
-    bad = Field("kind", "word", tone=lambda _: "bad")
+    bad = Field("problem", "text", tone=lambda _: "bad")
     blocks = [
-        listed("damage", damage, "problems", bad, count, Field("path", "name"), detail)
+        listed("damage", damage, "problems", bad, kind, count, Field("path", "name"), detail)
         or Text([words("input.sound")], "good"),
-        listed("notes", notes, "problems", kind, count, Field("files", "count"), detail),
+        listed(
+            "notes",
+            notes,
+            "problems",
+            Field("problem", "text"),
+            kind,
+            count,
+            Field("files", "count"),
+            detail,
+        ),
         listed(
             "profiles",
             _profiles(profiles, words),
@@ -63,6 +79,17 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -
         ),
     ]
     return Section("input", words("section.input"), blocks)
+
+
+def _in_words(kinds: pl.Series, words: Words) -> pl.Series:
+    """A kind that the catalogue lacks, as a user's stage may add, is spelled out."""
+    known = messages("report_problems", words.language)
+
+    def title(kind: str) -> str:
+        family = "rule_failed" if kind.startswith("rule_failed") else kind.partition(":")[0]
+        return known.get(family) or kind.replace("_", " ").capitalize()
+
+    return each_distinct(kinds, lambda each: pl.Series(list(map(title, each)), dtype=pl.String))
 
 
 def _profiles(profiles: Sequence[Summary], words: Words) -> pl.DataFrame:

@@ -6,7 +6,7 @@ import polars as pl
 
 from stages.sinks.report.blocks import Chart, Section
 from stages.sinks.report.devices import DEVICE, Devices
-from stages.sinks.report.digest import CURVE_BINS
+from stages.sinks.report.digest import CURVE_BINS, MEASURES
 from stages.sinks.report.series import STREAMING, byte_unit, scaled, time_unit
 from stages.sinks.report.words import Words
 
@@ -14,13 +14,14 @@ DEVICES_SHOWN = 8
 
 
 def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
-    peaks = curves.select(*DEVICE, "peak_bytes").unique().collect(engine=STREAMING)
-    if peaks.is_empty():
+    order = -pl.col("peak_bytes"), pl.col("rank").fill_null(0), "profile", "device"
+    # One device more than is shown tells whether there are more.
+    rows = curves.bottom_k((DEVICES_SHOWN + 1) * len(MEASURES), by=order).collect(engine=STREAMING)
+    if rows.is_empty():
         return Section("memory", words("section.memory"), [])
-    order = -pl.col("peak_bytes"), "rank", pl.col("profile").cast(pl.String), "device"
-    fullest = peaks.sort(order).head(DEVICES_SHOWN)
-    theirs = pl.col("profile").is_in(fullest["profile"].to_list())
-    rows = curves.filter(theirs).collect(engine=STREAMING)
+    rows = rows.sort(*order, pl.col("measure").cast(pl.String).cast(pl.Enum(MEASURES)))
+    peaks = rows.select(*DEVICE, "peak_bytes").unique(maintain_order=True)
+    fullest = peaks.head(DEVICES_SHOWN)
     views: list[dict[str, Any]] = []
     for one in fullest.iter_rows(named=True):
         own = rows.filter(pl.col("device").eq_missing(one["device"]), profile=one["profile"])
@@ -28,7 +29,7 @@ def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
         views.append({"label": label, **_view(own, words)})
     notes = [words("memory.note", bins=CURVE_BINS)]
     if peaks.height > fullest.height:
-        notes.append(words("memory.fullest", shown=fullest.height, total=peaks.height))
+        notes.append(words("memory.fullest", shown=fullest.height))
     first = fullest.row(0, named=True)
     measure = views[0]["series"][0]["name"]
     lead = words(

@@ -10,12 +10,10 @@ from stages.sinks.report.blocks import Page, Section
 from stages.sinks.report.devices import Devices
 from stages.sinks.report.digest import MEMORY_CURVES, TOTALS
 from stages.sinks.report.findings import Advice
-from stages.sinks.report.series import STREAMING
 from stages.sinks.report.words import Words, shortened
 from stages.tables.advice import ADVICE
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.cluster import JOBS
-from stages.tables.device import DEVICES
 
 _CHIPS_SHOWN = 3
 
@@ -46,9 +44,8 @@ def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
         *checks,
         inputs.section(problems, profiles, words),
     ]
-    chips = scans[DEVICES].select("chip").drop_nulls().unique().collect(engine=STREAMING)["chip"]
     facts = [words.count("profile", len(profiles))]
     if steps := times.steps["step"].to_list():
         facts.append(words.numbered("step", steps))
-    facts += [shortened(chip, 40) for chip in sorted(chips)[:_CHIPS_SHOWN]]
+    facts += [shortened(chip, 40) for chip in sums.chips[:_CHIPS_SHOWN]]
     return Page(inputs.folder_name(profiles), facts, replace(overview, banners=banners), sections)

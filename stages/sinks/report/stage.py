@@ -13,6 +13,7 @@ from stages.sinks.report.render import write_page
 from stages.sinks.report.run import run_page
 from stages.sinks.report.words import Words
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.tables.communication import COLLECTIVES
 from stages.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import MEMORY, OPS
@@ -31,13 +32,13 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return [*COMPARISON, PROBLEMS]
     optional = [table for table in (*findings.TABLES, *cluster.TABLES) if table in offered]
-    return [BREAKDOWN, DEVICES, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
+    return [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
 
 
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return []
-    return [KERNELS, IDLE_GAPS, MEMORY, *([OPS] if OPS in offered else [])]
+    return [KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS, MEMORY, *([OPS] if OPS in offered else [])]
 
 
 REPORT = (

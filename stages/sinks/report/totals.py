@@ -36,25 +36,25 @@ class Totals:
             totals = totals.filter(pl.col("steps") > 0)
         is_shape, time = pl.col("subject") == "shape", pl.col("time")
         order = -time, "name", "core"
-        by_name, shapes, hosts = pl.collect_all(
+        by_name, shapes = pl.collect_all(
             [
                 totals.filter(~is_shape)
                 .group_by("subject", "name", "core")
                 .agg(
                     pl.col("count", "total_ns").sum(),
                     pl.col("max_ns").max(),
+                    pl.len(),
                     time=(pl.col("total_ns") // _STEPS).sum(),
                     calls=(pl.col("count") * _PARTS_OF_A_CALL // _STEPS).sum(),
                 ),
                 totals.filter(is_shape).with_columns(
                     time=pl.col("total_ns") / _STEPS, calls=pl.col("count") / _STEPS
                 ),
-                totals.select("profile", "device").unique(),
             ],
             engine=STREAMING,
         )
-        on_host = hosts["device"].null_count()
-        sources = pl.when(subject="op").then(on_host).otherwise(hosts.height - on_host)
+        hosts, devices = (by_name.filter(subject=one)["len"].sum() for one in ("host", "device"))
+        sources = pl.when(subject="op").then(hosts).otherwise(devices)
         mean = (pl.col("total_ns") / pl.col("count")).alias("mean_ns")
         by_name = (
             by_name.sort(order)
@@ -73,6 +73,10 @@ class Totals:
             .head(SHAPES_KEPT)
         )
         return cls(by_name, shapes.with_columns(mean))
+
+    @property
+    def chips(self) -> list[str]:
+        return sorted(self.by_name.filter(subject="device")["name"].drop_nulls())
 
     def grid(self, words: Words, subject: str, table: str, *fields: Field) -> Grid | None:
         rows = self.by_name.filter(subject=subject)
@@ -100,7 +104,9 @@ def kernel_section(totals: Totals, times: StepTimes, devices: Devices, words: Wo
             *figures,
         ),
         by_shape if shapes["shapes"].count() else None,
-        totals.grid(words, "collective", "kernels", Field("name", "name", "collective"), *figures),
+        totals.grid(
+            words, "collective", "collectives", Field("name", "name", "collective"), *figures
+        ),
     ]
     return Section("kernels", words("section.kernels"), blocks)
 

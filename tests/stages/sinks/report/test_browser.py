@@ -1,0 +1,196 @@
+"""The report as a reader gets it, in the Chromium on PATH."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from stages.simulate import Fault, Job, write_job
+from tests.support.report import large_job, report_of, run_preset, write_trace
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+
+SCRIPT = "</script><script>window.ran=1</script>"
+MARKUP = "<b>x</b><br>&lt;%{y}\"'<!--"
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=PATIENCE_MS)
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report, and fails the test on any complaint or any request for something else."""
+    pages, trouble = [], []
+
+    def opened(path, **options):
+        page = browser.new_page(**{"viewport": {"width": 1366, "height": 768}, **options})
+        page.set_default_timeout(PATIENCE_MS)
+        own = (path.as_uri(), "data:")
+        page.on("request", lambda one: one.url.startswith(own) or trouble.append(one.url))
+        page.on("console", lambda one: one.type == "error" and trouble.append(one.text))
+        page.on("pageerror", trouble.append)
+        page.goto(path.as_uri())
+        pages.append(page)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert not trouble
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    faults = [Fault(kind="slow_kernels", rank=2), Fault(kind="slow_dataloader")]
+    write_job(Job(data_parallel=4, layers=1, faults=faults), folder / "dumps")
+    return folder / "dumps"
+
+
+@pytest.fixture(scope="module")
+def report(job):
+    return run_preset("analyze", job, job.with_name("out"))
+
+
+def drawn(page):
+    """How many bars, lines and heat maps each chart has, by its title."""
+    marks = ".point path, .scatterlayer .js-line, .hm image"
+    charts = page.locator(".chart").all()
+    return [(one.get_attribute("aria-label"), one.locator(marks).count()) for one in charts]
+
+
+def hover_text(page, chart, target, x=0.5, y=0.5):
+    chart.scroll_into_view_if_needed()
+    box = chart.locator(target).first.bounding_box()
+    page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+    return chart.locator(".hovertext").first.text_content()
+
+
+def test_the_first_screen_answers_and_every_chart_is_drawn(visit, report):
+    page = visit(report)
+
+    for text in ("A step takes", "Rank 2 is a straggler: slow kernels"):
+        expect(page.locator("#overview").get_by_text(text)).to_be_in_viewport(ratio=1)
+    cards = page.locator(".cards li")
+    assert cards.count() == 3
+    expect(cards.last).to_be_in_viewport(ratio=1)
+    assert "The loop waits for its data loader" in cards.locator("h3").all_inner_texts()
+    assert drawn(page)[:4] == [
+        ("Ranks by step", 1),
+        ("Link matrix", 1),
+        ("By step", 9),
+        ("By rank", 12),
+    ]
+    assert drawn(page)[-1] == ("Device memory over time", 2)
+    expect(page.locator("#breakdown .legendtext").first).to_be_visible()
+
+
+def test_the_keyboard_opens_a_finding_sorts_a_table_and_changes_a_chart(visit, report):
+    page = visit(report)
+
+    page.locator(".cards a").first.press("Enter")
+    expect(page.locator("#finding-1").get_by_text("What to try")).to_be_in_viewport()
+
+    table = page.locator("#kernels table").first
+    assert table.locator("td").first.inner_text() == "MatMulV3"
+    table.get_by_role("button", name="Type").press("Enter")
+    names = table.locator("td:first-child").all_inner_texts()
+    assert names == sorted(names, key=str.lower)
+    for descending in (True, False):
+        table.get_by_role("button", name="Time a step").press("Space")
+        texts = table.locator("td:nth-child(3)").all_inner_texts()
+        times = [float(text[:-3]) * {"ms": 1000, "µs": 1}[text[-2:]] for text in texts]
+        assert min(times) < 1000 < max(times)
+        assert times == sorted(times, reverse=descending)
+    assert table.locator("th[aria-sort]").get_attribute("aria-sort") == "ascending"
+
+    page.locator("#job-0 select").nth(1).press("ArrowDown")
+    expect(page.locator("#job-0 .chart").nth(1)).to_contain_text("GB/s")
+
+
+def test_the_page_and_its_charts_follow_the_system_and_the_toggle(visit, report):
+    page = visit(report, color_scheme="dark")
+    panel, chart = page.locator(".hero"), page.locator(".chart .main-svg").first
+
+    def shows(color):
+        for one in (panel, chart):
+            expect(one).to_have_css("background-color", color)
+
+    shows("rgb(24, 28, 37)")
+    page.locator("#theme").press("Enter")
+    shows("rgb(255, 255, 255)")
+    page.locator("#theme").click()
+    shows("rgb(24, 28, 37)")
+    page.emulate_media(color_scheme="light")
+    shows("rgb(255, 255, 255)")
+
+
+def test_a_narrow_window_does_not_scroll_sideways(visit, report):
+    page = visit(report)
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+
+    expect(page.locator(".chart .main-svg").first).to_have_attribute(
+        "width", re.compile(r"^\d{3}$")
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_in_chinese_no_sentence_is_english(visit, job):
+    page = visit(run_preset("analyze", job, job.with_name("zh"), language="zh"))
+    page.locator("details.panel").evaluate_all("all => all.forEach(one => one.open = true)")
+
+    assert page.locator("html").get_attribute("lang") == "zh-CN"
+    assert "rank 2 是慢卡" in page.locator("#overview").inner_text()
+    assert page.locator("#breakdown .legendtext").first.text_content() == "计算"
+    assert not re.findall(r"\b[a-z]+ [a-z]+ [a-z]+\b", page.locator("body").inner_text())
+
+
+def test_names_from_a_profile_stay_text_in_the_title_and_the_tables(visit, tmp_path):
+    for name in ("<script>", "<b>"):
+        write_trace(tmp_path / "<i>" / f"{name}.json", {"<script>": 900, SCRIPT: 500, MARKUP: 100})
+
+    page = visit(run_preset("analyze", tmp_path / "<i>", tmp_path / "out"))
+
+    assert page.title() == "<i> · npuflow"
+    names = page.locator("#host td:first-child").all_inner_texts()
+    assert sorted(names) == sorted(["<script>", SCRIPT, MARKUP])
+    assert page.locator("#kernels td:first-child").first.inner_text() == "<script>"
+    assert page.evaluate("[window.ran, document.scripts.length]") == [None, 3]
+
+
+def test_a_comparison_draws_its_waterfall_with_names_as_text(visit, tmp_path):
+    sides = {
+        "base": write_trace(tmp_path / "a.json", {MARKUP: 100, SCRIPT: 100}),
+        "other": write_trace(tmp_path / "b.json", {MARKUP: 1900, SCRIPT: 1000}, step_us=12_000),
+    }
+
+    page = visit(run_preset("compare", sides, tmp_path / "out"))
+
+    expect(page.get_by_text("The step takes 20.0% longer")).to_be_in_viewport()
+    chart = page.locator("#waterfall .chart")
+    labels = chart.locator(".ytick text").all_text_contents()
+    assert labels[:2] == ["Base", MARKUP]
+    assert SCRIPT in labels
+    assert drawn(page)[0][1] == len(labels)
+    assert hover_text(page, chart, ".point:nth-child(2) path") == f"{MARKUP}+1.80 ms"
+    assert page.evaluate("window.ran") is None
+
+
+def test_at_4096_ranks_pointing_at_the_hot_cell_names_the_slow_rank(visit, tmp_path):
+    page = visit(report_of(tmp_path, large_job(4096, 20, slow=2731), ranks=4096))
+
+    assert all(marks for _, marks in drawn(page))
+    chart = page.get_by_role("img", name="Ranks by step")
+    assert hover_text(page, chart, ".nsewdrag", x=2728 / 4096, y=0.01).startswith(
+        "rank 2731, Step 0"
+    )
+    assert page.evaluate("document.querySelectorAll('*').length") < 20_000
