@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from npuflow._console import plain
+from npuflow._streams import log
 from pipeline.errors import ConfigError, ExitCode, NpuflowError, ProfileError, debugging
 from pipeline.shell import command_line
 
@@ -43,10 +44,6 @@ def as_command() -> Iterator[None]:
             raise
         _fail(str(error), error, error.exit_code)
     finally:
-        try:
-            sys.stdout.flush()
-        except BrokenPipeError:  # as after `| head`. Python would flush again, and complain.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         gc.freeze()  # or the interpreter's exit would trace them all once more
 
 
@@ -107,9 +104,8 @@ def _catch_signals() -> None:
 
 def _fail(message: str, error: BaseException, code: int = ExitCode.FAILED) -> NoReturn:
     """Exits at once. Python would wait for the threads of the profiles in flight."""
-    with suppress(OSError):  # the log may be on the disk that is full
+    with suppress(OSError):  # the output may be on the disk that is full
         sys.stdout.flush()
-        lines = [f"npuflow: {message}", *getattr(error, "__notes__", ())]
-        print(plain("\n".join(lines)), file=sys.stderr, flush=True)
+    log(plain("\n".join([f"npuflow: {message}", *getattr(error, "__notes__", ())])))
     atexit._run_exitfuncs()
     os._exit(code)

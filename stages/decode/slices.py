@@ -1,5 +1,6 @@
 """The data files of a raw dump: streams of records, each cut into numbered slices."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,9 +87,12 @@ def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterato
 
 
 def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
-    true_size = _true_size(path)
+    true_size = _true_size(path, problems)
     if not path.is_file():
         problems.damage(path, "missing_slice", 1, "only its .done file is here. Copy it again.")
+        return None
+    if not os.access(path, os.R_OK):
+        problems.damage(path, "unreadable_file", 1, "it may not be read. Check its permissions.")
         return None
     size = path.stat().st_size
     if not size:
@@ -103,10 +107,14 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     return Slice(path, number, size, true_size) if size or true_size == 0 else None
 
 
-def _true_size(path: Path) -> int | None:
+def _true_size(path: Path, problems: Problems) -> int | None:
     try:
         with open(f"{path}.done", "rb") as file:  # noqa: PTH123
             stated = re.search(rb"filesize\s*:\s*(\d{1,18})", file.read(256))
     except FileNotFoundError:
+        return None
+    except OSError as error:
+        detail = f"{error.strerror}, so the size of its slice is not checked."
+        problems.note(Path(f"{path}.done"), "unreadable_file", 1, detail)
         return None
     return int(stated[1]) if stated else None

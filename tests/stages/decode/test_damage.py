@@ -52,6 +52,14 @@ def test_a_cut_slice_does_not_shift_the_slices_after_it(tmp_path, marker):
     assert damage["partial_record"] == 54
 
 
+def test_a_slice_that_may_not_be_read_costs_its_own_records(tmp_path, monkeypatch):
+    folder = ops(12).write(tmp_path, slice_size=4 * 64)
+    locked = folder / f"{TRACK}.slice_1"
+    monkeypatch.setattr("os.access", lambda path, mode: path != locked)  # root may read all
+
+    assert read(folder) == (all_but(12, 4, 5, 6, 7), {"unreadable_file": 1})
+
+
 def test_a_cut_costs_the_record_that_straddles_it_and_no_more(tmp_path):
     folder = ops(12).write(tmp_path, slice_size=300)  # record 4 is bytes 256 to 319
     edit(folder / f"{TRACK}.slice_0", lambda data: data[:-10])
