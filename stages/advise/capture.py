@@ -146,7 +146,18 @@ class Capture(Mapping[Table, pl.DataFrame]):
         """From the first kernel to the last, less any steps that were left out."""
         spans = Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
         # Steps that overlap on the device share out their time, so a span can end too soon.
-        return spans | self.busy if self[BREAKDOWN].height > 1 else spans
+        return (spans | self.busy if self[BREAKDOWN].height > 1 else spans) - self.left_out
+
+    @cached_property
+    def left_out(self) -> Intervals:
+        """A span runs on to the next step's first kernel. If that step was not selected, this is
+        the part of the span in which the host was in it already."""
+        step, tail = pl.col("step"), pl.col("between_steps_ns")
+        cut = self[BREAKDOWN].filter(tail > 0, ~(step + 1).is_in(step.implode()))
+        if cut.is_empty() or "host" not in self[STEPS]["marked_on"]:
+            return Intervals.union([], [])
+        tails = cut.select(start_ns=pl.col("start_ns") + pl.col("span_ns") - tail, duration_ns=tail)
+        return Intervals.of(tails) - Intervals.of(self[STEPS]) - self.busy
 
     @cached_property
     def window(self) -> Intervals:

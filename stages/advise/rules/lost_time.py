@@ -73,8 +73,9 @@ def device_idle(capture: Capture, options: LostTimeOptions) -> Outcome:
         return _from_totals(capture, options, key, totals, "idle")
     lead_ins, edges = _outside_the_kernels(capture)
     gaps = pl.concat([lead_ins, capture[IDLE_GAPS].select(lead_ins.columns)])
-    launched = _START + pl.col("host_ns").fill_null(0)
-    released = launched + pl.col("wait_ns").fill_null(0)
+    gaps = gaps.with_columns(pl.col("duration_ns") - capture.left_out.covered(*bounds(gaps)))
+    launched = pl.min_horizontal(_START + pl.col("host_ns").fill_null(0), END)
+    released = pl.min_horizontal(launched + pl.col("wait_ns").fill_null(0), END)
     rest = "other" if capture.has_launches else "unexplained"
     late = gaps.filter(launched > _START).with_columns(lost_until_ns=launched)
     # `idle_gaps` gives a gap between two steps to the first, but the host was late in the second.

@@ -67,6 +67,15 @@ def test_a_stall_before_the_first_kernel_is_the_hosts_like_those_of_later_steps(
     assert finding["cost_ns"] == pytest.approx(3 * planted.cost_ns, rel=0.01)
 
 
+def test_a_selected_step_does_not_pay_for_the_stall_of_the_next(tmp_path):
+    (planted,) = write_job(Job(faults=[Fault(kind="device_idle")]), tmp_path).faults
+
+    (finding,) = tables_of(tmp_path, FINDINGS, select={"steps": [2]})[FINDINGS].to_dicts()
+
+    assert finding["steps"] == [2]
+    assert finding["cost_ns"] == pytest.approx(planted.cost_ns, rel=0.01)
+
+
 def test_a_fault_on_one_rank_comes_before_the_waiting_that_it_causes(tmp_path):
     write_job(Job(data_parallel=2, faults=[Fault(kind="slow_dataloader", rank=1)]), tmp_path)
 
