@@ -6,7 +6,7 @@ from pipeline.context import Notice, RunContext
 from pipeline.table import Scans, Tables
 from stages.advise.options import AdvisorOptions
 from stages.advise.rule import PRIORITIES
-from stages.messages import say, time_text
+from stages.messages import ranges_text, say, time_text
 from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 
 _KEY = ("rule", "cause")
@@ -69,7 +69,7 @@ def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: st
             "" if one["cost_ns"] is None else time_text(one["cost_ns"]),
             "" if one["share"] is None else f"{one['share']:.1%}",
             "" if one["own_cost_ns"] is None else time_text(one["own_cost_ns"]),
-            rank_ranges(one["ranks"]),
+            ranges_text(one["ranks"], limit=4),
             one["rule"],
             one["title"],
         ]
@@ -88,15 +88,3 @@ def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: st
     return Notice(
         words("terminal.title" if advice.height else "terminal.none"), lines, columns, rows
     )
-
-
-def rank_ranges(ranks: list[int], limit: int = 4) -> str:
-    """Sorted ranks as `0-3, 7`."""
-    runs: list[list[int]] = []
-    for rank in ranks:
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
-    return ", ".join(parts[:limit]) + (f", … ({len(ranks)})" if len(parts) > limit else "")

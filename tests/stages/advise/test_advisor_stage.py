@@ -10,7 +10,8 @@ from pipeline.table import identify
 from pipeline.validation import validate
 from stages.advise.catalogue import BUILT_IN, RULES
 from stages.advise.options import AdvisorOptions
-from stages.advise.run_advice import merge_findings, rank_ranges
+from stages.advise.run_advice import merge_findings
+from stages.messages import ranges_text
 from stages.simulate import Fault, Job, write_job
 from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 from tests.support import ROOT, cli
@@ -121,8 +122,8 @@ def test_one_finding_on_many_ranks_is_one_entry_with_the_worst_rank_and_no_sum()
 
 
 def test_ranks_are_listed_as_ranges():
-    assert rank_ranges([0, 1, 2, 3, 7]) == "0-3, 7"
-    assert rank_ranges(list(range(0, 20, 2))) == "0, 2, 4, 6, … (10)"
+    assert ranges_text([0, 1, 2, 3, 7]) == "0-3, 7"
+    assert ranges_text(range(0, 20, 2), limit=4) == "0, 2, 4, 6, … (10)"
 
 
 def test_the_rule_in_the_docs_runs_from_another_package(tmp_path):
