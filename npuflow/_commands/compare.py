@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from npuflow._arguments import Settings, preset, run_and_exit
+from npuflow._arguments import Settings, path, preset, run_and_exit
 from pipeline.errors import ConfigError
 
 
@@ -23,16 +23,36 @@ def _only(name: str, what: str) -> Any:
 def command(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="BASE OTHER", help="Each a profile, or a folder that holds some."),
+        typer.Argument(
+            metavar="BASE OTHER", parser=path, help="Each a profile, or a folder that holds some."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", "--output_path", help="The output folder.")
+        Path | None,
+        typer.Option(
+            "-o",
+            "--output",
+            "--output_path",
+            metavar="PATH",
+            parser=path,
+            help="The output folder.",
+        ),
     ] = None,
     base: Annotated[
-        Path | None, typer.Option("-bp", "--benchmark_profiling_path", help="BASE, as a flag.")
+        Path | None,
+        typer.Option(
+            "-bp",
+            "--benchmark_profiling_path",
+            metavar="PATH",
+            parser=path,
+            help="BASE, as a flag.",
+        ),
     ] = None,
     other: Annotated[
-        Path | None, typer.Option("-d", "--profiling_path", help="OTHER, as a flag.")
+        Path | None,
+        typer.Option(
+            "-d", "--profiling_path", metavar="PATH", parser=path, help="OTHER, as a flag."
+        ),
     ] = None,
     base_step: Annotated[int | None, _option("base-step", "Only this step of BASE.")] = None,
     comparison_step: Annotated[
@@ -105,13 +125,13 @@ def command(
 
 def _sides(paths: list[Path], base: Path | None, other: Path | None) -> dict[str, Path]:
     flagged = {"base": base, "other": other}
-    missing = [side for side, path in flagged.items() if path is None]
+    missing = [side for side, one in flagged.items() if one is None]
     if len(paths) != len(missing):
         raise ConfigError(
             f"compare: takes two paths, BASE and OTHER, not {len(paths) + 2 - len(missing)}. "
             "For a side of several profiles, give their folder or a glob in quotes."
         )
-    given = {side: path for side, path in flagged.items() if path is not None}
+    given = {side: one for side, one in flagged.items() if one is not None}
     return given | dict(zip(missing, paths, strict=True))
 
 

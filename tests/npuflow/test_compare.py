@@ -79,6 +79,12 @@ def test_a_wrong_command_line_is_explained(base, tmp_path, more, message):
         invoke(base, base, "-o", tmp_path / "out", *more)
 
 
+def test_an_empty_word_is_not_taken_for_the_working_folder(base, tmp_path):
+    done = cli("compare", "", base, "-o", "out", cwd=tmp_path)
+
+    assert (done.returncode, "empty" in done.stderr) == (2, True)
+
+
 def test_python_gives_plain_numbers_writes_nothing_and_remembers_nothing(base, slower, monkeypatch):
     monkeypatch.chdir(base.parent)
 
