@@ -64,3 +64,14 @@ def finish_host_ops(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Sort by start with an op before those inside it, and add `op_id` and `step`."""
     rows = rows.sort("start_ns", "duration_ns", descending=[False, True], maintain_order=True)
     return with_host_steps(rows.with_columns(op_id=pl.int_range(pl.len(), dtype=pl.Int64)), steps)
+
+
+def with_allocating_ops(rows: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """Add `op_id`: the latest op of the allocation's name to have begun, if it had not ended."""
+    spans = ops.select(
+        "name", "op_id", "start_ns", end_ns=pl.col("start_ns") + pl.col("duration_ns")
+    )
+    rows = rows.sort("time_ns", maintain_order=True).join_asof(
+        spans, left_on="time_ns", right_on="start_ns", by="name", check_sortedness=False
+    )
+    return rows.with_columns(op_id=pl.when(pl.col("time_ns") <= pl.col("end_ns")).then("op_id"))

@@ -7,7 +7,7 @@ from stages.texts import each_distinct
 
 NO_ID = 4294967295
 
-MEMORY_COMPONENTS = {"PTA": "framework", "MindSpore": "framework", "GE": "cann", "APP": "process"}
+_ALLOCATORS = {"pta": "framework", "mindspore": "framework", "ge": "cann", "app": "process"}
 
 
 def known_id(number: pl.Expr) -> pl.Expr:
@@ -33,6 +33,12 @@ def joined_list(cells: pl.Series) -> pl.Series:
 def api_levels(levels: pl.Series) -> pl.Series:
     renamed = {"hccl": "communication", "ascendcl": "acl"}
     return each_distinct(levels, lambda text: text.str.to_lowercase().replace(renamed))
+
+
+def memory_components(names: pl.Series) -> pl.Series:
+    return each_distinct(
+        names, lambda text: text.str.to_lowercase().replace_strict(_ALLOCATORS, default=text)
+    )
 
 
 def with_kernel_roles(kernels: pl.DataFrame) -> pl.DataFrame:

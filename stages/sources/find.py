@@ -154,7 +154,9 @@ class _Finder:
             yield Profile(path, KINETO, path, (path,), found.rank)
             return
         in_output = any(name.fullmatch(path.parent.name) for name in _OUTPUTS)
-        capture = self._capture_at(path.parent.parent) if given and in_output else None
+        home = path.parent.parent if in_output else path.parent
+        is_own = in_output or names.DUMP_DATABASE.fullmatch(path.name)
+        capture = self._capture_at(home) if given and is_own else None
         parts = [path, *(capture.described_by() if capture else ())]
         if found.kind == DATABASE and capture and capture.output:
             parts += capture.output.files(names.ANALYSIS_DATABASE)

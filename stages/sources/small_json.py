@@ -17,12 +17,17 @@ Json = dict[str, Any]
 def parse_object(text: str | bytes) -> Json:
     """Raises ValueError. Bytes may have a byte order mark, and be UTF-8 or UTF-16."""
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_float=_number)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
     if not isinstance(value, dict):
         raise ValueError("it holds no JSON object")
     return value
+
+
+def _number(text: str) -> float:
+    """Some tools save 8 as 8.0."""
+    return int(text[:-2]) if text.endswith(".0") else float(text)
 
 
 def read_object(path: Path | None, problems: Problems) -> Json:

@@ -5,25 +5,19 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.load.database.checks import small
 from stages.load.database.reader import Database, named
-from stages.load.finish import with_host_steps
-from stages.load.spellings import MEMORY_COMPONENTS
-from stages.load.text.memory import with_op_ids
+from stages.load.finish import with_allocating_ops, with_host_steps
+from stages.load.spellings import memory_components
 from stages.tables.host import MEMORY
-from stages.texts import each_distinct
 
 
 def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     samples = pl.concat(_samples(database), how="diagonal")
     samples = samples.with_columns(
-        kind=pl.lit("sample", TEXT), component=each_distinct(samples["component"], _component)
+        kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
     )
-    parts = [with_op_ids(_allocations(database), ops), samples, _modules(database)]
+    parts = [with_allocating_ops(_allocations(database), ops), samples, _modules(database)]
     memory = pl.concat(MEMORY.conform(part.with_columns(small("device"))) for part in parts)
     return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
-
-
-def _component(names: pl.Series) -> pl.Series:
-    return names.replace({**MEMORY_COMPONENTS, "app": "process"})
 
 
 def _allocations(database: Database) -> pl.DataFrame:

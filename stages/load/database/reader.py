@@ -14,7 +14,13 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
 from stages.arrays import find, nullable
-from stages.load.database.opening import connect, meta_data, read_only_uri, table_names
+from stages.load.database.opening import (
+    KEEP_INDEX_IN_MEMORY,
+    connect,
+    meta_data,
+    read_only_uri,
+    table_names,
+)
 from stages.texts import decoded
 
 REMEDY = "Copy or export the profile again, or choose another form of it with `prefer`."
@@ -24,12 +30,15 @@ Kind = Literal["integer", "real", "text", "string_id"]
 Source = str | tuple[str, Kind]
 """A column of the file, an integer unless it says otherwise. `a|b` is the first that exists."""
 
+# A cast reads `N/A` or an empty text as 0. Numbers sort before all text, and digits before `:`.
+_IF_NUMBER = "CASE WHEN {0} < ':' AND {0} <> '' THEN CAST({0} AS %s) END"
 _SQL: dict[Kind, tuple[str, str]] = {
-    "integer": ("INTEGER", "0"),
-    "string_id": ("INTEGER", "0"),
-    "real": ("REAL", "0.5"),
-    "text": ("BLOB", "x'00'"),  # as bytes, since SQLite does not check that text is UTF-8
+    "integer": (_IF_NUMBER % "INTEGER", "0"),
+    "string_id": (_IF_NUMBER % "INTEGER", "0"),
+    "real": (_IF_NUMBER % "REAL", "0.5"),
+    "text": ("CAST({0} AS BLOB)", "x'00'"),  # as bytes: SQLite does not check that text is UTF-8
 }
+"""For each kind, how a column is read, and a value of that type."""
 _DTYPES: dict[Kind, DataType] = {
     "integer": pl.Int64,
     "string_id": TEXT,
@@ -77,7 +86,7 @@ class Database:
         # first row is one of ours.
         first = ", ".join(f'{_SQL[kind][1]} AS "{name}"' for name, (_, kind) in asked.items())
         values = ", ".join(
-            f"CAST({found[name] or 'NULL'} AS {_SQL[kind][0]})" for name, (_, kind) in asked.items()
+            _SQL[kind][0].format(found[name] or "NULL") for name, (_, kind) in asked.items()
         )
         sql = f"SELECT {first} UNION ALL SELECT {values} FROM {table} NOT INDEXED WHERE {where}"
         rows = self._query(table, sql).slice(1).rechunk()
@@ -135,7 +144,7 @@ class Database:
 @contextmanager
 def open_database(path: Path, problems: Problems) -> Iterator[Database]:
     import adbc_driver_sqlite
-    from adbc_driver_manager import AdbcConnection
+    from adbc_driver_manager import AdbcConnection, AdbcStatement
 
     try:
         with connect(path) as plain:
@@ -149,6 +158,9 @@ def open_database(path: Path, problems: Problems) -> Iterator[Database]:
         adbc_driver_sqlite.connect(read_only_uri(path)) as file,
         AdbcConnection(file) as connection,
     ):
+        with AdbcStatement(connection) as statement:
+            statement.set_sql_query(KEEP_INDEX_IN_MEMORY)
+            statement.execute_update()
         yield Database(path, problems, meta, columns, connection)
 
 

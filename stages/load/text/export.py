@@ -218,7 +218,7 @@ class TextExport:
         }
         found = {kind: self._read_each(kind, read) for kind, read in readers.items()}
         if self.timeline and (allocations := found["operator_memory"]) is not None:
-            found["operator_memory"] = memory.with_op_ids(allocations, self.timeline.ops)
+            found["operator_memory"] = finish.with_allocating_ops(allocations, self.timeline.ops)
         parts = [rows for rows in found.values() if rows is not None]
         if not parts:
             return None

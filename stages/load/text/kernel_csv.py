@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
 from stages.load.text.sheet import Sheet
@@ -35,6 +36,11 @@ def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems)
         if with_counters:
             rows = _with_counters(rows, sheet, headers, problems)
         parts.append(_timed(rows, path, problems))
+    if not any(map(len, parts)):
+        raise ProfileError(
+            f"{paths[0]}: has no kernel with a start and a duration. "
+            "Check that the capture covered some work, and export it again."
+        )
     has_contexts = sheet.has("Context ID") if sheet.has("Task ID") else None
     return KernelFile(pl.concat(parts, how="diagonal"), headers, has_contexts)
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.load.spellings import MEMORY_COMPONENTS
+from stages.load.spellings import memory_components
 from stages.load.text.sheet import RoundedTimesError, Sheet
 from stages.texts import each_distinct
 
@@ -29,21 +29,19 @@ def read_allocations(path: Path, problems: Problems) -> pl.DataFrame:
     if not sheet.has("Release Time(us)"):
         rows = rows.with_columns(release_ns=pl.col("time_ns") + sheet.duration_ns("Duration(us)"))
     component = pl.when(is_cann).then(pl.lit("cann", TEXT)).otherwise(pl.lit("framework", TEXT))
-    return _on_devices(rows.with_columns(component=component), sheet, "allocation")
+    return _on_devices(rows.with_columns(component=component), sheet, "allocation", problems)
 
 
 def read_samples(path: Path, problems: Problems) -> pl.DataFrame:
     sheet = Sheet(path, ["Timestamp(us)"], problems)
     rows = pl.DataFrame(
         {
-            "component": each_distinct(
-                sheet.text("Component"), lambda name: name.replace(MEMORY_COMPONENTS)
-            ),
+            "component": memory_components(sheet.text("Component")),
             "time_ns": _times(sheet, "Timestamp(us)", problems),
             **{name: sheet.size_bytes(f"Total {of}") for name, of in _TOTALS.items()},
         }
     )
-    return _on_devices(rows, sheet, "sample")
+    return _on_devices(rows, sheet, "sample", problems)
 
 
 def read_module_samples(path: Path, problems: Problems) -> pl.DataFrame:
@@ -54,7 +52,7 @@ def read_module_samples(path: Path, problems: Problems) -> pl.DataFrame:
         "time_ns": _times(sheet, "Timestamp(us)", problems),
         "reserved_bytes": sheet.size_bytes("Total Reserved"),
     }
-    return _on_devices(pl.DataFrame(columns), sheet, "sample")
+    return _on_devices(pl.DataFrame(columns), sheet, "sample", problems)
 
 
 def _times(sheet: Sheet, header: str, problems: Problems) -> pl.Series:
@@ -66,21 +64,15 @@ def _times(sheet: Sheet, header: str, problems: Problems) -> pl.Series:
         return pl.repeat(None, len(sheet), dtype=pl.Int64, eager=True)
 
 
-def _on_devices(rows: pl.DataFrame, sheet: Sheet, kind: str) -> pl.DataFrame:
+def _on_devices(rows: pl.DataFrame, sheet: Sheet, kind: str, problems: Problems) -> pl.DataFrame:
     """Add `device` and `kind`, and leave out the host's memory. A device is named `NPU:4`."""
     places = sheet.text("Device Type", "Device")
     devices = each_distinct(places, lambda place: place.str.extract(r":(\d{1,4})$").cast(pl.Int32))
     on_host = each_distinct(places, lambda place: place.str.contains(r"(?i)^(?:cpu|host)"))
     rows = rows.with_columns(device=devices, kind=pl.lit(kind, TEXT))
-    return rows.filter(~on_host.fill_null(False))
-
-
-def with_op_ids(rows: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
-    """An allocation is of the latest op of its name to have begun, if that had not ended."""
-    spans = ops.select(
-        "name", "op_id", "start_ns", end_ns=pl.col("start_ns") + pl.col("duration_ns")
-    )
-    rows = rows.sort("time_ns", maintain_order=True).join_asof(
-        spans, left_on="time_ns", right_on="start_ns", by="name", check_sortedness=False
-    )
-    return rows.with_columns(op_id=pl.when(pl.col("time_ns") <= pl.col("end_ns")).then("op_id"))
+    # A row with no time is a total or a remark, unless a spreadsheet has rounded them all.
+    is_timed = rows.select(pl.any_horizontal(pl.col("^.*_ns$").is_not_null())).to_series()
+    is_kept = is_timed | (not is_timed.any())
+    detail = "Rows with no time. They are left out."
+    problems.note(sheet.path, "events_without_time", int((~is_kept).sum()), detail)
+    return rows.filter(is_kept, ~on_host.fill_null(False))

@@ -1,7 +1,7 @@
 """The columns of a vendor's CSV file, by any of the names that they have had."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.load.text.sheet_text import find_table, header_key
+from stages.load.text.sheet_text import SheetText, find_table, header_key
 from stages.load.times import exact_ns, scaled
 
 _MISSING = ("", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL", "null")
@@ -18,10 +18,37 @@ _UNIT_BYTES = {"(B)": 1, "(KB)": 1 << 10, "(MB)": 1 << 20, "(GB)": 1 << 30}
 # A comma that cannot be one between thousands, and a point that cannot.
 _DECIMAL_COMMA = r"^-?(?:[\d.]*,(?:\d{1,2}|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)(?:[eE].*)?$"
 _THOUSANDS_COMMA = r"^-?\d{1,3}(?:,\d{3})+\.\d*$|^-?\d{1,3}(?:,\d{3}){2,}$"
+_THOUSANDS_POINT = r"^-?[1-9]\d{0,2}(?:\.\d{3})+$"
 
 
 class RoundedTimesError(ProfileError):
     """A spreadsheet has kept too few digits of a time."""
+
+
+def _read_rows(table: SheetText, path: Path, problems: Problems) -> pl.DataFrame:
+    """With the header as the first row. A row with too many cells has some in the wrong place."""
+    read = partial(
+        pl.read_csv,
+        separator=table.separator,
+        has_header=False,
+        infer_schema=False,
+        null_values=["", "N/A"],
+    )
+    try:
+        return read(table.rows)
+    except pl.exceptions.ComputeError:
+        header, _, rest = table.rows.partition(b"\n")
+        wider = header.rstrip(b"\r") + table.separator.encode() + b"\n" + rest
+        rows = read(wider, truncate_ragged_lines=True)
+    is_whole = rows.drop_in_place(rows.columns[-1]).str.strip_chars().fill_null("") == ""
+    detail = "Rows with more cells than the header, which are left out. Export the file again."
+    problems.damage(path, "ragged_rows", int((~is_whole).sum()), detail)
+    return rows.filter(is_whole)
+
+
+def _cleaned(raw: pl.Series) -> pl.Series:
+    cells = pl.first().str.strip_chars()
+    return raw.to_frame().select(pl.when(~cells.is_in(_MISSING)).then(cells)).to_series()
 
 
 class Sheet:
@@ -34,14 +61,7 @@ class Sheet:
         self.headers, self._separator = found.headers, found.separator
         self._places = {header_key(name): n for n, name in reversed([*enumerate(found.headers)])}
         try:
-            rows = pl.read_csv(
-                found.rows,
-                separator=found.separator,
-                has_header=False,
-                infer_schema=False,
-                null_values=["", "N/A"],
-                truncate_ragged_lines=True,
-            )
+            rows = _read_rows(found, path, problems)
         except pl.exceptions.ComputeError as error:
             raise ProfileError(
                 f"{path}: is not valid CSV ({str(error).splitlines()[0][:200]}). "
@@ -111,16 +131,17 @@ class Sheet:
         return self._rows.to_series(place)
 
     def _cells(self, names: Sequence[str]) -> pl.Series:
-        cells = pl.first().str.strip_chars()
-        frame = self._raw(names).to_frame()
-        return frame.select(pl.when(~cells.is_in(_MISSING)).then(cells)).to_series()
+        return _cleaned(self._raw(names))
 
     def _parsed(self, names: Sequence[str], parse: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
         raw = self._raw(names)
+        if self._separator != "," and self._shows_decimal_comma:
+            whole = raw.str.replace_all(".", "", literal=True)
+            raw = whole.zip_with(raw.str.contains(_THOUSANDS_POINT), raw)
         values = raw.to_frame().select(parse(pl.first().str.strip_chars_end("\t"))).to_series()
         if values.null_count() == raw.null_count():
             return values
-        cells = self._cells(names)
+        cells = _cleaned(raw)
         plain = self._without_locale(cells)
         values = plain.to_frame().select(parse(pl.first())).to_series()
         unread = cells.filter(values.is_null() & ~plain.str.contains(r"(?i)^-?inf")).drop_nulls()
@@ -136,7 +157,8 @@ class Sheet:
 
     def _without_locale(self, cells: pl.Series) -> pl.Series:
         """Numbers as the profiler wrote them, from any that a spreadsheet makes of them."""
-        plain = cells.str.replace_all(r"""[\s'’"=]""", "").str.replace("−", "-", literal=True)
+        plain = cells.str.normalize("NFKC").str.replace_all(r"""[\s'’"=]""", "")
+        plain = plain.str.replace("−", "-", literal=True)
         has_comma = plain.str.contains(",", literal=True)
         if not has_comma.any():
             return plain
@@ -146,10 +168,18 @@ class Sheet:
         return swapped.zip_with(has_comma, plain)
 
     @cached_property
-    def _has_decimal_comma(self) -> bool:
-        """By the columns that have a unit: `1,234` alone can be read either way."""
+    def _measures(self) -> pl.Series:
+        """The cells that have a unit. They tell the decimal mark, which `1,234` alone does not."""
         with_unit = [n for n, name in enumerate(self.headers) if name.endswith(")")]
-        cells = pl.concat([self._rows.to_series(n).str.strip_chars() for n in with_unit or [0]])
-        if cells.str.contains(_DECIMAL_COMMA).any():
-            return True
-        return self._separator != "," and not cells.str.contains(_THOUSANDS_COMMA).any()
+        return pl.concat([self._rows.to_series(n).str.strip_chars() for n in with_unit or [0]])
+
+    @cached_property
+    def _shows_decimal_comma(self) -> bool:
+        return self._measures.str.contains(_DECIMAL_COMMA).any()
+
+    @cached_property
+    def _has_decimal_comma(self) -> bool:
+        is_likely = (
+            self._separator != "," and not self._measures.str.contains(_THOUSANDS_COMMA).any()
+        )
+        return is_likely or self._shows_decimal_comma

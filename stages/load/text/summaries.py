@@ -16,6 +16,7 @@ from stages.collective_names import collective_kind
 from stages.load.spellings import api_levels
 from stages.load.text.sheet import Sheet
 from stages.load.times import exact_ns, scaled
+from stages.load.trace_json.mending import without_non_numbers
 from stages.load.trace_json.source import text_blocks
 from stages.tables.communication import COLLECTIVES
 from stages.texts import each_distinct
@@ -67,7 +68,10 @@ def read_step_times(path: Path, problems: Problems) -> pl.DataFrame:
     sheet = Sheet(path, ["Computing"], problems)
     lanes = {name: sheet.duration_ns(header) for name, header in _STEP_TIMES.items()}
     device = sheet.whole("Device_id").cast(pl.Int32, strict=False)
-    return pl.DataFrame({"device": device, "step": sheet.whole("Step"), **lanes})
+    rows = pl.DataFrame({"device": device, "step": sheet.whole("Step"), **lanes})
+    # A capture with no steps has an empty cell there. A word is a total that someone added.
+    is_step = rows["step"].is_not_null() | sheet.text("Step").is_null()
+    return rows.filter(is_step, pl.col("computing_ns").is_not_null())
 
 
 def read_api_statistic(path: Path, problems: Problems) -> pl.DataFrame:
@@ -157,7 +161,8 @@ def read_links(path: Path, collectives: pl.DataFrame | None, problems: Problems)
 
 def _decoded(path: Path, layout: type[T], problems: Problems) -> T:
     try:
-        return msgspec.json.decode(b"".join(text_blocks(path, problems)), type=layout, strict=False)
+        text = without_non_numbers(b"".join(text_blocks(path, problems)))
+        return msgspec.json.decode(text, type=layout, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ProfileError(f"{path}: cannot be read ({error}). Copy or export it again.") from error
 

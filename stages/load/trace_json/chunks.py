@@ -62,7 +62,8 @@ class TraceFile:
             if used:
                 yield self._sound(text, marks, used)
             elif block is None:
-                self._end_early(len(text))
+                # A copy that is under way may have zeros where the rest will be.
+                self._end_early(len(text.rstrip(b"\0")))
                 return
             text = text[used:] + (block or b"")
 

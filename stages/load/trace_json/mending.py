@@ -19,8 +19,10 @@ EVENT_START = re.compile(rb'\{(?<!:\{)(?<!: \{)\s*"(?:ph|name|cat)"')
 _BETWEEN_EVENTS = b" \t\r\n,"
 _SPACE = ord(" ")
 
-# What profilers write though JSON forbids it: a bandwidth of inf or nan, and a Windows path or
-# half a character after a backslash.
+# What profilers write though JSON forbids it: a bandwidth of inf or nan, a Windows path or half a
+# character after a backslash, and the quotes in a name, which Kineto does not escape.
+_NAME = re.compile(rb'\A((?>.*?"name": "))(.*?)(", "pid": )', re.DOTALL)
+_BARE_QUOTE = re.compile(rb'(?<!\\)"')
 _NO_NUMBER = re.compile(rb'":\s*+-?(?:[Ii]nf(?:inity)?|nan|NaN)(?=\s*[,}])')
 _BACKSLASH = re.compile(
     rb'\\(["\\/bfnrt]|u(?i:(?!d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}))?'
@@ -33,6 +35,11 @@ def compact(events: bytes | memoryview) -> bytes | None:
         return msgspec.json.format(b"".join((b"[", events, b"]")), indent=-1)
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+def without_non_numbers(text: bytes) -> bytes:
+    """With null for each member that is infinite or no number."""
+    return _NO_NUMBER.sub(b'":null', text)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,9 @@ class Mender:
         for start, end in pairwise([0, *starts, len(stretch)]):
             if piece := self._mended(stretch[start:end]):
                 yield piece
+            elif piece := self._mended(_NAME.sub(_with_quotes_escaped, stretch[start:end])):
+                note_stray_bytes(self.path, 1, self.problems)
+                yield piece
             else:
                 self.lose_events(1)
 
@@ -66,7 +76,7 @@ class Mender:
         text = text.strip(_BETWEEN_EVENTS)
         if valid := compact(text):
             return valid
-        text = _NO_NUMBER.sub(b'":null', text)
+        text = without_non_numbers(text)
         text = _BACKSLASH.sub(lambda found: found[0] if found[1] else b"\\\\", text)
         data = np.frombuffer(text, np.uint8)
         if (stray := data < _SPACE).any():
@@ -75,3 +85,7 @@ class Mender:
         if valid := compact(text):
             note_stray_bytes(self.path, int(np.count_nonzero(stray)), self.problems)
         return valid
+
+
+def _with_quotes_escaped(name: re.Match[bytes]) -> bytes:
+    return name[1] + _BARE_QUOTE.sub(rb'\\"', name[2]) + name[3]

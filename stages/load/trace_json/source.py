@@ -67,6 +67,8 @@ def _inflated(file: BinaryIO, path: Path, problems: Problems) -> Iterator[bytes]
             )
         yield piece
     yield inflater.flush()
+    detail = "The compressed data ends early. Copy the file again."
+    problems.damage(path, "corrupt_gzip", not inflater.eof, detail)
 
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
@@ -105,5 +107,5 @@ def _as_utf8(blocks: Iterator[bytes], path: Path, problems: Problems) -> Iterato
 
 
 def note_stray_bytes(path: Path, count: int, problems: Problems) -> None:
-    detail = "Bytes in names that are not text. Each reads as U+FFFD or as a space."
+    detail = "Bytes in names that are not text, which read as U+FFFD or a space, or bare quotes."
     problems.note(path, "stray_bytes", count, detail)

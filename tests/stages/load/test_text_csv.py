@@ -72,6 +72,8 @@ SAVED = {
     "semicolons": "sep=;\n" + separated_by(";", CLEAN),
     "decimal commas": re.sub(r"(\d)\.(\d)", r"\1,\2", separated_by(";", CLEAN)),
     "thousands": CLEAN.replace("1234.5", '"1,234.50"'),
+    "full-width digits": CLEAN.replace("1234.5", "１２３４.５"),
+    "empty cells at the end": CLEAN.replace("N/A\n", "N/A,,\n"),
     "title": "Kernels, Tuesday\n,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n" + "," * 13 + "\n"),
     "upper case": f"{HEADER.upper()}\n{ROWS}",
@@ -99,9 +101,10 @@ def test_a_file_that_a_spreadsheet_saved_gives_the_same_tables(tmp_path, way):
         (re.sub(r"\d(\.\d+)?\t", "0", CLEAN + ROWS), "rounded, as 1736408883000010 is"),
         (CLEAN.replace("Duration(us)", "Dauer"), r"has no column 'Duration\(us\)'"),
         ("", "is empty"),
+        (HEADER, "has no kernel with a start and a duration"),
         (b"PK\x03\x04", "is a workbook"),
     ],
-    ids=["exponent", "15 digits", "column", "empty", "workbook"],
+    ids=["exponent", "15 digits", "column", "empty", "no rows", "workbook"],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(ProfileError, match=f"kernel_details.csv: .*{cause}"):
@@ -110,14 +113,27 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content,
 
 @pytest.mark.parametrize(
     ("content", "kind"),
-    [(CLEAN[:-22], "csv_cut_off"), (CLEAN.replace("\t,20,", "\t,###,"), "unreadable_cells")],
-    ids=["cut", "cell"],
+    [
+        (CLEAN[:-22], "csv_cut_off"),
+        (CLEAN.replace("\t,20,", "\t,###,"), "unreadable_cells"),
+        (CLEAN.replace("\t,1234.5,", "\t,1234,5,"), "ragged_rows"),
+    ],
+    ids=["cut", "cell", "ragged"],
 )
 def test_a_lost_row_is_damage(tmp_path, content, kind):
     tables, context = load(tmp_path, content)
 
     assert len(tables[KERNELS]) == 2
     assert problems_of(context)[kind, "damage"] == 1
+
+
+@pytest.mark.parametrize(("duration", "cycles"), [("2,5", 2910), ("2.5", 3)])
+def test_a_point_is_between_thousands_only_beside_decimal_commas(tmp_path, duration, cycles):
+    text = f"Name;Start Time(us);Duration(us);aic_total_cycles\nAdd;@1;{duration};2.910\n"
+
+    tables, _ = load(tmp_path, with_epoch(text))
+
+    assert tables[COUNTERS]["aic_total_cycles"].to_list() == [cycles]
 
 
 def export(folder, **names):

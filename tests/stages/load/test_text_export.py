@@ -18,64 +18,14 @@ from stages.tables.communication import (
 from stages.tables.device import FREQUENCY, KERNELS, TASKS
 from stages.tables.host import API, HOST_OPS, MEMORY
 from tests.support import DATA, context_of, frame, needs_shared, tables_of
+from tests.support.exports import GROUP, KERNEL_DETAILS, SEND, timeline
 from tests.support.traces import (
     EPOCH_NS,
     EPOCH_US,
-    flow,
-    named,
     problems_of,
-    span,
     text_tables,
     with_epoch,
 )
-
-PYTHON, CANN, HARDWARE, HCCL = 1, 2, 3, 4
-GROUP = "3985310405473756128"  # of group_name_19
-SEND = "hcom_send__128_6_1"
-
-KERNEL_DETAILS = with_epoch(
-    "Step Id,Name,Type,Accelerator Core,Start Time(us),Duration(us)\n"
-    "2,Add,Add,AI_VECTOR_CORE,@150.001\t,10\n"
-    f"2,{SEND},hcom_send_,HCCL,@170\t,20\n"
-)
-
-
-def task(name, start_us, task_type, connection):
-    args = {"Task Type": task_type, "Physic Stream Id": 7, "connection_id": connection}
-    return span(name, start_us, 10, pid=HARDWARE, tid=7, args=args | {"Model Id": 4294967295})
-
-
-def timeline():
-    """An op of step 1 whose launch waits in the queue until step 2, and a send of step 2."""
-    op = span(
-        "aten::add", 90, 5, "cpu_op", args={"Input Dims": "8,3;\r\n3", "Call stack": "a;\r\nb"}
-    )
-    add = task("Add", 150, "AI_CORE", 11)
-    message = {"connection_id": 12, "data_type": "FP16", "count": 50}
-    moved = {"transport type": "SDMA", "link type": "HCCS", "src rank": 0, "dst rank": 2}
-    clock = {"ph": "C", "name": "AI Core Freq", "pid": HARDWARE, "tid": 0, "args": {"MHz": 1800}}
-    return [
-        span("ProfilerStep#1", 0, 99, "cpu_op"),
-        span("ProfilerStep#2", 100, 99, "cpu_op"),
-        span("nn.Module: Net_0", 80, 18, "python_function"),
-        span("train.py(3): main", 1, 98, "python_function"),
-        op,
-        *flow("async_npu", 1, op, add),
-        span("Node@launch", 110, 2, pid=CANN, args={"level": "node", "connection_id": 11}),
-        span("Hccl@Launch", 120, 2, pid=CANN, args={"level": "hccl", "connection_id": 12}),
-        add,
-        task("MEMCPY_ASYNC", 160, "SDMA_SQE", 13),
-        task("SDMA", 171, "SDMA", 12),
-        task("EVENT_WAIT", 181, "Other", 14),
-        span("Computing", 150, 10, pid=9),
-        span(SEND, 170, 20, pid=HCCL, tid=0, args=message),
-        span("Memcpy", 171, 10, pid=HCCL, tid=2, args=moved | {"size(Byte)": 100}),
-        clock | {"ts": f"{EPOCH_US}.500"},
-        named("process_name", "HCCL", HCCL),
-        *(named("process_labels", "NPU 6", pid) for pid in (HARDWARE, HCCL)),
-        named("thread_name", "Group group_name_19 Communication", HCCL, 0),
-        named("thread_name", "Plane 1", HCCL, 2),
-    ]
 
 
 @pytest.fixture
@@ -155,6 +105,22 @@ def test_memory_is_in_bytes_and_an_allocation_has_its_op(output):
     ]
 
 
+def test_a_total_that_someone_added_is_no_sample_and_no_step(output):
+    (output / "memory_record.csv").write_text(
+        with_epoch("Component,Timestamp(us),Total Reserved(MB)\napp,@120,1\nTotal,,1\n")
+    )
+    (output / "step_trace_time.csv").write_text("Step,Computing\n1,2\nTotal,2\n")
+
+    tables, context = text_tables(output)
+
+    assert tables[MEMORY]["component"].to_list() == ["process"]
+    assert tables[REPORTED_BREAKDOWN]["step"].to_list() == [1]
+    assert problems_of(context) == {
+        ("events_without_time", "note"): 1,
+        ("unreadable_cells", "note"): 1,
+    }
+
+
 def test_a_file_that_no_wanted_table_needs_is_not_read(output):
     (output / "memory_record.csv").write_text("nothing of use")
     context = replace(context_of(output, "text"), wanted=frozenset([KERNELS]))
@@ -167,6 +133,7 @@ def test_a_file_that_no_wanted_table_needs_is_not_read(output):
 
 def test_a_profile_of_summaries_alone_has_its_collectives_and_reported_figures(tmp_path):
     times = {"Start Timestamp(us)": EPOCH_US + 0.5, "Elapse Time(ms)": 2, "Transit Time(ms)": 0.5}
+    times["Wait Time Ratio"] = float("nan")  # Python writes it, and JSON has no such number
     traffic = {"Transit Size(MB)": 3, "Transit Time(ms)": 0.25}
     one = {"Communication Time Info": times, "Communication Bandwidth Info": {"SDMA": traffic}}
     link = {"0-1": traffic | {"Transport Type": "HCCS"}}

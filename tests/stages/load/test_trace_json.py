@@ -149,11 +149,30 @@ def test_a_trace_that_is_cut_off_gives_what_came_before(tmp_path, lost_bytes):
     assert header["rank"] == 3
 
 
+def test_zeros_where_a_copy_has_not_arrived_are_a_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "MAX_EVENT_BYTES", 1000)
+
+    rows, problems, _ = read(tmp_path, THREE[:-20].encode() + bytes(5000))
+
+    assert rows["name"].to_list() == ["a", "b"]
+    assert problems == {("trace_cut_off", "damage"): 1}
+
+
+@pytest.mark.parametrize("name", ['load "train" split', 'a 5" disk'])
+def test_quotes_that_kineto_did_not_escape_stay_in_the_name(tmp_path, name):
+    bare = f'{{"ph": "X", "name": "{name}", "pid": 1, "ts": 1, "dur": 1}}'
+
+    rows, problems, _ = read(tmp_path, f"[{event('a')}, {bare}, {event('c')}]")
+
+    assert rows["name"].to_list() == ["a", name, "c"]
+    assert problems == {("stray_bytes", "note"): 1}
+
+
 def test_a_compressed_trace_that_is_cut_off_gives_what_came_before(tmp_path):
     rows, problems, _ = read(tmp_path, gzip.compress(THREE.encode(), compresslevel=0)[:-30])
 
     assert rows["name"].to_list() == ["a", "b"]
-    assert problems == {("trace_cut_off", "damage"): 1}
+    assert problems == {("corrupt_gzip", "damage"): 1, ("trace_cut_off", "damage"): 1}
 
 
 def test_stray_bytes_in_a_name_are_replaced_and_counted(tmp_path):

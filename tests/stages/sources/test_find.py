@@ -221,3 +221,11 @@ def test_a_trace_beside_an_export_is_a_profile_too(tmp_path):
     write(tmp_path, f"{OUTPUT}/trace_view.json", **{"gpu.json": KINETO})
 
     assert find(tmp_path) == ([(".", "text", None), ("gpu.json", "kineto", 5)], [])
+
+
+def test_a_database_given_by_name_keeps_the_device_folders_of_its_dump(tmp_path):
+    write(tmp_path, *dump(), **{f"{DUMP}/msprof_1.db": "database"})
+
+    (profile,) = find_profiles(tmp_path / DUMP / "msprof_1.db", None, Problems())
+
+    assert [part.name for part in profile.parts] == ["msprof_1.db", "host", "device_4"]

@@ -1,5 +1,6 @@
 """How a database is opened, and what happens when it is not as expected."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -29,13 +30,24 @@ def test_a_database_is_read_where_it_lies_and_nothing_is_written(tmp_path, name,
 
 
 def test_rows_that_are_still_in_the_log_are_read(tmp_path):
-    path = write_database(tmp_path / "a.db", **ONE_KERNEL)
+    path = write_database(tmp_path / "live" / "a.db", **ONE_KERNEL)
     with closing(sqlite3.connect(path)) as writer:
         writer.execute("PRAGMA journal_mode = wal")
         writer.execute("UPDATE TASK SET endNs = 150")
         writer.commit()
 
-        assert load(path)[0][KERNELS]["duration_ns"].to_list() == [50]
+        copy = shutil.copytree(path.parent, tmp_path / "copy", ignore=lambda *_: ["a.db-shm"])
+
+    assert load(copy / "a.db")[0][KERNELS]["duration_ns"].to_list() == [50]
+    assert sorted(one.name for one in copy.iterdir()) == ["a.db", "a.db-wal"]
+
+
+@pytest.mark.parametrize("word", ["N/A", ""])
+def test_text_that_is_no_number_is_null_and_not_0(tmp_path, word):
+    path = write_database(tmp_path / "a.db", T=[{"n": Text(word)}, {"n": Text("-3")}])
+
+    with reader.open_database(path, Problems()) as database:
+        assert database.read("T", n="n", x=("n", "real")).rows() == [(None, None), (-3, -3.0)]
 
 
 def test_types_do_not_depend_on_the_first_rows(tmp_path, monkeypatch):
@@ -115,4 +127,4 @@ def test_events_with_no_time_are_counted_and_left_out(tmp_path):
     tables, problems = load(path)
 
     assert tables[TASKS]["task_id"].to_list() == [1]
-    assert problems == [("kernel_without_task", 1, "note"), ("no_time", 3, "note")]
+    assert problems == [("events_without_time", 3, "note"), ("kernel_without_task", 1, "note")]
