@@ -81,15 +81,15 @@ class _Pauses:
         is_longer = 10 * (length - self.length[shortest]) >= length
         late = np.where(is_longer, shortest, -1)
 
-        # A stall holds the other stages up, so none of them is just done computing when it ends.
+        # Stages that have sent their last also meet one that has not paused, but is just done.
+        place = np.arange(len(batch.lane))
+        is_drained = place > most(np.where(matches.is_exchange, place, -1), batch.lane)
         computed = np.diff(column(batch.ops, "issue_busy_ns"), prepend=0)
-        offers = np.flatnonzero(
-            ~run_starts(batch.lane) & (computed >= floor) & (self.length < floor)
-        )
+        offers = np.flatnonzero(is_drained & (computed >= floor) & (self.length < floor))
         found, miss = nearest(pipeline[ops], self.end[ops], pipeline[offers], self._start[offers])
         done = pick(offers, found, -1)
         is_released = np.maximum(miss, (self._start - self.end)[ops]) <= _RELEASE_SHARE * length
-        is_released &= batch.lane[done] != batch.lane[ops]
+        is_released &= is_drained[ops] & (batch.lane[done] != batch.lane[ops])
         late[is_released] = done[is_released]
 
         # The last that was seen at a barrier may have waited there for a stage that is missing.

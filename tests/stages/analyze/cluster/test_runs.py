@@ -1,16 +1,19 @@
+from functools import cache
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 from stages.analyze.cluster.run import GIVES
 from stages.simulate import Fault, Job, write_job
+from stages.tables.cluster import RANK_STATISTIC
 from tests.support import DATA, cli, needs_shared, tables_of
 
 TWO_RANKS = DATA / "exported" / "two-ranks"
 
 
-def cluster_of(path, **options):
-    found = tables_of(path, *GIVES, stages=[{"cluster": options}])
+def cluster_of(path, *more, **options):
+    found = tables_of(path, *GIVES, *more, stages=[{"cluster": options}])
     return {table.name: rows for table, rows in found.items()}
 
 
@@ -56,15 +59,26 @@ def test_two_devices_of_each_process_are_judged_apart(tmp_path):
     assert sorted(ranks.filter("is_straggler").select("rank", "device").rows()) == [(2, 4), (2, 5)]
 
 
-@needs_shared
-@pytest.mark.parametrize("form", ["text", "db"])
-def test_step_times_and_links_are_the_vendors(form):
-    found, case = cluster_of(TWO_RANKS / form / "level1"), f"{form}_level1"
+@cache
+def two_ranks(case):
+    return cluster_of(TWO_RANKS.joinpath(*case.split("_")), RANK_STATISTIC)
 
+
+@needs_shared
+@pytest.mark.parametrize("case", ["text_level0", "text_level1", "db_level0", "db_level1"])
+def test_step_times_are_the_vendors(case):
     theirs = expected(case, "cluster_step_trace_time")
-    for name in ("computing", "communication", "overlapped", "free"):
-        ours = found["rank_steps"][f"{name}_ns"] / 1e3
+    theirs = theirs.rename({"communication_not_overlapped": "not_overlapped"})
+    for name in ("computing", "communication", "overlapped", "not_overlapped", "free", "bubble"):
+        ours = two_ranks(case)["rank_steps"][f"{name}_ns"] / 1e3
         assert ours.to_list() == pytest.approx(theirs[name].to_list(), abs=0.5)
+
+
+@needs_shared
+@pytest.mark.parametrize("case", ["text_level1", "db_level1"])
+def test_links_are_the_vendors(case):
+    found = two_ranks(case)
+
     links = expected(case, "cluster_communication_matrix").filter(op="Total Op Info")
     ours = found["link_matrix"]
     assert ours.select("source", "target", "link").rows() == links["src", "dst", "transport"].rows()
@@ -75,7 +89,7 @@ def test_step_times_and_links_are_the_vendors(form):
 
 @needs_shared
 def test_waits_and_statistics_are_the_vendors():
-    found = cluster_of(TWO_RANKS / "db" / "level1")
+    found = two_ranks("db_level1")
 
     summary = expected("db_level1", "cluster_time_summary")
     for ours, theirs in (("wait_ns", "Wait"), ("transit_ns", "Transmit")):
@@ -87,13 +101,12 @@ def test_waits_and_statistics_are_the_vendors():
         == top["MinNs", "MaxNs", "MinRank"].rows()
     )
     figures = ["count", "mean_ns", "std_ns", "min_ns", "q1_ns", "median_ns", "q3_ns", "max_ns"]
-    for subject, name in (("kernel", "compute_op_sum_all"), ("collective", "hccl_sum_all")):
-        theirs = expected("db_level1", name).sort("SumNs", "Count")
-        theirs = theirs.select("Count", "^.*Ns$").drop("SumNs")
-        ours = found["cluster_statistic"].filter(subject=subject).sort("total_ns", "count")
-        assert ours[figures].fill_null(0).to_numpy() == pytest.approx(
-            theirs.fill_null(0).to_numpy()
-        )
+    for subject, recipe in (("kernel", "compute_op_sum"), ("collective", "hccl_sum")):
+        for table, scope in (("cluster_statistic", "all"), ("rank_statistic", "per_rank")):
+            theirs = expected("db_level1", f"{recipe}_{scope}").sort("SumNs", "Count", "MinNs")
+            theirs = theirs.select("Count", "^.*Ns$").drop("SumNs").fill_null(0)
+            ours = found[table].filter(subject=subject).sort("total_ns", "count", "min_ns")
+            assert ours[figures].fill_null(0).to_numpy() == pytest.approx(theirs.to_numpy())
 
 
 @needs_shared

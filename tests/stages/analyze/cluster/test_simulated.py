@@ -22,6 +22,11 @@ def test_a_planted_cause_is_named_and_its_gain_predicted(seed, kind):
     assert trial.error <= 0.1
 
 
+def test_a_stall_while_the_pipeline_fills_is_not_taken_for_a_wait():
+    # In this job, the stall ends just as the stage before is done with a microbatch.
+    assert run_trial(seeded_job(70093, "stalled_host")).is_named
+
+
 @cache
 def job_with(kind="slow_kernels", size=0.5):
     fault = Fault(kind=kind, rank=SLOW, size=size)
