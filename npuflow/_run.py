@@ -32,13 +32,14 @@ class Result:
 def run(
     config: PathLike | Mapping[str, Any],
     *,
-    input: PathLike | Sequence[PathLike] | None = None,
+    input: PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None = None,
     output: PathLike | None = None,
 ) -> Result:
     """Run a config file, or a mapping with the same keys. It prints nothing.
 
-    The result reads Parquet, so the `parquet` sink is added where the config lacks it.
-    Raises ConfigError, ProfileError when nothing could be read, OutputError or ExecutorError.
+    `input` and `output` replace the config's. The result reads Parquet, so the `parquet` sink
+    is added where the config lacks it. Raises ConfigError, ProfileError when nothing could be read,
+    OutputError or ExecutorError.
     """
     source = config if isinstance(config, Mapping) else Path(config)
     loaded = load_config(source, input=input, output=output)

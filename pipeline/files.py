@@ -1,6 +1,7 @@
 """The files of one unit of work. They are written aside, and appear when the store commits them."""
 
 import errno
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ PRIVATE = ".npuflow"
 RUN = "@run"
 """Stands for the profile id in what run-scope stages store. No id has an @."""
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # a library's error may have no number
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # with no number, it may be that
 
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
@@ -28,9 +29,11 @@ def table_path(table: Table, owner: str) -> PurePosixPath:
 
 
 def unwritable(path: object, error: BaseException) -> OutputError:
-    reason = error.strerror if isinstance(error, OSError) and error.strerror else error
-    has_room = isinstance(error, OSError) and error.errno not in _NO_ROOM
-    advice = "Choose" if has_room else "Free some space, or choose"
+    # A library gives the system's error only in the words of its own.
+    quoted = re.search(r"(?:os error|\[Errno) (\d+)", str(error))
+    number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else None)
+    reason = os.strerror(number) if number else error
+    advice = "Free some space, or choose" if number in _NO_ROOM else "Choose"
     return OutputError(f"{path}: cannot be written: {reason}. {advice} another output folder.")
 
 

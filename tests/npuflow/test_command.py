@@ -97,7 +97,7 @@ def test_failed_write_exits_with_1_and_a_rerun_finishes(toys):
     done = toys.cli("run", "run.yaml", preexec_fn=small_disk, env=no_bytecode)
 
     assert done.returncode == 1
-    assert "numbers/rank1.json.parquet: cannot be written" in done.stderr
+    assert "numbers/rank1.json.parquet: cannot be written: File too large. Free some" in done.stderr
     assert "To continue: npuflow run run.yaml" in done.stderr
     assert toys.cli("run", "run.yaml").returncode == 0
     assert results(toys.output) == toys.clean_results()
