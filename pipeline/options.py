@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 class Options(BaseModel):
     """Base of every options model: a frozen pydantic model in which an unknown key is an error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Key(NamedTuple):

@@ -52,7 +52,14 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
-_Loader.add_constructor(_INT, lambda _, node: int(node.value))
+def _whole_number(_: _Loader, node: Any) -> int:
+    if len(node.value) > 30 or abs(number := int(node.value)) >= 1 << 63:
+        problem = f"the number {node.value:.30} is too large. If it is a name, put it in quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return number
+
+
+_Loader.add_constructor(_INT, _whole_number)
 
 
 def read_yaml(path: Path) -> Any:

@@ -61,6 +61,8 @@ def bomb(line):
         ("stages: [csv]\nselect: {ranks: yes}", "select.ranks.0: write a number"),
         ("stages: [csv]\nselect: {ranks: 0,1}", "Put a list in brackets"),
         ("stages: [csv]\nexecutor: {threads: 80000}", "less than or equal to 1024"),
+        ("stages: [csv]\nexecutor: {wait_s: .inf}", "executor.wait_s: .* finite number"),
+        (f"stages: [numbers: {{scale: {2**63}}}]", "line 1: the number .* is too large"),
         ("stages: [csv，parquet]", "character '，': type ','"),
         ("stages: [csv]\nexecutor:\n\xa0\xa0kind: local", "no-break character"),
         ("stages:\n\u3000- csv\n", "line 2: .* full-width space"),
