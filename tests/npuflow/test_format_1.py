@@ -59,7 +59,10 @@ def test_run_into_it_gives_a_clean_run_s_results_and_keeps_its_layout(old, name)
     assert result.exit_code == 0
     assert result.tables["kernels"]["profile"].unique().to_list() == [name]
     assert results(old / "out") == {**results(clean.output), "notes.txt": b"mine"}
-    assert {file.replace(PROFILE, name) for file in files} <= results(clean.output).keys()
+    # Other tables were only kept for the report, which may come to read less.
+    asked = load_config(old / "run.yaml").stages["parquet"]["tables"]
+    promised = [one for one in files if one.startswith("csv/") or one.split("/")[1] in asked]
+    assert {one.replace(PROFILE, name) for one in promised} <= results(clean.output).keys()
     after = manifest(old / "out")
     assert before.keys() <= after.keys()
     assert before["profiles"][0].keys() <= after["profiles"][0].keys()
