@@ -77,6 +77,8 @@ def _blocks(tables: Tables, words: Words) -> list[Block | None]:
 def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Words) -> Chains | None:
     waits = waits.drop_nulls(["culprit", "rank"]).filter(pl.col("wait_ns") > 0)
     culprits = ranks.filter(pl.col("rank").is_in(waits["culprit"].unique().to_list()))
+    # A chain links ranks, and a rank may drive several devices.
+    culprits = culprits.with_columns(pl.col("delay_caused_ns").sum().over("rank"))
     culprits = culprits.unique("rank", keep="first", maintain_order=True)
     blamed = culprits.drop_nulls("cause")
     shown = blamed.head(CULPRITS) if blamed.height else culprits.head(1)
@@ -102,14 +104,18 @@ def _chain(culprit: Row, waits: pl.DataFrame, words: Words) -> list[Link]:
     links = [Link(cause, words.numbered("rank", [culprit["rank"]]), caused)]
     by_hops = (
         waits.group_by(pl.col("hops").clip(1, _HOPS))
-        .agg(pl.col("wait_ns").sum(), pl.col("rank", "waited_for").drop_nulls().unique().sort())
+        .agg(
+            pl.col("wait_ns").sum(),
+            pl.col("rank", "waited_for").drop_nulls().unique().sort(),
+            devices=pl.struct("rank", "device").n_unique(),
+        )
         .sort("hops")
     )
     for row in by_hops.iter_rows(named=True):
         count = len(row["rank"])
         label = words(f"chain.hops.{row['hops']}", ranks=words.numbered("rank", row["waited_for"]))
         detail = words(
-            "chain.waited", ranks=words.count("rank", count), wait=row["wait_ns"] / count
+            "chain.waited", ranks=words.count("rank", count), wait=row["wait_ns"] / row["devices"]
         )
         links.append(Link(label, words.numbered("rank", row["rank"]), detail))
     return links

@@ -11,10 +11,11 @@ DEVICE = ("profile", "rank", "device")
 
 
 class Devices:
-    def __init__(self, profiles: Sequence[Summary], words: Words) -> None:
+    def __init__(self, profiles: Sequence[Summary], timed: pl.DataFrame, words: Words) -> None:
+        """`timed` has a row for each device that ran something."""
         done = [one for one in profiles if one.status == "done"]
         self._words = words
-        self._several = {one.id for one in done if len(one.present.get("device", ())) > 1}
+        self._several = set(timed["profile"].filter(timed["profile"].is_duplicated()))
         self._alone = len(done) == 1
         ranks = {one.rank for one in done}
         self._by_rank = None not in ranks and len(ranks) == len(done)
@@ -26,12 +27,14 @@ class Devices:
 
     def label(self, row: Row) -> str:
         if self.noun == "device":
-            return str(row["device"] or 0)
+            return str(row["device"])
         whose = row["rank"] if self._by_rank else row["profile"]
         return f"{whose}:{row['device']}" if row["profile"] in self._several else str(whose)
 
     def name(self, row: Row) -> str:
         """The label in a sentence."""
+        if self.noun == "device" and row["device"] is None:
+            return str(row["profile"])
         label = self.label(row)
         return label if self.noun == "profile" else self._words(f"named.{self.noun}", label=label)
 

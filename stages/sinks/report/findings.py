@@ -144,8 +144,7 @@ class Advice:
             return words("findings.in_profiles", count=row["profile_count"], total=self._profiles)
         if row["profile_count"] == self._profiles:
             return words("findings.on_all", count=self._profiles)
-        ranks, count = words.numbered("rank", row["ranks"]), row["profile_count"]
-        return words("findings.on_some", ranks=ranks, count=count) if "…" in ranks else ranks
+        return words.numbered("rank", row["ranks"])
 
     def _card(self, row: Row) -> Card:
         words, own = self._words, row["own_cost_ns"]

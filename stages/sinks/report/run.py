@@ -20,8 +20,8 @@ _CHIPS_SHOWN = 3
 
 def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
     profiles, problems = context.profiles, scans[PROBLEMS].collect()
-    devices = Devices(profiles, words)
     times = step_time.StepTimes.of(scans[BREAKDOWN])
+    devices = Devices(profiles, times.devices, words)
     overview = step_time.overview(times, words)
     banners = inputs.banners(problems, profiles, words)
     sections: list[Section] = []

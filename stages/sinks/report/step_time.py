@@ -135,21 +135,33 @@ def section(times: StepTimes, devices: Devices, words: Words) -> Section:
 def stack(rows: pl.DataFrame, noun: str, lanes: Sequence[str], words: Words, half: bool) -> Chart:
     """Stacked bars of these lanes, one for each row or bin of rows."""
     rows, labels, width = binned(rows, BARS)
-    bins = rows.group_by("bin", maintain_order=True).agg(pl.col(*lanes).mean())
+    # A mean would hide one slow rank among its neighbours.
+    rows = rows.with_columns(unusual=_unusual(lanes))
+    bins = rows.filter(pl.col("unusual").rank("ordinal", descending=True).over("bin") == 1)
     unit = time_unit(bins.select(pl.sum_horizontal(lanes)).to_series())
     series = [
         {"name": words(f"lane.{lane}"), "color": lane, "values": scaled(bins[lane], unit)}
         for lane in lanes
         if bins[lane].sum() > 0
     ]
-    view = {"labels": labels, "axis": words(f"column.{noun}"), "unit": unit[0], "series": series}
+    names = bins["label"].to_list()
+    view = {
+        "labels": labels,
+        "names": names,
+        "axis": words(f"column.{noun}"),
+        "unit": unit[0],
+        "series": series,
+    }
     note = words("breakdown.binned", width=width) if width > 1 else ""
     return Chart(words(f"breakdown.by.{noun}"), "stack", [view], note, half)
 
 
+def _unusual(lanes: Sequence[str]) -> pl.Expr:
+    return pl.max_horizontal((pl.col(lane) - pl.col(lane).median()).abs() for lane in lanes)
+
+
 def _figures(rows: pl.DataFrame, noun: str, words: Words) -> Block | None:
-    unusual = pl.max_horizontal((pl.col(area) - pl.col(area).median()).abs() for area in _AREAS)
-    shown = rows.filter(unusual.rank("ordinal", descending=True) <= ROWS)
+    shown = rows.filter(_unusual(list(_AREAS)).rank("ordinal", descending=True) <= ROWS)
     note = words("breakdown.unusual", shown=ROWS, total=rows.height) if rows.height > ROWS else ""
     times = [Field(name, "time", bar=name in _AREAS) for name in ("total", *_AREAS, "overlapped")]
     fields = [Field("label", "word", noun), *times]

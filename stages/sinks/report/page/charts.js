@@ -36,21 +36,22 @@
   }
 
   function stack(view, width) {
+    const count = view.labels.length;
     const data = view.series.map((one) => ({
       type: "bar",
       name: one.name,
       y: one.values,
-      width: Math.min(0.82, (72 * view.labels.length) / width),
+      width: count * 10 > width ? 1 : Math.min(0.82, (72 * count) / width),
       marker: { color: color(one.color) },
       hoverinfo: "text",
-      hovertext: view.labels.map((label, index) =>
+      hovertext: view.names.map((label, index) =>
         [
           `<b>${view.axis} ${plain(label)}</b>`,
           ...view.series.map((each) => `${each.name}: ${figure(each.values[index], view.unit)}`),
         ].join("<br>"),
       ),
     }));
-    const xaxis = labelled(view.axis, view.labels, width / 34);
+    const xaxis = labelled(view.axis, view.labels, width / (count > 32 ? 56 : 34));
     return [data, { barmode: "stack", xaxis, yaxis: axis(view.unit, { fixedrange: true }) }];
   }
 

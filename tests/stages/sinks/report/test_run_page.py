@@ -55,6 +55,15 @@ def test_work_in_no_step_stays_out_of_the_mean_and_is_named(tmp_path):
     assert "Kernels outside the steps are left out: 7.00 ms a device." in first
 
 
+def test_the_devices_of_one_rank_are_told_apart(tmp_path):
+    steps = breakdown([1, 2, 3], [0, 0, 0], [0, 0, 0], rank=[1, 0, 0], device=[2, 1, 0], step=1)
+
+    page = Read(report_of(tmp_path, {BREAKDOWN: steps}, ranks=2))
+
+    (bars,) = page.charts["breakdown"]["By rank"]
+    assert (bars["labels"], bars["series"][0]["values"]) == (["0:0", "0:1", "1"], [3, 2, 1])
+
+
 def test_a_kernel_of_one_device_is_averaged_over_all_of_them(tmp_path):
     totals = rows(
         TOTALS,
@@ -159,6 +168,8 @@ def test_one_slow_rank_in_4096_keeps_its_cell_and_its_name(tmp_path):
     links = page.charts["job-0"]["Link matrix"][0]
     assert min(zip(links["values"], links["names"], strict=True)) == (10, "2731 → 2732 (RDMA)")
     assert page.charts["memory"]["Device memory over time"][0]["label"].startswith("rank 2731")
+    (bars,) = page.charts["breakdown"]["By rank"]
+    assert max(zip(bars["series"][0]["values"], bars["names"], strict=True)) == (90, "2731")
     assert "2731" in [row[0] for row in page.rows["breakdown"]]
 
 
