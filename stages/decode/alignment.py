@@ -71,7 +71,8 @@ def whole_records(stream: Stream, framing: Framing, problems: Problems) -> list[
         if not one.size:
             continue
         lead = expected[0]
-        for start, stop in _stretches(np.memmap(one.path, np.uint8, "r"), expected, framing):
+        data = np.fromfile(one.path, np.uint8, one.size)  # it may have grown since it was listed
+        for start, stop in _stretches(data, expected, framing):
             lead = start % framing.size
             if continues and start == expected[0]:
                 start = 0
