@@ -9,6 +9,12 @@ from stages.texts import each_distinct
 _STEP_NAME = r"ProfilerStep#([0-9]{1,18})$"
 MODULE_PREFIX = "nn.Module: "
 
+AUTOGRAD = {
+    "sequence": pl.when(pl.col("sequence") >= 0).then("sequence"),
+    "is_backward": pl.col("forward_thread").fill_null(0) != 0,
+}
+"""From PyTorch's sequence number, which is negative for none, and its forward thread id."""
+
 
 def step_numbers(names: pl.Series) -> pl.Series:
     """The number of each `ProfilerStep#N`, and null for any other name."""

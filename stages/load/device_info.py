@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.context import Context
 from stages.decode.chips import CHIPS
-from stages.sources.small_json import Json, read_object, section, whole_number
+from stages.sources.small_json import Json, read_object, section, text_of, whole_number
 from stages.tables.device import DEVICES
 
 
@@ -31,7 +31,7 @@ def _described(info: Json) -> Json:
     return {
         "chip": chip and chip.name,
         "has_stars": chip and chip.scheduler != "hwts",
-        "host": str(host).encode(errors="replace").decode() if host else None,
+        "host": text_of(host or None),
         "cube_cores": whole_number(cores.get("ai_core_num")),
         "vector_cores": whole_number(cores.get("aiv_num")),
         "rated_mhz": _mhz(cores.get("aic_frequency")),

@@ -20,6 +20,7 @@ from stages.sources.small_json import (
     parse_object,
     read_object,
     section,
+    text_of,
     whole_number,
     worker_info,
 )
@@ -53,10 +54,8 @@ def metadata(tables: Tables, options: Options, context: Context) -> Tables:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(str(one) for one in value).encode(errors="replace").decode()
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
-    return text.encode(errors="replace").decode()
+        value = ",".join(map(str, value))
+    return text_of(str(value).lower() if isinstance(value, bool) else value) or ""
 
 
 def _stated_in_database(context: Context) -> Json:

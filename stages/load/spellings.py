@@ -3,9 +3,12 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.collective_names import collective_kind
 from stages.texts import each_distinct
 
 NO_ID = 4294967295
+NO_NAMES = ("N/A", "INVALID_TYPE", "RESERVED", "")
+"""What stands for an unknown value of an enum."""
 
 _ALLOCATORS = {"pta": "framework", "mindspore": "framework", "ge": "cann", "app": "process"}
 
@@ -39,6 +42,19 @@ def memory_components(names: pl.Series) -> pl.Series:
     return each_distinct(
         names, lambda text: text.str.to_lowercase().replace_strict(_ALLOCATORS, default=text)
     )
+
+
+def link_kinds(links: pl.DataFrame, collectives: pl.DataFrame) -> pl.Expr:
+    """`kind` from a matrix's `name` and `group`. The vendor files a reduce-scatter as `reduce`."""
+    kinds = each_distinct(
+        links["name"], lambda names: pl.select(collective_kind(pl.lit(names))).to_series()
+    )
+    scattering, reducing = (
+        pl.col("group").is_in(collectives.filter(kind=kind)["group"].unique().cast(TEXT).implode())
+        for kind in ("reduce_scatter", "reduce")
+    )
+    is_misfiled = scattering & ~reducing & (kinds == "reduce")
+    return pl.when(is_misfiled).then(pl.lit("reduce_scatter", TEXT)).otherwise(kinds).alias("kind")
 
 
 def with_kernel_roles(kernels: pl.DataFrame) -> pl.DataFrame:

@@ -62,3 +62,8 @@ def whole_number(value: Any) -> int | None:
     """A rank or a count, which profilers write as a number or as text. -1 stands for none."""
     text = str(value).strip()
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 9 else None
+
+
+def text_of(value: Any) -> str | None:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot hold."""
+    return None if value is None else str(value).encode(errors="replace").decode()

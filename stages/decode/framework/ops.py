@@ -6,7 +6,7 @@ from pipeline.table import TEXT
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
 from stages.decode.framework.modules import module_calls
-from stages.host_ops import frames_as_lines, kind_of_op
+from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.load.finish import finish_host_ops
 from stages.tables.host import HOST_OPS, STEPS
 
@@ -28,8 +28,7 @@ def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
     ops = records.reverse().with_columns(
         start_ns="start",
         duration_ns=pl.col("end") - pl.col("start"),
-        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
-        is_backward=pl.col("forward_thread") != 0,
+        **AUTOGRAD,
     )
     ops = ops.with_columns(kind=kind_of_op(ops["name"]))
     if not in_full:

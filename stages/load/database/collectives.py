@@ -32,7 +32,7 @@ def read_sub_tasks(database: Database, in_full: bool) -> pl.DataFrame:
         "size_bytes": "size",
     }
     columns = {"key": "globalTaskId", "op": "opId", **(more if in_full else {})}
-    return database.read("COMMUNICATION_TASK_INFO", 2, "1", **columns).drop_nulls("key")
+    return database.read("COMMUNICATION_TASK_INFO", 2, **columns).drop_nulls("key")
 
 
 def read_collectives(

@@ -81,7 +81,6 @@ def _descriptions(database: Database, table: str) -> pl.DataFrame:
     return database.read(
         table,
         2,
-        "1",
         key="globalTaskId",
         name=named("name"),
         op_type=named("opType"),

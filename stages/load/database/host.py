@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.decode.enums import LEVELS, NODE_LEVEL
-from stages.host_ops import MODULE_PREFIX, kind_of_op, profiler_steps
+from stages.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_steps
 from stages.load.database.checks import timed
 from stages.load.database.reader import Database, named
 from stages.load.finish import finish_host_ops
@@ -23,7 +23,6 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
     calls = database.read(
         "CANN_API",
         2,
-        "1",
         start_ns="startNs",
         end_ns="endNs",
         connection="connectionId",
@@ -95,8 +94,7 @@ def _described(ops: pl.DataFrame, database: Database) -> pl.DataFrame:
     return ops.with_columns(
         input_shapes=shapes,
         input_dtypes=dtypes,
-        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
-        is_backward=pl.col("forward_thread") != 0,
+        **AUTOGRAD,
     ).join(stacks, "chain", "left", maintain_order="left")
 
 

@@ -21,6 +21,7 @@ from stages.load.database.opening import (
     read_only_uri,
     table_names,
 )
+from stages.load.spellings import NO_NAMES
 from stages.texts import decoded
 
 REMEDY = "Copy or export the profile again, or choose another form of it with `prefer`."
@@ -65,7 +66,9 @@ class Database:
         found = self.columns.get(table.upper())
         return found is not None and (column is None or _plain(column) in found)
 
-    def read(self, table: str, needs: int = 0, where: str = "1", **sources: Source) -> pl.DataFrame:
+    def read(
+        self, table: str, needs: int = 0, where: str = "1", /, **sources: Source
+    ) -> pl.DataFrame:
         """A table's rows in file order; none if it is absent. An absent column is null.
 
         Without one of the first `needs` columns, the table is left out and reported.
@@ -103,7 +106,7 @@ class Database:
         if not self.has(table):
             return self.strings(ids)
         names = self.read(table, 2, id="id", name=("name", "text")).unique("id", keep="first")
-        names = names.filter(~pl.col("name").is_in(["N/A", "INVALID_TYPE", "RESERVED"]))
+        names = names.filter(~pl.col("name").is_in(NO_NAMES))
         return ids.replace_strict(names["id"], names["name"].cast(TEXT), default=None)
 
     @cached_property

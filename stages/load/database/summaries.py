@@ -7,9 +7,9 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, Tables
-from stages.collective_names import collective_kind
 from stages.load.database.checks import small
 from stages.load.database.reader import Database, Source, open_database
+from stages.load.spellings import link_kinds
 from stages.load.times import scaled
 from stages.tables.analysis import REPORTED_BREAKDOWN
 from stages.tables.communication import REPORTED_LINKS, REPORTED_TIMES
@@ -38,7 +38,7 @@ def read_summaries(
             return {
                 REPORTED_BREAKDOWN: _breakdown(database, device),
                 REPORTED_TIMES: _times(database, collectives),
-                REPORTED_LINKS: _links(database, device),
+                REPORTED_LINKS: _links(database, collectives, device),
             }
     except ProfileError as error:
         problems.damage(path, "unreadable_file", 1, str(error))
@@ -47,7 +47,7 @@ def read_summaries(
 
 def _breakdown(database: Database, device: int) -> pl.DataFrame:
     lanes: dict[str, Source] = {ours: (theirs, "real") for ours, theirs in _LANES.items()}
-    rows = database.read("StepTraceTime", 1, "1", **lanes, step=("step", "text"), device="deviceId")
+    rows = database.read("StepTraceTime", 1, **lanes, step=("step", "text"), device="deviceId")
     return rows.with_columns(scaled(pl.col(*_LANES), 1e3), _STEP, small("device").fill_null(device))
 
 
@@ -55,7 +55,6 @@ def _times(database: Database, collectives: pl.DataFrame) -> pl.DataFrame:
     times = database.read(
         "CommAnalyzerTime",
         2,
-        "1",
         **_OP,
         transit_ns=("transit_time", "real"),
         wait_ns=("wait_time", "real"),
@@ -64,7 +63,6 @@ def _times(database: Database, collectives: pl.DataFrame) -> pl.DataFrame:
     moved = database.read(
         "CommAnalyzerBandwidth",
         3,
-        "1",
         **_OP,
         transport=("transport_type", "text"),
         bytes=("transit_size", "real"),
@@ -82,11 +80,10 @@ def _times(database: Database, collectives: pl.DataFrame) -> pl.DataFrame:
     return owners.join(figures, list(_OP), maintain_order="left")
 
 
-def _links(database: Database, device: int) -> pl.DataFrame:
+def _links(database: Database, collectives: pl.DataFrame, device: int) -> pl.DataFrame:
     rows = database.read(
         "CommAnalyzerMatrix",
         4,
-        "1",
         **_OP,
         source="src_rank",
         target="dst_rank",
@@ -96,11 +93,12 @@ def _links(database: Database, device: int) -> pl.DataFrame:
         step=("step", "text"),
     )
     # The other rows are samples of the same traffic.
-    rows = rows.filter(pl.col("name").str.ends_with("-total")).with_columns(
+    rows = rows.filter(pl.col("name").str.ends_with("-total")).cast({"group": TEXT})
+    rows = rows.with_columns(
+        link_kinds(rows, collectives),
         small("source", "target"),
         scaled(pl.col("size_bytes", "transit_ns"), _MILLION),
         _STEP,
         device=device,
-        kind=collective_kind(pl.col("name")),
     )
     return rows.sort("step", "group", "name", "source", "target")

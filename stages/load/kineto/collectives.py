@@ -10,7 +10,7 @@ from stages.collective_names import collective_kind
 from stages.load.kineto.header import objects
 from stages.load.kineto.sieve import MESSAGE_COLUMNS
 from stages.nesting import holder_rows
-from stages.sources.small_json import Json, section, whole_number
+from stages.sources.small_json import Json, section, text_of, whole_number
 from stages.tables.communication import GROUPS
 from stages.texts import each_distinct
 
@@ -72,11 +72,11 @@ def groups(header: Json, collectives: pl.DataFrame) -> pl.DataFrame:
         if name not in found or found[name][1] is None:
             found[name] = role, _members(re.findall(r"\d+", ranks or ""), size)
     for one in objects(section(header, "distributedInfo").get("pg_config")):
-        name, listed = str(one.get("pg_name")), one.get("ranks")
+        name, listed = str(text_of(one.get("pg_name"))), one.get("ranks")
         ranks = _members(listed if isinstance(listed, list) else [], one.get("pg_size"))
-        found[name] = one.get("pg_desc"), ranks or found.get(name, (None, None))[1]
+        found[name] = text_of(one.get("pg_desc")), ranks or found.get(name, (None, None))[1]
     rows = [
-        (name, name, None if role in (None, "undefined") else str(role), ranks)
+        (name, name, None if role in (None, "undefined") else role, ranks)
         for name, (role, ranks) in sorted(found.items())
     ]
     return pl.DataFrame(rows, schema=GROUPS.schema, orient="row")

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from stages.sources.small_json import Json, section, whole_number
+from stages.sources.small_json import Json, section, text_of, whole_number
 from stages.tables.device import DEVICES
 from stages.tables.host import SETTINGS
 
@@ -40,8 +40,8 @@ def devices(header: Json, used: Iterable[int]) -> pl.DataFrame:
         {
             "device": device,
             "platform": "gpu",
-            "chip": _text(described.get(device, {}).get("name")),
-            "host": _text(header.get("host_name")),
+            "chip": text_of(described.get(device, {}).get("name")),
+            "host": text_of(header.get("host_name")),
             "cube_cores": whole_number(described.get(device, {}).get("numSms")),
         }
         for device in sorted(used)
@@ -57,9 +57,5 @@ def settings(header: Json) -> pl.DataFrame:
         **{key: header.get(key) for key in _VERSIONS},
         **{key: json.dumps(bool(header[key])) for key in _FLAGS if key in header},
     }
-    rows = [(key, _text(value)) for key, value in sorted(found.items()) if value is not None]
+    rows = [(key, text_of(value)) for key, value in sorted(found.items()) if value is not None]
     return pl.DataFrame(rows, schema=SETTINGS.schema, orient="row")
-
-
-def _text(value: Any) -> str | None:
-    return None if value is None else str(value).encode(errors="replace").decode()

@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.arrays import nullable
-from stages.host_ops import frames_as_lines, step_numbers
+from stages.host_ops import AUTOGRAD, frames_as_lines, step_numbers
 from stages.nesting import holder_rows
 from stages.texts import each_distinct
 
@@ -33,8 +33,7 @@ def host_ops(ops: pl.DataFrame) -> pl.DataFrame:
         )
     return ops.with_columns(
         kind=kind,
-        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
-        is_backward=pl.col("forward_thread").fill_null(0) > 0,
+        **AUTOGRAD,
     )
 
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames
+from stages.load.trace_json.events import OP_ARGS, Events, Frames
 from stages.load.trace_json.members import Fields
 from stages.texts import each_distinct
 
@@ -15,13 +15,6 @@ _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _REPEATS = ("gpu_user_annotation", "trace", "overhead", "python_function")
 _KNOWN = (*_OPS, *_CALLS, *_COPIES, *_REPEATS, "user_annotation", "kernel", "cuda_sync")
 
-_OP_ARGS: Fields = {
-    "sequence": ("Sequence number", pl.Int64),
-    "forward_thread": ("Fwd thread id", pl.Int64),
-    "input_shapes": ("Input Dims", TEXT),
-    "input_dtypes": ("Input type", TEXT),
-    "call_stack": ("Call stack", TEXT),
-}
 _TASK_ARGS: Fields = {
     "device": ("device", pl.Int32),
     "stream": ("stream", pl.Int64),
@@ -76,7 +69,7 @@ def kineto_sieve(events: Events) -> Frames:
     task_columns = ("pid", "tid", "cat", "name", *_SPAN)
     instants = events.where(phase.is_in(["i", "I"])).with_own("name")
     return {
-        "ops": ops.select("thread", "cat", "name", *_SPAN, args=_OP_ARGS),
+        "ops": ops.select("thread", "cat", "name", *_SPAN, args=OP_ARGS),
         "messages": ops.where(name == "record_param_comms").select(
             "thread", *_SPAN, args=_MESSAGE_ARGS
         ),

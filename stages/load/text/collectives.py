@@ -11,11 +11,10 @@ from stages.collective_names import (
 )
 from stages.groups import group_hash
 from stages.load.finish import in_device_order
-from stages.load.spellings import known_id
+from stages.load.spellings import NO_NAMES, known_id
 from stages.load.text.device import filled, matched
 from stages.load.text.timeline import LAUNCH
 
-_UNKNOWN = ("N/A", "INVALID_TYPE", "RESERVED", "")
 _NOTIFY_BYTES = 4
 _ROUNDING_NS = 2
 
@@ -118,4 +117,4 @@ def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFram
 
 
 def _known(column: str) -> pl.Expr:
-    return pl.when(~pl.col(column).is_in(_UNKNOWN)).then(column)
+    return pl.when(~pl.col(column).is_in(NO_NAMES)).then(column)

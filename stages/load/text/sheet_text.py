@@ -43,12 +43,22 @@ def find_table(path: Path, marks: Collection[str], problems: Problems) -> SheetT
             cells = _cells(line, separator)
             if len(cells) > 1 and not keys.isdisjoint(map(header_key, cells)):
                 rows = _whole_rows(text[start:], len(cells), separator, path, problems)
+                _check_fill(rows, len(cells), path)
                 return SheetText(
                     [unicodedata.normalize("NFKC", cell).strip() for cell in cells], separator, rows
                 )
         start = end
     cause = f"has no column {' or '.join(map(repr, marks))}" if text.strip() else "is empty"
     raise ProfileError(f"{path}: {cause}. Use the file as the profiler wrote it.")
+
+
+def _check_fill(rows: bytes, width: int, path: Path) -> None:
+    """A cell that a row lacks takes no byte of the file, but as much memory as any other."""
+    if rows.count(b"\n") * width > max(len(rows), 1 << 22):
+        raise ProfileError(
+            f"{path}: nearly all of its rows are empty, or far shorter than its header. "
+            "Use the file as the profiler wrote it."
+        )
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -7,17 +7,10 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
-from stages.load.trace_json.events import Events, Frames
+from stages.load.trace_json.events import OP_ARGS, Events, Frames
 from stages.load.trace_json.members import Fields
 
 _CONNECTION: Fields = {"connection": ("connection_id", pl.Int64)}
-_OP_ARGS: Fields = {
-    "sequence": ("Sequence number", pl.Int64),
-    "forward_thread": ("Fwd thread id", pl.Int64),
-    "input_shapes": ("Input Dims", TEXT),
-    "input_dtypes": ("Input type", TEXT),
-    "call_stack": ("Call stack", TEXT),
-}
 _TASK_ARGS: Fields = {
     **_CONNECTION,
     "task_type": ("Task Type", TEXT),
@@ -81,7 +74,7 @@ def _slices(slices: Events) -> Frames:
     is_python = category.eq_missing("python_function")
     slices = slices.where(~is_python | name.cat.starts_with(MODULE_PREFIX))
     families: dict[str, tuple[pl.Expr | pl.Series, Fields]] = {
-        "ops": (category.is_in(["cpu_op", "python_function", "GC"]), _OP_ARGS),
+        "ops": (category.is_in(["cpu_op", "python_function", "GC"]), OP_ARGS),
         "tasks": (slices.have_argument("Task Type"), _TASK_ARGS),
         "transfers": (slices.have_argument("transport type"), _TRANSFER_ARGS),
         "calls": (slices.have_argument("level"), _CALL_ARGS),

@@ -12,14 +12,12 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
-from stages.collective_names import collective_kind
-from stages.load.spellings import api_levels
+from stages.load.spellings import api_levels, link_kinds
 from stages.load.text.sheet import Sheet
 from stages.load.times import exact_ns, scaled
 from stages.load.trace_json.mending import without_non_numbers
 from stages.load.trace_json.source import text_blocks
 from stages.tables.communication import COLLECTIVES
-from stages.texts import each_distinct
 
 T = TypeVar("T")
 
@@ -133,28 +131,16 @@ def read_links(path: Path, collectives: pl.DataFrame | None, problems: Problems)
     keys: dict[str, DataType] = {
         "step": pl.Int64,
         "group": TEXT,
-        "kind": TEXT,
+        "name": TEXT,
         "source": pl.Int32,
         "target": pl.Int32,
     }
     schema = {**keys, "link": TEXT, "size_bytes": pl.Float64, "transit_ns": pl.Float64}
     frame = pl.DataFrame(rows, schema, orient="row")
-    kinds = each_distinct(
-        frame["kind"], lambda n: pl.select(collective_kind(pl.lit(n))).to_series()
-    )
-    # The vendor files a reduce-scatter under `reduce`.
     known = COLLECTIVES.empty() if collectives is None else collectives
-    scattering, reducing = (
-        known["group"].filter(known["kind"] == kind).unique().implode()
-        for kind in ("reduce_scatter", "reduce")
-    )
-    is_scatter = pl.col("group").is_in(scattering) & ~pl.col("group").is_in(reducing)
-    is_misfiled = is_scatter & (kinds == "reduce")
     return (
-        frame.with_columns(
-            kind=pl.when(is_misfiled).then(pl.lit("reduce_scatter", TEXT)).otherwise(kinds)
-        )
-        .group_by(*keys, "link", maintain_order=True)
+        frame.with_columns(link_kinds(frame, known))
+        .group_by("step", "group", "kind", "source", "target", "link", maintain_order=True)
         .agg(scaled(pl.col("size_bytes").sum(), _PER_MB), scaled(pl.sum("transit_ns"), _PER_MS))
     )
 

@@ -10,7 +10,7 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.arrays import nullable
-from stages.host_ops import frames_as_lines, kind_of_op, profiler_steps
+from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op, profiler_steps
 from stages.load.finish import finish_host_ops
 from stages.load.spellings import api_levels, joined_list, known_id
 from stages.load.text.lanes import Lanes, read_lanes
@@ -104,8 +104,7 @@ def _ops(ops: pl.DataFrame) -> pl.DataFrame:
         .when(category == "python_function")
         .then(pl.lit("module", TEXT))
         .otherwise(kind_of_op(ops["name"])),
-        sequence=pl.when(pl.col("sequence") >= 0).then("sequence"),
-        is_backward=pl.col("forward_thread").fill_null(0) > 0,
+        **AUTOGRAD,
         input_shapes=joined_list(ops["input_shapes"]),
         input_dtypes=joined_list(ops["input_dtypes"]),
         call_stack=frames_as_lines(ops["call_stack"]),

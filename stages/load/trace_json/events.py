@@ -25,6 +25,15 @@ _OWN: Fields = {
     "duration_ns": ("dur", pl.String),
 }
 
+OP_ARGS: Fields = {
+    "sequence": ("Sequence number", pl.Int64),
+    "forward_thread": ("Fwd thread id", pl.Int64),
+    "input_shapes": ("Input Dims", TEXT),
+    "input_dtypes": ("Input type", TEXT),
+    "call_stack": ("Call stack", TEXT),
+}
+"""Of a framework op, which torch_npu spells as Kineto does."""
+
 # Profilers write 0 for a time that they missed, on clocks that have run for hours or decades.
 # A trace that is counted from its own start has other events soon after.
 _CLOCK_STARTS_AT_0_WITHIN_NS = 1_000_000_000

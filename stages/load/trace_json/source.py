@@ -17,7 +17,7 @@ MAX_BYTES = 64 << 30
 
 MAX_RATIO = 200
 """Of text to compressed bytes, once past `RATIO_FROM_BYTES`. Real traces have 7 to 40."""
-RATIO_FROM_BYTES = 256 << 20
+RATIO_FROM_BYTES = 32 << 20
 
 _GZIP = b"\x1f\x8b"
 _REPLACEMENT = "\ufffd"

@@ -158,6 +158,14 @@ def test_an_old_kernel_takes_its_kind_from_the_range_around_its_launch(trace):
     assert tables[COLLECTIVES]["kind"].to_list() == ["all_to_all"]
 
 
+def test_half_a_character_in_the_header_is_replaced(trace):
+    job = {"pg_config": [{"pg_name": "a\ud800", "pg_desc": "\udc00", "ranks": [0, 1]}]}
+
+    tables, _ = kineto_tables(trace, [kernel("add", 1, 1)], distributedInfo=job)
+
+    assert tables[GROUPS].rows() == [("a?", "a?", "?", [0, 1])]
+
+
 def test_a_trace_of_another_tool_is_refused(trace):
     with pytest.raises(ProfileError, match="has no ops, runtime calls or kernels"):
         kineto_tables(trace, [span("Paint", 0, 1, "blink")])

@@ -101,10 +101,11 @@ def test_a_file_that_a_spreadsheet_saved_gives_the_same_tables(tmp_path, way):
         (re.sub(r"\d(\.\d+)?\t", "0", CLEAN + ROWS), "rounded, as 1736408883000010 is"),
         (CLEAN.replace("Duration(us)", "Dauer"), r"has no column 'Duration\(us\)'"),
         ("", "is empty"),
+        (CLEAN + "\n" * 400_000, "nearly all of its rows are empty"),
         (HEADER, "has no kernel with a start and a duration"),
         (b"PK\x03\x04", "is a workbook"),
     ],
-    ids=["exponent", "15 digits", "column", "empty", "no rows", "workbook"],
+    ids=["exponent", "15 digits", "column", "empty", "empty rows", "no rows", "workbook"],
 )
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
     with pytest.raises(ProfileError, match=f"kernel_details.csv: .*{cause}"):

@@ -223,3 +223,12 @@ def test_a_database_and_its_raw_dump_have_the_same_descriptions_and_counters():
     assert_frame_equal(ours[DEVICES].drop("host"), raw[DEVICES].drop("host"))
     assert_frame_equal(ours[COUNTERS], raw[COUNTERS], rel_tol=1e-4, abs_tol=1e-3)
     assert ours[COUNTERS].filter(pl.col("aiv_time_ns") > 0).height == 510
+
+
+def test_the_matrix_of_a_group_that_only_reduce_scatters_has_that_kind(tmp_path):
+    scatter = {"opName": "hcom_reduceScatter__128_7_1", "startNs": 1, "endNs": 2, "opId": 3}
+    path = write_database(tmp_path / "a.db", COMMUNICATION_OP=[scatter | {"groupName": GROUP_19}])
+    link = {"hccl_op_name": "reduce-total", "group_name": GROUP_19, "src_rank": 0, "dst_rank": 1}
+    summaries = write_database(tmp_path / "analysis.db", None, False, CommAnalyzerMatrix=[link])
+
+    assert load(path, summaries)[0][REPORTED_LINKS]["kind"].to_list() == ["reduce_scatter"]
