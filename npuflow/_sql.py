@@ -15,6 +15,7 @@ _SHOW = re.compile(r"\s*show\s+tables[\s;]*", re.I)
 _DESCRIBE = re.compile(r"\s*desc(?:ribe)?\s+(?:table\s+)?\"?(\w+)\"?[\s;]*", re.I)
 # polars reports a mistake in a query with any of its errors, and a bad file with these.
 _UNREADABLE = re.compile(r"parquet|os error|out.of.spec", re.I)
+_OTHER_FILE = re.compile(r"\bread_\w+\s*\(", re.I)
 
 
 def run_query(output: Path, query: str) -> pl.DataFrame:
@@ -31,7 +32,7 @@ def run_query(output: Path, query: str) -> pl.DataFrame:
         cause = re.split(r"\n+(?:In the SQL|Resolved plan|This error occ)", str(error))[0].strip()
         if missing := re.match(r"relation '(.*)' was not found", cause):
             raise _no_such_table(missing[1], tables) from error
-        if _UNREADABLE.search(cause.partition('"')[0]):
+        if _UNREADABLE.search(cause.partition('"')[0]) and not _OTHER_FILE.search(query):
             raise OutputError(
                 f"{output}: a table cannot be read: {cause}. Run npuflow again to rewrite it."
             ) from error

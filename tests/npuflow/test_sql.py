@@ -48,6 +48,7 @@ def test_queries_see_every_profile_and_plain_text(output, query, rows):
         ("describe kernel", "Did you mean 'kernels'"),
         ("select start from kernels", "start_ns"),
         ("select (1", "query failed"),
+        ("select * from read_csv('absent.csv')", "query failed.*absent.csv"),
         ("delete from kernels", "read-only"),
     ],
 )
