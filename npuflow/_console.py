@@ -50,7 +50,10 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         table.add_column(Text(plain(column)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def show_summary(finished: "Finished") -> None:
@@ -60,6 +63,8 @@ def show_summary(finished: "Finished") -> None:
     output = plain(str(finished.output))
     if finished.shard is None:
         print(f"\nResults are in {output}")
+        if (report := finished.output / "report.html").is_file():
+            print(f"Open {plain(str(report))}")
     else:
         print(f"\nShard {finished.shard} is in {output}. After the last, run without --shard.")
 
