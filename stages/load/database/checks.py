@@ -65,7 +65,7 @@ def timed(rows: pl.DataFrame, database: Database) -> pl.DataFrame:
     start, end = pl.col("start_ns"), pl.col("end_ns")
     sound = rows.filter(start > 0, end >= start, end < LATEST_NS)
     detail = "Events with no time, or that end before they start, which are left out."
-    database.problems.note(database.path, "events_without_time", rows.height - sound.height, detail)
+    database.problems.note(database.path, "no_time", rows.height - sound.height, detail)
     return sound.with_columns(duration_ns=end - start)
 
 

@@ -148,5 +148,5 @@ def _timed(rows: pl.DataFrame, path: Path, problems: Problems) -> pl.DataFrame:
     is_missed = (start <= 0) & (start.max() >= 10**12)
     timed = rows.filter(~is_missed, pl.col("duration_ns") >= 0)
     detail = "Rows with a time of 0, no time or a negative duration. They are left out."
-    problems.note(path, "events_without_time", len(rows) - len(timed), detail)
+    problems.note(path, "no_time", len(rows) - len(timed), detail)
     return timed

@@ -74,5 +74,5 @@ def _on_devices(rows: pl.DataFrame, sheet: Sheet, kind: str, problems: Problems)
     is_timed = rows.select(pl.any_horizontal(pl.col("^.*_ns$").is_not_null())).to_series()
     is_kept = is_timed | (not is_timed.any())
     detail = "Rows with no time. They are left out."
-    problems.note(sheet.path, "events_without_time", int((~is_kept).sum()), detail)
+    problems.note(sheet.path, "no_time", int((~is_kept).sum()), detail)
     return rows.filter(is_kept, ~on_host.fill_null(False))

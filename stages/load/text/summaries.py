@@ -114,7 +114,7 @@ def read_collectives(path: Path, problems: Problems) -> pl.DataFrame:
     frame = frame.with_columns(exact_ns(pl.col("start_ns")), scaled(pl.col(figures), _PER_MS))
     timed = frame.drop_nulls(["start_ns", "duration_ns"])
     detail = "Collectives with no start or no duration. They are left out."
-    problems.note(path, "events_without_time", len(frame) - len(timed), detail)
+    problems.note(path, "no_time", len(frame) - len(timed), detail)
     return timed
 
 

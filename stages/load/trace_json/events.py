@@ -148,7 +148,7 @@ def only_timed(frames: Mapping[str, pl.DataFrame], path: Path, problems: Problem
         kept[name] = frame.filter(usable)
     problems.note(
         path,
-        "events_without_time",
+        "no_time",
         sum(len(frame) - len(kept[name]) for name, frame in timed.items()),
         "Events with a time of 0, no time or a negative duration. They are left out.",
     )

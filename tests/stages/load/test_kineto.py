@@ -79,7 +79,7 @@ def test_oddities_are_counted_and_add_no_kernel(trace):
         ("graph_launched_tasks", "note"): 2,
         ("launches_without_kernel", "note"): 1,
         ("sync_events", "note"): 1,
-        ("events_without_time", "note"): 1,
+        ("no_time", "note"): 1,
     }
 
 

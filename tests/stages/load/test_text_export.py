@@ -116,7 +116,7 @@ def test_a_total_that_someone_added_is_no_sample_and_no_step(output):
     assert tables[MEMORY]["component"].to_list() == ["process"]
     assert tables[REPORTED_BREAKDOWN]["step"].to_list() == [1]
     assert problems_of(context) == {
-        ("events_without_time", "note"): 1,
+        ("no_time", "note"): 1,
         ("unreadable_cells", "note"): 1,
     }
 
