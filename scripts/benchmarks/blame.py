@@ -125,7 +125,7 @@ def run_trial(job: Job, *, dumps: bool = False) -> Trial:
 
 def _trials(arguments: argparse.Namespace) -> Iterator[Trial]:
     for seed in range(arguments.seed, arguments.seed + arguments.jobs):
-        job = seeded_job(seed, KINDS[seed % len(KINDS)], arguments.most_ranks)
+        job = seeded_job(seed, arguments.kinds[seed % len(arguments.kinds)], arguments.most_ranks)
         trial = run_trial(job, dumps=arguments.dumps)
         if not (trial.is_first and trial.is_named) or trial.error > _GAIN_TOLERANCE:
             shape = f"{job.tensor_parallel}x{job.data_parallel}x{job.pipeline_parallel}"
@@ -148,9 +148,10 @@ def _summary(trials: list[Trial]) -> str:
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=300, help="a sixth of them are healthy")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first job")
+    parser = argparse.ArgumentParser(prog="scripts/bench blame", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=120, help="the kinds take turns")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--seed", type=int, default=80000, help="of the first job")
     parser.add_argument("--most-ranks", type=int, default=64)
     parser.add_argument("--dumps", action="store_true", help="write raw dumps and decode them")
     print("Synthetic jobs (tensor x data x pipeline). The misses:")
