@@ -7,7 +7,7 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.arrays import Array, Ints, order_by
-from stages.decode.capture import read_capture
+from stages.decode.capture import device_of, read_capture
 from stages.decode.device_ids import PLAIN_STREAM_BITS
 from stages.decode.layouts import DESTROYED
 from stages.kinds import RAW
@@ -83,10 +83,9 @@ def device_batch_id(tables: Tables, options: Options, context: Context) -> Table
         .then(stream)
         .otherwise(stream & PLAIN_STREAM_BITS)
     )
-    blocks = blocks.with_columns(as_logged)
     block_batches = np.zeros(blocks.height, np.uint16)
     if _numbered(context):
-        native = context.once(read_capture).chip.native_decoder
+        native = device_of(context).clock.native_decoder
         limit = (
             pl.when(~pl.col("task").is_in([0, DESTROYED]))
             .then(pl.col("task") + int(native))

@@ -39,15 +39,14 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
         for name in ("start_ns", "duration_ns", "exact_start", "exact_duration", "hccl_row")
     )
 
-    # A run lasts from the first start to the last end of its master sub-tasks.
-    start_ns = np.minimum.reduceat(np.where(is_master, starts, _NEVER), first)
-    end_ns = np.maximum.reduceat(np.where(is_master, starts + durations, 0), first)
+    # A run lasts from the first start to the last end of its master sub-tasks in the capture.
+    timing = is_master & (starts >= device.begin_ns)
+    start_ns = np.minimum.reduceat(np.where(timing, starts, _NEVER), first)
+    end_ns = np.maximum.reduceat(np.where(timing, starts + durations, 0), first)
     exact_end = np.maximum.reduceat(
-        np.where(is_master, exact_starts + exact_durations, -np.inf), first
+        np.where(timing, exact_starts + exact_durations, -np.inf), first
     )
-    lead = rows[
-        np.minimum.reduceat(np.where(is_master, np.arange(len(rows)), len(rows) - 1), first)
-    ]
+    lead = rows[np.minimum.reduceat(np.where(timing, np.arange(len(rows)), len(rows) - 1), first)]
     runs = tables[raw.HOST_COLLECTIVES][collective[first]].with_columns(
         matched["stream"][lead],
         matched["replayed"][lead],
@@ -60,7 +59,7 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
         start_ns=start_ns,
         end_ns=end_ns,
         exact_duration=exact_end
-        - np.minimum.reduceat(np.where(is_master, exact_starts, np.inf), first),
+        - np.minimum.reduceat(np.where(timing, exact_starts, np.inf), first),
     )
     origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
     runs = _named(runs.hstack(origins).with_row_index("row"))

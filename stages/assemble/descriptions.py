@@ -26,21 +26,24 @@ def describe(
     tree: HostTree,
     tables: Tables,
     node_row: Ints,
-    context_name: pl.Series,
+    record_name: pl.Series,
     captured_row: Ints,
     level_0: bool,
 ) -> pl.DataFrame:
     """A row for each task. `node_row` and `captured_row` are its records of those kinds."""
     compute = np.where(tree.is_compute, tree.node, -1)
     if level_0:
-        named = context_name.fill_null(tree.nodes.spans["name"].gather(nullable(compute)))
+        # The launch's first record names it, or else HCCL's call, or else the launch itself.
+        named = record_name.fill_null(_call_names(tree)).fill_null(
+            tree.nodes.spans["name"].gather(nullable(compute))
+        )
         ops = raw.LAUNCHES.conform(pl.DataFrame({"name": named})).select(
             *_OP_COLUMNS, *raw.TENSOR_COLUMNS
         )
     else:
         ops = tables[raw.NODES].select(_OP_COLUMNS).gather(nullable(node_row))
         ops = ops.hstack(_tensors(tree, tables, np.where(node_row >= 0, compute, -1)))
-    ops = _in_collectives(ops, tree, level_0)
+        ops = _in_collectives(ops, tree)
     ops = _bare(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
     # The task's own record overrides the op's block counts.
     own = pl.lit(tree.track["block_num"] >= 0)
@@ -74,16 +77,17 @@ def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
     return texts.drop("list").gather(nullable(text_of_span[spans]))
 
 
-def _in_collectives(ops: pl.DataFrame, tree: HostTree, level_0: bool) -> pl.DataFrame:
+def _call_names(tree: HostTree) -> pl.Series:
+    return tree.calls.spans["name"].gather(nullable(np.where(tree.is_compute, tree.call, -1)))
+
+
+def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
     """A kernel inside a collective takes the name of HCCL's call, and a type that hides it."""
     inside = tree.is_compute & (tree.call >= 0)
     on_ai_cpu = pl.lit(tree.track["runtime_type"] == "KERNEL_AICPU")
     task_type = pl.col("task_type")
     if inside.any():
-        renamed = tree.calls.spans["name"].gather(nullable(np.where(inside, tree.call, -1)))
-        ops = ops.with_columns(name=renamed.fill_null(ops["name"]))
-    if level_0:
-        return ops
+        ops = ops.with_columns(name=_call_names(tree).fill_null(ops["name"]))
     within = pl.lit(pl.Series(inside))
     return ops.with_columns(
         task_type=pl.when(within & on_ai_cpu)

@@ -41,7 +41,8 @@ def host_tasks(
     """Each launch keeps a row with no context, which the device logs around its contexts."""
     size = tree.track.height
     infos = _HcclInfos.of(tree, tables[raw.HCCL_TASKS])
-    of_calls = _call_contexts(tree, tables[raw.CONTEXT_RANGES])
+    ranges = tables[raw.CONTEXT_RANGES]
+    of_calls = _call_contexts(tree, ranges.clear() if is_v6 else ranges)
     bare_mix = tree.is_bare & tree.has_type("KERNEL_MIX_AIC", "KERNEL_MIX_AIV") & (not is_v6)
     alone = tree.is_subtask & (of_calls.counts == 0)
     # A call that describes several sub-tasks and gives no contexts sends them under one key.

@@ -18,6 +18,7 @@ from stages.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
+_CAUSES = ("unreadable_device", "no_dictionary", "missing_records")
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
@@ -40,7 +41,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     is_op, inside = matched["is_op"].to_numpy(), _in_capture(matched, context)
     ops = matched.filter(is_op & inside)
     ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
-    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS])
+    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS], context.once(read_capture).chip.is_v6)
 
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
@@ -116,11 +117,12 @@ def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     return pl.DataFrame([column(name) for name in many.columns])
 
 
-def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame, is_v6: bool) -> pl.DataFrame:
     """Counts that the device chose override the host's. A count of 0 is no count."""
     names = ("block_num", "mix_block_num")
     if chosen.height:
         stream, task, batch = (ops[name].to_numpy() for name in ("stream", "task", "batch"))
+        stream = np.zeros_like(stream) if is_v6 else stream
         rows = nullable(find(chosen["key"].to_numpy(), task_keys(stream, task, -1, batch)))
         ops = ops.with_columns(chosen[name].gather(rows).fill_null(ops[name]) for name in names)
     if (ops["block_num"] == 0).any():
@@ -170,7 +172,7 @@ def require_rows(tables: Tables, options: Options, context: Context) -> Tables:
         cause = f"the host side is empty: it describes none of the {logged:,} device tasks as an op"
     else:
         cause = f"none of the {logged:,} device tasks is one of the host's {ops:,} ops"
-    damage = [one.detail for one in context.problems.listed() if one.kind == "unreadable_device"]
+    damage = [one.detail for one in context.problems.listed() if one.kind in _CAUSES]
     raise ProfileError(
         " ".join(
             [

@@ -27,17 +27,30 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
     capture, tree = context.once(read_capture), HostTree.of(tables)
     nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
     node_spans = tree.nodes.innermost(nodes)
+    if tree.nodes.spans.is_empty():
+        context.problems.damage(
+            capture.folder / "host",
+            "missing_records",
+            nodes.height,
+            "ops have lost their type and shapes: api_event has no launch. Copy it again.",
+        )
     node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
     # A description of this type marks an FFTS+ graph, and is no op.
     node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
     contexts = op_contexts(tree, lists, capture.chip.is_v6)
     captured_row = _captured_rows(tree, tables[raw.CAPTURED_OPS])
 
+    first_node = tree.nodes.last_of(nodes, node_spans, first=True)
+    record_name = lists["name"].gather(nullable(contexts.firsts))
+    if capture.level_0:
+        own = np.where(node_row >= 0, first_node[tree.node], -1)
+        record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
+
     ops = describe(
         tree,
         tables,
         node_row,
-        lists["name"].gather(nullable(contexts.firsts)),
+        record_name,
         captured_row,
         capture.level_0,
     )
@@ -48,9 +61,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
-    collective, collectives = _collectives(
-        tree, tables, tree.nodes.last_of(nodes, node_spans, first=True), capture
-    )
+    collective, collectives = _collectives(tree, tables, first_node)
     is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
     launches = ops.with_columns(
         tree.track["kernel"],
@@ -88,7 +99,9 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Captur
     in_span = tree.models.spans["item"].cast(pl.Int64, strict=False).gather(nullable(tree.model))
     in_capture = tables[raw.CAPTURED_OPS]["model"].gather(nullable(captured_row))
     on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
-    model_id = in_capture.fill_null(in_span).fill_null(on_stream)
+    # The vendor gives a kernel with no launch only the model of its own captured record.
+    bare = pl.Series(tree.is_bare & tree.has_type(*BARE_KERNELS))
+    model_id = in_capture.fill_null(in_span.fill_null(on_stream).set(bare, None))
 
     launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)
     launch_ns[tree.node < 0] = capture.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
@@ -117,16 +130,17 @@ def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
     if created.is_empty():
         return pl.repeat(None, track.height, dtype=pl.Int64, eager=True)
     batch = pl.int_range(pl.len()).over("device_id", "stream").cast(pl.UInt16, strict=False)
-    made = created.sort("tick", maintain_order=True).select(
-        "stream", "model", device="device_id", batch=batch, made="tick"
+    # A record that is reported again is no new making.
+    made = (
+        created.unique(maintain_order=True)
+        .sort("tick", maintain_order=True)
+        .select("stream", "model", device="device_id", batch=batch, made="tick")
     )
     joined = track.join(made, on=["device", "stream", "batch"], how="left", maintain_order="left")
     return joined.select(pl.when(pl.col("tick") >= pl.col("made")).then("model")).to_series()
 
 
-def _collectives(
-    tree: HostTree, tables: Tables, first_node: Ints, capture: Capture
-) -> tuple[Ints, pl.DataFrame]:
+def _collectives(tree: HostTree, tables: Tables, first_node: Ints) -> tuple[Ints, pl.DataFrame]:
     """A node span with HCCL's tasks in it is a collective. Returns each task's, and their table."""
     tasks = np.flatnonzero(tree.is_subtask)
     tasks = tasks[order_by(tree.node[tasks], tree.track["tick"].to_numpy()[tasks])]
@@ -138,11 +152,10 @@ def _collectives(
 
     infos = tables[raw.HCCL_OPS]
     info = tree.nodes.last_of(infos, tree.nodes.outermost(infos), first=True)[spans]
-    op_row = np.full(len(spans), -1) if capture.level_0 else first_node[spans]
     collectives = infos.gather(nullable(info)).with_columns(
         tree.nodes.spans["name"][spans],
         tree.nodes.spans["tick"][spans],
-        tables[raw.NODES]["op_type"].gather(nullable(op_row)),
+        tables[raw.NODES]["op_type"].gather(nullable(first_node[spans])),
         launch=firsts,
     )
     return np.where(tree.is_subtask, of_span[tree.node], -1), raw.HOST_COLLECTIVES.conform(

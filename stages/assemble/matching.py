@@ -7,7 +7,9 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import Array, Flags, Ints, count, find, occurrence, order_by, pick, run_starts
+from stages.decode import ts_track
 from stages.decode.capture import device_of, read_capture
+from stages.decode.slices import streams_of
 from stages.steps import step_at
 from stages.tables import raw
 from stages.task_keys import task_keys
@@ -45,6 +47,15 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     if tasks.is_empty() and ops.any():
         detail = "the host sent tasks to this device, whose task log is missing or empty."
         context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
+    if capture.all_export and not any(
+        one.device == context.device for one in streams_of(context, ts_track.FAMILY.kind)
+    ):
+        context.problems.damage(
+            device.folder,
+            "missing_records",
+            count(ops & (host["batch"].to_numpy() > 0)),
+            "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again.",
+        )
     for kind, rows, detail in (
         ("shared_task_key", shared, "skipped: device tasks whose key several host tasks have."),
         ("before_capture", stale, "skipped: tasks from before the capture began."),

@@ -108,7 +108,14 @@ def on_device(frame: pl.DataFrame, device: int | None) -> pl.DataFrame:
 
 
 def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
-    info, native = files.info, chip.native_decoder and all_export
+    info, sample = files.info, files.sample
+    # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
+    native = (
+        chip.native_decoder
+        and all_export
+        and not sample.get("ai_core_metrics", str, "").startswith("Custom")
+        and sample.get("ai_core_profiling_mode", str, "") != "sample-based"
+    )
     clock = DeviceClock(
         info.get("DeviceInfo.0.hwts_frequency", _mhz),
         files.log("dev_start.log").get("cntvct", _whole),
@@ -123,9 +130,9 @@ def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
         info.get("DeviceInfo.0.aic_frequency", _mhz),
         info.get("DeviceInfo.0.ai_core_num", _count),
         info.get("DeviceInfo.0.aiv_num", _count, 0),
-        _metric_group(files.sample, "ai_core"),
-        _metric_group(files.sample, "aiv"),
-        files.sample.get("dynamic", str, "") == "on",
+        _metric_group(sample, "ai_core"),
+        _metric_group(sample, "aiv"),
+        sample.get("dynamic", str, "") == "on",
     )
 
 

@@ -7,6 +7,7 @@ from stages.arrays import Array, Flags
 from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.records import Batch, DecodeOptions, Family
+from stages.decode.slices import streams_of
 
 SPEC_FAMILY = Family("compact.expand_stream_spec", layouts.STREAM_SPEC)
 
@@ -15,9 +16,19 @@ PLAIN_STREAM_BITS = 0x7FF
 
 def streams_are_expanded(context: Context) -> bool:
     """Whether stream ids have 15 bits rather than 11. Call it through `context.once`."""
+    if context.once(read_capture).chip.is_edge:
+        return False
     chunks = SPEC_FAMILY.chunks(DecodeOptions(), context)
     batches = [chunk.read(context).records for chunk in chunks]
-    return any(one["expanded"][one["magic"] == layouts.HOST_MAGIC].any() for one in batches)
+    if batches:
+        return any(one["expanded"][one["magic"] == layouts.HOST_MAGIC].any() for one in batches)
+    # Every mix op depends on this one record, so what is left of a cut one is read too.
+    size = layouts.STREAM_SPEC.itemsize
+    heads = (
+        np.frombuffer(stream.slices[0].path.read_bytes().ljust(size, b"\0"), layouts.STREAM_SPEC, 1)
+        for stream in streams_of(context, SPEC_FAMILY.kind)
+    )
+    return any(one["magic"][0] == layouts.HOST_MAGIC and one["expanded"][0] for one in heads)
 
 
 def stars_ids(

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.arrays import Array, HashIndex, find, nullable
 from stages.decode.enums import RUNTIME_LEVEL
@@ -97,10 +98,11 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
         damaged = kind == "type_info_dic" or streams_of(context, "compact.node_basic_info")
         report = context.problems.damage if damaged else context.problems.note
         folder = context.profile.source / "host" / "data"
-        report(folder, "no_dictionary", 1, f"there is no {kind}, so names appear as numbers.")
+        effect = "names appear as numbers" if kind == "hash_dic" else "no task is known as a kernel"
+        report(folder, "no_dictionary", 1, f"there is no {kind}, so {effect}.")
     frames = []
     for stream in streams:
-        lines = pl.Series(_text(stream).splitlines()).cast(pl.String)
+        lines = pl.Series(_text(stream, context.problems).splitlines()).cast(pl.String)
         entries = (
             (lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"]))
             .struct.unnest()
@@ -116,10 +118,14 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
     return frames
 
 
-def _text(stream: Stream) -> str:
+def _text(stream: Stream, problems: Problems) -> str:
     parts = []
     for one in stream.slices:
         data = one.path.read_bytes()
         # The last line of a cut slice would give half a name.
-        parts.append(data[: data.rfind(b"\n") + 1] if one.is_cut else data)
+        whole = data[: data.rfind(b"\n") + 1]
+        if is_unconfirmed := one is stream.slices[-1] and one.true_size is None:
+            detail = "bytes of a last line with no end were skipped. Copy the file again."
+            problems.damage(one.path, "partial_record", len(data) - len(whole), detail)
+        parts.append(whole if one.is_cut or is_unconfirmed else data)
     return b"".join(parts).decode("utf-8-sig", "replace")

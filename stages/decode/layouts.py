@@ -166,6 +166,7 @@ TS_TRACK = layout(
     tick=(8, "<i8"),
     stream=(16, "<u2"),  # tags 12, 14 and 15
     task=(18, "<u2"),  # tags 12 and 15
+    wide_task=(16, "<u4"),  # tag 15 on V6 chips
     state_type=(20, "<u2"),  # tag 12, task state
     state=(22, "u1"),
     flip_number=(18, "<u2"),  # tag 14, flip

@@ -60,7 +60,8 @@ def _stars(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Fla
     plain = (sqe_type == _PLAIN_ID_TYPES[0]) | (sqe_type == _PLAIN_ID_TYPES[1])
     columns = stars_ids(batch, context, plain & (starts | ends))
     columns |= {"context": np.full(len(head), -1, np.int32), "type": sqe_type}
-    if not context.once(read_capture).chip.is_v6:
+    chip = context.once(read_capture).chip
+    if not chip.is_v6 and not chip.is_edge:
         starts, ends = starts | (function == _SUBTASK_START), ends | (function == _SUBTASK_END)
         subtask = function >= _SUBTASK_START
         columns["context"] = (batch.records["context"] + np.int32(1)) * subtask - 1

@@ -7,7 +7,7 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode import layouts
 from stages.decode.capture import read_capture
-from stages.decode.device_ids import PLAIN_STREAM_BITS
+from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
 from stages.decode.records import Chunk, Family
 from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_BLOCKS, DEVICE_FLIPS, STEP_MARKS
 
@@ -37,9 +37,9 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
         "time_ns": clock.wall_ns(marks["tick"]),
     }
 
-    blocks = batch.columns(
-        "stream", "task", "tick", "blocks", "block_ratio", where=tags == _BLOCK_COUNT
-    )
+    is_count = tags == _BLOCK_COUNT
+    blocks = batch.columns("tick", "blocks", "block_ratio", where=is_count)
+    blocks |= {name: ids[is_count & batch.good] for name, ids in stars_ids(batch, context).items()}
     counts = blocks["blocks"].astype(np.int64)
     blocks |= {"block_num": counts, "mix_block_num": counts * blocks["block_ratio"]}
 

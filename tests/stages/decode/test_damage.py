@@ -60,6 +60,18 @@ def test_a_slice_that_may_not_be_read_costs_its_own_records(tmp_path, monkeypatc
     assert read(folder) == (all_but(12, 4, 5, 6, 7), {"unreadable_file": 1})
 
 
+def test_a_cut_dictionary_with_no_done_file_gives_no_half_name(tmp_path):
+    folder = ops(3).write(tmp_path)
+    [names] = folder.glob("host/data/*hash_dic.slice_0")
+    names.with_name(f"{names.name}.done").unlink()
+    edit(names, lambda data: data[:-2])
+
+    found, damage = read(folder)
+
+    assert "op" not in found
+    assert list(damage) == ["partial_record"]
+
+
 def test_a_cut_costs_the_record_that_straddles_it_and_no_more(tmp_path):
     folder = ops(12).write(tmp_path, slice_size=300)  # record 4 is bytes 256 to 319
     edit(folder / f"{TRACK}.slice_0", lambda data: data[:-10])
