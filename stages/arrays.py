@@ -143,8 +143,8 @@ def nullable(rows: Array) -> pl.Series:
 
 
 @dataclass
-class Intervals:
-    """Intervals in order of begin, each in a group. Those of one group do not nest."""
+class SpanIndex:
+    """Finds the span around a time. Spans are in order of begin, and nest in no group."""
 
     groups: Array
     begins: Array

@@ -1,8 +1,18 @@
-"""What the type of an Ascend task says of its `role`, in each of its spellings."""
+"""What the type of an Ascend task says of its `role` and its core, in each of its spellings."""
 
 import polars as pl
 
 from stages.texts import each_distinct
+
+KERNEL_CORES = {
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_SIMT": "AI_VECTOR_CORE",
+    "KERNEL_AICPU": "AI_CPU",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+}
+"""The runtime types of kernels, each with its `task_type`. They are ops even with no launch."""
 
 # The first match wins.
 _OF_ANY_TASK = {

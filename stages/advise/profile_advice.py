@@ -167,7 +167,7 @@ def _failure(name: str, error: Exception, context: Context) -> Result:
     cause = f"{type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
     context.problems.damage(
         context.profile.path,
-        f"rule_failed_{name}",
+        f"failed_rule:{name}",
         1,
         f"The advisor's rule '{name}' failed, so its findings are missing: {cause}. Report this "
         f"to its author, or switch it off with advisor.rules.{name}.enabled=false.",

@@ -75,7 +75,7 @@ def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, contex
     ours, theirs = (int(rows["computing_ns"].sum()) for rows in (computed, reported))
     context.problems.note(
         context.profile.path,
-        "kernels_missing",
+        "missing_kernels",
         ours < theirs * _MIN_SHARE_OF_REPORTED,
         f"The kernels compute for {ours / 1e6:.3f} ms, but step_trace_time says {theirs / 1e6:.3f} "
         "ms. If the kernel list was trimmed, the breakdown counts what it lacks as free.",

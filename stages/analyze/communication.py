@@ -38,7 +38,7 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
     tasks = classify(tasks)
     context.problems.note(
         context.profile.path,
-        "rdma_run_cut_off",
+        "rdma_runs_cut_off",
         int(tasks["is_cut"].sum()),
         "RDMA payloads without the tasks that confirm them have no known end, and are left out.",
     )
@@ -69,7 +69,7 @@ def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
     tasks = tasks.hstack(collectives.drop(OWNER)[owners]).filter(owners.is_not_null())
     context.problems.note(
         context.profile.path,
-        "transfers_not_analysed",
+        "unanalysed_transfers",
         named.height - tasks.height,
         "Transfers with no time or no collective are left out of collective_times and links.",
     )

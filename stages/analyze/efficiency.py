@@ -10,7 +10,7 @@ from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
 from stages.analyze.kernel_kinds import kernel_kinds, operator_type
 from stages.analyze.peak_rates import Precision, default_peaks, precision_of
 from stages.analyze.rows import matching_rows
-from stages.metrics import PIPES
+from stages.counter_columns import PIPES
 from stages.tables.analysis import EFFICIENCY
 from stages.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.tables.host import HOST_OPS

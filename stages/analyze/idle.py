@@ -50,7 +50,7 @@ def find_gaps(timeline: Timeline, marked: pl.Series, context: Context) -> Gaps:
     unseen = past_the_step & (next_slots > slots) & _precedes_a_hole(timeline.steps, marked)[slots]
     context.problems.note(
         context.profile.path,
-        "gap_across_missing_steps",
+        "gaps_across_missing_steps",
         int(unseen.sum()),
         "Time between steps that do not follow one another is not counted as free.",
     )

@@ -66,7 +66,7 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
     kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
     context.problems.note(
         device.folder,
-        "untimed_collective",
+        "collectives_without_time",
         runs.height - kept.height,
         "skipped: collectives with no task on their main stream within the capture.",
     )

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stages.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
+from stages.counter_columns import counter_column
 from stages.decode.capture import Device
 from stages.decode.chips import Chip
 from stages.decode.metric_groups import (
@@ -19,7 +20,6 @@ from stages.decode.metric_groups import (
     sides_of,
     time_header,
 )
-from stages.metrics import counter_column
 from stages.tables.device import COUNTERS
 from stages.tables.raw import PMU_COUNTERS
 

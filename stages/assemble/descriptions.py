@@ -8,18 +8,9 @@ from stages.arrays import Ints, find, nullable, order_by, run_starts
 from stages.assemble.host_tree import HostTree
 from stages.decode.tensors import combined, tensor_texts
 from stages.tables import raw
+from stages.task_roles import KERNEL_CORES
 
 _OP_COLUMNS = [name for name in raw.NODES.schema if name not in ("thread", "tick")]
-
-BARE_KERNELS = {
-    "KERNEL_AICORE": "AI_CORE",
-    "KERNEL_AIVEC": "AI_VECTOR_CORE",
-    "KERNEL_SIMT": "AI_VECTOR_CORE",
-    "KERNEL_AICPU": "AI_CPU",
-    "KERNEL_MIX_AIC": "MIX_AIC",
-    "KERNEL_MIX_AIV": "MIX_AIV",
-}
-"""The runtime types that are ops even with no launch around them, and their task types."""
 
 
 def describe(
@@ -107,11 +98,11 @@ def _bare(
 ) -> pl.DataFrame:
     """A kernel with no launch is described by its captured graph, or else by its own name."""
     named = (
-        tree.is_bare & tree.has_type(*BARE_KERNELS) & tree.track["kernel"].is_not_null().to_numpy()
+        tree.is_bare & tree.has_type(*KERNEL_CORES) & tree.track["kernel"].is_not_null().to_numpy()
     )
     if named.any():
         kernels = tree.track.gather(nullable(np.where(named, np.arange(len(named)), -1)))
-        core = kernels["runtime_type"].replace_strict(BARE_KERNELS, default=None, return_dtype=TEXT)
+        core = kernels["runtime_type"].replace_strict(KERNEL_CORES, default=None, return_dtype=TEXT)
         ops = _overlay(
             ops,
             pl.DataFrame(

@@ -6,14 +6,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Intervals, Ints, nullable, order_by, pick, run_starts
-from stages.assemble.descriptions import BARE_KERNELS, describe
+from stages.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
+from stages.assemble.descriptions import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
 from stages.decode.capture import Capture, read_capture
 from stages.steps import step_at
 from stages.tables import raw
 from stages.tables.host import LAUNCHERS, STEPS
+from stages.task_roles import KERNEL_CORES
 
 NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
@@ -57,7 +58,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
     described = ops["name"].is_not_null().to_numpy()
     context.problems.note(
         capture.folder / "host",
-        "undescribed_kernel",
+        "kernels_without_op",
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
@@ -89,7 +90,7 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
     )
     found = tree.track.select(key).join(rows, on=key, how="left", maintain_order="left")["index"]
     return np.where(
-        tree.is_bare & tree.has_type(*BARE_KERNELS), found.cast(pl.Int64).fill_null(-1), -1
+        tree.is_bare & tree.has_type(*KERNEL_CORES), found.cast(pl.Int64).fill_null(-1), -1
     )
 
 
@@ -100,13 +101,13 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Captur
     in_capture = tables[raw.CAPTURED_OPS]["model"].gather(nullable(captured_row))
     on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
     # The vendor gives a kernel with no launch only the model of its own captured record.
-    bare = pl.Series(tree.is_bare & tree.has_type(*BARE_KERNELS))
+    bare = pl.Series(tree.is_bare & tree.has_type(*KERNEL_CORES))
     model_id = in_capture.fill_null(in_span.fill_null(on_stream).set(bare, None))
 
     launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)
     launch_ns[tree.node < 0] = capture.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
     launchers = tables[LAUNCHERS].sort("start_ns")
-    stretches = Intervals(
+    stretches = SpanIndex(
         *(launchers[name].to_numpy() for name in ("thread", "start_ns", "end_ns"))
     )
     launcher = stretches.holding(track["thread"].to_numpy(), launch_ns, "both")

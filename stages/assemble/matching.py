@@ -57,10 +57,10 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
             "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again.",
         )
     for kind, rows, detail in (
-        ("shared_task_key", shared, "skipped: device tasks whose key several host tasks have."),
+        ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
         ("before_capture", stale, "skipped: tasks from before the capture began."),
-        ("device_only_task", (row < 0) & ~shared, "tasks that the host has no record of."),
-        ("host_only_task", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
+        ("device_only_tasks", (row < 0) & ~shared, "tasks that the host has no record of."),
+        ("host_only_tasks", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
     ):
         context.problems.note(device.folder, kind, count(rows), detail)
     context.count("host_ops", count(ops))

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.arrays import Intervals, Ints, count, occurrence, order_by, pick
+from stages.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counters import Measured, counters_of
 from stages.decode.capture import device_of, read_capture
 from stages.decode.metric_groups import sides_of
@@ -55,7 +55,7 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
 
 def by_time(tasks: pl.DataFrame, records: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
     """For each record, the task of its key in which it ends. So a lost one shifts no other."""
-    running = Intervals(keys, tasks["tick"].to_numpy(), tasks["end_tick"].to_numpy())
+    running = SpanIndex(keys, tasks["tick"].to_numpy(), tasks["end_tick"].to_numpy())
     ends = records["end"].to_numpy()
     # One that ends on the tick between two runs belongs to the earlier.
     owner = running.holding(record_keys, ends, "right")

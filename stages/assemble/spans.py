@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.arrays import Array, Flags, Intervals, Ints, is_sorted, order_by, pick
+from stages.arrays import Array, Flags, Ints, SpanIndex, is_sorted, order_by, pick
 from stages.decode.enums import NODE_LEVEL
 
 MAX_NESTING = 16
@@ -17,7 +17,7 @@ class Level:
     """The spans of one level, in layers that do not nest, the outermost first."""
 
     spans: pl.DataFrame
-    layers: list[tuple[Ints, Intervals]]
+    layers: list[tuple[Ints, SpanIndex]]
 
     @classmethod
     def of(cls, every: pl.DataFrame, level: int) -> "Level":
@@ -26,12 +26,12 @@ class Level:
         rest = order_by(threads, begins)
         if level != NODE_LEVEL:
             rest = _without_overlaps(rest, threads, begins, ends)
-        layers: list[tuple[Ints, Intervals]] = []
+        layers: list[tuple[Ints, SpanIndex]] = []
         while len(rest) and len(layers) < MAX_NESTING:
             nested = ends[rest] <= _reach(threads[rest], ends[rest])
             rows, rest = rest[~nested], rest[nested]
             rows = rows[order_by(begins[rows])]
-            layers.append((rows, Intervals(threads[rows], begins[rows], ends[rows])))
+            layers.append((rows, SpanIndex(threads[rows], begins[rows], ends[rows])))
         return cls(spans, layers)
 
     def outermost(self, records: pl.DataFrame) -> Ints:
@@ -51,7 +51,7 @@ class Level:
         return pick(order, latest, -1)
 
     @staticmethod
-    def _holding(records: pl.DataFrame, layers: list[tuple[Ints, Intervals]]) -> Ints:
+    def _holding(records: pl.DataFrame, layers: list[tuple[Ints, SpanIndex]]) -> Ints:
         threads, ticks = records["thread"].to_numpy(), records["tick"].to_numpy()
         found = np.full(len(ticks), -1)
         for rows, layer in layers:

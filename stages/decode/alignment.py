@@ -133,4 +133,4 @@ def _report(stream: Stream, pieces: Sequence[Piece], problems: Problems) -> None
         lost[first.path] -= front
         problems.note(first.path, "cut_at_start", front, "bytes of a record from before it began.")
     for path, size in lost.items():
-        problems.damage(path, "partial_record", size, "bytes of incomplete records were skipped.")
+        problems.damage(path, "partial_records", size, "bytes of incomplete records were skipped.")

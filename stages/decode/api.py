@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, Intervals, order_by
+from stages.arrays import Array, SpanIndex, order_by
 from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import Names, read_dictionaries
@@ -45,7 +45,7 @@ def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
         )
         context.problems.note(
             context.profile.source / "host",
-            "unpaired_api_event",
+            "unpaired_api_events",
             events.height - 2 * paired.height,
             "skipped: API events whose other half is outside the capture.",
         )
@@ -98,7 +98,7 @@ def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
         return calls
     loads = calls.filter(pl.col("name") == "ModelLoad").sort("start_ns")
     begins = loads["start_ns"].to_numpy()
-    loading = Intervals(
+    loading = SpanIndex(
         loads["thread"].to_numpy(), begins, begins + loads["duration_ns"].to_numpy()
     )
     before = calls.filter(early)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import polars as pl
 
 from pipeline.context import Context
 from pipeline.errors import ProfileError
@@ -101,10 +100,6 @@ def device_of(context: Context) -> Device:
     """The device that a device-scope stage is running for."""
     assert context.device is not None
     return context.once(read_capture).devices[context.device]
-
-
-def on_device(frame: pl.DataFrame, device: int | None) -> pl.DataFrame:
-    return frame.with_columns(device=pl.lit(device, pl.Int32))
 
 
 def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:

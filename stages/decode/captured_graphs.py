@@ -68,7 +68,7 @@ def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, I
     apart = starts >= np.maximum.accumulate(np.append(0, starts + sizes))[:-1]
     context.problems.damage(
         stream.slices[0].path,
-        "partial_record",
+        "partial_records",
         len(data) - sizes[apart].sum(),
         "bytes of incomplete records were skipped.",
     )

@@ -99,7 +99,7 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
         report = context.problems.damage if damaged else context.problems.note
         folder = context.profile.source / "host" / "data"
         effect = "names appear as numbers" if kind == "hash_dic" else "no task is known as a kernel"
-        report(folder, "no_dictionary", 1, f"there is no {kind}, so {effect}.")
+        report(folder, "missing_dictionary", 1, f"there is no {kind}, so {effect}.")
     frames = []
     for stream in streams:
         lines = pl.Series(_text(stream, context.problems).splitlines()).cast(pl.String)
@@ -111,7 +111,7 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
         frames.append(entries.drop_nulls())
         context.problems.note(
             stream.slices[0].path,
-            "bad_dictionary_line",
+            "bad_dictionary_lines",
             entries.height - frames[-1].height,
             "skipped: lines that are not key:name.",
         )
@@ -126,6 +126,6 @@ def _text(stream: Stream, problems: Problems) -> str:
         whole = data[: data.rfind(b"\n") + 1]
         if is_unconfirmed := one is stream.slices[-1] and one.true_size is None:
             detail = "bytes of a last line with no end were skipped. Copy the file again."
-            problems.damage(one.path, "partial_record", len(data) - len(whole), detail)
+            problems.damage(one.path, "partial_records", len(data) - len(whole), detail)
         parts.append(whole if one.is_cut or is_unconfirmed else data)
     return b"".join(parts).decode("utf-8-sig", "replace")

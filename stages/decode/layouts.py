@@ -9,8 +9,6 @@ Layout = np.dtype[np.void]
 HOST_MAGIC = 0x5A5A
 DEVICE_MAGIC = 0x6BD3
 NONE_32 = 0xFFFFFFFF
-EVENT_END = 0xFFFFFFFFFFFFFFFF
-"""An API record with this end is a moment, not a span."""
 DESTROYED = 0xFFFF
 """The flip number of a stream that is destroyed."""
 
@@ -28,7 +26,8 @@ def _host(size: int, /, **fields: tuple[int, Any]) -> Layout:
     return layout(size, **head, length=(12, "<u4"), tick=(16, "<i8"), **fields)
 
 
-# The `length` of an API record is its request id, and `tick` its begin.
+# The `length` of an API record is its request id, and `tick` its begin. An `end` of -1 marks a
+# moment, not a span.
 API = _host(40, end=(24, "<i8"), item=(32, "<u8"))
 
 TASK_TRACK = _host(

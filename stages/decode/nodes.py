@@ -59,7 +59,7 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
         "bad_count",
         "impossible counts.",
     )
-    batch.skip(~is_range & (levels != NODE_LEVEL), "note", "unknown_record", "unknown kinds.")
+    batch.skip(~is_range & (levels != NODE_LEVEL), "note", "unknown_records", "unknown kinds.")
 
     ranges = batch.columns("thread", "tick", "ids", where=is_range)
     ranges |= {"first": ranges["ids"][:, 0], "last": ranges["ids"][:, 1]}

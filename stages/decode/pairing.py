@@ -23,7 +23,7 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
     rows, end_ticks = pair(starts, ends)
     context.problems.note(
         device.folder,
-        "unpaired_task_log",
+        "unpaired_task_logs",
         starts.height + ends.height - 2 * len(rows),
         "skipped: task starts with no end, and ends with no start.",
     )

@@ -64,7 +64,7 @@ def _stars(batch: Batch, context: Context) -> dict[str, Array]:
     function, word = records["head"] & 0x3F, records["ffts"]
     ffts_type, subtask = word >> 13, records["subtask_type"]
     main, plus = function == _CONTEXT_RECORD, ffts_type == _FFTS_PLUS
-    batch.skip(~main & (function != _BLOCK_RECORD), "note", "unknown_record", "unknown kinds.")
+    batch.skip(~main & (function != _BLOCK_RECORD), "note", "unknown_records", "unknown kinds.")
     mix = plus & ((subtask == _MIX_AIC) | (subtask == _MIX_AIV))
     leads_on_vector = (ffts_type != 0) & ~(plus & ((subtask == _AIC) | (subtask == _MIX_AIC)))
     vector = np.where(main, leads_on_vector, word & 1 == 1)
@@ -84,7 +84,7 @@ def _stars(batch: Batch, context: Context) -> dict[str, Array]:
 def _stars_v6(batch: Batch, context: Context) -> dict[str, Array]:
     function, flags = batch.records["head"] & 0x3F, batch.records["flags"]
     batch.good &= function != _BLOCK_RECORD
-    batch.skip(function != _V6_TASK_RECORD, "note", "unknown_record", "unknown kinds.")
+    batch.skip(function != _V6_TASK_RECORD, "note", "unknown_records", "unknown kinds.")
     vector = batch.records["core_kind"] & 1 == 1
     return stars_ids(batch, context) | {
         "main": flags & 1 == 1,

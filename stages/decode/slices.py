@@ -77,7 +77,7 @@ def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterato
         first = 0 if static else min(names)
         problems.damage(
             folder / stem,
-            "missing_slice",
+            "missing_slices",
             max(names) - first + 1 - len(names),
             f"slices are missing among {first} to {max(names)}. Copy the dump again.",
         )
@@ -89,7 +89,7 @@ def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterato
 def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     true_size = _true_size(path, problems)
     if not path.is_file():
-        problems.damage(path, "missing_slice", 1, "only its .done file is here. Copy it again.")
+        problems.damage(path, "missing_slices", 1, "only its .done file is here. Copy it again.")
         return None
     if not os.access(path, os.R_OK):
         problems.damage(path, "unreadable_file", 1, "it may not be read. Check its permissions.")
@@ -100,7 +100,7 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     elif true_size is not None:
         problems.damage(
             path,
-            "cut_slice" if size < true_size else "overlong_slice",
+            "slice_cut_off" if size < true_size else "overlong_slice",
             abs(true_size - size),
             f"it has {size:,} bytes, and its .done file says {true_size:,}. Copy it again.",
         )

@@ -42,7 +42,7 @@ def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     read = _hwts if capture.chip.scheduler == "hwts" else _stars
     columns, starts, ends = read(batch, context)
-    batch.skip(~(starts | ends), "note", "other_log_record", "samples and block logs.")
+    batch.skip(~(starts | ends), "note", "other_log_records", "samples and block logs.")
     columns["tick"] = batch.records["tick"]
     batch.skip_untimed(columns["tick"], capture.devices[chunk.device].clock)
     tables = {}

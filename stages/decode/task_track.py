@@ -26,7 +26,7 @@ def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     types = batch.records["task_type"]
     is_flip = types == FLIP_TASK
-    batch.skip(types == MAINTENANCE_TASK, "note", "maintenance_task", "tasks that no device runs.")
+    batch.skip(types == MAINTENANCE_TASK, "note", "maintenance_tasks", "tasks that no device runs.")
     on_dpu = ~is_flip & (batch.records["device"] >> 12 == _DPU)
 
     flips = batch.columns("device", "stream", "task", "batch", "tick", where=is_flip)

@@ -24,7 +24,7 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     tags = batch.records["tag"]
     known = np.isin(tags, (_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT))
-    batch.skip(~known, "note", "unknown_record", "unknown kinds.")
+    batch.skip(~known, "note", "unknown_records", "unknown kinds.")
     batch.skip_untimed(batch.records["tick"], clock)
 
     flips = batch.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)

@@ -5,8 +5,8 @@ import polars as pl
 
 from pipeline.table import TEXT, Tables
 from stages.arrays import Ints, find, nullable, pick, scaled_round
+from stages.counter_columns import counter_column
 from stages.decode.layouts import NONE_32
-from stages.metrics import counter_column
 from stages.sinks.vendor_cells import microseconds, moment, shapes, text, thousandths
 from stages.tables.device import COUNTERS, DEVICES, KERNELS
 

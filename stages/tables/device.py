@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT, Column, Table
-from stages.metrics import COUNTER_COLUMNS
+from stages.counter_columns import COUNTER_COLUMNS
 from stages.tables.columns import DEVICE, DURATION, KERNEL_ID, LAUNCH, OP_ID, START, STEP, STREAM
 
 DEVICES = Table(

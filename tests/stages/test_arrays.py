@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.arrays import HashIndex, Intervals, occurrence, order_by, scaled_round, search
+from stages.arrays import HashIndex, SpanIndex, occurrence, order_by, scaled_round, search
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None)
 small, huge = st.integers(-2, 2), st.integers(-(2**63), 2**63 - 1)
@@ -31,7 +31,7 @@ def test_occurrence_counts_earlier_equal_keys(keys):
 @given(st.lists(small, max_size=8), st.lists(st.tuples(small, st.integers(-1, 30)), max_size=8))
 def test_a_time_is_held_by_its_own_groups_interval(groups, queries):
     begins = 3 * np.arange(len(groups))
-    intervals = Intervals(np.array(groups, np.int64), begins, begins + 5)
+    intervals = SpanIndex(np.array(groups, np.int64), begins, begins + 5)
 
     def plain(group, time):
         begun = [row for row, own in enumerate(groups) if own == group and begins[row] < time]

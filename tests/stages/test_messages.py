@@ -1,3 +1,4 @@
+import ast
 import re
 from string import Formatter
 
@@ -52,3 +53,25 @@ def test_times_and_sizes_take_the_unit_that_suits_them():
         "1.50 KiB",
         "1.50 GiB",
     ]
+
+
+def kinds_in_source():
+    """The lower-case names in the calls and tuples that hold a problem's kind."""
+    for path in (*ROOT.glob("stages/**/*.py"), *ROOT.glob("pipeline/*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            match node:
+                case ast.Call(func=ast.Attribute(attr="skip"), args=[_, _, kind, _]):
+                    pass
+                case ast.Call(func=called, args=[_, kind, _, _]) if re.search(
+                    r"\b(note|damage|report)$", ast.unparse(called)
+                ):
+                    pass
+                case ast.For(target=ast.Tuple(elts=[ast.Name("kind"), _, ast.Name("detail")])):
+                    kind = ast.Tuple([row.elts[0] for row in node.iter.elts])
+                case _:
+                    continue
+            yield from re.findall(r"'([a-z_]+)[':]", ast.unparse(kind))
+
+
+def test_the_kinds_of_problem_with_a_title_are_those_that_can_occur():
+    assert set(kinds_in_source()) == set(messages("report_problems", "zh"))

@@ -103,7 +103,7 @@ def transfer_rows(
     times = tasks.select("key", "run", "device", "start_ns", "duration_ns")
     found = times.join(rows, ["key", "run"], maintain_order="left")
     detail = "Tasks of collectives that have no time on the device, which are left out."
-    database.problems.note(database.path, "transfer_without_task", len(rows) - len(found), detail)
+    database.problems.note(database.path, "transfers_without_task", len(rows) - len(found), detail)
     return found.with_columns(
         *(database.enum(table, found[column]) for column, table in _ENUMS.items()),
         small("plane", "source", "target"),

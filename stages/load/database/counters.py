@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from stages.arrays import find, nullable, occurrence
+from stages.counter_columns import counter_column
 from stages.load.database.reader import Database
-from stages.metrics import counter_column
 from stages.tables.device import COUNTERS
 
 _OF_THE_OTHER_CORE = re.compile(

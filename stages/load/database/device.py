@@ -54,7 +54,7 @@ def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
     kernels = tasks.join(described, "key", maintain_order="left")
     database.problems.note(
         database.path,
-        "kernel_without_task",
+        "kernels_without_task",
         described.height - kernels["key"].n_unique(),
         "Kernels that were launched but have no time on the device, which are left out.",
     )

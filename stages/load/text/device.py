@@ -10,7 +10,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.load.spellings import with_kernel_roles
 from stages.load.text.timeline import LAUNCH
-from stages.task_roles import role_by_type
+from stages.task_roles import KERNEL_CORES, role_by_type
 from stages.texts import each_distinct
 
 _SAME_START_NS = 1000
@@ -21,11 +21,7 @@ _IDS = ("stream", "task_id", "context_id", "model_id")
 # The timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
 _CORES = {
     **{name: name for name in ("AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "DSA_SQE")},
-    "KERNEL_AICORE": "AI_CORE",
-    "KERNEL_AIVEC": "AI_VECTOR_CORE",
-    "KERNEL_AICPU": "AI_CPU",
-    "KERNEL_MIX_AIC": "MIX_AIC",
-    "KERNEL_MIX_AIV": "MIX_AIV",
+    **KERNEL_CORES,
 }
 _TYPE_AS_NAME = r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$"
 

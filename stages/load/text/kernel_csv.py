@@ -8,9 +8,9 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from stages.counter_columns import counter_column
 from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
 from stages.load.text.sheet import Sheet
-from stages.metrics import counter_column
 from stages.tables.device import COUNTERS
 from stages.texts import each_distinct
 

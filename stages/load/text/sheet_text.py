@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.load.trace_json.source import note_stray_bytes, text_blocks, wide_encoding
+from stages.load.trace_json.source import note_invalid_text, text_blocks, wide_encoding
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -97,7 +97,7 @@ def _as_utf8(path: Path, problems: Problems) -> bytes:
         problems.note(path, "assumed_encoding", 1, "It is not UTF-8, and was read as GBK.")
         return text.encode()
     text = raw.decode(errors="replace")
-    note_stray_bytes(path, text.count("\ufffd"), problems)
+    note_invalid_text(path, text.count("\ufffd"), problems)
     return text.encode()
 
 

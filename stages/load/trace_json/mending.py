@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from pipeline.problems import Problems
-from stages.load.trace_json.source import note_stray_bytes
+from stages.load.trace_json.source import note_invalid_text
 from stages.load.trace_json.structure import within_strings
 
 EVENT_START = re.compile(rb'\{(?<!:\{)(?<!: \{)\s*"(?:ph|name|cat)"')
@@ -67,7 +67,7 @@ class Mender:
             if piece := self._mended(stretch[start:end]):
                 yield piece
             elif piece := self._mended(_NAME.sub(_with_quotes_escaped, stretch[start:end])):
-                note_stray_bytes(self.path, 1, self.problems)
+                note_invalid_text(self.path, 1, self.problems)
                 yield piece
             else:
                 self.lose_events(1)
@@ -83,7 +83,7 @@ class Mender:
             stray &= within_strings(data)
             text = np.where(stray, _SPACE, data).tobytes()
         if valid := compact(text):
-            note_stray_bytes(self.path, int(np.count_nonzero(stray)), self.problems)
+            note_invalid_text(self.path, int(np.count_nonzero(stray)), self.problems)
         return valid
 
 

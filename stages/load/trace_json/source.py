@@ -102,10 +102,10 @@ def _as_utf8(blocks: Iterator[bytes], path: Path, problems: Problems) -> Iterato
             yield block
         else:
             text = decoder.decode(block)
-            note_stray_bytes(path, text.count(_REPLACEMENT), problems)
+            note_invalid_text(path, text.count(_REPLACEMENT), problems)
             yield text.encode()
 
 
-def note_stray_bytes(path: Path, count: int, problems: Problems) -> None:
+def note_invalid_text(path: Path, count: int, problems: Problems) -> None:
     detail = "Bytes in names that are not text, which read as U+FFFD or a space, or bare quotes."
-    problems.note(path, "stray_bytes", count, detail)
+    problems.note(path, "invalid_text", count, detail)

@@ -86,8 +86,7 @@ def _in_words(kinds: pl.Series, words: Words) -> pl.Series:
     known = messages("report_problems", words.language)
 
     def title(kind: str) -> str:
-        family = "rule_failed" if kind.startswith("rule_failed") else kind.partition(":")[0]
-        return known.get(family) or kind.replace("_", " ").capitalize()
+        return known.get(kind.partition(":")[0]) or kind.replace("_", " ").capitalize()
 
     return each_distinct(kinds, lambda each: pl.Series(list(map(title, each)), dtype=pl.String))
 

@@ -61,7 +61,7 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
             timed = rows.filter(_TIMED).with_columns(pl.col("start_ns", "launch_ns") - origin)
             context.problems.note(
                 Path(profile.path),
-                "not_drawn",
+                "undrawn_rows",
                 rows.height - timed.height,
                 "Rows with no start or no duration are not in trace.json.",
             )

@@ -94,7 +94,7 @@ def test_time_across_steps_that_are_missing_is_not_free_and_is_noted():
     rows, _ = run(kernel("A", 0, 10, step=1), kernel("A", 500, 510, step=3), context=context)
 
     assert rows["free_ns"].to_list() == [0, 0]
-    assert [one.kind for one in context.problems.listed()] == ["gap_across_missing_steps"]
+    assert [one.kind for one in context.problems.listed()] == ["gaps_across_missing_steps"]
 
 
 def test_idle_time_is_split_at_the_launch_and_by_waits_of_the_same_stream():
@@ -148,7 +148,7 @@ def test_a_trimmed_kernel_list_is_noted():
     run(kernel("A", 0, 90), reported=reported, context=trimmed)
 
     assert whole.problems.listed() == []
-    assert [one.kind for one in trimmed.problems.listed()] == ["kernels_missing"]
+    assert [one.kind for one in trimmed.problems.listed()] == ["missing_kernels"]
 
 
 @given(

@@ -99,7 +99,7 @@ def test_a_run_that_is_cut_off_is_noted_and_borrows_nothing_from_the_next_plane(
     times, _ = run(*RDMA, wait(0, 500, 1), wait(500, 900, 1), context=context)
 
     assert times.select("transit_ns", "rdma_bytes").rows() == [(0, 0)]
-    assert [one.kind for one in context.problems.listed()] == ["rdma_run_cut_off"]
+    assert [one.kind for one in context.problems.listed()] == ["rdma_runs_cut_off"]
 
 
 def test_the_vendors_figures_serve_where_transfers_or_their_master_flags_are_missing():

@@ -53,7 +53,7 @@ def test_tasks_whose_key_two_host_tasks_share_are_dropped_and_counted(tmp_path):
 
     assert tables[KERNELS]["name"].to_list() == ["op0"]
     assert tables[TASKS]["task_id"].to_list() == [0]
-    assert counted(tables[PROBLEMS], "note")["shared_task_key"] == 1
+    assert counted(tables[PROBLEMS], "note")["shared_task_keys"] == 1
 
 
 def test_the_last_description_in_a_launch_wins_and_another_threads_is_not_in_it(tmp_path):

@@ -152,4 +152,4 @@ def test_ten_bytes_cut_from_the_record_of_expanded_ids_cost_no_op(tmp_path):
     tables = tables_of(tmp_path, KERNELS)
 
     assert tables[KERNELS]["name"].to_list() == ["traded"]
-    assert counted(tables[PROBLEMS], "damage") == {"cut_slice": 10, "partial_record": 54}
+    assert counted(tables[PROBLEMS], "damage") == {"slice_cut_off": 10, "partial_records": 54}

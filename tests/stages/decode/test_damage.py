@@ -36,7 +36,7 @@ def test_ten_bytes_cut_from_a_file_cost_one_record(tmp_path):
 
     assert done.returncode == 3
     assert "task_track.slice_0" in done.stdout
-    assert read(folder) == (all_but(5, 4), {"cut_slice": 10, "partial_record": 54})
+    assert read(folder) == (all_but(5, 4), {"slice_cut_off": 10, "partial_records": 54})
 
 
 @pytest.mark.parametrize("marker", [True, False], ids=["done file", "no done file"])
@@ -49,7 +49,7 @@ def test_a_cut_slice_does_not_shift_the_slices_after_it(tmp_path, marker):
     names, damage = read(folder)
 
     assert names == all_but(12, 7)
-    assert damage["partial_record"] == 54
+    assert damage["partial_records"] == 54
 
 
 def test_a_slice_that_may_not_be_read_costs_its_own_records(tmp_path, monkeypatch):
@@ -69,7 +69,7 @@ def test_a_cut_dictionary_with_no_done_file_gives_no_half_name(tmp_path):
     found, damage = read(folder)
 
     assert "op" not in found
-    assert list(damage) == ["partial_record"]
+    assert list(damage) == ["partial_records"]
 
 
 def test_a_cut_costs_the_record_that_straddles_it_and_no_more(tmp_path):
@@ -84,7 +84,7 @@ def test_bytes_missing_inside_a_file_cost_their_record(tmp_path, at, lost):
     folder = ops(12).write(tmp_path)
     edit(folder / f"{TRACK}.slice_0", lambda data: data[:at] + data[at + 10 :])
 
-    assert read(folder) == (all_but(12, lost), {"cut_slice": 10, "partial_record": 54})
+    assert read(folder) == (all_but(12, lost), {"slice_cut_off": 10, "partial_records": 54})
 
 
 def test_a_gap_in_the_slices_costs_the_records_that_touch_it(tmp_path):
@@ -95,7 +95,7 @@ def test_a_gap_in_the_slices_costs_the_records_that_touch_it(tmp_path):
     names, damage = read(folder)
 
     assert names == all_but(20, *range(4, 10))
-    assert damage["missing_slice"] == 1
+    assert damage["missing_slices"] == 1
 
 
 def test_slices_that_aged_out_are_a_note(tmp_path):

@@ -72,7 +72,7 @@ def test_two_events_make_a_call_and_a_lone_one_is_counted(tmp_path):
         ("launch", "node", wall(10), 50),
         ("aclrtFree", "acl", wall(100), 300),
     ]
-    assert counted(tables[PROBLEMS], "note") == {"unpaired_api_event": 1}
+    assert counted(tables[PROBLEMS], "note") == {"unpaired_api_events": 1}
 
 
 def test_a_910a_logs_its_ai_cpu_tasks_in_the_schedulers_track(tmp_path):

@@ -165,7 +165,7 @@ def test_quotes_that_kineto_did_not_escape_stay_in_the_name(tmp_path, name):
     rows, problems, _ = read(tmp_path, f"[{event('a')}, {bare}, {event('c')}]")
 
     assert rows["name"].to_list() == ["a", name, "c"]
-    assert problems == {("stray_bytes", "note"): 1}
+    assert problems == {("invalid_text", "note"): 1}
 
 
 def test_a_compressed_trace_that_is_cut_off_gives_what_came_before(tmp_path):
@@ -179,7 +179,7 @@ def test_stray_bytes_in_a_name_are_replaced_and_counted(tmp_path):
     rows, problems, _ = read(tmp_path, THREE.encode().replace(b'"b"', b'"b\xff\x01!"'))
 
     assert rows["name"].to_list() == ["a", "b\ufffd !", "c"]
-    assert problems == {("stray_bytes", "note"): 2}
+    assert problems == {("invalid_text", "note"): 2}
 
 
 def test_what_profilers_write_against_the_rules_of_json_is_read(tmp_path):
