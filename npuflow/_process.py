@@ -17,6 +17,8 @@ from pipeline.shell import command_line
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_JEMALLOC = "dirty_decay_ms:10000,oversize_threshold:0,lg_extent_max_active_fit:20"
+"""Keep what is freed for ten seconds, large blocks too, and split them for small requests."""
 _GLIBC_MALLOC = {-8: 1, -4: 0, -1: 1 << 30}
 """M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD: one heap for all threads and all sizes."""
 
@@ -61,8 +63,12 @@ def size_thread_pools(threads: int | None) -> None:
 def _reuse_memory(threads: int) -> None:
     """Left alone, the allocators of polars and numpy hand each freed column back to the kernel,
     and a tenth of an export is page faults for the next."""
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{threads // 4 + 1},thp:always")
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if sys.platform != "linux":
+        return
+    # With the 64 KiB pages of some Arm kernels, a huge page is 512 MiB.
+    huge = ",thp:always" if os.sysconf("SC_PAGE_SIZE") == 4096 else ""
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{threads // 4 + 1},{_JEMALLOC}{huge}")
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in _GLIBC_MALLOC.items():
             mallopt(option, value)
 

@@ -1,14 +1,12 @@
 """task_time.csv, in the vendor's columns."""
 
-import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.arrays import Flags, is_sorted, order_by, run_starts
+from stages.arrays import is_sorted, order_by
 from stages.sinks.vendor_cells import microseconds, moment, text
 from stages.tables.device import TASKS
-
-_NO_CONTEXT = -1
+from stages.task_keys import task_keys
 
 
 def task_time(tables: Tables) -> pl.DataFrame:
@@ -32,20 +30,9 @@ def task_time(tables: Tables) -> pl.DataFrame:
     )
 
 
-def _listed(tasks: pl.DataFrame) -> Flags:
+def _listed(tasks: pl.DataFrame) -> pl.Series:
     """Of a task with several contexts, the vendor lists context 0 alone."""
-    contexts = tasks["context_id"].fill_null(_NO_CONTEXT).to_numpy()
-    listed = np.ones(tasks.height, bool)
-    if (contexts == 0).any():
-        ids = [
-            tasks[name].fill_null(0).to_numpy()
-            for name in ("device", "stream", "batch_id", "task_id")
-        ]
-        order = order_by(*ids)
-        first = np.flatnonzero(run_starts(*(column[order] for column in ids)))
-        is_zero = contexts[order] == 0
-        has_zero = np.repeat(
-            np.logical_or.reduceat(is_zero, first), np.diff(first, append=len(order))
-        )
-        listed[order] = is_zero | ~has_zero
-    return listed
+    listed = tasks["context_id"].eq_missing(0)
+    ids = ("stream", "task_id", "device", "batch_id")  # the device in the place of the context
+    keys = pl.Series(task_keys(*(tasks[name].fill_null(0).to_numpy() for name in ids)))
+    return listed | ~keys.is_in(keys.filter(listed).implode())
