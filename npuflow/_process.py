@@ -36,6 +36,8 @@ def as_command() -> Iterator[None]:
     _use_utf8()
     # Imports make a million objects that all live on, and the tables are not Python's to trace.
     gc.set_threshold(200_000, 20, 50)
+    # A thread that is back from numpy or polars would wait 5 ms for one that runs Python.
+    sys.setswitchinterval(0.0002)
     _catch_signals()
     try:
         yield

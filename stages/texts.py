@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
@@ -11,11 +12,14 @@ from pipeline.table import TEXT
 
 def each_distinct(texts: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`change` of a column of repeated text, computed on its distinct values as strings."""
+    texts = texts.cast(TEXT)
     old = texts.unique().drop_nulls()
     new = change(old.cast(pl.String))
     new = new.cast(TEXT) if new.dtype == pl.String else new
-    pairs = pl.DataFrame({"old": old, "new": new})
-    return texts.to_frame("old").join(pairs, "old", "left", maintain_order="left")["new"]
+    codes = old.cat.physical().to_numpy()
+    row_of_code = np.zeros(codes.max(initial=0) + 1, np.uint32)
+    row_of_code[codes] = np.arange(len(codes))
+    return new.gather(pl.Series(row_of_code).gather(texts.cat.physical()))
 
 
 def decoded(raw: pl.Series, path: Path, problems: Problems) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 
 MAX_BYTES = 64 << 30
 """Of a trace's text. The largest real ones have a few GiB."""
