@@ -103,5 +103,9 @@ def identify(
     """Put the identity columns first. A run-wide table may bring its own."""
     values = {"profile": profile, "rank": rank, "side": side}
     dtypes = {**IDENTITY, "side": TEXT} if sided else IDENTITY
-    added = [pl.lit(values[n], dtype).alias(n) for n, dtype in dtypes.items() if n not in frame]
-    return frame.with_columns(added).select(*dtypes, pl.exclude(*dtypes))
+    # No expressions: this runs for every table of every profile, and a query has a slow start.
+    columns = {
+        name: pl.Series(name, [values[name]], dtype).new_from_index(0, frame.height)
+        for name, dtype in dtypes.items()
+    }
+    return pl.DataFrame([*(columns | frame.to_dict()).values()])

@@ -59,7 +59,7 @@ def _metrics(
     order = np.argsort(keys, kind="stable")
     rows = pick(order, find(keys[order], _keys(kernels)), -1)
     cells, custom = {}, {"aic": 0, "aiv": 0}
-    for header in headers:
+    for header, quoted in zip(headers, text(pl.Series(list(headers))), strict=True):
         if name := counter_column(header):
             values = counters[name]
         else:  # a custom event
@@ -74,7 +74,7 @@ def _metrics(
             values = thousandths(pick(counts, rows, np.nan))
         else:
             values = values.gather(nullable(rows))
-        cells[text(pl.Series([header]))[0]] = values
+        cells[quoted] = values
     return cells
 
 

@@ -127,4 +127,4 @@ def test_events_with_no_time_are_counted_and_left_out(tmp_path):
     tables, problems = load(path)
 
     assert tables[TASKS]["task_id"].to_list() == [1]
-    assert problems == [("no_time", 3, "note"), ("kernels_without_task", 1, "note")]
+    assert problems == [("kernels_without_task", 1, "note"), ("no_time", 3, "note")]
