@@ -7,13 +7,13 @@ import polars as pl
 import polars.selectors as cs
 
 from npuflow._run import PathLike
+from pipeline.config import SIDES
 from pipeline.config_file import load_config
 from pipeline.errors import ConfigError, ProfileError, suggest
 from pipeline.in_memory import compute
 from pipeline.problems import PROBLEMS
 from pipeline.table import Table
 from stages.compare.options import KINDS
-from stages.compare.sides import SIDES
 from stages.sources.find import find_profiles
 from stages.tables import table
 from stages.tables.comparison import COMPARE_PEAK_MEMORY

@@ -18,6 +18,7 @@ from pipeline.errors import ConfigError
 from pipeline.options import Options
 
 Side = Literal["base", "other"]
+SIDES: tuple[Side, Side] = ("base", "other")
 
 
 def listed(value: object) -> object:

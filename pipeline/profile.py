@@ -1,7 +1,8 @@
 """A profile as the engine sees it, and the summary that processing it leaves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from os.path import commonpath
 from pathlib import Path
 from typing import Literal
 
@@ -45,3 +46,9 @@ class Summary:
     present: dict[str, list[int]] = field(default_factory=dict)
     """The values of `device` and `step` before any were selected."""
     problems: list[Problem] = field(default_factory=list)
+
+
+def common_path(profiles: Iterable[Summary]) -> Path | None:
+    """The one profile, or the folder that holds all of them."""
+    paths = [Path(one.path).absolute() for one in profiles]
+    return Path(commonpath(paths)) if paths else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import polars as pl
 
@@ -95,6 +95,9 @@ Tables = Mapping[Table, pl.DataFrame]
 
 Scans = Mapping[Table, pl.LazyFrame]
 """What a run-scope stage takes: the rows of all profiles, with the identity columns."""
+STREAMING: Final = "streaming"
+"""The engine for collecting scans. Over thousands of small files, the default one holds far more
+than the rows that it returns."""
 
 
 def identify(

@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from pipeline.table import Table, Tables
-from stages.advise.instances import END, stretches
+from stages.advise.instances import stretches
 from stages.advise.rule import During, Finding, NotChecked
-from stages.analyze.intervals import Intervals, Times
 from stages.analyze.kernel_kinds import kernel_kinds
+from stages.arrays import Ints
+from stages.intervals import END, Intervals
 from stages.messages import messages, say
 from stages.steps import step_at
 from stages.tables.analysis import BREAKDOWN
@@ -155,7 +156,7 @@ class Capture(Mapping[Table, pl.DataFrame]):
         step, tail = pl.col("step"), pl.col("between_steps_ns")
         cut = self[BREAKDOWN].filter(tail > 0, ~(step + 1).is_in(step.implode()))
         if cut.is_empty() or "host" not in self[STEPS]["marked_on"]:
-            return Intervals.union([], [])
+            return Intervals.empty()
         tails = cut.select(start_ns=pl.col("start_ns") + pl.col("span_ns") - tail, duration_ns=tail)
         return Intervals.of(tails) - Intervals.of(self[STEPS]) - self.busy
 
@@ -185,7 +186,7 @@ class Capture(Mapping[Table, pl.DataFrame]):
         working_ns = self.total("span_ns") - self.total("free_ns")
         return min(host_ns, max(self.captured_ns - working_ns, 0))
 
-    def moments(self, starts: Times, ends: Times) -> pl.DataFrame:
+    def moments(self, starts: Ints, ends: Ints) -> pl.DataFrame:
         """Idle stretches as instances, each with its step and the kernel that ends it."""
         kernels = self[KERNELS]
         following = kernels["start_ns"].search_sorted(pl.Series(ends), side="left")

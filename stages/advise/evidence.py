@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from stages.advise.capture import Capture
-from stages.advise.instances import END, stretches
+from stages.advise.instances import stretches
 from stages.advise.pricing import Priced
+from stages.arrays import Ints
+from stages.intervals import END
 from stages.tables.advice import EVIDENCE
 from stages.tables.host import OPS
 
@@ -73,7 +75,7 @@ class Evidence:
         return recent["call_stack"][int(np.flatnonzero(around)[-1])] if around.any() else None
 
 
-def _worst_first(costs: Any, rows: pl.DataFrame, limit: int) -> Any:
+def _worst_first(costs: Ints, rows: pl.DataFrame, limit: int) -> Ints:
     """Indices by falling cost, then by falling duration, then in the rows' order."""
     near = np.arange(len(costs))
     if len(costs) > limit:

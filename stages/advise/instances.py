@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from stages.analyze.intervals import Times, bounds
+from stages.arrays import Ints
+from stages.intervals import END, bounds
+from stages.messages.figures import shortened
 
-END = pl.col("start_ns") + pl.col("duration_ns")
 
-
-def stretches(instances: pl.DataFrame) -> tuple[Times, Times]:
+def stretches(instances: pl.DataFrame) -> tuple[Ints, Ints]:
     """The start and the end of what each instance wastes."""
     starts, ends = bounds(instances)
     first, last = (
@@ -30,8 +30,3 @@ def leading(rows: pl.DataFrame, by: str = "name", limit: int = 3) -> str:
     totals.sort(key=lambda row: (-row[2], str(row[0])))
     listed = ", ".join(f"{shortened(str(name))} ×{count:,}" for name, count, _ in totals[:limit])
     return listed + ", …" * (len(totals) > limit)
-
-
-def shortened(name: str, limit: int = 80) -> str:
-    """A GPU kernel's name is its whole C++ signature."""
-    return name if len(name) <= limit else name[: limit - 1] + "…"

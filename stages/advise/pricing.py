@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stages.advise.capture import Capture
 from stages.advise.rule import Finding, Reach
-from stages.analyze.intervals import Intervals
+from stages.intervals import Intervals
 
 
 @dataclass(eq=False)

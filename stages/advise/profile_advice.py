@@ -23,7 +23,7 @@ from stages.advise.rule import (
     Suspected,
     priority_of,
 )
-from stages.analyze.intervals import Intervals
+from stages.intervals import Intervals
 from stages.kinds import KINETO
 from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.tables.analysis import BREAKDOWN
@@ -107,7 +107,7 @@ def _on_device(capture: Capture, options: AdvisorOptions, context: Context) -> d
             results[name] = Result("not_applicable", str(reason))
         except Exception as error:  # noqa: BLE001 - one rule, maybe a user's, must not end the rest
             results[name] = _failure(name, error, context)
-    taken = Intervals.union([], [])
+    taken = Intervals.empty()
     for result in results.values():
         taken = taken | result.suspected.lost if result.suspected else taken
     share_out(capture, [p for one in results.values() for p, _, _ in one.found], taken)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from pipeline.stage import Options
 from pipeline.table import Table
-from stages.analyze.intervals import Intervals
+from stages.intervals import Intervals
 
 Priority = Literal["high", "medium", "low"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)

@@ -6,7 +6,8 @@ from pipeline.context import Notice, RunContext
 from pipeline.table import Scans, Tables
 from stages.advise.options import AdvisorOptions
 from stages.advise.rule import PRIORITIES
-from stages.messages import ranges_text, say, time_text
+from stages.messages import say
+from stages.messages.figures import percent, ranges_text, time_text
 from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 
 _KEY = ("rule", "cause")
@@ -67,7 +68,7 @@ def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: st
         [
             words(f"priority.{one['priority']}"),
             "" if one["cost_ns"] is None else time_text(one["cost_ns"]),
-            "" if one["share"] is None else f"{one['share']:.1%}",
+            "" if one["share"] is None else percent(one["share"]),
             "" if one["own_cost_ns"] is None else time_text(one["own_cost_ns"]),
             ranges_text(one["ranks"], limit=4),
             one["rule"],

@@ -7,10 +7,11 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.analyze.idle import Causes, Gaps, find_causes, find_gaps
-from stages.analyze.intervals import Intervals, Times
 from stages.analyze.kernel_kinds import KERNEL_KINDS, kernel_kinds
 from stages.analyze.timeline import COLUMNS, Timeline
+from stages.arrays import Ints
 from stages.collective_names import collective_kind
+from stages.intervals import IS_TIMED, Intervals, own_starts
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
 from stages.tables.device import KERNELS, TASKS
 from stages.tables.host import STEPS
@@ -41,17 +42,15 @@ def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _timelines(kernels: pl.DataFrame, context: Context) -> list[tuple[int, Timeline]]:
-    starts, durations = kernels["start_ns"], kernels["duration_ns"]
-    timed = (starts.is_not_null() & (durations >= 0)).fill_null(False)
+    timed = kernels.filter(IS_TIMED)
     context.problems.note(
         context.profile.path,
         "kernels_without_time",
-        len(timed) - int(timed.sum()),
+        kernels.height - timed.height,
         "Kernels with no start or no duration are left out of the breakdown.",
     )
-    kernels = kernels.filter(timed)
-    devices = kernels["device"].unique().sort()
-    return [(one, Timeline.of(kernels.filter(kernels["device"] == one))) for one in devices]
+    devices = timed["device"].unique().sort()
+    return [(one, Timeline.of(timed.filter(timed["device"] == one))) for one in devices]
 
 
 def _reported(reported: pl.DataFrame, context: Context) -> pl.DataFrame:
@@ -82,21 +81,15 @@ def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, contex
     )
 
 
-def _own_starts(starts: Times, ends: Times) -> Times:
-    """Where each interval, in start order, begins to cover time that no earlier one does."""
-    own: Times = np.clip(np.append(starts[:1], np.maximum.accumulate(ends)[:-1]), starts, ends)
-    return own
-
-
-def _busy_lanes(timeline: Timeline) -> dict[str, Times]:
+def _busy_lanes(timeline: Timeline) -> dict[str, Ints]:
     """Within a lane each moment goes to one kernel, and so to that kernel's step."""
-    lanes: dict[str, Times] = {}
+    lanes: dict[str, Ints] = {}
     kinds = kernel_kinds(timeline.rows)
-    computing = Intervals.union([], [])
+    computing = Intervals.empty()
     for kind in KERNEL_KINDS:
         mine = (kinds == kind).to_numpy() & ~timeline.is_collective
         starts, ends = timeline.starts[mine], timeline.ends[mine]
-        starts = _own_starts(starts, ends)
+        starts = own_starts(starts, ends)
         alone = ends - starts - computing.covered(starts, ends)
         lanes[f"{kind}_ns"] = timeline.totals(timeline.slots[mine], alone)
         computing |= Intervals.union(starts, ends)
@@ -106,14 +99,14 @@ def _busy_lanes(timeline: Timeline) -> dict[str, Times]:
     starts, ends, slots = timeline.starts[mine], timeline.ends[mine], timeline.slots[mine]
     receives = _is_receive(timeline.rows["name"].filter(mine))
     lanes["bubble_ns"] = timeline.totals(slots, (ends - starts) * receives)
-    starts = _own_starts(starts, ends)
+    starts = own_starts(starts, ends)
     lanes["communication_ns"] = timeline.totals(slots, ends - starts)
     lanes["overlapped_ns"] = timeline.totals(slots, computing.covered(starts, ends))
     lanes["not_overlapped_ns"] = lanes["communication_ns"] - lanes["overlapped_ns"]
     return lanes
 
 
-def _is_receive(names: pl.Series) -> Times:
+def _is_receive(names: pl.Series) -> Ints:
     if names.is_empty():
         return np.zeros(0, np.int64)
     receives = names.to_frame().select(collective_kind(pl.col("name")) == "receive")

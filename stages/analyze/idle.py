@@ -4,32 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from pipeline.context import Context
-from stages.analyze.intervals import Intervals, Times
 from stages.analyze.timeline import Timeline
+from stages.arrays import Flags, Ints
+from stages.intervals import Intervals
 
 _NO_STREAM = -1
 
 
 @dataclass(frozen=True)
 class Gaps:
-    starts: Times
-    ends: Times
-    slots: Times
-    before: Times
+    starts: Ints
+    ends: Ints
+    slots: Ints
+    before: Ints
     """The row of the timeline whose end began the gap."""
-    after: Times
+    after: Ints
     """The row whose start ended it."""
 
 
 @dataclass(frozen=True)
 class Causes:
-    launch_known: NDArray[np.bool_]
-    host_ns: Times
-    wait_ns: Times
-    copy_ns: Times
+    launch_known: Flags
+    host_ns: Ints
+    wait_ns: Ints
+    copy_ns: Ints
 
 
 def find_gaps(timeline: Timeline, marked: pl.Series, context: Context) -> Gaps:
@@ -58,7 +58,7 @@ def find_gaps(timeline: Timeline, marked: pl.Series, context: Context) -> Gaps:
     return Gaps(starts[kept], ends[kept], slots[kept], before[kept], after[kept])
 
 
-def _precedes_a_hole(steps: pl.Series, marked: pl.Series) -> NDArray[np.bool_]:
+def _precedes_a_hole(steps: pl.Series, marked: pl.Series) -> Flags:
     """Whether a step between each slot's and the next's has neither kernels nor a mark."""
     numbers = steps.drop_nulls().to_numpy()
     places = np.searchsorted(np.union1d(numbers, marked.drop_nulls().to_numpy()), numbers)
@@ -91,7 +91,7 @@ def find_causes(timeline: Timeline, gaps: Gaps, tasks: pl.DataFrame) -> Causes:
     return Causes(known, queued - gaps.starts, waited, copied)
 
 
-def _covered_on_stream(tasks: pl.DataFrame, streams: Times, starts: Times, ends: Times) -> Times:
+def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: Ints) -> Ints:
     covered = np.zeros(len(starts), np.int64)
     if tasks.is_empty() or not len(starts):
         return covered

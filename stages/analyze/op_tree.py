@@ -7,11 +7,11 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.arrays import Ints, nullable, pick
+from stages.forest import Forest
+from stages.intervals import END
 from stages.nesting import NO_ROW, holder_rows, parent_rows
 from stages.tables.device import KERNELS
 from stages.tables.host import HOST_OPS, OPS
-
-_END = pl.col("start_ns") + pl.col("duration_ns")
 
 
 def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
@@ -20,17 +20,16 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     if ops.is_empty():
         return {OPS: OPS.empty()}
     parents = _parents(ops)
-    depths = _depths(parents)
+    forest = Forest(parents)
     count, device_ns = _launched(ops["op_id"], tables[KERNELS])
-    count_total, device_total_ns = _with_descendants(np.stack([count, device_ns]), parents, depths)
     tree = ops.with_columns(
         parent_id=ops["op_id"].gather(nullable(parents)),
         module_id=ops["op_id"].gather(nullable(_modules(ops))),
-        depth=depths,
+        depth=forest.depths,
         self_ns=_self_times(ops, parents),
-        kernel_count=count_total,
+        kernel_count=forest.with_descendants(count),
         device_self_ns=device_ns,
-        device_total_ns=device_total_ns,
+        device_total_ns=forest.with_descendants(device_ns),
     )
     return {OPS: OPS.conform(tree)}
 
@@ -47,7 +46,7 @@ def _back(rows: Ints, found: Ints) -> Ints:
 def _parents(ops: pl.DataFrame) -> Ints:
     """Ops nest within their thread, and the outermost go under the step that they start in."""
     spans = ops.select("thread", "start_ns", "duration_ns")
-    start, end = spans["start_ns"].to_numpy(), spans.select(_END).to_series().to_numpy()
+    start, end = spans["start_ns"].to_numpy(), spans.select(END).to_series().to_numpy()
     is_module = ops["kind"].eq_missing("module")
     is_step = ops["kind"].eq_missing("step").to_numpy()
     parents = np.full(ops.height, NO_ROW)
@@ -83,8 +82,8 @@ def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Ints:
     if outer.is_empty() or inner.is_empty():
         return found
     above = parent_rows(outer)
-    outer_end = outer.select(_END).to_series().to_numpy()
-    needed = inner.select(_END).to_series().to_numpy()
+    outer_end = outer.select(END).to_series().to_numpy()
+    needed = inner.select(END).to_series().to_numpy()
     pending = np.flatnonzero(found != NO_ROW)
     while (pending := pending[outer_end[found[pending]] < needed[pending]]).size:
         found[pending] = above[found[pending]]
@@ -98,16 +97,6 @@ def _modules(ops: pl.DataFrame) -> Ints:
     found = _back(modules, _around(spans[modules], spans))
     found[modules] = _back(modules, parent_rows(spans[modules]))
     return found
-
-
-def _depths(parents: Ints) -> Ints:
-    # Each round doubles the distance that `above` spans.
-    depths: Ints = (parents != NO_ROW).astype(np.int64)
-    above = parents.copy()
-    while (pending := np.flatnonzero(above != NO_ROW)).size:
-        depths[pending] += depths[above[pending]]
-        above[pending] = above[above[pending]]
-    return depths
 
 
 def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
@@ -130,16 +119,6 @@ def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     sums = counted.group_by("op_id").agg(pl.len().cast(pl.Int64), pl.col("duration_ns").sum())
     sums = op_ids.to_frame().join(sums, "op_id", "left", maintain_order="left").fill_null(0)
     return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()
-
-
-def _with_descendants(values: Ints, parents: Ints, depths: Ints) -> Ints:
-    totals: Ints = values.copy()
-    order = np.argsort(depths, kind="stable")
-    levels = np.split(order, np.flatnonzero(np.diff(depths[order])) + 1)
-    for rows in reversed(levels[1:]):
-        for total in totals:
-            np.add.at(total, parents[rows], total[rows])
-    return totals
 
 
 OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS])

@@ -2,10 +2,9 @@
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from stages.analyze.intervals import Intervals, bounds
-from stages.arrays import order_by
+from stages.arrays import Flags, order_by
+from stages.intervals import Intervals, bounds
 
 OWNER = ("device", "collective_id")
 
@@ -110,7 +109,7 @@ def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
     return times.with_columns(stalled_ns=_stalled(tasks))
 
 
-def _on_main_plane(tasks: pl.DataFrame) -> NDArray[np.bool_]:
+def _on_main_plane(tasks: pl.DataFrame) -> Flags:
     """The plane of the first master task; where none is flagged, the first that talks to a peer.
 
     Plane 0 of an FFTS+ collective holds only its copies on the chip.
@@ -129,7 +128,7 @@ def _on_main_plane(tasks: pl.DataFrame) -> NDArray[np.bool_]:
     firsts = masters[starts[masters] == earliest[owners[masters]]]
     main[owners[firsts]] = len(lanes)
     np.minimum.at(main, owners[firsts], lanes[firsts])
-    on_main: NDArray[np.bool_] = lanes == main[owners]
+    on_main: Flags = lanes == main[owners]
     return on_main
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from stages.analyze.intervals import Times, bounds
+from stages.arrays import Flags, Ints
+from stages.intervals import bounds
 
 COLUMNS = (
     *("device", "kernel_id", "step", "stream", "name", "op_type", "task_type", "role"),
@@ -19,15 +19,15 @@ class Timeline:
     """A slot is a row of the result: the steps in order, after the kernels that are in none."""
 
     rows: pl.DataFrame
-    starts: Times
-    ends: Times
-    is_collective: NDArray[np.bool_]
+    starts: Ints
+    ends: Ints
+    is_collective: Flags
     steps: pl.Series
     """The step of each slot."""
-    slots: Times
+    slots: Ints
     """The slot of each row."""
-    first_starts: Times
-    last_ends: Times
+    first_starts: Ints
+    last_ends: Ints
 
     @classmethod
     def of(cls, kernels: pl.DataFrame) -> "Timeline":
@@ -46,7 +46,7 @@ class Timeline:
         is_collective = rows["role"].eq_missing("collective").to_numpy()
         return cls(rows, starts, ends, is_collective, steps, slots, first_starts, last_ends)
 
-    def totals(self, slots: Times, amounts: Times) -> Times:
+    def totals(self, slots: Ints, amounts: Ints) -> Ints:
         """Add up amounts by slot, in integers."""
         totals = np.zeros(len(self.steps), np.int64)
         np.add.at(totals, slots, amounts)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from pipeline.config import SIDES
+from pipeline.table import STREAMING
 from stages.compare import noise
 from stages.compare.options import CompareOptions
-from stages.compare.sides import SIDES, Run
+from stages.compare.sides import Run
 
 _SUMMED = ("calls", "total_ns", "self_ns", "uncovered_ns", "size_bytes", "held_ns")
 _RENAMED = {"total_ns": "ns", "size_bytes": "bytes"}
@@ -36,7 +38,7 @@ class Sums:
         figures = [pl.col(name).sum() for name in _SUMMED if name in names]
         if "min_ns" in names:
             figures += [pl.col("min_ns").min(), pl.col("max_ns").max()]
-        sums = rows.group_by("step", *keys).agg(figures).collect(engine="streaming")
+        sums = rows.group_by("step", *keys).agg(figures).collect(engine=STREAMING)
         present = rows.select(pl.col("profile").unique()).collect()["profile"]
         counted = pl.col("profile").is_in(present.to_list())
         samples = run.samples.filter(counted if recorded is None else counted | recorded)

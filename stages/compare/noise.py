@@ -7,10 +7,11 @@ from functools import cache
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+
+from stages.arrays import Floats
 
 
-def spread(by_step: NDArray[np.float64], trim: float) -> pl.DataFrame:
+def spread(by_step: Floats, trim: float) -> pl.DataFrame:
     """From a row of values for each key, one for each step.
 
     `variance` is that of one step, with the trimmed ones drawn in; `kept` steps remain.

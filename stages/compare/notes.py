@@ -1,12 +1,11 @@
 """What each side is made of, and where the two are not alike enough to take figures as they are."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from pipeline.context import RunContext
-from pipeline.profile import Summary
+from pipeline.profile import Summary, common_path
 from pipeline.table import Tables
 from stages.compare.operators import TypicalStep
 from stages.compare.options import CompareOptions
@@ -34,12 +33,12 @@ def describe_sides(
     rows = []
     for index, run in enumerate(runs):
         ids = set(run.samples["profile"])
-        paths = [profile.path for profile in profiles if profile.id in ids]
+        path = common_path(profile for profile in profiles if profile.id in ids)
         devices = run.samples.select("profile", "device").drop_nulls().n_unique()
         rows.append(
             {
                 "side": run.side,
-                "path": os.path.commonpath(paths) if paths else None,
+                "path": path and str(path),
                 "platform": "+".join(run.platforms),
                 "profiles": len(ids),
                 "devices": devices,

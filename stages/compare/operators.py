@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from pipeline.config import SIDES
 from stages.compare.alignment import align
 from stages.compare.figures import Sums, largest_first, rounded_mean, side_by_side, with_difference
 from stages.compare.options import CompareOptions
 from stages.compare.reduced import OUTLINE
-from stages.compare.sides import SIDES, Run, Runs
+from stages.compare.sides import Run, Runs
 from stages.compare.tree import Tree
 
 _OUTER, _ANNOTATION = pl.col("outer"), pl.col("is_annotation")

@@ -23,6 +23,7 @@ from stages.compare.reduced import (
     TRANSFER_SUMS,
 )
 from stages.compare.tree import call_tree
+from stages.intervals import END, IS_TIMED
 from stages.kinds import KINETO
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
@@ -57,8 +58,7 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
     """Compare two runs, and explain the difference in step time."""
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
-    timed = pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)
-    everything = everything.filter(timed, pl.col("role").ne_missing("in_collective"))
+    everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
     ops, on_gpu = given[OPS], context.profile.kind == KINETO
     tree = call_tree(ops)
@@ -123,7 +123,7 @@ def _samples(
                 f"{context.profile.path}: has no kernels, steps or framework ops, so there is no "
                 "time to compare. Give a whole profile, or its kernel CSV, trace or database."
             )
-        extent = (pl.col("start_ns") + pl.col("duration_ns")).max() - pl.col("start_ns").min()
+        extent = END.max() - pl.col("start_ns").min()
         samples = ops.select(step=pl.lit(None, pl.Int64), step_ns=extent)
     if samples["step"].null_count() == samples.height:
         return samples

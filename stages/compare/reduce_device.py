@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from stages.analyze.intervals import Intervals, bounds
 from stages.compare.categories import with_categories
 from stages.compare.reduced import SUMS
+from stages.intervals import Intervals, bounds
 
 _SAMPLE = ["device", "step"]
 

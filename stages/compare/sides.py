@@ -11,7 +11,6 @@ from pipeline.table import Scans, Table
 from stages.compare.options import CompareOptions
 from stages.compare.reduced import SAMPLES
 
-SIDES: tuple[Side, Side] = ("base", "other")
 _STEPS_LISTED = 30
 
 

@@ -10,6 +10,7 @@ from pipeline.context import Notice
 from pipeline.errors import ProfileError
 from pipeline.table import Tables
 from stages.compare.options import CompareOptions
+from stages.messages.figures import shortened
 from stages.tables import comparison
 
 CAUSES_SHOWN = 8
@@ -62,9 +63,8 @@ def _ratio(row: Row) -> str:
 def _times(name: str, row: Row) -> list[str]:
     verdict = "" if row["verdict"] in (None, "untested") else row["verdict"]
     remark = f"only in {row['only_in']}" if row.get("only_in") else verdict
-    short = name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
     figures = [_ms(row["base_ns"]), _ms(row["other_ns"]), _ms(row["diff_ns"], "+")]
-    return [short, *figures, _ratio(row), remark]
+    return [shortened(name, _NAME_WIDTH), *figures, _ratio(row), remark]
 
 
 def _sizes(row: Row) -> list[str]:

@@ -7,6 +7,7 @@ through, and leaves `conform` to the reader.
 import polars as pl
 
 from stages.assemble.wait_time import with_waits
+from stages.intervals import END
 from stages.steps import step_at
 
 
@@ -68,9 +69,7 @@ def finish_host_ops(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 def with_allocating_ops(rows: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """Add `op_id`: the latest op of the allocation's name to have begun, if it had not ended."""
-    spans = ops.select(
-        "name", "op_id", "start_ns", end_ns=pl.col("start_ns") + pl.col("duration_ns")
-    )
+    spans = ops.select("name", "op_id", "start_ns", end_ns=END)
     rows = rows.sort("time_ns", maintain_order=True).join_asof(
         spans, left_on="time_ns", right_on="start_ns", by="name", check_sortedness=False
     )

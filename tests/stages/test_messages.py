@@ -4,7 +4,8 @@ from string import Formatter
 
 import pytest
 
-from stages.messages import bytes_text, messages, say, time_text
+from stages.messages import messages, say
+from stages.messages.figures import bytes_text, time_text
 from tests.support import ROOT
 
 AREAS = sorted(path.stem for path in (ROOT / "stages/messages").glob("*.toml"))

@@ -9,9 +9,9 @@ import polars as pl
 from pydantic import Field, PositiveInt
 
 from stages.advise.capture import Capture
-from stages.advise.instances import END, leading
+from stages.advise.instances import leading
 from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
-from stages.analyze.intervals import bounds
+from stages.intervals import END, bounds
 from stages.tables.host import OPS
 
 # Regular expressions whose words are aten ops. Where two match at one op, the earlier wins.

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from stages.advise.capture import Capture
 from stages.advise.instances import wasting
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.analyze.intervals import Intervals, bounds
+from stages.intervals import Intervals, bounds
 from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
 
 NEEDS = (COLLECTIVES, COLLECTIVE_TIMES)

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from stages.advise.capture import Capture
 from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.analyze.intervals import bounds
+from stages.intervals import bounds
 from stages.tables.analysis import EFFICIENCY
 from stages.tables.device import DEVICES, FREQUENCY
 

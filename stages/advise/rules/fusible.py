@@ -7,10 +7,10 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.capture import Capture
-from stages.advise.instances import END, shortened
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.analyze.intervals import bounds
 from stages.arrays import Flags, Ints
+from stages.intervals import END, bounds
+from stages.messages.figures import shortened
 from stages.tables.device import COUNTERS
 
 _COLUMNS = ("kernel_id", "step", "op_id", "name", "op_type", "start_ns", "duration_ns")

@@ -8,10 +8,10 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat
 
 from stages.advise.capture import Capture
-from stages.advise.instances import END, stretches
+from stages.advise.instances import stretches
 from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.advise.rules.communication import NEEDS, with_times
-from stages.analyze.intervals import Intervals, bounds
+from stages.intervals import END, Intervals, bounds
 from stages.steps import step_at
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES
@@ -53,7 +53,7 @@ def exposed_communication(capture: Capture, options: LostTimeOptions) -> Outcome
         "waiting": split.with_columns(lost_until_ns=turn).filter(turn > _START),
         "unsplit": collectives.filter(pl.col("transit_ns").is_null()),
     }
-    taken, losses = Intervals.union([], []), {}
+    taken, losses = Intervals.empty(), {}
     for cause, rows in causes.items():
         # Where collectives overlap, the earlier cause has the time. A summary file may list
         # collectives that a trimmed timeline lacks, and those have none.

@@ -7,9 +7,9 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from stages.advise.capture import Capture
-from stages.advise.instances import shortened
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
-from stages.messages import bytes_text
+from stages.analyze.memory import allocator_readings
+from stages.messages.figures import bytes_text, shortened
 from stages.tables.device import DEVICES
 from stages.tables.host import MEMORY, STEPS
 
@@ -121,15 +121,10 @@ def memory_growth(capture: Capture, options: GrowthOptions) -> Outcome:
 
 
 def _levels(capture: Capture) -> pl.DataFrame:
-    """The allocator's totals in time order. Samples see the frees too, so they come first."""
-    rows = capture[MEMORY]
-    if not rows.is_empty():
-        known = pl.all_horizontal(pl.col("time_ns", "allocated_bytes").is_not_null())
-        rows = rows.filter(pl.col("component") == "framework", known)
-    if rows.is_empty():
+    """The allocator's totals in time order."""
+    levels = allocator_readings(capture[MEMORY].drop_nulls("allocated_bytes"))
+    if levels.is_empty():
         raise capture.lacks("memory")
-    samples = rows.filter(pl.col("kind") == "sample")
-    levels = rows if samples.is_empty() else samples
     return levels.select("step", "time_ns", "allocated_bytes", "reserved_bytes").sort(
         "time_ns", maintain_order=True
     )

@@ -5,7 +5,7 @@ from pydantic import Field, NonNegativeFloat
 
 from stages.advise.capture import Capture
 from stages.advise.rule import Outcome, Rule, RuleOptions, priority_of
-from stages.messages import time_text
+from stages.messages.figures import time_text
 from stages.tables.host import API, STEPS
 from stages.tables.statistics import REPORTED_API
 

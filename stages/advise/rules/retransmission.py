@@ -6,7 +6,6 @@ transfer. So each profile names its suspects, and the run asks the other ranks a
 
 from typing import Any
 
-import numpy as np
 import polars as pl
 from pydantic import Field, PositiveFloat
 
@@ -15,6 +14,7 @@ from stages.advise.capture import Capture
 from stages.advise.instances import stretches, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
 from stages.advise.rules.communication import NEEDS, with_traffic
+from stages.intervals import own_starts
 from stages.messages import say
 from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.tables.communication import COLLECTIVES
@@ -40,10 +40,9 @@ def retransmission(capture: Capture, options: RetransmissionOptions) -> Outcome:
     lost = capture.lost(rows, "uncovered")
     starts, ends = stretches(rows)
     # Where two overlap, the earlier one has the time.
-    uncounted = np.maximum(starts, np.append(starts[0], np.maximum.accumulate(ends)[:-1]))
     rows = rows.with_columns(
         size_bytes="rdma_bytes",
-        cost_ns=lost.covered(uncounted, ends),
+        cost_ns=lost.covered(own_starts(starts, ends), ends),
         captured_ns=capture.captured_ns,
     )
     return Suspected(SUSPECTS.conform(rows), lost)

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.capture import Capture
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.analyze.intervals import Intervals, bounds
+from stages.intervals import Intervals, bounds
 from stages.tables.analysis import IDLE_GAPS
 from stages.tables.device import KERNELS
 from stages.tables.host import API, OPS, STEPS

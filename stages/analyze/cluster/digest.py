@@ -14,13 +14,13 @@ from stages.analyze.cluster.digest_tables import (
 )
 from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.own_time import own_time
+from stages.intervals import IS_TIMED
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.communication import COLLECTIVES, GROUPS, LINKS
 from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import SETTINGS, STEPS
 
 _MOST_RANKS = 2**20
-_TIMED = pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)
 
 
 def digest(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
@@ -53,11 +53,11 @@ def _timelines(
     tables: Tables, reported: pl.DataFrame, context: Context
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
-    kernels, collectives = kernels.filter(_TIMED, role="compute"), tables[COLLECTIVES]
+    kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
     if collectives["step"].null_count() == len(collectives):
         kernels = kernels.with_columns(step=pl.lit(NO_STEP, pl.Int64))
         collectives = collectives.with_columns(step=pl.lit(NO_STEP, pl.Int64))
-    usable = collectives.filter(_TIMED, pl.col("step").is_not_null())
+    usable = collectives.filter(IS_TIMED, pl.col("step").is_not_null())
     context.problems.note(
         context.profile.path,
         "collectives_outside_steps",

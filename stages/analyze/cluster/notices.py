@@ -1,15 +1,16 @@
 """Puts the verdict on each job into words, and counts what it had to do without."""
 
 from collections.abc import Iterator, Mapping
-from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.profile import common_path
 from pipeline.table import Tables
-from stages.messages import ranges_text, say, time_text
+from stages.messages import say
+from stages.messages.figures import ranges_text, time_text
 from stages.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
 
 _SHOWN = 5
@@ -20,8 +21,7 @@ def report(tables: Tables, unplaced_links: int, context: RunContext) -> None:
     jobs = tables[JOBS].filter(pl.col("ranks") > 1)
     if jobs.is_empty():
         return
-    paths = [Path(one.path).absolute() for one in context.profiles]
-    place, note = Path(commonpath(paths)) if paths else Path(), context.problems.note
+    place, note = common_path(context.profiles) or Path(), context.problems.note
     note(
         place,
         "links_between_unknown_ranks",

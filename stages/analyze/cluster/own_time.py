@@ -7,8 +7,8 @@ runs did hold it up, from the last kernel's end; one that ends under a kernel di
 import numpy as np
 import polars as pl
 
-from stages.analyze.intervals import Intervals, bounds
 from stages.arrays import Ints, order_by, pick, places, run_starts
+from stages.intervals import END, Intervals, bounds
 
 ROUNDING_NS = 500_000
 """Timers that round, as event timers do, let what follows a collective begin before its end."""
@@ -85,7 +85,7 @@ def _lanes(kernels: pl.DataFrame, collectives: pl.DataFrame, steps: pl.DataFrame
     follows = pl.when(pl.col("step").diff() == 1).then(pl.col("end").shift())
     return (
         events.group_by("step")
-        .agg(first=pl.col("start_ns").min(), end=(pl.col("start_ns") + pl.col("duration_ns")).max())
+        .agg(first=pl.col("start_ns").min(), end=END.max())
         .join(marks, on="step", how="left")
         .sort("step")
         .with_columns(start_ns=pl.min_horizontal("first", pl.coalesce(follows, "marked")))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from pipeline.context import RunContext
-from pipeline.table import Scans, Table, Tables
+from pipeline.table import STREAMING, Scans, Table, Tables
 from stages.analyze.cluster.batch import Batch
 from stages.analyze.cluster.digest_tables import (
     ARRIVALS,
@@ -42,12 +42,10 @@ GIVES = (JOBS, STRAGGLERS, RANK_STEPS, STAGE_STEPS, LINK_MATRIX, CLUSTER_STATIST
 
 _CAPTURE = ["profile", "device"]
 _NO_STEP_IS_NULL = pl.col("step").replace(NO_STEP, None)
-# With thousands of small files, the default engine holds far more than the rows that it returns.
-_ENGINE: pl._typing.EngineType = "streaming"
 
 
 def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext) -> Tables:
-    lanes = tables[LANES].collect(engine=_ENGINE)
+    lanes = tables[LANES].collect(engine=STREAMING)
     if lanes.is_empty():
         return {table: table.empty() for table in GIVES}
     captures = assign_jobs(lanes, {one.id: one.path for one in context.profiles})
@@ -58,7 +56,7 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
     members = lanes.unique("member", keep="first", maintain_order=True).select(
         "member", "job", "size", "profile", "rank", "device", "host", "least_size", "stated_stage"
     )
-    traffic = tables[TRAFFIC].collect(engine=_ENGINE)
+    traffic = tables[TRAFFIC].collect(engine=STREAMING)
     matrix, slow_links, unplaced = link_matrix(traffic, captures, options)
     step_ns = pl.coalesce("step_ns", "duration_ns")
     jobs = (
@@ -97,7 +95,7 @@ def _outcomes(
     if lanes.is_empty():
         return
     profiles = lanes.select("profile", "member", "job").unique()
-    memberships = tables[MEMBERSHIPS].collect(engine=_ENGINE).join(profiles, on="profile")
+    memberships = tables[MEMBERSHIPS].collect(engine=STREAMING).join(profiles, on="profile")
     memberships = memberships.sort("profile").unique(["member", "group"], keep="first")
     firsts = dict(members.group_by("job").agg(pl.col("member").min()).rows())
 
@@ -138,7 +136,7 @@ def _batches(
             arrivals.filter(pl.col("step").is_between(some["step"].min(), some["step"].max()))
             .join(places.lazy(), on=[*_CAPTURE, "step"], maintain_order="left")
             .drop(*_CAPTURE, "rank")
-            .collect(engine=_ENGINE)
+            .collect(engine=STREAMING)
             .sort("job", "lane", maintain_order=True)
         )
         for (job,), own in some.partition_by("job", as_dict=True).items():

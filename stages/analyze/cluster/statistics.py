@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.context import Context
-from pipeline.table import TEXT, Tables
+from pipeline.table import STREAMING, TEXT, Tables
 from stages.analyze.cluster.digest_tables import SAMPLES
 from stages.analyze.cluster.options import ClusterOptions
 from stages.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
@@ -73,7 +73,7 @@ def cluster_statistic(samples: pl.LazyFrame, profiles: pl.DataFrame) -> pl.DataF
             *("rank", "count", "total_ns", "mean_ns", "std_ns", "min_ns", "max_ns"),
             samples=_thinned("samples", pl.col("share").cast(pl.Int64)),
         )
-        .collect(engine="streaming")
+        .collect(engine=STREAMING)
         .sort("mean_ns", "rank", "count", "std_ns")
     )
     overall = pl.col("total_ns").sum() / count.sum()

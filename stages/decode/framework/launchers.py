@@ -9,6 +9,7 @@ import polars as pl
 from stages.arrays import nullable
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
+from stages.intervals import END
 from stages.nesting import holder_rows
 from stages.steps import step_at
 from stages.tables.host import LAUNCHERS
@@ -30,7 +31,7 @@ def launchers(folder: Folder, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.Data
 
 def _of_threads(ops: pl.DataFrame) -> pl.DataFrame:
     """Each thread's time, cut wherever an op starts or has ended."""
-    past_end = pl.col("start_ns") + pl.col("duration_ns") + 1
+    past_end = END + 1
     cuts = pl.concat([ops.select("thread", "start_ns"), ops.select("thread", start_ns=past_end)])
     thread, start = pl.col("thread"), pl.col("start_ns")
     return (

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.table import Scans, Tables
 from stages.analyze.cluster.notices import verdict_lines
-from stages.messages import ranges_text
+from stages.messages.figures import ranges_text
 from stages.sinks.report.blocks import Banner, Block, Chains, Link, Section, Text, Tone
 from stages.sinks.report.grids import Field, grid
 from stages.sinks.report.heat_maps import link_map, rank_step_map

@@ -6,10 +6,12 @@ from pathlib import PurePath
 
 import polars as pl
 
+from pipeline.config import SIDES
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.table import Scans
-from stages.messages import messages, time_text
+from stages.messages import messages
+from stages.messages.figures import shortened, time_text
 from stages.sinks.report import changes, inputs
 from stages.sinks.report.blocks import (
     Banner,
@@ -24,7 +26,7 @@ from stages.sinks.report.blocks import (
 )
 from stages.sinks.report.grids import Field, grid, signed
 from stages.sinks.report.series import time_unit
-from stages.sinks.report.words import Row, Words, shortened
+from stages.sinks.report.words import Row, Words
 from stages.tables.comparison import (
     COMPARE_NOTES,
     COMPARE_OVERALL,
@@ -34,7 +36,6 @@ from stages.tables.comparison import (
 
 CAUSES_DRAWN = 14
 CAUSE_CARDS = 3
-_SIDES = ("base", "other")
 _COLORS = {
     "computing": "computing",
     "uncovered_communication": "communication",
@@ -125,7 +126,7 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
         parts[metric] for metric in _COLORS if parts.get(metric, {}).get("diff_ns") is not None
     ]
     # Time between steps is below 0 where the device runs behind the host, and has no length.
-    lengths = {side: sum(max(area[f"{side}_ns"], 0) for area in areas) for side in _SIDES}
+    lengths = {side: sum(max(area[f"{side}_ns"], 0) for area in areas) for side in SIDES}
 
     def piece(area: Row, value: str, share: float) -> Slice:
         return Slice(say(f"area.{area['metric']}"), _COLORS[area["metric"]], value, share)
@@ -145,7 +146,7 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
             piece(area, signed(time_text)(area["diff_ns"]), 0),
             share=None,
             parts=[
-                Slice(words(f"column.{s}"), "", time_text(area[f"{s}_ns"]), None) for s in _SIDES
+                Slice(words(f"column.{s}"), "", time_text(area[f"{s}_ns"]), None) for s in SIDES
             ],
         )
         for area in areas

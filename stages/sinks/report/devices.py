@@ -43,5 +43,5 @@ class Devices:
         return rows.with_columns(label=pl.Series(labels, dtype=pl.String))
 
 
-def in_device_order(rows: pl.DataFrame) -> pl.DataFrame:
+def in_rank_order(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sort("rank", pl.col("profile").cast(pl.String), "device", nulls_last=True)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import TEXT, Column, Table, Tables
+from stages.analyze.memory import allocator_readings
+from stages.arrays import Ints
 from stages.tables.analysis import IDLE_GAPS
 from stages.tables.communication import COLLECTIVES
 from stages.tables.device import DEVICES, KERNELS
@@ -32,7 +33,6 @@ _NAME, _CORE = pl.col("name"), pl.col("task_type").alias("core")
 
 _Events = tuple[pl.LazyFrame, list[pl.Expr]]
 """Rows with a step and a duration, and what they are grouped by."""
-_Numbers = NDArray[np.int64]
 
 TOTALS = Table(
     "report_totals",
@@ -139,15 +139,11 @@ def _totals(
 
 
 def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
-    timed = memory.drop_nulls("time_ns")
-    framework = timed.filter(component="framework")
-    # Samples see the frees too.
-    samples = framework.filter(kind="sample")
-    framework = framework if samples.is_empty() else samples
+    framework = allocator_readings(memory)
     measures = {
         "allocated": (framework, "allocated_bytes"),
         "reserved": (framework, "reserved_bytes"),
-        "process": (timed.filter(component="process"), "reserved_bytes"),
+        "process": (memory.filter(component="process").drop_nulls("time_ns"), "reserved_bytes"),
     }
     curves = {
         measure: _thinned(known["time_ns"].to_numpy(), known[column].to_numpy())
@@ -165,7 +161,7 @@ def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
         yield device, peak, measure, (times - origin).tolist(), values.tolist()
 
 
-def _thinned(times: _Numbers, values: _Numbers) -> tuple[_Numbers, _Numbers]:
+def _thinned(times: Ints, values: Ints) -> tuple[Ints, Ints]:
     """The first reading, and the highest and the last of each bin of time."""
     if (times[1:] < times[:-1]).any():
         order = np.argsort(times, kind="stable")

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from pipeline.table import Scans
-from stages.messages import time_text
+from pipeline.table import STREAMING, Scans
+from stages.messages.figures import percent, shortened, time_text
 from stages.sinks.report.blocks import Block, Card, Finding, Grid, Overview, Section, Text, Tone
 from stages.sinks.report.devices import Devices
 from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.series import STREAMING
-from stages.sinks.report.words import Row, Words, percent, shortened
+from stages.sinks.report.words import Row, Words
 from stages.tables.advice import ADVICE, CHECKS, EVIDENCE
 
 TABLES = (ADVICE, EVIDENCE, CHECKS)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stages.messages import bytes_text, time_text
+from stages.messages.figures import bytes_text, percent, shortened, time_text
 from stages.sinks.report.blocks import Cell, Grid, Heading, Tone
-from stages.sinks.report.words import Row, Words, percent, shortened
+from stages.sinks.report.words import Row, Words
 
 _SHOWN_LENGTH = {"name": 90, "text": 400, "word": 60}
 _FOLDED_LENGTH = 4_000

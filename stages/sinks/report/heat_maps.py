@@ -8,9 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from stages.messages.figures import Unit
 from stages.sinks.report.blocks import Chart
-from stages.sinks.report.devices import DEVICE, in_device_order
-from stages.sinks.report.series import Unit, binned, scaled, time_unit
+from stages.sinks.report.devices import DEVICE, in_rank_order
+from stages.sinks.report.series import binned, in_unit, time_unit
 from stages.sinks.report.words import Words
 
 RANK_CELLS = 256
@@ -26,7 +27,7 @@ def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
     rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
     whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
     label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
-    members = in_device_order(rank_steps.select(DEVICE).unique()).with_columns(label=label)
+    members = in_rank_order(rank_steps.select(DEVICE).unique()).with_columns(label=label)
     members, columns, ranks_wide = binned(members, RANK_CELLS)
     steps = rank_steps.select("step").unique().sort("step")
     step = pl.col("step").cast(pl.String).fill_null(words("heat.whole"))
@@ -116,7 +117,7 @@ def _view(cells: pl.DataFrame, unit: Unit, prefix: str) -> dict[str, Any]:
     return {
         "x": cells["x"].to_list(),
         "y": cells["y"].to_list(),
-        "values": scaled(cells["value"], unit),
+        "values": in_unit(cells["value"], unit),
         "names": cells["label"].to_list(),
         "prefix": prefix,
         "unit": unit[0],

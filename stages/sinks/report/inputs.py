@@ -1,12 +1,10 @@
 """The section on what was read, and on what could not be."""
 
 from collections.abc import Sequence
-from os.path import commonpath
-from pathlib import Path
 
 import polars as pl
 
-from pipeline.profile import Summary
+from pipeline.profile import Summary, common_path
 from stages.messages import messages
 from stages.sinks.report.blocks import Banner, Block, Section, Text
 from stages.sinks.report.grids import Field, grid
@@ -18,8 +16,8 @@ ROWS = 50
 
 def folder_name(profiles: Sequence[Summary]) -> str:
     """The name of the one profile, or of the folder that holds all of them."""
-    paths = [Path(one.path).absolute() for one in profiles]
-    return (Path(commonpath(paths)).name or "/") if paths else ""
+    path = common_path(profiles)
+    return (path.name or "/") if path else ""
 
 
 def banners(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -> list[Banner]:

@@ -4,10 +4,11 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.table import STREAMING
 from stages.sinks.report.blocks import Chart, Section
 from stages.sinks.report.devices import DEVICE, Devices
 from stages.sinks.report.digest import CURVE_BINS, MEASURES
-from stages.sinks.report.series import STREAMING, byte_unit, scaled, time_unit
+from stages.sinks.report.series import byte_unit, in_unit, time_unit
 from stages.sinks.report.words import Words
 
 DEVICES_SHOWN = 8
@@ -46,8 +47,8 @@ def _view(curves: pl.DataFrame, words: Words) -> dict[str, Any]:
         {
             "name": words(f"memory.{measure}"),
             "color": measure,
-            "x": scaled(times, time),
-            "y": scaled(values, size),
+            "x": in_unit(times, time),
+            "y": in_unit(values, size),
         }
         for measure, times, values in zip(*levels["measure", "times_ns", "values"], strict=True)
     ]
@@ -55,6 +56,6 @@ def _view(curves: pl.DataFrame, words: Words) -> dict[str, Any]:
     marks = [
         {"x": x, "label": words.numbered("step", [step])}
         for times, numbers in zip(*steps["times_ns", "values"], strict=True)
-        for x, step in zip(scaled(times, time), numbers, strict=True)
+        for x, step in zip(in_unit(times, time), numbers, strict=True)
     ]
     return {"xUnit": time[0], "unit": size[0], "series": series, "marks": marks}

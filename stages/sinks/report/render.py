@@ -10,8 +10,9 @@ import msgspec
 
 from pipeline.errors import OutputError
 from pipeline.version import __version__
+from stages.messages.figures import percent
 from stages.sinks.report.blocks import Chart, Page
-from stages.sinks.report.words import Words, percent
+from stages.sinks.report.words import Words
 
 _PARTS = Path(__file__).parent / "page"
 _SCRIPTS = "<!-- scripts -->"

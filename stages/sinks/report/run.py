@@ -5,12 +5,13 @@ from dataclasses import replace
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.table import Scans
+from stages.messages.figures import shortened
 from stages.sinks.report import cluster, inputs, memory, step_time, totals
 from stages.sinks.report.blocks import Page, Section
 from stages.sinks.report.devices import Devices
 from stages.sinks.report.digest import MEMORY_CURVES, TOTALS
 from stages.sinks.report.findings import Advice
-from stages.sinks.report.words import Words, shortened
+from stages.sinks.report.words import Words
 from stages.tables.advice import ADVICE
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.cluster import JOBS

@@ -2,32 +2,26 @@
 
 import polars as pl
 
+from stages.messages.figures import BYTE_UNITS, TIME_UNITS, Unit, unit_for
 from stages.sinks.report.words import Row
 
-_TIME_UNITS = (("s", 1e9), ("ms", 1e6), ("µs", 1e3))
-_BYTE_UNITS = (("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10))
 _DIGITS = 5
-
-Unit = tuple[str, float]
-
-# With thousands of small files, the default engine holds far more than the rows that it returns.
-STREAMING: pl._typing.EngineType = "streaming"
 
 
 def _unit(units: tuple[Unit, ...], values: pl.Series) -> Unit:
     largest = values.cast(pl.Float64).abs().fill_null(0).to_numpy().max(initial=0)
-    return next((unit for unit in units if largest >= unit[1]), units[-1])
+    return unit_for(largest, units)
 
 
 def time_unit(values_ns: pl.Series) -> Unit:
-    return _unit(_TIME_UNITS, values_ns)
+    return _unit(TIME_UNITS, values_ns)
 
 
 def byte_unit(values_bytes: pl.Series) -> Unit:
-    return _unit(_BYTE_UNITS, values_bytes)
+    return _unit(BYTE_UNITS, values_bytes)
 
 
-def scaled(values: pl.Series, unit: Unit) -> list[float | None]:
+def in_unit(values: pl.Series, unit: Unit) -> list[float | None]:
     return (values / unit[1]).round_sig_figs(_DIGITS).to_list()
 
 

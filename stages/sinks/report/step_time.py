@@ -5,20 +5,21 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stages.messages import time_text
+from pipeline.table import STREAMING
+from stages.analyze.kernel_kinds import KERNEL_KINDS
+from stages.messages.figures import time_text
 from stages.sinks.report.blocks import Bar, Block, Chart, Overview, Section, Slice
-from stages.sinks.report.devices import DEVICE, Devices, in_device_order
+from stages.sinks.report.devices import DEVICE, Devices, in_rank_order
 from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.series import STREAMING, binned, scaled, time_unit
+from stages.sinks.report.series import binned, in_unit, time_unit
 from stages.sinks.report.words import Row, Words
 
 BARS = 128
 ROWS = 100
 
-_KINDS = ("matmul", "attention", "conv", "vector", "ai_cpu", "copy")
 IDLE_CAUSES = ("idle_host", "idle_wait", "idle_other", "idle_unsplit", "edges")
 _AREAS = {
-    "computing": (*_KINDS, "computing_unsplit"),
+    "computing": (*KERNEL_KINDS, "computing_unsplit"),
     "communication": (),
     "idle": IDLE_CAUSES,
 }
@@ -31,9 +32,9 @@ def _ns(name: str) -> pl.Expr:
 # With no launch times, the rest of the idle time is not known to be other than the host's.
 _OTHER = pl.when(pl.col("idle_host_ns").is_not_null()).then(_ns("idle_other")).otherwise(0)
 _LANES = {
-    **{name: _ns(name) for name in (*_KINDS, "computing", "overlapped", "free", "span")},
+    **{name: _ns(name) for name in (*KERNEL_KINDS, "computing", "overlapped", "free", "span")},
     **{name: _ns(name) for name in ("idle_host", "idle_wait")},
-    "computing_unsplit": _ns("computing") - pl.sum_horizontal(map(_ns, _KINDS)),
+    "computing_unsplit": _ns("computing") - pl.sum_horizontal(map(_ns, KERNEL_KINDS)),
     "communication": _ns("not_overlapped"),
     "idle_other": _OTHER,
     "idle_unsplit": _ns("free") - _ns("idle_host") - _ns("idle_wait") - _OTHER,
@@ -69,7 +70,7 @@ class StepTimes:
         stepless = rest.join(kept, on=DEVICE, how="anti", nulls_equal=True)
         outside = rest.join(kept, on=DEVICE, how="semi", nulls_equal=True)
         outside_ns = int((outside["computing"] + outside["communication"]).sum())
-        return cls(in_device_order(_means(kept)), _means(steps), stepless.height, outside_ns)
+        return cls(in_rank_order(_means(kept)), _means(steps), stepless.height, outside_ns)
 
     @property
     def mean(self) -> Row:
@@ -140,7 +141,7 @@ def stack(rows: pl.DataFrame, noun: str, lanes: Sequence[str], words: Words, hal
     bins = rows.filter(pl.col("unusual").rank("ordinal", descending=True).over("bin") == 1)
     unit = time_unit(bins.select(pl.sum_horizontal(lanes)).to_series())
     series = [
-        {"name": words(f"lane.{lane}"), "color": lane, "values": scaled(bins[lane], unit)}
+        {"name": words(f"lane.{lane}"), "color": lane, "values": in_unit(bins[lane], unit)}
         for lane in lanes
         if bins[lane].sum() > 0
     ]

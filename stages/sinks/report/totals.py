@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from pipeline.table import STREAMING
 from stages.sinks.report.blocks import Block, Grid, Section
 from stages.sinks.report.devices import Devices
 from stages.sinks.report.digest import SHAPES_KEPT
 from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.series import STREAMING
 from stages.sinks.report.step_time import IDLE_CAUSES, StepTimes, stack
 from stages.sinks.report.words import Words
 

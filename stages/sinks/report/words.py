@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stages.messages import ranges_text, say
+from stages.messages import say
+from stages.messages.figures import ranges_text
 
 Row = Mapping[str, Any]
 
@@ -34,11 +35,3 @@ class Words:
     def cut(self, shown: int, total: int, table: str) -> str:
         """Empty if nothing was cut."""
         return self("cut", shown=shown, total=total, table=table) if total > shown else ""
-
-
-def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
-
-
-def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

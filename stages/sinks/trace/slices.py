@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, DataType, Table
-from stages.analyze.intervals import bounds
+from stages.intervals import END, bounds
 from stages.sinks.trace.tracks import nested, side_by_side
 from stages.tables.communication import TRANSFERS
 from stages.tables.device import KERNELS, TASKS
@@ -99,9 +99,7 @@ def launches(slices: pl.DataFrame) -> pl.DataFrame:
     ops = slices.filter(category == "op").select("op_id", **place)
     by_op = launched.join(ops, on="op_id", maintain_order="left")
 
-    calls = slices.filter(category == "api").select(
-        **place, call_end_ns=pl.col("start_ns") + pl.col("duration_ns")
-    )
+    calls = slices.filter(category == "api").select(**place, call_end_ns=END)
     by_call = (
         launched.join(ops, on="op_id", how="anti", maintain_order="left")
         .drop_nulls("launch_ns")

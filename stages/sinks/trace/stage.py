@@ -13,6 +13,7 @@ from pipeline.errors import ConfigError
 from pipeline.profile import Summary
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
+from stages.intervals import IS_TIMED
 from stages.sinks.trace.events import EventWriter
 from stages.sinks.trace.slices import on_tracks, slices_of
 from stages.tables.communication import TRANSFERS
@@ -23,7 +24,6 @@ Lane = Literal["ops", "api", "tasks", "transfers"]
 
 _LANE_TABLES: dict[Lane, Table] = {"ops": OPS, "api": API, "tasks": TASKS, "transfers": TRANSFERS}
 _MANY_EVENTS = 5_000_000
-_TIMED = (pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)).fill_null(False)
 
 
 class TraceOptions(Options):
@@ -47,7 +47,7 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
     _check_steps(tables, profiles, options)
     slices = [_slices(tables, profile, options) for profile in profiles]
     firsts = [
-        one.filter(_TIMED).select(pl.col("start_ns").min()).collect().item() for one in slices
+        one.filter(IS_TIMED).select(pl.col("start_ns").min()).collect().item() for one in slices
     ]
     drawn = [one for one in zip(profiles, slices, firsts, strict=True) if one[2] is not None]
 
@@ -58,7 +58,7 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
             if options.align == "clock":
                 origin = min(first for other, _, first in drawn if other.side == profile.side)
             rows = scan.collect()
-            timed = rows.filter(_TIMED).with_columns(pl.col("start_ns", "launch_ns") - origin)
+            timed = rows.filter(IS_TIMED).with_columns(pl.col("start_ns", "launch_ns") - origin)
             context.problems.note(
                 Path(profile.path),
                 "undrawn_rows",

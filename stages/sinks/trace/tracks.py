@@ -7,13 +7,13 @@ one that outlasts its parent. Both functions take slices by rising start and fal
 import numpy as np
 import polars as pl
 
-from stages.analyze.intervals import Times
+from stages.arrays import Ints
 from stages.nesting import NO_ROW, parent_rows
 
 _MAX_NESTING_ROUNDS = 16
 
 
-def side_by_side(starts: Times, ends: Times) -> Times:
+def side_by_side(starts: Ints, ends: Ints) -> Ints:
     """A track for each slice, so that no two on one track overlap, with as few as can be."""
     ends = np.maximum(ends, starts + 1)
     rows = np.arange(len(starts))
@@ -29,11 +29,11 @@ def side_by_side(starts: Times, ends: Times) -> Times:
     opener = np.where(place < width, rows, by_end[np.maximum(rows - width, 0)])
     while ((further := opener[opener]) != opener).any():
         opener = further
-    tracks: Times = place[opener]
+    tracks: Ints = place[opener]
     return tracks
 
 
-def nested(starts: Times, ends: Times) -> Times:
+def nested(starts: Ints, ends: Ints) -> Ints:
     """Track 0 for slices that nest as calls do, and further tracks for those that do not."""
     ends = np.maximum(ends, starts + 1)
     spilled = np.zeros(len(starts), bool)
@@ -50,7 +50,7 @@ def nested(starts: Times, ends: Times) -> Times:
     return tracks
 
 
-def _outlasts_parent(starts: Times, ends: Times) -> Times:
+def _outlasts_parent(starts: Ints, ends: Ints) -> Ints:
     spans = {"thread": np.zeros_like(starts), "start_ns": starts, "duration_ns": ends - starts}
     parents = parent_rows(pl.DataFrame(spans))
     return np.flatnonzero((parents != NO_ROW) & (ends > ends[parents]))

@@ -11,7 +11,7 @@ from pipeline.validation import validate
 from stages.advise.catalogue import BUILT_IN, RULES
 from stages.advise.options import AdvisorOptions
 from stages.advise.run_advice import merge_findings
-from stages.messages import ranges_text
+from stages.messages.figures import ranges_text
 from stages.simulate import Fault, Job, write_job
 from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 from tests.support import ROOT, cli

@@ -3,7 +3,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.analyze.intervals import Intervals
+from stages.intervals import Intervals
 
 EPOCH = 1_736_408_883_704_643_212
 spans = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=8)
@@ -26,7 +26,6 @@ def test_nested_and_touching_intervals_merge():
 
     assert listed(merged) == [(0, 15), (30, 40)]
     assert merged.length == 25
-    assert listed(merged.gaps()) == [(15, 30)]
 
 
 def test_rows_with_no_time_cover_nothing():
