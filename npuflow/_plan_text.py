@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from npuflow._console import plain
-from pipeline.planner import Plan, Step
+from pipeline.planner import Node, Plan
 from pipeline.problems import Problem
 from pipeline.profile import Profile
 from pipeline.table import Table
@@ -13,8 +13,8 @@ from stages.kinds import EXPORTED, RAW
 
 def show_plan(plan: Plan, profiles: Sequence[Profile], problems: Sequence[Problem]) -> None:
     kinds = sorted({profile.kind for profile in profiles}) or [RAW, *EXPORTED]
-    by_kind = {kind: plan.for_kind(kind).steps for kind in kinds}
-    used = {step.name for steps in (*by_kind.values(), plan.run_steps) for step in steps}
+    by_kind = {kind: plan.for_kind(kind).nodes for kind in kinds}
+    used = {node.name for nodes in (*by_kind.values(), plan.run_nodes) for node in nodes}
     config = plan.config
     lines = [
         f"Config: {config.origin} is valid",
@@ -25,13 +25,13 @@ def show_plan(plan: Plan, profiles: Sequence[Profile], problems: Sequence[Proble
         *_stages(plan, used),
     ]
     graphs: dict[tuple[str, ...], list[str]] = {}
-    for kind, steps in by_kind.items():
-        graph = tuple(_graph(steps, plan.for_kind(kind).gives))
+    for kind, nodes in by_kind.items():
+        graph = tuple(_graph(nodes, plan.for_kind(kind).gives))
         graphs.setdefault(graph, []).append(kind)
     for graph, same in graphs.items():
         lines += [f"\nGraph of each {' or '.join(same)} profile", *(graph or ["  nothing"])]
-    if plan.run_steps:
-        lines += ["\nThen, once for the run", *_graph(plan.run_steps, {})]
+    if plan.run_nodes:
+        lines += ["\nThen, once for the run", *_graph(plan.run_nodes, {})]
     print(plain("\n".join(lines)))
 
 
@@ -66,15 +66,15 @@ def _stages(plan: Plan, used: set[str]) -> Iterator[str]:
     yield from _aligned(rows)
 
 
-def _graph(steps: Sequence[Step], taken: dict[Step, list[Table]]) -> Iterator[str]:
+def _graph(nodes: Sequence[Node], taken: dict[Node, list[Table]]) -> Iterator[str]:
     def names(tables: Iterable[Table]) -> str:
         return ", ".join(table.name for table in tables)
 
     rows = []
-    for step in steps:
-        gives = taken.get(step, step.stage.gives)
-        flow = f"{names(step.needs) or '(input)'} -> {names(gives) or '(files)'}"
-        rows.append((step.name, f"per {step.stage.scope}", flow))
+    for node in nodes:
+        gives = taken.get(node, node.stage.gives)
+        flow = f"{names(node.needs) or '(input)'} -> {names(gives) or '(files)'}"
+        rows.append((node.name, f"per {node.stage.scope}", flow))
     yield from _aligned(rows)
 
 

@@ -45,7 +45,7 @@ def on_workers(
     else:
         cluster = connected(executor)  # its workers each keep to their own memory
     kinds = {job.profile.kind for job in jobs}
-    stages = tuple({step.name for kind in kinds for step in plan.for_kind(kind).steps})
+    stages = tuple({node.name for kind in kinds for node in plan.for_kind(kind).nodes})
     stages = (*stages, *plan.options())
     order = pickle.dumps(Order(plan.config, scratch, stages, code_version(stages)))
     with cluster as client:

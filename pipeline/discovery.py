@@ -53,18 +53,21 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
         return profiles
     # A profile with no rank yet may state one when it is read.
     if all(profile.rank is not None for profile in profiles):
-        require_present(config, "ranks", ranks, (profile.rank for profile in profiles))
+        require_present(
+            f"{config.origin}: select", "rank", ranks, (profile.rank for profile in profiles)
+        )
     return [profile for profile in profiles if profile.rank is None or profile.rank in ranks]
 
 
 def require_present(
-    config: Config, key: str, chosen: Sequence[int] | None, present: Iterable[int | None]
+    place: str, noun: str, chosen: Sequence[int] | None, present: Iterable[int | None]
 ) -> None:
+    """`place` has a key for the plural of `noun`, such as `ranks`, under which these are chosen."""
     known = sorted({value for value in present if value is not None})
     if unknown := sorted(set(chosen or ()) - set(known)):
         raise ConfigError(
-            f"{config.origin}: select.{key}: the input has no {key[:-1]} "
-            f"{', '.join(map(str, unknown))}. Present: {', '.join(map(str, known)) or 'none'}."
+            f"{place}.{noun}s: the input has no {noun} {', '.join(map(str, unknown))}. "
+            f"Present: {', '.join(map(str, known)) or 'none'}."
         )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.code_version import code_version
 from pipeline.files import PRIVATE
-from pipeline.planner import Plan, Step
+from pipeline.planner import Node, Plan
 from pipeline.profile import Profile
 
 GZIP_RATIO = 12
@@ -46,7 +46,7 @@ class Keys:
             own = self._plan.for_kind(profile.kind)
             kept = sorted(table.name for table in own.kept)
             chosen = [config.select.devices, config.select.steps]
-            self._by_kind[profile.kind] = _digest(self._of_steps(own.steps), kept, chosen)
+            self._by_kind[profile.kind] = _digest(self._of_nodes(own.nodes), kept, chosen)
         return _digest(
             self._by_kind[profile.kind],
             [profile.id, str(profile.path), str(profile.source), profile.kind, profile.rank],
@@ -57,14 +57,14 @@ class Keys:
         )
 
     def of_run(self, *inputs: object) -> str:
-        return _digest(self._of_steps(self._plan.run_steps), inputs)
+        return _digest(self._of_nodes(self._plan.run_nodes), inputs)
 
-    def _of_steps(self, steps: Sequence[Step]) -> str:
+    def _of_nodes(self, nodes: Sequence[Node]) -> str:
         described = sorted(
-            _digest(step.name, step.options.model_dump(), sorted(t.name for t in step.needs))
-            for step in steps
+            _digest(node.name, node.options.model_dump(), sorted(t.name for t in node.needs))
+            for node in nodes
         )
-        code = code_version(step.name for step in steps)
+        code = code_version(node.name for node in nodes)
         return _digest(described, code, self._plan.config.language)
 
 

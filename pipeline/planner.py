@@ -15,8 +15,8 @@ from pipeline.validation import validate
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """A part of a stage, with its options checked and its needs worked out."""
+class Node:
+    """A part of a stage in the graph, with its options checked and its needs worked out."""
 
     name: str
     stage: Stage
@@ -28,13 +28,13 @@ class Step:
 class ProfilePlan:
     """What is done to one kind of profile, in order."""
 
-    steps: tuple[Step, ...]
+    nodes: tuple[Node, ...]
     wanted: frozenset[Table]
-    """Every table that is used. One that no step gives is empty."""
+    """Every table that is used. One that no node gives is empty."""
     kept: tuple[Table, ...]
     """The tables that outlive the profile's task."""
-    gives: dict[Step, list[Table]]
-    """What is taken from each step. Another may stand in for it with some of its tables."""
+    gives: dict[Node, list[Table]]
+    """What is taken from each node. Another may stand in for it with some of its tables."""
 
 
 class Plan:
@@ -48,8 +48,8 @@ class Plan:
         self._by_kind: dict[str, ProfilePlan] = {}
         self._chosen = list(config.stages)
         self._add_prerequisites()
-        self._steps = {name: self._steps_of(name) for name in self._chosen}
-        self.run_steps = self._order_run_steps()
+        self._nodes = {name: self._nodes_of(name) for name in self._chosen}
+        self.run_nodes = self._order_run_nodes()
 
     def options(self) -> dict[str, Options]:
         return {name: self._load(name)[1] for name in self._chosen}
@@ -78,21 +78,21 @@ class Plan:
             )
         return self._loaded[name]
 
-    def _steps_of(self, name: str) -> list[Step]:
+    def _nodes_of(self, name: str) -> list[Node]:
         parts, options = self._load(name)
         if self.config.input and not self.config.sided and any(part.sided for part in parts):
             raise ConfigError(
                 f"{self.config.origin}: stages.{name}: needs two runs. Write "
                 "'input: {base: PATH, other: PATH}', or use `npuflow compare BASE OTHER`."
             )
-        steps = []
+        nodes = []
         for part in parts:
             try:
                 needs = part.needs(options, self.offered()) if callable(part.needs) else part.needs
             except ConfigError as error:
                 raise ConfigError(f"{self.config.origin}: stages.{name}: {error}") from error
-            steps.append(Step(name, part, options, tuple(dict.fromkeys(needs))))
-        return steps
+            nodes.append(Node(name, part, options, tuple(dict.fromkeys(needs))))
+        return nodes
 
     def _add_prerequisites(self) -> None:
         """Until nothing is missing: a stage that is added offers tables, which sinks then need."""
@@ -106,8 +106,8 @@ class Plan:
                 (
                     table
                     for name in self._chosen
-                    for step in self._steps_of(name)
-                    for table in _for_all_kinds(step.stage, step.needs)
+                    for node in self._nodes_of(name)
+                    for table in _for_all_kinds(node.stage, node.needs)
                 ),
             )
             missing = next((table for table in needed if table not in given), None)
@@ -121,30 +121,30 @@ class Plan:
                 )
             self._chosen.append(maker)
 
-    def _all_steps(self) -> Iterable[Step]:
-        return (step for name in self._chosen for step in self._steps[name])
+    def _all_nodes(self) -> Iterable[Node]:
+        return (node for name in self._chosen for node in self._nodes[name])
 
-    def _order_run_steps(self) -> tuple[Step, ...]:
-        steps = [step for step in self._all_steps() if step.stage.scope == "run"]
+    def _order_run_nodes(self) -> tuple[Node, ...]:
+        nodes = [node for node in self._all_nodes() if node.stage.scope == "run"]
         # Sinks go last, so that they see every problem.
         return self._ordered(
             {
-                step: [
+                node: [
                     other
-                    for other in steps
-                    if other is not step
+                    for other in nodes
+                    if other is not node
                     and other.stage.gives
-                    and (not step.stage.gives or set(other.stage.gives) & set(step.needs))
+                    and (not node.stage.gives or set(other.stage.gives) & set(node.needs))
                 ]
-                for step in steps
+                for node in nodes
             }
         )
 
     def _plan_profile(self, kind: str) -> ProfilePlan:
-        for_run = [*self._returned, *(table for step in self.run_steps for table in step.needs)]
+        for_run = [*self._returned, *(table for node in self.run_nodes for table in node.needs)]
         kept = tuple(dict.fromkeys(table for table in for_run if not table.run_wide))
-        sinks = [s for s in self._all_steps() if _serves(s, kind) and not s.stage.gives]
-        producers: dict[Table, Step | None] = {}
+        sinks = [s for s in self._all_nodes() if _serves(s, kind) and not s.stage.gives]
+        producers: dict[Table, Node | None] = {}
         pending = [*kept, *(table for sink in sinks for table in sink.needs)]
         if not pending:
             pending = [table for table in self.offered() if not table.run_wide]
@@ -153,21 +153,21 @@ class Plan:
             if table not in producers:
                 producers[table] = producer = self._producer(table, kind)
                 pending.extend(producer.needs if producer else ())
-        steps = dict.fromkeys([*filter(None, producers.values()), *sinks])
-        graph = {step: list(filter(None, map(producers.get, step.needs))) for step in steps}
-        gives = {step: [t for t in step.stage.gives if producers.get(t) is step] for step in steps}
+        nodes = dict.fromkeys([*filter(None, producers.values()), *sinks])
+        graph = {node: list(filter(None, map(producers.get, node.needs))) for node in nodes}
+        gives = {node: [t for t in node.stage.gives if producers.get(t) is node] for node in nodes}
         return ProfilePlan(self._ordered(graph), frozenset(producers), kept, gives)
 
-    def _producer(self, table: Table, kind: str) -> Step | None:
-        def giving(names: Iterable[str]) -> list[Step]:
-            steps = (step for name in names for step in self._steps[name])
-            return [step for step in steps if table in step.stage.gives and _serves(step, kind)]
+    def _producer(self, table: Table, kind: str) -> Node | None:
+        def giving(names: Iterable[str]) -> list[Node]:
+            nodes = (node for name in names for node in self._nodes[name])
+            return [node for node in nodes if table in node.stage.gives and _serves(node, kind)]
 
         found = giving(self._chosen)
         for name in table.made_by:
             if not found:
-                if name not in self._steps:
-                    self._steps[name] = self._steps_of(name)
+                if name not in self._nodes:
+                    self._nodes[name] = self._nodes_of(name)
                 found = giving([name])
         if len(found) > 1:
             raise ConfigError(
@@ -176,11 +176,11 @@ class Plan:
             )
         return found[0] if found else None
 
-    def _ordered(self, graph: dict[Step, list[Step]]) -> tuple[Step, ...]:
+    def _ordered(self, graph: dict[Node, list[Node]]) -> tuple[Node, ...]:
         try:
             return tuple(TopologicalSorter(graph).static_order())
         except CycleError as error:
-            names = " -> ".join(step.name for step in error.args[1])
+            names = " -> ".join(node.name for node in error.args[1])
             raise ConfigError(
                 f"{self.config.origin}: stages: these need each other's tables: {names}."
             ) from error
@@ -194,5 +194,5 @@ def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
     return [table for table in needs if stage.kinds is None or not table.made_by]
 
 
-def _serves(step: Step, kind: str) -> bool:
-    return step.stage.scope != "run" and (step.stage.kinds is None or kind in step.stage.kinds)
+def _serves(node: Node, kind: str) -> bool:
+    return node.stage.scope != "run" and (node.stage.kinds is None or kind in node.stage.kinds)

@@ -12,7 +12,7 @@ import polars as pl
 
 from pipeline.config import Selection
 from pipeline.context import Context
-from pipeline.planner import ProfilePlan, Step
+from pipeline.planner import Node, ProfilePlan
 from pipeline.table import Table, Tables
 from pipeline.timings import Timings
 
@@ -30,7 +30,7 @@ class ProfileGraph:
     present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
 
     def compute(self, keep: Callable[[Table, pl.DataFrame], Any]) -> dict[Table, Any]:
-        """Run every step, and return what `keep` makes of each kept table."""
+        """Run every node, and return what `keep` makes of each kept table."""
         # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
         # block waits for tasks that are still running when another has failed.
         with self._pool() as leaves, self._pool() as pool:
@@ -48,17 +48,17 @@ class ProfileGraph:
         """The graph, and the keys of its ends."""
         graph: dict[Any, Any] = {}
         ends = []
-        used = {*self.plan.kept, *(table for step in self.plan.steps for table in step.needs)}
-        for index, step in enumerate(self.plan.steps):
-            calls = [(table,) for table in step.needs] if step.stage.each_table else [step.needs]
+        used = {*self.plan.kept, *(table for node in self.plan.nodes for table in node.needs)}
+        for index, node in enumerate(self.plan.nodes):
+            calls = [(table,) for table in node.needs] if node.stage.each_table else [node.needs]
             for number, needs in enumerate(calls):
-                key = (step.name, index, number)
-                inputs = [(self._form(step, table), table.name) for table in needs]
-                graph[key] = (partial(self._run, step, needs, leaves), *inputs)
-                for table in self.plan.gives[step]:
+                key = (node.name, index, number)
+                inputs = [(self._form(node, table), table.name) for table in needs]
+                graph[key] = (partial(self._run, node, needs, leaves), *inputs)
+                for table in self.plan.gives[node]:
                     for form in ("table", "all steps") if table in self._whole else ("table",):
                         graph[form, table.name] = (itemgetter((form, table)), key)
-                if used.isdisjoint(self.plan.gives[step]):
+                if used.isdisjoint(self.plan.gives[node]):
                     ends.append(end := ("end", index, number))
                     graph[end] = (len, key)
         for table in self.plan.wanted:
@@ -69,30 +69,30 @@ class ProfileGraph:
     @cached_property
     def _whole(self) -> set[Table]:
         """The tables that are also passed on with all their steps."""
-        steps = self.plan.steps if self.select.steps else ()
-        return {table for step in steps if step.stage.all_steps for table in step.needs}
+        nodes = self.plan.nodes if self.select.steps else ()
+        return {table for node in nodes if node.stage.all_steps for table in node.needs}
 
-    def _form(self, step: Step, table: Table) -> str:
-        return "all steps" if step.stage.all_steps and table in self._whole else "table"
+    def _form(self, node: Node, table: Table) -> str:
+        return "all steps" if node.stage.all_steps and table in self._whole else "table"
 
     def _run(
-        self, step: Step, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
+        self, node: Node, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
     ) -> dict[tuple[str, Table], pl.DataFrame]:
         tables = dict(zip(needs, frames, strict=True))
         calls: list[tuple[object, Context]]
-        if step.stage.split is not None:
-            calls = [(one, self.context) for one in step.stage.split(step.options, self.context)]
-        elif step.stage.scope == "device":
+        if node.stage.split is not None:
+            calls = [(one, self.context) for one in node.stage.split(node.options, self.context)]
+        elif node.stage.scope == "device":
             calls = [(rows, replace(self.context, device=d)) for d, rows in _by_device(tables)]
         else:
             calls = [(tables, self.context)]
-        tasks = {(step.name, n): (partial(self._call, step, *one),) for n, one in enumerate(calls)}
+        tasks = {(node.name, n): (partial(self._call, node, *one),) for n, one in enumerate(calls)}
         if len(tasks) > 1 and leaves is not None:
             parts = list(_get(tasks, list(tasks), leaves))
         else:
             parts = [task() for (task,) in tasks.values()]
         given = {}
-        for table in self.plan.gives[step]:
+        for table in self.plan.gives[node]:
             frame = _joined(table, [part.pop(table) for part in parts])
             frame = self._narrowed(table, frame, "device", self.select.devices)
             if table in self._whole:
@@ -102,16 +102,16 @@ class ProfileGraph:
                 self.rows[table.name] = frame.height
         return given
 
-    def _call(self, step: Step, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
-        with self.timings.span(step.name):
-            given = step.stage.function(argument, step.options, context)
+    def _call(self, node: Node, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
+        with self.timings.span(node.name):
+            given = node.stage.function(argument, node.options, context)
         given = {} if given is None else given
         if not isinstance(given, Mapping):
-            raise TypeError(f"Stage '{step.name}' must return a dict from its tables to frames.")
-        wanted = self.plan.gives[step]
+            raise TypeError(f"Stage '{node.name}' must return a dict from its tables to frames.")
+        wanted = self.plan.gives[node]
         if missing := [table.name for table in wanted if table not in given]:
-            raise TypeError(f"Stage '{step.name}' did not give {', '.join(missing)}.")
-        return {table: table.check(given[table], step.name) for table in wanted}
+            raise TypeError(f"Stage '{node.name}' did not give {', '.join(missing)}.")
+        return {table: table.check(given[table], node.name) for table in wanted}
 
     def _narrowed(
         self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None

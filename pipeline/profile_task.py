@@ -56,7 +56,7 @@ def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
 
     files = Files(scratch, profile.id, identified)
     graph = graph_of(plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files)
-    stored = {t for step in graph.plan.steps if step.name == "parquet" for t in step.needs}
+    stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
 
     def keep(table: Table, frame: pl.DataFrame) -> None:
         if table not in stored:

@@ -27,6 +27,18 @@ def registered() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in extensions() if entry.group == GROUP}
 
 
+def load_entry(noun: str, entry: EntryPoint) -> object:
+    try:
+        return entry.load()
+    except ConfigError:  # from an entry point that this one loads in turn, and that is to blame
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{noun} '{entry.name}' cannot be imported from {entry.value}: {type(error).__name__}: "
+            f"{error}. Repair or remove the package that provides it."
+        ) from error
+
+
 def load_stage(name: str) -> tuple["Stage", ...]:
     """The parts of a stage."""
     from pipeline.stage import Stage
@@ -39,13 +51,7 @@ def load_stage(name: str) -> tuple["Stage", ...]:
         raise ConfigError(
             f"two packages provide a stage '{name}': {' and '.join(sorted(rivals))}. Rename one."
         )
-    try:
-        found = entry.load()
-    except Exception as error:
-        raise ConfigError(
-            f"stage '{name}' cannot be imported from {entry.value}: {type(error).__name__}: "
-            f"{error}. Repair or remove the package that provides it."
-        ) from error
+    found = load_entry("stage", entry)
     parts = found if isinstance(found, tuple) else (found,)
     if not parts or not all(isinstance(part, Stage) for part in parts):
         raise ConfigError(f"stage '{name}': {entry.value} is not a Stage or a tuple of them.")

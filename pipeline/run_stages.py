@@ -35,17 +35,17 @@ def run_stages(
         own = [added[table].lazy()] if table in added else []
         return pl.concat(own if table.run_wide else [scan(table), *own])
 
-    for step in plan.run_steps:
-        with timings.span(step.name):
-            scans = {table: whole(table) for table in step.needs}
-            given = step.stage.function(scans, step.options, context) or {}
-        for table in step.stage.gives:
+    for node in plan.run_nodes:
+        with timings.span(node.name):
+            scans = {table: whole(table) for table in node.needs}
+            given = node.stage.function(scans, node.options, context) or {}
+        for table in node.stage.gives:
             # Rows added to a per-profile table may say whose they are.
             if table not in given:
-                raise TypeError(f"Stage '{step.name}' did not give {table.name}.")
+                raise TypeError(f"Stage '{node.name}' did not give {table.name}.")
             rows = given[table]
             identity = [n for n in ("profile", "rank", "side") if n not in table.schema]
-            table.check(rows.drop(identity, strict=False), step.name)
+            table.check(rows.drop(identity, strict=False), node.name)
             rows = identify(rows, None, None, None, sided)
             added[table] = pl.concat([added[table], rows]) if table in added else rows
     return {**added, PROBLEMS: whole(PROBLEMS).collect()}

@@ -102,18 +102,18 @@ def require_shardable(config: Config) -> None:
 
 def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
     """Raise unless every side has a profile that was read, and all that was selected exists."""
+    select, place = config.select, f"{config.origin}: select"
     for side, _ in config.inputs():
         own = [summary for summary in summaries if summary.side == side]
         if not any(summary.status == "done" for summary in own):
             if errors := [summary.error for summary in own if summary.error]:
                 where = f" of the {side} side" if side else ""
                 raise ProfileError("\n".join([f"No profile{where} could be read.", *errors[:5]]))
-            require_present(config, "ranks", config.select.ranks, (one.rank for one in own))
-    select = config.select
-    require_present(config, "ranks", select.ranks, (summary.rank for summary in summaries))
+            require_present(place, "rank", select.ranks, (one.rank for one in own))
+    require_present(place, "rank", select.ranks, (summary.rank for summary in summaries))
     for column, chosen in (("device", select.devices), ("step", select.steps)):
         present = (value for summary in summaries for value in summary.present.get(column, ()))
-        require_present(config, f"{column}s", chosen, present)
+        require_present(place, column, chosen, present)
 
 
 def _forget_others(store: Store, profiles: Sequence[Profile]) -> None:

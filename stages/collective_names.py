@@ -1,4 +1,4 @@
-"""What the name of a collective says, in HCCL's and NCCL's spellings."""
+"""What the name of a collective or of its group says, in HCCL's and NCCL's spellings."""
 
 import polars as pl
 
@@ -25,6 +25,15 @@ _KINDS = {
 
 # hcom_allReduce__586_0_1: the last digits of the group, the sequence, and since 2024 the replay.
 _NUMBERS = r"[^0-9]_([0-9]{1,3})_([0-9]{1,18})(?:_[0-9]+)?$"
+
+
+def group_hash(name: str) -> str:
+    """The `group` column for the name that a group was made with."""
+    high = low = 0
+    for character in name:
+        high = (29 * high + ord(character)) % 2**32
+        low = (131 * low + ord(character)) % 2**32
+    return str(high << 32 | low)
 
 
 def group_ending(name: pl.Expr) -> pl.Expr:

@@ -1,10 +1,10 @@
 """The kinds of profile."""
 
 RAW = "raw"
-TEXT = "text"
+TEXT_EXPORT = "text"
 DATABASE = "database"
 KINETO = "kineto"
 
-EXPORTED = (TEXT, DATABASE, KINETO)
-ASCEND = (DATABASE, TEXT, RAW)
+EXPORTED = (TEXT_EXPORT, DATABASE, KINETO)
+ASCEND = (DATABASE, TEXT_EXPORT, RAW)
 """In order of preference, where a profile has several."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
+from scripts.benchmarks._vendor import add_vendor_option
 from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report
 
 _TENSOR, _PIPELINE = 2, 2
@@ -21,7 +22,7 @@ _TENSOR, _PIPELINE = 2, 2
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench cluster", description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="*", default=[100, 1000], help="of each job")
-    parser.add_argument("--vendor", help="the msprof-analyze command, in its own environment")
+    add_vendor_option(parser)
     parser.add_argument("--export", type=Path, help="a folder of ranks' torch_npu text exports")
     parser.add_argument("--vendor-ranks", type=int, default=64, help="how many copies to make")
     options = parser.parse_args(arguments)
@@ -29,9 +30,6 @@ def main(arguments: list[str]) -> None:
         parser.error(f"--ranks: give multiples of {_TENSOR * _PIPELINE}, from 8")
     if bool(options.vendor) != bool(options.export):
         parser.error("--vendor and --export go together")
-    vendor = options.vendor and shutil.which(options.vendor)
-    if options.vendor and not vendor:
-        parser.error(f"--vendor: {options.vendor} is not a command")
 
     costs = [_simulated(ranks) for ranks in options.ranks]
     if len(costs) > 1:
@@ -41,8 +39,8 @@ def main(arguments: list[str]) -> None:
             f"time {last.wall_s / first.wall_s:.1f}x, CPU {last.cpu_s / first.cpu_s:.1f}x, "
             f"memory {last.peak_bytes / first.peak_bytes:.2f}x",
         )
-    if vendor:
-        _beside_vendor(str(Path(vendor).absolute()), options.export, options.vendor_ranks)
+    if options.vendor:
+        _beside_vendor(options.vendor, options.export, options.vendor_ranks)
 
 
 def _simulated(ranks: int) -> Cost:
@@ -66,7 +64,7 @@ def _simulated(ranks: int) -> Cost:
     return first
 
 
-def _beside_vendor(vendor: str, export: Path, ranks: int) -> None:
+def _beside_vendor(vendor: Path, export: Path, ranks: int) -> None:
     """The vendor reads only each rank's summary files, so npuflow is also timed on those alone."""
     originals = sorted(path.parent for path in export.glob("*/profiler_info_*.json"))
     if not originals:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,18 +33,17 @@ def measure(
     repeats: int = 1,
     clear: Path | None = None,
     cwd: Path | None = None,
-    exit_codes: Collection[int] = (0,),
 ) -> Cost:
     """The run with the median wall time. `clear` is a folder to remove before each."""
     costs = []
     for _ in range(repeats):
         if clear is not None and clear.exists():
             shutil.rmtree(clear)
-        costs.append(_once(command, cwd, exit_codes))
+        costs.append(_once(command, cwd))
     return sorted(costs, key=lambda cost: cost.wall_s)[repeats // 2]
 
 
-def _once(command: Command, cwd: Path | None, exit_codes: Collection[int]) -> Cost:
+def _once(command: Command, cwd: Path | None) -> Cost:
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=stdout, stderr=stderr, cwd=cwd)
@@ -53,7 +52,7 @@ def _once(command: Command, cwd: Path | None, exit_codes: Collection[int]) -> Co
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         stderr.seek(0)
-        if process.returncode not in exit_codes:
+        if process.returncode:
             tail = stderr.read()[-2000:].decode(errors="replace")
             raise SystemExit(f"{command} exited with {process.returncode}:\n{tail}")
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -15,7 +15,7 @@ _JSON_LOAD = "import json, os, sys; events = json.load(open(sys.argv[1])); os._e
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="bench trace", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/bench trace", description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the large trace")
     parser.add_argument("--shape", choices=_FILES, action="append", help="default: both")
     parser.add_argument("--repeats", type=int, default=1)

@@ -1,10 +1,11 @@
 """Every rule by its id: ours, then those that other packages register."""
 
 import re
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from inspect import getdoc
 
 from pipeline.errors import ConfigError
+from pipeline.registry import extensions, load_entry
 from stages.advise.rule import Rule
 from stages.advise.rules import (
     affinity,
@@ -57,7 +58,8 @@ BUILT_IN = {
 
 def _installed() -> dict[str, Rule]:
     rules = dict(BUILT_IN)
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
+    theirs = (entry for entry in extensions() if entry.group == GROUP)
+    for entry in sorted(theirs, key=lambda entry: entry.name):
         if entry.name in rules or not re.fullmatch("[a-z][a-z0-9_]*", entry.name):
             raise ConfigError(
                 f"the rule {entry.value} cannot have the id '{entry.name}': an id is lower-case "
@@ -68,13 +70,7 @@ def _installed() -> dict[str, Rule]:
 
 
 def _loaded(entry: EntryPoint) -> Rule:
-    try:
-        rule = entry.load()
-    except (ImportError, AttributeError) as error:
-        raise ConfigError(
-            f"rule '{entry.name}' cannot be imported from {entry.value}: {error}. "
-            "Reinstall or remove the package that provides it."
-        ) from error
+    rule = load_entry("rule", entry)
     if not isinstance(rule, Rule):
         raise ConfigError(f"rule '{entry.name}': {entry.value} is not an npuflow.Rule.")
     return rule

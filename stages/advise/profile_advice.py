@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.errors import debugging
 from pipeline.table import Table, Tables
 from stages.advise.capture import Capture
 from stages.advise.catalogue import RULES, subject_of
@@ -105,7 +106,10 @@ def _on_device(capture: Capture, options: AdvisorOptions, context: Context) -> d
             results[name] = Result("not_checked", str(reason))
         except NotApplicable as reason:
             results[name] = Result("not_applicable", str(reason))
-        except Exception as error:  # noqa: BLE001 - one rule, maybe a user's, must not end the rest
+        except (Exception, pl.exceptions.PanicException) as error:
+            if debugging():
+                raise
+            # One rule, maybe a user's, must not end the rest.
             results[name] = _failure(name, error, context)
     taken = Intervals.empty()
     for result in results.values():
@@ -162,7 +166,7 @@ def _steps(capture: Capture, instances: pl.DataFrame | None) -> Sequence[int]:
     return sorted(rows["step"].unique().drop_nulls())
 
 
-def _failure(name: str, error: Exception, context: Context) -> Result:
+def _failure(name: str, error: BaseException, context: Context) -> Result:
     where = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
     context.problems.damage(

@@ -5,13 +5,13 @@ import polars as pl
 
 from stages.arrays import Flags, order_by
 from stages.intervals import Intervals, bounds
+from stages.tables.communication import NOTIFY_BYTES
 
 OWNER = ("device", "collective_id")
 
 # An RDMASend only rings a doorbell: the data is in flight until the tasks that confirm it end.
 # They are a notify and a wait, and a collective that is not point to point adds a second pair.
 _CLOSING_TASKS, _CLOSING_TASKS_POINT_TO_POINT = 4, 2
-_NOTIFY_BYTES = 8
 
 _DURATION = pl.col("duration_ns")
 
@@ -26,10 +26,9 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     keys = (tasks[name].fill_null(-1).to_numpy() for name in (*OWNER, "plane", "start_ns"))
     tasks = tasks[order_by(*keys)]
     is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & (pl.col("transport") == "SDMA")
-    # A timeline does not state the RDMA type, but a notify is one word long.
     is_payload = pl.coalesce(
         pl.col("rdma_type") == "RDMA_SEND_PAYLOAD",
-        (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > _NOTIFY_BYTES),
+        (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > NOTIFY_BYTES),
         False,
     )
     tasks = tasks.with_columns(

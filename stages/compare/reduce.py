@@ -55,7 +55,6 @@ def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Tab
 
 
 def reduce_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
-    """Compare two runs, and explain the difference in step time."""
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
     everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))

@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.groups import group_hash
+from stages.collective_names import group_hash
 from stages.kinds import ASCEND, DATABASE
 from stages.load.database.opening import connect, meta_data
 from stages.sources import names

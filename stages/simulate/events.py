@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stages.arrays import Flags, Ints, occurrence
-from stages.groups import group_hash
+from stages.collective_names import group_hash
 from stages.simulate import timing
 from stages.simulate.job import Job
 from stages.simulate.ops import US, Kind

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import IDENTITY, TEXT, Table
-from stages.collective_names import collective_kind
-from stages.groups import group_hash
+from stages.collective_names import collective_kind, group_hash
 from stages.simulate import ops, topology
 from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline, of_kind
 from stages.simulate.ops import Kind, Op

@@ -11,17 +11,17 @@ from pipeline.profile import Profile
 from stages.kinds import DATABASE, KINETO
 from stages.sources import names
 from stages.sources.folders import (
-    Capture,
     Form,
-    capture_of,
+    ProfileFolders,
     dump_forms,
     dumps_in,
+    folders_of,
     is_dump,
     is_worker,
     output_forms,
 )
 from stages.sources.listing import Listing
-from stages.sources.lone_files import ANALYSIS_ALONE, identify
+from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
 from stages.sources.ranks import rank_of
 
 _OUTPUTS = (names.WORKER_OUTPUT, names.DUMP_OUTPUT)
@@ -79,27 +79,27 @@ class _Finder:
             return [*self._of_worker(folder), *self._lone_files(folder, own)], rest
         if is_dump(folder):
             own = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS, names.DUMP_SUMMARIES)
-            dump = self._of(Capture(dump=folder), folder.path)
+            dump = self._of(ProfileFolders(dump=folder), folder.path)
             return [*dump, *self._lone_files(folder, own)], _others(folder)
         return list(self._loose(folder)), folder.folder_names
 
     def _of_worker(self, worker: Listing) -> Iterator[Profile]:
-        for profile in self._of(capture_of(worker), worker.path):
+        for profile in self._of(folders_of(worker), worker.path):
             yield profile
             for dump in dumps_in(worker)[:-1]:
                 if names.WORKER_OUTPUT.search(os.path.relpath(profile.source, worker.path)):
                     detail = "A second dump of a worker that has an export. Give it by name."
                     self.problems.note(dump.path, "other_dump", 1, detail)
                     continue
-                for other in self._of(Capture(dump=dump), dump.path):
+                for other in self._of(ProfileFolders(dump=dump), dump.path):
                     yield replace(other, rank=profile.rank if other.rank is None else other.rank)
 
     def _of(
-        self, capture: Capture, path: Path, forms: list[Form] | None = None
+        self, folders: ProfileFolders, path: Path, forms: list[Form] | None = None
     ) -> Iterator[Profile]:
-        if forms := capture.forms() if forms is None else forms:
-            yield capture.profile(path, forms, self.prefer)
-        elif capture.output and capture.output.has_file(names.ANALYSIS_DATABASE):
+        if forms := folders.forms() if forms is None else forms:
+            yield folders.profile(path, forms, self.prefer)
+        elif folders.output and folders.output.has_file(names.ANALYSIS_DATABASE):
             self.problems.damage(path, "empty_profile", 1, ANALYSIS_ALONE)
         else:
             detail = "It has no database, no text export and no PROF_* dump. Copy it again, whole."
@@ -113,32 +113,32 @@ class _Finder:
         if is_inner and is_worker(Listing(path, Problems())):  # a rank's folder named `device_0`
             return
         home = path.parent if is_inner else path
-        if capture := self._capture_at(home):
-            forms = capture.forms()
+        if folders := self._folders_at(home):
+            forms = folders.forms()
             own = [form for form in forms if form.source.is_relative_to(path)]
             if is_inner and not own:
-                own = [form for form in forms if capture.dump and form.source == capture.dump.path]
+                own = [form for form in forms if folders.dump and form.source == folders.dump.path]
             if own:
-                yield from self._of(capture, home, own)
+                yield from self._of(folders, home, own)
 
-    def _capture_at(self, home: Path) -> Capture | None:
-        """The capture that a worker's folder or a dump is part of."""
+    def _folders_at(self, home: Path) -> ProfileFolders | None:
+        """Those of the profile that a worker's folder or a dump is part of."""
         folder = Listing(home, Problems())
         if is_worker(folder):
-            return capture_of(folder)
+            return folders_of(folder)
         if not is_dump(folder):
             return None
         if any(home.parent.glob("profiler_info*.json")) or (home.parent / "FRAMEWORK").is_dir():
-            capture = capture_of(Listing(home.parent, Problems()))
-            if capture.dump and capture.dump.path == home:
-                return capture
-        return Capture(dump=folder)
+            folders = folders_of(Listing(home.parent, Problems()))
+            if folders.dump and folders.dump.path == home:
+                return folders
+        return ProfileFolders(dump=folder)
 
     def _loose(self, folder: Listing) -> Iterator[Profile]:
         """The files of one export are one profile under any folder name. Others are one each."""
         forms = _forms_of_one_export(folder)
         if forms:
-            yield Capture(worker=folder).profile(folder.path, forms, self.prefer)
+            yield ProfileFolders(worker=folder).profile(folder.path, forms, self.prefer)
         yield from self._lone_files(folder, [path for form in forms for path in form.parts])
 
     def _lone_files(self, folder: Listing, besides: list[Path]) -> Iterator[Profile]:
@@ -148,7 +148,7 @@ class _Finder:
                 yield from self.lone_file(folder.path / name, given=False)
 
     def lone_file(self, path: Path, given: bool) -> Iterator[Profile]:
-        if not (found := identify(path, given, self.problems)):
+        if not (found := kind_of_file(path, given, self.problems)):
             return
         if found.kind == KINETO:
             yield Profile(path, KINETO, path, (path,), found.rank)
@@ -156,10 +156,10 @@ class _Finder:
         in_output = any(name.fullmatch(path.parent.name) for name in _OUTPUTS)
         home = path.parent.parent if in_output else path.parent
         is_own = in_output or names.DUMP_DATABASE.fullmatch(path.name)
-        capture = self._capture_at(home) if given and is_own else None
-        parts = [path, *(capture.described_by() if capture else ())]
-        if found.kind == DATABASE and capture and capture.output:
-            parts += capture.output.files(names.ANALYSIS_DATABASE)
+        folders = self._folders_at(home) if given and is_own else None
+        parts = [path, *(folders.described_by() if folders else ())]
+        if found.kind == DATABASE and folders and folders.output:
+            parts += folders.output.files(names.ANALYSIS_DATABASE)
         rank = rank_of(parts, [path] if found.kind == DATABASE else [])
         yield Profile(path, found.kind, path, tuple(parts), rank)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.profile import Profile
-from stages.kinds import ASCEND, DATABASE, RAW, TEXT
+from stages.kinds import ASCEND, DATABASE, RAW, TEXT_EXPORT
 from stages.sources import names
 from stages.sources.listing import Listing
 from stages.sources.lone_files import is_sqlite
@@ -36,7 +36,7 @@ def _has_slices(side: Listing) -> bool:
 
 
 @dataclass(frozen=True)
-class Capture:
+class ProfileFolders:
     """The folders of one profile, of which any may be absent."""
 
     worker: Listing | None = None
@@ -58,8 +58,8 @@ class Capture:
 
     def profile(self, path: Path, forms: Sequence[Form], prefer: str | None) -> Profile:
         form = min(forms, key=lambda one: (not one.is_whole, one.kind != prefer))
-        if prefer == TEXT:
-            form = next((one for one in forms if one.kind == TEXT), form)
+        if prefer == TEXT_EXPORT:
+            form = next((one for one in forms if one.kind == TEXT_EXPORT), form)
         described = self.described_by()
         databases = [one.source for one in forms if one.kind == DATABASE]
         kinds = {one.kind for one in forms if one.is_whole} - {form.kind}
@@ -97,23 +97,23 @@ def _recency(dump: Listing) -> tuple[bool, list[str]]:
     return any(map(_has_slices, dump.folders(names.DEVICE))), dump.path.name.split("_")[2:]
 
 
-def capture_of(worker: Listing) -> Capture:
+def folders_of(worker: Listing) -> ProfileFolders:
     output = next(iter(worker.folders(names.WORKER_OUTPUT)), None)
-    return Capture(worker, output, next(reversed(dumps_in(worker)), None))
+    return ProfileFolders(worker, output, next(reversed(dumps_in(worker)), None))
 
 
 def output_forms(output: Listing) -> Iterator[Form]:
     """Of what torch_npu or MindSpore exported."""
     yield from _databases(output, names.WORKER_DATABASE)
     if files := output.files(names.WORKER_EVENTS, names.WORKER_SUMMARIES):
-        yield Form(TEXT, output.path, files, output.has_file(names.WORKER_EVENTS))
+        yield Form(TEXT_EXPORT, output.path, files, output.has_file(names.WORKER_EVENTS))
 
 
 def dump_forms(dump: Listing) -> Iterator[Form]:
     yield from _databases(dump, names.DUMP_DATABASE)
     for output in [*dump.folders(names.DUMP_OUTPUT), dump]:
         if files := output.files(names.DUMP_EVENTS, names.DUMP_SUMMARIES):
-            yield Form(TEXT, output.path, files, output.has_file(names.DUMP_EVENTS))
+            yield Form(TEXT_EXPORT, output.path, files, output.has_file(names.DUMP_EVENTS))
     # A dump that lacks a side is still found, so that the decoder can say what is missing.
     if sides := dump.folders(names.HOST, names.DEVICE):
         yield Form(RAW, dump.path, (), any(map(_has_slices, sides)))

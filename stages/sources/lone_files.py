@@ -1,6 +1,5 @@
 """Tells from its first bytes whether a file is a profile, and of which kind."""
 
-import codecs
 import re
 import sqlite3
 import zlib
@@ -8,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.problems import Problems
-from stages.kinds import DATABASE, KINETO, TEXT
+from stages.kinds import DATABASE, KINETO, TEXT_EXPORT
 from stages.load.database.opening import MAGIC, connect, table_names
+from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS, wide_encoding
 from stages.sources import names
 
 HEAD_BYTES = 1 << 16
@@ -20,8 +20,8 @@ _KIND_BY_NAME = {
     names.WORKER_DATABASE: DATABASE,
     names.DUMP_DATABASE: DATABASE,
     names.MONITOR_DATABASE: DATABASE,
-    names.WORKER_EVENTS: TEXT,
-    names.DUMP_EVENTS: TEXT,
+    names.WORKER_EVENTS: TEXT_EXPORT,
+    names.DUMP_EVENTS: TEXT_EXPORT,
     names.KINETO_TRACE: KINETO,
 }
 _KERNEL_HEADER = re.compile(
@@ -48,7 +48,7 @@ class Identified(NamedTuple):
     rank: int | None = None
 
 
-def identify(path: Path, given: bool, problems: Problems) -> Identified | None:
+def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | None:
     """A file that was `given` by name is looked into whatever its suffix."""
     name = path.name.lower()
     if _ARCHIVE.search(name):
@@ -87,18 +87,17 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
         head = file.read(HEAD_BYTES)
     if head.startswith(MAGIC):
         return _database(path)
-    if head.startswith(b"\x1f\x8b"):
+    if head.startswith(GZIP_MAGIC):
         try:
             head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
         except zlib.error as error:
             return f"Its compression is damaged ({error}). Copy it again."
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
+    if head.startswith(WORKBOOK_MAGICS) or head[257:262] == b"ustar":
         return "An archive or a workbook is not read: unpack it, or save the sheet as CSV."
-    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = head.decode("utf-16" if wide else "utf-8-sig", "replace").lstrip()
+    text = head.decode(wide_encoding(head) or "utf-8-sig", "replace").lstrip()
     if text.startswith(("{", "[")):
         return _trace(text, given)
-    return Identified(TEXT) if _KERNEL_HEADER.search(text.lower()) else None
+    return Identified(TEXT_EXPORT) if _KERNEL_HEADER.search(text.lower()) else None
 
 
 def _database(path: Path) -> Identified | str | None:
@@ -118,11 +117,11 @@ def _trace(text: str, given: bool) -> Identified | str | None:
     if not (has_header or ('"traceEvents"' if is_object else '"ph"') in text):
         return None
     if not has_header and _ASCEND_EVENT.search(text):
-        return Identified(TEXT)
+        return Identified(TEXT_EXPORT)
     is_kineto = has_header or _KINETO_EVENT.search(text)
     if not (given or is_kineto or _TORCH_SIGN.search(text)):
         return "A trace that does not begin as a profiler's does. To read it, give it by name."
     if not (is_kineto or is_object):
-        return Identified(TEXT)
+        return Identified(TEXT_EXPORT)
     rank = _KINETO_RANK.search(text)
     return Identified(KINETO, int(rank[1]) if rank else None)

@@ -26,6 +26,9 @@ KIND = Column(
 )
 LINK = Column("link", TEXT, "Such as `HCCS`, `PCIE`, `SIO`, `ROCE` or `ON_CHIP`.")
 
+NOTIFY_BYTES = 4
+"""Where `rdma_type` is not stated, an `RDMASend` of more than this is a payload."""
+
 GROUPS = Table(
     "groups",
     "A communication group that the profile describes.",

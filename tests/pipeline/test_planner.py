@@ -5,33 +5,33 @@ from pipeline.planner import Plan
 from tests.support.engine import forget_packages
 
 
-def names(steps):
-    return [step.name for step in steps]
+def names(nodes):
+    return [node.name for node in nodes]
 
 
 def test_prerequisites_are_added_and_ordered_by_their_tables(toys):
     plan = Plan(toys.load("stages=[total]"))
 
-    assert names(plan.for_kind("raw").steps) == ["numbers", "sums"]
-    assert names(plan.run_steps) == ["total"]
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "sums"]
+    assert names(plan.run_nodes) == ["total"]
 
 
 def test_stage_that_nothing_needs_is_not_run(toys):
     plan = Plan(toys.load("stages=[sums, parquet: {tables: numbers}]"))
 
-    assert names(plan.for_kind("raw").steps) == ["numbers", "parquet"]
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "parquet"]
 
 
 def test_prerequisite_for_one_kind_is_added_for_that_kind_alone(toys):
     plan = Plan(toys.load("stages=[raw_only]"))
 
     assert list(plan.options()) == ["raw_only"]
-    assert names(plan.for_kind("raw").steps) == ["numbers", "raw_only"]
-    assert names(plan.for_kind("text").steps) == []
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "raw_only"]
+    assert names(plan.for_kind("text").nodes) == []
 
 
 def test_listed_stage_stands_in_for_the_usual_maker(toys):
-    assert names(Plan(toys.load("stages=[rival, total]")).for_kind("raw").steps)[-1] == "rival"
+    assert names(Plan(toys.load("stages=[rival, total]")).for_kind("raw").nodes)[-1] == "rival"
 
 
 @pytest.mark.parametrize(

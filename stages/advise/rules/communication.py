@@ -22,7 +22,7 @@ class PacketOptions(RuleOptions):
     min_count: PositiveInt = Field(3, description="Fewer small collectives are never reported.")
 
 
-class AlignmentOptions(RuleOptions):
+class ByteAlignmentOptions(RuleOptions):
     multiple_bytes: PositiveInt = Field(512, description="Fires on a size that is no multiple.")
 
 
@@ -80,7 +80,7 @@ def small_packets(capture: Capture, options: PacketOptions) -> Outcome:
     return found
 
 
-def byte_alignment(capture: Capture, options: AlignmentOptions) -> Outcome:
+def byte_alignment(capture: Capture, options: ByteAlignmentOptions) -> Outcome:
     """Transfers within a host whose size is no multiple of 512 bytes."""
     collectives, transfers = collectives_of(capture), capture[TRANSFERS]
     size = pl.col("size_bytes")
@@ -167,6 +167,6 @@ def _speed(gb_s: pl.Expr) -> pl.Expr:
 
 
 SMALL_PACKETS = Rule(small_packets, NEEDS, PacketOptions, platforms=NPU)
-BYTE_ALIGNMENT = Rule(byte_alignment, (COLLECTIVES, TRANSFERS), AlignmentOptions, platforms=NPU)
+BYTE_ALIGNMENT = Rule(byte_alignment, (COLLECTIVES, TRANSFERS), ByteAlignmentOptions, platforms=NPU)
 LOW_BANDWIDTH = Rule(low_bandwidth, NEEDS, BandwidthOptions, platforms=NPU, reach=Reach.PATTERN)
 BANDWIDTH_CONTENTION = Rule(bandwidth_contention, NEEDS, ContentionOptions, platforms=NPU)

@@ -20,7 +20,7 @@ class DynamicOptions(RuleOptions):
     )
 
 
-class AlignmentOptions(KernelOptions):
+class ShapeAlignmentOptions(KernelOptions):
     matmul_bytes: PositiveInt = Field(512, description="What a matrix row should be a multiple of.")
     attention_multiple: PositiveInt = Field(
         128, description="What attention's sequence length and head size should be a multiple of."
@@ -63,7 +63,7 @@ def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
     )
 
 
-def unaligned_shape(capture: Capture, options: AlignmentOptions) -> Outcome:
+def unaligned_shape(capture: Capture, options: ShapeAlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
     kernels = _with_shapes(capture).filter(pl.col("kind").is_in(["matmul", "attention"]))
     kernels = options.long(kernels).drop_nulls("input_shapes")
@@ -106,7 +106,7 @@ def _with_shapes(capture: Capture) -> pl.DataFrame:
     return kernels
 
 
-def _padding(kind: str, shapes: str, dtypes: str | None, options: AlignmentOptions) -> float:
+def _padding(kind: str, shapes: str, dtypes: str | None, options: ShapeAlignmentOptions) -> float:
     """The share of the worst axis's tiles that is padding."""
     tensors = [
         [int(axis) for axis in tensor.split(",") if axis.strip().isdecimal()]
@@ -128,4 +128,4 @@ def _padding(kind: str, shapes: str, dtypes: str | None, options: AlignmentOptio
 
 
 DYNAMIC_SHAPE = Rule(dynamic_shape, (), DynamicOptions, platforms=NPU)
-UNALIGNED_SHAPE = Rule(unaligned_shape, (), AlignmentOptions, platforms=NPU)
+UNALIGNED_SHAPE = Rule(unaligned_shape, (), ShapeAlignmentOptions, platforms=NPU)

@@ -4,8 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.arrays import occurrence
-from stages.collective_names import collective_kind, collective_sequence, payload_bytes
-from stages.groups import group_hash
+from stages.collective_names import collective_kind, collective_sequence, group_hash, payload_bytes
 from stages.load.database.checks import small, timed
 from stages.load.database.reader import Database, named
 from stages.load.finish import finish_collectives

@@ -35,7 +35,6 @@ Frames = dict[Table, pl.DataFrame]
 
 
 def load_database(tables: Tables, options: Options, context: Context) -> Tables:
-    """Read an exported profile: a text export, a database or a Kineto trace."""
     with open_database(context.profile.source, context.problems) as database:
         check_schema(database)
         given, launches = _of_host(database, context)

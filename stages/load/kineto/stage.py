@@ -28,7 +28,6 @@ _GIVES = (DEVICES, KERNELS, TASKS, COLLECTIVES, GROUPS, SETTINGS, API, HOST_OPS,
 
 
 def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
-    """Read an exported profile: a text export, a database or a Kineto trace."""
     found, stated = _read(context)
     ops = host.host_ops(found.pop("ops"))
     steps = profiler_steps(ops).sort("start_ns", "step")

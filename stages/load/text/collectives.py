@@ -7,15 +7,15 @@ from stages.collective_names import (
     collective_kind,
     collective_sequence,
     group_ending,
+    group_hash,
     payload_bytes,
 )
-from stages.groups import group_hash
 from stages.load.finish import in_device_order
 from stages.load.spellings import NO_NAMES, known_id
 from stages.load.text.device import filled, matched
 from stages.load.text.timeline import LAUNCH
+from stages.tables.communication import NOTIFY_BYTES
 
-_NOTIFY_BYTES = 4
 _ROUNDING_NS = 2
 
 
@@ -101,10 +101,8 @@ def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFram
         by=["pid", "group_tid"],
         check_sortedness=False,
     )
-    # The timeline does not say what an RDMA send carries, but a notify is one word.
-    rdma_type = pl.when(pl.col("size_bytes") > _NOTIFY_BYTES).then(
-        pl.lit("RDMA_SEND_PAYLOAD", TEXT)
-    )
+    # The timeline does not say what an RDMA send carries.
+    rdma_type = pl.when(pl.col("size_bytes") > NOTIFY_BYTES).then(pl.lit("RDMA_SEND_PAYLOAD", TEXT))
     return in_device_order(rows).with_columns(
         known_id(pl.col("source")).cast(pl.Int32, strict=False),
         known_id(pl.col("target")).cast(pl.Int32, strict=False),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.problems import Problems
-from stages.load.trace_json.source import text_blocks
+from stages.load.text_blocks import text_blocks
 
 # A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
 # browser adds to a second download.

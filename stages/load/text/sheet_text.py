@@ -10,11 +10,10 @@ from pathlib import Path
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.load.trace_json.source import note_invalid_text, text_blocks, wide_encoding
+from stages.load.text_blocks import WORKBOOK_MAGICS, note_invalid_text, text_blocks, wide_encoding
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def _as_utf8(path: Path, problems: Problems) -> bytes:
     if path.suffix.lower() == ".gz":
         return b"".join(text_blocks(path, problems))
     raw = path.read_bytes()
-    if raw.startswith(_WORKBOOKS):
+    if raw.startswith(WORKBOOK_MAGICS):
         raise ProfileError(f"{path}: is a workbook with the name of a CSV file. Save it as CSV.")
     if wide := wide_encoding(raw):
         return raw.decode(wide, "replace").encode()

@@ -7,7 +7,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
-from stages.kinds import TEXT
+from stages.kinds import TEXT_EXPORT
 from stages.load.text.export import TextExport
 from stages.tables.analysis import REPORTED_BREAKDOWN
 from stages.tables.communication import (
@@ -41,11 +41,10 @@ _MAKERS: dict[Table, Callable[[TextExport], pl.DataFrame | None]] = {
 
 
 def load_text(tables: Tables, options: Options, context: Context) -> Tables:
-    """Read an exported profile: a text export, a database or a Kineto trace."""
     export = TextExport(context, tables[GROUPS])
     made = {table: make(export) for table, make in _MAKERS.items() if context.wants(table)}
     export.report_failures()
     return {t: t.empty() if rows is None else t.conform(rows) for t, rows in made.items()}
 
 
-TEXT_LOAD = Stage(load_text, [GROUPS], tuple(_MAKERS), kinds=[TEXT])
+TEXT_LOAD = Stage(load_text, [GROUPS], tuple(_MAKERS), kinds=[TEXT_EXPORT])

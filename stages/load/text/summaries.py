@@ -14,9 +14,9 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
 from stages.load.spellings import api_levels, link_kinds
 from stages.load.text.sheet import Sheet
+from stages.load.text_blocks import text_blocks
 from stages.load.times import exact_ns, scaled
 from stages.load.trace_json.mending import without_non_numbers
-from stages.load.trace_json.source import text_blocks
 from stages.tables.communication import COLLECTIVES
 
 T = TypeVar("T")

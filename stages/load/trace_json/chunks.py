@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from stages.load.text_blocks import text_blocks
 from stages.load.trace_json.mending import EVENT_START, Mender, compact
-from stages.load.trace_json.source import text_blocks
 from stages.load.trace_json.structure import Marks, find_marks
 from stages.sources.small_json import Json, parse_object
 

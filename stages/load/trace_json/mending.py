@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from pipeline.problems import Problems
-from stages.load.trace_json.source import note_invalid_text
+from stages.load.text_blocks import note_invalid_text
 from stages.load.trace_json.structure import within_strings
 
 EVENT_START = re.compile(rb'\{(?<!:\{)(?<!: \{)\s*"(?:ph|name|cat)"')

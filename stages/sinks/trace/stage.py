@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from pipeline.config import Numbers, listed
 from pipeline.context import Notice, RunContext
-from pipeline.errors import ConfigError
+from pipeline.discovery import require_present
 from pipeline.profile import Summary
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
@@ -74,7 +74,7 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
 
 def _chosen_profiles(profiles: Sequence[Summary], options: TraceOptions) -> list[Summary]:
     done = [one for one in profiles if one.status == "done"]
-    _require("rank", options.ranks or (), {one.rank for one in done if one.rank is not None})
+    require_present("trace", "rank", options.ranks, (one.rank for one in done))
     chosen = [one for one in done if options.ranks is None or one.rank in options.ranks]
     return sorted(chosen, key=lambda one: (one.side or "", one.rank is None, one.rank, one.id))
 
@@ -83,15 +83,7 @@ def _check_steps(tables: Scans, profiles: Sequence[Summary], options: TraceOptio
     if options.steps:
         mine = pl.col("profile").is_in([one.id for one in profiles])
         steps = pl.concat(tables[table].filter(mine).select("step") for table in (STEPS, KERNELS))
-        _require("step", options.steps, set(steps.unique().drop_nulls().collect()["step"]))
-
-
-def _require(what: str, chosen: Sequence[int], present: set[int]) -> None:
-    if unknown := sorted(set(chosen) - present):
-        raise ConfigError(
-            f"trace.{what}s: there is no {what} {', '.join(map(str, unknown))}. "
-            f"Present: {', '.join(map(str, sorted(present))) or 'none'}."
-        )
+        require_present("trace", "step", options.steps, steps.unique().collect()["step"])
 
 
 def _slices(tables: Scans, profile: Summary, options: TraceOptions) -> pl.LazyFrame:

@@ -96,6 +96,15 @@ def test_a_rule_that_crashes_is_reported_and_the_others_still_run(monkeypatch):
     assert "ZeroDivisionError" in problem.detail
 
 
+def test_a_rule_that_crashes_shows_its_traceback_when_debugging(monkeypatch):
+    broken = replace(RULES["memory_ops"], check=lambda tables, options: 1 / 0)
+    monkeypatch.setitem(RULES, "memory_ops", broken)
+    monkeypatch.setenv("NPUFLOW_DEBUG", "1")
+
+    with pytest.raises(ZeroDivisionError):
+        advised(*STALL, may_fail=True)
+
+
 def test_one_finding_on_many_ranks_is_one_entry_with_the_worst_rank_and_no_sum():
     usual = advised(*STALL).tables
     worse = advised(*STALL, calls(at("aclrtFree", 1_000, 25_000))).tables
@@ -126,22 +135,35 @@ def test_ranks_are_listed_as_ranges():
     assert ranges_text(range(0, 20, 2), limit=4) == "0, 2, 4, 6, … (10)"
 
 
-def test_the_rule_in_the_docs_runs_from_another_package(tmp_path):
-    page = (ROOT / "docs/rules.md").read_text(encoding="utf-8")
-    (tmp_path / "my_rules.py").write_text(page.split("```python\n")[1].split("```")[0])
-    info = tmp_path / "my_rules-1.0.dist-info"
+def with_rule(folder, source):
+    """An environment in which a package with this source provides a rule."""
+    (folder / "my_rules.py").write_text(source)
+    info = folder / "my_rules-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-rules\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(
         "[npuflow.rules]\nlong_kernels = my_rules:LONG_KERNELS\n"
     )
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+def test_a_rule_that_cannot_be_imported_is_blamed_and_not_the_advisor(tmp_path):
+    done = cli("stages", "advisor", env=with_rule(tmp_path, "def broken(:"))
+
+    assert done.returncode == 2
+    assert done.stderr.startswith("npuflow: rule 'long_kernels' cannot be imported")
+
+
+def test_the_rule_in_the_docs_runs_from_another_package(tmp_path):
+    page = (ROOT / "docs/rules.md").read_text(encoding="utf-8")
+    environment = with_rule(tmp_path, page.split("```python\n")[1].split("```")[0])
     write_job(Job(faults=[Fault(kind="ai_cpu", size=15)]), tmp_path / "dump")
     (tmp_path / "run.yaml").write_text(
         "input: dump\noutput: out\nlanguage: zh\n"
         "stages: [{advisor: {rules: {long_kernels: {min_ms: 14}}}}, csv]\n"
     )
 
-    done = cli("run", tmp_path / "run.yaml", env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    done = cli("run", tmp_path / "run.yaml", env=environment)
 
     assert done.returncode == 0, done.stderr
     assert "AI CPU 上执行" in done.stdout

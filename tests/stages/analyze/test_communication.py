@@ -111,3 +111,9 @@ def test_the_vendors_figures_serve_where_transfers_or_their_master_flags_are_mis
     assert flagged["wait_ns"].to_list() == [10, 88]
     assert unflagged.select("wait_ns", "stalled_ns").rows() == [(77, 10), (88, None)]
     assert run(task(None, 0, 10), reported=reported)[0]["wait_ns"].to_list() == [77, 88]
+
+
+def test_a_send_of_one_64_bit_number_is_a_payload_and_no_notify():
+    times, _ = run(send(0, 8), send(1, 4), wait(2, 10), kind="send")
+
+    assert times.select("rdma_bytes", "rdma_ns").rows() == [(8, 10)]

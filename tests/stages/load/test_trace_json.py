@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.load.trace_json import chunks, source
+from stages.load import text_blocks
+from stages.load.trace_json import chunks
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import only_timed, read_events
 from stages.load.trace_json.members import ARGS, OWN, Members, unescaped
@@ -89,7 +90,7 @@ def test_no_name_and_no_block_size_moves_an_event_boundary(tmp_path_factory, nam
         for n, name in enumerate(names)
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(source, "BLOCK_BYTES", block_bytes)
+        patch.setattr(text_blocks, "BLOCK_BYTES", block_bytes)
         text = json.dumps({"traceEvents": events}, ensure_ascii=False)
         rows, problems, _ = read(tmp_path_factory.mktemp("trace"), text)
 

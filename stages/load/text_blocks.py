@@ -1,4 +1,4 @@
-"""A trace file as blocks of valid UTF-8, however it was compressed and encoded."""
+"""A trace or a CSV file as blocks of valid UTF-8, however it was compressed and encoded."""
 
 import codecs
 import zlib
@@ -19,13 +19,15 @@ MAX_RATIO = 200
 """Of text to compressed bytes, once past `RATIO_FROM_BYTES`. Real traces have 7 to 40."""
 RATIO_FROM_BYTES = 32 << 20
 
-_GZIP = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
+WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+"""Of .xlsx, which is a ZIP archive, and of .xls."""
 _REPLACEMENT = "\ufffd"
 
 
 def text_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
     with path.open("rb") as file:
-        is_gzip = file.read(2) == _GZIP
+        is_gzip = file.read(2) == GZIP_MAGIC
         file.seek(0)
         if is_gzip:
             blocks = _gathered(_inflated(file, path, problems))
