@@ -71,7 +71,7 @@ def compare(
             )
     if kind == "operator_pairs":
         name = pl.coalesce("base_name", "other_name")
-        rows = rows.with_columns(pair=pl.format("{} {}", "order", name))
+        rows = rows.with_columns(pair=pl.format("{} {}", "place", name))
     numbers = _nested(rows, wanted, _KEYS[kind])
     if kind == "overall":
         numbers |= _nested(tables[COMPARE_PEAK_MEMORY], COMPARE_PEAK_MEMORY, ["metric"])

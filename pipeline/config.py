@@ -38,7 +38,7 @@ Numbers = Annotated[
     Annotated[tuple[Number, ...], Field(min_length=1)] | None, BeforeValidator(listed)
 ]
 Width = Annotated[PositiveInt, Field(le=1024)]
-"""Of a pool. More is a slip of the hand, which would take the machine down."""
+"""The size of a pool. A larger one is a typing mistake that would take the machine down."""
 Paths = Annotated[tuple[Path, ...], Field(min_length=1), BeforeValidator(listed)]
 
 

@@ -13,7 +13,7 @@ from pipeline.validation import validate
 from pipeline.yaml_text import parse_yaml, read_yaml, unshared
 
 MAX_PATH_LENGTH = 4096
-"""Linux opens no longer one."""
+"""The longest that Linux opens."""
 
 _PATH_KEYS = (
     "input",

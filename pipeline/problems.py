@@ -19,7 +19,7 @@ PROBLEMS = Table(
         Column("profile", TEXT, "The profile, or null for trouble with the run as a whole."),
         Column("rank", pl.Int32, "The profile's rank."),
         Column("path", pl.String, "The file or folder."),
-        Column("kind", TEXT, "A stable name for the trouble."),
+        Column("kind", TEXT, "A stable name for the trouble, such as `no_time`."),
         Column("count", pl.Int64, "How many records, bytes or files it touched."),
         Column("severity", TEXT, "`note`: healthy captures have it too. `damage`: data is lost."),
         Column("detail", pl.String, "What was counted, and what to do."),

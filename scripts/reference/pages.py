@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.errors import ExitCode
 from pipeline.options import Key
 from scripts.reference import python_names, settings
+from stages.messages import messages
 from stages.tables import public_tables
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +46,7 @@ def reference() -> str:
 
 
 def tables() -> str:
-    listed = public_tables().values()
+    listed, kinds = public_tables().values(), messages("report_problems", "en")
     index = (
         (f"[`{one.name}`](#{one.name})", one.doc, ", ".join(f"`{name}`" for name in one.made_by))
         for one in listed
@@ -60,9 +61,15 @@ def tables() -> str:
         "and DuckDB read them.",
         "Every table starts with `profile` (Categorical) and `rank` (Int32), and in a comparison "
         "with `side` too (`base` or `other`). They are null in a row that is of no one profile. "
-        "Times are nanoseconds, moments count from the Unix epoch, and unknown is null.",
+        "Times are nanoseconds, moments count from the Unix epoch, and unknown is null. "
+        "A column such as `ranks` is a list, and one such as `rank_count` a number.",
         _table(["Table", "One row for", "Stage"], index),
         *sections,
+        "## Kinds of problem",
+        "The values of `problems.kind`. Some go on with `:` and the name of a table or a rule. "
+        "[Inputs](inputs.md), [Raw dumps](raw-dumps.md) and "
+        "[Exported profiles](exported-profiles.md) say more of those that come from reading.",
+        _table(["Kind", "Meaning"], ((f"`{kind}`", title) for kind, title in kinds.items())),
     )
 
 

@@ -10,6 +10,7 @@ from pipeline.errors import ExitCode
 from pipeline.options import Key, keys_of
 from scripts.reference import python_names, settings
 from stages.advise import catalogue
+from stages.messages import messages
 from stages.simulate import Job
 from stages.simulate.faults import EFFECTS
 from stages.tables import public_tables
@@ -80,3 +81,4 @@ def _tables() -> Iterator[str]:
     for table in public_tables().values():
         yield f"table {table.name}"
         yield from (f"table {table.name}.{name}: {kind}" for name, kind in table.schema.items())
+    yield from (f"problem {kind}" for kind in messages("report_problems", "en"))

@@ -140,7 +140,7 @@ def operator_pairs(both: list[TypicalStep], options: CompareOptions) -> pl.DataF
         pairs = pairs.with_columns(
             only_in=alone.when(pl.col("base").is_null()).then(pl.lit("other"))
         )
-    return with_difference(pairs).with_columns(order=pl.int_range(1, pl.len() + 1))
+    return with_difference(pairs).with_columns(place=pl.int_range(1, pl.len() + 1))
 
 
 def _at(rows: pl.DataFrame, columns: pl.DataFrame, op_ids: pl.Series) -> pl.DataFrame:

@@ -44,7 +44,7 @@ def _side(row: Row) -> str:
     which = (
         f"step {steps[0]}" if len(steps) == 1 else f"{len(steps):,} steps" if steps else "no steps"
     )
-    devices = f"{row['devices']:,} {row['platform'].upper()}{'s' * (row['devices'] != 1)}"
+    devices = f"{row['device_count']:,} {row['platform'].upper()}{'s' * (row['device_count'] != 1)}"
     return f"{row['side']:<5}  {row['path']} ({devices}, {which})"
 
 

@@ -80,8 +80,8 @@ def large_job(ranks, steps, slow):
         RANK_STEPS: rows(RANK_STEPS, lanes, wait_ns=rest),
         JOBS: rows(
             JOBS,
-            ranks=[ranks],
-            steps=steps,
+            rank_count=[ranks],
+            step_count=steps,
             step_ns=100 * MS,
             verdict="slow_kernels",
             matched=ranks * steps,

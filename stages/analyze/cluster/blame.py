@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import Batch, column
+from stages.analyze.cluster.classes import classes
 from stages.analyze.cluster.hidden_waits import HiddenWaits
 from stages.analyze.cluster.matching import Matches
-from stages.analyze.cluster.peers import classes
 from stages.analyze.cluster.transit import Transit
 from stages.analyze.cluster.waits import Waits
 from stages.arrays import Array, Floats, Ints, order_by, run_starts

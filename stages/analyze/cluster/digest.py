@@ -24,7 +24,6 @@ _MOST_RANKS = 2**20
 
 
 def digest(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
-    """Matches collectives across ranks, names the rank to blame, and replays the step."""
     collectives = tables[COLLECTIVES]
     reported = tables[BREAKDOWN].with_columns(
         pl.col("step").fill_null(NO_STEP), step_ns=pl.coalesce("step_ns", "span_ns")

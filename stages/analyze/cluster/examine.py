@@ -8,10 +8,10 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.analyze.cluster.batch import SEND_RECEIVE, Batch, column
 from stages.analyze.cluster.blame import trace_blame
+from stages.analyze.cluster.classes import classes, least, most, row_of_most
 from stages.analyze.cluster.hidden_waits import hidden_waits
 from stages.analyze.cluster.matching import Matches, match
 from stages.analyze.cluster.options import ClusterOptions
-from stages.analyze.cluster.peers import classes, least, most, row_of_most
 from stages.analyze.cluster.pipeline_stages import stages_of
 from stages.analyze.cluster.replay import Replay
 from stages.analyze.cluster.transit import judge_transit
@@ -23,7 +23,7 @@ CHAINS_PER_RANK = 4
 
 
 @dataclass(frozen=True)
-class Evidence:
+class BatchResult:
     """Times are sums over the batch's steps, but for those of `lanes`."""
 
     stages: Ints
@@ -36,7 +36,7 @@ class Evidence:
 
 def examine(
     batch: Batch, stages: Ints | None, slow_links: pl.DataFrame, options: ClusterOptions
-) -> Evidence:
+) -> BatchResult:
     """`stages` are those that an earlier batch found."""
     matches = match(batch)
     if stages is None:
@@ -74,7 +74,7 @@ def examine(
     groups = pl.DataFrame({"group": names, "member": batch.member}).with_columns(
         wait_ns=wait, transit_ns=waits.transit, excess=transit.excess
     )
-    return Evidence(
+    return BatchResult(
         stages,
         lanes.with_columns(pl.col("delay_caused_ns").cast(pl.Float64)),
         fixes,
@@ -137,7 +137,7 @@ def _collectives(batch: Batch, matches: Matches, waits: Waits, names: pl.Series)
     return (
         batch.ops.select("step", "kind", "name", "size_bytes", group=names)[last]
         .with_columns(
-            ranks=ranks,
+            rank_count=ranks,
             last_rank=batch.members["rank"].gather(batch.member[last]),
             first_rank=batch.members["rank"].gather(batch.member[first]),
             transit_ns=batch.duration[last],

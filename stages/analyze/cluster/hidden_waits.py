@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.analyze.cluster.batch import Batch, column
+from stages.analyze.cluster.classes import classes, least, most, nearest, row_of_most
 from stages.analyze.cluster.matching import Matches
-from stages.analyze.cluster.peers import classes, least, most, nearest, row_of_most
 from stages.analyze.cluster.waits import Waits
 from stages.arrays import Ints, occurrence, order_by, pick, run_starts
 

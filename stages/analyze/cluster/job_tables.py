@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.table import Table
-from stages.analyze.cluster.examine import CHAINS_PER_RANK, Evidence, longest_chains
+from stages.analyze.cluster.examine import CHAINS_PER_RANK, BatchResult, longest_chains
 from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.verdict import judge_ranks
 from stages.tables.cluster import BLAME_CHAIN, CLUSTER_COLLECTIVES, CLUSTER_GROUPS, WHAT_IF
@@ -16,7 +16,7 @@ _MISSING_STEP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     ranks: pl.DataFrame
     """By `member`."""
     lanes: pl.DataFrame
@@ -29,10 +29,10 @@ class Outcome:
 def conclude(
     members: pl.DataFrame,
     memberships: pl.DataFrame,
-    evidence: Sequence[Evidence],
+    evidence: Sequence[BatchResult],
     step_ns: float,
     options: ClusterOptions,
-) -> Outcome:
+) -> JobResult:
     lanes = pl.concat(one.lanes for one in evidence).sort("member", "step")
     steps, job = lanes["step"].n_unique(), members["job"][0]
     fixes = pl.concat(one.fixes for one in evidence)
@@ -55,7 +55,7 @@ def conclude(
             gb_s=pl.when(time > 0).then(pl.col("size_bytes") / time)
         ),
     }
-    return Outcome(
+    return JobResult(
         ranks,
         lanes,
         verdict,
@@ -113,7 +113,7 @@ def _blame_chain(chains: pl.DataFrame, named: pl.DataFrame, steps: int) -> pl.Da
 
 
 def _groups(
-    evidence: Sequence[Evidence], named: pl.DataFrame, memberships: pl.DataFrame, steps: int
+    evidence: Sequence[BatchResult], named: pl.DataFrame, memberships: pl.DataFrame, steps: int
 ) -> pl.DataFrame:
     stated = (
         memberships.sort("member").unique("group", keep="first").select("group", "role", "size")

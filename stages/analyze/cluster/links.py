@@ -5,8 +5,8 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.analyze.cluster.batch import column
+from stages.analyze.cluster.classes import classes, median_of_others
 from stages.analyze.cluster.options import ClusterOptions
-from stages.analyze.cluster.peers import classes, median_of_others
 from stages.tables.cluster import LINK_MATRIX
 
 SLOW_LINKS = pl.Schema(

@@ -10,11 +10,19 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import RECEIVE, ROOTED, SEND, SEND_RECEIVE, Batch, column
+from stages.analyze.cluster.classes import (
+    classes,
+    least,
+    most,
+    nearest,
+    row_of_most,
+    rows_by_class,
+    total,
+)
 from stages.analyze.cluster.clocks import CLOCK_DOUBT, Clocks
-from stages.analyze.cluster.peers import classes, least, most, nearest, row_of_most, total
 from stages.analyze.cluster.pipeline_stages import is_pipelined, leads_pipeline, neighbours
 from stages.analyze.cluster.unnamed_groups import infer_groups
-from stages.arrays import Flags, Ints, find, occurrence, order_by, pick, run_starts
+from stages.arrays import Flags, Ints, find, occurrence, order_by, pick
 
 _MATCH_DOUBT = 1000
 """Two ends can be those of one transfer if they are within this part of the step."""
@@ -124,9 +132,8 @@ def _meet_by_time(batch: Batch, ops: Ints, group: Ints, clocks: Clocks, meeting:
         return
     channel = classes(group, batch.kind[ops])
     own = classes(channel, batch.member[ops])
-    order = order_by(own)
-    parts = np.split(ops[order], np.flatnonzero(run_starts(own[order]))[1:])
-    heads = order[run_starts(own[order])]
+    rows = rows_by_class(own)
+    parts, heads = [ops[one] for one in rows], [one[0] for one in rows]
     for part, first in zip(parts, least(own, channel)[heads], strict=True):
         if clocks.island[batch.member[part[0]]] != clocks.island[batch.member[parts[first][0]]]:
             clocks.guess(batch, part, parts[first])

@@ -16,9 +16,9 @@ from stages.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
 _SHOWN = 5
 
 
-def report(tables: Tables, unplaced_links: int, context: RunContext) -> None:
+def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
     """A lone rank gets no verdict, and nothing is said to be missing from it."""
-    jobs = tables[JOBS].filter(pl.col("ranks") > 1)
+    jobs = tables[JOBS].filter(pl.col("rank_count") > 1)
     if jobs.is_empty():
         return
     place, note = common_path(context.profiles) or Path(), context.problems.note
@@ -52,7 +52,7 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
         lines.append(say("cluster.waits_for_missing", language, share=share, **job))
     elif not lines:
         lines.append(say(f"cluster.{job['verdict']}", language))
-    if job["steps"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
+    if job["step_count"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
         lines.append(say("cluster.one_step", language))
     if missing := job["missing_ranks"]:
         lines.append(

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import SEND, SEND_RECEIVE, Batch, column
-from stages.analyze.cluster.peers import classes, least, most
+from stages.analyze.cluster.classes import classes, least, most, rows_by_class
 from stages.arrays import Flags, Ints, run_starts
 
 
@@ -37,7 +37,7 @@ def neighbours(batch: Batch, ops: Ints, leads: Flags) -> pl.DataFrame:
     group, member = batch.group[one_each], batch.member[one_each]
     stated = column(batch.stated, "position")[one_each]
     pairs = []
-    for rows in np.split(np.arange(len(group)), np.flatnonzero(run_starts(group))[1:]):
+    for rows in rows_by_class(group):
         members, places = member[rows], stated[rows]
         if (places < 0).any():
             by_rank = group[rows[0]] < 0 and batch.rank.min() >= 0

@@ -12,10 +12,10 @@ from itertools import islice
 import numpy as np
 
 from stages.analyze.cluster.batch import Batch, column
+from stages.analyze.cluster.classes import classes
 from stages.analyze.cluster.hidden_waits import HiddenWaits
 from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.own_time import BACK_TO_BACK_NS
-from stages.analyze.cluster.peers import classes
 from stages.analyze.cluster.waits import Waits
 from stages.arrays import Array, Floats, Ints, order_by, places, run_starts
 

@@ -17,11 +17,11 @@ from stages.analyze.cluster.digest_tables import (
     SAMPLES,
     TRAFFIC,
 )
-from stages.analyze.cluster.examine import Evidence, examine
-from stages.analyze.cluster.job_tables import Outcome, conclude
+from stages.analyze.cluster.examine import BatchResult, examine
+from stages.analyze.cluster.job_tables import JobResult, conclude
 from stages.analyze.cluster.jobs import assign_jobs
 from stages.analyze.cluster.links import link_matrix
-from stages.analyze.cluster.notices import report
+from stages.analyze.cluster.notices import announce
 from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.statistics import cluster_statistic
 from stages.tables.cluster import (
@@ -45,6 +45,7 @@ _NO_STEP_IS_NULL = pl.col("step").replace(NO_STEP, None)
 
 
 def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext) -> Tables:
+    """Match collectives across ranks, name the rank to blame, and replay the step."""
     lanes = tables[LANES].collect(engine=STREAMING)
     if lanes.is_empty():
         return {table: table.empty() for table in GIVES}
@@ -64,7 +65,7 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
         .agg(step_ns=step_ns.median())
         .sort("step")
         .group_by("job")
-        .agg(pl.col("step_ns").mean(), steps=pl.len())
+        .agg(pl.col("step_ns").mean(), step_count=pl.len())
     )
     outcomes = dict(
         _outcomes(tables, lanes, members, slow_links, dict(jobs[:, :2].rows()), options)
@@ -77,7 +78,7 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
         parts = (one.tables[table] for one in outcomes.values() if table in one.tables)
         given[table] = pl.concat([table.empty(), *parts])
     given[CLUSTER_COLLECTIVES] = given[CLUSTER_COLLECTIVES].with_columns(_NO_STEP_IS_NULL)
-    report(given, unplaced, context)
+    announce(given, unplaced, context)
     return given
 
 
@@ -88,7 +89,7 @@ def _outcomes(
     slow_links: pl.DataFrame,
     step_ns: Mapping[int, float],
     options: ClusterOptions,
-) -> Iterator[tuple[int, Outcome]]:
+) -> Iterator[tuple[int, JobResult]]:
     """Within a job, its members are numbered from 0."""
     lanes = lanes.filter(pl.col("collectives") > 0)
     lanes = lanes.filter(pl.col("member").n_unique().over("job") > 1)
@@ -102,7 +103,7 @@ def _outcomes(
     def of(job: int, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.filter(job=job).with_columns(pl.col("member") - firsts[job])
 
-    evidence: dict[int, list[Evidence]] = {}
+    evidence: dict[int, list[BatchResult]] = {}
     for job, own, ops in _batches(tables[ARRIVALS], lanes, options.batch_collectives):
         earlier = evidence.setdefault(job, [])
         batch = Batch(of(job, members), of(job, memberships), of(job, own), ops)
@@ -145,7 +146,10 @@ def _batches(
 
 
 def _rank_tables(
-    lanes: pl.DataFrame, members: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcome]
+    lanes: pl.DataFrame,
+    members: pl.DataFrame,
+    jobs: pl.DataFrame,
+    outcomes: Mapping[int, JobResult],
 ) -> dict[Table, pl.DataFrame]:
     """The tables that have rows for every rank, whether or not its job could be examined."""
     if outcomes:
@@ -182,7 +186,9 @@ def _rank_tables(
     }
 
 
-def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcome]) -> pl.DataFrame:
+def _jobs(
+    lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, JobResult]
+) -> pl.DataFrame:
     verdicts = pl.DataFrame(
         [(job, one.verdict, one.missing_wait_ns) for job, one in outcomes.items()],
         {name: JOBS.schema[name] for name in ("job", "verdict", "missing_wait_ns")},
@@ -195,8 +201,8 @@ def _jobs(lanes: pl.DataFrame, jobs: pl.DataFrame, outcomes: Mapping[int, Outcom
             pl.col("world_size", "least_size").max(),
             pl.col("matched").sum(),
             unmatched=pl.coalesce("unmatched", "collectives").sum(),
-            ranks=pl.col("member").n_unique(),
-            stages=pl.col("stage").drop_nulls().n_unique(),
+            rank_count=pl.col("member").n_unique(),
+            stage_count=pl.col("stage").drop_nulls().n_unique(),
             seen=pl.col("rank").drop_nulls().unique().cast(pl.Int64),
         )
         .join(jobs, on="job")

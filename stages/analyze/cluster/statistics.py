@@ -18,7 +18,6 @@ _QUARTILES = {"q1_ns": 0.25, "median_ns": 0.5, "q3_ns": 0.75}
 
 
 def rank_statistic(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
-    """Summarises the durations of each type of kernel, collective and API call."""
     kernels = tables[KERNELS].lazy().filter(role="compute")
     durations = pl.concat(
         [

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import RECEIVE, Batch, column
+from stages.analyze.cluster.classes import classes, least, low_median, median_of_others, most, total
 from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.options import ClusterOptions
-from stages.analyze.cluster.peers import classes, least, low_median, median_of_others, most, total
 from stages.analyze.cluster.waits import Waits
 from stages.arrays import Flags, Floats, Ints, occurrence
 

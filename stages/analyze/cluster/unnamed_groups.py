@@ -7,8 +7,8 @@ streams are one group if their ends differ by a constant, which is the offset of
 import numpy as np
 
 from stages.analyze.cluster.batch import Batch, column
-from stages.analyze.cluster.peers import classes
-from stages.arrays import Array, Flags, Ints, order_by, run_starts
+from stages.analyze.cluster.classes import classes, rows_by_class
+from stages.arrays import Array, Flags, Ints, order_by
 
 _COMPARED = 32
 _NOISE_NS = 2_000
@@ -25,7 +25,7 @@ def infer_groups(batch: Batch, unnamed: Flags) -> Ints:
     heads = ordered[firsts]
     found = np.full(len(counts), -1)
     alike = classes(batch.kind[heads], counts)
-    for rows in _parts(alike):
+    for rows in rows_by_class(alike):
         count = counts[rows[0]]
         picked = np.linspace(0, count - 1, min(count, _COMPARED)).astype(np.int64)
         compared = ordered[firsts[rows, None] + picked]
@@ -33,16 +33,11 @@ def infer_groups(batch: Batch, unnamed: Flags) -> Ints:
         found[rows] = found.max() + 1 + labels
     # A capture that is cut short has another count. It is of the one group that lacks its rank.
     sizes = np.bincount(found)
-    for rows in _parts(classes(batch.kind[heads], column(batch.ops, "stream")[heads])):
+    for rows in rows_by_class(classes(batch.kind[heads], column(batch.ops, "stream")[heads])):
         shared = np.unique(found[rows][sizes[found[rows]] > 1])
         if len(shared) <= 1:
             found[rows] = shared[0] if len(shared) else found[rows[0]]
     return classes(found)[series]
-
-
-def _parts(kinds: Ints) -> list[Ints]:
-    order = order_by(kinds)
-    return np.split(order, np.flatnonzero(run_starts(kinds[order]))[1:])
 
 
 def _together(members: Ints, ends: Array, durations: Array) -> Ints:

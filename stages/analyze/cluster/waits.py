@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.analyze.cluster.batch import Batch, column
+from stages.analyze.cluster.classes import classes, least, most, row_of_most
 from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.own_time import BACK_TO_BACK_NS
-from stages.analyze.cluster.peers import classes, least, most, row_of_most
 from stages.arrays import Flags, Ints, run_starts
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from stages.analyze.cluster.batch import Batch, column
+from stages.analyze.cluster.classes import classes, low_median, median_of_others, most, total
 from stages.analyze.cluster.hidden_waits import HiddenWaits
 from stages.analyze.cluster.options import ClusterOptions
-from stages.analyze.cluster.peers import classes, low_median, median_of_others, most, total
 from stages.analyze.cluster.replay import Case, Replay
 from stages.analyze.cluster.transit import Transit
 from stages.arrays import Flags, Floats, Ints, occurrence

@@ -34,7 +34,7 @@ _NO_FAULT = ("healthy", "unknown")
 def of_jobs(scans: Scans, words: Words) -> tuple[list[Banner], list[Section]]:
     """A verdict for the first screen, and a section for each job of several ranks."""
     every = scans[JOBS].collect()
-    jobs = every.filter(pl.col("ranks") > 1)
+    jobs = every.filter(pl.col("rank_count") > 1)
     troubled_first = pl.col("verdict").is_in(_NO_FAULT), "job"
     banners, sections = list[Banner](), list[Section]()
     for job in jobs.sort(troubled_first).head(JOBS_SHOWN).iter_rows(named=True):

@@ -90,7 +90,7 @@ def _title(paths: list[str]) -> str:
 
 def _side_fact(side: Row, words: Words) -> str:
     steps = words.count("step", len(side["steps"])) if side["steps"] else words("no_steps")
-    devices = f"{side['devices']:,} × {side['platform'].upper()}"
+    devices = f"{side['device_count']:,} × {side['platform'].upper()}"
     return words.say(
         "report_compare.side", side=words(f"column.{side['side']}"), devices=devices, steps=steps
     )
@@ -213,7 +213,11 @@ def _sides(sides: pl.DataFrame, notes: pl.DataFrame, words: Words) -> Section:
     )
     fields = [
         *(Field("side", "word"), Field("path", "name"), Field("platform", "word")),
-        *(Field("profiles", "count"), Field("devices", "count"), Field("steps", "word")),
+        *(
+            Field("profile_count", "count", "profiles"),
+            Field("device_count", "count", "devices"),
+            Field("steps", "word"),
+        ),
     ]
     caveats = Text(notes["text"].to_list(), "warn") if notes.height else None
     blocks = [caveats, grid(words, words.say("report_compare.sides"), rows, fields, sortable=False)]

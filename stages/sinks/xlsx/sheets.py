@@ -169,7 +169,7 @@ def _about(tables: Tables) -> Sheet:
     lines = [
         (
             _SIDES[side["side"]],
-            f"{side['path']}; platform: {side['platform']}; profiles: {side['profiles']}; "
+            f"{side['path']}; platform: {side['platform']}; profiles: {side['profile_count']}; "
             f"steps: {', '.join(map(str, side['steps'])) or 'none marked'}",
         )
         for side in tables[compared.COMPARE_SIDES].iter_rows(named=True)

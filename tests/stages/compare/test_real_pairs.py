@@ -91,7 +91,8 @@ def test_kernels_equal_the_vendors(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_operators_pair_as_the_vendors_do(case):
-    mine, theirs = ours(case, "operator_pairs"), vendor(case, "operator")
+    mine = ours(case, "operator_pairs")
+    theirs = vendor(case, "operator").rename({"order": "place"})
 
     names = mine.select("base_name", "other_name").rows()
     assert names == theirs.select("base_name", "comparison_name").rows()
@@ -99,7 +100,7 @@ def test_operators_pair_as_the_vendors_do(case):
         # It adds the collectives, which this op launches.
         reduces = "torch::autograd::AccumulateGrad$"
         theirs = theirs.filter(~pl.col("base_name").str.contains(reduces))
-        assert_agree(mine, theirs, ["order"], {"device_us": ("ns", 1e3)}, 0.05)
+        assert_agree(mine, theirs, ["place"], {"device_us": ("ns", 1e3)}, 0.05)
         statistic = vendor(case, "operator_statistic").filter(~pl.col("name").str.contains(reduces))
         columns = {"device_ms": ("ns", 1e6), "calls": ("calls", 1)}
         assert_agree(ours(case, "operators"), statistic, ["name"], columns, 0.0001)

@@ -220,8 +220,8 @@ def test_what_is_no_trace_is_refused_with_the_cause(tmp_path, content, cause):
 @pytest.mark.parametrize(
     ("module", "limit", "cause"),
     [
-        (source, "RATIO_FROM_BYTES", "more than 200 times its size"),
-        (source, "MAX_BYTES", "the limit for a trace"),
+        (text_blocks, "RATIO_FROM_BYTES", "more than 200 times its size"),
+        (text_blocks, "MAX_BYTES", "the limit for a trace"),
         (chunks, "MAX_EVENT_BYTES", "has an event of more than"),
     ],
 )

@@ -15,6 +15,12 @@ def classes(*columns: Array) -> Ints:
     return numbers
 
 
+def rows_by_class(kinds: Ints) -> list[Ints]:
+    """The rows of each class, in the classes' order."""
+    order = order_by(kinds)
+    return np.split(order, np.flatnonzero(run_starts(kinds[order]))[1:])
+
+
 def least(values: Array, kinds: Ints) -> Array:
     """For each row, the least value of its class."""
     found = np.full(kinds.max(initial=0) + 1, values.max(initial=0))
