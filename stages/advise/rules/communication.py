@@ -16,7 +16,7 @@ _TRANSIT = pl.col("transit_ns")
 class PacketOptions(RuleOptions):
     min_sdma_mb: NonNegativeFloat = Field(16, description="Less is small within a host.")
     min_rdma_mb: NonNegativeFloat = Field(1, description="Less is small between hosts.")
-    max_small_share: NonNegativeFloat = Field(
+    min_small_share: NonNegativeFloat = Field(
         0.2, description="Fires when more than this share of the collectives is small."
     )
     min_count: PositiveInt = Field(3, description="Fewer small collectives are never reported.")
@@ -71,7 +71,7 @@ def small_packets(capture: Capture, options: PacketOptions) -> Outcome:
         small = using.filter(size < limit_mb * 1e6)
         if (
             small.height >= options.min_count
-            and small.height > options.max_small_share * using.height
+            and small.height > options.min_small_share * using.height
         ):
             values = {"count": small.height, "all": using.height, "limit": limit_mb}
             instances = wasting(small.with_columns(size_bytes=size), _TRANSIT)
