@@ -16,7 +16,7 @@ from stages.analyze.cluster.options import ClusterOptions
 from stages.analyze.cluster.own_time import own_time
 from stages.intervals import IS_TIMED
 from stages.tables.analysis import BREAKDOWN
-from stages.tables.communication import COLLECTIVES, GROUPS, LINKS
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
 from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import SETTINGS, STEPS
 
@@ -53,6 +53,9 @@ def _timelines(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
     kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
+    keys = ["device", "collective_id"]
+    stalls = tables[COLLECTIVE_TIMES].select(*keys, "stalled_ns")
+    collectives = collectives.join(stalls, keys, "left", maintain_order="left")
     if collectives["step"].null_count() == len(collectives):
         kernels = kernels.with_columns(step=pl.lit(NO_STEP, pl.Int64))
         collectives = collectives.with_columns(step=pl.lit(NO_STEP, pl.Int64))

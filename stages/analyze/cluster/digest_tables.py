@@ -54,6 +54,7 @@ ARRIVALS = _private(
     Column("size_bytes", pl.Int64),
     START,
     DURATION,
+    Column("stalled_ns", pl.Int64, "How long its links stood waiting, where they were timed."),
     Column("queued_ns", pl.Int64, "How long before its start it was issued."),
     Column("held_ns", pl.Int64, "How long the lane stood still for it; 0 if it did not."),
     Column("overrun_ns", pl.Int64, "By how much it seems to end after the lane went on."),

@@ -50,6 +50,8 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
     if not lines and job["verdict"] == "unknown" and job["matched"]:
         share = job["missing_wait_ns"] / max(job["step_ns"], 1)
         lines.append(say("cluster.waits_for_missing", language, share=share, **job))
+    elif not lines and job["verdict"] == "healthy" and job["missing_ranks"]:
+        lines.append(say("cluster.healthy_in_part", language))
     elif not lines:
         lines.append(say(f"cluster.{job['verdict']}", language))
     if job["step_count"] == 1 and tables[STRAGGLERS]["is_straggler"].any():

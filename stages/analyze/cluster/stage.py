@@ -8,7 +8,7 @@ from stages.analyze.cluster.run import GIVES, analyse_cluster
 from stages.analyze.cluster.statistics import rank_statistic
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.cluster import RANK_STATISTIC
-from stages.tables.communication import COLLECTIVES, GROUPS, LINKS
+from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
 from stages.tables.device import DEVICES, KERNELS
 from stages.tables.host import SETTINGS, STEPS
 from stages.tables.statistics import API_STATISTIC
@@ -18,7 +18,17 @@ _DIGEST = (LANES, ARRIVALS, MEMBERSHIPS, TRAFFIC)
 CLUSTER = (
     Stage(
         digest,
-        (KERNELS, COLLECTIVES, STEPS, BREAKDOWN, GROUPS, LINKS, DEVICES, SETTINGS),
+        (
+            KERNELS,
+            COLLECTIVES,
+            COLLECTIVE_TIMES,
+            STEPS,
+            BREAKDOWN,
+            GROUPS,
+            LINKS,
+            DEVICES,
+            SETTINGS,
+        ),
         _DIGEST,
         options=ClusterOptions,
     ),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.analyze.cluster.batch import RECEIVE, Batch, column
+from stages.analyze.cluster.batch import RECEIVE, SYMMETRIC, Batch, column
 from stages.analyze.cluster.classes import classes, least, low_median, median_of_others, most, total
 from stages.analyze.cluster.matching import Matches
 from stages.analyze.cluster.options import ClusterOptions
@@ -50,7 +50,7 @@ def judge_transit(
     size_bytes = np.maximum(column(batch.ops, "size_bytes"), 0)
     work = classes(kind, np.log2(size_bytes + 1).round())
     whole, size = _is_whole(batch, matches, channel, work)
-    time = _without_missing(waits.transit, whole, work)
+    time = _without_stalls(batch, _without_missing(waits.transit, whole, work), whole)
 
     # From here on, one row for each channel: a group's collectives of one kind in one step.
     first = np.unique(channel, return_index=True)[1]
@@ -114,6 +114,19 @@ def _without_missing(transit: Ints, whole: Flags, work: Ints) -> Floats:
     usual = low_median(np.where(whole, transit, np.nan), work)
     usual = np.where(np.isnan(usual), least(transit, work), usual)
     return np.where(whole, transit, np.fmin(transit, usual))
+
+
+def _without_stalls(batch: Batch, time: Floats, whole: Flags) -> Floats:
+    """Where all the ranks that were seen wait for one that was not, only link-level tasks show it.
+
+    A group of unknown size may lack a rank whenever the job does.
+    """
+    if not batch.has_gaps:
+        return time
+    stalled = column(batch.ops, "stalled_ns")
+    may_lack = ~whole | ((column(batch.stated, "size") < 0) & (batch.way == SYMMETRIC))
+    moving = np.maximum(batch.duration - stalled, 0)
+    return np.where(may_lack & (stalled >= 0), np.minimum(time, moving), time)
 
 
 def _timed_speed(batch: Batch, slow_links: pl.DataFrame, receives: Flags) -> Floats:

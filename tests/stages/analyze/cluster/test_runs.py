@@ -84,7 +84,9 @@ def test_links_are_the_vendors(case):
     assert ours.select("source", "target", "link").rows() == links["src", "dst", "transport"].rows()
     assert ours["gb_s"].to_list() == pytest.approx(links["gb_per_s"].to_list(), rel=1e-4)
     # No file states the job's size, but the links name all eight ranks.
-    assert found["jobs"]["verdict", "missing_ranks"].rows() == [("healthy", [2, 3, 4, 5, 6, 7])]
+    assert found["jobs"]["verdict", "missing_ranks"].rows() == [("unknown", [2, 3, 4, 5, 6, 7])]
+    # Both ranks stand still for most of their collectives, so they wait for one of the others.
+    assert found["jobs"]["missing_wait_ns"].item() > found["jobs"]["step_ns"].item() / 2
 
 
 @needs_shared
