@@ -72,7 +72,7 @@ def run_and_exit(
     from pipeline import runner
     from stages.sources.find import find_profiles
 
-    with resumable(), watching() as watcher:
+    with resumable(loaded.output), watching() as watcher:
         finished = runner.run(loaded, find_profiles, watcher, share)
     with suppress(BrokenPipeError):  # the reader has left, and the exit code still counts
         show_summary(finished)

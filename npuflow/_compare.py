@@ -44,7 +44,7 @@ def compare(
     """One kind of comparison as a dict of numbers. It writes and prints nothing.
 
     The keys name the rows of the table `compare_<kind>`, nested where a row has two. Under them
-    are that table's numeric columns, with None for what is unknown:
+    are that table's numeric columns, without those that are unknown:
 
         compare("gpu.json", "npu_ascend_pt", "overall")["computing"]["diff_ns"]
 
@@ -95,5 +95,5 @@ def _nested(rows: pl.DataFrame, declared: Table, keys: Sequence[str]) -> dict[st
         inner = nested
         for name in outer:
             inner = inner.setdefault(name, {})
-        inner[last] = numbers
+        inner[last] = {name: value for name, value in numbers.items() if value is not None}
     return nested

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from npuflow._console import plain
@@ -76,14 +77,15 @@ def _reuse_memory(threads: int) -> None:
 
 
 @contextmanager
-def resumable() -> Iterator[None]:
+def resumable(output: Path | None) -> Iterator[None]:
     """Around a run: if it is cut short, say how to continue it."""
     # Importing polars replaced our Ctrl-C handler with one that wakes no waiting thread.
     _catch_signals()
     try:
         yield
     except (Stopped, NpuflowError) as error:
-        if not isinstance(error, ConfigError | ProfileError):
+        has_begun = output is not None and os.access(output, os.W_OK) and output.is_dir()
+        if has_begun and not isinstance(error, ConfigError | ProfileError):
             again = command_line(["npuflow", *sys.argv[1:]])
             error.add_note(f"Finished profiles are kept. To continue: {again}")
         raise

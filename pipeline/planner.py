@@ -59,6 +59,11 @@ class Plan:
         given = (t for name in self._chosen for part in self._load(name)[0] for t in part.gives)
         return [*dict.fromkeys(table for table in given if table.public), PROBLEMS]
 
+    def keeps_nothing(self) -> bool:
+        """Whether neither a sink nor a run-scope stage takes a table other than `problems`."""
+        takers = [*self.run_nodes, *(node for node in self._all_nodes() if not node.stage.gives)]
+        return all(table == PROBLEMS for node in takers for table in node.needs)
+
     def for_kind(self, kind: str) -> ProfilePlan:
         if kind not in self._by_kind:
             self._by_kind[kind] = self._plan_profile(kind)

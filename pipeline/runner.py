@@ -76,6 +76,11 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         profiles = discover(config, find, problems)
     for kind in {profile.kind for profile in profiles}:
         plan.for_kind(kind)  # any mistake shows before work starts
+    if plan.keeps_nothing():
+        watcher.tell(
+            f"{config.origin}: stages: only `problems` will be written. For other tables, list "
+            "the stages that give them, and `csv` or `parquet`."
+        )
     with store.claim(shared=shard is not None, warn=watcher.tell):
         if shard is None:
             _forget_others(store, profiles)

@@ -1,5 +1,6 @@
 """`npuflow sql`."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -21,5 +22,12 @@ def command(
     """Query the tables of a finished run."""
     from npuflow._sql import run_query
     from npuflow._sql_output import PRINTERS
+    from pipeline.store import MANIFEST
 
     PRINTERS[format](run_query(output, query))
+    if not (output / MANIFEST).exists():
+        print(
+            f"npuflow: {output}: has no {MANIFEST}, so its run has not finished and profiles may "
+            "be missing from this answer. Run it again, without --shard.",
+            file=sys.stderr,
+        )

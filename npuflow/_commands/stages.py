@@ -47,11 +47,13 @@ def command(
 
 def _facts(parts: tuple["Stage", ...]) -> Iterator[str]:
     needs = (table for part in parts if not callable(part.needs) for table in part.needs)
+    own = {table for part in parts for table in part.gives}
+    varying = ["(tables that depend on its options)"] * any(callable(part.needs) for part in parts)
     everywhere = any(part.kinds is None for part in parts)
     facts: dict[str, list[str]] = {
         "scope": [part.scope for part in parts],
         "for": [] if everywhere else [kind for part in parts for kind in sorted(part.kinds or ())],
-        "needs": [table.name for table in needs if table.public],
+        "needs": [table.name for table in needs if table.public and table not in own] + varying,
         "gives": [table.name for part in parts for table in part.gives if table.public],
     }
     yield from (f"{key}: {', '.join(dict.fromkeys(one))}" for key, one in facts.items() if one)

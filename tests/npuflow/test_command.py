@@ -184,6 +184,12 @@ def test_heavy_libraries_are_imported_only_when_needed(toys, arguments, unwanted
     assert not imported & unwanted
 
 
+def test_stages_does_not_pass_off_some_of_a_stage_s_needs_as_all(toys):
+    listed = toys.cli("stages", "advisor").stdout
+
+    assert "needs: collectives, (tables that depend on its options)\n" in listed
+
+
 def test_plan_shows_profiles_stages_and_graph_and_writes_nothing(toys):
     done = toys.cli("plan", "run.yaml", "--set", "numbers.scale=2")
 
@@ -201,6 +207,17 @@ def test_plan_works_with_no_input(toys):
 
     assert done.returncode == 0
     assert "Graph of each raw or text or database or kineto profile" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("stages", "warns"), [("[numbers]", True), ("[parquet]", True), ("[numbers, parquet]", False)]
+)
+def test_a_config_that_keeps_no_table_says_so(toys, stages, warns):
+    toys.config.write_text(f"input: in\noutput: out\nstages: {stages}")
+
+    done = toys.cli("run", toys.config)
+
+    assert (done.returncode, "only `problems` will be written" in done.stderr) == (0, warns)
 
 
 def test_stages_lists_a_user_s_stage_with_its_options(toys):

@@ -95,6 +95,14 @@ def test_python_gives_plain_numbers_writes_nothing_and_remembers_nothing(base, s
     assert sorted(base.parent.iterdir()) == [base, slower]
 
 
+def test_python_leaves_out_a_figure_that_is_unknown(base):
+    step = compare(base, base, "overall", base_step=1)["step"]
+
+    assert "other_spread_ns" in step
+    assert "base_spread_ns" not in step
+    assert {type(value) for value in step.values()} == {int, float}
+
+
 def test_python_names_the_side_and_the_cause(base, tmp_path):
     broken = tmp_path / "broken.json"
     broken.write_bytes(base.read_bytes()[:-200])

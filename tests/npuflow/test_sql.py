@@ -97,3 +97,13 @@ def test_the_command_prints_exact_integers(output):
     done = cli("sql", output, "select * from kernels limit 1", "--format", "json")
 
     assert json.loads(done.stdout) == [{"name": "=cmd()", "start_ns": START}]
+
+
+def test_the_command_says_when_the_run_has_not_finished(output):
+    unfinished = cli("sql", output, "select count(*) from kernels")
+    (output / "manifest.json").write_text("{}")
+    finished = cli("sql", output, "select count(*) from kernels")
+
+    assert (unfinished.returncode, unfinished.stdout) == (0, finished.stdout)
+    assert "has not finished" in unfinished.stderr
+    assert not finished.stderr

@@ -37,6 +37,9 @@ def check_schema(database: Database) -> None:
     if not any(map(database.has, ("TASK", *_NEEDED_BY["TASK"]))):
         detail = "There is no table TASK: the capture recorded no work on a device."
         database.problems.note(database.path, "missing_table:TASK", 1, detail)
+    elif not database.has("CANN_API"):
+        detail = "There is no table CANN_API, so the host's calls and launch times are unknown."
+        database.problems.note(database.path, "missing_table:CANN_API", 1, detail)
 
 
 def report_missing(database: Database, table: str) -> None:

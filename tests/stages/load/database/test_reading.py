@@ -12,6 +12,8 @@ from stages.load.database import reader
 from stages.tables.device import KERNELS, TASKS
 from tests.support.database import ONE_KERNEL, Text, compute, load, task, write_database
 
+NO_CALLS = ("missing_table:CANN_API", 1, "note")
+
 
 @pytest.mark.parametrize("name", ["a b", "what?mode=rwc", "#1 100%25", "性能数据"])
 @pytest.mark.parametrize("journal", ["delete", "wal"])
@@ -70,7 +72,7 @@ def test_a_name_that_is_not_utf8_is_mended_and_counted(tmp_path):
     tables, problems = load(path)
 
     assert tables[KERNELS]["name"].to_list() == ["Add\ufffd"]
-    assert problems == [("invalid_text", 1, "note")]
+    assert problems == [("invalid_text", 1, "note"), NO_CALLS]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,7 @@ def test_a_damaged_page_is_an_error_and_not_a_shorter_table(tmp_path, monkeypatc
     ("contents", "problem"),
     [
         ({"version": "1.9.0", **ONE_KERNEL}, ("newer_schema", 1, "note")),
+        (ONE_KERNEL, NO_CALLS),
         ({"TASK": [task(1, 1, 2)]}, ("missing_table:COMPUTE_TASK_INFO", 1, "damage")),
         (
             {"COMPUTE_TASK_INFO": [compute(1)], "CANN_API": [{"startNs": 1, "endNs": 2}]},
@@ -127,4 +130,4 @@ def test_events_with_no_time_are_counted_and_left_out(tmp_path):
     tables, problems = load(path)
 
     assert tables[TASKS]["task_id"].to_list() == [1]
-    assert problems == [("kernels_without_task", 1, "note"), ("no_time", 3, "note")]
+    assert problems == [("kernels_without_task", 1, "note"), NO_CALLS, ("no_time", 3, "note")]
