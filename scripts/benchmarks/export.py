@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -40,14 +41,7 @@ def main(arguments: list[str]) -> None:
             dump = _simulate(scratch / "whole", options.tasks)
             tenth = _simulate(scratch / "tenth", options.tasks // 10)
         report("input", options.dump or f"synthetic, about {options.tasks:,} tasks")
-        export = _against_yardstick(dump, scratch, options.repeats)
-        analyze = _run("analyze", dump, scratch / "out", options.repeats)
-        report("npuflow analyze", analyze)
-        report("  in exports (limit: 2)", f"{analyze.wall_s / export.wall_s:.2f}")
-        if tenth is not None:
-            small = _run("export", tenth, scratch / "out", options.repeats)
-            report("npuflow export of a tenth", small)
-            report("  cost of 10 times that (limit: 12)", f"{export.wall_s / small.wall_s:.1f}")
+        export = _against_yardstick(dump, tenth, scratch, options.repeats)
         _start_up(scratch, 2 * options.repeats + 1)
         if options.vendor:
             _beside_vendor(shlex.split(options.vendor), dump, scratch / "copy", export)
@@ -59,24 +53,30 @@ def _simulate(folder: Path, tasks: int) -> Path:
     return next(folder.glob("*/PROF_*"))
 
 
-def _run(command: str, dump: Path, output: Path, repeats: int = 1) -> Cost:
+def _run(command: str, dump: Path, output: Path) -> Cost:
     line: list[str | Path] = [*NPUFLOW, command, dump, "-o", output, "--set", "prefer=raw"]
-    return measure(line, repeats, clear=output)
+    return measure(line, clear=output)
 
 
-def _against_yardstick(dump: Path, scratch: Path, repeats: int) -> Cost:
+def _middle(costs: Sequence[Cost]) -> Cost:
+    return sorted(costs, key=lambda cost: cost.wall_s)[len(costs) // 2]
+
+
+def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: int) -> Cost:
     output, copy = scratch / "out", scratch / "yardstick.csv"
     _run("export", dump, output)  # so that every timed run finds the dump in the page cache
     profiles = json.loads((output / "manifest.json").read_bytes())["profiles"]
     if len(profiles) != 1:
         raise SystemExit(f"{dump}: has {len(profiles)} profiles. Give the dump of one rank.")
     summary = output / "csv" / profiles[0]["id"] / "op_summary.csv"
-    exports, yardsticks = [], []
-    for _ in range(repeats):  # in turns, so that a busy spell of the machine slows both
+    exports, yardsticks, analyses, tenths = [], [], [], []
+    for _ in range(repeats):  # in turns, so that a busy spell of the machine slows all alike
+        tenths += [_run("export", tenth, output)] if tenth else []
+        analyses.append(_run("analyze", dump, output))
         exports.append(_run("export", dump, output))
         copy.unlink(missing_ok=True)
         yardsticks.append(float(measure([sys.executable, "-c", _YARDSTICK, summary, copy]).stdout))
-    export = sorted(exports, key=lambda cost: cost.wall_s)[repeats // 2]
+    export = _middle(exports)
     raw_bytes = sum(map(size_bytes, dump.rglob("*.slice_*")))
     report("  raw size", f"{raw_bytes / 1e6:,.0f} MB, {profiles[0]['rows']['kernels']:,} kernels")
     report("yardstick", f"{median(yardsticks):.2f} s")
@@ -88,12 +88,18 @@ def _against_yardstick(dump: Path, scratch: Path, repeats: int) -> Cost:
         stage, _, figures = line.partition(": count ")
         if figures:
             report(f"    {stage}", figures.split(", ")[1])
+    report("npuflow analyze", analyze := _middle(analyses))
+    report("  in exports (limit: 2)", f"{analyze.wall_s / export.wall_s:.2f}")
+    if tenths:
+        report("npuflow export of a tenth", small := _middle(tenths))
+        report("  cost of 10 times that (limit: 12)", f"{export.wall_s / small.wall_s:.1f}")
     return export
 
 
 def _start_up(scratch: Path, repeats: int) -> None:
-    tiny = _run("export", _simulate(scratch / "tiny", 100), scratch / "out", repeats)
-    imports = measure([sys.executable, "-c", _IMPORTS], repeats)
+    dump, python = _simulate(scratch / "tiny", 100), [sys.executable, "-c", _IMPORTS]
+    turns = [(_run("export", dump, scratch / "out"), measure(python)) for _ in range(repeats)]
+    tiny, imports = map(_middle, zip(*turns, strict=True))
     report("npuflow export of a tiny dump", tiny)
     report(_IMPORTS, imports)
     report("  tiny export in imports (limit: 2)", f"{tiny.wall_s / imports.wall_s:.2f}")
