@@ -64,6 +64,12 @@ def order_by(*columns: Array) -> Ints:
     return order
 
 
+def sorted_by(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Stably, by an integer column with no nulls. Rows that are in order are not copied."""
+    values = rows[name].to_numpy()
+    return rows if is_sorted(values) else rows[order_by(values)]
+
+
 def run_starts(*columns: Array) -> Flags:
     """Marks each row that differs from the one before it."""
     first = np.zeros(len(columns[0]), bool)

@@ -21,19 +21,24 @@ def _command(name: str) -> Path:
 def beside_vendor(
     command: Path | None, arguments: Command, folder: Path, product: str, ours: Cost
 ) -> None:
-    """Run it once with `-o folder`, where it must leave a file that matches `product`."""
     if command is None:
         report("msprof-analyze", "not run: name it with --vendor")
         return
+    theirs = run_vendor(command, arguments, folder, product)
+    report(f"msprof-analyze {_version(command)} {arguments[0]}", theirs)
+    report("npuflow is faster by", f"{theirs.wall_s / ours.wall_s:.1f} x")
+    report("and in CPU time by", f"{theirs.cpu_s / ours.cpu_s:.1f} x")
+
+
+def run_vendor(command: Path, arguments: Command, folder: Path, product: str) -> Cost:
+    """Run it once with `-o folder`, where it must leave a file that matches `product`."""
     folder.mkdir(mode=0o700)
     # It writes into its working directory too, whatever -o says.
     theirs = measure([command, *arguments, "-o", folder], cwd=folder)
     # It exits with 0 when it fails, and a failure is quick.
     if not any(folder.rglob(product)):
         raise SystemExit(f"{command} wrote no {product}:\n{theirs.stdout[-2000:]}")
-    report(f"msprof-analyze {_version(command)} {arguments[0]}", theirs)
-    report("npuflow is faster by", f"{theirs.wall_s / ours.wall_s:.1f} x")
-    report("and in CPU time by", f"{theirs.cpu_s / ours.cpu_s:.1f} x")
+    return theirs
 
 
 def _version(command: Path) -> str:

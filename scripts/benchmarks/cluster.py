@@ -13,7 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
-from scripts.benchmarks._vendor import add_vendor_option
+from scripts.benchmarks._vendor import add_vendor_option, run_vendor
 from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report
 
 _TENSOR, _PIPELINE = 2, 2
@@ -74,11 +74,9 @@ def _beside_vendor(vendor: Path, export: Path, ranks: int) -> None:
         job, output, theirs = scratch / "job", scratch / "out", scratch / "vendor"
         for rank in range(ranks):
             _copy_as(originals[rank % len(originals)], job / f"rank{rank}_1_ascend_pt", rank)
-        theirs.mkdir()
-        slow = measure([vendor, "cluster", "-m", "all", "-d", job, "-o", theirs], cwd=scratch)
-        # It exits with 0 after a failure too.
-        if not any(theirs.rglob("cluster_step_trace_time.csv")):
-            raise SystemExit("msprof-analyze wrote no cluster_step_trace_time.csv.")
+        slow = run_vendor(
+            vendor, ["cluster", "-m", "all", "-d", job], theirs, "cluster_step_trace_time.csv"
+        )
         report(f"msprof-analyze cluster -m all, {ranks} ranks", slow)
         config = scratch / "cluster.yaml"
         config.write_text("version: 1\nstages: [cluster, csv]\n")

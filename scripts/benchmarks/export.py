@@ -6,11 +6,10 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, size_bytes
 
 _YARDSTICK = """
 import sys, time, polars as pl
@@ -58,10 +57,6 @@ def _run(command: str, dump: Path, output: Path) -> Cost:
     return measure(line, clear=output)
 
 
-def _middle(costs: Sequence[Cost]) -> Cost:
-    return sorted(costs, key=lambda cost: cost.wall_s)[len(costs) // 2]
-
-
 def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: int) -> Cost:
     output, copy = scratch / "out", scratch / "yardstick.csv"
     _run("export", dump, output)  # so that every timed run finds the dump in the page cache
@@ -76,7 +71,7 @@ def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: i
         exports.append(_run("export", dump, output))
         copy.unlink(missing_ok=True)
         yardsticks.append(float(measure([sys.executable, "-c", _YARDSTICK, summary, copy]).stdout))
-    export = _middle(exports)
+    export = middle(exports)
     raw_bytes = sum(map(size_bytes, dump.rglob("*.slice_*")))
     report("  raw size", f"{raw_bytes / 1e6:,.0f} MB, {profiles[0]['rows']['kernels']:,} kernels")
     report("yardstick", f"{median(yardsticks):.2f} s")
@@ -88,10 +83,10 @@ def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: i
         stage, _, figures = line.partition(": count ")
         if figures:
             report(f"    {stage}", figures.split(", ")[1])
-    report("npuflow analyze", analyze := _middle(analyses))
+    report("npuflow analyze", analyze := middle(analyses))
     report("  in exports (limit: 2)", f"{analyze.wall_s / export.wall_s:.2f}")
     if tenths:
-        report("npuflow export of a tenth", small := _middle(tenths))
+        report("npuflow export of a tenth", small := middle(tenths))
         report("  cost of 10 times that (limit: 12)", f"{export.wall_s / small.wall_s:.1f}")
     return export
 
@@ -99,7 +94,7 @@ def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: i
 def _start_up(scratch: Path, repeats: int) -> None:
     dump, python = _simulate(scratch / "tiny", 100), [sys.executable, "-c", _IMPORTS]
     turns = [(_run("export", dump, scratch / "out"), measure(python)) for _ in range(repeats)]
-    tiny, imports = map(_middle, zip(*turns, strict=True))
+    tiny, imports = map(middle, zip(*turns, strict=True))
     report("npuflow export of a tiny dump", tiny)
     report(_IMPORTS, imports)
     report("  tiny export in imports (limit: 2)", f"{tiny.wall_s / imports.wall_s:.2f}")

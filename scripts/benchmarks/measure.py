@@ -40,7 +40,11 @@ def measure(
         if clear is not None and clear.exists():
             shutil.rmtree(clear)
         costs.append(_once(command, cwd))
-    return sorted(costs, key=lambda cost: cost.wall_s)[repeats // 2]
+    return middle(costs)
+
+
+def middle(costs: Sequence[Cost]) -> Cost:
+    return sorted(costs, key=lambda cost: cost.wall_s)[len(costs) // 2]
 
 
 def _once(command: Command, cwd: Path | None) -> Cost:

@@ -97,9 +97,7 @@ def _bare(
     ops: pl.DataFrame, tree: HostTree, captured: pl.DataFrame, captured_row: Ints, level_0: bool
 ) -> pl.DataFrame:
     """A kernel with no launch is described by its captured graph, or else by its own name."""
-    named = (
-        tree.is_bare & tree.has_type(*KERNEL_CORES) & tree.track["kernel"].is_not_null().to_numpy()
-    )
+    named = tree.is_bare_kernel & tree.track["kernel"].is_not_null().to_numpy()
     if named.any():
         kernels = tree.track.gather(nullable(np.where(named, np.arange(len(named)), -1)))
         core = kernels["runtime_type"].replace_strict(KERNEL_CORES, default=None, return_dtype=TEXT)

@@ -1,6 +1,7 @@
 """Where each task of the host lies among the model, node and communication spans."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from stages.arrays import Flags, Ints, pick
 from stages.assemble.spans import Level
 from stages.decode.enums import HCCL_LEVEL, MODEL_LEVEL, NODE_LEVEL
 from stages.tables import raw
+from stages.task_roles import KERNEL_CORES
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class HostTree:
     @property
     def is_bare(self) -> Flags:
         return ~self.is_compute & (self.call < 0)
+
+    @cached_property
+    def is_bare_kernel(self) -> Flags:
+        return self.is_bare & self.has_type(*KERNEL_CORES)
 
     @property
     def is_subtask(self) -> Flags:

@@ -14,7 +14,6 @@ from stages.decode.capture import Capture, read_capture
 from stages.steps import step_at
 from stages.tables import raw
 from stages.tables.host import LAUNCHERS, STEPS
-from stages.task_roles import KERNEL_CORES
 
 NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
@@ -89,9 +88,7 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
         .unique(key, keep="last")
     )
     found = tree.track.select(key).join(rows, on=key, how="left", maintain_order="left")["index"]
-    return np.where(
-        tree.is_bare & tree.has_type(*KERNEL_CORES), found.cast(pl.Int64).fill_null(-1), -1
-    )
+    return np.where(tree.is_bare_kernel, found.cast(pl.Int64).fill_null(-1), -1)
 
 
 def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Capture) -> pl.DataFrame:
@@ -101,7 +98,7 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Captur
     in_capture = tables[raw.CAPTURED_OPS]["model"].gather(nullable(captured_row))
     on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
     # The vendor gives a kernel with no launch only the model of its own captured record.
-    bare = pl.Series(tree.is_bare & tree.has_type(*KERNEL_CORES))
+    bare = pl.Series(tree.is_bare_kernel)
     model_id = in_capture.fill_null(in_span.fill_null(on_stream).set(bare, None))
 
     launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)

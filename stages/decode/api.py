@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, SpanIndex, order_by
+from stages.arrays import Array, SpanIndex, sorted_by
 from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import Names, read_dictionaries
@@ -57,8 +57,7 @@ def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def list_calls(tables: Tables, options: Options, context: Context) -> Tables:
-    calls = API.conform(tables[API_CALLS])
-    return {API: calls[order_by(calls["start_ns"].to_numpy())]}
+    return {API: sorted_by(API.conform(tables[API_CALLS]), "start_ns")}
 
 
 def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:

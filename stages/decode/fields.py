@@ -11,7 +11,7 @@ from stages.decode.alignment import Piece
 from stages.decode.layouts import Layout
 
 _BLOCK_BYTES = 512 << 10
-"""Each field takes a pass over the records, five times as fast while they are in the cache."""
+"""Each field takes a pass over the records, which is faster while they are in the cache."""
 
 
 def read_fields(

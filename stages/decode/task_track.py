@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import is_sorted, order_by
+from stages.arrays import sorted_by
 from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import read_dictionaries
@@ -69,7 +69,7 @@ def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
 def order_track(tables: Tables, options: Options, context: Context) -> Tables:
     """Order tasks and flips by time, and keep those of devices that the dump has."""
     capture = context.once(read_capture)
-    tasks, flips = _by_time(tables[TRACK_RECORDS]), _by_time(tables[FLIP_RECORDS])
+    tasks, flips = sorted_by(tables[TRACK_RECORDS], "tick"), sorted_by(tables[FLIP_RECORDS], "tick")
     known = pl.col("device").is_in(list(capture.devices))
     for device in set(tasks["device"].unique()) - set(capture.devices):
         sent = tasks.filter(pl.col("device") == device)["runtime_type"]
@@ -82,7 +82,7 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
             "the host sent tasks to this device, whose folder is missing or unreadable.",
         )
         tasks = tasks.filter(pl.col("device") != device)
-    dpu = _by_time(tables[DPU_RECORDS]).unique(
+    dpu = sorted_by(tables[DPU_RECORDS], "tick").unique(
         ["dpu", "wide_task"], keep="last", maintain_order=True
     )
     return {
@@ -99,8 +99,3 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
             dpu.with_columns(device=pl.col("dpu") & _DEVICE_BITS, task_id="wide_task")
         ),
     }
-
-
-def _by_time(records: pl.DataFrame) -> pl.DataFrame:
-    ticks = records["tick"].to_numpy()
-    return records if is_sorted(ticks) else records[order_by(ticks)]

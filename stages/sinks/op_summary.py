@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
-from stages.arrays import Ints, find, nullable, pick, scaled_round
+from stages.arrays import Ints, find, nullable, order_by, pick, scaled_round
 from stages.counter_columns import counter_column
 from stages.decode.layouts import NONE_32
 from stages.sinks.vendor_cells import microseconds, moment, shapes, text, thousandths
@@ -56,7 +56,7 @@ def _metrics(
     if not headers:
         return {}
     keys = _keys(counters)
-    order = np.argsort(keys, kind="stable")
+    order = order_by(keys)
     rows = pick(order, find(keys[order], _keys(kernels)), -1)
     cells, custom = {}, {"aic": 0, "aiv": 0}
     for header, quoted in zip(headers, text(pl.Series(list(headers))), strict=True):

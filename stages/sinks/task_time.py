@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.table import Tables
-from stages.arrays import is_sorted, order_by
+from stages.arrays import sorted_by
 from stages.sinks.vendor_cells import microseconds, moment, text
 from stages.tables.device import TASKS
 from stages.task_keys import task_keys
@@ -14,8 +14,7 @@ def task_time(tables: Tables) -> pl.DataFrame:
     tasks = every.select(
         "device", "name", "task_type", "stream", "task_id", "start_ns", "duration_ns"
     ).filter(_listed(every))
-    if not is_sorted(starts := tasks["start_ns"].to_numpy()):
-        tasks = tasks[order_by(starts)]
+    tasks = sorted_by(tasks, "start_ns")
     return pl.DataFrame(
         {
             "Device_id": tasks["device"],

@@ -11,6 +11,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.arrays import Array, Floats, scaled_round
 from stages.sinks.cells import as_text
+from stages.texts import each_distinct
 
 MISSING = "N/A"
 
@@ -28,7 +29,7 @@ def moment(nanoseconds: pl.Series) -> pl.Series:
     times = nanoseconds.to_numpy()
     if nanoseconds.has_nulls() or len(times) < _MANY or times.min() < 10**18:
         return microseconds(nanoseconds).cast(pl.String) + "\t"
-    # Since 2001 all have 19 digits, and spelling them four at a time is four times as fast.
+    # Since 2001 all have 19 digits, and spelling them four at a time beats the cast.
     digits, tails = _spellings()
     cells = np.empty(len(times), _MOMENT)
     for at in range(0, len(times), _MANY):
@@ -64,14 +65,12 @@ def thousandths(counts: Floats) -> pl.Series:
 
 
 def text(cells: pl.Series, spell: Callable[[pl.Series], pl.Series] = as_text) -> pl.Series:
-    distinct = cells.unique().drop_nulls()
-    plain = distinct.cast(pl.String)
-    spelled = spell(plain)
-    quoted = '"' + spelled.str.replace_all('"', '""', literal=True) + '"'
-    spelled = quoted.zip_with(spelled.str.contains('[",\r\n]'), spelled)
-    if spelled.equals(plain):
-        return cells
-    return cells.replace_strict(distinct, spelled.cast(TEXT), default=None, return_dtype=TEXT)
+    return each_distinct(cells, lambda plain: _quoted(spell(plain)))
+
+
+def _quoted(cells: pl.Series) -> pl.Series:
+    quoted = '"' + cells.str.replace_all('"', '""', literal=True) + '"'
+    return quoted.zip_with(cells.str.contains('[",\r\n]'), cells)
 
 
 def shapes(cells: pl.Series) -> pl.Series:
