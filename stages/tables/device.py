@@ -101,7 +101,12 @@ TASKS = Table(
 FREQUENCY = Table(
     "frequency",
     "A reading of a device's core clock, which holds until the next.",
-    [DEVICE, Column("time_ns", pl.Int64, "When."), Column("mhz", pl.Float64, "The clock.")],
+    [
+        DEVICE,
+        Column("time_ns", pl.Int64, "When."),
+        Column("mhz", pl.Float64, "The clock."),
+        Column("die", pl.Int32, "On a chip whose dies have a clock each, which die; else null."),
+    ],
     made_by=("decode", "load"),
 )
 

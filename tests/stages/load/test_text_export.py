@@ -53,7 +53,7 @@ def test_the_timeline_gives_ops_calls_tasks_and_the_clock(output):
     calls = tables[API].select("name", "level", "step")
     assert calls.rows() == [("launch", "node", 2), ("Launch", "communication", 2)]
     assert tables[TASKS]["role"].to_list() == ["compute", "copy", "communication", "wait"]
-    assert tables[FREQUENCY].rows() == [(6, EPOCH_NS + 500, 1800.0)]
+    assert tables[FREQUENCY].rows() == [(6, EPOCH_NS + 500, 1800.0, None)]
 
 
 def test_a_collective_has_its_group_size_peer_and_transfers(output):
