@@ -18,6 +18,7 @@ from stages.sources.folders import (
     folders_of,
     is_dump,
     is_worker,
+    old_outputs,
     output_forms,
 )
 from stages.sources.listing import Listing
@@ -80,7 +81,9 @@ class _Finder:
         if is_dump(folder):
             own = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS, names.DUMP_SUMMARIES)
             dump = self._of(ProfileFolders(dump=folder), folder.path)
-            return [*dump, *self._lone_files(folder, own)], _others(folder)
+            exported = {output.path for output in old_outputs(folder)}
+            rest = [name for name in _others(folder) if folder.path / name not in exported]
+            return [*dump, *self._lone_files(folder, own)], rest
         return list(self._loose(folder)), folder.folder_names
 
     def _of_worker(self, worker: Listing) -> Iterator[Profile]:
@@ -107,6 +110,9 @@ class _Finder:
 
     def inside_a_profile(self, path: Path) -> Iterator[Profile]:
         """For a user who gave a part of a profile: the whole, in a form of that part."""
+        if names.OLD_OUTPUT.fullmatch(path.name):
+            yield from self.inside_a_profile(path.parent)
+            return
         is_inner = any(name.fullmatch(path.name) for name in _INNER_FOLDERS)
         if not (is_inner or names.DUMP.fullmatch(path.name)):
             return

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.kinds import ASCEND, DATABASE, RAW, TEXT_EXPORT
 from stages.sources import names
 from stages.sources.listing import Listing
 from stages.sources.lone_files import is_sqlite
 from stages.sources.ranks import rank_of
+from stages.sources.small_json import read_object, section
 
 
 class Form(NamedTuple):
@@ -27,12 +29,26 @@ def is_dump(folder: Listing) -> bool:
     return bool(
         folder.folders(names.DUMP_OUTPUT)
         or any(side.has_file(names.DEVICE_INFO) or _has_slices(side) for side in sides)
+        or _is_old_export(folder)
         or (names.DUMP.fullmatch(folder.path.name) and (sides or folder.files(names.DUMP_DATABASE)))
     )
 
 
 def _has_slices(side: Listing) -> bool:
     return any(data.has_file(names.SLICE) for data in side.folders(names.DATA))
+
+
+def _is_old_export(folder: Listing) -> bool:
+    sides = folder.folders(names.HOST, names.DEVICE)
+    if not (sides or names.DUMP.fullmatch(folder.path.name)):
+        return False
+    return any(output.has_file(names.DUMP_EVENTS) for output in old_outputs(folder))
+
+
+def old_outputs(dump: Listing) -> list[Listing]:
+    """The `timeline` and `summary` folders of a dump, which together are one export."""
+    homes = [dump, *dump.folders(names.HOST, names.DEVICE)]
+    return [output for home in homes for output in home.folders(names.OLD_OUTPUT)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,10 @@ class ProfileFolders:
         if self.worker and (framework := [one.path for one in _framework(self.worker)]):
             raw = [form._replace(parts=framework) for form in of_dump if form.kind == RAW]
             of_dump = raw + [form for form in of_dump if form.kind != RAW]
-        return [*(output_forms(self.output) if self.output else ()), *of_dump]
+        forms = [*(output_forms(self.output) if self.output else ()), *of_dump]
+        if self.worker and not forms and _is_cpu_only(self.worker):
+            return [Form(RAW, self.worker.path, [one.path for one in _framework(self.worker)])]
+        return forms
 
     def profile(self, path: Path, forms: Sequence[Form], prefer: str | None) -> Profile:
         form = min(forms, key=lambda one: (not one.is_whole, one.kind != prefer))
@@ -76,6 +95,14 @@ class ProfileFolders:
 def _framework(worker: Listing) -> list[Listing]:
     folders = worker.folders(names.FRAMEWORK_FOLDER)
     return [folder for folder in folders if folder.has_file(names.FRAMEWORK_FILE)]
+
+
+def _is_cpu_only(worker: Listing) -> bool:
+    """torch_npu writes no dump unless the NPU is among the activities that it records."""
+    # The stage that reads a broken file reports it, with its profile.
+    infos = (read_object(path, Problems()) for path in worker.files(names.WORKER_INFO))
+    activities = [section(info, "config", "common_config").get("activities") for info in infos]
+    return bool(_framework(worker)) and "NPU" not in str(activities).upper()
 
 
 def is_worker(folder: Listing) -> bool:
@@ -114,6 +141,10 @@ def dump_forms(dump: Listing) -> Iterator[Form]:
     for output in [*dump.folders(names.DUMP_OUTPUT), dump]:
         if files := output.files(names.DUMP_EVENTS, names.DUMP_SUMMARIES):
             yield Form(TEXT_EXPORT, output.path, files, output.has_file(names.DUMP_EVENTS))
+    if _is_old_export(dump) and not dump.has_file(names.DUMP_EVENTS):
+        wanted = (names.DUMP_EVENTS, names.DUMP_SUMMARIES)
+        files = [path for output in old_outputs(dump) for path in output.files(*wanted)]
+        yield Form(TEXT_EXPORT, dump.path, files)
     # A dump that lacks a side is still found, so that the decoder can say what is missing.
     if sides := dump.folders(names.HOST, names.DEVICE):
         yield Form(RAW, dump.path, (), any(map(_has_slices, sides)))

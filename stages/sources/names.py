@@ -37,6 +37,8 @@ DEVICE_INFO = _name(r"info\.json(?:\.\d+)?")
 DATA = _name(r"data")
 SLICE = _name(r".*\.slice_\d+")
 DUMP_OUTPUT = _name(r"mindstudio_profiler_output")
+OLD_OUTPUT = _name(r"timeline|summary")
+"""Until CANN 7, msprof exported into these, in the dump and in each of its sides."""
 DUMP_DATABASE = _name(r"msprof(?:_\d+)?\.db")
 _STAMPS = r"(?:_slice|_\d+)*"
 DUMP_EVENTS = _name(rf"(?:op_summary{_STAMPS}\.csv|msprof{_STAMPS}\.json)(?:\.gz)?")

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from pipeline.problems import Problems
 from stages.load.text_blocks import text_blocks
+from stages.sources import names
+from stages.sources.folders import old_outputs
+from stages.sources.listing import Listing
 
 # A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
 # browser adds to a second download.
@@ -14,6 +17,7 @@ _NAME = re.compile(
     r"(?P<kind>[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
     r"(?:_(?P<stamp>\d{14,17}))?(?: ?\(\d+\))?\.(?P<suffix>csv|json)(?:\.gz)?"
 )
+_OLD_NAME = re.compile(r"(?:msprof|op_summary|task_time)_(\d{1,2})_\d{1,10}[_.]")
 _KINDS = {
     "kernel_details.csv": "kernel_details",
     "op_summary.csv": "op_summary",
@@ -50,14 +54,16 @@ def list_files(source: Path, problems: Problems) -> TextFiles:
     """Each kind's newest export in a folder. A lone file is a trace or a table of kernels."""
     if not source.is_dir():
         return TextFiles({"trace_view" if _is_trace(source) else "kernel_details": [source]})
-    series: dict[tuple[str, str], list[_Export]] = defaultdict(list)
-    for path in sorted(source.iterdir()):
+    series: dict[tuple[str, Path, str], list[_Export]] = defaultdict(list)
+    for path in _export_files(source):
         name = _NAME.fullmatch(path.name.lower())
-        if name and (kind := _KINDS.get(f"{name['kind']}.{name['suffix']}")) and path.is_file():
+        if name and (kind := _KINDS.get(f"{name['kind']}.{name['suffix']}")):
             number = None if name["slice"] is None else int(name["slice"])
-            series[kind, name["ids"]].append(_Export(name["stamp"] or "", number, path))
+            series[kind, path.parent, name["ids"]].append(
+                _Export(name["stamp"] or "", number, path)
+            )
     by_kind: dict[str, list[Path]] = defaultdict(list)
-    for (kind, _), exports in sorted(series.items()):
+    for (kind, *_), exports in sorted(series.items()):
         newest = _newest(exports)
         by_kind[kind] += [one.path for one in newest]
         detail = "Files that a later export, or another copy, replaces. They are not read."
@@ -66,6 +72,22 @@ def list_files(source: Path, problems: Problems) -> TextFiles:
             detail = "Slices of an export that are not in the folder. Copy it again."
             problems.damage(source, "missing_slices", max(numbers) + 1 - len(numbers), detail)
     return TextFiles(dict(by_kind))
+
+
+def _export_files(source: Path) -> list[Path]:
+    folder = Listing(source, Problems())
+    has_events = folder.has_file(names.DUMP_EVENTS) or folder.has_file(names.WORKER_EVENTS)
+    folders = [folder] if has_events else [folder, *old_outputs(folder)]
+    return [one.path / name for one in folders for name in one.file_names]
+
+
+def device_of_file(path: Path) -> int | None:
+    """Old exports state the device only in the name of a folder, or first in that of the file."""
+    side = path.parent.parent.name
+    if names.OLD_OUTPUT.fullmatch(path.parent.name) and names.DEVICE.fullmatch(side):
+        return int(side.partition("_")[2][:4])
+    named = _OLD_NAME.match(path.name.lower())
+    return int(named[1]) if named else None
 
 
 def _is_trace(path: Path) -> bool:
