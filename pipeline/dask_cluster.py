@@ -44,6 +44,8 @@ def started(workers: int, threads: int) -> Iterator[Client]:
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,
+        # Dask gives up on a worker that takes 15 s to restart, as one on a busy machine may.
+        "distributed.deploy.lost-worker-timeout": "365 days",
     }
     with ExitStack() as stack:
         stack.enter_context(_environment(POLARS_MAX_THREADS=str(threads)))

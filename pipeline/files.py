@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -26,6 +27,15 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # with no number, it
 def table_path(table: Table, owner: str) -> PurePosixPath:
     folder = "tables" if table.public else f"{PRIVATE}/tables"
     return PurePosixPath(folder, table.name, f"{owner}.parquet")
+
+
+def checksum(path: Path) -> int:
+    """Tells a result from one that a crash has filled with zeros, which keeps its size and time."""
+    value = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def unwritable(path: object, error: BaseException) -> OutputError:
@@ -56,6 +66,7 @@ class Files:
         self._identify = identify
         self._lock = Lock()
         self.staged: dict[PurePosixPath, Path] = {}
+        self.checksums: dict[str, int] = {}
 
     @contextmanager
     def create(self, name: str | PurePosixPath) -> Iterator[Path]:
@@ -66,17 +77,20 @@ class Files:
         temporary = self._scratch / f"{uuid4().hex}.tmp"
         try:
             yield temporary
+            written = checksum(temporary) if temporary.exists() else None
         except NpuflowError:
             raise
         except Exception as error:
             if not isinstance(error, OSError) and not _FAILED_WRITE.search(str(error)):
                 raise
             raise unwritable(self._scratch.parents[1] / relative, error) from error
-        if temporary.exists():
+        if written is not None:
             with self._lock:
+                self.checksums[str(relative)] = written
                 self.staged[relative] = temporary
 
     def discard(self) -> None:
+        self.checksums.clear()
         while self.staged:
             self.staged.popitem()[1].unlink(missing_ok=True)
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pipeline.config import Selection
@@ -15,6 +16,10 @@ from pipeline.context import Context
 from pipeline.planner import Node, ProfilePlan
 from pipeline.table import Table, Tables
 from pipeline.timings import Timings
+
+# Where polars was imported before numpy, it reaches numpy through a proxy that fails if two threads
+# are the first to use it. This uses it once, before any thread of a run starts.
+pl.Series(np.zeros(1))
 
 
 @dataclass

@@ -45,6 +45,7 @@ class Outcome:
     timings: Timings = field(default_factory=Timings)
     staged: dict[PurePosixPath, Path] = field(default_factory=dict)
     """Its files, still under their temporary names."""
+    checksums: dict[str, int] = field(default_factory=dict)
 
 
 def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
@@ -81,9 +82,8 @@ def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
     summary = summarise(graph, error)
     if summary.status != "done":
         files.discard()
-    return Outcome(
-        summary, None if error or changed else job.key, False, graph.timings, files.staged
-    )
+    key = None if error or changed else job.key
+    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums)
 
 
 def lost(job: Job, error: str) -> Outcome:

@@ -1,6 +1,7 @@
 """A whole run: find the profiles, process each, run the run-scope stages, write the manifest."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from pipeline.planner import Plan
 from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Finder, Profile, Summary
 from pipeline.profile_task import Job, Outcome
+from pipeline.resources import default_threads
 from pipeline.run_stages import RunSummary, run_stages
 from pipeline.shard import Shard
 from pipeline.store import MANIFEST, Store
@@ -133,21 +135,27 @@ def _process_all(
 ) -> list[Outcome]:
     keys, jobs = Keys(plan), []
     outcomes: dict[str, Outcome] = {}
-    with timings.span("check earlier results"):
+    threads = plan.config.executor.threads or default_threads()
+    with timings.span("check earlier results"), ThreadPoolExecutor(threads) as pool:
+        candidates = []
         for profile in profiles:
             files = snapshot(profile.parts)
-            key = keys.of_profile(profile, files)
-            if (state := store.current(profile.id, key, Summary)) and state.result:
-                outcomes[profile.id] = Outcome(state.result, key, True, _timings(state.timings))
+            candidates.append(Job(profile, keys.of_profile(profile, files), files))
+        states = pool.map(lambda job: store.current(job.profile.id, job.key, Summary), candidates)
+        for job, state in zip(candidates, states, strict=True):
+            if state and state.result:
+                reused = Outcome(state.result, job.key, True, _timings(state.timings))
+                outcomes[job.profile.id] = reused
             else:
-                jobs.append(Job(profile, key, files))
+                jobs.append(job)
     watcher.found(len(profiles), len(outcomes))
 
     def commit(outcome: Outcome) -> None:
         summary = outcome.summary
         store.unfinish()
-        store.commit(summary.id, outcome.key, outcome.staged, summary, _records(outcome.timings))
-        outcomes[summary.id] = replace(outcome, staged={})
+        records = _records(outcome.timings)
+        store.commit(summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records)
+        outcomes[summary.id] = replace(outcome, staged={}, checksums={})
         watcher.processed(outcome)
 
     execute(plan, store.scratch, jobs, commit, watcher.tell)
@@ -190,7 +198,8 @@ def _finish(
             context.files.store(table, frame)
     summary = RunSummary(problems.listed(), context.notices)
     settled = all(one.key or one.summary.error for one in outcomes)
-    store.commit(RUN, key if settled else None, context.files.staged, summary, _records(spent))
+    staged, checksums = context.files.staged, context.files.checksums
+    store.commit(RUN, key if settled else None, staged, checksums, summary, _records(spent))
     timings.merge(spent)
     return summary
 

@@ -13,7 +13,7 @@ from uuid import uuid4
 import msgspec
 
 from pipeline.errors import OutputError
-from pipeline.files import PRIVATE, unwritable
+from pipeline.files import PRIVATE, RUN, checksum, unwritable
 
 T = TypeVar("T")
 
@@ -29,6 +29,9 @@ class State(msgspec.Struct, Generic[T]):
     files: dict[str, int]
     result: T | None = None
     timings: dict[str, list[int]] = {}
+    checksums: dict[str, int] = {}
+    lost: bool = False
+    """A crash destroyed the state file, so the owner has files that `files` does not list."""
 
 
 class Store:
@@ -72,25 +75,27 @@ class Store:
                     shutil.rmtree(self.scratch.rename(f"{self.scratch}-ended"))
 
     def current(self, owner: str, key: str, kind: type[T]) -> State[T] | None:
-        """What `owner` committed under this key, if all its files are still there."""
+        """What `owner` committed under this key, if all its files are still as it wrote them."""
         state = self._state(owner, kind)
-        if state.key != key or any(self._size(n) != size for n, size in state.files.items()):
-            return None
-        return state
+        if state.key == key and all(self._is_intact(name, state) for name in state.files):
+            return state
+        return None
 
     def commit(
         self,
         owner: str,
         key: str | None,
         staged: Mapping[PurePosixPath, Path],
+        checksums: dict[str, int],
         result: object,
         timings: dict[str, list[int]],
     ) -> None:
         """Replace the owner's files. Killed at any point, the state still lists all of them."""
         with self._writing():
-            old = self._state(owner, object).files
+            before = self._state(owner, object)
+            old = before.files
             for name in (name for name in staged if name.parts[0] not in OUR_NAMES):
-                if str(name) not in old and os.path.lexists(self.root / name):
+                if not before.lost and str(name) not in old and os.path.lexists(self.root / name):
                     raise OutputError(
                         f"{self.root / name}: is in the way of a result with that name. "
                         "Move it, or choose another output folder."
@@ -100,7 +105,7 @@ class Store:
             self._delete(old.keys() - new.keys())
             for name, path in staged.items():
                 _move(path, self.root / name)
-            self._save(owner, State(key, new, result, timings))
+            self._save(owner, State(key, new, result, timings, checksums))
 
     def owners(self) -> list[str]:
         with self._writing():
@@ -114,8 +119,11 @@ class Store:
     def forget(self, owner: str) -> None:
         """Remove all that an owner wrote."""
         with self._writing():
-            self._delete(self._state(owner, object).files)
-            (self._states / f"{owner}.json").unlink(missing_ok=True)
+            state = self._state(owner, object)
+            self._delete(state.files)
+            # The run's next commit must still know that the files in its way are its own.
+            if not (state.lost and owner == RUN):
+                (self._states / f"{owner}.json").unlink(missing_ok=True)
 
     def unfinish(self) -> None:
         """A manifest says that the folder is whole, so it goes before anything else changes."""
@@ -134,9 +142,12 @@ class Store:
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except OSError as error:
-            # Lustre has no locks unless it is mounted with them.
-            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                warn(f"{self.root}: this file system has no locks. Start no other run here.")
+            # File systems without locks, such as Lustre by default, each give another number.
+            if error.errno not in (errno.EAGAIN, errno.EACCES):
+                warn(
+                    f"{self.root}: is not locked, since this file system has no locks "
+                    f"({error.strerror}). Start no other run here."
+                )
                 return False
             raise OutputError(
                 f"{self.root}: another npuflow run is writing here. "
@@ -148,8 +159,10 @@ class Store:
         try:
             raw = (self._states / f"{owner}.json").read_bytes()
             state: State[T] = msgspec.json.decode(raw, type=State[kind])  # type: ignore[valid-type]
-        except (FileNotFoundError, msgspec.DecodeError):
-            return State(None, {})  # never done, or cut by a power failure: do it again
+        except FileNotFoundError:
+            return State(None, {})
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return State(None, {}, lost=True)
         except OSError as error:
             raise unwritable(self._states, error) from error
         return state
@@ -157,11 +170,13 @@ class Store:
     def _save(self, owner: str, state: State[object]) -> None:
         self.write(f"{PRIVATE}/state/{owner}.json", msgspec.json.encode(state))
 
-    def _size(self, name: str) -> int | None:
+    def _is_intact(self, name: str, state: State[T]) -> bool:
+        path = self.root / name
         try:
-            return os.stat(f"{self.root}/{name}").st_size  # noqa: PTH116
+            has_its_size = path.stat().st_size == state.files[name]
+            return has_its_size and checksum(path) == state.checksums.get(name)
         except OSError:
-            return None
+            return False
 
     def _delete(self, names: Collection[str]) -> None:
         for name in names:

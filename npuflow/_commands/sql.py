@@ -1,11 +1,12 @@
 """`npuflow sql`."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from npuflow._streams import log
 
 
 class Format(StrEnum):
@@ -26,8 +27,7 @@ def command(
 
     PRINTERS[format](run_query(output, query))
     if not (output / MANIFEST).exists():
-        print(
+        log(
             f"npuflow: {output}: has no {MANIFEST}, so its run has not finished and profiles may "
-            "be missing from this answer. Run it again, without --shard.",
-            file=sys.stderr,
+            "be missing from this answer. Run it again, without --shard."
         )

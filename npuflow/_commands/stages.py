@@ -1,11 +1,12 @@
 """`npuflow stages`."""
 
 import json
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from npuflow._streams import log
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -33,7 +34,7 @@ def command(
         except ConfigError as error:
             if names:
                 raise
-            print(f"npuflow: {error}", file=sys.stderr)  # one broken package hides no other
+            log(f"npuflow: {error}")  # one broken package hides no other
     if schema:
         described = {name: (describe(one), options_model(one)) for name, one in stages.items()}
         print(json.dumps(config_schema(described), indent=2))

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from npuflow._arguments import ConfigFile, Inputs, OptionalOutput, Settings
+from npuflow._streams import log
 
 if TYPE_CHECKING:
     from pipeline.config import Config
@@ -62,7 +63,7 @@ def command(
     count = slurm.shard_count(shards, profiles, limit)
     if shards and count < shards:
         why = f"there are {profiles} profiles" if count == profiles else "no array may be larger"
-        print(f"npuflow: {count} shards, not {shards}: {why}.", file=sys.stderr)
+        log(f"npuflow: {count} shards, not {shards}: {why}.")
     # -P keeps a pipeline.py or a yaml.py in the working directory from hiding ours.
     run = [sys.executable, "-P", "-m", "npuflow", "run", str(config.absolute())]
     run += [f"--input={path}" for path in inputs or ()]

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -250,3 +251,13 @@ def test_python_run_returns_frames_and_prints_nothing(toys, capsys):
     assert result.tables["numbers"]["value"].sum() == 60
     assert result.timings.stats("sums").count == 6
     assert capsys.readouterr() == ("", "")
+
+
+def test_warning_that_cannot_be_written_does_not_fail_the_command(toys):
+    toys.run()
+    (toys.output / "manifest.json").unlink()
+
+    with Path("/dev/full").open("w") as full:
+        done = toys.cli("sql", "out", "SELECT 41 + 1 AS n", "-f", "csv", stderr=full)
+
+    assert (done.returncode, done.stdout.split()) == (0, ["n", "42"])

@@ -8,7 +8,9 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from dask import config
 
+from pipeline import dask_cluster
 from pipeline.errors import ExecutorError
 from tests.support.engine import finish, install_toys, results, wait_for
 
@@ -206,3 +208,31 @@ def test_scheduler_with_tls(toys):
     toys.run(remote, f"executor.tls={{ca_file: '{cert}', cert: '{cert}', key: '{key}'}}")
 
     assert toys.total() == 60
+
+
+def test_local_cluster_waits_for_a_worker_that_is_slow_to_restart():
+    with (
+        config.set({"distributed.deploy.lost-worker-timeout": "1ms"}),
+        dask_cluster.started(1, 1) as client,
+    ):
+        first = client.submit(os.getpid, pure=False).result()
+        os.kill(first, signal.SIGKILL)
+
+        assert client.submit(os.getpid, pure=False).result(timeout=60) != first
+
+
+@pytest.mark.parametrize(
+    "entry",
+    ["from npuflow import run", "from npuflow import compare", "import pipeline.dask_worker"],
+)
+def test_threads_are_never_the_first_to_use_the_numpy_proxy_of_polars(toys, entry):
+    script = f"""
+import polars, polars._dependencies as lazy
+print(type(lazy.numpy).__name__)
+{entry}
+print(type(lazy.numpy).__name__)
+# The race needs a module with a name that its proxy has too, which only numpy has.
+import pyarrow, pydantic
+print([one for one in (pyarrow, pydantic) if {{"_globals", "_module_name"}} & set(vars(one))])
+"""
+    assert toys.cli(program=["-c", script]).stdout.split() == ["_LazyModule", "module", "[]"]

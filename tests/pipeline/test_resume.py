@@ -193,13 +193,38 @@ def test_shards_share_the_folder_and_a_plain_run_takes_it_alone(toys):
         toys.run(shard=Shard(1, 3))
 
 
-def test_file_system_without_locks_gets_a_warning(toys, monkeypatch):
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.EINVAL, 524])
+def test_file_system_without_locks_gets_a_warning(toys, monkeypatch, number):
     def flock(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(fcntl, "flock", flock)
     watcher, told = Watcher(), []
     watcher.tell = told.append
 
     assert toys.run(watcher=watcher).exit_code == 0
-    assert "has no locks" in told[0]
+    assert "is not locked" in told[0]
+
+
+def fill_with_zeros(path, start=0, end=None):
+    """As a crash leaves a file: with its size and its time."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[start:end] = bytes(len(data[start:end]))
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("part", [(0, None), (1, 9)])
+def test_any_file_that_a_crash_filled_with_zeros_is_made_again(toys, part):
+    toys.run()
+    right = results(toys.output)
+    paths = [path for path in toys.output.rglob("*") if path.is_file()]
+    assert {".parquet", ".json", ".txt"} <= {path.suffix for path in paths}
+
+    for path in paths:
+        fill_with_zeros(path, *part)
+        finished = toys.run()
+
+        owners = [rank for rank in range(3) if f"rank{rank}" in str(path.relative_to(toys.output))]
+        assert (finished.exit_code, redone(finished)) == (0, owners), path
+        assert results(toys.output) == right, path
