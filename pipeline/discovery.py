@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from pipeline.config import Config
+from pipeline.copies import note_copies
 from pipeline.errors import ConfigError, ProfileError
 from pipeline.overlap import Overlap
 from pipeline.problems import Problems, printable
@@ -34,7 +35,10 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
                     if overlap:
                         overlap.check(profile, root)
                     depth = max(len(profile.path.parts) - len(root.parts), 1)
-                    found.setdefault(profile.path.resolve(), (replace(profile, side=side), depth))
+                    if (real := profile.path.resolve()) in found:
+                        detail = "The input names it more than once. It is read once."
+                        problems.note(profile.path, "repeated_capture", 1, detail)
+                    found.setdefault(real, (replace(profile, side=side), depth))
         except OSError as error:
             place = error.filename or patterns[0]
             raise ProfileError(f"{where}{place}: cannot be read: {error.strerror}.") from error
@@ -47,6 +51,7 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
                 "profile was found. Give a PROF_* or *_ascend_pt folder, a database, a kernel "
                 f"CSV, a trace, or a folder that holds some.{causes}"
             )
+        note_copies([profile for profile, _ in found.values()], problems)
         profiles += _with_ids(list(found.values()))
     ranks = config.select.ranks
     if ranks is None:

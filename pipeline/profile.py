@@ -24,6 +24,11 @@ class Profile:
     other_kinds: tuple[str, ...] = ()
     id: str = ""
     side: Side | None = None
+    label: str | None = None
+    """What marks its events in a source that holds several profiles. `path` is then the source's
+    with a name appended, as for a file in an archive."""
+    event_files: tuple[tuple[Path, ...], ...] = ()
+    """Sets of files that hold its events. A profile with an equal set is the same capture."""
 
 
 Finder = Callable[[Path, str | None, Problems], Sequence[Profile]]

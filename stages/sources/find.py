@@ -10,6 +10,7 @@ from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.kinds import DATABASE, KINETO
 from stages.sources import names
+from stages.sources.event_files import event_files
 from stages.sources.folders import (
     Form,
     ProfileFolders,
@@ -23,6 +24,7 @@ from stages.sources.folders import (
 )
 from stages.sources.listing import Listing
 from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
+from stages.sources.merged_traces import merged_profiles
 from stages.sources.ranks import rank_of
 
 _OUTPUTS = (names.WORKER_OUTPUT, names.DUMP_OUTPUT)
@@ -101,7 +103,8 @@ class _Finder:
         self, folders: ProfileFolders, path: Path, forms: list[Form] | None = None
     ) -> Iterator[Profile]:
         if forms := folders.forms() if forms is None else forms:
-            yield folders.profile(path, forms, self.prefer)
+            profile = folders.profile(path, forms, self.prefer)
+            yield replace(profile, event_files=event_files(forms, folders.dump))
         elif folders.output and folders.output.has_file(names.ANALYSIS_DATABASE):
             self.problems.damage(path, "empty_profile", 1, ANALYSIS_ALONE)
         else:
@@ -144,7 +147,7 @@ class _Finder:
         """The files of one export are one profile under any folder name. Others are one each."""
         forms = _forms_of_one_export(folder)
         if forms:
-            yield ProfileFolders(worker=folder).profile(folder.path, forms, self.prefer)
+            yield from self._of(ProfileFolders(worker=folder), folder.path, forms)
         yield from self._lone_files(folder, [path for form in forms for path in form.parts])
 
     def _lone_files(self, folder: Listing, besides: list[Path]) -> Iterator[Profile]:
@@ -156,8 +159,11 @@ class _Finder:
     def lone_file(self, path: Path, given: bool) -> Iterator[Profile]:
         if not (found := kind_of_file(path, given, self.problems)):
             return
+        if found.is_merged:
+            yield from merged_profiles(path, self.problems)
+            return
         if found.kind == KINETO:
-            yield Profile(path, KINETO, path, (path,), found.rank)
+            yield Profile(path, KINETO, path, (path,), found.rank, event_files=((path,),))
             return
         in_output = any(name.fullmatch(path.parent.name) for name in _OUTPUTS)
         home = path.parent.parent if in_output else path.parent
@@ -167,7 +173,7 @@ class _Finder:
         if found.kind == DATABASE and folders and folders.output:
             parts += folders.output.files(names.ANALYSIS_DATABASE)
         rank = rank_of(parts, [path] if found.kind == DATABASE else [])
-        yield Profile(path, found.kind, path, tuple(parts), rank)
+        yield Profile(path, found.kind, path, tuple(parts), rank, event_files=((path,),))
 
 
 def _others(folder: Listing) -> list[str]:

@@ -11,6 +11,7 @@ from stages.kinds import DATABASE, KINETO, TEXT_EXPORT
 from stages.load.database.opening import MAGIC, connect, table_names
 from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS, wide_encoding
 from stages.sources import names
+from stages.sources.merged_traces import is_merged
 
 HEAD_BYTES = 1 << 16
 
@@ -32,11 +33,20 @@ _ASCEND_EVENT = re.compile(
     r'"ts"\s*:\s*"\d|"(?:Ascend Hardware|CANN|Task Type|HostToDevice|async_npu)"'
 )
 _KINETO_EVENT = re.compile(
-    r'(?i)"cat"\s*:\s*"(?:operator|kernel|runtime|cuda_runtime|user_annotation|ac2g)"'
+    r'(?i)"cat"\s*:\s*"(?:operator|kernel|runtime|(?:cuda|xpu|privateuse1)_runtime|user_annotation|ac2g)"'
 )
 _TORCH_SIGN = re.compile(r'"(?:schemaVersion|cpu_op|python_function)"|ProfilerStep#')
 _KINETO_RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}\[]*?"rank"\s*:\s*"?(\d{1,9})[",}\s]')
+_SIMULATOR_HEADER = re.compile(r'"profilingType"\s*:\s*"op"')
+_OP_FOLDER = re.compile(r"OPPROF_\d+_.*")
+_OP_SUMMARY = re.compile(r"opbasicinfo(?:_\d+)?\.csv")
 
+_NOT_A_RUN = "npuflow reads profiles of whole runs: capture one with msprof or torch_npu.profiler."
+_OP_SIMULATION = (
+    "It is a trace of `msprof op simulator`, with the instructions of one kernel. Open it in "
+    f"MindStudio Insight. {_NOT_A_RUN}"
+)
+_OP_MEASUREMENT = f"It is a result of `msprof op`, which measures one kernel. {_NOT_A_RUN}"
 ANALYSIS_ALONE = (
     "An analysis.db has only the vendor's summaries. Give the folder that also has the main "
     "database, ascend_pytorch_profiler*.db, or the text export."
@@ -46,6 +56,7 @@ ANALYSIS_ALONE = (
 class Identified(NamedTuple):
     kind: str
     rank: int | None = None
+    is_merged: bool = False
 
 
 def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | None:
@@ -67,6 +78,8 @@ def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | No
     for pattern, kind in _KIND_BY_NAME.items():
         if pattern.fullmatch(name):
             return Identified(kind)
+    if _OP_SUMMARY.fullmatch(name) or (given and any(map(_OP_FOLDER.fullmatch, path.parts))):
+        found = found or _OP_MEASUREMENT
     if found or given or names.WORKER_SUMMARIES.fullmatch(name):
         detail = found or "It is no database, kernel CSV or trace, so it is no profile on its own."
         problems.note(path, "not_a_profile", 1, detail)
@@ -113,6 +126,8 @@ def _database(path: Path) -> Identified | str | None:
 
 def _trace(text: str, given: bool) -> Identified | str | None:
     is_object = text.startswith("{")
+    if is_object and _SIMULATOR_HEADER.search(text.partition('"traceEvents"')[0]):
+        return _OP_SIMULATION
     has_header = is_object and _KINETO_HEADER.search(text)
     if not (has_header or ('"traceEvents"' if is_object else '"ph"') in text):
         return None
@@ -124,4 +139,4 @@ def _trace(text: str, given: bool) -> Identified | str | None:
     if not (is_kineto or is_object):
         return Identified(TEXT_EXPORT)
     rank = _KINETO_RANK.search(text)
-    return Identified(KINETO, int(rank[1]) if rank else None)
+    return Identified(KINETO, int(rank[1]) if rank else None, is_merged(text))

@@ -1,1 +1,1 @@
-"""Kineto traces, as torch.profiler writes them for GPUs."""
+"""Kineto traces, as torch.profiler writes them for GPUs, NPUs and other devices."""

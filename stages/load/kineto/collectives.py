@@ -1,4 +1,4 @@
-"""What each NCCL or RCCL kernel did, and in which group."""
+"""What each collective did, and in which group."""
 
 import re
 from collections.abc import Sequence
@@ -75,8 +75,9 @@ def groups(header: Json, collectives: pl.DataFrame) -> pl.DataFrame:
         name, listed = str(text_of(one.get("pg_name"))), one.get("ranks")
         ranks = _members(listed if isinstance(listed, list) else [], one.get("pg_size"))
         found[name] = text_of(one.get("pg_desc")), ranks or found.get(name, (None, None))[1]
+    made_as = dict(collectives.select("group", "npu_group").drop_nulls().unique().rows())
     rows = [
-        (name, name, None if role in (None, "undefined") else role, ranks)
+        (name, made_as.get(name, name), None if role in (None, "undefined") else role, ranks)
         for name, (role, ranks) in sorted(found.items())
     ]
     return pl.DataFrame(rows, schema=GROUPS.schema, orient="row")

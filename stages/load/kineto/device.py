@@ -7,16 +7,18 @@ from pipeline.table import TEXT
 from stages.load.kineto.host import holding_op
 from stages.texts import each_distinct
 
-_KERNEL_LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch"
+_KERNEL_LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch|KernelLaunch"
 _FUNCTION = r"^(?:[^<(]*(?: |::))?([^<(: ]+)"
 
 
-def device_tasks(found: dict[str, pl.DataFrame], ops: pl.DataFrame) -> pl.DataFrame:
+def device_tasks(
+    found: dict[str, pl.DataFrame], calls: pl.DataFrame, ops: pl.DataFrame
+) -> pl.DataFrame:
     """Every kernel and copy with its launch. `message` is a collective's row among those found."""
     collectives = found["collectives"].select(found["tasks"].columns).with_row_index("message")
     tasks = pl.concat([found["tasks"], collectives], how="diagonal")
     # Times of whole microseconds put a call's start on the end of the op before it; not its middle.
-    launches = found["calls"].select(
+    launches = calls.select(
         "task_id",
         "thread",
         launch_ns="start_ns",
@@ -29,7 +31,7 @@ def device_tasks(found: dict[str, pl.DataFrame], ops: pl.DataFrame) -> pl.DataFr
     return tasks.with_columns(
         holding_op(ops, tasks["thread"], tasks["within_ns"]),
         device=pl.coalesce("device", pl.col("pid").cast(pl.Int32, strict=False), 0),
-        stream=pl.coalesce("stream", "tid"),
+        stream=pl.coalesce("stream", "npu_stream", "tid"),
         model_id=pl.when(pl.col("model_id") != 0).then("model_id"),
         task_type=pl.when(is_collective)
         .then(pl.lit("COMMUNICATION", TEXT))

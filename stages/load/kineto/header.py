@@ -33,13 +33,13 @@ def base_time_ns(header: Json) -> int:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 19 else 0
 
 
-def devices(header: Json, used: Iterable[int]) -> pl.DataFrame:
-    """The header lists every GPU of the machine. Only those that ran something are kept."""
+def devices(header: Json, used: Iterable[int], platform: str) -> pl.DataFrame:
+    """The header lists every device of the machine. Only those that ran something are kept."""
     described = {whole_number(d.get("id")): d for d in objects(header.get("deviceProperties"))}
     rows = [
         {
             "device": device,
-            "platform": "gpu",
+            "platform": platform,
             "chip": text_of(described.get(device, {}).get("name")),
             "host": text_of(header.get("host_name")),
             "cube_cores": whole_number(described.get(device, {}).get("numSms")),

@@ -38,8 +38,11 @@ def host_ops(ops: pl.DataFrame) -> pl.DataFrame:
 
 
 def _joined_shapes(lists: pl.Series) -> pl.Series:
-    """`[[8, 3], [], [3]]` as `8,3;;3`."""
+    """`[[8, 3], [], [3]]` as `8,3;;3`. A list of tensors is one input: `2,3|4`."""
     plain = lists.str.replace_all(" ", "", literal=True)
+    inputs = plain.str.strip_prefix("[").str.extract_all(r"\[\[.*?\]\]|\[[^\[\]]*\]")
+    listed = inputs.list.eval(pl.element().str.replace_all("],[", "|", literal=True))
+    plain = listed.list.join(",").zip_with(plain.str.starts_with("[["), plain)
     return plain.str.replace_all("],[", ";", literal=True).str.replace_all(r"[\[\]]", "")
 
 

@@ -6,14 +6,15 @@ from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
 from stages.load.trace_json.events import OP_ARGS, Events, Frames
 from stages.load.trace_json.members import Fields
+from stages.sources.merged_traces import LABEL
 from stages.texts import each_distinct
 
 # Categories in lower case. The short ones are those of 2021.
 _OPS = ("cpu_op", "operator")
-_CALLS = ("cuda_runtime", "runtime", "cuda_driver")
+DRIVER_CALLS = ("cuda_driver", "xpu_driver", "privateuse1_driver")
+_CALLS = (*DRIVER_CALLS, "cuda_runtime", "runtime", "xpu_runtime", "privateuse1_runtime")
 _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
-_REPEATS = ("gpu_user_annotation", "trace", "overhead", "python_function")
-_KNOWN = (*_OPS, *_CALLS, *_COPIES, *_REPEATS, "user_annotation", "kernel", "cuda_sync")
+SYNC_MARKS = ("cuda_sync", "xpu_sync")
 
 _TASK_ARGS: Fields = {
     "device": ("device", pl.Int32),
@@ -21,6 +22,8 @@ _TASK_ARGS: Fields = {
     "task_id": ("correlation", pl.Int64),
     "model_id": ("graph id", pl.Int64),
     "grid": ("grid", TEXT),
+    "npu_stream": ("streamId", pl.Int64),
+    "npu_type": ("type", TEXT),
 }
 _MESSAGE_ARGS: Fields = {
     "call": ("Collective name", TEXT),
@@ -34,6 +37,7 @@ _MESSAGE_ARGS: Fields = {
     "source": ("Src Rank", pl.Int32),
     "target": ("Dst Rank", pl.Int32),
     "sequence": ("Seq", pl.Int64),
+    "npu_group": ("commName", TEXT),
 }
 MESSAGE_COLUMNS = tuple(_MESSAGE_ARGS)
 
@@ -55,17 +59,41 @@ def _is_collective(names: pl.Series) -> pl.Series:
     return named.str.find(r"(?i)[nr]ccl|msccl") < named.str.find(r"[<(]|$")
 
 
-def kineto_sieve(events: Events) -> Frames:
-    """No flows: correlation ids say all that they do, and are there when they are not."""
+def kineto_sieve(events: Events, label: str | None = None) -> Frames:
+    """No flows: correlation ids say all that they do, and are there when they are not.
+
+    With a `label`, only the events of that rank of a merged trace are kept.
+    """
+    if label is None:
+        return _kept(events)
+    events = events.with_own("process")
+    labels = each_distinct(events.rows["process"], lambda pids: pids.str.extract(LABEL))
+    found = _kept(events.where(labels == label))
+    unlabelled = events.where(labels.is_null(), pl.col("ph") == "X").select("cat")
+    unlabelled = unlabelled.with_columns(cat=pl.lit("events of no rank", TEXT))
+    return found | {"skipped": pl.concat([found["skipped"], unlabelled])}
+
+
+def _kept(events: Events) -> Frames:
     phase, category, name = pl.col("ph"), pl.col("cat"), pl.col("name")
     slices = events.where(phase == "X").with_own("cat", "name")
     lowered = each_distinct(slices.rows["cat"], lambda text: text.str.to_lowercase())
     slices = slices.with_columns(cat=lowered.fill_null(""))
     is_module = (category == "python_function") & name.cat.starts_with(MODULE_PREFIX)
-    ops = slices.where(category.is_in([*_OPS, "user_annotation"]) | is_module)
-    tasks = slices.where(category.is_in(["kernel", *_COPIES]))
+    is_op = category.is_in([*_OPS, "user_annotation"]) | is_module
+    is_task, is_call = category.is_in(["kernel", *_COPIES]), category.is_in(_CALLS)
+    if (slices.rows["cat"] == "collective_comm").any():
+        # An NPU's is the collective on its stream. An XPU's is the library's call on the host.
+        on_stream = slices.have_argument("streamId") | slices.have_argument("stream")
+        is_task |= (category == "collective_comm") & on_stream
+    if (slices.rows["cat"] == "privateuse1_runtime").any():
+        # torch_npu's is no call. It is the foot of an arrow, drawn at the kernel's own start.
+        slices = slices.with_own("duration_ns")
+        is_foot = (pl.col("duration_ns") == 0) & ~slices.have_argument("correlation")
+        is_call &= ~((category == "privateuse1_runtime") & is_foot.fill_null(False))
+    ops, tasks = slices.where(is_op), slices.where(is_task)
     is_named = each_distinct(tasks.rows["name"], _is_collective).fill_null(False)
-    is_collective = (category == "kernel") & is_named
+    is_collective = ((category == "kernel") & is_named) | (category == "collective_comm")
     task_columns = ("pid", "tid", "cat", "name", *_SPAN)
     instants = events.where(phase.is_in(["i", "I"])).with_own("name")
     return {
@@ -73,8 +101,8 @@ def kineto_sieve(events: Events) -> Frames:
         "messages": ops.where(name == "record_param_comms").select(
             "thread", *_SPAN, args=_MESSAGE_ARGS
         ),
-        "calls": slices.where(category.is_in(_CALLS)).select(
-            "thread", "cat", "name", *_SPAN, args={"task_id": _TASK_ARGS["task_id"]}
+        "calls": slices.where(is_call).select(
+            "process", "thread", "cat", "name", *_SPAN, args={"task_id": _TASK_ARGS["task_id"]}
         ),
         "tasks": tasks.where(~is_collective).select(*task_columns, args=_TASK_ARGS),
         "collectives": tasks.where(is_collective).select(
@@ -83,5 +111,5 @@ def kineto_sieve(events: Events) -> Frames:
         "memory": instants.where(name == "[memory]").select(
             "thread", "start_ns", args=_MEMORY_ARGS
         ),
-        "skipped": slices.where((category == "cuda_sync") | ~category.is_in(_KNOWN)).select("cat"),
+        "skipped": slices.where(~(is_op | is_task | is_call).fill_null(False)).select("cat"),
     }

@@ -1,9 +1,13 @@
 """Loads a Kineto trace."""
 
+from functools import partial
+from pathlib import Path
+
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.errors import ProfileError
+from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from stages.host_ops import profiler_steps
@@ -15,8 +19,9 @@ from stages.load.finish import (
     numbered,
     with_host_steps,
 )
-from stages.load.kineto import collectives, device, header, host
-from stages.load.kineto.sieve import MESSAGE_COLUMNS, kineto_sieve
+from stages.load.kineto import collectives, device, header, host, npu
+from stages.load.kineto.repeats import linkable_calls, without_repeats
+from stages.load.kineto.sieve import DRIVER_CALLS, MESSAGE_COLUMNS, SYNC_MARKS, kineto_sieve
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import Frames, only_timed, read_events
 from stages.sources.small_json import Json
@@ -26,17 +31,24 @@ from stages.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
 
 _GIVES = (DEVICES, KERNELS, TASKS, COLLECTIVES, GROUPS, SETTINGS, API, HOST_OPS, STEPS, MEMORY)
 
+_MAX_NAMED = 40
+"""Of categories in one note. Kineto has about 30."""
+
 
 def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     found, stated = _read(context)
     ops = host.host_ops(found.pop("ops"))
     steps = profiler_steps(ops).sort("start_ns", "step")
     ops = finish_host_ops(ops, steps)
-    tasks = finish_tasks(device.device_tasks(found, ops), steps)
-    device.note_loose_ends(tasks, found["calls"], context)
-    kernels = finish_kernels(device.kernel_rows(tasks), steps)
+    on_npu = npu.is_npu(found)
+    launches = linkable_calls(found["calls"], context.profile.source, context.problems)
+    tasks = device.device_tasks(found, launches, ops)
+    tasks = finish_tasks(npu.with_task_types(tasks) if on_npu else tasks, steps)
+    device.note_loose_ends(tasks, launches, context)
+    kernels = device.kernel_rows(tasks)
+    kernels = finish_kernels(npu.with_op_types(kernels) if on_npu else kernels, steps)
     given = {
-        DEVICES: header.devices(stated, tasks["device"].unique()),
+        DEVICES: header.devices(stated, tasks["device"].unique(), "npu" if on_npu else "gpu"),
         SETTINGS: header.settings(stated),
         STEPS: steps,
         TASKS: tasks,
@@ -48,10 +60,11 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
         rows = rows.hstack(found["collectives"].select(MESSAGE_COLUMNS)[rows["message"]])
         if len(rows):
             rows = collectives.describe(rows, found["messages"], ops)
+            rows = npu.with_groups(rows) if on_npu else rows
         given[COLLECTIVES] = numbered(rows, "collective_id")
         given[GROUPS] = collectives.groups(stated, rows)
     if context.wants(API) and len(found["calls"]):
-        is_driver = pl.col("cat") == "cuda_driver"
+        is_driver = pl.col("cat").is_in(DRIVER_CALLS)
         level = pl.when(is_driver).then(pl.lit("driver", TEXT)).otherwise(pl.lit("runtime", TEXT))
         calls = found["calls"].sort("start_ns", maintain_order=True).with_columns(level=level)
         given[API] = with_host_steps(calls, steps)
@@ -67,7 +80,8 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
 def _read(context: Context) -> tuple[Frames, Json]:
     path, problems = context.profile.source, context.problems
     file = TraceFile(path, problems)
-    found = only_timed(read_events([file], kineto_sieve), path, problems)
+    sieve = partial(kineto_sieve, label=context.profile.label)
+    found = only_timed(read_events([file], sieve), path, problems)
     stated = file.header()
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
         raise ProfileError(
@@ -77,18 +91,25 @@ def _read(context: Context) -> tuple[Frames, Json]:
     if (rank := header.rank_of(stated, path)) is not None:
         context.state_rank(rank)
 
-    skipped = found.pop("skipped")["cat"]
-    unknown = skipped.filter(skipped != "cuda_sync")
-    detail = "Marks of a host's or a stream's wait. They are no device work, and are left out."
-    problems.note(path, "sync_events", len(skipped) - len(unknown), detail)
-    names = ", ".join(sorted(name or "none" for name in unknown.unique())[:8])
-    problems.note(path, "unknown_events", len(unknown), f"Events of other categories: {names}.")
-
+    _note_left_out(found.pop("skipped")["cat"], path, problems)
+    found = without_repeats(found, path, problems)
     if base_ns := header.base_time_ns(stated):
         found = {
             key: rows.with_columns(pl.col("start_ns") + base_ns) for key, rows in found.items()
         }
     return found, stated
+
+
+def _note_left_out(categories: pl.Series, path: Path, problems: Problems) -> None:
+    counts = dict(categories.value_counts().rows())
+    detail = "Marks of a host's or a stream's wait. They are no device work, and are left out."
+    problems.note(path, "sync_events", sum(counts.pop(name, 0) for name in SYNC_MARKS), detail)
+    largest = sorted(counts, key=lambda name: (-counts[name], name))
+    named = [f"{name or 'none'} ({counts[name]:,})" for name in largest[:_MAX_NAMED]]
+    if len(largest) > _MAX_NAMED:
+        named.append(f"{len(largest) - _MAX_NAMED:,} more")
+    detail = f"Events of categories that have no table, and are left out: {', '.join(named)}."
+    problems.note(path, "unknown_events", sum(counts.values()), detail)
 
 
 KINETO_LOAD = Stage(load_kineto, gives=_GIVES, kinds=[KINETO])

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.load.text_blocks import text_blocks
-from stages.load.trace_json.mending import EVENT_START, Mender, compact
+from stages.load.trace_json.mending import EVENT_START, Mender, compact, with_nulls
 from stages.load.trace_json.structure import Marks, find_marks
 from stages.sources.small_json import Json, parse_object
 
@@ -89,8 +89,10 @@ class TraceFile:
         tail = (self._tail or b"}").rstrip(b"\0")
         for text in (self._head + b"[]}", b'{"traceEvents":[]' + tail):
             self._marks(text)
+            mended, empty_values = with_nulls(text)
             try:
-                found |= parse_object(text)
+                found |= parse_object(mended)
+                self._mender.note_empty_values(empty_values)
             except ValueError as error:
                 detail = f"The keys beside the events are left out ({error}). Copy the file again."
                 self._problems.damage(self.path, "unreadable_header", 1, detail)

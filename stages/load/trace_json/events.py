@@ -21,6 +21,7 @@ _OWN: Fields = {
     **{key: (key, TEXT) for key in ("ph", "cat", "name")},
     **{key: (key, pl.String) for key in ("pid", "tid", "id")},
     "thread": ("tid", pl.String),
+    "process": ("pid", TEXT),
     "start_ns": ("ts", pl.String),  # as a float, it would lose its nanoseconds
     "duration_ns": ("dur", pl.String),
 }
@@ -45,8 +46,8 @@ Frames = dict[str, pl.DataFrame]
 class Events:
     """Some events of a chunk. A member is converted only for the events that it is asked of.
 
-    Their own members are `ph`, `cat` and `name` as text; `pid`, `tid` (also as `thread`) and a
-    hash of `id` as numbers; and `start_ns` and `duration_ns`.
+    Their own members are `ph`, `cat`, `name` and `process` (the pid) as text; `pid`, `tid` (also
+    as `thread`) and a hash of `id` as numbers; and `start_ns` and `duration_ns`.
     """
 
     members: Members

@@ -24,6 +24,7 @@ _SPACE = ord(" ")
 _NAME = re.compile(rb'\A((?>.*?"name": "))(.*?)(", "pid": )', re.DOTALL)
 _BARE_QUOTE = re.compile(rb'(?<!\\)"')
 _NO_NUMBER = re.compile(rb'":\s*+-?(?:[Ii]nf(?:inity)?|nan|NaN)(?=\s*[,}])')
+_NO_VALUE = re.compile(rb":\s*+(?=[,}])")
 _BACKSLASH = re.compile(
     rb'\\(["\\/bfnrt]|u(?i:(?!d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}))?'
 )
@@ -42,6 +43,18 @@ def without_non_numbers(text: bytes) -> bytes:
     return _NO_NUMBER.sub(b'":null', text)
 
 
+def with_nulls(text: bytes) -> tuple[bytes, int]:
+    """With null for each key that has no value, and their number.
+
+    Kineto writes an empty text as nothing at all: `"Process Group Description": ,`.
+    """
+    ends = np.array([found.end() for found in _NO_VALUE.finditer(text)], np.int64)
+    if ends.size:
+        ends = ends[~within_strings(np.frombuffer(text, np.uint8))[ends]]
+    pieces = (text[start:end] for start, end in pairwise([0, *ends.tolist(), len(text)]))
+    return b"null".join(pieces), len(ends)
+
+
 @dataclass(frozen=True)
 class Mender:
     path: Path
@@ -50,6 +63,10 @@ class Mender:
     def lose_events(self, count: int) -> None:
         detail = "Events, or stretches of them, that are not valid JSON. The rest were read."
         self.problems.damage(self.path, "malformed_events", count, detail)
+
+    def note_empty_values(self, count: int) -> None:
+        detail = "Keys that the profiler wrote with no value. They read as unknown."
+        self.problems.note(self.path, "empty_values", count, detail)
 
     def sound_events(self, text: bytes, ends: list[int]) -> bytes:
         """As `compact`, less what cannot be mended. `ends` are where events seem to end."""
@@ -82,7 +99,9 @@ class Mender:
         if (stray := data < _SPACE).any():
             stray &= within_strings(data)
             text = np.where(stray, _SPACE, data).tobytes()
+        text, empty_values = with_nulls(text)
         if valid := compact(text):
+            self.note_empty_values(empty_values)
             note_invalid_text(self.path, int(np.count_nonzero(stray)), self.problems)
         return valid
 

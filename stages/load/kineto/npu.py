@@ -1,0 +1,45 @@
+"""What differs in a trace of an NPU, which torch_npu's backend for torch.profiler writes."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.collective_names import collective_sequence, group_hash
+from stages.load.trace_json.events import Frames
+from stages.texts import each_distinct
+
+_TASK_TYPES = {
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_AICPU": "AI_CPU",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+}
+
+
+def is_npu(found: Frames) -> bool:
+    """Only this backend calls the stream `streamId`."""
+    return any(found[key]["npu_stream"].count() for key in ("tasks", "collectives"))
+
+
+def with_task_types(tasks: pl.DataFrame) -> pl.DataFrame:
+    stated = each_distinct(tasks["npu_type"], lambda types: types.replace(_TASK_TYPES))
+    is_compute = pl.col("role") == "compute"
+    return tasks.with_columns(task_type=pl.when(is_compute).then(stated).otherwise("task_type"))
+
+
+def with_op_types(kernels: pl.DataFrame) -> pl.DataFrame:
+    return kernels.with_columns(op_type=each_distinct(kernels["name"], _op_types))
+
+
+def _op_types(names: pl.Series) -> pl.Series:
+    """`aclnnMm_MatMulCommon_MatMulV2` and `MatMulV2_ND_FP16_98499` as `MatMulV2`."""
+    of_aclnn = names.str.extract(r"^aclnn.*_([A-Za-z][^_]*)$")
+    return of_aclnn.fill_null(names.str.extract(r"^(hcom_[^_]+_|[^_]+)")).fill_null(names)
+
+
+def with_groups(collectives: pl.DataFrame) -> pl.DataFrame:
+    """The group and the sequence, as the other forms of an NPU's profile have them."""
+    hashes = each_distinct(
+        collectives["npu_group"], lambda names: pl.Series(map(group_hash, names), dtype=TEXT)
+    )
+    return collectives.with_columns(group=hashes, sequence=collective_sequence(pl.col("name")))

@@ -1,0 +1,98 @@
+"""The ranks of a trace that was merged from several, by the labels in its process ids."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.profile import Profile
+from stages.kinds import KINETO
+from stages.load.text_blocks import text_blocks
+
+_PLACE = r"(?:TP|DP|PP|EP)\d{1,4}"
+LABEL = rf"(?i)^\[?({_PLACE}(?:-{_PLACE})*|rank[ _-]?\d{{1,9}})(?:\D|$)"
+"""SGLang writes the pid 4102 as `[TP02-PP01] 4102`. Other mergers write `[rank2] 4102`,
+`rank2_pid4102` or `Rank 2`."""
+
+_PID = re.compile(rb'"pid"\s*:\s*(?:"([^"]{0,200})"|-?\d)')
+_LONGEST_PID_BYTES = 512
+_SGLANG_FILE = re.compile(r"merged-(.+)\.trace\.json\.gz")
+
+
+class _Place(NamedTuple):
+    """Of a process in SGLang. Its expert rank follows from its tensor rank."""
+
+    data: int
+    pipeline: int
+    tensor: int
+
+
+def is_merged(head: str) -> bool:
+    """Mergers label every event, so the first ones tell, and no other trace is read further."""
+    pids = _PID.findall(head.encode())
+    return bool(pids) and all(map(_label_of, pids))
+
+
+def merged_profiles(path: Path, problems: Problems) -> list[Profile]:
+    """A profile for each rank. Its path is that of the file, with the label as one more part."""
+    labels = _labels_in(path)
+    if not labels:
+        return [Profile(path, KINETO, path, (path,))]
+    _note_originals(path, problems)
+    return [
+        Profile(path / name, KINETO, path, (path,), rank, label=label, event_files=((path,),))
+        for label, (name, rank) in _names_and_ranks(labels).items()
+    ]
+
+
+def _label_of(pid: bytes) -> str | None:
+    found = re.match(LABEL, pid.decode(errors="replace"))
+    return found[1] if found else None
+
+
+def _labels_in(path: Path) -> list[str]:
+    """The ranks may lie one after another, so all of the file is searched."""
+    pids: set[bytes] = set()
+    rest = b""
+    try:
+        # The reader of each rank reports the file's damage.
+        for block in text_blocks(path, Problems()):
+            text = rest + block
+            pids.update(_PID.findall(text))
+            rest = text[-_LONGEST_PID_BYTES:]
+    except (OSError, ProfileError):  # the reader fails in the same way, with the one profile
+        return []
+    return sorted(set(filter(None, map(_label_of, pids))))
+
+
+def _names_and_ranks(labels: Collection[str]) -> dict[str, tuple[str, int]]:
+    found: dict[str, tuple[str, int]] = {}
+    places: dict[str, _Place] = {}
+    for label in labels:
+        numbers = {key: int(n) for key, n in re.findall(r"([A-Z]+)\D?(\d+)", label.upper())}
+        if "RANK" in numbers:
+            found[label] = label.replace(" ", "_"), numbers["RANK"]
+        else:
+            places[label] = _Place(*(numbers.get(key, 0) for key in ("DP", "PP", "TP")))
+    tensor_size = max((place.tensor for place in places.values()), default=0) + 1
+    ranks = {label: one.pipeline * tensor_size + one.tensor for label, one in places.items()}
+    # With data-parallel attention, the tensor rank counts through all the data ranks. Without it,
+    # each data rank is a replica: a job with ranks of its own, which a folder sets apart.
+    has_replicas = len(set(ranks.values())) < len(ranks)
+    for label, rank in ranks.items():
+        found[label] = (f"DP{places[label].data:02}/{label}" if has_replicas else label), rank
+    return found
+
+
+def _note_originals(path: Path, problems: Problems) -> None:
+    """SGLang writes the merged trace into the folder of those that it was made of."""
+    if named := _SGLANG_FILE.fullmatch(path.name):
+        beside = (one.name for one in path.parent.glob("*TP-*.trace.json.gz"))
+        detail = (
+            "It was merged from the traces beside it. Give either it or them: "
+            "their folder holds every rank twice."
+        )
+        is_repeat = any(name.startswith(f"{named[1]}-") for name in beside)
+        problems.note(path, "repeated_capture", is_repeat, detail)
