@@ -25,7 +25,7 @@ from stages.advise.rule import (
     priority_of,
 )
 from stages.intervals import Intervals
-from stages.kinds import KINETO
+from stages.platforms import platform_of
 from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.tables.analysis import BREAKDOWN
 from stages.tables.device import KERNELS
@@ -79,7 +79,7 @@ def _captures(tables: Tables, context: Context) -> list[Capture]:
         return {device for column in held for device in column.unique().drop_nulls()}
 
     devices = sorted(devices_in(KERNELS, BREAKDOWN) or devices_in(MEMORY))
-    platform = "gpu" if context.profile.kind == KINETO else "npu"
+    platform = platform_of(context.profile, tables)
     if not devices:
         return [Capture(tables, None, platform, context.language)]
 

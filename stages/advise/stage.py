@@ -13,10 +13,12 @@ from stages.advise.rules.retransmission import confirm
 from stages.advise.run_advice import merge_findings
 from stages.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.tables.communication import COLLECTIVES
+from stages.tables.device import DEVICES
 
 
 def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
-    return [*SHARED_NEEDS, *(table for name in options.enabled() for table in RULES[name].needs)]
+    of_rules = (table for name in options.enabled() for table in RULES[name].needs)
+    return [*SHARED_NEEDS, DEVICES, *of_rules]
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:

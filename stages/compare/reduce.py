@@ -24,10 +24,10 @@ from stages.compare.reduced import (
 )
 from stages.compare.tree import call_tree
 from stages.intervals import END, IS_TIMED
-from stages.kinds import KINETO
+from stages.platforms import platform_of
 from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import KERNELS, TASKS
+from stages.tables.device import DEVICES, KERNELS, TASKS
 from stages.tables.host import API, MEMORY, OPS, STEPS
 
 _CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
@@ -51,7 +51,8 @@ _KERNEL_COLUMNS = (
 
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
     timed = (BREAKDOWN, IDLE_GAPS) if options.needs_step_time else ()
-    return [KERNELS, STEPS, *timed, *(t for kind in options.kinds for t in _NEEDS.get(kind, ()))]
+    of_kinds = (table for kind in options.kinds for table in _NEEDS.get(kind, ()))
+    return [DEVICES, KERNELS, STEPS, *timed, *of_kinds]
 
 
 def reduce_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
@@ -59,7 +60,7 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
     everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
-    ops, on_gpu = given[OPS], context.profile.kind == KINETO
+    ops, on_gpu = given[OPS], platform_of(context.profile, tables) == "gpu"
     tree = call_tree(ops)
     samples = _samples(given, everything, options, context)
     found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)

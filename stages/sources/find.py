@@ -24,7 +24,7 @@ from stages.sources.folders import (
 )
 from stages.sources.listing import Listing
 from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
-from stages.sources.merged_traces import merged_profiles
+from stages.sources.merged_traces import merged_profiles, note_originals
 from stages.sources.ranks import rank_of
 
 _OUTPUTS = (names.WORKER_OUTPUT, names.DUMP_OUTPUT)
@@ -160,7 +160,9 @@ class _Finder:
         if not (found := kind_of_file(path, given, self.problems)):
             return
         if found.is_merged:
-            yield from merged_profiles(path, self.problems)
+            if not given:
+                note_originals(path, self.problems)
+            yield from merged_profiles(path)
             return
         if found.kind == KINETO:
             yield Profile(path, KINETO, path, (path,), found.rank, event_files=((path,),))

@@ -35,12 +35,11 @@ def is_merged(head: str) -> bool:
     return bool(pids) and all(map(_label_of, pids))
 
 
-def merged_profiles(path: Path, problems: Problems) -> list[Profile]:
+def merged_profiles(path: Path) -> list[Profile]:
     """A profile for each rank. Its path is that of the file, with the label as one more part."""
     labels = _labels_in(path)
     if not labels:
         return [Profile(path, KINETO, path, (path,))]
-    _note_originals(path, problems)
     return [
         Profile(path / name, KINETO, path, (path,), rank, label=label, event_files=((path,),))
         for label, (name, rank) in _names_and_ranks(labels).items()
@@ -86,13 +85,10 @@ def _names_and_ranks(labels: Collection[str]) -> dict[str, tuple[str, int]]:
     return found
 
 
-def _note_originals(path: Path, problems: Problems) -> None:
+def note_originals(path: Path, problems: Problems) -> None:
     """SGLang writes the merged trace into the folder of those that it was made of."""
     if named := _SGLANG_FILE.fullmatch(path.name):
         beside = (one.name for one in path.parent.glob("*TP-*.trace.json.gz"))
-        detail = (
-            "It was merged from the traces beside it. Give either it or them: "
-            "their folder holds every rank twice."
-        )
+        detail = "It was merged from the traces beside it. Both are read: give either it or them."
         is_repeat = any(name.startswith(f"{named[1]}-") for name in beside)
         problems.note(path, "repeated_capture", is_repeat, detail)

@@ -50,7 +50,11 @@ HOST_OPS = Table(
         DURATION,
         Column("sequence", pl.Int64, "Autograd's number, which a backward op shares."),
         Column("is_backward", pl.Boolean, "Whether it names a forward thread."),
-        Column("input_shapes", TEXT, "Axes joined by `,` and tensors by `;`."),
+        Column(
+            "input_shapes",
+            TEXT,
+            "Axes joined by `,` and inputs by `;`. A bar parts a list's tensors.",
+        ),
         Column("input_dtypes", TEXT, "Joined by `;`."),
         Column("call_stack", TEXT, "One frame a line, innermost first."),
     ],

@@ -5,15 +5,8 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.collective_names import collective_sequence, group_hash
 from stages.load.trace_json.events import Frames
+from stages.task_roles import KERNEL_CORES
 from stages.texts import each_distinct
-
-_TASK_TYPES = {
-    "KERNEL_AICORE": "AI_CORE",
-    "KERNEL_AIVEC": "AI_VECTOR_CORE",
-    "KERNEL_AICPU": "AI_CPU",
-    "KERNEL_MIX_AIC": "MIX_AIC",
-    "KERNEL_MIX_AIV": "MIX_AIV",
-}
 
 
 def is_npu(found: Frames) -> bool:
@@ -22,13 +15,15 @@ def is_npu(found: Frames) -> bool:
 
 
 def with_task_types(tasks: pl.DataFrame) -> pl.DataFrame:
-    stated = each_distinct(tasks["npu_type"], lambda types: types.replace(_TASK_TYPES))
     is_compute = pl.col("role") == "compute"
-    return tasks.with_columns(task_type=pl.when(is_compute).then(stated).otherwise("task_type"))
+    return tasks.with_columns(task_type=pl.when(is_compute).then("npu_type").otherwise("task_type"))
 
 
-def with_op_types(kernels: pl.DataFrame) -> pl.DataFrame:
-    return kernels.with_columns(op_type=each_distinct(kernels["name"], _op_types))
+def with_kernel_types(kernels: pl.DataFrame) -> pl.DataFrame:
+    return kernels.with_columns(
+        op_type=each_distinct(kernels["name"], _op_types),
+        task_type=each_distinct(kernels["task_type"], lambda types: types.replace(KERNEL_CORES)),
+    )
 
 
 def _op_types(names: pl.Series) -> pl.Series:

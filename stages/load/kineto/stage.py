@@ -46,7 +46,7 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     tasks = finish_tasks(npu.with_task_types(tasks) if on_npu else tasks, steps)
     device.note_loose_ends(tasks, launches, context)
     kernels = device.kernel_rows(tasks)
-    kernels = finish_kernels(npu.with_op_types(kernels) if on_npu else kernels, steps)
+    kernels = finish_kernels(npu.with_kernel_types(kernels) if on_npu else kernels, steps)
     given = {
         DEVICES: header.devices(stated, tasks["device"].unique(), "npu" if on_npu else "gpu"),
         SETTINGS: header.settings(stated),

@@ -235,3 +235,14 @@ def test_a_renamed_csv_in_utf16_with_no_byte_order_mark_is_found(tmp_path):
     write(tmp_path, **{"mine.csv": KERNEL_CSV.encode("utf-16-le")})
 
     assert [one.kind for one in find_profiles(tmp_path, None, Problems())] == ["text"]
+
+
+@pytest.mark.parametrize("name", ["simulator/trace.json", "OpBasicInfo.csv"])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_results_of_msprof_op_are_named_and_not_read(tmp_path, name, by_name):
+    trace = '{"profilingType":"op","schemaVersion":1,"traceEvents":[]}'
+    folder = write(tmp_path / "OPPROF_1_A", **{name: trace if "json" in name else "Op Name,\n"})
+    problems = Problems()
+
+    assert find_profiles(folder / name if by_name else tmp_path, None, problems) == []
+    assert ["`msprof op" in one.detail for one in problems.listed()] == [True]
