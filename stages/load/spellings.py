@@ -28,6 +28,11 @@ def plain_formats(formats: pl.Series) -> pl.Series:
     return each_distinct(formats, lambda text: text.str.replace_all(r"\bFORMAT_", ""))
 
 
+def without_scope(names: pl.Series) -> pl.Series:
+    """What follows the last slash of a name such as `Default/network/MatMul-op1`."""
+    return each_distinct(names, lambda text: text.str.replace(r"(?s)^.*/", ""))
+
+
 def joined_list(cells: pl.Series) -> pl.Series:
     """A framework op's shapes or dtypes, without the line break after each `;`."""
     return each_distinct(cells, lambda text: text.str.replace_all(r";\s+", ";"))

@@ -1,7 +1,10 @@
 """Collectives and their transfers, from the kernels, the timeline and communication.json."""
 
+from pathlib import Path
+
 import polars as pl
 
+from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.collective_names import (
     collective_kind,
@@ -11,7 +14,7 @@ from stages.collective_names import (
     payload_bytes,
 )
 from stages.load.finish import in_device_order
-from stages.load.spellings import NO_NAMES, known_id
+from stages.load.spellings import NO_NAMES, known_id, without_scope
 from stages.load.text.device import filled, matched
 from stages.load.text.timeline import LAUNCH
 from stages.tables.communication import NOTIFY_BYTES
@@ -19,10 +22,8 @@ from stages.tables.communication import NOTIFY_BYTES
 _ROUNDING_NS = 2
 
 
-def gather_collectives(
-    kernels: pl.DataFrame, lane: pl.DataFrame | None, reported: pl.DataFrame | None
-) -> pl.DataFrame:
-    """Those of the kernels, with what the other files add, and those that only the summary has."""
+def gather_collectives(kernels: pl.DataFrame, lane: pl.DataFrame | None) -> pl.DataFrame:
+    """Those of the kernels, with what the timeline adds."""
     rows = kernels.filter(pl.col("role") == "collective").select(
         "device", "kernel_id", "stream", "name", "start_ns", "duration_ns", *LAUNCH
     )
@@ -36,22 +37,31 @@ def gather_collectives(
             retried=retry.is_in(["yes", "true", "1"]),
             size_bytes=payload_bytes(pl.col("count"), pl.col("dtype")),
         )
-    if reported is not None:
-        rows = _with_reported(rows, reported)
     return rows
 
 
-def _with_reported(rows: pl.DataFrame, reported: pl.DataFrame) -> pl.DataFrame:
+def with_reported(
+    rows: pl.DataFrame, reported: pl.DataFrame, path: Path, problems: Problems
+) -> pl.DataFrame:
+    """With the times of communication.json, and the collectives that only it has."""
     # A name is unique but for groups whose hashes end alike, which the order then tells apart.
-    key = ["name", "occurrence"]
+    key = ["short_name", "occurrence"]
     rows, reported = (
-        one.sort("start_ns", maintain_order=True).with_columns(
-            occurrence=pl.int_range(pl.len()).over("name")
-        )
+        one.with_columns(short_name=without_scope(one["name"]))
+        .sort("start_ns", maintain_order=True)
+        .with_columns(occurrence=pl.int_range(pl.len()).over("short_name"))
         for one in (rows, reported)
     )
+    known = reported.join(rows, key, "semi", maintain_order="left")
+    if min(len(rows), len(reported)) > 2 * len(known):
+        detail = (
+            "Collectives whose names are not among the kernels, although those have others. "
+            "They are left out. Use the files of one export together."
+        )
+        problems.damage(path, "mismatched_files", len(reported) - len(known), detail)
+        reported = known
     both = rows.join(reported, key, "full", coalesce=True, maintain_order="left_right")
-    shared = ("device", "step", "start_ns", "duration_ns")
+    shared = ("name", "device", "step", "start_ns", "duration_ns")
     return both.with_columns(pl.coalesce(name, f"{name}_right") for name in shared)
 
 

@@ -16,7 +16,7 @@ from stages.texts import each_distinct
 _SAME_START_NS = 1000
 """The files of one export round a start differently: by 1 ns today, and by 250 ns in 2023."""
 
-_IDS = ("stream", "task_id", "context_id", "model_id")
+IDS = ("stream", "task_id", "context_id", "model_id")
 
 # The timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
 _CORES = {
@@ -71,28 +71,16 @@ def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.Da
     rows = tasks.filter(pl.col("role") == "compute")
     cores = each_distinct(rows["task_type"], lambda name: name.replace_strict(_CORES, default=None))
     rows = with_kernel_roles(rows.with_columns(task_type=cores))
-    columns = ("device", "name", "task_type", "role", "start_ns", "duration_ns", *_IDS, *LAUNCH)
-    return pl.concat([rows.select(columns), _as_kernels(collectives)], how="diagonal")
+    columns = ("device", "name", "task_type", "role", "start_ns", "duration_ns", *IDS, *LAUNCH)
+    return pl.concat([rows.select(columns), as_kernels(collectives)], how="diagonal")
 
 
-def _as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
+def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
     return collectives.select(
         *("device", "name", "start_ns", "duration_ns", *LAUNCH),
         task_type=pl.lit("COMMUNICATION", TEXT),
         role=pl.lit("collective", TEXT),
     )
-
-
-def with_launches(
-    kernels: pl.DataFrame, tasks: pl.DataFrame, collectives: pl.DataFrame
-) -> pl.DataFrame:
-    """The CSV's kernels with their launches, and with the ids that level 0 leaves out."""
-    columns = ("device", "name", "start_ns", *_IDS, *LAUNCH)
-    events = pl.concat([tasks.select(columns), _as_kernels(collectives)], how="diagonal")
-    rows = filled(kernels, matched(kernels, events, "name", [*_IDS, *LAUNCH]))
-    if len(collectives) and not (kernels["role"] == "collective").any():
-        return pl.concat([rows, _as_kernels(collectives)], how="diagonal")
-    return rows
 
 
 def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from stages.load import finish
 from stages.load.device_info import devices_of
 from stages.load.text import collectives, device, kernel_csv, memory, summaries
 from stages.load.text.files import list_files
+from stages.load.text.launches import with_launches
 from stages.load.text.timeline import Timeline, read_timeline
 from stages.tables.device import COUNTERS, KERNELS
 from stages.tables.host import STEPS
@@ -121,7 +122,7 @@ class TextExport:
             unknown = pl.lit(None, pl.Int64)
             rows = rows.with_columns(launch_ns=unknown, op_id=unknown, step=unknown)
         else:
-            rows = device.with_launches(rows, tasks, lane)
+            rows = with_launches(rows, tasks, lane, self._files.kernels[0], self._problems)
         rows = rows.with_columns(step=pl.coalesce("step", "stated_step"))
         return finish.finish_kernels(rows, self.steps)
 
@@ -158,8 +159,10 @@ class TextExport:
         reported = self._read_each("communication", summaries.read_collectives)
         if reported is None and not (self.kernels["role"] == "collective").any():
             return None
-        reported = None if reported is None else self._placed(reported)
-        rows = collectives.gather_collectives(self.kernels, self._lane_collectives, reported)
+        rows = collectives.gather_collectives(self.kernels, self._lane_collectives)
+        if reported is not None:
+            path = self._files["communication"][0]
+            rows = collectives.with_reported(rows, self._placed(reported), path, self._problems)
         return finish.finish_collectives(
             collectives.with_names_read(rows, self._groups), self.steps
         )

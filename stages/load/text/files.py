@@ -17,7 +17,6 @@ _NAME = re.compile(
     r"(?P<kind>[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
     r"(?:_(?P<stamp>\d{14,17}))?(?: ?\(\d+\))?\.(?P<suffix>csv|json)(?:\.gz)?"
 )
-_OLD_NAME = re.compile(r"(?:msprof|op_summary|task_time)_(\d{1,2})_\d{1,10}[_.]")
 _KINDS = {
     "kernel_details.csv": "kernel_details",
     "op_summary.csv": "op_summary",
@@ -79,15 +78,6 @@ def _export_files(source: Path) -> list[Path]:
     has_events = folder.has_file(names.DUMP_EVENTS) or folder.has_file(names.WORKER_EVENTS)
     folders = [folder] if has_events else [folder, *old_outputs(folder)]
     return [one.path / name for one in folders for name in one.file_names]
-
-
-def device_of_file(path: Path) -> int | None:
-    """Old exports state the device only in the name of a folder, or first in that of the file."""
-    side = path.parent.parent.name
-    if names.OLD_OUTPUT.fullmatch(path.parent.name) and names.DEVICE.fullmatch(side):
-        return int(side.partition("_")[2][:4])
-    named = _OLD_NAME.match(path.name.lower())
-    return int(named[1]) if named else None
 
 
 def _is_trace(path: Path) -> bool:

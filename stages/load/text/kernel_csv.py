@@ -10,12 +10,16 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.counter_columns import counter_column
 from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
+from stages.load.text.old_layout import device_of_file
+from stages.load.text.repeats import without_repeats
 from stages.load.text.sheet import Sheet
 from stages.tables.device import COUNTERS
 from stages.texts import each_distinct
 
 _NAME = ("Name", "Op Name")
 _START = ("Start Time(us)", "Task Start Time(us)")
+_OLD_START = "Task Start Time"
+"""In nanoseconds, in msprof's exports until mid-2023."""
 _DURATION = ("Duration(us)", "Task Duration(us)")
 
 
@@ -30,7 +34,8 @@ class KernelFile:
 def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems) -> KernelFile:
     parts: list[pl.DataFrame] = []
     for path in paths:
-        sheet = Sheet(path, _START, problems)
+        is_old = device_of_file(path) is not None
+        sheet = Sheet(path, [*_START, _OLD_START] if is_old else _START, problems)
         rows = _kernels(sheet)
         headers = [header for header in map(_as_written, sheet.headers) if counter_column(header)]
         if with_counters:
@@ -42,7 +47,8 @@ def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems)
             "Check that the capture covered some work, and export it again."
         )
     has_contexts = sheet.has("Context ID") if sheet.has("Task ID") else None
-    return KernelFile(pl.concat(parts, how="diagonal"), headers, has_contexts)
+    rows = without_repeats(pl.concat(parts, how="diagonal"), paths[0], problems)
+    return KernelFile(rows, headers, has_contexts)
 
 
 def _kernels(sheet: Sheet) -> pl.DataFrame:
@@ -50,16 +56,16 @@ def _kernels(sheet: Sheet) -> pl.DataFrame:
     sheet.require(*_DURATION)
     rows = pl.DataFrame(
         {
-            "device": sheet.whole("Device_id").cast(pl.Int32, strict=False),
+            "device": _devices(sheet),
             "stated_step": sheet.whole("Step Id"),
             "stream": sheet.whole("Stream ID"),
             "task_id": sheet.whole("Task ID"),
             "context_id": sheet.whole("Context ID"),
             "model_id": sheet.whole("Model ID"),
-            "name": sheet.text(*_NAME),
+            "name": _names(sheet),
             "op_type": sheet.text("Type", "OP Type"),
             "task_type": _upper(sheet.text("Accelerator Core", "Task Type")),
-            "start_ns": sheet.time_ns(*_START),
+            "start_ns": _starts(sheet, _START, _OLD_START),
             "duration_ns": sheet.duration_ns(*_DURATION),
             "op_state": each_distinct(sheet.text("OP State"), lambda text: text.str.to_lowercase()),
             "block_num": sheet.whole("Block Dim", "Block Num"),
@@ -83,6 +89,21 @@ def _kernels(sheet: Sheet) -> pl.DataFrame:
         *(known_id(pl.col(name)) for name in ("stream", "task_id", "context_id", "model_id")),
         *(pl.when(has_blocks).then(name) for name in ("block_num", "mix_block_num")),
     )
+
+
+def _starts(sheet: Sheet, in_us: Sequence[str], in_ns: str) -> pl.Series:
+    return sheet.time_ns(*in_us) if sheet.has(*in_us) else sheet.whole(in_ns)
+
+
+def _devices(sheet: Sheet) -> pl.Series:
+    stated = sheet.whole("Device_id").cast(pl.Int32, strict=False)
+    device = device_of_file(sheet.path)
+    return stated if device is None else stated.fill_null(device)
+
+
+def _names(sheet: Sheet) -> pl.Series:
+    """MindSpore puts the launching op first. With no timeline, only HCCL's names can be told."""
+    return each_distinct(sheet.text(*_NAME), lambda name: name.str.replace(r"^.*/hcom_", "hcom_"))
 
 
 def _as_written(header: str) -> str:
@@ -128,18 +149,18 @@ def _with_counters(
 
 
 def read_tasks(path: Path, problems: Problems) -> pl.DataFrame:
-    sheet = Sheet(path, ["task_start(us)"], problems)
+    sheet = Sheet(path, ["task_start(us)", "task_start(ns)"], problems)
     sheet.require("task_time(us)")
     columns = {
-        "device": sheet.whole("Device_id").cast(pl.Int32, strict=False),
+        "device": _devices(sheet),
         "name": sheet.text("kernel_name"),
         "task_type": sheet.text("kernel_type"),
         "stream": sheet.whole("stream_id"),
         "task_id": sheet.whole("task_id"),
-        "start_ns": sheet.time_ns("task_start(us)"),
+        "start_ns": _starts(sheet, ["task_start(us)"], "task_start(ns)"),
         "duration_ns": sheet.duration_ns("task_time(us)"),
     }
-    return _timed(pl.DataFrame(columns), path, problems)
+    return without_repeats(_timed(pl.DataFrame(columns), path, problems), path, problems)
 
 
 def _timed(rows: pl.DataFrame, path: Path, problems: Problems) -> pl.DataFrame:

@@ -5,8 +5,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+DEVICE_LANES = ("Ascend Hardware", "Task Scheduler")
+
 _LABELLED_DEVICE = re.compile(r"NPU ?(\d{1,4})")
-_GROUP = re.compile(r"(?:Group (.*) )?Communication")
+_GROUP = re.compile(r"(?:Group (.*) )?Communication(?: Kernel)?")
+_OLD_GROUP = "Communication Kernel"
+"""In 2023, the one thread for the collectives of all groups. It follows the planes."""
+_STREAM = re.compile(r"Stream ?\d+.*")
 _PLANE = re.compile(r"Plane (-?\d{1,9})")
 
 
@@ -21,6 +26,19 @@ class Lanes:
         """Whether an event is in a lane of one of these names."""
         return pl.col("pid").is_in([pid for pid, name in self.names.items() if name in names])
 
+    def on_stream(self) -> pl.Expr:
+        """Whether an event's thread is a stream. A device's lane has others, as the step trace."""
+        streams = [
+            f"{pid} {tid}" for (pid, tid), name in self.threads.items() if _STREAM.fullmatch(name)
+        ]
+        return pl.format("{} {}", "pid", "tid").is_in(streams)
+
+    def label(self, pid: int, tid: int | None) -> str:
+        """A lane's name, and the thread's where the lane is read but for that thread."""
+        lane = self.names.get(pid) or "no lane"
+        thread = self.threads.get((pid, tid or 0)) if lane in DEVICE_LANES else None
+        return f"{lane} / {thread}" if thread else lane
+
     def device(self, otherwise: int) -> pl.Expr:
         found = pl.col("pid").replace_strict(self.devices, default=otherwise, return_dtype=pl.Int32)
         return found.alias("device")
@@ -29,7 +47,9 @@ class Lanes:
         """The threads of the communication lanes. A group's own comes first, then its planes."""
         rows: list[tuple[int, int, int, str | None, int | None]] = []
         group = None
-        for (pid, tid), name in sorted(self.threads.items()):
+        in_order = sorted(self.threads, key=lambda at: (at[0], self.threads[at] != _OLD_GROUP, at))
+        for pid, tid in in_order:
+            name = self.threads[pid, tid]
             if found := _GROUP.fullmatch(name):
                 group = pid, tid, found[1]
                 rows.append((pid, tid, tid, found[1], None))
@@ -43,6 +63,7 @@ class Lanes:
 
 def read_lanes(names: pl.DataFrame) -> Lanes:
     lanes = Lanes()
+    sort_indexes: dict[int, int] = {}
     for pid, tid, key, value, labels, sort_index in names.drop_nulls("pid").unique().rows():
         if key == "process_name":
             lanes.names[pid] = value or ""
@@ -50,8 +71,22 @@ def read_lanes(names: pl.DataFrame) -> Lanes:
             lanes.threads[pid, tid] = value or ""
         elif found := _LABELLED_DEVICE.fullmatch(labels or ""):
             lanes.devices[pid] = int(found[1])
-        # Before labels had the device, it was in the id: process << 10 | sort index << 5 | device,
-        # with 31 for the host.
-        elif sort_index and pid >> 10 and (pid >> 5) & 31 == sort_index and pid & 31 != 31:
-            lanes.devices.setdefault(pid, pid & 31)
+        elif sort_index and pid >> 10:
+            sort_indexes[pid] = sort_index
+    lanes.devices = _devices_in_pids(sort_indexes) | lanes.devices
     return lanes
+
+
+def _devices_in_pids(sort_indexes: dict[int, int]) -> dict[int, int]:
+    """Before labels had the device, a `pid` was process << 10 | sort index << 5 | device.
+
+    The host is device 31. Earlier still it was process * 100 + sort index, with no device, and
+    one such `pid` in 32 also fits the later form.
+    """
+    if len({index for pid, index in sort_indexes.items() if pid % 100 == index}) > 1:
+        return {}
+    return {
+        pid: pid & 31
+        for pid, index in sort_indexes.items()
+        if (pid >> 5) & 31 == index and pid & 31 != 31
+    }

@@ -1,5 +1,6 @@
 """trace_view.json and msprof_*.json: the host's events, and the device's with their launches."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ from stages.arrays import nullable
 from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op, profiler_steps
 from stages.load.finish import finish_host_ops
 from stages.load.spellings import api_levels, joined_list, known_id
-from stages.load.text.lanes import Lanes, read_lanes
+from stages.load.text import old_layout
+from stages.load.text.lanes import DEVICE_LANES, Lanes, read_lanes
+from stages.load.text.repeats import without_repeats
 from stages.load.text.sieve import ascend_sieve
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import Frames, only_timed, read_events
@@ -23,6 +26,7 @@ from stages.texts import each_distinct
 
 LAUNCH = ("launch_ns", "op_id", "step")
 _PLACE = ("pid", "tid", "start_ns")
+_LANES_IN_A_NOTE = 30
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,9 @@ class Timeline:
 
 
 def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
-    files = [TraceFile(path, problems) for path in paths]
-    found = only_timed(read_events(files, ascend_sieve), paths[0], problems)
-    for file in files:
-        file.header()
-    lanes = read_lanes(found["names"])
-    _sort_out_others(found, lanes, paths[0], problems)
+    found, lanes = _read_files(paths, problems)
+    for key in ("tasks", "collectives"):
+        found[key] = without_repeats(found[key], paths[0], problems)
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
         raise ProfileError(
             f"{paths[0]}: has no ops, calls or device tasks of an Ascend timeline. "
@@ -63,8 +64,47 @@ def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
     )
 
 
-def _sort_out_others(found: Frames, lanes: Lanes, path: Path, problems: Problems) -> None:
-    """Place the slices that their content did not: by their lane, or by name if that is lost."""
+def _read_files(paths: Sequence[Path], problems: Problems) -> tuple[Frames, Lanes]:
+    by_device: dict[int | None, list[TraceFile]] = defaultdict(list)
+    for path in paths:
+        by_device[old_layout.device_of_file(path)].append(TraceFile(path, problems))
+    parts, omitted = [], []
+    for device, files in by_device.items():
+        events = only_timed(read_events(files, ascend_sieve), paths[0], problems)
+        for file in files:
+            file.header()
+        omitted.append(events.pop("omitted"))
+        parts.append(events if device is None else old_layout.with_own_pids(events, device))
+    found = {key: pl.concat([part.pop(key) for part in parts]) for key in [*parts[0]]}
+    lanes = read_lanes(found.pop("names"))
+    unread = pl.concat([found.pop("unread"), _sort_out_others(found, lanes)])
+    if set(by_device) != {None}:
+        lanes.devices = old_layout.devices_of_pids(found) or lanes.devices
+        found = old_layout.without_shared_events(found) if len(paths) > 1 else found
+    counts = [(lanes.label(pid, tid), count) for pid, tid, count in unread.rows()]
+    _note_lanes(paths[0], "unknown_events", "Events that have no table", counts, problems)
+    what = "Events that no analysis needs, or that follow from the kernels"
+    _note_lanes(paths[0], "omitted_events", what, pl.concat(omitted).rows(), problems)
+    return found, lanes
+
+
+def _note_lanes(
+    path: Path, kind: str, what: str, counts: Sequence[tuple[str, int]], problems: Problems
+) -> None:
+    totals: Counter[str] = Counter()
+    for lane, count in sorted(counts):
+        totals[lane] += count
+    listed = [f"{lane[:80]} ({count:,})" for lane, count in totals.most_common() if count]
+    if len(listed) > _LANES_IN_A_NOTE:
+        listed[_LANES_IN_A_NOTE:] = [f"{len(listed) - _LANES_IN_A_NOTE:,} more lanes"]
+    problems.note(path, kind, totals.total(), f"{what}, by lane: {', '.join(listed)}.")
+
+
+def _sort_out_others(found: Frames, lanes: Lanes) -> pl.DataFrame:
+    """Place the slices that their content did not: by their lane, or by name if that is lost.
+
+    Returns how many of each thread have no place.
+    """
     others = found.pop("others")
     is_named = each_distinct(others["name"], lambda name: name.str.starts_with("hcom_"))
     is_sub_task = each_distinct(
@@ -77,22 +117,17 @@ def _sort_out_others(found: Frames, lanes: Lanes, path: Path, problems: Problems
         "transfers": lanes.holding("HCCL", "Communication") & is_sub_task,
         "ops": lanes.holding("Python", "MindSpore", "Python GC"),
         "calls": lanes.holding("CANN", "AscendCL", "Runtime", "GE"),
-        "tasks": lanes.holding("Ascend Hardware", "Task Scheduler"),
+        "tasks": lanes.holding(*DEVICE_LANES) & lanes.on_stream(),
     }
-    placed = 0
     for key, test in tests.items():
         rows = others.filter(test)
-        placed += len(rows)
         if key not in found:
             found[key] = rows
         elif len(rows):
             shared = rows.select(name for name in found[key].columns if name in rows)
             found[key] = pl.concat([found[key], shared], how="diagonal")
-    if placed < len(others):
-        rest = others.filter(~pl.any_horizontal(*tests.values()).fill_null(False))
-        names = sorted({lanes.names.get(pid, "none") for pid in rest["pid"].unique()})
-        detail = f"Slices of lanes that have no table: {', '.join(names[:8])}."
-        problems.note(path, "unknown_events", len(rest), detail)
+    rest = others.filter(~pl.any_horizontal(*tests.values()).fill_null(False))
+    return rest.group_by("pid", "tid").len()
 
 
 def _ops(ops: pl.DataFrame) -> pl.DataFrame:

@@ -27,6 +27,8 @@ from tests.support.traces import (
     with_epoch,
 )
 
+OMITTED = {("omitted_events", "note"): 2}  # a Python frame, and a slice of the Overlap Analysis
+
 
 @pytest.fixture
 def output(tmp_path):
@@ -42,7 +44,7 @@ def test_a_kernel_of_the_csv_gets_its_launch_and_its_ops_step_from_the_timeline(
         (6, 1, 7, EPOCH_NS + 110_000, 2),
         (6, 2, None, EPOCH_NS + 120_000, None),
     ]
-    assert problems_of(context) == {}
+    assert problems_of(context) == OMITTED
 
 
 def test_the_timeline_gives_ops_calls_tasks_and_the_clock(output):
@@ -80,7 +82,7 @@ def test_the_timeline_stands_in_for_a_csv_with_rounded_times(output):
     tables, context = text_tables(output)
 
     assert tables[KERNELS]["start_ns"].to_list() == [EPOCH_NS + 150_000, EPOCH_NS + 170_000]
-    assert problems_of(context) == {("unreadable_file", "damage"): 1}
+    assert problems_of(context) == OMITTED | {("unreadable_file", "damage"): 1}
 
 
 def test_memory_is_in_bytes_and_an_allocation_has_its_op(output):
@@ -115,7 +117,7 @@ def test_a_total_that_someone_added_is_no_sample_and_no_step(output):
 
     assert tables[MEMORY]["component"].to_list() == ["process"]
     assert tables[REPORTED_BREAKDOWN]["step"].to_list() == [1]
-    assert problems_of(context) == {
+    assert problems_of(context) == OMITTED | {
         ("no_time", "note"): 1,
         ("unreadable_cells", "note"): 1,
     }
@@ -127,8 +129,8 @@ def test_a_file_that_no_wanted_table_needs_is_not_read(output):
 
     load_text({GROUPS: GROUPS.empty()}, Options(), context)
 
-    assert problems_of(context) == {}
-    assert problems_of(text_tables(output)[1]) == {("unreadable_file", "damage"): 1}
+    assert problems_of(context) == OMITTED
+    assert problems_of(text_tables(output)[1]) == OMITTED | {("unreadable_file", "damage"): 1}
 
 
 def test_a_profile_of_summaries_alone_has_its_collectives_and_reported_figures(tmp_path):

@@ -1,0 +1,49 @@
+"""Exports from before CANN 7, which have a file for each device, model and iteration."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from stages.load.trace_json.events import Frames
+from stages.sources import names
+
+_DEVICE_IN_NAME = re.compile(r"(?:msprof|op_summary|task_time)_(\d{1,2})_\d{1,10}[_.]")
+_HOST_EVENTS = ("ops", "calls", "flow_starts")
+_PIDS_PER_DEVICE = 1 << 40
+
+
+def device_of_file(path: Path) -> int | None:
+    """Such a file states its device only in the name of its folder, or first in its own name."""
+    side = path.parent.parent.name
+    if names.OLD_OUTPUT.fullmatch(path.parent.name) and names.DEVICE.fullmatch(side):
+        return int(side.partition("_")[2][:4])
+    named = _DEVICE_IN_NAME.match(path.name.lower())
+    return int(named[1]) if named else None
+
+
+def with_own_pids(events: Frames, device: int) -> Frames:
+    """Every device's files give their lanes the same `pid`, so the device becomes a part of it."""
+    offset = (device + 1) * _PIDS_PER_DEVICE
+    return {key: rows.with_columns(pl.col("pid") + offset) for key, rows in events.items()}
+
+
+def devices_of_pids(events: Frames) -> dict[int, int]:
+    """The device of each `pid` that `with_own_pids` made."""
+    pids = {pid for rows in events.values() for pid in rows["pid"].unique().drop_nulls()}
+    return {pid: pid // _PIDS_PER_DEVICE - 1 for pid in pids if pid >= _PIDS_PER_DEVICE}
+
+
+def without_shared_events(events: Mapping[str, pl.DataFrame]) -> Frames:
+    """Each file repeats the host's events, and a file of the whole dump repeats the devices'."""
+    kept = {}
+    for key, rows in events.items():
+        ordered = rows.sort("pid", descending=True, maintain_order=True)  # devices' files first
+        is_first = pl.struct(pl.exclude("pid")).is_first_distinct()
+        if key not in _HOST_EVENTS:
+            is_first |= (pl.col("pid") >= _PIDS_PER_DEVICE) & pl.struct(
+                pl.all()
+            ).is_first_distinct()
+        kept[key] = ordered.filter(is_first)
+    return kept
