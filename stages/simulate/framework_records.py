@@ -10,7 +10,7 @@ from stages.arrays import Array, Ints, run_starts
 from stages.decode.framework import layouts
 from stages.decode.framework.layouts import OP_MARK, OP_RANGE, TRACER_NAME, Tagged
 from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline
-from stages.simulate.memory_records import memory_records
+from stages.simulate.memory_records import allocator_ranges, memory_records
 from stages.simulate.model import Scope, Slot
 from stages.simulate.ops import Kind, Op
 from stages.simulate.records import (
@@ -57,7 +57,9 @@ class _Texts:
 
 
 def _module_name(scope: Scope) -> str:
-    return f"{scope.name}{layouts.MODULE_SEPARATOR}{scope.module}"
+    """The id stands for the object's address, which no other module has."""
+    address = name_hash(f"{scope.name}.{scope.module}") >> 16
+    return f"{scope.name}{layouts.MODULE_SEPARATOR}{address}"
 
 
 class _Scopes:
@@ -116,7 +118,7 @@ class FrameworkRecords:
         events, stage = self.timeline.of_rank(rank), rank // self.timeline.job.ranks_per_stage
         scopes = self.scopes[stage]
         callers = threads(events, scopes.thread[events["slot"]])
-        yield layouts.OP_RANGE_FILE, self._ranges(rank, events, scopes)
+        yield layouts.OP_RANGE_FILE, self._ranges(rank, events, callers, scopes)
         yield layouts.OP_MARK_FILE, self._marks(rank, events, callers)
         yield layouts.MEMORY_FILE, [memory_records(self.timeline.program, stage, events, callers)]
         yield layouts.TRACER_EVENT_FILE, [self._module_calls(rank, events, scopes)]
@@ -131,7 +133,7 @@ class FrameworkRecords:
             rows = records(layouts.GC_RECORD, len(start), thread=thread, start=start, end=end)
             yield layouts.GC_FILE, [rows]
 
-    def _ranges(self, rank: int, events: Rows, scopes: _Scopes) -> Iterator[Array]:
+    def _ranges(self, rank: int, events: Rows, callers: Ints, scopes: _Scopes) -> Iterator[Array]:
         parts: list[Rows] = []
         texts: list[Ints] = []
 
@@ -165,6 +167,8 @@ class FrameworkRecords:
                 sequence=scopes.sequence(rows, scopes.forward[numbers]),
                 forward_thread=scopes.forward[numbers] >= 0,
             )
+        for name, start, end, thread in allocator_ranges(self.timeline.program, events, callers):
+            add(np.full(len(start), self.ranges.number(name=name)), start, end, thread, sequence=-1)
         # A range is written when it ends.
         return _in_order(self.ranges, parts, texts, "end")
 

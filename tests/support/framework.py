@@ -51,17 +51,28 @@ def job(correlation, queued, start, end, thread=1, **more):
     )
 
 
-def memory(time, address, size, total, length=77, event=None, device_type=20, component=0):
+def memory(
+    time,
+    address,
+    size,
+    total,
+    length=77,
+    event=None,
+    device_type=20,
+    component=0,
+    thread=1,
+    index=3,
+):
     event = int(size < 0) if event is None else event
     middle = {
-        58: [device_type, 3],
-        75: [device_type, 3, event],
-        76: [device_type, 3, event, 0],
-        77: [device_type, 3, component, event, 0],
+        58: [device_type, index],
+        75: [device_type, index, event],
+        76: [device_type, index, event, 0],
+        77: [device_type, index, component, event, 0],
     }[length]
     active = b"" if length == 58 else struct.pack("<2q", total + 1, 77)
     head = struct.pack("<5q", address, TICK + time, size, total, 4096)
-    body = head + active + bytes(middle) + struct.pack("<2Q", 1, PID)
+    body = head + active + bytes(middle) + struct.pack("<2Q", thread, PID)
     return tagged(3 if length > 75 else 1, body)
 
 

@@ -38,6 +38,10 @@ class Folder:
     def problems(self) -> Problems:
         return self.context.problems
 
+    @property
+    def devices(self) -> list[int]:
+        return list(self._capture.devices)
+
     def tagged(self, name: str, layouts: Sequence[Tagged], *texts: str) -> pl.DataFrame | None:
         return self._timed(name, read_tagged(self.path / name, layouts, texts, self.problems))
 

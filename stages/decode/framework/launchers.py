@@ -7,18 +7,16 @@ With the queue off, and for a few ops that bypass it, the op launches on its own
 import polars as pl
 
 from stages.arrays import nullable
-from stages.decode.framework import layouts
-from stages.decode.framework.folder import Folder
 from stages.intervals import END
 from stages.nesting import holder_rows
 from stages.steps import step_at
 from stages.tables.host import LAUNCHERS
 
 
-def launchers(folder: Folder, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame) -> pl.DataFrame:
     """`ops` are the rows that can launch work, and `steps` those that the host marked."""
     stretches = _of_threads(ops)
-    if (jobs := _jobs(folder)) is not None:
+    if jobs is not None:
         stretches = stretches.filter(~pl.col("thread").is_in(jobs["thread"].unique().implode()))
         stretches = pl.concat([stretches, jobs.select(stretches.columns)])
     rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
@@ -39,36 +37,4 @@ def _of_threads(ops: pl.DataFrame) -> pl.DataFrame:
         .with_columns(end_ns=pl.when(thread == thread.shift(-1)).then(start.shift(-1) - 1))
         .filter(pl.col("end_ns") >= start)
         .with_columns(op_thread=thread, queued_ns=start)
-    )
-
-
-def _jobs(folder: Folder) -> pl.DataFrame | None:
-    """Each dequeue, with the thread and the start of its enqueue."""
-    marks = folder.tagged(layouts.OP_MARK_FILE, layouts.OP_MARKS, "name")
-    if marks is None:
-        return None
-    marks = marks.sort("time", maintain_order=True)
-    enqueues = _paired(marks, layouts.ENQUEUE_START, layouts.ENQUEUE_END).select(
-        "correlation", op_thread="thread", queued_ns="start_ns"
-    )
-    dequeues = _paired(marks, layouts.DEQUEUE_START, layouts.DEQUEUE_END)
-    enqueues = enqueues.unique("correlation", keep="first")
-    jobs = dequeues.join(enqueues, "correlation", maintain_order="left")
-    folder.problems.note(
-        folder.path / layouts.OP_MARK_FILE,
-        "unpaired_marks",
-        max(marks.height - 4 * jobs.height, 0),
-        "Marks of queued jobs whose other marks were not recorded. Their kernels have no op.",
-    )
-    return jobs
-
-
-def _paired(marks: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
-    """An end takes the mark before it of the same thread and job name, if that is a start."""
-    kind = pl.col("kind")
-    side = marks.filter(kind.is_in([start, end])).with_columns(
-        pl.col("kind", "time").shift().over("thread", "name").name.prefix("previous_")
-    )
-    return side.filter(kind == end, pl.col("previous_kind") == start).select(
-        "correlation", "thread", start_ns="previous_time", end_ns="time"
     )

@@ -3,17 +3,23 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import nullable
+from stages.arrays import Ints, nullable
 from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
+from stages.load.memory_devices import on_profile_devices
 from stages.nesting import holder_rows
 from stages.steps import step_at
 from stages.tables.host import MEMORY
+from stages.texts import each_distinct
 
 _TOTALS = ("allocated_bytes", "reserved_bytes", "active_bytes")
+_OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
+"""An op of PyTorch's dispatcher, unlike a range around the call of CANN such as `aclnnMm`."""
 
 
-def read_memory(folder: Folder, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def read_memory(
+    folder: Folder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
+) -> pl.DataFrame:
     records = folder.tagged(layouts.MEMORY_FILE, layouts.MEMORY_USAGES)
     if records is None:
         return MEMORY.empty()
@@ -25,8 +31,9 @@ def read_memory(folder: Folder, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.Da
         time_ns="time",
     )
     samples = events.with_columns(kind=pl.lit("sample", TEXT))
-    parts = map(MEMORY.conform, [_allocations(events, ops), samples])
+    parts = map(MEMORY.conform, [_with_ops(_allocations(events), ops, jobs), samples])
     memory = pl.concat(parts).sort("time_ns", maintain_order=True)
+    memory = on_profile_devices(memory, folder.devices, folder.context)
     return memory.with_columns(step=step_at(memory["time_ns"], steps))
 
 
@@ -40,7 +47,7 @@ def _in_newest_layout(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(**{name: implied[name] for name in implied if name not in records})
 
 
-def _allocations(events: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     """An allocation ends with the next event at its address, if that frees it."""
     event, time, block = pl.col("event"), pl.col("time"), ("device", "component", "address")
     allocates, frees = event == layouts.ALLOCATE, event == layouts.FREE
@@ -49,11 +56,42 @@ def _allocations(events: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         release_ns=pl.when(frees).then(time).shift(-1).over(block),
         follows_allocation=allocates.shift(fill_value=False).over(block),
     )
-    allocations = events.filter(allocates | ~pl.col("follows_allocation")).with_columns(
+    return events.filter(allocates | ~pl.col("follows_allocation")).with_columns(
         pl.when(allocates).then(pl.col("time_ns", *_TOTALS)),
         kind=pl.lit("allocation", TEXT),
         release_ns=pl.when(allocates).then("release_ns").otherwise(time),
         size_bytes=pl.col("size").abs(),
     )
-    rows = holder_rows(ops, allocations["thread"], allocations["time_ns"])
-    return allocations.with_columns(ops[name].gather(nullable(rows)) for name in ("name", "op_id"))
+
+
+def _with_ops(
+    allocations: pl.DataFrame, ops: pl.DataFrame, jobs: pl.DataFrame | None
+) -> pl.DataFrame:
+    """Add the `name` and `op_id` of the op that asked for each allocation."""
+    ops = ops.select("name", "op_id", "thread", "start_ns", "duration_ns").filter(
+        ~pl.col("name").is_in(layouts.ALLOCATOR_RANGES)
+    )
+    threads, times_ns = allocations["thread"], allocations["time_ns"]
+    op_ids = _op_ids(ops, holder_rows(ops, threads, times_ns))
+    if jobs is not None:
+        jobs = jobs.with_columns(duration_ns=pl.col("end_ns") - pl.col("start_ns"))
+        rows = nullable(holder_rows(jobs, threads, times_ns))
+        is_queued = rows.is_not_null()
+        if is_queued.any():
+            queuing = _queuing_ops(jobs.select(pl.all().gather(rows.drop_nulls())), ops)
+            op_ids = op_ids.scatter(is_queued.arg_true(), queuing)
+    return allocations.with_columns(op_ids).join(
+        ops.select("op_id", "name"), "op_id", "left", maintain_order="left"
+    )
+
+
+def _queuing_ops(jobs: pl.DataFrame, ops: pl.DataFrame) -> pl.Series:
+    """The innermost operator around each job's enqueue, or else the innermost range."""
+    operators = ops.filter(each_distinct(ops["name"], lambda name: name.str.contains(_OPERATOR)))
+    enqueues = jobs["op_thread"], jobs["queued_ns"]
+    innermost = _op_ids(ops, holder_rows(ops, *enqueues))
+    return _op_ids(operators, holder_rows(operators, *enqueues)).fill_null(innermost)
+
+
+def _op_ids(ops: pl.DataFrame, rows: Ints) -> pl.Series:
+    return ops["op_id"].gather(nullable(rows))

@@ -9,6 +9,7 @@ from stages.decode.framework.folder import Folder
 from stages.decode.framework.launchers import launchers
 from stages.decode.framework.memory import read_memory
 from stages.decode.framework.ops import read_ops
+from stages.decode.framework.task_queue import queued_jobs
 from stages.host_ops import profiler_steps
 from stages.kinds import RAW
 from stages.steps import step_at
@@ -30,10 +31,11 @@ def framework(tables: Tables, options: Options, context: Context) -> Tables:
     working = ops.filter(pl.col("kind").is_in(["op", "step"]))
     if context.wants(HOST_OPS):
         given[HOST_OPS] = ops.with_columns(step=step_at(ops["start_ns"], steps))
+    jobs = queued_jobs(folder) if context.wants(LAUNCHERS, MEMORY) else None
     if context.wants(LAUNCHERS):
-        given[LAUNCHERS] = launchers(folder, working, host_steps)
+        given[LAUNCHERS] = launchers(working, jobs, host_steps)
     if context.wants(MEMORY):
-        given[MEMORY] = read_memory(folder, working, steps)
+        given[MEMORY] = read_memory(folder, working, jobs, steps)
     return {**given, STEPS: steps}
 
 

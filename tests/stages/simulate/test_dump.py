@@ -1,5 +1,7 @@
 """Reading a simulated dump gives back what was planted in it."""
 
+import re
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -144,6 +146,24 @@ def test_only_a_leak_outlives_its_step(tmp_path):
     kept = memory.filter(pl.col("release_ns").is_null(), kind="allocation")
     assert kept.select("step", "size_bytes").rows() == [(1, GIB), (2, GIB)]
     assert kept["allocated_bytes"].to_list() == [21 * GIB, 22 * GIB]
+
+
+def test_memory_is_on_the_devices_of_the_dump_and_named_after_operators(tmp_path):
+    found = read_back(Job(**SMALL, data_parallel=2, devices=2), tmp_path, MEMORY, OPS)
+
+    allocations = found[MEMORY].filter(kind="allocation")
+    assert set(allocations.select("rank", "device").rows()) == {(0, 0), (0, 1), (1, 2), (1, 3)}
+    assert {"empty_tensor", "malloc_workspace"} <= set(found[OPS]["name"])
+    names = allocations.select("component", pl.col("name").cast(pl.String).str.extract(r"(\w+)::"))
+    assert set(names.rows()) == {("framework", "aten"), ("framework", "npu"), ("workspace", "npu")}
+
+
+def test_no_two_modules_have_one_id(tmp_path):
+    write_job(Job(**SMALL), tmp_path)
+
+    [names] = tmp_path.glob("*/FRAMEWORK/torch.python_tracer_hash")
+    ids = re.findall(rb"######(\d+)", names.read_bytes())
+    assert len(set(ids)) == len(ids) == 5
 
 
 def test_device_records_straddle_slices_whose_sizes_are_stated(tmp_path):

@@ -158,6 +158,29 @@ def test_an_allocation_ends_at_the_next_release_of_its_address(tmp_path, length)
     assert problems == []
 
 
+def test_an_allocation_is_named_after_the_op_that_asked_for_it(tmp_path):
+    ranges = [
+        op("empty_tensor", 11, 13),
+        op("aclnnMm", 14, 17),
+        op("aten::mm", 10, 18),
+        op("MyFunction", 20, 24),
+        op("aten::relu", 30, 60),
+        op("malloc_workspace", 32, 34, thread=9),
+    ]
+    marks = [job(1, 15, 31, 36), job(2, 21, 40, 45)]
+    usage = [memory(12, 0xA0, 8, 8)]
+    usage += [memory(time, time, 8, 8, thread=9) for time in (33, 41, 50)]
+
+    tables, _ = decode_worker(tmp_path, op_range=ranges, op_mark=marks, memory_usage=usage)
+
+    assert rows(tables[MEMORY].filter(kind="allocation"), "name", "op_id") == [
+        ("aten::mm", 0),  # not `empty_tensor`
+        ("aten::mm", 0),  # it queued the job, within `aclnnMm`
+        ("MyFunction", 3),
+        (None, None),  # in no job
+    ]
+
+
 def test_a_block_that_becomes_reusable_is_no_second_release(tmp_path):
     usage = [memory(1, 0xA0, 8, 8), memory(2, 0xA0, -8, 0), memory(3, 0xA0, -8, 0, event=2)]
 

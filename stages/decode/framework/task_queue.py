@@ -1,0 +1,38 @@
+"""torch_npu's task queue: an op puts a job in, and another thread takes it out and launches it."""
+
+import polars as pl
+
+from stages.decode.framework import layouts
+from stages.decode.framework.folder import Folder
+
+
+def queued_jobs(folder: Folder) -> pl.DataFrame | None:
+    """Each dequeue, with the thread and the start of its enqueue."""
+    marks = folder.tagged(layouts.OP_MARK_FILE, layouts.OP_MARKS, "name")
+    if marks is None:
+        return None
+    marks = marks.sort("time", maintain_order=True)
+    enqueues = _paired(marks, layouts.ENQUEUE_START, layouts.ENQUEUE_END).select(
+        "correlation", op_thread="thread", queued_ns="start_ns"
+    )
+    dequeues = _paired(marks, layouts.DEQUEUE_START, layouts.DEQUEUE_END)
+    enqueues = enqueues.unique("correlation", keep="first")
+    jobs = dequeues.join(enqueues, "correlation", maintain_order="left")
+    folder.problems.note(
+        folder.path / layouts.OP_MARK_FILE,
+        "unpaired_marks",
+        max(marks.height - 4 * jobs.height, 0),
+        "Marks of queued jobs whose other marks were not recorded. Their kernels have no op.",
+    )
+    return jobs
+
+
+def _paired(marks: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
+    """An end takes the mark before it of the same thread and job name, if that is a start."""
+    kind = pl.col("kind")
+    side = marks.filter(kind.is_in([start, end])).with_columns(
+        pl.col("kind", "time").shift().over("thread", "name").name.prefix("previous_")
+    )
+    return side.filter(kind == end, pl.col("previous_kind") == start).select(
+        "correlation", "thread", start_ns="previous_time", end_ns="time"
+    )
