@@ -10,7 +10,9 @@ import polars as pl
 
 from pipeline.context import Context
 
-_ALLOCATORS = ("framework", "workspace")
+_ALLOCATORS = ("framework", "workspace", "WORKSPACE")
+_SUM_WITH_CANN = "PTA+GE"
+"""A row of an export that has the device of whichever of the two allocators acted."""
 
 
 def on_profile_devices(
@@ -30,7 +32,8 @@ def on_profile_devices(
         "ASCEND_RT_VISIBLE_DEVICES. They are kept, with no device.",
     )
     number = pl.col("device").replace_strict(numbers, default=None, return_dtype=pl.Int32)
-    return memory.with_columns(device=pl.when(is_torch).then(number).otherwise("device"))
+    is_sum = (pl.col("component") == _SUM_WITH_CANN) & ~pl.col("device").is_in(list(devices))
+    return memory.with_columns(device=pl.when(is_torch | is_sum).then(number).otherwise("device"))
 
 
 def _device_numbers(counts: dict[int, int], devices: list[int]) -> dict[int, int] | None:

@@ -12,7 +12,7 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.collective_names import group_hash
-from stages.kinds import ASCEND, DATABASE
+from stages.kinds import ASCEND, CPU_ONLY, DATABASE
 from stages.load.database.opening import connect, meta_data
 from stages.sources import names
 from stages.sources.small_json import (
@@ -138,4 +138,4 @@ def _groups(described: Json) -> pl.DataFrame:
     return pl.DataFrame(rows, GROUPS.schema, orient="row")
 
 
-METADATA = Stage(metadata, gives=[SETTINGS, GROUPS], kinds=ASCEND)
+METADATA = Stage(metadata, gives=[SETTINGS, GROUPS], kinds=[*ASCEND, CPU_ONLY])

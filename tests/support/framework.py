@@ -84,7 +84,7 @@ def tracer_name(key, name):
     return tagged(4, struct.pack("<Q", key) + text(1, name))
 
 
-def write_worker(folder, start_info=None, frequency="100", cntvct_diff=0, **files):
+def write_worker(folder, start_info=None, end_info=None, frequency="100", cntvct_diff=0, **files):
     """`files` are the contents of `FRAMEWORK/torch.*`. The dump has only its host's metadata."""
     host = folder / "PROF_000001_1_A" / "host"
     host.mkdir(parents=True)
@@ -97,7 +97,9 @@ def write_worker(folder, start_info=None, frequency="100", cntvct_diff=0, **file
         f"clock_monotonic_raw: {MONOTONIC}\ncntvct: {TICK}\ncntvct_diff: {cntvct_diff}\n"
     )
     if start_info is not None:
-        (folder / "profiler_info.json").write_text(json.dumps({"start_info": start_info}))
+        (folder / "profiler_info.json").write_text(
+            json.dumps({"start_info": start_info, "end_info": end_info})
+        )
     (folder / "FRAMEWORK").mkdir()
     for name, records in files.items():
         (folder / "FRAMEWORK" / f"torch.{name}").write_bytes(b"".join(records))

@@ -1,27 +1,23 @@
 """A `FRAMEWORK` folder, whose records come out with their times in epoch nanoseconds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.arrays import Array, Flags
-from stages.decode.capture import Capture, read_capture
-from stages.decode.clocks import HostClock
+from stages.decode.capture import read_capture
 from stages.decode.framework.layouts import Tagged
 from stages.decode.framework.records import read_bare, read_tagged
+from stages.decode.framework.timing import Timing, read_timing
 from stages.decode.layouts import Layout
+from stages.kinds import CPU_ONLY
 from stages.sources.names import FRAMEWORK_FOLDER, part_named
-from stages.sources.small_json import section, worker_info
 
-MAX_DISTANCE_S = 30 * 86_400
-"""A record further than this from the start of the capture fails the layout's checks."""
-_NANOSECOND_MHZ = 1000
+_TIMES = ("start", "end", "time")
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,9 @@ class Folder:
 
     @property
     def devices(self) -> list[int]:
-        return list(self._capture.devices)
+        if self.context.profile.kind == CPU_ONLY:
+            return []
+        return list(self.context.once(read_capture).devices)
 
     def tagged(self, name: str, layouts: Sequence[Tagged], *texts: str) -> pl.DataFrame | None:
         return self._timed(name, read_tagged(self.path / name, layouts, texts, self.problems))
@@ -51,12 +49,13 @@ class Folder:
     def _timed(self, name: str, records: pl.DataFrame | None) -> pl.DataFrame | None:
         if records is None or records.is_empty():
             return None
-        times = [column for column in ("start", "end", "time") if column in records]
+        times = [column for column in _TIMES if column in records]
         if not times:
             return records
+        records = self._once_each(name, records)
         first, last = records[times[0]].to_numpy(), records[times[-1]].to_numpy()
-        clock = min(self._clocks, key=lambda one: float(np.median(self._distance_s(one, first))))
-        sound = self._is_near(clock, first) & self._is_near(clock, last) & (first <= last)
+        clock = self._timing.clock_of(first)
+        sound = self._timing.holds(clock, first) & self._timing.holds(clock, last) & (first <= last)
         unset = (first == 0) | (last == 0)
         self.problems.note(
             self.path / name, "no_time", unset.sum(), "Records with no time, which are left out."
@@ -74,40 +73,21 @@ class Folder:
         )
 
     @cached_property
-    def _capture(self) -> Capture:
-        return self.context.once(read_capture)
+    def _timing(self) -> Timing:
+        return read_timing(self.context)
 
-    @cached_property
-    def _clocks(self) -> list[HostClock]:
-        """The clock that the records were stamped with, or both if no file says which.
-
-        Either leads to msprof's host time, so that a launch falls within the op that made it.
-        """
-        counter = self._capture.host_clock
-        monotonic = replace(counter, mhz=_NANOSECOND_MHZ)
-        info = self.context.once(worker_info)
-        if "start_info" not in info:  # the worker was killed before it wrote the file
-            return [counter, monotonic]
-        start = section(info, "start_info")
-        if not start.get("syscnt_enable"):
-            return [monotonic]
-        mhz, tick, time_ns = (start.get(key, 0) for key in ("freq", "start_cnt", "start_monotonic"))
-        if counter.mhz == _NANOSECOND_MHZ and all(map(_is_reading, (mhz, tick, time_ns))):
-            # msprof did not use the counter, so only torch_npu knows its rate.
-            return [HostClock(mhz, int(tick), int(time_ns), counter.epoch_offset_ns)]
-        return [counter]
-
-    def _distance_s(self, clock: HostClock, ticks: Array) -> Array:
-        """From the start of the capture. In floats, which no damaged reading overflows."""
-        monotonic_ns = np.asarray(ticks, np.float64)
-        if clock.mhz != _NANOSECOND_MHZ:
-            monotonic_ns = (monotonic_ns - clock.anchor_tick) * 1000 / clock.mhz + clock.anchor_ns
-        distance: Array = abs(monotonic_ns - (self._capture.begin_ns - clock.epoch_offset_ns))
-        return distance / 1e9
-
-    def _is_near(self, clock: HostClock, ticks: Array) -> Flags:
-        return self._distance_s(clock, ticks) <= MAX_DISTANCE_S
-
-
-def _is_reading(value: object) -> bool:
-    return isinstance(value, int | float) and 0 < value < 1 << 62
+    def _once_each(self, name: str, records: pl.DataFrame) -> pl.DataFrame:
+        """A file that was appended to a copy of itself starts again with its first records."""
+        times = records[next(column for column in _TIMES if column in records)]
+        # Neighbours may be alike, within one tick of the clock. A later record never is.
+        restarts = records.filter((times == times[0]) & (times != times.shift()))
+        if restarts.is_empty() or not pl.concat([records.head(1), restarts]).is_duplicated()[0]:
+            return records
+        kept = records.unique(keep="first", maintain_order=True)
+        self.problems.damage(
+            self.path / name,
+            "framework_repeats",
+            records.height - kept.height,
+            "Records that are in the file more than once. Each is read once. Copy it again.",
+        )
+        return kept

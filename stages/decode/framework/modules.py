@@ -7,12 +7,18 @@ from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
 from stages.host_ops import MODULE_PREFIX
 
+_IS_CALL = pl.col("kind").is_in([layouts.PYTHON_CALL, layouts.C_CALL])
+
 
 def module_calls(folder: Folder) -> pl.DataFrame | None:
     if (early := folder.path / layouts.EARLY_MODULE_FILE).is_file():
         detail = "Module calls of torch_npu 6.0.RC1 or RC2 are not read. Its export has them."
         folder.problems.note(early, "early_modules", 1, detail)
     names = folder.tagged(layouts.TRACER_NAME_FILE, layouts.TRACER_NAMES, "name")
+    events = folder.bare(layouts.TRACER_EVENT_FILE, layouts.TRACER_EVENT)
+    if events is None:
+        return None
+    _count_unnamed(folder, events, names)
     if names is None:
         return None
     name = pl.col("name").cast(pl.String)
@@ -20,9 +26,6 @@ def module_calls(folder: Folder) -> pl.DataFrame | None:
         "key", "name", type=name.str.split(layouts.MODULE_SEPARATOR).list.first()
     )
     if modules.is_empty():
-        return None
-    events = folder.bare(layouts.TRACER_EVENT_FILE, layouts.TRACER_EVENT)
-    if events is None:
         return None
     calls = _calls(events).join(modules.unique("key", keep="last"), "key")
     calls = calls.sort("start_ns", "thread", "level")
@@ -40,14 +43,26 @@ def module_calls(folder: Folder) -> pl.DataFrame | None:
     )
 
 
+def _count_unnamed(folder: Folder, events: pl.DataFrame, names: pl.DataFrame | None) -> None:
+    """The tracer writes the name of everything that was called, when it stops."""
+    keys = events.select(pl.col("key").filter(_IS_CALL))["key"]
+    known = 0 if names is None else keys.is_in(names.drop_nulls("name")["key"].implode()).sum()
+    folder.problems.damage(
+        folder.path / layouts.TRACER_NAME_FILE,
+        "framework_names",
+        len(keys) - int(known),
+        "Python calls whose names this file lacks, so modules may be missing. It is damaged or "
+        "absent, or the worker was killed before the profiler stopped.",
+    )
+
+
 def _calls(events: pl.DataFrame) -> pl.DataFrame:
     """Each call until its return, or until its thread's last event if it has none."""
-    is_call = pl.col("kind").is_in([layouts.PYTHON_CALL, layouts.C_CALL])
-    depth = (2 * is_call.cast(pl.Int64) - 1).cum_sum().over("thread")
+    depth = (2 * _IS_CALL.cast(pl.Int64) - 1).cum_sum().over("thread")
     events = events.sort("time", maintain_order=True).with_columns(
-        level=depth - is_call.cast(pl.Int64), last=pl.col("time").max().over("thread")
+        level=depth - _IS_CALL.cast(pl.Int64), last=pl.col("time").max().over("thread")
     )
     # On one level of a thread's stack, the event after a call is its return.
     end = pl.col("time").shift(-1).over("thread", "level").fill_null(pl.col("last"))
     calls = events.with_columns(start_ns="time", duration_ns=end - pl.col("time"))
-    return calls.filter(is_call)
+    return calls.filter(_IS_CALL)

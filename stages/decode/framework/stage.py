@@ -11,7 +11,7 @@ from stages.decode.framework.memory import read_memory
 from stages.decode.framework.ops import read_ops
 from stages.decode.framework.task_queue import queued_jobs
 from stages.host_ops import profiler_steps
-from stages.kinds import RAW
+from stages.kinds import CPU_ONLY, RAW
 from stages.steps import step_at
 from stages.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
 from stages.tables.raw import STEP_MARKS
@@ -51,5 +51,5 @@ def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
 
 
 FRAMEWORK = Stage(
-    framework, needs=[STEP_MARKS], gives=[STEPS, LAUNCHERS, HOST_OPS, MEMORY], kinds=[RAW]
+    framework, needs=[STEP_MARKS], gives=[STEPS, LAUNCHERS, HOST_OPS, MEMORY], kinds=[RAW, CPU_ONLY]
 )

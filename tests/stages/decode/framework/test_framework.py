@@ -256,6 +256,51 @@ def test_times_that_are_not_of_the_capture_are_left_out(tmp_path):
     assert problems == [("framework_times", 2, "damage")]
 
 
+def test_times_are_held_to_the_stated_start_and_end(tmp_path):
+    second = 10**8
+    starts = {"early": -60, "just before": -1, "within": 50, "just after": 101, "late": 160}
+    ranges = [op(name, at * second, at * second + 1) for name, at in starts.items()]
+
+    tables, problems = decode_worker(
+        tmp_path,
+        start_info={"syscnt_enable": True},
+        end_info={"collectionTimeEnd": EPOCH + 100 * 10**9},
+        op_range=ranges,
+    )
+
+    assert tables[HOST_OPS]["name"].to_list() == ["just before", "within", "just after"]
+    assert problems == [("framework_times", 2, "damage")]
+
+
+def test_records_that_are_there_twice_are_read_once(tmp_path):
+    usage = [memory(1, 0xA0, 8, 8), memory(2, 0xA0, -8, 0)]
+
+    tables, problems = decode_worker(
+        tmp_path, op_range=[op("a", 1, 2), op("b", 3, 4)] * 2, memory_usage=usage * 3
+    )
+
+    assert tables[HOST_OPS]["name"].to_list() == ["a", "b"]
+    assert tables[MEMORY].filter(kind="allocation").height == 1
+    assert problems == [("framework_repeats", 4, "damage"), ("framework_repeats", 2, "damage")]
+
+
+def test_records_that_are_alike_within_one_tick_are_no_repeats(tmp_path):
+    ranges = [op("a", 1, 1), op("a", 1, 1), op("b", 2, 3), op("outer", 1, 4)]
+
+    tables, problems = decode_worker(tmp_path, op_range=ranges)
+
+    assert (tables[HOST_OPS].height, problems) == (4, [])
+
+
+@pytest.mark.parametrize(("names", "lost"), [([tracer_name(1, "Linear######7")], 1), ([], 2)])
+def test_calls_whose_names_are_missing_are_counted(tmp_path, names, lost):
+    events = [call(0, 1, 1), call(1, 2, 99), call(0, 3, 2), call(1, 4, 99)]
+
+    _, problems = decode_worker(tmp_path, python_tracer_hash=names, python_tracer_func=events)
+
+    assert problems == [("framework_names", lost, "damage")]
+
+
 HEALTHY = {
     "op_range": op("aten::mm", 2, 8, shapes="1,2") + op("ProfilerStep#1", 1, 9),
     "op_mark": job(1, 3, 5, 6),
