@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.kinds import ASCEND, DATABASE, RAW, TEXT_EXPORT
+from stages.kinds import ASCEND, CPU_ONLY, DATABASE, RAW, TEXT_EXPORT
 from stages.sources import names
 from stages.sources.listing import Listing
 from stages.sources.lone_files import is_sqlite
@@ -72,7 +72,12 @@ class ProfileFolders:
             of_dump = raw + [form for form in of_dump if form.kind != RAW]
         forms = [*(output_forms(self.output) if self.output else ()), *of_dump]
         if self.worker and not forms and _is_cpu_only(self.worker):
-            return [Form(RAW, self.worker.path, [one.path for one in _framework(self.worker)])]
+            detail = (
+                "The capture left out the NPU, so it has no kernels. `npuflow analyze` gives its "
+                "ops and steps. For kernels, add ProfilerActivity.NPU to the activities."
+            )
+            self.worker.problems.note(self.worker.path, "cpu_only", 1, detail)
+            return [Form(CPU_ONLY, self.worker.path, [one.path for one in _framework(self.worker)])]
         return forms
 
     def profile(self, path: Path, forms: Sequence[Form], prefer: str | None) -> Profile:
@@ -102,7 +107,8 @@ def _is_cpu_only(worker: Listing) -> bool:
     # The stage that reads a broken file reports it, with its profile.
     infos = (read_object(path, Problems()) for path in worker.files(names.WORKER_INFO))
     activities = [section(info, "config", "common_config").get("activities") for info in infos]
-    return bool(_framework(worker)) and "NPU" not in str(activities).upper()
+    stated = str(activities).upper()
+    return bool(_framework(worker)) and "CPU" in stated and "NPU" not in stated
 
 
 def is_worker(folder: Listing) -> bool:

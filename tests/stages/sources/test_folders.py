@@ -27,7 +27,8 @@ def test_the_timeline_and_summary_folders_of_a_dump_are_one_profile(tmp_path, ra
 @pytest.mark.parametrize(
     ("activities", "expected"),
     [
-        (["CPU"], ([("w", "raw", 3)], [])),
+        (["CPU"], ([("w", "cpu_only", 3)], [("w", "cpu_only")])),
+        ([], ([], [("w", "empty_profile")])),
         (["CPU", "NPU"], ([], [("w", "empty_profile")])),
     ],
 )

@@ -1,0 +1,33 @@
+import pytest
+
+from stages.load.memory_devices import on_profile_devices
+from stages.tables.host import MEMORY
+from tests.support import context_of, frame
+
+
+@pytest.mark.parametrize(
+    ("indexes", "devices", "expected", "unplaced"),
+    [
+        ([0, 0], [4], [4, 4], []),
+        ([4, 4], [4], [4, 4], []),
+        ([1, 0], [1, 2], [2, 1], []),
+        ([1, 1], [0, 1], [1, 1], []),
+        ([0, 3, 3], [3], [0, 3, 3], []),
+        ([0, 1, 1], [5], [None, 5, 5], [1]),
+        ([1, 1], [4, 5], [None, None], [2]),
+        ([1, 1], [], [1, 1], []),
+    ],
+)
+def test_torchs_index_becomes_the_number_of_the_device(indexes, devices, expected, unplaced):
+    memory = frame(MEMORY, device=indexes, component=["framework"] * len(indexes))
+    context = context_of()
+
+    assert on_profile_devices(memory, devices, context)["device"].to_list() == expected
+    assert [problem.count for problem in context.problems.listed()] == unplaced
+
+
+def test_rows_of_cann_have_the_number_of_the_device_already():
+    components = ["framework", "cann", "process", "PTA+GE", "PTA+GE"]
+    memory = frame(MEMORY, device=[0, 4, 0, 0, 4], component=components)
+
+    assert on_profile_devices(memory, [4], context_of())["device"].to_list() == [4, 4, 0, 4, 4]
