@@ -53,7 +53,7 @@ def test_the_folder_is_whole(tmp_path, command, table, column, expected):
     ids=["the dump is lost", "the clock is not stated"],
 )
 def test_a_folder_that_lacks_something_says_what(tmp_path, worker, cause):
-    done = cli("export", write_worker(tmp_path / "worker", **worker), "-o", tmp_path / "out")
+    done = cli("analyze", write_worker(tmp_path / "worker", **worker), "-o", tmp_path / "out")
 
     assert done.returncode != 0
     assert cause in " ".join((done.stdout + done.stderr).split())
