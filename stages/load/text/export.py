@@ -14,6 +14,7 @@ from pipeline.problems import Problems
 from stages.collective_peers import with_peers
 from stages.load import finish
 from stages.load.device_info import devices_of
+from stages.load.memory_devices import on_profile_devices
 from stages.load.text import collectives, device, kernel_csv, memory, summaries
 from stages.load.text.files import list_files
 from stages.load.text.launches import with_launches
@@ -226,5 +227,7 @@ class TextExport:
         if not parts:
             return None
         rows = self._placed(pl.concat(parts, how="diagonal"))
+        if self.kernel_file or self.timeline:
+            rows = on_profile_devices(rows, self.devices()["device"].to_list(), self._context)
         rows = rows.sort("device", "time_ns", maintain_order=True)
         return finish.with_host_steps(rows, self.steps, "time_ns")

@@ -2,7 +2,7 @@ import pytest
 
 from stages.load.memory_devices import on_profile_devices
 from stages.tables.host import MEMORY
-from tests.support import context_of, frame
+from tests.support import context_of, frame, tables_of
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,15 @@ def test_rows_of_cann_have_the_number_of_the_device_already():
     memory = frame(MEMORY, device=[0, 4, 0, 0, 4], component=components)
 
     assert on_profile_devices(memory, [4], context_of())["device"].to_list() == [4, 4, 0, 4, 4]
+
+
+def test_a_text_export_has_its_memory_on_the_device_of_its_kernels(tmp_path):
+    (tmp_path / "kernel_details.csv").write_text(
+        "Device_id,Name,Type,Accelerator Core,Start Time(us),Duration(us)\n"
+        "4,Add,Add,AI_VECTOR_CORE,1700000000000150.001,10\n"
+    )
+    (tmp_path / "operator_memory.csv").write_text(
+        "Name,Size(KB),Allocation Time(us),Device Type\naten::add,1,1700000000000140.001,NPU:0\n"
+    )
+
+    assert tables_of(tmp_path, MEMORY)[MEMORY]["device"].to_list() == [4]
