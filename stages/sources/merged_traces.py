@@ -1,4 +1,4 @@
-"""The ranks of a trace that was merged from several, by the labels in its process ids."""
+"""The ranks of a trace that was merged from several, by the labels on its events."""
 
 import re
 from collections.abc import Collection
@@ -16,6 +16,11 @@ LABEL = rf"(?i)^\[?({_PLACE}(?:-{_PLACE})*|rank[ _-]?\d{{1,9}})(?:\D|$)"
 """SGLang writes the pid 4102 as `[TP02-PP01] 4102`. Other mergers write `[rank2] 4102`,
 `rank2_pid4102` or `Rank 2`."""
 
+RANK_ARGUMENT = "rank="
+"""How a label begins where the rank is among each event's arguments. TraceLens puts it there, and
+keeps the pid that it changed as `pid_raw`."""
+
+_RANK = re.compile(rb'"rank"\s*:\s*(\d{1,9})[\s,}]')
 _PID = re.compile(rb'"pid"\s*:\s*(?:"([^"]{0,200})"|-?\d)')
 _LONGEST_PID_BYTES = 512
 _SGLANG_FILE = re.compile(r"merged-(.+)\.trace\.json\.gz")
@@ -32,7 +37,11 @@ class _Place(NamedTuple):
 def is_merged(head: str) -> bool:
     """Mergers label every event, so the first ones tell, and no other trace is read further."""
     pids = _PID.findall(head.encode())
-    return bool(pids) and all(map(_label_of, pids))
+    return (bool(pids) and all(map(_label_of, pids))) or _has_rank_arguments(head.encode())
+
+
+def _has_rank_arguments(text: bytes) -> bool:
+    return b'"pid_raw"' in text and bool(_RANK.search(text))
 
 
 def merged_profiles(path: Path) -> list[Profile]:
@@ -53,17 +62,20 @@ def _label_of(pid: bytes) -> str | None:
 
 def _labels_in(path: Path) -> list[str]:
     """The ranks may lie one after another, so all of the file is searched."""
-    pids: set[bytes] = set()
-    rest = b""
+    found: set[bytes] = set()
+    pattern, rest = None, b""
     try:
         # The reader of each rank reports the file's damage.
         for block in text_blocks(path, Problems()):
             text = rest + block
-            pids.update(_PID.findall(text))
+            pattern = pattern or (_RANK if _has_rank_arguments(text) else _PID)
+            found.update(pattern.findall(text))
             rest = text[-_LONGEST_PID_BYTES:]
     except (OSError, ProfileError):  # the reader fails in the same way, with the one profile
         return []
-    return sorted(set(filter(None, map(_label_of, pids))))
+    if pattern is _RANK:
+        return sorted(RANK_ARGUMENT + number.decode() for number in found)
+    return sorted(set(filter(None, map(_label_of, found))))
 
 
 def _names_and_ranks(labels: Collection[str]) -> dict[str, tuple[str, int]]:
@@ -72,7 +84,7 @@ def _names_and_ranks(labels: Collection[str]) -> dict[str, tuple[str, int]]:
     for label in labels:
         numbers = {key: int(n) for key, n in re.findall(r"([A-Z]+)\D?(\d+)", label.upper())}
         if "RANK" in numbers:
-            found[label] = label.replace(" ", "_"), numbers["RANK"]
+            found[label] = re.sub("[ =]", "_", label), numbers["RANK"]
         else:
             places[label] = _Place(*(numbers.get(key, 0) for key in ("DP", "PP", "TP")))
     tensor_size = max((place.tensor for place in places.values()), default=0) + 1

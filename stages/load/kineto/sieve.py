@@ -6,7 +6,7 @@ from pipeline.table import TEXT
 from stages.host_ops import MODULE_PREFIX
 from stages.load.trace_json.events import OP_ARGS, Events, Frames
 from stages.load.trace_json.members import Fields
-from stages.sources.merged_traces import LABEL
+from stages.sources.merged_traces import LABEL, RANK_ARGUMENT
 from stages.texts import each_distinct
 
 # Categories in lower case. The short ones are those of 2021.
@@ -15,6 +15,7 @@ DRIVER_CALLS = ("cuda_driver", "xpu_driver", "privateuse1_driver")
 _CALLS = (*DRIVER_CALLS, "cuda_runtime", "runtime", "xpu_runtime", "privateuse1_runtime")
 _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
 SYNC_MARKS = ("cuda_sync", "xpu_sync")
+UNUSED = ("gpu_user_annotation", "trace", "overhead", "python_function")
 
 _TASK_ARGS: Fields = {
     "device": ("device", pl.Int32),
@@ -66,8 +67,11 @@ def kineto_sieve(events: Events, label: str | None = None) -> Frames:
     """
     if label is None:
         return _kept(events)
-    events = events.with_own("process")
-    labels = each_distinct(events.rows["process"], lambda pids: pids.str.extract(LABEL))
+    if label.startswith(RANK_ARGUMENT):
+        ranks = events.select("event", args={"rank": ("rank", TEXT)})["rank"]
+        labels = each_distinct(ranks, lambda numbers: RANK_ARGUMENT + numbers)
+    else:
+        labels = each_distinct(events.select("process")["process"], lambda p: p.str.extract(LABEL))
     found = _kept(events.where(labels == label))
     unlabelled = events.where(labels.is_null(), pl.col("ph") == "X").select("cat")
     unlabelled = unlabelled.with_columns(cat=pl.lit("events of no rank", TEXT))

@@ -21,7 +21,7 @@ from stages.load.finish import (
 )
 from stages.load.kineto import collectives, device, header, host, npu
 from stages.load.kineto.repeats import linkable_calls, without_repeats
-from stages.load.kineto.sieve import DRIVER_CALLS, MESSAGE_COLUMNS, SYNC_MARKS, kineto_sieve
+from stages.load.kineto.sieve import DRIVER_CALLS, MESSAGE_COLUMNS, SYNC_MARKS, UNUSED, kineto_sieve
 from stages.load.trace_json.chunks import TraceFile
 from stages.load.trace_json.events import Frames, only_timed, read_events
 from stages.sources.small_json import Json
@@ -104,12 +104,19 @@ def _note_left_out(categories: pl.Series, path: Path, problems: Problems) -> Non
     counts = dict(categories.value_counts().rows())
     detail = "Marks of a host's or a stream's wait. They are no device work, and are left out."
     problems.note(path, "sync_events", sum(counts.pop(name, 0) for name in SYNC_MARKS), detail)
-    largest = sorted(counts, key=lambda name: (-counts[name], name))
+    unused = {name: counts.pop(name) for name in UNUSED if name in counts}
+    detail = "The profiler's own spans, copies of annotations, and Python calls, which are left out"
+    problems.note(path, "unused_events", sum(unused.values()), f"{detail}: {_listed(unused)}.")
+    detail = f"Events of categories that have no table, and are left out: {_listed(counts)}."
+    problems.note(path, "unknown_events", sum(counts.values()), detail)
+
+
+def _listed(counts: dict[str, int]) -> str:
+    largest = sorted(counts, key=lambda name: (-counts[name], name or ""))
     named = [f"{name or 'none'} ({counts[name]:,})" for name in largest[:_MAX_NAMED]]
     if len(largest) > _MAX_NAMED:
         named.append(f"{len(largest) - _MAX_NAMED:,} more")
-    detail = f"Events of categories that have no table, and are left out: {', '.join(named)}."
-    problems.note(path, "unknown_events", sum(counts.values()), detail)
+    return ", ".join(named)
 
 
 KINETO_LOAD = Stage(load_kineto, gives=_GIVES, kinds=[KINETO])

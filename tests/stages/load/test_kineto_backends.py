@@ -74,9 +74,10 @@ def test_each_category_that_is_left_out_is_counted_by_name(trace):
 
     tables, context = kineto_tables(trace, events)
 
-    (problem,) = context.problems.listed()
-    assert problem.count == 3
-    assert problem.detail.endswith("collective_comm (2), overhead (1).")
+    assert [(p.kind, p.count, p.detail.split(": ")[1]) for p in context.problems.listed()] == [
+        ("unknown_events", 2, "collective_comm (2)."),
+        ("unused_events", 1, "overhead (1)."),
+    ]
     assert tables[COLLECTIVES].is_empty()
 
 

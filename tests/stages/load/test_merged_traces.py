@@ -55,6 +55,19 @@ def test_the_rank_follows_from_the_label(tmp_path, expected):
     assert [(str(one.path.relative_to(path)), one.rank) for one in found] == [*expected.values()]
 
 
+def test_a_merger_may_put_the_rank_among_the_arguments(tmp_path):
+    events = [
+        event | {"args": event["args"] | {"rank": rank, "pid_raw": 7}}
+        for rank in (0, 8)
+        for event in process(1000 * rank + 7, rank)
+    ]
+    (tmp_path / "m.json").write_text(json.dumps({"traceEvents": events}))
+
+    kernels = tables_of(tmp_path, KERNELS)[KERNELS]
+
+    assert kernels.select("rank", "launch_ns").rows() == [(0, EPOCH_NS), (8, EPOCH_NS + 8000)]
+
+
 def test_ranks_far_into_the_file_are_found(tmp_path, monkeypatch):
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 1000)
     path = merged(tmp_path / "m.json.gz", ["[TP00] 7", "[TP01] 8"], repeats=500)
