@@ -27,7 +27,7 @@ def _stated(parts: Sequence[Path], databases: Sequence[Path]) -> Iterator[int | 
     yield from (whole_number(_json(path).get("rank_id")) for path in paths(names.WORKER_INFO))
     for name in (names.WORKER_DATABASE, names.MONITOR_DATABASE):
         yield from (whole_number(match[1]) for match in named(name, databases))
-    yield from map(_mapped_rank, databases)
+    yield from map(mapped_rank, databases)
     for path in paths(names.WORKER_METADATA):
         yield whole_number(section(_json(path), "distributed_args").get("rank"))
     infos = (path / f"info.json.{path.name.partition('_')[2]}" for path in paths(names.DEVICE))
@@ -45,7 +45,7 @@ def _json(path: Path) -> Json:
     return read_object(path, Problems())
 
 
-def _mapped_rank(path: Path) -> int | None:
+def mapped_rank(path: Path) -> int | None:
     try:
         with connect(path) as connection:
             if "RANK_DEVICE_MAP" not in table_names(connection):

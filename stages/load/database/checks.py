@@ -5,7 +5,8 @@ import re
 import polars as pl
 
 from pipeline.errors import ProfileError
-from stages.load.database.reader import REMEDY, Database
+from stages.load.database.opening import REMEDY
+from stages.load.database.reader import Database
 from stages.load.spellings import known_id
 
 NEWEST_VERSION = (1, 2)
@@ -19,6 +20,16 @@ _NEEDED_BY = {
     "COMMUNICATION_OP": ("COMMUNICATION_TASK_INFO",),
 }
 """A table with no rows is not written, so one is only missing if another refers to it."""
+_ACCOUNTED_FOR = {
+    *_EVENT_TABLES,
+    *("COMPUTE_TASK_INFO", "TASK_PMU_INFO", "AICORE_FREQ"),
+    *("COMMUNICATION_TASK_INFO", "COMMUNICATION_SCHEDULE_TASK_INFO"),
+    *("STEP_TIME", "GC_RECORD", "CONNECTION_IDS", "PYTORCH_CALLCHAINS"),
+    *("OP_MEMORY", "MEMORY_RECORD", "NPU_OP_MEM", "NPU_MEM", "NPU_MODULE_MEM"),
+    *("STRING_IDS", "META_DATA", "NPU_INFO", "HOST_INFO", "RANK_DEVICE_MAP", "SESSION_TIME_INFO"),
+    *("OVERLAP_ANALYSIS", "STATUS_INFO", "CONNECTIONCATS"),
+}
+"""The tables that are read, and last those that the vendor's tools work out from them."""
 
 
 def check_schema(database: Database) -> None:
@@ -33,7 +44,7 @@ def check_schema(database: Database) -> None:
         )
     for table, users in _NEEDED_BY.items():
         if not database.has(table) and any(map(database.has, users)):
-            report_missing(database, table)
+            database.report_missing(table)
     if not any(map(database.has, ("TASK", *_NEEDED_BY["TASK"]))):
         detail = "There is no table TASK: the capture recorded no work on a device."
         database.problems.note(database.path, "missing_table:TASK", 1, detail)
@@ -42,9 +53,17 @@ def check_schema(database: Database) -> None:
         database.problems.note(database.path, "missing_table:CANN_API", 1, detail)
 
 
-def report_missing(database: Database, table: str) -> None:
-    detail = f"Table {table} is missing, though other tables refer to it. {REMEDY}"
-    database.problems.damage(database.path, f"missing_table:{table}", 1, detail)
+def note_unread_tables(database: Database) -> None:
+    counts = {}
+    for table in sorted(database.columns.keys() - _ACCOUNTED_FOR):
+        if not table.startswith(("ENUM_", "SQLITE_")):
+            try:
+                counts[table] = database.count(table)
+            except ProfileError as error:  # the tables that are read may still be sound
+                database.problems.damage(database.path, "unreadable_file", 1, str(error))
+    listed = ", ".join(f"{table:.60} ({count:,})" for table, count in counts.items() if count)
+    detail = f"Rows of tables that npuflow does not read: {listed:.2000}."
+    database.problems.note(database.path, "unread_tables", sum(counts.values()), detail)
 
 
 def _check_version(database: Database) -> None:

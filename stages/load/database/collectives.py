@@ -11,9 +11,9 @@ from stages.load.finish import finish_collectives
 from stages.texts import each_distinct
 
 _ENUMS = {
-    "transport": "ENUM_HCCL_TRANSPORT_TYPE",
-    "link": "ENUM_HCCL_LINK_TYPE",
-    "rdma_type": "ENUM_HCCL_RDMA_TYPE",
+    "transport": ("ENUM_HCCL_TRANSPORT_TYPE", "transportType"),
+    "link": ("ENUM_HCCL_LINK_TYPE", "linkType"),
+    "rdma_type": ("ENUM_HCCL_RDMA_TYPE", "rdmaType"),
 }
 
 
@@ -58,6 +58,10 @@ def read_collectives(
         algorithm=named("algType"),
         retried="retry",
     )
+    if database.has("COMMUNICATION_OP", "opId"):
+        database.unresolved.check(
+            "COMMUNICATION_OP", "COMMUNICATION_TASK_INFO.opId", sub_tasks["op"], rows["op"]
+        )
     rows = timed(rows, database)
     # Older versions name no device: it is that of the collective's tasks.
     own = sub_tasks.select("op", "key").unique("op", keep="first")
@@ -69,7 +73,7 @@ def read_collectives(
         pl.when(pl.len().over("connection") == 1).then("connection"),
         pl.when(count.is_between(0, 1 << 56)).then(count),
         group=each_distinct(rows["group"], _hashes),
-        dtype=database.enum("ENUM_HCCL_DATA_TYPE", rows["dtype"]),
+        dtype=database.enum("ENUM_HCCL_DATA_TYPE", rows["dtype"], "COMMUNICATION_OP.dataType"),
         kind=collective_kind(name),
         sequence=collective_sequence(name),
         retried=pl.col("retried") != 0,
@@ -104,7 +108,10 @@ def transfer_rows(
     detail = "Tasks of collectives that have no time on the device, which are left out."
     database.problems.note(database.path, "transfers_without_task", len(rows) - len(found), detail)
     return found.with_columns(
-        *(database.enum(table, found[column]) for column, table in _ENUMS.items()),
+        *(
+            database.enum(table, found[ours], f"COMMUNICATION_TASK_INFO.{theirs}")
+            for ours, (table, theirs) in _ENUMS.items()
+        ),
         small("plane", "source", "target"),
         is_master=pl.col("is_master") != 0,
         size_bytes=pl.when(pl.col("size_bytes") >= 0).then("size_bytes"),

@@ -30,9 +30,12 @@ def read_counters(
     if rows.is_empty():
         return COUNTERS.empty(), []
     measured = kernels.drop_nulls("key").sort("key", "run")
+    detail = "Tasks that have counters and are not among the kernels. Their counters are left out."
+    unmatched = rows.select(pl.col("key").unique()).join(measured, "key", "anti")
+    database.problems.note(database.path, "counters_without_kernel", unmatched.height, detail)
     columns, headers, unknown = {}, [], []
     for (metric,), part in rows.partition_by("metric", as_dict=True).items():
-        name = database.strings(pl.Series([metric]))[0] or str(metric)
+        name = database.strings(pl.Series([metric]), "TASK_PMU_INFO.name")[0] or str(metric)
         if _OF_THE_OTHER_CORE.match(name):
             continue
         if column := counter_column(_header(name)):

@@ -4,12 +4,14 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.arrays import occurrence
-from stages.load.database.checks import known, report_missing, small, timed
+from stages.load.database.checks import known, small, timed
 from stages.load.database.reader import Database, named
 from stages.load.finish import finish_tasks
 from stages.load.spellings import plain_formats, plain_shapes, with_kernel_roles
 from stages.task_roles import copy_or_wait
+from stages.texts import each_distinct
 
+_ON_CORE = r"^(KERNEL_|AI_CORE$|AI_VECTOR_CORE$|MIX_AI)"
 _TENSORS = {
     f"{side}_{ours}": named(f"{side}{theirs}")
     for side in ("input", "output")
@@ -61,10 +63,28 @@ def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
     if not database.has("COMPUTE_TASK_INFO") and not database.has("TASK_PMU_INFO"):
         types = tasks["runtime_type"].drop_nulls().unique().cast(pl.String)
         if kernels.is_empty() and types.str.starts_with("KERNEL_").any():
-            report_missing(database, "COMPUTE_TASK_INFO")
+            database.report_missing("COMPUTE_TASK_INFO")
     kernels = with_kernel_roles(_in_our_terms(kernels))
     role = pl.when("schedules").then(pl.lit("in_collective", TEXT)).otherwise("role")
     return kernels.with_columns(role=role)
+
+
+def check_kernels(
+    database: Database, tasks: pl.DataFrame, kernels: pl.DataFrame, sub_tasks: pl.DataFrame
+) -> None:
+    """Count the tasks on a core that nothing describes, and the kernels whose call is missing."""
+    if database.has("CANN_API"):
+        unlaunched = kernels.filter(pl.col("launch_ns").is_null())
+        database.unresolved.add("CANN_API", "TASK.connectionId", unlaunched["connection"])
+    if database.has("COMPUTE_TASK_INFO"):
+        on_core = each_distinct(tasks["runtime_type"], lambda types: types.str.contains(_ON_CORE))
+        explained = pl.col("key").is_in(pl.concat([kernels["key"], sub_tasks["key"]]).implode())
+        # A mix kernel's outer record has the task id of the inner one, which has the description.
+        same_task = ["device", "stream", "task_id"]
+        unexplained = tasks.filter(on_core, ~explained).join(
+            tasks.filter(explained).select(same_task), same_task, "anti"
+        )
+        database.unresolved.add("COMPUTE_TASK_INFO", "TASK.globalTaskId", unexplained["key"])
 
 
 def _in_our_terms(kernels: pl.DataFrame) -> pl.DataFrame:

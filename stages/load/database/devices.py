@@ -26,7 +26,13 @@ def read_devices(database: Database, used: list[int], context: Context) -> pl.Da
 
 def read_frequency(database: Database) -> pl.DataFrame:
     rows = database.read(
-        "AICORE_FREQ", 2, time_ns="timestampNs", mhz=("freq", "real"), device="deviceId"
+        "AICORE_FREQ",
+        2,
+        time_ns="timestampNs",
+        mhz=("freq", "real"),
+        device="deviceId",
+        die="dieId",
     )
-    rows = rows.with_columns(small("device").fill_null(0)).drop_nulls()
+    rows = rows.with_columns(small("device").fill_null(0), small("die"))  # a chip of one die has -1
+    rows = rows.drop_nulls(["time_ns", "mhz"])
     return rows.sort("device", "time_ns", maintain_order=True)

@@ -38,8 +38,9 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
 
 def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
     """`host_ops` with each op's `link`, and `steps`. Shapes and stacks only `in_full`."""
-    modules = f"SELECT id FROM STRING_IDS WHERE value GLOB '{MODULE_PREFIX}*'"
-    wanted = f"type = {OP} OR type = {PYTHON_CALL} AND name IN ({modules})"
+    # This way round, a call whose name is missing is read, and so is counted.
+    functions = f"SELECT id FROM STRING_IDS WHERE value NOT GLOB '{MODULE_PREFIX}*'"
+    wanted = f"type = {OP} OR type = {PYTHON_CALL} AND name NOT IN ({functions})"
     more = {
         "sequence": "sequenceNumber",
         "forward_thread": "fwdThreadId",
@@ -60,6 +61,7 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
         type="type",
         **(more if in_full else {}),
     )
+    ops = ops.filter(pl.col("type").ne_missing(PYTHON_CALL) | pl.col("name").is_not_null())
     ops = timed(ops, database)
     kind = pl.when(type=PYTHON_CALL).then(pl.lit("module", TEXT)).otherwise(kind_of_op(ops["name"]))
     ops = ops.with_columns(_THREAD, kind=kind)
@@ -84,6 +86,9 @@ def _described(ops: pl.DataFrame, database: Database) -> pl.DataFrame:
         shapes, dtypes = dtypes, shapes
     frames = database.read(
         "PYTORCH_CALLCHAINS", 3, chain="id", frame=named("stack"), depth="stackDepth"
+    )
+    database.unresolved.check(
+        "PYTORCH_CALLCHAINS", "PYTORCH_API.callchainId", ops["chain"], frames["chain"]
     )
     # Most stacks repeat, so each distinct list of frames is joined into text once.
     stacks = frames.sort("chain", "depth").group_by("chain").agg("frame")
@@ -117,6 +122,9 @@ def launches(database: Database, calls: pl.DataFrame, ops: pl.DataFrame) -> pl.D
         node_ns=pl.when(type=NODE_LEVEL).then("start_ns").min(), any_ns=pl.col("start_ns").min()
     )
     links = database.read("CONNECTION_IDS", 2, link="id", connection="connectionId")
+    database.unresolved.check(
+        "CONNECTION_IDS", "PYTORCH_API.connectionId", ops["link"], links["link"]
+    )
     owners = (
         ops.filter(pl.col("kind") != "module")
         .select("link", "op_id", "step")

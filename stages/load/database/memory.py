@@ -54,7 +54,8 @@ def _modules(database: Database) -> pl.DataFrame:
         reserved_bytes="totalReserved",
     )
     return rows.with_columns(
-        database.enum("ENUM_MODULE", rows["component"]), kind=pl.lit("sample", TEXT)
+        database.enum("ENUM_MODULE", rows["component"], "NPU_MODULE_MEM.moduleId"),
+        kind=pl.lit("sample", TEXT),
     )
 
 
@@ -80,7 +81,9 @@ def _samples(database: Database) -> list[pl.DataFrame]:
         hbm="hbm",
     )
     whole = whole.with_columns(
-        database.enum("ENUM_MEMORY", whole["component"]),
+        database.enum("ENUM_MEMORY", whole["component"], "NPU_MEM.type")
+        if database.has("ENUM_MEMORY")
+        else database.strings(whole["component"], "NPU_MEM.type"),
         reserved_bytes=pl.sum_horizontal("ddr", "hbm"),
     )
     return [allocators, whole]

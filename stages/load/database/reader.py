@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -15,17 +15,19 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
 from stages.arrays import find, nullable
 from stages.load.database.opening import (
-    KEEP_INDEX_IN_MEMORY,
+    REMEDY,
+    Committed,
     connect,
     meta_data,
     read_only_uri,
     table_names,
 )
+from stages.load.database.references import Unresolved
 from stages.load.spellings import NO_NAMES
 from stages.texts import decoded
 
-REMEDY = "Copy or export the profile again, or choose another form of it with `prefer`."
 BATCH_ROWS = 1 << 17
+NO_ENUM_VALUE = 65535
 
 Kind = Literal["integer", "real", "text", "string_id"]
 Source = str | tuple[str, Kind]
@@ -61,6 +63,7 @@ class Database:
     columns: dict[str, dict[str, str]]
     """For each table, from `_plain` of a column's name to the name."""
     connection: Any
+    unresolved: Unresolved = field(default_factory=Unresolved)
 
     def has(self, table: str, column: str | None = None) -> bool:
         found = self.columns.get(table.upper())
@@ -93,39 +96,53 @@ class Database:
         )
         sql = f"SELECT {first} UNION ALL SELECT {values} FROM {table} NOT INDEXED WHERE {where}"
         rows = self._query(table, sql).slice(1).rechunk()
-        return pl.DataFrame([self._typed(rows[name], kind) for name, (_, kind) in asked.items()])
+        return pl.DataFrame(
+            [self._typed(rows[name], kind, f"{table}.{one}") for name, (one, kind) in asked.items()]
+        )
 
-    def strings(self, ids: pl.Series) -> pl.Series:
-        """The text of ids in `STRING_IDS`. `N/A` and the empty text are null."""
+    def count(self, table: str) -> int:
+        quoted = table.replace('"', '""')
+        return int(self._query(table, f'SELECT count(*) FROM "{quoted}"').item())
+
+    def strings(self, ids: pl.Series, column: str) -> pl.Series:
+        """The text of the ids that were read from `column`. `N/A` and the empty text are null."""
         known = self._strings
         rows = find(known["id"].to_numpy(), ids.fill_null(-1).to_numpy())
+        self.unresolved.add("STRING_IDS", column, ids.filter(pl.Series(rows < 0)))
         return known["value"].gather(nullable(rows)).alias(ids.name)
 
-    def enum(self, table: str, ids: pl.Series) -> pl.Series:
+    def enum(self, table: str, ids: pl.Series, column: str) -> pl.Series:
         """The names of an enum's numbers. Before version 1.0 they are ids of strings."""
-        if not self.has(table):
-            return self.strings(ids)
+        if not self.has(table) and "SCHEMA_VERSION" not in self.meta:
+            return self.strings(ids, column)
         names = self.read(table, 2, id="id", name=("name", "text")).unique("id", keep="first")
+        if self.has(table):
+            self.unresolved.check(table, column, ids.filter(ids != NO_ENUM_VALUE), names["id"])
+        elif ids.count():
+            self.report_missing(table)
         names = names.filter(~pl.col("name").is_in(NO_NAMES))
-        return ids.replace_strict(names["id"], names["name"].cast(TEXT), default=None)
+        texts = names["name"].cast(TEXT)
+        return ids.replace_strict(names["id"], texts, default=None, return_dtype=TEXT)
+
+    def report_missing(self, table: str) -> None:
+        detail = f"Table {table} is missing, though other tables refer to it. {REMEDY}"
+        self.problems.damage(self.path, f"missing_table:{table}", 1, detail)
 
     @cached_property
     def _strings(self) -> pl.DataFrame:
         strings = self.read("STRING_IDS", 2, id="id", value=("value", "text")).drop_nulls()
-        strings = strings.filter(~pl.col("value").is_in(["N/A", ""])).sort(
-            "id", maintain_order=True
-        )
-        return strings.cast({"value": TEXT})
+        value = pl.when(~pl.col("value").is_in(["N/A", ""])).then("value").cast(TEXT)
+        return strings.with_columns(value).sort("id", maintain_order=True)
 
     def _column(self, table: str, choices: str) -> str | None:
         present = self.columns[table.upper()]
         names = (present.get(_plain(choice)) for choice in choices.split("|"))
         return next((f'"{name}"' for name in names if name), None)
 
-    def _typed(self, values: pl.Series, kind: Kind) -> pl.Series:
+    def _typed(self, values: pl.Series, kind: Kind, column: str) -> pl.Series:
         if kind == "text":
             return decoded(values, self.path, self.problems)
-        return self.strings(values) if kind == "string_id" else values
+        return self.strings(values, column) if kind == "string_id" else values
 
     def _query(self, table: str, sql: str) -> pl.DataFrame:
         import pyarrow as pa
@@ -145,26 +162,33 @@ class Database:
 
 
 @contextmanager
-def open_database(path: Path, problems: Problems) -> Iterator[Database]:
+def open_database(source: Committed, problems: Problems) -> Iterator[Database]:
+    """It closes `source` too."""
     import adbc_driver_sqlite
-    from adbc_driver_manager import AdbcConnection, AdbcStatement
+    from adbc_driver_manager import AdbcConnection
 
-    try:
-        with connect(path) as plain:
-            meta = meta_data(plain)
-            columns = {table: _columns(plain, table) for table in table_names(plain)}
-    except sqlite3.Error as error:
-        raise ProfileError(
-            f"{path}: is no sound SQLite database ({error}); it may be cut off. {REMEDY}"
-        ) from error
-    with (
-        adbc_driver_sqlite.connect(read_only_uri(path)) as file,
-        AdbcConnection(file) as connection,
-    ):
-        with AdbcStatement(connection) as statement:
-            statement.set_sql_query(KEEP_INDEX_IN_MEMORY)
-            statement.execute_update()
-        yield Database(path, problems, meta, columns, connection)
+    path = source.path
+    detail = (
+        f"It has a log ({', '.join(log.name for log in source.logs.values())}), so its writer is "
+        "still running or was stopped. What was committed is read; the export may be incomplete."
+    )
+    problems.note(path, "unfinished_database", len(source.logs), detail)
+    with closing(source):
+        try:
+            with connect(source.file) as plain:
+                meta = meta_data(plain)
+                columns = {table: _columns(plain, table) for table in table_names(plain)}
+        except sqlite3.Error as error:
+            raise ProfileError(
+                f"{path}: is no sound SQLite database ({error}); it may be cut off. {REMEDY}"
+            ) from error
+        with (
+            adbc_driver_sqlite.connect(read_only_uri(source.file)) as file,
+            AdbcConnection(file) as connection,
+        ):
+            database = Database(path, problems, meta, columns, connection)
+            yield database
+            database.unresolved.report(path, problems)
 
 
 def _columns(connection: sqlite3.Connection, table: str) -> dict[str, str]:

@@ -8,14 +8,16 @@ from pipeline.table import Table, Tables
 from stages.collective_peers import with_peers
 from stages.kinds import DATABASE
 from stages.load.database import collectives, device, host
-from stages.load.database.checks import check_schema
+from stages.load.database.checks import check_schema, note_unread_tables
 from stages.load.database.counters import read_counters
 from stages.load.database.devices import read_devices, read_frequency
 from stages.load.database.memory import read_memory
+from stages.load.database.opening import committed_source
 from stages.load.database.reader import Database, open_database
 from stages.load.database.summaries import read_summaries
 from stages.load.finish import finish_kernels, with_host_steps
 from stages.sources.names import ANALYSIS_DATABASE, part_named
+from stages.sources.ranks import mapped_rank
 from stages.tables.analysis import REPORTED_BREAKDOWN
 from stages.tables.communication import (
     COLLECTIVES,
@@ -35,8 +37,13 @@ Frames = dict[Table, pl.DataFrame]
 
 
 def load_database(tables: Tables, options: Options, context: Context) -> Tables:
-    with open_database(context.profile.source, context.problems) as database:
+    source = context.once(committed_source)
+    with open_database(source, context.problems) as database:
         check_schema(database)
+        note_unread_tables(database)
+        # The search for profiles does not see a rank that is still in a log.
+        if context.rank is None and (rank := mapped_rank(source.file)) is not None:
+            context.state_rank(rank)
         given, launches = _of_host(database, context)
         given |= _of_devices(database, launches, given[STEPS], context)
     given[COLLECTIVES] = with_peers(
@@ -67,6 +74,7 @@ def _of_devices(
     sub_tasks = collectives.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
     whole = collectives.read_collectives(database, sub_tasks, tasks, launches, steps)
     compute = device.compute_kernels(database, tasks)
+    device.check_kernels(database, tasks, compute, sub_tasks)
     both = pl.concat([compute, collectives.as_kernels(whole)], how="diagonal")
     kernels = finish_kernels(both, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")

@@ -1,4 +1,8 @@
-"""The vendor's own figures in `analysis.db`, which stand in where a profile has no events."""
+"""The vendor's own figures, which stand in where a profile has no events.
+
+torch_npu writes them to `analysis.db`. MindSpore copies msprof's `communication_analyzer.db`,
+which has the same tables of communication, without steps.
+"""
 
 from pathlib import Path
 
@@ -8,6 +12,7 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, Tables
 from stages.load.database.checks import small
+from stages.load.database.opening import Committed
 from stages.load.database.reader import Database, Source, open_database
 from stages.load.spellings import link_kinds
 from stages.load.times import scaled
@@ -34,7 +39,7 @@ def read_summaries(
 ) -> Tables:
     """`device` is for rows that name none."""
     try:
-        with open_database(path, problems) as database:
+        with open_database(Committed(path), problems) as database:
             return {
                 REPORTED_BREAKDOWN: _breakdown(database, device),
                 REPORTED_TIMES: _times(database, collectives),
@@ -92,13 +97,27 @@ def _links(database: Database, collectives: pl.DataFrame, device: int) -> pl.Dat
         transit_ns=("transit_time", "real"),
         step=("step", "text"),
     )
-    # The other rows are samples of the same traffic.
-    rows = rows.filter(pl.col("name").str.ends_with("-total")).cast({"group": TEXT})
     rows = rows.with_columns(
-        link_kinds(rows, collectives),
+        pl.col("group").cast(TEXT),
         small("source", "target"),
         scaled(pl.col("size_bytes", "transit_ns"), _MILLION),
         _STEP,
         device=device,
     )
+    if database.has("CommAnalyzerMatrix", "step") or rows["name"].str.ends_with("-total").any():
+        # The other rows are samples of the same traffic.
+        rows = rows.filter(pl.col("name").str.ends_with("-total"))
+        rows = rows.with_columns(link_kinds(rows, collectives))
+    else:
+        rows = _link_totals(rows, collectives)
     return rows.sort("step", "group", "name", "source", "target")
+
+
+def _link_totals(rows: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """msprof's matrix has rows for each collective, and sums over all groups, which name none."""
+    owners = collectives.select("step", "kind", "group", pl.col("name").cast(pl.String))
+    rows = rows.drop("step").join(owners.unique(list(_OP), keep="first"), list(_OP))
+    totals = rows.group_by("device", "step", "group", "kind", "source", "target", "link").agg(
+        pl.col("size_bytes", "transit_ns").sum()
+    )
+    return totals.with_columns(name=pl.col("kind").cast(pl.String)).sort("link")

@@ -9,6 +9,7 @@ import pytest
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.load.database import reader
+from stages.load.database.opening import Committed
 from stages.tables.device import KERNELS, TASKS
 from tests.support.database import ONE_KERNEL, Text, compute, load, task, write_database
 
@@ -48,7 +49,7 @@ def test_rows_that_are_still_in_the_log_are_read(tmp_path):
 def test_text_that_is_no_number_is_null_and_not_0(tmp_path, word):
     path = write_database(tmp_path / "a.db", T=[{"n": Text(word)}, {"n": Text("-3")}])
 
-    with reader.open_database(path, Problems()) as database:
+    with reader.open_database(Committed(path), Problems()) as database:
         assert database.read("T", n="n", x=("n", "real")).rows() == [(None, None), (-3, -3.0)]
 
 
@@ -58,7 +59,7 @@ def test_types_do_not_depend_on_the_first_rows(tmp_path, monkeypatch):
     rows = [{"n": None, "x": 1}] * 4 + [late]
     path = write_database(tmp_path / "a.db", T=rows)
 
-    with reader.open_database(path, Problems()) as database:
+    with reader.open_database(Committed(path), Problems()) as database:
         found = database.read("T", n="n", x=("x", "real"), s=("s", "text"), absent="absent")
 
     assert found.rows()[3:] == [(None, 1.0, None, None), (1736410576398511141, 0.5, "late", None)]
