@@ -22,7 +22,7 @@ FRAMEWORK_FILE = _name(r"torch\..*")
 
 # In the worker's output.
 WORKER_DATABASE = _name(r"ascend_[a-z]+_profiler(?:_(\d{1,9}))?\.db")
-ANALYSIS_DATABASE = _name(r"analysis\.db")
+ANALYSIS_DATABASE = _name(r"(?:analysis|communication_analyzer)\.db")
 WORKER_EVENTS = _name(r"(?:kernel_details\.csv|trace_view\.json)(?:\.gz)?")
 WORKER_SUMMARIES = _name(
     r"(?:step_trace_time|operator_memory|memory_record|npu_module_mem|api_statistic)\.csv"

@@ -43,7 +43,7 @@ def test_no_command_touches_its_input(tmp_path):
     before = tree(root)
 
     for command in (
-        ["plan", root],
+        ["plan", "analyze", "-i", root],
         ["export", root, "-o", tmp_path / "exported"],
         ["analyze", root, "-o", tmp_path / "analysed"],
         ["compare", root / "uncommitted", root / "killed", "-o", tmp_path / "databases"],

@@ -43,6 +43,37 @@ def write_database(path, version="1.2.0", strings=True, **tables):
     return path
 
 
+def spill(writer, statement):
+    """Begin a transaction that outgrows the cache, so that its pages reach the files."""
+    writer.execute("PRAGMA cache_size = 1")
+    writer.execute("BEGIN")
+    writer.execute(statement)
+    writer.execute("CREATE TABLE FILLER AS SELECT zeroblob(200000)")
+
+
+def _leave(path, mode, suffix, statement, commit):
+    files = [path, path.with_name(path.name + suffix)]
+    with closing(sqlite3.connect(path)) as writer:
+        writer.execute(f"PRAGMA journal_mode = {mode}")
+        if commit:
+            writer.executescript(statement)
+        else:
+            spill(writer, statement)
+        left = [file.read_bytes() for file in files]
+    for file, contents in zip(files, left, strict=True):
+        file.write_bytes(contents)
+
+
+def leave_log(path, statement, commit=True):
+    """Make the files what a writer in WAL mode leaves when it is killed after this statement."""
+    _leave(path, "wal", "-wal", statement, commit)
+
+
+def leave_hot_journal(path, statement):
+    """Make the files what a writer leaves when it is killed before it commits this statement."""
+    _leave(path, "delete", "-journal", statement, commit=False)
+
+
 def task(key, start, end, connection=-1, kind="KERNEL_AICORE", **more):
     times = {"startNs": start, "endNs": end, "deviceId": 2, "connectionId": connection}
     ids = {"contextId": NONE, "streamId": 7, "taskId": key, "modelId": NONE}

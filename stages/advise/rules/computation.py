@@ -157,10 +157,10 @@ def frequency_drop(capture: Capture, options: FrequencyOptions) -> Outcome:
     readings = capture[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
     if readings.is_empty():
         raise capture.lacks("frequency")
-    readings = readings.sort("time_ns", maintain_order=True)
+    readings = _mean_of_dies(readings.sort("time_ns", maintain_order=True))
     times, mhz = readings["time_ns"].to_numpy(), readings["mhz"].to_numpy()
     stated = options.rated_mhz or _stated(capture, "rated_mhz")
-    rated = stated or mhz.max()
+    rated = stated or readings["highest_mhz"].to_numpy().max()
     key = "computation.frequency_drop"
     quiet = None if stated else NothingFound(capture.say(f"{key}.assumed", rated=rated))
     shortfall = np.maximum(1 - mhz / rated, 0)
@@ -193,6 +193,15 @@ def frequency_drop(capture: Capture, options: FrequencyOptions) -> Outcome:
         note=pl.format("{} MHz", pl.col("mhz").round().cast(pl.Int64)),
         distinct=("name",),
     )
+
+
+def _mean_of_dies(readings: pl.DataFrame) -> pl.DataFrame:
+    """A reading holds until the next of its own die, and each die has as many of the cores."""
+    clocks = [
+        pl.when(pl.col("die").eq_missing(die)).then("mhz").forward_fill()
+        for die in readings["die"].unique().sort()
+    ]
+    return readings.select("time_ns", mhz=pl.mean_horizontal(clocks), highest_mhz="mhz")
 
 
 def _stated(capture: Capture, column: str) -> Any:

@@ -114,7 +114,7 @@ def _links(database: Database, collectives: pl.DataFrame, device: int) -> pl.Dat
 
 
 def _link_totals(rows: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
-    """msprof's matrix has rows for each collective, and sums over all groups, which name none."""
+    """msprof's matrix has rows for each collective, and totals, which the join leaves out."""
     owners = collectives.select("step", "kind", "group", pl.col("name").cast(pl.String))
     rows = rows.drop("step").join(owners.unique(list(_OP), keep="first"), list(_OP))
     totals = rows.group_by("device", "step", "group", "kind", "source", "target", "link").agg(

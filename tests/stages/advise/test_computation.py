@@ -77,6 +77,16 @@ def test_a_low_clock_costs_its_shortfall_while_kernels_run(readings, costs):
     assert result.costs_us("frequency_drop") == costs
 
 
+@pytest.mark.parametrize("slow_die", [0, 1])
+def test_one_die_of_two_at_half_its_clock_costs_a_quarter(slow_die):
+    dies = [{"die": die, "mhz": 900.0 if die == slow_die else 1800.0} for die in (0, 1)]
+    readings = rows(FREQUENCY, *dies, device=0, time_ns=0)
+
+    result = advised(CHIP, readings, kernels(at("MatMul", 0, 1_000)))
+
+    assert result.costs_us("frequency_drop") == {"": 250}
+
+
 def test_a_chip_with_a_lower_clock_of_its_own_is_healthy():
     check = advised(clock((0, 1650.0)), kernels(at("MatMul", 0, 100))).check("frequency_drop")
 

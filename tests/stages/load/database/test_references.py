@@ -25,7 +25,12 @@ def edited(folder, statement):
     [
         ("DELETE FROM STRING_IDS WHERE value = 'MatMul'", "unresolved_ids:STRING_IDS", 2, "damage"),
         ("DELETE FROM STRING_IDS WHERE value = 'launch'", "unresolved_ids:STRING_IDS", 1, "damage"),
-        ("UPDATE PYTORCH_API SET type = 50003, name = 999", "unresolved_ids:STRING_IDS", 1, "damage"),
+        (
+            "UPDATE PYTORCH_API SET type = 50003, name = 999",
+            "unresolved_ids:STRING_IDS",
+            1,
+            "damage",
+        ),
         ("DELETE FROM CONNECTION_IDS", "unresolved_ids:CONNECTION_IDS", 1, "damage"),
         ("DROP TABLE PYTORCH_CALLCHAINS", "unresolved_ids:PYTORCH_CALLCHAINS", 1, "damage"),
         ("DROP TABLE ENUM_HCCL_LINK_TYPE", "missing_table:ENUM_HCCL_LINK_TYPE", 1, "damage"),
@@ -68,7 +73,7 @@ def test_tables_that_are_not_read_are_named_with_their_rows(tmp_path):
 
 @needs_shared
 def test_no_real_database_has_damage():
-    paths = [*DATA.rglob("msprof*.db"), *DATA.rglob("ascend_*.db")]
+    paths = [*DATA.rglob("msprof*.db"), *DATA.rglob("ascend_*_profiler*.db")]
 
     assert paths
     assert {severity for path in paths for *_, severity in load(path)[1]} == {"note"}

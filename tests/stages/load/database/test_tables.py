@@ -12,7 +12,7 @@ from stages.tables.communication import (
     REPORTED_TIMES,
     TRANSFERS,
 )
-from stages.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
+from stages.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
 from stages.tables.host import API, HOST_OPS, MEMORY
 from tests.support import DATA, frame, needs_shared, tables_of
 from tests.support.database import NONE, ONE_KERNEL, Text, compute, load, task, write_database
@@ -174,6 +174,34 @@ def test_the_summaries_beside_a_database_count_repeated_rows_once(tmp_path):
     assert times.rows() == [(1_000_000, 2_500_000, 250_000, 0)]
     links = tables[REPORTED_LINKS].select("step", "kind", "target", "size_bytes")
     assert links.rows() == [(3, "send", 1, 2_500_000)]
+
+
+def test_msprofs_summaries_have_a_matrix_for_each_collective_and_no_steps(tmp_path):
+    named = {"hccl_op_name": "hcom_send__128_7_1", "group_name": GROUP_19}
+    link = {"src_rank": "0", "dst_rank": "1", "transport_type": "HCCS", "transit_size": 2.5}
+    total = {"hccl_op_name": "Total Op Info", "group_name": GROUP_19}
+    summaries = write_database(
+        tmp_path / "communication_analyzer.db",
+        version=None,
+        strings=False,
+        CommAnalyzerTime=[{**named, "wait_time": 1}],
+        CommAnalyzerMatrix=[named | link, total | link],
+    )
+
+    tables, _ = load(write_send(tmp_path / "a.db"), summaries)
+
+    assert tables[REPORTED_TIMES]["wait_ns"].to_list() == [1_000_000]
+    links = tables[REPORTED_LINKS].select("kind", "target", "link", "size_bytes")
+    assert links.rows() == [("send", 1, "HCCS", 2_500_000)]
+
+
+def test_each_die_has_its_clock(tmp_path):
+    readings = [(2, 0, 1650), (2, 1, 800), (3, -1, 1800)]
+    rows = [{"deviceId": d, "timestampNs": 5, "dieId": die, "freq": f} for d, die, f in readings]
+
+    clocks = load(write_database(tmp_path / "a.db", **ONE_KERNEL, AICORE_FREQ=rows))[0][FREQUENCY]
+
+    assert clocks.select("die", "mhz").rows() == [(0, 1650), (1, 800), (None, 1800)]
 
 
 def test_memory_is_told_apart_by_its_owner(tmp_path):
