@@ -13,7 +13,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.collective_names import group_hash
 from stages.kinds import ASCEND, CPU_ONLY, DATABASE
-from stages.load.database.opening import connect, meta_data
+from stages.load.database.opening import committed_source, connect, meta_data
 from stages.sources import names
 from stages.sources.small_json import (
     Json,
@@ -64,7 +64,7 @@ def _stated_in_database(context: Context) -> Json:
     if context.profile.kind != DATABASE:
         return {}
     try:
-        with connect(path) as connection:
+        with connect(context.once(committed_source).file) as connection:
             stated: Json = dict(meta_data(connection))
         return stated | {
             key: parse_object(stated[key]) for key in _METADATA_OBJECTS if key in stated

@@ -9,6 +9,7 @@ from pipeline.files import PRIVATE
 from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.kinds import DATABASE, KINETO
+from stages.load.database.opening import with_logs
 from stages.sources import names
 from stages.sources.event_files import event_files
 from stages.sources.folders import (
@@ -172,8 +173,11 @@ class _Finder:
         is_own = in_output or names.DUMP_DATABASE.fullmatch(path.name)
         folders = self._folders_at(home) if given and is_own else None
         parts = [path, *(folders.described_by() if folders else ())]
-        if found.kind == DATABASE and folders and folders.output:
-            parts += folders.output.files(names.ANALYSIS_DATABASE)
+        if found.kind == DATABASE:
+            summaries = (
+                folders.output.files(names.ANALYSIS_DATABASE) if folders and folders.output else []
+            )
+            parts[:1] = with_logs([path, *summaries])
         rank = rank_of(parts, [path] if found.kind == DATABASE else [])
         yield Profile(path, found.kind, path, tuple(parts), rank, event_files=((path,),))
 

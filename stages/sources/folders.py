@@ -1,6 +1,7 @@
 """The folders that profilers write, and the forms that a profile has in them."""
 
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.kinds import ASCEND, CPU_ONLY, DATABASE, RAW, TEXT_EXPORT
-from stages.sources import names
+from stages.load.database.opening import with_logs
+from stages.sources import contents, names
+from stages.sources.contents import Contents
 from stages.sources.listing import Listing
 from stages.sources.lone_files import is_sqlite
 from stages.sources.ranks import rank_of
@@ -65,7 +68,7 @@ class ProfileFolders:
         return files + [side.path for side in sides]
 
     def forms(self) -> list[Form]:
-        """In order of preference. The framework's ops and steps are not in msprof's exports."""
+        """In order of preference, where they tell as much. msprof's exports have no ops."""
         of_dump = list(dump_forms(self.dump)) if self.dump else []
         if self.worker and (framework := [one.path for one in _framework(self.worker)]):
             raw = [form._replace(parts=framework) for form in of_dump if form.kind == RAW]
@@ -81,7 +84,8 @@ class ProfileFolders:
         return forms
 
     def profile(self, path: Path, forms: Sequence[Form], prefer: str | None) -> Profile:
-        form = min(forms, key=lambda one: (not one.is_whole, one.kind != prefer))
+        whole = [one for one in forms if one.is_whole] or forms
+        form = self._telling_most([one for one in whole if one.kind == prefer] or whole)
         if prefer == TEXT_EXPORT:
             form = next((one for one in forms if one.kind == TEXT_EXPORT), form)
         described = self.described_by()
@@ -95,6 +99,44 @@ class ProfileFolders:
             rank_of(described, databases[:1]),
             tuple(kind for kind in ASCEND if kind in kinds),
         )
+
+    def _telling_most(self, forms: Sequence[Form]) -> Form:
+        """The first of those that tell most."""
+        if len(forms) == 1:
+            return forms[0]
+        found: list[Contents] = []
+        for form in forms:
+            found.append(self._contents(form, zip(forms, found, strict=False)))
+            if all(found[-1]):
+                break
+        return forms[found.index(max(found))]
+
+    def _contents(self, form: Form, earlier: Iterable[tuple[Form, Contents]]) -> Contents:
+        if form.kind == TEXT_EXPORT:
+            return contents.of_text(form.parts, _assumed_of_timeline(form, earlier))
+        if form.kind == RAW and self.dump:
+            return contents.of_dump(self.dump, _framework(self.worker) if self.worker else ())
+        try:
+            return contents.of_database(form.source)
+        except sqlite3.Error as error:
+            if folder := self.worker or self.dump:
+                detail = f"It cannot be read ({error}). Another form is taken, if it has events."
+                folder.problems.note(form.source, "not_a_database", 1, detail)
+            return Contents()
+
+
+def _assumed_of_timeline(form: Form, earlier: Iterable[tuple[Form, Contents]]) -> Contents:
+    """What a timeline holds beyond its start, going by the database that was exported with it.
+
+    msprof finds the same launches for both. torch_npu adds its ops to both, and MindSpore only to
+    the timeline.
+    """
+    ops = any(names.WORKER_EVENTS.fullmatch(path.name) for path in form.parts)
+    for other, held in earlier:
+        if other.kind == DATABASE and held.kernels:
+            is_torch = names.TORCH_DATABASE.fullmatch(other.source.name)
+            return held if is_torch else Contents(True, ops, ops, held.launches)
+    return Contents(True, ops, ops, launches=True)
 
 
 def _framework(worker: Listing) -> list[Listing]:
@@ -159,9 +201,8 @@ def dump_forms(dump: Listing) -> Iterator[Form]:
 def _databases(folder: Listing, name: names.Name) -> Iterator[Form]:
     """Each export adds one with a later stamp. An export that was killed leaves an empty one."""
     for path in reversed(folder.files(name)):
-        log = path.with_name(f"{path.name}-wal")
         whole = is_sqlite(path)
         if not whole:
             detail = "It is empty, unreadable or no SQLite file. Another form is taken, if any."
             folder.problems.note(path, "not_a_database", 1, detail)
-        yield Form(DATABASE, path, [path, log, *folder.files(names.ANALYSIS_DATABASE)], whole)
+        yield Form(DATABASE, path, with_logs([path, *folder.files(names.ANALYSIS_DATABASE)]), whole)

@@ -3,12 +3,14 @@
 import re
 import sqlite3
 import zlib
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.kinds import DATABASE, KINETO, TEXT_EXPORT
-from stages.load.database.opening import MAGIC, connect, table_names
+from stages.load.database.opening import MAGIC, Committed, connect, pending_logs, table_names
 from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS, wide_encoding
 from stages.sources import names
 from stages.sources.merged_traces import is_merged
@@ -48,8 +50,8 @@ _OP_SIMULATION = (
 )
 _OP_MEASUREMENT = f"It is a result of `msprof op`, which measures one kernel. {_NOT_A_RUN}"
 ANALYSIS_ALONE = (
-    "An analysis.db has only the vendor's summaries. Give the folder that also has the main "
-    "database, ascend_pytorch_profiler*.db, or the text export."
+    "An analysis.db or communication_analyzer.db has only the vendor's summaries. Give the folder "
+    "that also has the main database, ascend_*_profiler*.db, or the text export."
 )
 
 
@@ -99,7 +101,14 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if head.startswith(MAGIC):
-        return _database(path)
+        found = _database(path)
+        if isinstance(found, Identified) or not pending_logs(path):
+            return found
+        try:  # its tables may still be in the log
+            with closing(Committed(path)) as committed:
+                return _database(committed.file)
+        except ProfileError as error:
+            return str(error)
     if head.startswith(GZIP_MAGIC):
         try:
             head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)

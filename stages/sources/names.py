@@ -19,9 +19,11 @@ WORKER_METADATA = _name(r"profiler_metadata\.json")
 WORKER_OUTPUT = _name(r"ASCEND_PROFILER_OUTPUT")
 FRAMEWORK_FOLDER = _name(r"FRAMEWORK")
 FRAMEWORK_FILE = _name(r"torch\..*")
+FRAMEWORK_OPS = _name(r"torch\.op_range")
 
 # In the worker's output.
 WORKER_DATABASE = _name(r"ascend_[a-z]+_profiler(?:_(\d{1,9}))?\.db")
+TORCH_DATABASE = _name(r"ascend_pytorch_profiler(?:_\d+)?\.db")
 ANALYSIS_DATABASE = _name(r"(?:analysis|communication_analyzer)\.db")
 WORKER_EVENTS = _name(r"(?:kernel_details\.csv|trace_view\.json)(?:\.gz)?")
 WORKER_SUMMARIES = _name(
@@ -36,6 +38,8 @@ DEVICE = _name(r"device_\d+")
 DEVICE_INFO = _name(r"info\.json(?:\.\d+)?")
 DATA = _name(r"data")
 SLICE = _name(r".*\.slice_\d+")
+LAUNCH_SLICE = _name(r".*\.task_track\.slice_\d+")
+TASK_SLICE = _name(r"(?:stars_soc|hwts)\.data\..*slice_\d+")
 DUMP_OUTPUT = _name(r"mindstudio_profiler_output")
 OLD_OUTPUT = _name(r"timeline|summary")
 """Until CANN 7, msprof exported into these, in the dump and in each of its sides."""

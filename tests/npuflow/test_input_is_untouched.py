@@ -40,10 +40,11 @@ def test_no_command_touches_its_input(tmp_path):
     root = tmp_path / "in"
     write_every_form(root)
     assert list(root.rglob("torch.op_range"))
+    (config := tmp_path / "config.yaml").write_text("stages: [parquet]\n")
     before = tree(root)
 
     for command in (
-        ["plan", "analyze", "-i", root],
+        ["plan", config, "-i", root, "-o", tmp_path / "planned"],
         ["export", root, "-o", tmp_path / "exported"],
         ["analyze", root, "-o", tmp_path / "analysed"],
         ["compare", root / "uncommitted", root / "killed", "-o", tmp_path / "databases"],

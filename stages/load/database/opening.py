@@ -7,7 +7,7 @@ systems may refuse, and looks for no log. What a log holds is applied to a priva
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +25,7 @@ _HEADER_BYTES = 100
 """A database and each of its logs start with counters that tell one transaction from the next."""
 
 
-def log_paths(path: Path) -> list[Path]:
+def _log_paths(path: Path) -> list[Path]:
     """Where a write-ahead log or a rollback journal would be, whether or not there is one.
 
     SQLite puts them beside a link's target. A folder of links has them beside the link.
@@ -34,10 +34,15 @@ def log_paths(path: Path) -> list[Path]:
     return [Path(f"{home}{suffix}") for home in homes for suffix in ("-wal", "-journal")]
 
 
+def with_logs(databases: Iterable[Path]) -> list[Path]:
+    """Every file in which a change would change what these databases hold."""
+    return [file for path in databases for file in (path, *_log_paths(path))]
+
+
 def pending_logs(path: Path) -> dict[str, Path]:
     """The logs that the database cannot be read without, by suffix."""
     found: dict[str, Path] = {}
-    for log in filter(Path.is_file, log_paths(path)):
+    for log in filter(Path.is_file, _log_paths(path)):
         if any(_header(log)[:1]):  # one that is done with is left empty, or with a zeroed header
             found.setdefault(log.name.rpartition("-")[2], log)
     return found
@@ -122,7 +127,7 @@ def _states(path: Path) -> list[tuple[int, int, bytes] | None]:
         except FileNotFoundError:
             return None
 
-    return [state(file) for file in (path, *log_paths(path))]
+    return [state(file) for file in with_logs([path])]
 
 
 def _header(path: Path) -> bytes:

@@ -228,7 +228,13 @@ def test_a_database_given_by_name_keeps_the_device_folders_of_its_dump(tmp_path)
 
     (profile,) = find_profiles(tmp_path / DUMP / "msprof_1.db", None, Problems())
 
-    assert [part.name for part in profile.parts] == ["msprof_1.db", "host", "device_4"]
+    assert [part.name for part in profile.parts] == [
+        "msprof_1.db",
+        "msprof_1.db-wal",
+        "msprof_1.db-journal",
+        "host",
+        "device_4",
+    ]
 
 
 def test_a_renamed_csv_in_utf16_with_no_byte_order_mark_is_found(tmp_path):
