@@ -16,6 +16,7 @@ from stages.load.database.opening import committed_source
 from stages.load.database.reader import Database, open_database
 from stages.load.database.summaries import read_summaries
 from stages.load.finish import finish_kernels, with_host_steps
+from stages.load.memory_devices import on_profile_devices
 from stages.sources.names import ANALYSIS_DATABASE, part_named
 from stages.sources.ranks import mapped_rank
 from stages.tables.analysis import REPORTED_BREAKDOWN
@@ -49,6 +50,9 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
     given[COLLECTIVES] = with_peers(
         given[COLLECTIVES], given.get(TRANSFERS), tables[GROUPS], context.rank
     )
+    if MEMORY in given:
+        devices = given[DEVICES]["device"].to_list()
+        given[MEMORY] = on_profile_devices(given[MEMORY], devices, context)
     summaries = part_named(context.profile, ANALYSIS_DATABASE)
     if summaries and context.wants(*_REPORTED):
         first = next(iter(given[DEVICES]["device"]), 0)

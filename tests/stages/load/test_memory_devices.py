@@ -3,6 +3,7 @@ import pytest
 from stages.load.memory_devices import on_profile_devices
 from stages.tables.host import MEMORY
 from tests.support import context_of, frame, tables_of
+from tests.support.database import compute, load, task, write_database
 
 
 @pytest.mark.parametrize(
@@ -43,3 +44,14 @@ def test_a_text_export_has_its_memory_on_the_device_of_its_kernels(tmp_path):
     )
 
     assert tables_of(tmp_path, MEMORY)[MEMORY]["device"].to_list() == [4]
+
+
+def test_a_database_has_its_memory_on_the_device_of_its_kernels(tmp_path):
+    path = write_database(
+        tmp_path / "a.db",
+        TASK=[task(1, 100, 130, deviceId=4)],
+        COMPUTE_TASK_INFO=[compute(1)],
+        MEMORY_RECORD=[{"component": "PTA", "timestamp": 17, "totalReserved": 8, "deviceId": 0}],
+    )
+
+    assert load(path)[0][MEMORY]["device"].to_list() == [4]
