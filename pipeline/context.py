@@ -20,6 +20,7 @@ class Tally:
 
     counts: dict[str, int] = field(default_factory=dict)
     rank: int | None = None
+    mixes_ranks: bool = False
     memo: dict[object, Future[Any]] = field(default_factory=dict)
     lock: Lock = field(default_factory=Lock)
 
@@ -38,11 +39,17 @@ class Context:
 
     @property
     def rank(self) -> int | None:
+        if self.tally.mixes_ranks:
+            return None
         return self.tally.rank if self.profile.rank is None else self.profile.rank
 
     def state_rank(self, rank: int) -> None:
         """For a reader that learns the rank only from the whole file."""
         self.tally.rank = rank
+
+    def withdraw_rank(self) -> None:
+        """For a reader that finds several ranks in a file that states one."""
+        self.tally.mixes_ranks = True
 
     def wants(self, *tables: Table) -> bool:
         """Whether anything uses one of these. A stage may leave out a table that nothing does."""

@@ -14,7 +14,7 @@ _TASK_LOG = re.compile(r"(?:stars_soc|hwts|ts_track)\..*slice_\d+")
 
 def event_files(forms: Iterable[Form], dump: Listing | None) -> tuple[tuple[Path, ...], ...]:
     """Of every form, since a copy may have only one of them."""
-    sets = [(path,) for form in forms for path in _exported(form)]
+    sets: list[tuple[Path, ...]] = [(path,) for form in forms for path in _exported(form)]
     if dump:
         folders = (data for side in dump.folders(names.DEVICE) for data in side.folders(names.DATA))
         sets.append(tuple(path for data in folders for path in data.files(_TASK_LOG)))

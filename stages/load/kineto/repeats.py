@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.load.trace_json.events import Frames
 
@@ -29,7 +30,7 @@ def _has_repeats(tasks: pl.DataFrame) -> bool:
     return bool(suspects.is_duplicated().any())
 
 
-def linkable_calls(calls: pl.DataFrame, path: Path, problems: Problems) -> pl.DataFrame:
+def linkable_calls(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
     """The calls that a kernel's correlation id can point to.
 
     Each process counts its ids for itself, and a kernel does not name its process. So of several
@@ -41,8 +42,9 @@ def linkable_calls(calls: pl.DataFrame, path: Path, problems: Problems) -> pl.Da
     share_ids = calls.n_unique(["process", "task_id"]) > calls["task_id"].n_unique()
     unlinked = "Their correlation ids overlap, so no kernel is tied to a launch. " * share_ids
     detail = (
-        "Processes in one trace whose ranks cannot be told. They are read as one profile, so its "
-        f"rank, steps and devices mix them. {unlinked}Give the trace of each rank instead."
+        "Processes in one trace whose ranks cannot be told. They are read as one profile with no "
+        f"rank, whose steps and devices mix them. {unlinked}Give the trace of each rank instead."
     )
-    problems.note(path, "several_processes", processes, detail)
+    context.withdraw_rank()
+    context.problems.note(context.profile.source, "several_processes", processes, detail)
     return calls.clear() if share_ids else calls

@@ -41,7 +41,7 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     steps = profiler_steps(ops).sort("start_ns", "step")
     ops = finish_host_ops(ops, steps)
     on_npu = npu.is_npu(found)
-    launches = linkable_calls(found["calls"], context.profile.source, context.problems)
+    launches = linkable_calls(found["calls"], context)
     tasks = device.device_tasks(found, launches, ops)
     tasks = finish_tasks(npu.with_task_types(tasks) if on_npu else tasks, steps)
     device.note_loose_ends(tasks, launches, context)

@@ -98,8 +98,11 @@ def test_a_merged_trace_beside_its_originals_is_noted(tmp_path):
     ("second_id", "launches"), [(1, [None] * 2), (2, [EPOCH_NS, EPOCH_NS + 10_000])]
 )
 def test_processes_of_unknown_ranks_are_never_joined_by_a_shared_id(tmp_path, second_id, launches):
-    tables, context = kineto_tables(tmp_path / "t.json", process(7, 0) + process(8, 10, second_id))
+    events = process(7, 0) + process(8, 10, second_id)
 
+    tables, context = kineto_tables(tmp_path / "t.json", events, distributedInfo={"rank": 0})
+
+    assert context.rank is None
     assert tables[KERNELS]["launch_ns"].to_list() == launches
     assert problems_of(context)["several_processes", "note"] == 2
 
