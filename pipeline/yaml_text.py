@@ -1,24 +1,18 @@
 """YAML as people save it, to plain values that share nothing."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from pipeline.encodings import encoding_of
 from pipeline.errors import ConfigError
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 """With aliases written out: ten lines of them can stand for a billion values."""
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _HINTS = {
     r"\t": "YAML takes spaces where this line has a tab.",
     r"[\xa0\u3000]": "This line has a no-break or full-width space: type a plain one.",
@@ -104,16 +98,14 @@ def unshared(value: Any) -> Any:
 
 
 def _decoded(raw: bytes, path: Path) -> str:
-    marked = [name for mark, name in _MARKS.items() if raw.startswith(mark)][:1]
-    # GB18030 includes GBK, which editors on Chinese Windows save by default.
-    for encoding in marked or ["utf-8-sig", "gb18030"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise ConfigError(f"{path}: is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
+    refusal = ConfigError(f"{path}: is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8.")
+    try:
+        text = raw.decode(encoding_of(raw))
+    except UnicodeDecodeError as error:
+        raise refusal from error
+    if "\0" in text:
+        raise refusal
+    return text
 
 
 def _measure(node: yaml.Node, counted: dict[int, tuple[int, int]]) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+from pipeline.encodings import GBK, encoding_of_start, is_plain
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 
@@ -26,6 +27,11 @@ _REPLACEMENT = "\ufffd"
 
 
 def text_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
+    return as_utf8(byte_blocks(path, problems), path, problems)
+
+
+def byte_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
+    """Decompressed, and not yet decoded."""
     with path.open("rb") as file:
         is_gzip = file.read(2) == GZIP_MAGIC
         file.seek(0)
@@ -34,7 +40,7 @@ def text_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
         else:
             _check_size(path, path.stat().st_size)
             blocks = iter(lambda: file.read(BLOCK_BYTES), b"")
-        yield from _as_utf8(blocks, path, problems)
+        yield from blocks
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -86,21 +92,28 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
         yield b"".join(held)
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """Which UTF-16 a text is in, by its mark or by the zero byte beside an ASCII first letter."""
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if len(head) > 1 and head[:2].count(0) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return None
+def as_utf8(blocks: Iterator[bytes], path: Path, problems: Problems) -> Iterator[bytes]:
+    """ASCII passes as it is. The encoding is told where the first other character is."""
+    for block in blocks:
+        if not is_plain(block):
+            # With the next block, in case that character is the last of its own.
+            yield from _recoded(block + next(blocks, b""), blocks, path, problems)
+            return
+        yield block
 
 
-def _as_utf8(blocks: Iterator[bytes], path: Path, problems: Problems) -> Iterator[bytes]:
-    first = next(blocks, b"")
-    wide = wide_encoding(first)
-    decoder = codecs.getincrementaldecoder(wide or "utf-8")("replace")
-    for block in chain([first.removeprefix(codecs.BOM_UTF8)], blocks):
-        if not wide and block.isascii() and not decoder.getstate()[0]:
+def _recoded(
+    first: bytes, rest: Iterator[bytes], path: Path, problems: Problems
+) -> Iterator[bytes]:
+    encoding = encoding_of_start(first)
+    problems.note(
+        path, "assumed_encoding", encoding == GBK, "It is not UTF-8, and was read as GBK."
+    )
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    keeps_ascii = not encoding.startswith(("utf_16", "utf_32"))
+    blocks = (first[at : at + BLOCK_BYTES] for at in range(0, len(first), BLOCK_BYTES))
+    for block in chain(blocks, rest):
+        if keeps_ascii and block.isascii() and not decoder.getstate()[0]:
             yield block
         else:
             text = decoder.decode(block)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.encodings import encoding_of_start
 from pipeline.problems import Problems
 from stages.decode.chips import CHIPS
 from stages.load.database.opening import connect, table_names
-from stages.load.text_blocks import GZIP_MAGIC, wide_encoding
+from stages.load.text_blocks import GZIP_MAGIC
 from stages.sources import names
 from stages.sources.listing import Listing
 from stages.sources.small_json import read_object, whole_number
@@ -112,4 +113,4 @@ def _head(path: Path) -> tuple[str, bool]:
             head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
     except (OSError, zlib.error):  # the reader reports it, if this form is taken all the same
         return "", False
-    return head.decode(wide_encoding(head) or "utf-8", "replace"), len(head) < HEAD_BYTES
+    return head.decode(encoding_of_start(head), "replace"), len(head) < HEAD_BYTES

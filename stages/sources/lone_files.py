@@ -7,11 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.encodings import encoding_of_start
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.kinds import DATABASE, KINETO, TEXT_EXPORT
 from stages.load.database.opening import MAGIC, Committed, connect, pending_logs, table_names
-from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS, wide_encoding
+from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS
 from stages.sources import names
 from stages.sources.merged_traces import is_merged
 
@@ -116,7 +117,7 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
             return f"Its compression is damaged ({error}). Copy it again."
     if head.startswith(WORKBOOK_MAGICS) or head[257:262] == b"ustar":
         return "An archive or a workbook is not read: unpack it, or save the sheet as CSV."
-    text = head.decode(wide_encoding(head) or "utf-8-sig", "replace").lstrip()
+    text = head.decode(encoding_of_start(head), "replace").lstrip()
     if text.startswith(("{", "[")):
         return _trace(text, given)
     return Identified(TEXT_EXPORT) if _KERNEL_HEADER.search(text.lower()) else None

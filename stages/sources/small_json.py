@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.context import Context
+from pipeline.encodings import encoding_of
 from pipeline.problems import Problems
 from stages.sources.names import WORKER_INFO, part_named
 
@@ -15,7 +16,7 @@ Json = dict[str, Any]
 
 
 def parse_object(text: str | bytes) -> Json:
-    """Raises ValueError. Bytes may have a byte order mark, and be UTF-8 or UTF-16."""
+    """Raises ValueError. Bytes are UTF-8."""
     try:
         value = json.loads(text, parse_float=_number)
     except RecursionError as error:
@@ -38,7 +39,8 @@ def read_object(path: Path | None, problems: Problems) -> Json:
         with path.open("rb") as file:
             if (size := path.stat().st_size) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-            return parse_object(file.read(size))
+            raw = file.read(size)
+        return parse_object(raw.decode(encoding_of(raw)))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         detail = f"What it says of the capture is left out ({cause}). Copy the file again."

@@ -1,6 +1,5 @@
 """Finds the table in a CSV file that a spreadsheet may have saved."""
 
-import codecs
 import csv
 import re
 import unicodedata
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.load.text_blocks import WORKBOOK_MAGICS, note_invalid_text, text_blocks, wide_encoding
+from stages.load.text_blocks import WORKBOOK_MAGICS, as_utf8, byte_blocks
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -81,27 +80,7 @@ def _whole_rows(rows: bytes, width: int, separator: str, path: Path, problems: P
 
 
 def _as_utf8(path: Path, problems: Problems) -> bytes:
-    if path.suffix.lower() == ".gz":
-        return b"".join(text_blocks(path, problems))
-    raw = path.read_bytes()
+    raw = b"".join(byte_blocks(path, problems))
     if raw.startswith(WORKBOOK_MAGICS):
         raise ProfileError(f"{path}: is a workbook with the name of a CSV file. Save it as CSV.")
-    if wide := wide_encoding(raw):
-        return raw.decode(wide, "replace").encode()
-    raw = raw.removeprefix(codecs.BOM_UTF8)
-    if raw.isascii() or _decoded(raw, "utf-8") is not None:
-        return raw
-    # Excel and WPS save in GBK on a Chinese Windows, and GB18030 includes it.
-    if (text := _decoded(raw, "gb18030")) is not None:
-        problems.note(path, "assumed_encoding", 1, "It is not UTF-8, and was read as GBK.")
-        return text.encode()
-    text = raw.decode(errors="replace")
-    note_invalid_text(path, text.count("\ufffd"), problems)
-    return text.encode()
-
-
-def _decoded(raw: bytes, encoding: str) -> str | None:
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError:
-        return None
+    return b"".join(as_utf8(iter([raw]), path, problems))
