@@ -51,6 +51,8 @@ _MEMORY_ARGS: Fields = {
     "reserved_bytes": ("Total Reserved", pl.Int64),
 }
 
+_PROFILER = "PyTorch Profiler"
+"""The slice of this name lasts as long as the capture."""
 _SPAN = ("start_ns", "duration_ns")
 
 
@@ -114,6 +116,9 @@ def _kept(events: Events) -> Frames:
         ),
         "memory": instants.where(name == "[memory]").select(
             "thread", "start_ns", args=_MEMORY_ARGS
+        ),
+        "capture": slices.where(category == "trace", name.cat.starts_with(_PROFILER)).select(
+            *_SPAN
         ),
         "skipped": slices.where(~(is_op | is_task | is_call).fill_null(False)).select("cat"),
     }

@@ -11,6 +11,7 @@ from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from stages.host_ops import profiler_steps
+from stages.implausible_times import events_within_capture, stated_span, with_overruns_cut
 from stages.kinds import KINETO
 from stages.load.finish import (
     finish_host_ops,
@@ -43,6 +44,7 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     on_npu = npu.is_npu(found)
     launches = linkable_calls(found["calls"], context)
     tasks = device.device_tasks(found, launches, ops)
+    tasks = with_overruns_cut(tasks, context.profile.source, context.problems)
     tasks = finish_tasks(npu.with_task_types(tasks) if on_npu else tasks, steps)
     device.note_loose_ends(tasks, launches, context)
     kernels = device.kernel_rows(tasks)
@@ -81,7 +83,10 @@ def _read(context: Context) -> tuple[Frames, Json]:
     path, problems = context.profile.source, context.problems
     file = TraceFile(path, problems)
     sieve = partial(kineto_sieve, label=context.profile.label)
-    found = only_timed(read_events([file], sieve), path, problems)
+    found = read_events([file], sieve)
+    capture = found.pop("capture").drop_nulls().rows()
+    span = stated_span((start, start + duration) for start, duration in capture)
+    found = only_timed(events_within_capture(found, span, path, problems), path, problems)
     stated = file.header()
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
         raise ProfileError(

@@ -12,7 +12,9 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.collective_peers import with_peers
+from stages.implausible_times import memory_within_capture, with_overruns_cut
 from stages.load import finish
+from stages.load.capture_span import span_beside_export
 from stages.load.device_info import devices_of
 from stages.load.memory_devices import on_profile_devices
 from stages.load.text import collectives, device, kernel_csv, memory, summaries
@@ -32,6 +34,7 @@ class TextExport:
         self._context, self._groups = context, groups
         self._problems = context.problems
         self._files = list_files(context.profile.source, context.problems)
+        self._span = span_beside_export(context)
         self._failures: list[tuple[Path, ProfileError]] = []
 
     def report_failures(self) -> None:
@@ -58,14 +61,16 @@ class TextExport:
 
     @cached_property
     def timeline(self) -> Timeline | None:
-        return self._read(self._files.traces, lambda paths: read_timeline(paths, self._problems))
+        return self._read(
+            self._files.traces, lambda paths: read_timeline(paths, self._span, self._problems)
+        )
 
     @cached_property
     def kernel_file(self) -> kernel_csv.KernelFile | None:
         counters = self._context.wants(COUNTERS)
         return self._read(
             self._files.kernels,
-            lambda paths: kernel_csv.read_kernels(paths, counters, self._problems),
+            lambda paths: kernel_csv.read_kernels(paths, counters, self._span, self._problems),
         )
 
     @cached_property
@@ -100,7 +105,10 @@ class TextExport:
 
     @cached_property
     def _lane_tasks(self) -> pl.DataFrame | None:
-        return device.with_task_roles(self._placed(self.timeline.tasks)) if self.timeline else None
+        if self.timeline is None:
+            return None
+        rows = device.with_task_roles(self._placed(self.timeline.tasks))
+        return with_overruns_cut(rows, self._files.traces[0], self._problems)
 
     @cached_property
     def _lane_collectives(self) -> pl.DataFrame | None:
@@ -146,11 +154,14 @@ class TextExport:
 
     def tasks(self) -> pl.DataFrame | None:
         rows = self._lane_tasks
-        listed = self._read_each("task_time", kernel_csv.read_tasks)
+        listed = self._read_each(
+            "task_time", lambda path, problems: kernel_csv.read_tasks(path, self._span, problems)
+        )
         if listed is not None:
             listed = self._placed(listed)
             listed = listed if rows is None else device.with_timeline_facts(listed, rows)
             rows = device.with_task_roles(listed)
+            rows = with_overruns_cut(rows, self._files["task_time"][0], self._problems)
         elif rows is not None:
             rows = device.with_cores(rows, self.kernels)
         return None if rows is None else finish.finish_tasks(rows, self.steps)
@@ -221,6 +232,10 @@ class TextExport:
             "npu_module_mem": memory.read_module_samples,
         }
         found = {kind: self._read_each(kind, read) for kind, read in readers.items()}
+        for kind, listed in found.items():
+            if listed is not None:
+                path = self._files[kind][0]
+                found[kind] = memory_within_capture(listed, self._span, path, self._problems)
         if self.timeline and (allocations := found["operator_memory"]) is not None:
             found["operator_memory"] = finish.with_allocating_ops(allocations, self.timeline.ops)
         parts = [rows for rows in found.values() if rows is not None]

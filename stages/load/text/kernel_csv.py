@@ -9,6 +9,7 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.counter_columns import counter_column
+from stages.implausible_times import CaptureSpan, with_overruns_cut, within_capture
 from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
 from stages.load.text.old_layout import device_of_file
 from stages.load.text.repeats import without_repeats
@@ -31,7 +32,9 @@ class KernelFile:
     has_contexts: bool | None
 
 
-def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems) -> KernelFile:
+def read_kernels(
+    paths: Sequence[Path], with_counters: bool, span: CaptureSpan | None, problems: Problems
+) -> KernelFile:
     parts: list[pl.DataFrame] = []
     for path in paths:
         is_old = device_of_file(path) is not None
@@ -40,7 +43,7 @@ def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems)
         headers = [header for header in map(_as_written, sheet.headers) if counter_column(header)]
         if with_counters:
             rows = _with_counters(rows, sheet, headers, problems)
-        parts.append(_timed(rows, path, problems))
+        parts.append(_timed(rows, span, path, problems))
     if not any(map(len, parts)):
         raise ProfileError(
             f"{paths[0]}: has no kernel with a start and a duration. "
@@ -48,7 +51,7 @@ def read_kernels(paths: Sequence[Path], with_counters: bool, problems: Problems)
         )
     has_contexts = sheet.has("Context ID") if sheet.has("Task ID") else None
     rows = without_repeats(pl.concat(parts, how="diagonal"), paths[0], problems)
-    return KernelFile(rows, headers, has_contexts)
+    return KernelFile(with_overruns_cut(rows, paths[0], problems), headers, has_contexts)
 
 
 def _kernels(sheet: Sheet) -> pl.DataFrame:
@@ -148,7 +151,7 @@ def _with_counters(
     return rows.with_columns(**columns)
 
 
-def read_tasks(path: Path, problems: Problems) -> pl.DataFrame:
+def read_tasks(path: Path, span: CaptureSpan | None, problems: Problems) -> pl.DataFrame:
     sheet = Sheet(path, ["task_start(us)", "task_start(ns)"], problems)
     sheet.require("task_time(us)")
     columns = {
@@ -160,10 +163,13 @@ def read_tasks(path: Path, problems: Problems) -> pl.DataFrame:
         "start_ns": _starts(sheet, ["task_start(us)"], "task_start(ns)"),
         "duration_ns": sheet.duration_ns("task_time(us)"),
     }
-    return without_repeats(_timed(pl.DataFrame(columns), path, problems), path, problems)
+    return without_repeats(_timed(pl.DataFrame(columns), span, path, problems), path, problems)
 
 
-def _timed(rows: pl.DataFrame, path: Path, problems: Problems) -> pl.DataFrame:
+def _timed(
+    rows: pl.DataFrame, span: CaptureSpan | None, path: Path, problems: Problems
+) -> pl.DataFrame:
+    rows = within_capture(rows, span, path, problems, may_be_under_way=True)
     start = pl.col("start_ns")
     # 0 is a time only in a file that is counted from its own start.
     is_missed = (start <= 0) & (start.max() >= 10**12)

@@ -12,6 +12,7 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.arrays import nullable
 from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op, profiler_steps
+from stages.implausible_times import CaptureSpan, events_within_capture
 from stages.load.finish import finish_host_ops
 from stages.load.spellings import api_levels, joined_list, known_id
 from stages.load.text import old_layout
@@ -43,8 +44,8 @@ class Timeline:
     frequency: pl.DataFrame
 
 
-def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
-    found, lanes = _read_files(paths, problems)
+def read_timeline(paths: Sequence[Path], span: CaptureSpan | None, problems: Problems) -> Timeline:
+    found, lanes = _read_files(paths, span, problems)
     for key in ("tasks", "collectives"):
         found[key] = without_repeats(found[key], paths[0], problems)
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
@@ -64,13 +65,16 @@ def read_timeline(paths: Sequence[Path], problems: Problems) -> Timeline:
     )
 
 
-def _read_files(paths: Sequence[Path], problems: Problems) -> tuple[Frames, Lanes]:
+def _read_files(
+    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems
+) -> tuple[Frames, Lanes]:
     by_device: dict[int | None, list[TraceFile]] = defaultdict(list)
     for path in paths:
         by_device[old_layout.device_of_file(path)].append(TraceFile(path, problems))
     parts, omitted = [], []
     for device, files in by_device.items():
-        events = only_timed(read_events(files, ascend_sieve), paths[0], problems)
+        events = events_within_capture(read_events(files, ascend_sieve), span, paths[0], problems)
+        events = only_timed(events, paths[0], problems)
         for file in files:
             file.header()
         omitted.append(events.pop("omitted"))
