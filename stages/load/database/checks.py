@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from pipeline.errors import ProfileError
+from stages.implausible_times import CaptureSpan, stated_span, within_capture
 from stages.load.database.opening import REMEDY
 from stages.load.database.reader import Database
 from stages.load.spellings import known_id
@@ -82,13 +83,22 @@ def _check_version(database: Database) -> None:
         database.problems.note(database.path, "newer_schema", 1, detail)
 
 
-def timed(rows: pl.DataFrame, database: Database) -> pl.DataFrame:
+def session_span(database: Database) -> CaptureSpan | None:
+    times = database.read("SESSION_TIME_INFO", start_ns="startTimeNs", end_ns="endTimeNs")
+    return stated_span(times.rows())
+
+
+def timed(rows: pl.DataFrame, database: Database, may_be_under_way: bool = False) -> pl.DataFrame:
     """The rows that have a start and an end, with `duration_ns`."""
     start, end = pl.col("start_ns"), pl.col("end_ns")
+    rows = rows.with_columns(duration_ns=end - start)
+    rows = within_capture(
+        rows, database.span, database.path, database.problems, may_be_under_way=may_be_under_way
+    )
     sound = rows.filter(start > 0, end >= start, end < LATEST_NS)
     detail = "Events with no time, or that end before they start, which are left out."
     database.problems.note(database.path, "no_time", rows.height - sound.height, detail)
-    return sound.with_columns(duration_ns=end - start)
+    return sound
 
 
 def known(*columns: str) -> pl.Expr:

@@ -35,7 +35,7 @@ def read_tasks(database: Database, launches: pl.DataFrame, steps: pl.DataFrame) 
         context_id="contextId",
         model_id="modelId",
     )
-    tasks = timed(tasks, database).sort("start_ns", maintain_order=True)
+    tasks = timed(tasks, database, may_be_under_way=True).sort("start_ns", maintain_order=True)
     tasks = tasks.with_columns(
         known("stream", "task_id", "context_id", "model_id"),
         small("device").fill_null(0),

@@ -29,7 +29,7 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
         type="type",
         **more,
     )
-    calls = timed(calls, database)
+    calls = timed(calls, database, may_be_under_way=True)
     if not in_full:
         return calls
     level = pl.col("type").replace_strict(LEVELS, default=None, return_dtype=TEXT)

@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.implausible_times import memory_within_capture
 from stages.load.database.checks import small
 from stages.load.database.reader import Database, named
 from stages.load.finish import with_allocating_ops, with_host_steps
@@ -16,6 +17,10 @@ def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> p
         kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
     )
     parts = [with_allocating_ops(_allocations(database), ops), samples, _modules(database)]
+    parts = [
+        memory_within_capture(part, database.span, database.path, database.problems)
+        for part in parts
+    ]
     memory = pl.concat(MEMORY.conform(part.with_columns(small("device"))) for part in parts)
     return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
 

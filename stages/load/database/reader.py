@@ -14,6 +14,7 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
 from stages.arrays import find, nullable
+from stages.implausible_times import CaptureSpan
 from stages.load.database.opening import (
     REMEDY,
     Committed,
@@ -64,6 +65,7 @@ class Database:
     """For each table, from `_plain` of a column's name to the name."""
     connection: Any
     unresolved: Unresolved = field(default_factory=Unresolved)
+    span: CaptureSpan | None = None
 
     def has(self, table: str, column: str | None = None) -> bool:
         found = self.columns.get(table.upper())

@@ -3,12 +3,15 @@
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from stages.collective_peers import with_peers
+from stages.implausible_times import with_overruns_cut
 from stages.kinds import DATABASE
+from stages.load.capture_span import span_beside_export
 from stages.load.database import collectives, device, host
-from stages.load.database.checks import check_schema, note_unread_tables
+from stages.load.database.checks import check_schema, note_unread_tables, session_span
 from stages.load.database.counters import read_counters
 from stages.load.database.devices import read_devices, read_frequency
 from stages.load.database.memory import read_memory
@@ -41,6 +44,7 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
     source = context.once(committed_source)
     with open_database(source, context.problems) as database:
         check_schema(database)
+        database.span = session_span(database) or span_beside_export(context)
         note_unread_tables(database)
         # The search for profiles does not see a rank that is still in a log.
         if context.rank is None and (rank := mapped_rank(source.file)) is not None:
@@ -79,6 +83,7 @@ def _of_devices(
     whole = collectives.read_collectives(database, sub_tasks, tasks, launches, steps)
     compute = device.compute_kernels(database, tasks)
     device.check_kernels(database, tasks, compute, sub_tasks)
+    compute = with_overruns_cut(compute, database.path, database.problems)
     both = pl.concat([compute, collectives.as_kernels(whole)], how="diagonal")
     kernels = finish_kernels(both, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")
@@ -94,7 +99,8 @@ def _of_devices(
             counter_headers=pl.lit(headers, pl.List(pl.String))
         )
     if context.wants(TASKS):
-        given[TASKS] = device.task_rows(tasks, compute, sub_tasks)
+        rows = device.task_rows(tasks, compute, sub_tasks)
+        given[TASKS] = with_overruns_cut(rows, database.path, Problems())  # reported as kernels
     if context.wants(TRANSFERS, COLLECTIVES):
         given[TRANSFERS] = collectives.transfer_rows(database, sub_tasks, tasks, whole)
     if context.wants(FREQUENCY):

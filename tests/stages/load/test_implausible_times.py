@@ -8,6 +8,7 @@ from pipeline.problems import PROBLEMS
 from stages.tables.device import KERNELS, TASKS
 from stages.tables.host import API, HOST_OPS, MEMORY
 from tests.support import tables_of
+from tests.support.database import compute, task, write_database
 from tests.support.dumps import counted
 from tests.support.traces import EPOCH_NS, EPOCH_US, span, with_epoch
 
@@ -16,8 +17,8 @@ MINUTE_US = 60 * 10**6
 
 def write_kineto(folder, events, capture_us):
     kernels = [
-        span("gemm", start, duration, "kernel", 0, 7, {"stream": 7, "correlation": task})
-        for task, (start, duration) in enumerate(events)
+        span("gemm", start, duration, "kernel", 0, 7, {"stream": 7, "correlation": number})
+        for number, (start, duration) in enumerate(events)
     ]
     capture = span("PyTorch Profiler (0)", 0, capture_us, "Trace")
     trace = {"schemaVersion": 1, "traceEvents": [*kernels, capture]}
@@ -58,13 +59,31 @@ def write_op_summary(folder, events, capture_us):
 
 def write_timeline(folder, events, capture_us):
     tasks = [
-        span("Add", start, duration, None, 3, 7, {"Task Type": "AI_CORE", "Task Id": task})
-        for task, (start, duration) in enumerate(events)
+        span("Add", start, duration, None, 3, 7, {"Task Type": "AI_CORE", "Task Id": number})
+        for number, (start, duration) in enumerate(events)
     ]
     (write_worker(folder, capture_us) / "trace_view.json").write_text(json.dumps(tasks))
 
 
-@pytest.fixture(params=[write_kineto, write_kernel_details, write_op_summary, write_timeline])
+def write_msprof_database(folder, events, capture_us):
+    times = [(EPOCH_NS + start * 1000, duration * 1000) for start, duration in events]
+    write_database(
+        folder / "msprof_1.db",
+        SESSION_TIME_INFO=[{"startTimeNs": EPOCH_NS, "endTimeNs": EPOCH_NS + capture_us * 1000}],
+        TASK=[task(key, start, start + length) for key, (start, length) in enumerate(times)],
+        COMPUTE_TASK_INFO=[compute(key) for key in range(len(events))],
+    )
+
+
+@pytest.fixture(
+    params=[
+        write_msprof_database,
+        write_kineto,
+        write_kernel_details,
+        write_op_summary,
+        write_timeline,
+    ]
+)
 def read(request, tmp_path):
     """The kernels' durations in microseconds, and the damage, of a profile with these kernels."""
 
