@@ -42,10 +42,11 @@ class Unresolved:
     def report(self, path: Path, problems: Problems) -> None:
         for target, counts in self._counts.items():
             columns = ", ".join(f"{count:,} in {name}" for name, count in sorted(counts.items()))
-            kind = f"unresolved_ids:{target}"
             detail = f"Ids that have no row in table {target}: {columns}."
             if lost := _WRITTEN_TOGETHER.get(target):
-                problems.damage(path, kind, counts.total(), f"{detail} {lost} {REMEDY}")
+                problems.damage(
+                    path, f"unresolved_ids:{target}", counts.total(), f"{detail} {lost} {REMEDY}"
+                )
             else:
                 lost = _RECORDED_APART.get(target, _OF_AN_ENUM)
-                problems.note(path, kind, counts.total(), f"{detail} {lost}")
+                problems.note(path, f"unresolved_ids:{target}", counts.total(), f"{detail} {lost}")
