@@ -195,9 +195,9 @@ def _overruns(lanes: Ints, tasks: Ints, starts: Ints, durations: Ints) -> Ints:
     launch_ends = np.flatnonzero(np.append(tasks[1:] != tasks[:-1], True))
     later = launch_ends[launch_ends.searchsorted(long)] + MIN_COVERED
     long, later = long[later < len(lanes)], later[later < len(lanes)]
-    until_later_ends = starts[later] - starts[long] + durations[later]
+    until_later_ends = starts[later] - starts[long] + durations[later].clip(min=0)
     covers = durations[long] - MIN_OVERRUN_NS > until_later_ends
-    late = long[covers & (lanes[later] == lanes[long])]
+    late: Ints = long[covers & (lanes[later] == lanes[long])]
     # Where it is the habit, one stream number stands for several streams or devices.
     for lane, found in zip(*np.unique(lanes[late], return_counts=True), strict=True):
         if found > max(3, (lanes == lane).sum() // 100):

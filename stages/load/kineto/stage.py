@@ -86,6 +86,9 @@ def _read(context: Context) -> tuple[Frames, Json]:
     found = read_events([file], sieve)
     capture = found.pop("capture").drop_nulls().rows()
     span = stated_span((start, start + duration) for start, duration in capture)
+    # Before the check of the span, so that a kernel whose end is stamped late is not lost.
+    is_kernel = (pl.col("cat") == "kernel") & (pl.col("start_ns") > 0) & (pl.col("device") >= 0)
+    found["tasks"] = with_overruns_cut(found["tasks"], path, problems, runs_in_turn=is_kernel)
     found = only_timed(events_within_capture(found, span, path, problems), path, problems)
     stated = file.header()
     if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):

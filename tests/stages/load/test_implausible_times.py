@@ -13,11 +13,12 @@ from tests.support.dumps import counted
 from tests.support.traces import EPOCH_NS, EPOCH_US, span, with_epoch
 
 MINUTE_US = 60 * 10**6
+ON_GPU = {"device": 0, "stream": 7}
 
 
 def write_kineto(folder, events, capture_us):
     kernels = [
-        span("gemm", start, duration, "kernel", 0, 7, {"stream": 7, "correlation": number})
+        span("gemm", start, duration, "kernel", 0, 7, {**ON_GPU, "correlation": number})
         for number, (start, duration) in enumerate(events)
     ]
     capture = span("PyTorch Profiler (0)", 0, capture_us, "Trace")
@@ -101,6 +102,12 @@ def test_late_end_is_cut_to_the_next_start(read):
     events = [(0, 100), (100, 500_000), (200, 100), (300, 100)]
 
     assert read(events) == ([100] * 4, {"overlong_kernels": 1})
+
+
+def test_gpu_kernel_with_an_end_stamp_after_the_capture_is_kept(tmp_path):
+    write_kineto(tmp_path, [(0, 100), (100, 1_600_000), (200, 100), (300, 100)], 1000)
+
+    assert tables_of(tmp_path, KERNELS)[KERNELS]["duration_ns"].to_list() == [100_000] * 4
 
 
 @pytest.mark.parametrize("event", [(MINUTE_US, 100), (300, MINUTE_US), (300, -100), (2**50, 1)])
