@@ -9,8 +9,8 @@ import polars as pl
 
 from stages.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
 from stages.counter_columns import counter_column
-from stages.decode.capture import Device
 from stages.decode.chips import Chip
+from stages.decode.metadata import Device
 from stages.decode.metric_groups import (
     UNMEASURED_ON_EDGE_CHIPS,
     Readings,

@@ -18,7 +18,14 @@ from stages.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
-_CAUSES = ("unreadable_device", "missing_dictionary", "missing_records")
+_CAUSES = (
+    "unreadable_device",
+    "missing_dictionary",
+    "missing_records",
+    "missing_types",
+    "zeroed_dictionary",
+    "not_a_file",
+)
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 

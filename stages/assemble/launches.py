@@ -8,9 +8,11 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
 from stages.assemble.descriptions import describe
+from stages.assemble.early_end import lost_at_end
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
-from stages.decode.capture import Capture, read_capture
+from stages.decode.capture import read_capture
+from stages.decode.metadata import Capture
 from stages.steps import step_at
 from stages.tables import raw
 from stages.tables.host import LAUNCHERS, STEPS
@@ -61,6 +63,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
+    _report_early_ends(tree, nodes, node_spans, context)
     collective, collectives = _collectives(tree, tables, first_node)
     is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
     launches = ops.with_columns(
@@ -75,6 +78,22 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, capture.chip.is_v6),
         raw.HOST_COLLECTIVES: collectives,
     }
+
+
+def _report_early_ends(
+    tree: HostTree, nodes: pl.DataFrame, node_spans: Ints, context: Context
+) -> None:
+    """The files of launches and of op records must go on as long as each other and the tasks."""
+    capture, ticks = context.once(read_capture), tree.track["tick"].to_numpy()
+    described = tree.nodes.last_of(nodes, node_spans)[tree.node] >= 0
+    lost = {"api_event": lost_at_end(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)}
+    if not capture.level_0:
+        lost["node_basic_info"] = lost_at_end(
+            ticks, tree.is_compute & ~described, tree.is_compute & described
+        )
+    for name, size in lost.items():
+        detail = f"{name} stops before the host's last ops. Copy the dump again."
+        context.problems.damage(capture.folder / "host", "records_end_early", size, detail)
 
 
 def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:

@@ -7,6 +7,7 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import Array, Flags, Ints, count, find, occurrence, order_by, pick, run_starts
+from stages.assemble.early_end import lost_at_end
 from stages.decode import ts_track
 from stages.decode.capture import device_of, read_capture
 from stages.decode.slices import streams_of
@@ -56,10 +57,13 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
             count(ops & (host["batch"].to_numpy() > 0)),
             "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again.",
         )
+    device_only = (row < 0) & ~shared
+    device_only[_outer_records(ids, device_only, row >= 0)] = False
+    _report_early_ends(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
     for kind, rows, detail in (
         ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
         ("before_capture", stale, "skipped: tasks from before the capture began."),
-        ("device_only_tasks", (row < 0) & ~shared, "tasks that the host has no record of."),
+        ("device_only_tasks", device_only, "tasks that the host has no record of."),
         ("host_only_tasks", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
     ):
         context.problems.note(device.folder, kind, count(rows), detail)
@@ -67,6 +71,48 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     context.count("device_tasks", tasks.height)
     context.count("with_host_task", count(row >= 0))
     return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched)}
+
+
+def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints:
+    """The rows that the device logs around a mix kernel, which the host knows by its context."""
+    stream, task, context, batch = ids
+    outer = np.flatnonzero(device_only & (context < 0))
+    if not len(outer):
+        return outer
+    inner = np.flatnonzero(matched & (context == 0))
+    outer_keys, inner_keys = (
+        task_keys(stream[rows], task[rows], np.zeros_like(context[rows]), batch[rows])
+        for rows in (outer, inner)
+    )
+    return outer[np.isin(outer_keys, inner_keys)]
+
+
+def _report_early_ends(
+    tables: Tables, ops: Flags, ran: Flags, matched: Flags, device_only: Flags, context: Context
+) -> None:
+    """`ops` and `ran` are of the host's tasks, `matched` and `device_only` of the device's."""
+    host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
+    if (ops & ~ran).any():
+        # A graph's tasks have no time of launch, and need not ever run.
+        launch_ns = tables[raw.LAUNCHES]["launch_ns"].fill_null(0).gather(host["launch"]).to_numpy()
+        context.problems.damage(
+            device_of(context).folder,
+            "records_end_early",
+            lost_at_end(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
+            "the task log stops before the host's last ops. Copy the dump again. If it is whole, "
+            "the device hung, or the capture ended with no wait for the device.",
+        )
+    if device_only.any():
+        # The AI CPU and graphs from before the capture have streams that the host never names.
+        streams = tasks["stream"].to_numpy()
+        lost = device_only.copy()
+        lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
+        context.problems.damage(
+            context.profile.source / "host",
+            "records_end_early",
+            lost_at_end(tasks["tick"].to_numpy(), lost, matched),
+            "the host's records stop before the device's last tasks. Copy the dump again.",
+        )
 
 
 def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:

@@ -28,7 +28,9 @@ TASK_JOIN = (
         [raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES],
         kinds=[RAW],
     ),
-    _per_device(matching.match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE], raw.MATCHED_TASKS),
+    _per_device(
+        matching.match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES], raw.MATCHED_TASKS
+    ),
     _per_device(
         collectives.gather_collectives,
         [*_MATCHED, raw.HOST_COLLECTIVES, raw.HCCL_TASKS],

@@ -27,7 +27,11 @@ def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     ticks, ends = batch.records["tick"], batch.records["end"]
     is_event = ends == -1
-    in_order = (ends >= ticks) & context.once(read_capture).host_clock.plausible(ends)
+    capture = context.once(read_capture)
+    clock = capture.host_clock
+    in_order = (ends >= ticks) & clock.plausible(ends)
+    # A call is timed only if the capture is on when it begins.
+    in_order &= (ticks >= clock.first_tick) | (ends < clock.tick_at(capture.begin_ns))
     batch.skip(ends == 0, "note", "no_time", "records with no time.")
     batch.skip_impossible(is_event | in_order)
     events = batch.columns(*_FIELDS, "length", where=is_event)
@@ -65,11 +69,13 @@ def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFr
     levels, ticks, ends = records["level"], records["tick"], records["end"]
     start_ns = capture.host_clock.wall_ns(ticks)
     duration_ns = capture.host_clock.wall_ns(ends) - start_ns
-    types = names.type_names(levels, records["type"])
+    types = names.type_names(levels, records["type"], needed=levels == NODE_LEVEL)
 
     rows = np.flatnonzero((levels == NODE_LEVEL) | (levels == HCCL_LEVEL) | (levels == MODEL_LEVEL))
     columns = {name: values[rows] for name, values in records.items()}
-    items = names.hashes.of(columns["item"])
+    # The item of other spans is a plain number, such as a model's id.
+    is_name = (columns["level"] == HCCL_LEVEL) | (types[rows] == "launch").to_numpy()
+    items = names.hash_names(columns["item"], needed=is_name)
     spans = frame_of(
         SPAN_RECORDS, {**columns, "name": items, "type": types[rows], "start_ns": start_ns[rows]}
     )

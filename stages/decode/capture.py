@@ -1,98 +1,58 @@
-"""The metadata of a raw dump: its chip, level, clocks and devices."""
+"""A raw dump's metadata, checked against its records: clocks, and the times that they may show."""
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeVar
-
-import msgspec
+from dataclasses import replace
+from typing import TypeVar
 
 from pipeline.context import Context
 from pipeline.errors import ProfileError
-from stages.decode.chips import ALL_EXPORT_DRIVER, CHIPS, Chip
-from stages.decode.clocks import DeviceClock, HostClock
+from stages.decode import layouts
+from stages.decode.clocks import SECOND_NS, Clock, HostClock
+from stages.decode.edges import Edges, edges_of
+from stages.decode.metadata import Capture, Device, read_metadata
+from stages.decode.slices import streams_of
 
-T = TypeVar("T")
+C = TypeVar("C", bound=Clock)
 
-MAX_METADATA_BYTES = 16 << 20
-_REMEDY = "Copy the dump again, whole."
+_SLACK_NS = SECOND_NS
+_DRIFT = 0.01
+"""A record may lie outside the capture by the slack, and by this share of the capture's length."""
 
+_LONGEST_SILENCE_NS = 3600 * SECOND_NS
+"""How long after its other records a killed process may have written one: it may have hung."""
 
-@dataclass(frozen=True)
-class MetricGroup:
-    name: str
-    events: tuple[int, ...]
-    """Event i is what PMU counter i counts."""
-
-
-@dataclass(frozen=True)
-class Device:
-    folder: Path
-    clock: DeviceClock
-    begin_ns: int
-    rated_mhz: float
-    cube_cores: int
-    vector_cores: int
-    cube_metrics: MetricGroup | None
-    vector_metrics: MetricGroup | None
-    attached: bool
-    """The profiler joined a process that was already running."""
-
-
-@dataclass(frozen=True)
-class Capture:
-    folder: Path
-    chip: Chip
-    all_export: bool
-    level_0: bool
-    host_name: str | None
-    host_clock: HostClock
-    begin_ns: int
-    devices: Mapping[int, Device]
+_LOGS = {
+    "stars": ("stars_soc", layouts.STARS_LOG),
+    "stars_v6": ("stars_soc", layouts.STARS_LOG_V6),
+    "hwts": ("hwts", layouts.HWTS_LOG),
+}
 
 
 def read_capture(context: Context) -> Capture:
-    """Call it through `context.once`. A device with broken metadata is reported and left out."""
-    folder = context.profile.source
-    if not (folder / "host").is_dir():
-        raise ProfileError(
-            f"{folder}: the host side is empty: there is no host folder, so no task has a name. "
-            + _REMEDY
-        )
-    host = _Metadata(folder / "host")
-    platform = host.info.get("platform_version", _whole)
-    if platform not in CHIPS:
-        raise ProfileError(
-            f"{host.info.path}: platform_version {platform} is not a chip that npuflow can decode "
-            f"({', '.join(chip.name for chip in CHIPS.values())}). "
-            "Export this profile with msprof and give npuflow the exported folder."
-        )
-    if (version := host.info.get("version", str, "1.0")) != "1.0":
-        raise ProfileError(
-            f"{host.info.path}: the collection format is {version}, and npuflow knows only 1.0. "
-            "Export this profile with msprof and give npuflow the exported folder."
-        )
-    chip = CHIPS[platform]
-    all_export = chip.can_export_all and host.info.get("drvVersion", _whole, 0) >= ALL_EXPORT_DRIVER
-    devices = {}
-    for path in sorted(folder.glob("device_*")):
-        if path.is_dir() and (number := re.fullmatch(r"device_([0-9]{1,4})", path.name)):
-            try:
-                devices[int(number[1])] = _device(_Metadata(path), chip, all_export)
-            except ProfileError as error:
-                context.problems.damage(path, "unreadable_device", 1, str(error))
-    level = host.sample.get("profLevel", str, "") or host.sample.get("prof_level", str, "")
-    return Capture(
-        folder,
-        chip,
-        all_export,
-        level.lower() in ("l0", "level0"),
-        host.info.get("hostname", str, "") or host.info.get("hostUid", str, "") or None,
-        HostClock(host.host_mhz, host.host_log.get("cntvct", _whole), *host.anchors(int)),
-        host.begin_ns,
-        devices,
+    """Call it through `context.once`. A clock that puts its records elsewhere is set anew."""
+    capture = context.once(read_metadata)
+    sent = _edges(context, "compact.task_track", layouts.TASK_TRACK).get(None)
+    logged = _edges(context, *_LOGS[capture.chip.scheduler])
+    if _outlasted(capture, sent, logged):
+        detail = "the host's and the devices' records go on after this end, so it is not used."
+        context.problems.damage(capture.folder / "host" / "end_info", "bad_clock", 1, detail)
+        capture = replace(capture, end_ns=None)
+
+    host_clock = _host_clock(capture, sent, context)
+    host_ends = [host_clock.ns_at(sent.tail)] if sent else []
+    window = _window(capture, host_ends)
+    first_sent_ns = host_clock.ns_at(sent.first) if sent else capture.begin_ns
+    devices = {
+        number: _placed(device, logged.get(number), window, first_sent_ns, context)
+        for number, device in capture.devices.items()
+    }
+    device_ends = [
+        devices[n].clock.ns_at(edges.tail) for n, edges in logged.items() if n is not None
+    ]
+    window = _window(capture, host_ends + device_ends)
+    return replace(
+        capture,
+        host_clock=_within(host_clock, window),
+        devices={n: replace(one, clock=_within(one.clock, window)) for n, one in devices.items()},
     )
 
 
@@ -102,143 +62,75 @@ def device_of(context: Context) -> Device:
     return context.once(read_capture).devices[context.device]
 
 
-def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
-    info, sample = files.info, files.sample
-    # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
-    native = (
-        chip.native_decoder
-        and all_export
-        and not sample.get("ai_core_metrics", str, "").startswith("Custom")
-        and sample.get("ai_core_profiling_mode", str, "") != "sample-based"
-    )
-    clock = DeviceClock(
-        info.get("DeviceInfo.0.hwts_frequency", _mhz),
-        files.log("dev_start.log").get("cntvct", _whole),
-        *files.anchors(int if native else round),
-        native,
-        chip.native_writer,
-    )
-    return Device(
-        files.folder,
-        clock,
-        files.begin_ns,
-        info.get("DeviceInfo.0.aic_frequency", _mhz),
-        info.get("DeviceInfo.0.ai_core_num", _count),
-        info.get("DeviceInfo.0.aiv_num", _count, 0),
-        _metric_group(sample, "ai_core"),
-        _metric_group(sample, "aiv"),
-        sample.get("dynamic", str, "") == "on",
+def _edges(context: Context, kind: str, layout: layouts.Layout) -> dict[int | None, Edges]:
+    """By device. Static records are left out: a graph may be loaded long before the capture."""
+    streams = (stream for stream in streams_of(context, kind) if not stream.static)
+    return {stream.device: edges for stream in streams if (edges := edges_of(stream, layout))}
+
+
+def _window(capture: Capture, record_ends_ns: list[int]) -> tuple[int, int]:
+    """The earliest and the latest time of a record."""
+    if capture.end_ns is not None:
+        slack_ns = _SLACK_NS + int(_DRIFT * (capture.end_ns - capture.begin_ns))
+        return capture.begin_ns - slack_ns, capture.end_ns + slack_ns
+    if not record_ends_ns:
+        return capture.begin_ns - _SLACK_NS, 1 << 63
+    end_ns = max(capture.begin_ns, *record_ends_ns)
+    return capture.begin_ns - _SLACK_NS, end_ns + max(
+        _LONGEST_SILENCE_NS, end_ns - capture.begin_ns
     )
 
 
-def _metric_group(sample: "_Document", core: str) -> MetricGroup | None:
-    name = sample.get(f"{core}_metrics", str, "")
-    events: tuple[int, ...] = sample.get(f"{core}_profiling_events", _events, ())
-    per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
-    return MetricGroup(name, events) if name and events and per_task else None
+def _within(clock: C, window: tuple[int, int]) -> C:
+    return replace(clock, first_tick=clock.tick_at(window[0]), last_tick=clock.tick_at(window[1]))
 
 
-def _events(text: Any) -> tuple[int, ...]:
-    return tuple(int(event, 16) for event in str(text).split(","))
+def _fits(clock: Clock, edges: Edges | None, window: tuple[int, int]) -> bool:
+    """Whether the records and the capture overlap."""
+    return not edges or (
+        clock.ns_at(edges.tail) >= window[0] and clock.ns_at(edges.head) <= window[1]
+    )
 
 
-def _whole(text: Any) -> int:
-    if abs(number := int(str(text))) >= 1 << 62:
-        raise ValueError("it is too large")
-    return number
+def _outlasted(capture: Capture, sent: Edges | None, logged: dict[int | None, Edges]) -> bool:
+    """Whether the host and a device agree that the capture went on after its stated end."""
+    _, last_ns = _window(capture, [])
+    if not sent or capture.host_clock.ns_at(sent.tail) <= last_ns:
+        return False
+    devices = capture.devices.items()
+    return any(n in logged and one.clock.ns_at(logged[n].tail) > last_ns for n, one in devices)
 
 
-def _count(text: Any) -> int:
-    if not 0 <= (number := _whole(text)) < 1 << 16:
-        raise ValueError("it is no count of cores")
-    return number
+def _host_clock(capture: Capture, sent: Edges | None, context: Context) -> HostClock:
+    """A device's `host_start.log` has a second reading of the host's counter."""
+    path, window = capture.folder / "host" / "host_start.log", _window(capture, [])
+    if _fits(capture.host_clock, sent, window):
+        return capture.host_clock
+    cause = "by this file and info.json, the host's records lie outside the capture"
+    for clock in capture.spare_host_clocks:
+        if _fits(clock, sent, window):
+            context.problems.damage(path, "bad_clock", 1, f"{cause}. A device's reading is used.")
+            return clock
+    raise ProfileError(f"{path}: {cause}. Copy the dump again, whole.")
 
 
-def _mhz(text: Any) -> float:
-    if not 0.001 <= (mhz := float(text)) <= 1e6:
-        raise ValueError("it is no clock rate in MHz")
-    return mhz
-
-
-@dataclass(frozen=True)
-class _Document:
-    path: Path
-    values: object
-
-    def get(self, key: str, parse: Callable[[Any], T], default: T | None = None) -> T:
-        value: Any = self.values
-        for part in key.split("."):
-            entries = dict(enumerate(value)) if isinstance(value, list) else value
-            name = int(part) if part.isdigit() else part
-            value = entries.get(name) if isinstance(entries, dict) else None
-        if value is None or value == "":
-            if default is None:
-                raise ProfileError(f"{self.path}: has no {key}. {_REMEDY}")
-            return default
-        try:
-            return parse(value)
-        except (TypeError, ValueError) as error:
-            raise ProfileError(
-                f"{self.path}: {key} is {value!r:.60}: {error}. {_REMEDY}"
-            ) from error
-
-
-@dataclass
-class _Metadata:
-    """The small files of `host/` or of a device's folder, where names end in its number."""
-
-    folder: Path
-
-    @cached_property
-    def info(self) -> _Document:
-        return self._json("info.json")
-
-    @cached_property
-    def sample(self) -> _Document:
-        return self._json("sample.json")
-
-    @cached_property
-    def start(self) -> _Document:
-        return self._json("start_info")
-
-    @cached_property
-    def host_log(self) -> _Document:
-        return self.log("host_start.log")
-
-    @property
-    def host_mhz(self) -> float:
-        return self.info.get("CPU.0.Frequency", _mhz, 1000.0)
-
-    @property
-    def begin_ns(self) -> int:
-        return self.start.get("collectionTimeBegin", lambda us: _whole(_whole(us) * 1000))
-
-    def anchors(self, to_whole: Callable[[float], int]) -> tuple[int, int]:
-        """The monotonic time of the counter readings, and the epoch less monotonic time."""
-        late_ns = self.host_log.get(
-            "cntvct_diff", lambda ticks: _whole(to_whole(_whole(ticks) * 1000 / self.host_mhz)), 0
-        )
-        return (
-            self.host_log.get("clock_monotonic_raw", _whole) + late_ns,
-            self.begin_ns - self.start.get("clockMonotonicRaw", _whole),
-        )
-
-    def log(self, name: str) -> _Document:
-        path, text = self._read(name)
-        return _Document(path, dict(re.findall(r"(\w+)[ \t]*:[ \t]*(\S+)", text)))
-
-    def _json(self, name: str) -> _Document:
-        path, text = self._read(name)
-        try:
-            return _Document(path, msgspec.json.decode(text))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise ProfileError(f"{path}: is not JSON: {error}. {_REMEDY}") from error
-
-    def _read(self, name: str) -> tuple[Path, str]:
-        named = [self.folder / name, *sorted(self.folder.glob(f"{name}.*[0-9]"))]
-        path = next((one for one in named if one.is_file()), None)
-        if path is None:
-            raise ProfileError(f"{self.folder}: has no {name}, which decoding needs. {_REMEDY}")
-        if path.stat().st_size > MAX_METADATA_BYTES:
-            raise ProfileError(f"{path}: is over 16 MiB, so it is no metadata. {_REMEDY}")
-        return path, path.read_text("utf-8-sig", "replace")
+def _placed(
+    device: Device, edges: Edges | None, window: tuple[int, int], sent_ns: int, context: Context
+) -> Device:
+    """With no usable reading of its counter, a device's first task starts as the host's is sent."""
+    if device.has_reading and _fits(device.clock, edges, window):
+        return device
+    context.problems.damage(
+        device.folder,
+        "bad_clock",
+        1,
+        "dev_start.log and host_start.log do not place this device's tasks in the capture. "
+        "Durations hold. Start times are estimated from the first task that the host sent, so do "
+        "not compare them with the host's or another rank's. Copy the dump again.",
+    )
+    if edges is None:
+        return device
+    anchor_ns = sent_ns - device.clock.epoch_offset_ns
+    return replace(
+        device, clock=replace(device.clock, anchor_tick=edges.first, anchor_ns=anchor_ns)
+    )

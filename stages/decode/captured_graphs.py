@@ -17,7 +17,7 @@ from stages.decode.slices import Stream, streams_of
 from stages.decode.tensors import signed, tensor_texts
 from stages.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
 
-STREAM_FAMILY = Family("compact.capture_stream_info", layouts.CAPTURE_STREAM)
+STREAM_FAMILY = Family("compact.capture_stream_info", layouts.CAPTURE_STREAM, in_time_order=False)
 FIXED_KIND, VARIABLE_KIND = "additional.capture_op_info", "variable.capture_op_info"
 
 _FIXED_SIZE = 256
@@ -57,7 +57,7 @@ def _fixed(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints
 
 def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
     """A record starts where the magic number stands before a length that fits its tensor count."""
-    data = np.concatenate([np.fromfile(one.path, np.uint8) for one in stream.slices])
+    data = np.concatenate([np.fromfile(one.path, np.uint8, one.size) for one in stream.slices])
     heads = _heads(data)
     starts = np.flatnonzero(heads["magic"] == layouts.HOST_MAGIC)
     sizes = heads["length"][starts].astype(np.int64) + _HEAD_SIZE

@@ -4,7 +4,7 @@ The vendor passes monotonic time through doubles, so the last digit of a time de
 step that it takes. These are the same steps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from stages.arrays import Array, Flags, Floats, Ints
 
 MAX_DISTANCE_S = 10 * 366 * 86_400
 """A time further than this from the start of the capture is a corrupt record."""
+
+SECOND_NS = 1_000_000_000
 
 _BLOCK = 1 << 15  # the many passes over one block stay in the cache
 _LOW_DIGITS = 100
@@ -26,10 +28,24 @@ class Clock:
     anchor_ns: int
     """The host's monotonic time at `anchor_tick`."""
     epoch_offset_ns: int
+    first_tick: int = field(default=0, kw_only=True)
+    last_tick: int = field(default=1 << 62, kw_only=True)
+    """Ticks outside these two are outside the capture."""
+
+    def ns_at(self, tick: int) -> int:
+        """Roughly, for checks: it takes any number, and does not round as the vendor does."""
+        since_ns = int((tick - self.anchor_tick) * 1000 / self.mhz)
+        return self.epoch_offset_ns + self.anchor_ns + since_ns
+
+    def tick_at(self, wall_ns: int) -> int:
+        tick = self.anchor_tick + int((wall_ns - self.ns_at(self.anchor_tick)) * self.mhz / 1000)
+        return min(max(tick, 0), 1 << 62)
 
     def plausible(self, ticks: Array) -> Flags:
+        """A time may be before the capture, as that of a graph's loading is, but not after it."""
         reach = min(int(MAX_DISTANCE_S * self.mhz * 1e6), 1 << 62)
-        return (ticks > max(self.anchor_tick - reach, 0)) & (ticks < self.anchor_tick + reach)
+        latest = min(self.anchor_tick + reach, self.last_tick)
+        return (ticks > max(self.anchor_tick - reach, 0)) & (ticks < latest)
 
     def _monotonic(self, ticks: Array) -> tuple[Ints, Ints]:
         """Whole nanoseconds, and the picoseconds beyond them, which together overflow int64."""
@@ -43,6 +59,9 @@ class Clock:
 
 @dataclass(frozen=True)
 class HostClock(Clock):
+    def ns_at(self, tick: int) -> int:
+        return tick + self.epoch_offset_ns if self.mhz == 1000 else super().ns_at(tick)
+
     def wall_ns(self, ticks: Array) -> Ints:
         ticks = ticks.astype(np.int64, copy=False)
         if self.mhz == 1000:  # a host with no counter stamps monotonic nanoseconds

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.arrays import Array, HashIndex, find, nullable
+from stages.arrays import Array, Flags, HashIndex, Ints, find, nullable
 from stages.decode.enums import RUNTIME_LEVEL
 from stages.decode.slices import Stream, streams_of
 
@@ -40,13 +41,17 @@ class Names:
 
     def of(self, keys: Array, shown: Array | None = None) -> pl.Series:
         """`shown` is the number to print for a missing name, where that is not the key."""
+        return self.look_up(keys, shown)[0]
+
+    def look_up(self, keys: Array, shown: Array | None = None) -> tuple[pl.Series, Ints]:
+        """The names as `of` gives them, and the rows that have none."""
         names, rows = self.names, self._rows(keys)
         if len(missing := np.flatnonzero(rows < 0)):
             unnamed = (keys if shown is None else shown)[missing]
             numbers = pl.Series(unnamed).unique().sort()
             rows[missing] = len(names) + np.searchsorted(numbers.to_numpy(), unnamed)
             names = pl.concat([names, numbers.cast(pl.String).cast(TEXT)], rechunk=True)
-        return names.gather(pl.Series(rows.astype(np.uint32)))
+        return names.gather(pl.Series(rows.astype(np.uint32))), missing
 
     def _rows(self, keys: Array) -> Array:
         keys = keys.astype(np.uint64, copy=False)
@@ -62,10 +67,27 @@ class Names:
 class Dictionaries:
     hashes: Names
     types: Names
+    folder: Path
+    problems: Problems
 
-    def type_names(self, levels: Array | int, types: Array) -> pl.Series:
+    def hash_names(self, hashes: Array, needed: Flags | None = None) -> pl.Series:
+        """A hash other than 0 with no name is damage: in the `needed` rows, or else in all."""
+        names, missing = self.hashes.look_up(hashes)
+        lost = hashes[missing if needed is None else missing[needed[missing]]]
+        detail = "names are not in hash_dic, and appear as numbers. Copy that file again."
+        self.problems.damage(self.folder, "missing_names", np.count_nonzero(lost), detail)
+        return names
+
+    def type_names(self, levels: Array | int, types: Array, needed: Flags) -> pl.Series:
+        """CANN leaves a few types unlisted, but none that makes an op: those are `needed`."""
         keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
-        return self.types.of(keys, types)
+        names, missing = self.types.look_up(keys, types)
+        lost = np.count_nonzero(needed[missing])
+        detail = "launches have a type that is not in type_info_dic. Copy that file again."
+        self.problems.damage(self.folder, "missing_types", lost, detail)
+        detail = "calls and tasks have a type that is not in type_info_dic, and appear as numbers."
+        self.problems.note(self.folder, "missing_types", len(missing) - lost, detail)
+        return names
 
 
 def read_dictionaries(context: Context) -> Dictionaries:
@@ -88,6 +110,8 @@ def read_dictionaries(context: Context) -> Dictionaries:
     return Dictionaries(
         Names.of_pairs(pl.concat([unlisted.clear(), *hashes])),
         Names.of_pairs(pl.concat([unlisted, *types])),
+        context.profile.source / "host" / "data",
+        context.problems,
     )
 
 
@@ -121,11 +145,17 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
 def _text(stream: Stream, problems: Problems) -> str:
     parts = []
     for one in stream.slices:
-        data = one.path.read_bytes()
+        data = one.path.read_bytes()[: one.size]
         # The last line of a cut slice would give half a name.
         whole = data[: data.rfind(b"\n") + 1]
         if is_unconfirmed := one is stream.slices[-1] and one.true_size is None:
             detail = "bytes of a last line with no end were skipped. Copy the file again."
             problems.damage(one.path, "partial_records", len(data) - len(whole), detail)
         parts.append(whole if one.is_cut or is_unconfirmed else data)
-    return b"".join(parts).decode("utf-8-sig", "replace")
+    text = b"".join(parts).decode("utf-8-sig", "replace")
+    if "\0" not in text:
+        return text
+    detail = "bytes are zeros, and the names that stood there are lost. Copy the file again."
+    problems.damage(stream.slices[0].path, "zeroed_dictionary", text.count("\0"), detail)
+    # What is left of a line on either side of the zeros is half a name or half a key.
+    return "\n".join(line for line in text.split("\n") if "\0" not in line)

@@ -59,6 +59,17 @@ def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
         yield filled
 
 
+def part_of(pieces: Sequence[Piece], start: int, stop: int) -> list[Piece]:
+    """The bytes from `start` to `stop`, as far as there are any."""
+    part = []
+    for piece in pieces:
+        first, last = max(start, 0), min(stop, piece.size)
+        if first < last:
+            part.append(Piece(piece.path, piece.offset + first, last - first))
+        start, stop = start - piece.size, stop - piece.size
+    return part
+
+
 def cut(pieces: Sequence[Piece], size: int) -> Iterator[list[Piece]]:
     """The same bytes, in groups of `size`."""
     chunk: list[Piece] = []

@@ -35,11 +35,19 @@ def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables
 
 def list_frequency(tables: Tables, options: Options, context: Context) -> Tables:
     clock, readings = device_of(context).clock, tables[CLOCK_READINGS]
-    valid = readings.filter(clock.plausible(readings["tick"].to_numpy()), pl.col("mhz") > 0)
+    readings_with_values = readings.filter(pl.col("tick") != 0, pl.col("mhz") > 0)
+    # The log begins with the last change of the clock, which may be days before the capture.
+    valid = readings_with_values.filter(clock.plausible(readings_with_values["tick"].to_numpy()))
+    context.problems.damage(
+        device_of(context).folder,
+        "bad_time",
+        readings_with_values.height - valid.height,
+        "skipped: clock readings whose time cannot be right.",
+    )
     context.problems.note(
         device_of(context).folder,
         "no_time",
-        readings.height - valid.height,
+        readings.height - readings_with_values.height,
         "skipped: clock readings with no time or no value.",
     )
     valid = valid.sort("tick", "mhz")

@@ -41,7 +41,7 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
     if context.wants(HCCL_DETAILS):
         found = batch.columns(*_DETAILS)
         details: Columns = {
-            "name": context.once(read_dictionaries).hashes.of(found["name"]),
+            "name": context.once(read_dictionaries).hash_names(found["name"]),
             "size_bytes": found["size"],
             "link": _named(enums.HCCL_LINKS, found["link"]),
             "transport": _named(enums.HCCL_TRANSPORTS, found["transport"]),

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.arrays import Floats
-from stages.decode.capture import Device, MetricGroup
 from stages.decode.chips import Chip
+from stages.decode.metadata import Device, MetricGroup
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ _MAX_CONTEXT = 0xFFFE  # the device logs a context in 16 bits
 
 def op_columns(found: dict[str, Array], context: Context) -> Columns:
     """The fields that node records and the records of captured ops share."""
-    hashes = context.once(read_dictionaries).hashes
+    names = context.once(read_dictionaries)
     blocks = found["blocks"].astype(np.int64)
     return {
-        "name": hashes.of(found["name"]),
-        "op_type": hashes.of(found["op_type"]),
+        "name": names.hash_names(found["name"]),
+        "op_type": names.hash_names(found["op_type"]),
         "task_type": Names.of_enum(OP_TASK_TYPES).of(found["task_type"]),
         "block_num": blocks,
         "mix_block_num": blocks * found["block_ratio"],
@@ -70,7 +70,7 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     listed: Columns = {
         "thread": lists["thread"][rows],
         "tick": lists["tick"][rows],
-        "name": context.once(read_dictionaries).hashes.of(lists["name"][rows]),
+        "name": context.once(read_dictionaries).hash_names(lists["name"][rows]),
         "place": place,
         "context": lists["ids"][rows, place],
     }

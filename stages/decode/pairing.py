@@ -13,6 +13,9 @@ from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
 from stages.task_keys import task_keys
 
+_KEY = ("stream", "task", "context")
+_CLOSE_BY = 1000
+
 
 def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
     device = device_of(context)
@@ -27,6 +30,16 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
         starts.height + ends.height - 2 * len(rows),
         "skipped: task starts with no end, and ends with no start.",
     )
+    context.problems.damage(
+        device.folder,
+        "bad_time",
+        _count_backwards(starts, ends, rows, end_ticks),
+        "skipped: tasks that end before they start.",
+    )
+    if len(repeats := _repeats(starts, rows, end_ticks)):
+        detail = "skipped: tasks that are in the log twice. Copy the dump again."
+        context.problems.damage(device.folder, "repeated_records", len(repeats), detail)
+        rows, end_ticks = np.delete(rows, repeats), np.delete(end_ticks, repeats)
     order = order_by(starts["tick"].to_numpy()[rows])
     rows, end_ticks = rows[order], end_ticks[order]
     found = {
@@ -44,6 +57,34 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
         "device_type": names[found["type"]],
     }
     return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
+
+
+def _count_backwards(starts: pl.DataFrame, ends: pl.DataFrame, rows: Ints, end_ticks: Ints) -> int:
+    """Starts with no end, for which the log has an earlier end with no start close by.
+
+    The two edges of a capture can cut tasks of one key too, but those are far apart in the log.
+    """
+    if len(rows) in (starts.height, ends.height):
+        return 0
+    is_lone = np.ones(starts.height, bool)
+    is_lone[rows] = False
+    place = pl.int_range(pl.len()).alias("place")
+    lone_starts = starts.with_columns(place).filter(is_lone).unique(_KEY, keep="first")
+    lone_ends = ends.with_columns(place).join(lone_starts, on=_KEY, suffix="_of_start")
+    return lone_ends.filter(
+        pl.col("tick") < pl.col("tick_of_start"),
+        (pl.col("place") - pl.col("place_of_start")).abs() <= min(starts.height // 2, _CLOSE_BY),
+        ~np.isin(lone_ends["tick"].to_numpy(), end_ticks),
+    ).n_unique(_KEY)
+
+
+def _repeats(starts: pl.DataFrame, rows: Ints, end_ticks: Ints) -> Ints:
+    """The places in `rows` of tasks with the key and the times of the one before."""
+    places = np.flatnonzero(end_ticks[1:] == end_ticks[:-1]) + 1
+    for name in (*_KEY, "tick"):
+        values = starts[name].to_numpy()
+        places = places[values[rows[places]] == values[rows[places - 1]]]
+    return places
 
 
 def pair(starts: pl.DataFrame, ends: pl.DataFrame) -> tuple[Ints, Ints]:

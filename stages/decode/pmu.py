@@ -39,6 +39,9 @@ def decode_pmu(chunk: Chunk, options: Options, context: Context) -> Tables:
     columns = read(batch, context)
     if capture.chip.scheduler != "hwts":
         columns |= {name: batch.records[name] for name in ("start", "end")}
+        for name in ("start", "end"):
+            timed = columns["main"] & (columns[name] != 0)
+            batch.skip_outside_capture(name, capture.devices[chunk.device].clock, timed)
         overflowed = (batch.records["flags"] & _OVERFLOW_BIT != 0) & columns["main"]
         if capture.chip.native_writer:
             detail = "records whose counters overflowed. Their metrics are wrong."

@@ -15,7 +15,7 @@ from stages.arrays import Array, Flags
 from stages.decode.alignment import Framing, Piece, whole_records
 from stages.decode.capture import read_capture
 from stages.decode.clocks import Clock
-from stages.decode.fields import cut, read_fields
+from stages.decode.fields import cut, part_of, read_fields
 from stages.decode.layouts import HOST_MAGIC, Layout
 from stages.decode.slices import Stream, streams_of
 
@@ -38,6 +38,8 @@ class Family:
     layout: Layout
     magic: int | None = HOST_MAGIC
     magic_field: str = "magic"
+    in_time_order: bool = True
+    """Roughly. False for records that the host keeps, and reports when a graph is first used."""
 
     def chunks(self, options: DecodeOptions, context: Context) -> list["Chunk"]:
         assert self.layout.fields is not None
@@ -46,14 +48,13 @@ class Family:
             self.layout.fields[self.magic_field][1] if self.magic else 0,
         )
         framing = Framing(size, self.magic, magic_at)
-        return [
-            Chunk(self, stream, pieces)
-            for stream in streams_of(context, self.kind)
-            for pieces in cut(
-                whole_records(stream, framing, context.problems),
-                max(options.chunk_size // size, 1) * size,
-            )
-        ]
+        step = max(options.chunk_size // size, 1) * size
+        chunks = []
+        for stream in streams_of(context, self.kind):
+            whole = whole_records(stream, framing, context.problems)
+            for number, pieces in enumerate(cut(whole, step)):
+                chunks.append(Chunk(self, stream, pieces, whole, number * step))
+        return chunks
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Chunk:
     family: Family
     stream: Stream
     pieces: Sequence[Piece]
+    whole: Sequence[Piece]
+    """All records of the stream, among whose bytes the chunk begins at `offset`."""
+    offset: int
 
     @property
     def device(self) -> int:
@@ -78,8 +82,15 @@ class Chunk:
             wrong = records[self.family.magic_field] != self.family.magic
             batch.skip(wrong, "damage", "bad_magic", "records with a wrong magic number.")
         if self.stream.device is None:
-            batch.skip_untimed(records["tick"], context.once(read_capture).host_clock)
+            batch.skip_untimed(context.once(read_capture).host_clock)
         return batch
+
+    def value_at(self, field: str, row: int) -> int | None:
+        """Of a record before or after the chunk's own. None beyond the ends of the stream."""
+        layout = self.family.layout
+        start = self.offset + row * layout.itemsize
+        pieces = part_of(self.whole, start, start + layout.itemsize)
+        return int(read_fields(pieces, layout)[field][0]) if pieces else None
 
 
 @dataclass
@@ -103,10 +114,30 @@ class Batch:
         for piece, count in zip(self.chunk.pieces, np.bincount(pieces), strict=False):
             report(piece.path, kind, count, f"skipped: {what}")
 
-    def skip_untimed(self, ticks: Array, clock: Clock) -> None:
-        if not clock.plausible(np.array([ticks.min(), ticks.max()])).all():
-            self.skip(ticks == 0, "note", "no_time", "records with no time.")
-            self.skip_impossible(clock.plausible(ticks))
+    def skip_untimed(self, clock: Clock) -> None:
+        self.skip(self.records["tick"] == 0, "note", "no_time", "records with no time.")
+        self.skip_outside_capture("tick", clock)
+
+    def skip_outside_capture(self, field: str, clock: Clock, among: Flags | bool = True) -> None:
+        """Records from before the capture are sound in a run, as those of a graph's loading are."""
+        ticks = self.records[field]
+        extremes = np.array([ticks.min(), ticks.max()])
+        if extremes[0] >= clock.first_tick and clock.plausible(extremes).all():
+            return
+        wrong = ~clock.plausible(ticks)
+        if not self.chunk.stream.static and self.chunk.family.in_time_order:
+            # The host reports what it kept from before the capture first, even a single record.
+            at_front = self.chunk.stream.device is None
+            before, after = (self.chunk.value_at(field, row) for row in (-1, len(ticks)))
+            early = np.concatenate(
+                [
+                    [at_front if before is None else before < clock.first_tick],
+                    ticks < clock.first_tick,
+                    [after is not None and after < clock.first_tick],
+                ]
+            )
+            wrong |= early[1:-1] & ~early[:-2] & ~early[2:]
+        self.skip_impossible(~(wrong & among))
 
     def skip_impossible(self, plausible: Flags) -> None:
         self.skip(~plausible, "damage", "bad_time", "records whose time cannot be right.")

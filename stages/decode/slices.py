@@ -8,11 +8,16 @@ from pathlib import Path
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.decode.capture import read_capture
+from stages.decode.done_files import stated_size
+from stages.decode.metadata import read_metadata
+from stages.decode.repeats import copies, repeats_after
+from stages.sources.regular_files import is_regular
 
 _SLICE = re.compile(r"(?P<stem>.+)\.slice_(?P<number>[0-9]{1,9})(?P<done>\.done)?")
 _HOST_STEM = re.compile(r"(?P<static>un)?aging\.(?P<kind>.+)")
 _DEVICE_STEM = re.compile(r"(?P<kind>.+)\.data\.[0-9]+")
+_REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm")
+"""Kinds whose records state a fact and not an event, so that a healthy dump may repeat them."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ def streams_of(context: Context, *kinds: str) -> list[Stream]:
 
 
 def list_streams(context: Context) -> list[Stream]:
-    capture = context.once(read_capture)
+    capture = context.once(read_metadata)
     folders = {None: capture.folder / "host"} | {n: d.folder for n, d in capture.devices.items()}
     streams = (
         stream
@@ -64,37 +69,70 @@ def list_streams(context: Context) -> list[Stream]:
 
 
 def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterator[Stream]:
-    numbers: dict[str, dict[int, str]] = {}
-    for path in folder.iterdir():
+    kinds: dict[str, dict[Path, tuple[str, int]]] = {}
+    for path in sorted(folder.iterdir()):
         if name := _SLICE.fullmatch(path.name):
-            slice_name = path.name.removesuffix(".done")
-            numbers.setdefault(name["stem"], {})[int(name["number"])] = slice_name
-    for stem, names in numbers.items():
-        parts = (_HOST_STEM if device is None else _DEVICE_STEM).fullmatch(stem)
-        static = stem.startswith("unaging.")
-        found = (_slice(folder / names[number], number, problems) for number in sorted(names))
-        slices = tuple(filter(None, found))
-        first = 0 if static else min(names)
-        problems.damage(
-            folder / stem,
-            "missing_slices",
-            max(names) - first + 1 - len(names),
-            f"slices are missing among {first} to {max(names)}. Copy the dump again.",
-        )
-        problems.note(folder / stem, "aged_out", first, "slices that the collector deleted.")
-        if slices:
-            yield Stream(parts["kind"] if parts else stem, device, static, slices)
+            parts = (_HOST_STEM if device is None else _DEVICE_STEM).fullmatch(name["stem"])
+            files = kinds.setdefault(parts["kind"] if parts else name["stem"], {})
+            files[folder / path.name.removesuffix(".done")] = name["stem"], int(name["number"])
+    for kind, files in kinds.items():
+        for stem, numbered in _without_repeats(files, problems).items():
+            static = stem.startswith("unaging.")
+            first, last = 0 if static else min(numbered), max(numbered)
+            problems.damage(
+                folder / stem,
+                "missing_slices",
+                last - first + 1 - len(numbered),
+                f"slices are missing among {first} to {last}. Copy the dump again.",
+            )
+            problems.note(folder / stem, "aged_out", first, "slices that the collector deleted.")
+            if slices := tuple(filter(None, map(numbered.get, sorted(numbered)))):
+                yield Stream(kind, device, static, slices)
+
+
+def _without_repeats(
+    files: dict[Path, tuple[str, int]], problems: Problems
+) -> dict[str, dict[int, Slice | None]]:
+    """The files of one kind, by stem and number. None stands for one that cannot be read."""
+    found = {path: _slice(path, number, problems) for path, (_, number) in files.items()}
+    # Of equal slices the first is kept: one with a `.done` file, `aging` before `unaging`.
+    slices = sorted(
+        filter(None, found.values()),
+        key=lambda one: (one.true_size is None, files[one.path], len(one.path.name)),
+    )
+    events = [one for one in slices if one.size and not _REPORTED_AGAIN.search(one.path.name)]
+    originals = dict(copies([(one.path, one.size) for one in events]))
+    stems: dict[str, dict[int, Slice | None]] = {}
+    for one in slices:
+        stem, number = files[one.path]
+        if original := originals.get(one.path):
+            detail = f"skipped: it is a copy of {original.name}. Remove it, or copy the dump again."
+            problems.damage(one.path, "repeated_slice", 1, detail)
+        elif (kept := stems.setdefault(stem, {}).setdefault(number, one)) and kept is not one:
+            detail = f"skipped: {kept.path.name} has the same number. Remove one of them."
+            problems.damage(one.path, "repeated_slice", 1, detail)
+    for path, (stem, number) in files.items():
+        if found[path] is None:
+            stems.setdefault(stem, {}).setdefault(number, None)
+    return stems
 
 
 def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
-    true_size = _true_size(path, problems)
-    if not path.is_file():
-        problems.damage(path, "missing_slices", 1, "only its .done file is here. Copy it again.")
+    true_size = stated_size(path, problems)
+    if not is_regular(path, problems):
+        if not path.exists():
+            detail = "only its .done file is here. Copy it again."
+            problems.damage(path, "missing_slices", 1, detail)
         return None
     if not os.access(path, os.R_OK):
         problems.damage(path, "unreadable_file", 1, "it may not be read. Check its permissions.")
         return None
     size = path.stat().st_size
+    periods = [true_size or 0, 0 if _REPORTED_AGAIN.search(path.name) else size // 2]
+    if period := next((one for one in periods if repeats_after(path, size, one)), None):
+        detail = f"skipped: all after its first {period:,} bytes repeats them. Copy it again."
+        problems.damage(path, "repeated_slice", 1, detail)
+        return Slice(path, number, period, period)
     if not size:
         problems.damage(path, "empty_file", 1, "the file is empty. Copy it again.")
     elif true_size is not None:
@@ -105,16 +143,3 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
             f"it has {size:,} bytes, and its .done file says {true_size:,}. Copy it again.",
         )
     return Slice(path, number, size, true_size) if size or true_size == 0 else None
-
-
-def _true_size(path: Path, problems: Problems) -> int | None:
-    try:
-        with open(f"{path}.done", "rb") as file:  # noqa: PTH123
-            stated = re.search(rb"filesize\s*:\s*(\d{1,18})", file.read(256))
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        detail = f"{error.strerror}, so the size of its slice is not checked."
-        problems.note(Path(f"{path}.done"), "unreadable_file", 1, detail)
-        return None
-    return int(stated[1]) if stated else None

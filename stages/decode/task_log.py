@@ -44,7 +44,7 @@ def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
     columns, starts, ends = read(batch, context)
     batch.skip(~(starts | ends), "note", "other_log_records", "samples and block logs.")
     columns["tick"] = batch.records["tick"]
-    batch.skip_untimed(columns["tick"], capture.devices[chunk.device].clock)
+    batch.skip_untimed(capture.devices[chunk.device].clock)
     tables = {}
     for table, rows in ((TASK_STARTS, starts), (TASK_ENDS, ends)):
         kept = np.flatnonzero(rows & batch.good)

@@ -19,7 +19,7 @@ FAMILY = Family("compact.task_track", layouts.TASK_TRACK)
 
 _DEVICE_BITS = 0xFFF
 _DPU = 1
-_WITH_BLOCKS = 40
+_WITH_KERNEL, _WITH_BLOCKS = 24, 40
 
 
 def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -34,7 +34,7 @@ def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     dpu = batch.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
     named: Columns = {
         "dpu": dpu["device"],
-        "name": context.once(read_dictionaries).hashes.of(dpu["kernel"]),
+        "name": context.once(read_dictionaries).hash_names(dpu["kernel"]),
     }
     batch.good &= ~is_flip & ~on_dpu
     return {
@@ -53,13 +53,15 @@ def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
     if context.once(read_capture).chip.is_v6:
         found["task"] = batch.columns("wide_task")["wide_task"]
         found["batch"] = np.zeros_like(found["batch"])
-    runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"])
+    has_kernel = (found["kernel"] != 0) & (found["length"] >= _WITH_KERNEL)
+    runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"], needed=has_kernel)
+    kernels = names.hash_names(found["kernel"], needed=has_kernel)
     has_blocks = (found["length"] == _WITH_BLOCKS) & (runtime_type != "KERNEL_SIMT").to_numpy()
     blocks = found["blocks"].astype(np.int32)
     columns: Columns = {
         "device": found["device"] & _DEVICE_BITS,
         "runtime_type": runtime_type,
-        "kernel": names.hashes.of(found["kernel"]).set(pl.Series(found["kernel"] == 0), None),
+        "kernel": kernels.set(pl.Series(found["kernel"] == 0), None),
         "block_num": np.where(has_blocks, blocks, -1),
         "mix_block_num": np.where(has_blocks, blocks * (found["block_ratio"] & 7), -1),
     }

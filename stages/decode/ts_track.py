@@ -25,7 +25,7 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     tags = batch.records["tag"]
     known = np.isin(tags, (_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT))
     batch.skip(~known, "note", "unknown_records", "unknown kinds.")
-    batch.skip_untimed(batch.records["tick"], clock)
+    batch.skip_untimed(clock)
 
     flips = batch.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
     flips |= {"task": flips["flip_task"], "number": flips["flip_number"]}

@@ -1,0 +1,55 @@
+"""When a stream's records begin and end, from a few at each end of its files."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stages.arrays import Array
+from stages.decode import layouts
+from stages.decode.alignment import Framing
+from stages.decode.slices import Slice, Stream
+
+_RECORDS = 16
+_TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Ticks. `head` and `tail` are medians, which one corrupt record does not move."""
+
+    first: int
+    head: int
+    tail: int
+
+
+def edges_of(stream: Stream, layout: layouts.Layout) -> Edges | None:
+    """Of a host stream or a task log. None if an end has too few records to go by."""
+    filled = [one for one in stream.slices if one.size]
+    if not filled:
+        return None
+    size = _RECORDS * layout.itemsize
+    head = _ticks(stream, filled[0], 0, layout)
+    tails = (_ticks(stream, one, max(one.size - size, 0), layout) for one in filled[:-3:-1])
+    tail = next((ticks for ticks in tails if len(ticks) >= 3), head[:0])
+    if len(head) < 3 or not len(tail):
+        return None
+    return Edges(int(head[0]), int(head[len(head) // 2]), int(tail[len(tail) // 2]))
+
+
+def _ticks(stream: Stream, one: Slice, offset: int, layout: layouts.Layout) -> Array:
+    """In order of time."""
+    size = layout.itemsize
+    data = np.fromfile(one.path, np.uint8, min(_RECORDS * size, one.size - offset), offset=offset)
+    on_host = stream.device is None
+    framing = (
+        Framing(size, layouts.HOST_MAGIC) if on_host else Framing(size, layouts.DEVICE_MAGIC, 2)
+    )
+    start = framing.search(data, 0)
+    if start is None:
+        return np.empty(0, np.int64)
+    records = np.frombuffer(data[start:], layout, (len(data) - start) // size)
+    timed = (records["magic"] == framing.magic) & (records["tick"] > 0)
+    if not on_host:
+        function_bits = 7 if stream.kind == "hwts" else 0x3F
+        timed &= np.isin(records["head"] & function_bits, _TASK_LOG_FUNCTIONS)
+    return np.sort(records["tick"][timed])
