@@ -16,6 +16,7 @@ from stages.sources.regular_files import is_regular
 _SLICE = re.compile(r"(?P<stem>.+)\.slice_(?P<number>[0-9]{1,9})(?P<done>\.done)?")
 _HOST_STEM = re.compile(r"(?P<static>un)?aging\.(?P<kind>.+)")
 _DEVICE_STEM = re.compile(r"(?P<kind>.+)\.data\.[0-9]+")
+_LONGEST_RECORD = 256
 _REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm")
 """Kinds whose records state a fact and not an event, so that a healthy dump may repeat them."""
 
@@ -101,7 +102,11 @@ def _without_repeats(
         key=lambda one: (one.true_size is None, files[one.path], len(one.path.name)),
     )
     events = [one for one in slices if one.size and not _REPORTED_AGAIN.search(one.path.name)]
-    originals = dict(copies([(one.path, one.size) for one in events]))
+    originals = {
+        copy: original
+        for copy, original in copies([(one.path, one.size) for one in events])
+        if _holds_a_time(files[original][1], original.stat().st_size)
+    }
     stems: dict[str, dict[int, Slice | None]] = {}
     for one in slices:
         stem, number = files[one.path]
@@ -117,6 +122,11 @@ def _without_repeats(
     return stems
 
 
+def _holds_a_time(number: int, size: int) -> bool:
+    """A few bytes of a later slice may be only a record's padding, which repeats by nature."""
+    return number == 0 or size >= _LONGEST_RECORD
+
+
 def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     true_size = stated_size(path, problems)
     if not is_regular(path, problems):
@@ -129,6 +139,7 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
         return None
     size = path.stat().st_size
     periods = [true_size or 0, 0 if _REPORTED_AGAIN.search(path.name) else size // 2]
+    periods = [one for one in periods if _holds_a_time(number, one)]
     if period := next((one for one in periods if repeats_after(path, size, one)), None):
         detail = f"skipped: all after its first {period:,} bytes repeats them. Copy it again."
         problems.damage(path, "repeated_slice", 1, detail)

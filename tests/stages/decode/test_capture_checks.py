@@ -76,7 +76,7 @@ def test_a_lone_time_before_the_capture_costs_its_record(tmp_path, stem, at, chu
     folder = late_capture(tmp_path)
     set_tick(folder / f"{stem}.slice_0", at, 50 * SECOND)
 
-    stages = [{"stage": "decode", "chunk_size": chunk_size}, "task_join"]
+    stages = [{"decode": {"chunk_size": chunk_size}}, "task_join"]
     tables = tables_of(folder, KERNELS, stages=stages)
 
     assert tables[KERNELS]["name"].to_list() == all_but(10, 5)

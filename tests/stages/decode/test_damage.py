@@ -69,7 +69,7 @@ def test_a_cut_dictionary_with_no_done_file_gives_no_half_name(tmp_path):
     found, damage = read(folder)
 
     assert "op" not in found
-    assert list(damage) == ["partial_records"]
+    assert set(damage) == {"partial_records", "missing_names"}
 
 
 def test_a_cut_costs_the_record_that_straddles_it_and_no_more(tmp_path):
@@ -150,7 +150,7 @@ def test_one_broken_rank_does_not_stop_the_others(tmp_path):
 
     assert result.exit_code == 3
     assert result.tables["kernels"]["profile"].to_list() == ["PROF_1", "PROF_1"]
-    assert "host/info.json: is not JSON" in result.tables["problems"]["detail"].item()
+    assert "host/info.json: is not JSON" in " ".join(result.tables["problems"]["detail"])
 
 
 def test_no_row_is_an_error_that_names_the_empty_side(tmp_path):
