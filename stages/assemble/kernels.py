@@ -23,7 +23,6 @@ _CAUSES = (
     "missing_dictionary",
     "missing_records",
     "missing_types",
-    "zeroed_dictionary",
     "not_a_file",
 )
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}

@@ -8,10 +8,11 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
 from stages.assemble.descriptions import describe
-from stages.assemble.early_end import lost_at_end
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
+from stages.assemble.lost_records import lost_at_end, lost_in_a_row
 from stages.decode.capture import read_capture
+from stages.decode.enums import ACL_LEVEL, LEVELS
 from stages.decode.metadata import Capture
 from stages.steps import step_at
 from stages.tables import raw
@@ -20,7 +21,7 @@ from stages.tables.host import LAUNCHERS, STEPS
 NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
     *(raw.CONTEXT_LISTS, raw.CONTEXT_RANGES, raw.HCCL_OPS, raw.HCCL_TASKS),
-    *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, LAUNCHERS, STEPS),
+    *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, raw.API_CALLS, LAUNCHERS, STEPS),
 )
 
 
@@ -63,7 +64,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
-    _report_early_ends(tree, nodes, node_spans, context)
+    _report_lost_records(tree, tables, node_spans, context)
     collective, collectives = _collectives(tree, tables, first_node)
     is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
     launches = ops.with_columns(
@@ -80,20 +81,33 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
     }
 
 
-def _report_early_ends(
-    tree: HostTree, nodes: pl.DataFrame, node_spans: Ints, context: Context
+def _report_lost_records(
+    tree: HostTree, tables: Tables, node_spans: Ints, context: Context
 ) -> None:
     """The files of launches and of op records must go on as long as each other and the tasks."""
     capture, ticks = context.once(read_capture), tree.track["tick"].to_numpy()
-    described = tree.nodes.last_of(nodes, node_spans)[tree.node] >= 0
-    lost = {"api_event": lost_at_end(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)}
+    nodes = tables[raw.NODES]
+    lost = {
+        "api_event": lost_in_a_row(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)
+        or _kernels_after_last_call(tree, tables[raw.API_CALLS], capture)
+    }
     if not capture.level_0:
+        described = tree.nodes.last_of(nodes, node_spans)[tree.node] >= 0
         lost["node_basic_info"] = lost_at_end(
             ticks, tree.is_compute & ~described, tree.is_compute & described
         )
     for name, size in lost.items():
-        detail = f"{name} stops before the host's last ops. Copy the dump again."
-        context.problems.damage(capture.folder / "host", "records_end_early", size, detail)
+        detail = f"a run of the host's ops is not in {name}. Copy the dump again."
+        context.problems.damage(capture.folder / "host", "lost_records", size, detail)
+
+
+def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, capture: Capture) -> int:
+    """A kernel with no launch span is still sent by some call, where ACL's calls are recorded."""
+    if not tree.is_bare_kernel.any() or not (calls["level"] == LEVELS[ACL_LEVEL]).any():
+        return 0
+    sent_ns = capture.host_clock.wall_ns(tree.track["tick"].to_numpy())
+    late = sent_ns > (calls["start_ns"] + calls["duration_ns"]).to_numpy().max()
+    return lost_at_end(sent_ns, tree.is_bare_kernel & late, tree.is_compute)
 
 
 def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:

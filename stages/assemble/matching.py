@@ -7,7 +7,7 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.arrays import Array, Flags, Ints, count, find, occurrence, order_by, pick, run_starts
-from stages.assemble.early_end import lost_at_end
+from stages.assemble.lost_records import lost_in_a_row
 from stages.decode import ts_track
 from stages.decode.capture import device_of, read_capture
 from stages.decode.slices import streams_of
@@ -59,7 +59,7 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         )
     device_only = (row < 0) & ~shared
     device_only[_outer_records(ids, device_only, row >= 0)] = False
-    _report_early_ends(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
+    _report_lost_records(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
     for kind, rows, detail in (
         ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
         ("before_capture", stale, "skipped: tasks from before the capture began."),
@@ -87,7 +87,7 @@ def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints
     return outer[np.isin(outer_keys, inner_keys)]
 
 
-def _report_early_ends(
+def _report_lost_records(
     tables: Tables, ops: Flags, ran: Flags, matched: Flags, device_only: Flags, context: Context
 ) -> None:
     """`ops` and `ran` are of the host's tasks, `matched` and `device_only` of the device's."""
@@ -97,21 +97,21 @@ def _report_early_ends(
         launch_ns = tables[raw.LAUNCHES]["launch_ns"].fill_null(0).gather(host["launch"]).to_numpy()
         context.problems.damage(
             device_of(context).folder,
-            "records_end_early",
-            lost_at_end(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
-            "the task log stops before the host's last ops. Copy the dump again. If it is whole, "
+            "lost_records",
+            lost_in_a_row(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
+            "a run of the host's ops is not in the task log. Copy the dump again. If it is whole, "
             "the device hung, or the capture ended with no wait for the device.",
         )
     if device_only.any():
         # The AI CPU and graphs from before the capture have streams that the host never names.
         streams = tasks["stream"].to_numpy()
-        lost = device_only.copy()
+        lost = device_only & (tasks["context"].to_numpy() < 0)
         lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
         context.problems.damage(
             context.profile.source / "host",
-            "records_end_early",
-            lost_at_end(tasks["tick"].to_numpy(), lost, matched),
-            "the host's records stop before the device's last tasks. Copy the dump again.",
+            "lost_records",
+            lost_in_a_row(tasks["tick"].to_numpy(), lost, matched),
+            "a run of the device's tasks is not in task_track. Copy the dump again.",
         )
 
 

@@ -8,6 +8,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counters import Measured, counters_of
+from stages.assemble.lost_records import lost_at_end
 from stages.decode.capture import device_of, read_capture
 from stages.decode.metric_groups import sides_of
 from stages.kinds import RAW
@@ -15,6 +16,7 @@ from stages.tables import raw
 from stages.tables.device import COUNTERS
 from stages.task_keys import task_keys
 
+_ON_THE_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
 _OFF_THE_CORES = ("AI_CPU", "DSA_SQE", "DVPP", "HCCL_AI_CPU")
 
 
@@ -38,6 +40,13 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
         "unused_counters",
         count(is_main) - count(has_record),
         "skipped: PMU records that lie in no op's task of their key, or in one that has a record.",
+    )
+    on_cores = tasks["task_type"].is_in(_ON_THE_CORES).fill_null(False).to_numpy()
+    context.problems.damage(
+        device.folder,
+        "lost_records",
+        lost_at_end(tasks["tick"].to_numpy(), on_cores & ~has_record, has_record),
+        "the PMU records stop before the last kernels, which have no metrics. Copy the dump again.",
     )
     context.count("with_counters", count(has_record))
     for side in sides_of(chip, device):

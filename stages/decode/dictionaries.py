@@ -83,10 +83,10 @@ class Dictionaries:
         keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
         names, missing = self.types.look_up(keys, types)
         lost = np.count_nonzero(needed[missing])
-        detail = "launches have a type that is not in type_info_dic. Copy that file again."
+        detail = "Some launches have a type that is not in type_info_dic. Copy that file again."
         self.problems.damage(self.folder, "missing_types", lost, detail)
         detail = "calls and tasks have a type that is not in type_info_dic, and appear as numbers."
-        self.problems.note(self.folder, "missing_types", len(missing) - lost, detail)
+        self.problems.note(self.folder, "unlisted_types", len(missing) - lost, detail)
         return names
 
 

@@ -1,11 +1,16 @@
 """What a folder holds."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.problems import Problems
 from stages.sources.names import Name
+from stages.sources.regular_files import report_irregular
+
+_PROFILE_FILE = re.compile(r".*\.(?:json|csv|db)(?:\.gz|\.\d+|-wal|-journal)?", re.IGNORECASE)
+"""A pipe or a socket of any other name may lie in a searched folder, and is no loss."""
 
 
 @dataclass
@@ -33,6 +38,8 @@ class Listing:
                 self.folder_names.append(entry.name)
             elif os.path.isfile(entry) if linked else entry.is_file():  # noqa: PTH113
                 self.file_names.append(entry.name)
+            elif _PROFILE_FILE.fullmatch(entry.name) and os.path.exists(entry):  # noqa: PTH110
+                report_irregular(Path(entry), self.problems)
             elif linked:
                 detail = "A link that leads to no file or folder."
                 self.problems.note(Path(entry), "broken_link", 1, detail)

@@ -12,6 +12,10 @@ def is_regular(path: Path, problems: Problems) -> bool:
     if os.path.isfile(path):  # noqa: PTH113
         return True
     if os.path.exists(path):  # noqa: PTH110
-        detail = "It is a pipe, a device or a folder, and is not read. Copy the file again."
-        problems.damage(path, "not_a_file", 1, detail)
+        report_irregular(path, problems)
     return False
+
+
+def report_irregular(path: Path, problems: Problems) -> None:
+    detail = "It is a pipe, a device or a folder, and is not read. Copy the file again."
+    problems.damage(path, "not_a_file", 1, detail)

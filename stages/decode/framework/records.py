@@ -13,6 +13,7 @@ from pipeline.table import TEXT
 from stages.arrays import Array, Flags, Ints
 from stages.decode.framework.layouts import HEADER, Tagged
 from stages.decode.layouts import Layout
+from stages.sources.regular_files import is_regular
 from stages.texts import decoded
 
 Bytes = NDArray[np.uint8]
@@ -57,7 +58,7 @@ def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | 
 
 def _read(path: Path, problems: Problems) -> Bytes:
     try:
-        if path.is_file():
+        if is_regular(path, problems):
             return np.fromfile(path, np.uint8)
     except OSError as error:
         problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")

@@ -12,7 +12,7 @@ from stages.tables.device import COUNTERS, FREQUENCY, KERNELS
 from stages.tables.host import API
 from tests.stages.decode.test_damage import LOG, all_but, edit, read
 from tests.support import tables_of
-from tests.support.dumps import EPOCH_NS, MIX_AIC, ORIGIN, TRACK, counted, ops, wall
+from tests.support.dumps import ACL, EPOCH_NS, MIX_AIC, ORIGIN, TRACK, counted, ops, wall
 
 CALLS = "host/data/aging.api_event.data"
 NODES = "host/data/aging.compact.node_basic_info"
@@ -236,7 +236,36 @@ def test_records_that_stop_halfway_are_damage(tmp_path, stem):
     names, damage = read(folder)
 
     assert names[:10] == all_but(10)
-    assert damage == {"records_end_early": 10}
+    assert damage == {"lost_records": 10}
+
+
+@pytest.mark.parametrize("stem", [LOG, TRACK, CALLS])
+def test_a_hole_where_a_slice_was_cut_between_records_is_damage(tmp_path, stem):
+    folder = ops(20).write(tmp_path)
+    edit(folder / f"{stem}.slice_0", lambda data: data[: len(data) // 4] + data[len(data) // 2 :])
+    (folder / f"{stem}.slice_0.done").unlink()
+
+    assert read(folder) == (all_but(20, *range(5, 10)), {"lost_records": 5})
+
+
+def test_kernels_after_the_last_call_are_damage(tmp_path):
+    dump = ops(10, level="l0")
+    dump.span(1, 2, ACL, 1)
+    for task in range(10, 20):
+        dump.track(10 * task + 100, task, kernel="kernel")
+        dump.run(100 * task + 1000, 100 * task + 1050, task)
+
+    assert read(dump.write(tmp_path))[1] == {"lost_records": 10}
+
+
+def test_counters_that_stop_halfway_are_damage(tmp_path):
+    dump = ops(20)
+    for task in range(10):
+        dump.pmu(1040 + 100 * task, task, 1000)
+
+    problems = tables_of(dump.write(tmp_path), COUNTERS)[PROBLEMS]
+
+    assert counted(problems, "damage") == {"lost_records": 10}
 
 
 def test_a_few_ops_that_the_end_of_the_capture_cut_off_are_no_damage(tmp_path):

@@ -1,0 +1,52 @@
+"""No reader opens a pipe, which would wait for a writer for ever."""
+
+import faulthandler
+import os
+
+import pytest
+
+from pipeline.errors import NpuflowError
+from pipeline.problems import PROBLEMS
+from stages.tables.device import KERNELS
+from stages.tables.host import API, HOST_OPS
+from tests.support import exports, tables_of
+from tests.support.dumps import ops
+
+FORMS = {
+    "raw": (lambda folder: ops(2).write(folder), [KERNELS, API]),
+    "text": (exports.write_text_export, [KERNELS, API]),
+    "database": (exports.write_database_export, [KERNELS, API]),
+    "framework": (exports.write_framework_files, [HOST_OPS]),
+}
+
+
+@pytest.fixture
+def watchdog():
+    faulthandler.dump_traceback_later(300, exit=True)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_pipe_in_place_of_any_file_is_named_and_never_opened(tmp_path, form, watchdog):
+    write, tables = FORMS[form]
+    folder = tmp_path / "worker_ascend_pt"
+    write(folder)
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    unnamed = []
+    for path in files:
+        content = path.read_bytes()
+        path.unlink()
+        os.mkfifo(path)
+        try:
+            problems = tables_of(folder, *tables)[PROBLEMS]
+            named = str(path) in problems.filter(kind="not_a_file", severity="damage")["path"]
+        except NpuflowError as error:
+            named = path.name in str(error) or "a pipe" in str(error)
+        if not named:
+            unnamed.append(str(path.relative_to(folder)))
+        path.unlink()
+        path.write_bytes(content)
+
+    assert len(files) >= 3
+    assert unnamed == []
