@@ -8,6 +8,7 @@ from pipeline.context import Context
 from pipeline.encodings import encoding_of
 from pipeline.problems import Problems
 from stages.sources.names import WORKER_INFO, part_named
+from stages.sources.regular_files import is_regular
 
 MAX_BYTES = 64 << 20
 """Real ones have a few kB, or a few MB with the groups of a very large job."""
@@ -33,7 +34,7 @@ def _number(text: str) -> float:
 
 def read_object(path: Path | None, problems: Problems) -> Json:
     """Empty if there is no file, or if it cannot be read, which is counted as damage."""
-    if path is None:
+    if path is None or (path.exists() and not is_regular(path, problems)):
         return {}
     try:
         with path.open("rb") as file:

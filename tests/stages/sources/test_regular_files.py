@@ -22,7 +22,7 @@ FORMS = {
 
 @pytest.fixture
 def watchdog():
-    faulthandler.dump_traceback_later(300, exit=True)
+    faulthandler.dump_traceback_later(60, exit=True)
     yield
     faulthandler.cancel_dump_traceback_later()
 
