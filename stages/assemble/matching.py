@@ -11,6 +11,7 @@ from stages.assemble.lost_records import lost_in_a_row
 from stages.decode import ts_track
 from stages.decode.capture import device_of, read_capture
 from stages.decode.slices import streams_of
+from stages.implausible_times import with_overruns_cut
 from stages.steps import step_at
 from stages.tables import raw
 from stages.task_keys import task_keys
@@ -43,6 +44,7 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
     if (shared | stale).any():
         matched = matched.filter(~(shared | stale))
+    matched = _with_overruns_cut(matched, context)
 
     ops = host["is_op"].to_numpy() | host["is_subtask"].to_numpy()
     if tasks.is_empty() and ops.any():
@@ -113,6 +115,18 @@ def _report_lost_records(
             lost_in_a_row(tasks["tick"].to_numpy(), lost, matched),
             "a run of the device's tasks is not in task_track. Copy the dump again.",
         )
+
+
+def _with_overruns_cut(tasks: pl.DataFrame, context: Context) -> pl.DataFrame:
+    is_kernel = pl.col("is_op") & ~pl.col("is_subtask")
+    folder, problems = device_of(context).folder, context.problems
+    cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=is_kernel, task="task")
+    if cut is tasks:
+        return tasks
+    is_whole = cut["duration_ns"] == tasks["duration_ns"]
+    return cut.with_columns(
+        exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
+    )
 
 
 def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:

@@ -3,8 +3,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from pipeline.problems import Problems
+from pipeline.problems import PROBLEMS, Problems
 from stages.implausible_times import stated_span, with_overruns_cut, within_capture
+from stages.tables.device import KERNELS
+from stages.tables.statistics import OP_STATISTIC
+from tests.support import tables_of
+from tests.support.dumps import Dump
 
 MS, SECOND, MINUTE = 10**6, 10**9, 60 * 10**9
 BEGIN = 1_750_000_000 * SECOND
@@ -92,3 +96,15 @@ def test_kernel_that_runs_over_later_ones_ends_where_the_next_of_its_stream_star
 )
 def test_overlap_that_healthy_streams_have_is_no_damage(durations_ms, columns):
     assert cut(durations_ms, **columns) == (durations_ms, {})
+
+
+def test_late_end_in_a_raw_dump_is_cut_to_the_next_start(tmp_path):
+    dump = Dump()
+    for task, end_tick in enumerate([1010, 500_000, 1210, 1310]):  # a tick is 10 ns
+        dump.op(f"op{task}", task, 1000 + 100 * task, end_tick)
+
+    tables = tables_of(dump.write(tmp_path), KERNELS, OP_STATISTIC)
+
+    assert tables[KERNELS]["duration_ns"].to_list() == [100, 1000, 100, 100]
+    assert tables[OP_STATISTIC]["total_ns"].sum() == 1300
+    assert tables[PROBLEMS].filter(severity="damage")["kind"].to_list() == ["overlong_kernels"]
