@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pipeline.timings import Timings
     from pipeline.version import __version__
     from stages.advise.rule import Finding, NotChecked, Rule
-    from stages.tables import table
+    from stages.model.tables import table
 
 # Each is imported on first use, so that `npuflow --help` loads neither polars nor Dask.
 _HOMES = {
@@ -37,7 +37,7 @@ _HOMES = {
     "__version__": "pipeline.version",
     "compare": "npuflow._compare",
     "run": "npuflow._run",
-    "table": "stages.tables",
+    "table": "stages.model.tables",
 }
 
 __all__ = [

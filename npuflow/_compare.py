@@ -7,16 +7,16 @@ import polars as pl
 import polars.selectors as cs
 
 from npuflow._run import PathLike
-from pipeline.config import SIDES
-from pipeline.config_file import load_config
+from pipeline.config.loading import load_config
+from pipeline.config.model import SIDES
 from pipeline.errors import ConfigError, ProfileError, suggest
-from pipeline.in_memory import compute
+from pipeline.execute.in_memory import compute
 from pipeline.problems import PROBLEMS
 from pipeline.table import Table
 from stages.compare.options import KINDS
+from stages.model.tables import table
+from stages.model.tables.comparison import COMPARE_PEAK_MEMORY
 from stages.sources.find import find_profiles
-from stages.tables import table
-from stages.tables.comparison import COMPARE_PEAK_MEMORY
 
 _KEYS = {
     "overall": ["metric"],

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from pipeline import runner
-from pipeline.config_file import load_config
-from pipeline.stored import StoredTables
+from pipeline.config.loading import load_config
+from pipeline.execute import runner
+from pipeline.storage.stored_tables import StoredTables
 from pipeline.timings import Timings
 from stages.sources.find import find_profiles
 

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ByteSize, ConfigDict
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+Side = Literal["base", "other"]
+"""The two runs of a comparison."""
+
 
 class Options(BaseModel):
     """Base of every options model: a frozen pydantic model in which an unknown key is an error."""

@@ -6,7 +6,7 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Literal
 
-from pipeline.config import Side as Side
+from pipeline.options import Side
 from pipeline.problems import Problem, Problems
 
 

@@ -18,11 +18,12 @@ from typer.testing import CliRunner
 
 import npuflow
 import stages.simulate
-from npuflow._app import app
-from pipeline import discovery, runner
-from pipeline.config_file import load_config
+from npuflow._cli.app import app
+from pipeline.config.loading import load_config
 from pipeline.errors import ConfigError, ExitCode
-from pipeline.planner import Plan
+from pipeline.execute import runner
+from pipeline.plan import discovery
+from pipeline.plan.planner import Plan
 from scripts.reference import settings
 from stages.simulate import Job, write_job
 from tests.support import ROOT

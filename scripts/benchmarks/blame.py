@@ -12,20 +12,20 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.config_file import load_config
+from pipeline.config.loading import load_config
 from pipeline.context import Context, RunContext
-from pipeline.in_memory import compute
+from pipeline.execute.in_memory import compute
 from pipeline.profile import Profile
 from pipeline.stage import Options
 from pipeline.table import Table, Tables, identify
 from scripts.benchmarks.measure import report
-from stages.analyze.cluster.options import ClusterOptions
-from stages.analyze.cluster.run import GIVES
-from stages.analyze.cluster.stage import CLUSTER
 from stages.analyze.communication import COMMUNICATION
+from stages.cluster.analyse_jobs import GIVES
+from stages.cluster.cluster_stage import CLUSTER
+from stages.cluster.options import ClusterOptions
+from stages.model.tables.cluster import JOBS, STRAGGLERS, WHAT_IF
 from stages.simulate import Answers, Fault, Job, simulate, write_job
 from stages.sources.find import find_profiles
-from stages.tables.cluster import JOBS, STRAGGLERS, WHAT_IF
 
 RANK_FAULTS = ("slow_kernels", "stalled_host", "slow_link")
 KINDS = (*RANK_FAULTS, "overloaded_stage", "uneven_work", "healthy")

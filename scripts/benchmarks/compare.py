@@ -15,7 +15,7 @@ from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
 from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
 from stages.compare.operators import TypicalStep, operator_pairs
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import OUTLINE
+from stages.model.tables.compare_sums import OUTLINE
 
 OPS_IN_A_LAYER = 120
 DISTINCT_NAMES = 40

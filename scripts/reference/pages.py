@@ -9,8 +9,8 @@ from typing import Any
 from pipeline.errors import ExitCode
 from pipeline.options import Key
 from scripts.reference import python_names, settings
-from stages.messages import messages
-from stages.tables import public_tables
+from stages.model.messages import messages
+from stages.model.tables import public_tables
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline import registry
+from pipeline.config import registry
 from pipeline.errors import ExitCode
 from pipeline.options import Key, keys_of
 from scripts.reference import python_names, settings
 from stages.advise import catalogue
-from stages.messages import messages
+from stages.model.messages import messages
+from stages.model.tables import public_tables
 from stages.simulate import Job
 from stages.simulate.faults import EFFECTS
-from stages.tables import public_tables
 
 PROMISED = Path(__file__).with_name("promised.txt")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from typer.main import get_command
 
-from npuflow._app import app
-from pipeline.config import Config
+from npuflow._cli.app import app
+from pipeline.config.model import Config
+from pipeline.config.registry import describe, load_stage, options_model, registered
 from pipeline.options import Key, keys_of
-from pipeline.registry import describe, load_stage, options_model, registered
 
 ENVIRONMENT = {
     "NPUFLOW_DEBUG": "`1` ends a run at its first failure, with the traceback.",

@@ -4,8 +4,8 @@ import re
 from importlib.metadata import EntryPoint
 from inspect import getdoc
 
+from pipeline.config.registry import extensions, load_entry
 from pipeline.errors import ConfigError
-from pipeline.registry import extensions, load_entry
 from stages.advise.rule import Rule
 from stages.advise.rules import (
     affinity,
@@ -15,21 +15,21 @@ from stages.advise.rules import (
     environment,
     fusible,
     lost_time,
-    memory,
     memory_ops,
+    memory_use,
     retransmission,
     scheduling,
     shapes,
 )
-from stages.messages import say
+from stages.model.messages import say
 
 GROUP = "npuflow.rules"
 
 BUILT_IN = {
     "memory_ops": memory_ops.MEMORY_OPS,
-    "memory_peak": memory.MEMORY_PEAK,
-    "memory_fragmentation": memory.MEMORY_FRAGMENTATION,
-    "memory_growth": memory.MEMORY_GROWTH,
+    "memory_peak": memory_use.MEMORY_PEAK,
+    "memory_fragmentation": memory_use.MEMORY_FRAGMENTATION,
+    "memory_growth": memory_use.MEMORY_GROWTH,
     "stream_sync": scheduling.STREAM_SYNC,
     "garbage_collection": scheduling.GARBAGE_COLLECTION,
     "suspected_collection": scheduling.SUSPECTED_COLLECTION,

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import stretches
 from stages.advise.pricing import Priced
-from stages.arrays import Ints
-from stages.intervals import END
-from stages.tables.advice import EVIDENCE
-from stages.tables.host import OPS
+from stages.algorithms.arrays import Ints
+from stages.algorithms.intervals import END
+from stages.model.tables.advice import EVIDENCE
+from stages.model.tables.host import OPS
 
 Row = dict[str, Any]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from stages.arrays import Ints
-from stages.intervals import END, bounds
-from stages.messages.figures import shortened
+from stages.algorithms.arrays import Ints
+from stages.algorithms.intervals import END, bounds
+from stages.model.messages.number_text import shortened
 
 
 def stretches(instances: pl.DataFrame) -> tuple[Ints, Ints]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import Finding, Reach
-from stages.intervals import Intervals
+from stages.algorithms.intervals import Intervals
 
 
 @dataclass(eq=False)

@@ -10,8 +10,8 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import debugging
 from pipeline.table import Table, Tables
-from stages.advise.capture import Capture
 from stages.advise.catalogue import RULES, subject_of
+from stages.advise.device_view import Capture
 from stages.advise.evidence import Evidence, Row
 from stages.advise.options import AdvisorOptions
 from stages.advise.pricing import Priced, price, share_out
@@ -24,12 +24,12 @@ from stages.advise.rule import (
     Suspected,
     priority_of,
 )
-from stages.intervals import Intervals
-from stages.platforms import platform_of
-from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
-from stages.tables.analysis import BREAKDOWN
-from stages.tables.device import KERNELS
-from stages.tables.host import MEMORY
+from stages.algorithms.intervals import Intervals
+from stages.model.platforms import platform_of
+from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import MEMORY
 
 # Where devices differ, the profile's status is the first of these that one has.
 _STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")

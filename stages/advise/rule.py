@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from pipeline.stage import Options
 from pipeline.table import Table
-from stages.intervals import Intervals
+from stages.algorithms.intervals import Intervals
 
 Priority = Literal["high", "medium", "low"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)

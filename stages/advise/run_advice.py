@@ -6,9 +6,9 @@ from pipeline.context import Notice, RunContext
 from pipeline.table import Scans, Tables
 from stages.advise.options import AdvisorOptions
 from stages.advise.rule import PRIORITIES
-from stages.messages import say
-from stages.messages.figures import percent, ranges_text, time_text
-from stages.tables.advice import ADVICE, CHECKS, FINDINGS
+from stages.model.messages import say
+from stages.model.messages.number_text import percent, ranges_text, time_text
+from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 
 _KEY = ("rule", "cause")
 _NAMES = [pl.col(name).cast(pl.String) for name in (*_KEY, "profile")]

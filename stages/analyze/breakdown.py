@@ -6,15 +6,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
+from stages.algorithms.arrays import Ints
+from stages.algorithms.intervals import IS_TIMED, Intervals, own_starts
+from stages.analyze.device_kernels import COLUMNS, Timeline
 from stages.analyze.idle import Causes, Gaps, find_causes, find_gaps
-from stages.analyze.kernel_kinds import KERNEL_KINDS, kernel_kinds
-from stages.analyze.timeline import COLUMNS, Timeline
-from stages.arrays import Ints
-from stages.collective_names import collective_kind
-from stages.intervals import IS_TIMED, Intervals, own_starts
-from stages.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
-from stages.tables.device import KERNELS, TASKS
-from stages.tables.host import STEPS
+from stages.model.collective_names import collective_kind
+from stages.model.kernel_kinds import KERNEL_KINDS, kernel_kinds
+from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import STEPS
 
 _MIN_SHARE_OF_REPORTED = 0.99
 

@@ -6,9 +6,9 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from stages.analyze.planes import OWNER, classify, collective_times
-from stages.analyze.rows import matching_rows
-from stages.collective_names import POINT_TO_POINT
-from stages.tables.communication import (
+from stages.analyze.row_lookup import matching_rows
+from stages.model.collective_names import POINT_TO_POINT
+from stages.model.tables.communication import (
     COLLECTIVE_TIMES,
     COLLECTIVES,
     LINKS,

@@ -7,13 +7,13 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, DataType, Tables
 from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
-from stages.analyze.kernel_kinds import kernel_kinds, operator_type
-from stages.analyze.peak_rates import Precision, default_peaks, precision_of
-from stages.analyze.rows import matching_rows
-from stages.counter_columns import PIPES
-from stages.tables.analysis import EFFICIENCY
-from stages.tables.device import COUNTERS, DEVICES, KERNELS
-from stages.tables.host import HOST_OPS
+from stages.analyze.row_lookup import matching_rows
+from stages.model.counter_columns import PIPES
+from stages.model.kernel_kinds import kernel_kinds, operator_type
+from stages.model.peak_rates import Precision, default_peaks, precision_of
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.model.tables.host import HOST_OPS
 
 _KEY = ("device", "kernel_id")
 _SIGNATURE = (

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from pipeline.context import Context
-from stages.analyze.timeline import Timeline
-from stages.arrays import Flags, Ints
-from stages.intervals import Intervals
+from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.intervals import Intervals
+from stages.analyze.device_kernels import Timeline
 
 _NO_STREAM = -1
 

@@ -6,12 +6,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.arrays import Ints, nullable, pick
-from stages.forest import Forest
-from stages.intervals import END
-from stages.nesting import NO_ROW, holder_rows, parent_rows
-from stages.tables.device import KERNELS
-from stages.tables.host import HOST_OPS, OPS
+from stages.algorithms.arrays import Ints, nullable, pick
+from stages.algorithms.forest import Forest
+from stages.algorithms.intervals import END
+from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import HOST_OPS, OPS
 
 
 def op_tree(tables: Tables, options: Options, context: Context) -> Tables:

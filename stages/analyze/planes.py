@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from stages.arrays import Flags, order_by
-from stages.intervals import Intervals, bounds
-from stages.tables.communication import NOTIFY_BYTES
+from stages.algorithms.arrays import Flags, order_by
+from stages.algorithms.intervals import Intervals, bounds
+from stages.model.tables.communication import NOTIFY_BYTES
 
 OWNER = ("device", "collective_id")
 

@@ -5,11 +5,11 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
-from stages.kinds import EXPORTED, RAW
-from stages.tables.device import KERNELS
-from stages.tables.host import API
-from stages.tables.raw import API_CALLS, OP_DURATIONS
-from stages.tables.statistics import (
+from stages.model.profile_kinds import EXPORTED, RAW
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API
+from stages.model.tables.raw import API_CALLS, OP_DURATIONS
+from stages.model.tables.statistics import (
     API_STATISTIC,
     COMMUNICATION_STATISTIC,
     OP_STATISTIC,

@@ -6,13 +6,13 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.arrays import Array, Ints, order_by
+from stages.algorithms.arrays import Array, Ints, order_by
 from stages.decode.capture import device_of, read_capture
 from stages.decode.device_ids import PLAIN_STREAM_BITS
-from stages.decode.layouts import DESTROYED
-from stages.kinds import RAW
-from stages.tables import raw
-from stages.task_keys import task_keys
+from stages.formats.cann_records import DESTROYED
+from stages.model.profile_kinds import RAW
+from stages.model.tables import raw
+from stages.model.task_keys import task_keys
 
 
 def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = False) -> Array:

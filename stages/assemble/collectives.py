@@ -6,15 +6,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import nullable, order_by, run_starts
-from stages.assemble.matching import with_origins
-from stages.collective_names import collective_kind, payload_bytes
-from stages.collective_peers import with_peers
+from stages.algorithms.arrays import nullable, order_by, run_starts
+from stages.assemble.match_tasks import with_origins
 from stages.decode.capture import device_of
 from stages.decode.records import frame_of
-from stages.tables import raw
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.host import STEPS
+from stages.model.collective_names import collective_kind, payload_bytes
+from stages.model.collective_peers import with_peers
+from stages.model.tables import raw
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.host import STEPS
 
 _NEVER = np.iinfo(np.int64).max
 

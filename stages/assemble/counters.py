@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stages.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
-from stages.counter_columns import counter_column
-from stages.decode.chips import Chip
-from stages.decode.metadata import Device
-from stages.decode.metric_groups import (
+from stages.algorithms.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
+from stages.model.chips import Chip
+from stages.model.counter_columns import counter_column
+from stages.model.metric_groups import (
     UNMEASURED_ON_EDGE_CHIPS,
     Readings,
     Side,
@@ -20,8 +19,9 @@ from stages.decode.metric_groups import (
     sides_of,
     time_header,
 )
-from stages.tables.device import COUNTERS
-from stages.tables.raw import PMU_COUNTERS
+from stages.model.raw_capture import Device
+from stages.model.tables.device import COUNTERS
+from stages.model.tables.raw import PMU_COUNTERS
 
 
 @dataclass

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
-from stages.arrays import Ints, find, nullable, order_by, run_starts
+from stages.algorithms.arrays import Ints, find, nullable, order_by, run_starts
 from stages.assemble.host_tree import HostTree
 from stages.decode.tensors import combined, tensor_texts
-from stages.tables import raw
-from stages.task_roles import KERNEL_CORES
+from stages.model.tables import raw
+from stages.model.task_roles import KERNEL_CORES
 
 _OP_COLUMNS = [name for name in raw.NODES.schema if name not in ("thread", "tick")]
 

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.arrays import Flags, Ints, find, order_by, pick, places, run_starts
+from stages.algorithms.arrays import Flags, Ints, find, order_by, pick, places, run_starts
 from stages.assemble.host_tree import HostTree
 from stages.decode.records import frame_of
-from stages.tables import raw
+from stages.model.tables import raw
 
 _NO_CONTEXT = -1
 

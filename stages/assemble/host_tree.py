@@ -6,11 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from pipeline.table import Tables
-from stages.arrays import Flags, Ints, pick
+from stages.algorithms.arrays import Flags, Ints, pick
 from stages.assemble.spans import Level
-from stages.decode.enums import HCCL_LEVEL, MODEL_LEVEL, NODE_LEVEL
-from stages.tables import raw
-from stages.task_roles import KERNEL_CORES
+from stages.model.cann_enums import HCCL_LEVEL, MODEL_LEVEL, NODE_LEVEL
+from stages.model.tables import raw
+from stages.model.task_roles import KERNEL_CORES
 
 
 @dataclass(frozen=True)

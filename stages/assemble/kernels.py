@@ -7,14 +7,14 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
-from stages.arrays import Flags, Ints, count, find, nullable, order_by
-from stages.assemble.matching import with_origins
+from stages.algorithms.arrays import Flags, Ints, count, find, nullable, order_by
+from stages.assemble.match_tasks import with_origins
 from stages.decode.capture import device_of, read_capture
-from stages.tables import raw
-from stages.tables.device import TASKS
-from stages.tables.host import STEPS
-from stages.task_keys import task_keys
-from stages.task_roles import copy_or_wait
+from stages.model.tables import raw
+from stages.model.tables.device import TASKS
+from stages.model.tables.host import STEPS
+from stages.model.task_keys import task_keys
+from stages.model.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 

@@ -6,17 +6,17 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
+from stages.algorithms.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
 from stages.assemble.descriptions import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
 from stages.assemble.lost_records import lost_at_end, lost_in_a_row
 from stages.decode.capture import read_capture
-from stages.decode.enums import ACL_LEVEL, LEVELS
-from stages.decode.metadata import Capture
-from stages.steps import step_at
-from stages.tables import raw
-from stages.tables.host import LAUNCHERS, STEPS
+from stages.model.cann_enums import ACL_LEVEL, LEVELS
+from stages.model.raw_capture import Capture
+from stages.model.steps import step_at
+from stages.model.tables import raw
+from stages.model.tables.host import LAUNCHERS, STEPS
 
 NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),

@@ -7,7 +7,7 @@ last rows of one may lack their partners in the other. Rows are `found` if they 
 
 import numpy as np
 
-from stages.arrays import Array, Flags, count
+from stages.algorithms.arrays import Array, Flags, count
 
 _FEWEST = 4
 _SHARE = 0.05

@@ -6,15 +6,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
+from stages.algorithms.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counters import Measured, counters_of
 from stages.assemble.lost_records import lost_at_end
 from stages.decode.capture import device_of, read_capture
-from stages.decode.metric_groups import sides_of
-from stages.kinds import RAW
-from stages.tables import raw
-from stages.tables.device import COUNTERS
-from stages.task_keys import task_keys
+from stages.model.metric_groups import sides_of
+from stages.model.profile_kinds import RAW
+from stages.model.tables import raw
+from stages.model.tables.device import COUNTERS
+from stages.model.task_keys import task_keys
 
 _ON_THE_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
 _OFF_THE_CORES = ("AI_CPU", "DSA_SQE", "DVPP", "HCCL_AI_CPU")

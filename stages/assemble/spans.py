@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.arrays import Array, Flags, Ints, SpanIndex, is_sorted, order_by, pick
-from stages.decode.enums import NODE_LEVEL
+from stages.algorithms.arrays import Array, Flags, Ints, SpanIndex, is_sorted, order_by, pick
+from stages.model.cann_enums import NODE_LEVEL
 
 MAX_NESTING = 16
 """Launches nest two deep in practice. Records in a deeper one go to the span around it."""

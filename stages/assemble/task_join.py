@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
-from stages.assemble import collectives, kernels, launches, matching
-from stages.kinds import RAW
-from stages.tables import raw
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import TASKS
-from stages.tables.host import STEPS
+from stages.assemble import collectives, kernels, launches, match_tasks
+from stages.model.profile_kinds import RAW
+from stages.model.tables import raw
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.device import TASKS
+from stages.model.tables.host import STEPS
 
 
 def _per_device(
@@ -29,7 +29,9 @@ TASK_JOIN = (
         kinds=[RAW],
     ),
     _per_device(
-        matching.match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES], raw.MATCHED_TASKS
+        match_tasks.match_tasks,
+        [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES],
+        raw.MATCHED_TASKS,
     ),
     _per_device(
         collectives.gather_collectives,

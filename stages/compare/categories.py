@@ -3,11 +3,11 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.analyze.kernel_kinds import kind_of, operator_type
-from stages.arrays import nullable, pick
+from stages.algorithms.arrays import nullable, pick
+from stages.algorithms.nesting import NO_ROW
+from stages.algorithms.text_columns import each_distinct
 from stages.compare.tree import Tree
-from stages.nesting import NO_ROW
-from stages.texts import each_distinct
+from stages.model.kernel_kinds import kind_of, operator_type
 
 _ATTENTION_OPS = (
     "flash_attention|fusion_attention|flashattn|xformers_flash|efficient_attention|flash2attn"

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.table import TEXT, Table
-from stages.compare.figures import Sums, largest_first, side_by_side
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import (
+from stages.compare.side_by_side import Sums, largest_first, side_by_side
+from stages.compare.sides import Run, Runs
+from stages.model.tables.compare_sums import (
     API_SUMS,
     COLLECTIVE_SUMS,
     KERNEL_SUMS,
     MODULE_SUMS,
     TRANSFER_SUMS,
 )
-from stages.compare.sides import Run, Runs
 
 # A profile that lists its kernels and has no collective ran none.
 _HAS_KERNELS = pl.col("has_kernels")

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from stages.arrays import Floats
+from stages.algorithms.arrays import Floats
 
 
 def spread(by_step: Floats, trim: float) -> pl.DataFrame:

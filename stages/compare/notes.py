@@ -11,8 +11,8 @@ from stages.compare.operators import TypicalStep
 from stages.compare.options import CompareOptions
 from stages.compare.overall import by_launching_op, steps_are_timed
 from stages.compare.sides import Run, Runs
-from stages.messages import say
-from stages.tables import comparison
+from stages.model.messages import say
+from stages.model.tables import comparison
 
 Note = tuple[str, dict[str, object]]
 """A kind, and the values for its words."""

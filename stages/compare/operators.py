@@ -5,13 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from pipeline.config import SIDES
-from stages.compare.alignment import align
-from stages.compare.figures import Sums, largest_first, rounded_mean, side_by_side, with_difference
+from pipeline.config.model import SIDES
+from stages.algorithms.sequence_alignment import align
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import OUTLINE
+from stages.compare.side_by_side import (
+    Sums,
+    largest_first,
+    rounded_mean,
+    side_by_side,
+    with_difference,
+)
 from stages.compare.sides import Run, Runs
 from stages.compare.tree import Tree
+from stages.model.tables.compare_sums import OUTLINE
 
 _OUTER, _ANNOTATION = pl.col("outer"), pl.col("is_annotation")
 _AVERAGED = ("total_ns", "size_bytes")

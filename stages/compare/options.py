@@ -5,8 +5,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from pipeline.config import listed
-from pipeline.profile import Side
+from pipeline.config.model import listed
+from pipeline.options import Side
 from pipeline.stage import Options
 
 Kind = Literal[

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from pipeline.config import SIDES
-from stages.compare.figures import Sums, apportion, side_by_side, with_difference
+from pipeline.config.model import SIDES
 from stages.compare.metrics import ALWAYS_SHOWN, CATEGORIES, METRICS, NEED_CORES, lineage, parts_of
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import KERNEL_SUMS, PEAKS
+from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
 from stages.compare.sides import Run, Runs
+from stages.model.tables.compare_sums import KERNEL_SUMS, PEAKS
 
 _PEAKS = {
     "peak_allocated": "Peak Allocated Memory",

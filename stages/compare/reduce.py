@@ -8,10 +8,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.table import Table, Tables
+from stages.algorithms.intervals import END, IS_TIMED
 from stages.compare import reduce_device, reduce_host
 from stages.compare.categories import on_cube, op_families
 from stages.compare.options import CompareOptions, Kind
-from stages.compare.reduced import (
+from stages.compare.tree import call_tree
+from stages.model.platforms import platform_of
+from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.compare_sums import (
     API_SUMS,
     COLLECTIVE_SUMS,
     KERNEL_SUMS,
@@ -22,13 +27,8 @@ from stages.compare.reduced import (
     SAMPLES,
     TRANSFER_SUMS,
 )
-from stages.compare.tree import call_tree
-from stages.intervals import END, IS_TIMED
-from stages.platforms import platform_of
-from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
-from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import DEVICES, KERNELS, TASKS
-from stages.tables.host import API, MEMORY, OPS, STEPS
+from stages.model.tables.device import DEVICES, KERNELS, TASKS
+from stages.model.tables.host import API, MEMORY, OPS, STEPS
 
 _CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {

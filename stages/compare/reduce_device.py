@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from stages.algorithms.intervals import Intervals, bounds
 from stages.compare.categories import with_categories
-from stages.compare.reduced import SUMS
-from stages.intervals import Intervals, bounds
+from stages.model.tables.compare_sums import SUMS
 
 _SAMPLE = ["device", "step"]
 

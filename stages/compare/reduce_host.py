@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import Ints, nullable
+from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.nesting import NO_ROW, holder_rows
+from stages.algorithms.text_columns import each_distinct
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import SUMS
 from stages.compare.tree import Tree
-from stages.nesting import NO_ROW, holder_rows
-from stages.texts import each_distinct
+from stages.model.tables.compare_sums import SUMS
 
 KERNELS_NAMED = 5
 _OPERATORS = pl.col("kind").is_in(["op", "annotation"])

@@ -6,10 +6,10 @@ from functools import cached_property
 import polars as pl
 
 from pipeline.errors import ConfigError
-from pipeline.profile import Side
+from pipeline.options import Side
 from pipeline.table import Scans, Table
 from stages.compare.options import CompareOptions
-from stages.compare.reduced import SAMPLES
+from stages.model.tables.compare_sums import SAMPLES
 
 _STEPS_LISTED = 30
 

@@ -10,8 +10,8 @@ from pipeline.context import Notice
 from pipeline.errors import ProfileError
 from pipeline.table import Tables
 from stages.compare.options import CompareOptions
-from stages.messages.figures import shortened
-from stages.tables import comparison
+from stages.model.messages.number_text import shortened
+from stages.model.tables import comparison
 
 CAUSES_SHOWN = 8
 _NAME_WIDTH = 60

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from stages.arrays import Ints, find
-from stages.forest import Forest
+from stages.algorithms.arrays import Ints, find
+from stages.algorithms.forest import Forest
 
 
 class Tree(Forest):

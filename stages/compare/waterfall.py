@@ -6,10 +6,10 @@ A part of the step is split only as far as both sides recorded it.
 import polars as pl
 
 from stages.compare.details import kernel_rows
-from stages.compare.figures import Sums, apportion, side_by_side, with_difference
 from stages.compare.metrics import METRICS, lineage, parts_of
 from stages.compare.options import CompareOptions
 from stages.compare.overall import with_concurrent
+from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
 from stages.compare.sides import Runs
 
 _AREAS = ("computing", "uncovered_communication", "free", "outside_e2e")

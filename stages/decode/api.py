@@ -8,17 +8,17 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, SpanIndex, sorted_by
-from stages.decode import layouts
+from stages.algorithms.arrays import Array, SpanIndex, sorted_by
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import Names, read_dictionaries
-from stages.decode.enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
 from stages.decode.records import Chunk, Family, frame_of
-from stages.steps import step_at
-from stages.tables.host import API, STEPS
-from stages.tables.raw import API_CALLS, API_EVENTS, CALL_RECORDS, SPAN_RECORDS, SPANS
+from stages.formats import cann_records
+from stages.model.cann_enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
+from stages.model.steps import step_at
+from stages.model.tables.host import API, STEPS
+from stages.model.tables.raw import API_CALLS, API_EVENTS, CALL_RECORDS, SPAN_RECORDS, SPANS
 
-FAMILY = Family("api_event.data", layouts.API)
+FAMILY = Family("api_event.data", cann_records.API)
 
 _FIELDS = ("level", "type", "thread", "tick", "end", "item")
 

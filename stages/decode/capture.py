@@ -5,11 +5,12 @@ from typing import TypeVar
 
 from pipeline.context import Context
 from pipeline.errors import ProfileError
-from stages.decode import layouts
-from stages.decode.clocks import SECOND_NS, Clock, HostClock
+from stages.decode.dump_metadata import read_metadata
 from stages.decode.edges import Edges, edges_of
-from stages.decode.metadata import Capture, Device, read_metadata
 from stages.decode.slices import streams_of
+from stages.formats import cann_records
+from stages.model.clocks import SECOND_NS, Clock, HostClock
+from stages.model.raw_capture import Capture, Device
 
 C = TypeVar("C", bound=Clock)
 
@@ -21,16 +22,16 @@ _LONGEST_SILENCE_NS = 3600 * SECOND_NS
 """How long after its other records a killed process may have written one: it may have hung."""
 
 _LOGS = {
-    "stars": ("stars_soc", layouts.STARS_LOG),
-    "stars_v6": ("stars_soc", layouts.STARS_LOG_V6),
-    "hwts": ("hwts", layouts.HWTS_LOG),
+    "stars": ("stars_soc", cann_records.STARS_LOG),
+    "stars_v6": ("stars_soc", cann_records.STARS_LOG_V6),
+    "hwts": ("hwts", cann_records.HWTS_LOG),
 }
 
 
 def read_capture(context: Context) -> Capture:
     """Call it through `context.once`. A clock that puts its records elsewhere is set anew."""
     capture = context.once(read_metadata)
-    sent = _edges(context, "compact.task_track", layouts.TASK_TRACK).get(None)
+    sent = _edges(context, "compact.task_track", cann_records.TASK_TRACK).get(None)
     logged = _edges(context, *_LOGS[capture.chip.scheduler])
     if _outlasted(capture, sent, logged):
         detail = "the host's and the devices' records go on after this end, so it is not used."
@@ -62,7 +63,7 @@ def device_of(context: Context) -> Device:
     return context.once(read_capture).devices[context.device]
 
 
-def _edges(context: Context, kind: str, layout: layouts.Layout) -> dict[int | None, Edges]:
+def _edges(context: Context, kind: str, layout: cann_records.Layout) -> dict[int | None, Edges]:
     """By device. Static records are left out: a graph may be loaded long before the capture."""
     streams = (stream for stream in streams_of(context, kind) if not stream.static)
     return {stream.device: edges for stream in streams if (edges := edges_of(stream, layout))}

@@ -8,21 +8,23 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, Ints, places
-from stages.decode import layouts
-from stages.decode.alignment import Framing, whole_records
+from stages.algorithms.arrays import Array, Ints, places
 from stages.decode.nodes import OP_FIELDS, op_columns, op_state
+from stages.decode.record_boundaries import Framing, whole_records
 from stages.decode.records import Chunk, Family, frame_of
 from stages.decode.slices import Stream, streams_of
 from stages.decode.tensors import signed, tensor_texts
-from stages.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
+from stages.formats import cann_records
+from stages.model.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
 
-STREAM_FAMILY = Family("compact.capture_stream_info", layouts.CAPTURE_STREAM, in_time_order=False)
+STREAM_FAMILY = Family(
+    "compact.capture_stream_info", cann_records.CAPTURE_STREAM, in_time_order=False
+)
 FIXED_KIND, VARIABLE_KIND = "additional.capture_op_info", "variable.capture_op_info"
 
 _FIXED_SIZE = 256
 _HEAD_SIZE = 24
-_TENSOR_SIZE = 4 * layouts.TENSOR_WORDS
+_TENSOR_SIZE = 4 * cann_records.TENSOR_WORDS
 _CREATED = 0
 
 
@@ -46,7 +48,7 @@ def decode_captured_ops(tables: Tables, options: Options, context: Context) -> T
 
 
 def _fixed(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
-    pieces = whole_records(stream, Framing(_FIXED_SIZE, layouts.HOST_MAGIC), context.problems)
+    pieces = whole_records(stream, Framing(_FIXED_SIZE, cann_records.HOST_MAGIC), context.problems)
     if pieces:
         data = np.concatenate(
             [np.fromfile(p.path, np.uint8, p.size, offset=p.offset) for p in pieces]
@@ -59,9 +61,11 @@ def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, I
     """A record starts where the magic number stands before a length that fits its tensor count."""
     data = np.concatenate([np.fromfile(one.path, np.uint8, one.size) for one in stream.slices])
     heads = _heads(data)
-    starts = np.flatnonzero(heads["magic"] == layouts.HOST_MAGIC)
+    starts = np.flatnonzero(heads["magic"] == cann_records.HOST_MAGIC)
     sizes = heads["length"][starts].astype(np.int64) + _HEAD_SIZE
-    needed = layouts.CAPTURE_OP.itemsize + heads["count"][starts].astype(np.int64) * _TENSOR_SIZE
+    needed = (
+        cann_records.CAPTURE_OP.itemsize + heads["count"][starts].astype(np.int64) * _TENSOR_SIZE
+    )
     fits = (sizes >= needed) & (sizes - needed < _FIXED_SIZE) & (starts + sizes <= len(data))
     starts, sizes = starts[fits], sizes[fits]
     # One that starts inside the record before it is a chance match.
@@ -77,13 +81,13 @@ def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, I
 
 def _heads(data: Array) -> Array:
     """The fixed part of a record at every byte offset."""
-    count = max(len(data) - layouts.CAPTURE_OP.itemsize + 1, 0)
-    return np.ndarray(count, layouts.CAPTURE_OP, data.data, strides=(1,))
+    count = max(len(data) - cann_records.CAPTURE_OP.itemsize + 1, 0)
+    return np.ndarray(count, cann_records.CAPTURE_OP, data.data, strides=(1,))
 
 
 def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Context) -> pl.DataFrame:
     records = _heads(data)[starts]
-    good = (records["magic"] == layouts.HOST_MAGIC) & (records["device"] <= 0xFFF)
+    good = (records["magic"] == cann_records.HOST_MAGIC) & (records["device"] <= 0xFFF)
     good &= records["stream"] <= 0xFFFF
     context.problems.damage(
         stream.slices[0].path,
@@ -91,8 +95,8 @@ def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Contex
         (~good).sum(),
         "skipped: records with a wrong magic number.",
     )
-    records, first = records[good], starts[good] + layouts.CAPTURE_OP.itemsize
-    room = (sizes[good] - layouts.CAPTURE_OP.itemsize) // _TENSOR_SIZE
+    records, first = records[good], starts[good] + cann_records.CAPTURE_OP.itemsize
+    room = (sizes[good] - cann_records.CAPTURE_OP.itemsize) // _TENSOR_SIZE
     counts = np.minimum(records["count"], room)
     offsets = np.repeat(first, counts) + places(counts) * _TENSOR_SIZE
     signatures, words = signed(data[offsets[:, None] + np.arange(_TENSOR_SIZE)].view("<u4"), counts)

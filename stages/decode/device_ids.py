@@ -3,13 +3,13 @@
 import numpy as np
 
 from pipeline.context import Context
-from stages.arrays import Array, Flags
-from stages.decode import layouts
+from stages.algorithms.arrays import Array, Flags
 from stages.decode.capture import read_capture
 from stages.decode.records import Batch, DecodeOptions, Family
 from stages.decode.slices import streams_of
+from stages.formats import cann_records
 
-SPEC_FAMILY = Family("compact.expand_stream_spec", layouts.STREAM_SPEC)
+SPEC_FAMILY = Family("compact.expand_stream_spec", cann_records.STREAM_SPEC)
 
 PLAIN_STREAM_BITS = 0x7FF
 
@@ -21,14 +21,18 @@ def streams_are_expanded(context: Context) -> bool:
     chunks = SPEC_FAMILY.chunks(DecodeOptions(), context)
     batches = [chunk.read(context).records for chunk in chunks]
     if batches:
-        return any(one["expanded"][one["magic"] == layouts.HOST_MAGIC].any() for one in batches)
+        return any(
+            one["expanded"][one["magic"] == cann_records.HOST_MAGIC].any() for one in batches
+        )
     # Every mix op depends on this one record, so what is left of a cut one is read too.
-    size = layouts.STREAM_SPEC.itemsize
+    size = cann_records.STREAM_SPEC.itemsize
     heads = (
-        np.frombuffer(stream.slices[0].path.read_bytes().ljust(size, b"\0"), layouts.STREAM_SPEC, 1)
+        np.frombuffer(
+            stream.slices[0].path.read_bytes().ljust(size, b"\0"), cann_records.STREAM_SPEC, 1
+        )
         for stream in streams_of(context, SPEC_FAMILY.kind)
     )
-    return any(one["magic"][0] == layouts.HOST_MAGIC and one["expanded"][0] for one in heads)
+    return any(one["magic"][0] == cann_records.HOST_MAGIC and one["expanded"][0] for one in heads)
 
 
 def stars_ids(

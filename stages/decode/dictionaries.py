@@ -11,9 +11,9 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.arrays import Array, Flags, HashIndex, Ints, find, nullable
-from stages.decode.enums import RUNTIME_LEVEL
+from stages.algorithms.arrays import Array, Flags, HashIndex, Ints, find, nullable
 from stages.decode.slices import Stream, streams_of
+from stages.model.cann_enums import RUNTIME_LEVEL
 
 _UNLISTED_TASK_TYPES = {27: "DYNAMIC_ENABLE", 28: "DYNAMIC_DISABLE"}
 
@@ -75,14 +75,14 @@ class Dictionaries:
         names, missing = self.hashes.look_up(hashes)
         lost = hashes[missing if needed is None else missing[needed[missing]]]
         detail = "names are not in hash_dic, and appear as numbers. Copy that file again."
-        self.problems.damage(self.folder, "missing_names", np.count_nonzero(lost), detail)
+        self.problems.damage(self.folder, "missing_names", int(np.count_nonzero(lost)), detail)
         return names
 
     def type_names(self, levels: Array | int, types: Array, needed: Flags) -> pl.Series:
         """CANN leaves a few types unlisted, but none that makes an op: those are `needed`."""
         keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
         names, missing = self.types.look_up(keys, types)
-        lost = np.count_nonzero(needed[missing])
+        lost = int(np.count_nonzero(needed[missing]))
         detail = "Some launches have a type that is not in type_info_dic. Copy that file again."
         self.problems.damage(self.folder, "missing_types", lost, detail)
         detail = "calls and tasks have a type that is not in type_info_dic, and appear as numbers."

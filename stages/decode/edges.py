@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stages.arrays import Array
-from stages.decode import layouts
-from stages.decode.alignment import Framing
+from stages.algorithms.arrays import Array
+from stages.decode.record_boundaries import Framing
 from stages.decode.slices import Slice, Stream
+from stages.formats import cann_records
 
 _RECORDS = 16
 _TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
@@ -22,7 +22,7 @@ class Edges:
     tail: int
 
 
-def edges_of(stream: Stream, layout: layouts.Layout) -> Edges | None:
+def edges_of(stream: Stream, layout: cann_records.Layout) -> Edges | None:
     """Of a host stream or a task log. None if an end has too few records to go by."""
     filled = [one for one in stream.slices if one.size]
     if not filled:
@@ -36,13 +36,15 @@ def edges_of(stream: Stream, layout: layouts.Layout) -> Edges | None:
     return Edges(int(head[0]), int(head[len(head) // 2]), int(tail[len(tail) // 2]))
 
 
-def _ticks(stream: Stream, one: Slice, offset: int, layout: layouts.Layout) -> Array:
+def _ticks(stream: Stream, one: Slice, offset: int, layout: cann_records.Layout) -> Array:
     """In order of time."""
     size = layout.itemsize
     data = np.fromfile(one.path, np.uint8, min(_RECORDS * size, one.size - offset), offset=offset)
     on_host = stream.device is None
     framing = (
-        Framing(size, layouts.HOST_MAGIC) if on_host else Framing(size, layouts.DEVICE_MAGIC, 2)
+        Framing(size, cann_records.HOST_MAGIC)
+        if on_host
+        else Framing(size, cann_records.DEVICE_MAGIC, 2)
     )
     start = framing.search(data, 0)
     if start is None:

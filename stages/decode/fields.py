@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import ProfileError
-from stages.arrays import Array
-from stages.decode.alignment import Piece
-from stages.decode.layouts import Layout
+from stages.algorithms.arrays import Array
+from stages.decode.record_boundaries import Piece
+from stages.formats.cann_records import Layout
 
 _BLOCK_BYTES = 512 << 10
 """Each field takes a pass over the records, which is faster while they are in the cache."""

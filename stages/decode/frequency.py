@@ -6,14 +6,14 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.decode import layouts
 from stages.decode.capture import device_of
 from stages.decode.records import Chunk, DecodeOptions, Family
-from stages.tables.device import FREQUENCY
-from stages.tables.raw import CLOCK_READINGS
+from stages.formats import cann_records
+from stages.model.tables.device import FREQUENCY
+from stages.model.tables.raw import CLOCK_READINGS
 
-OLD_FAMILY = Family("lpmFreqConv", layouts.LPM, None)
-NEW_FAMILY = Family("lpmInfoConv", layouts.LPM, None)
+OLD_FAMILY = Family("lpmFreqConv", cann_records.LPM, None)
+NEW_FAMILY = Family("lpmInfoConv", cann_records.LPM, None)
 
 _CORE_MHZ = 0
 

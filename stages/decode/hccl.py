@@ -8,14 +8,15 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array
-from stages.decode import enums, layouts
+from stages.algorithms.arrays import Array
 from stages.decode.dictionaries import Names, read_dictionaries
 from stages.decode.records import Chunk, Columns, Family
-from stages.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
+from stages.formats import cann_records
+from stages.model import cann_enums
+from stages.model.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
 
-OP_FAMILY = Family("compact.hccl_op_info", layouts.HCCL_OP)
-TASK_FAMILY = Family("additional.hccl_info", layouts.HCCL_INFO)
+OP_FAMILY = Family("compact.hccl_op_info", cann_records.HCCL_OP)
+TASK_FAMILY = Family("additional.hccl_info", cann_records.HCCL_INFO)
 
 _RETRY_BIT = 2
 _DETAILS = ("name", "plane", "source", "target", "size", "link", "transport", "rdma_type")
@@ -26,7 +27,7 @@ def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
     found = batch.columns("thread", "tick", "flags", "dtype", "algorithm", "count", "group")
     columns = {
         "retried": found["flags"] & _RETRY_BIT != 0,
-        "dtype": _named(enums.HCCL_DATA_TYPES, found["dtype"]),
+        "dtype": _named(cann_enums.HCCL_DATA_TYPES, found["dtype"]),
         "algorithm": context.once(read_dictionaries).hashes.get(found["algorithm"]),
     }
     return {HCCL_OPS: batch.table(HCCL_OPS, found | columns)}
@@ -43,9 +44,9 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
         details: Columns = {
             "name": context.once(read_dictionaries).hash_names(found["name"]),
             "size_bytes": found["size"],
-            "link": _named(enums.HCCL_LINKS, found["link"]),
-            "transport": _named(enums.HCCL_TRANSPORTS, found["transport"]),
-            "rdma_type": _named(enums.RDMA_TYPES, found["rdma_type"]),
+            "link": _named(cann_enums.HCCL_LINKS, found["link"]),
+            "transport": _named(cann_enums.HCCL_TRANSPORTS, found["transport"]),
+            "rdma_type": _named(cann_enums.RDMA_TYPES, found["rdma_type"]),
             **{
                 n: pl.Series(found[n]).cast(pl.Int32, strict=False)
                 for n in ("plane", "source", "target")
@@ -57,5 +58,5 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
 
 def _named(names: Mapping[int, str], values: Array) -> pl.Series:
     """HCCL writes 255 or all ones for a field that does not apply."""
-    unset = pl.Series((values == 0xFF) | (values == layouts.NONE_32))
+    unset = pl.Series((values == 0xFF) | (values == cann_records.NONE_32))
     return Names.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)

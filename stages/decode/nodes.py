@@ -5,15 +5,15 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, places
-from stages.decode import layouts
+from stages.algorithms.arrays import Array, places
 from stages.decode.dictionaries import Names, read_dictionaries
-from stages.decode.enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
 from stages.decode.records import Chunk, Columns, Family
-from stages.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
+from stages.formats import cann_records
+from stages.model.cann_enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
+from stages.model.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
 
-NODE_FAMILY = Family("compact.node_basic_info", layouts.NODE_INFO)
-CONTEXT_FAMILY = Family("additional.context_id_info", layouts.CONTEXT_INFO)
+NODE_FAMILY = Family("compact.node_basic_info", cann_records.NODE_INFO)
+CONTEXT_FAMILY = Family("additional.context_id_info", cann_records.CONTEXT_INFO)
 
 OP_FIELDS = ("name", "op_type", "task_type", "blocks", "block_ratio", "flag")
 
@@ -49,10 +49,10 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     """An op lists its contexts. A collective gives the first and the last of a range."""
     batch = chunk.read(context)
     levels, counts, ids = (batch.records[name] for name in ("level", "count", "ids"))
-    used = np.arange(layouts.MAX_CONTEXTS) < counts[:, None]
+    used = np.arange(cann_records.MAX_CONTEXTS) < counts[:, None]
     is_range = levels == HCCL_LEVEL
     batch.skip(
-        (counts > layouts.MAX_CONTEXTS)
+        (counts > cann_records.MAX_CONTEXTS)
         | (used & (ids > _MAX_CONTEXT)).any(axis=1)
         | (is_range & ((counts != 2) | (ids[:, 0] > ids[:, 1]))),
         "damage",

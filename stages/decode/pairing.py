@@ -6,12 +6,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, Ints, find, order_by, pick, places, run_starts
+from stages.algorithms.arrays import Array, Ints, find, order_by, pick, places, run_starts
 from stages.decode.capture import device_of, read_capture
 from stages.decode.records import frame_of
 from stages.decode.task_log import SUBTASK_BASE, type_names
-from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
-from stages.task_keys import task_keys
+from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
+from stages.model.task_keys import task_keys
 
 _KEY = ("stream", "task", "context")
 _CLOSE_BY = 1000

@@ -5,17 +5,17 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array
-from stages.decode import layouts
+from stages.algorithms.arrays import Array
 from stages.decode.capture import read_capture
 from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
 from stages.decode.records import Batch, Chunk, DecodeOptions, Family
-from stages.tables.raw import PMU_COUNTERS, PMU_RECORDS
+from stages.formats import cann_records
+from stages.model.tables.raw import PMU_COUNTERS, PMU_RECORDS
 
 FAMILIES = {
-    "stars": Family("ffts_profile", layouts.FFTS_PMU, layouts.DEVICE_MAGIC),
-    "stars_v6": Family("ffts_profile", layouts.FFTS_PMU_V6, layouts.DEVICE_MAGIC),
-    "hwts": Family("aicore", layouts.AICORE_PMU, None),
+    "stars": Family("ffts_profile", cann_records.FFTS_PMU, cann_records.DEVICE_MAGIC),
+    "stars_v6": Family("ffts_profile", cann_records.FFTS_PMU_V6, cann_records.DEVICE_MAGIC),
+    "hwts": Family("aicore", cann_records.AICORE_PMU, None),
 }
 
 _CONTEXT_RECORD, _BLOCK_RECORD, _V6_TASK_RECORD = 40, 41, 42

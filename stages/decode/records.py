@@ -11,13 +11,13 @@ from pipeline.context import Context
 from pipeline.problems import Problems, Severity
 from pipeline.stage import Options
 from pipeline.table import Table
-from stages.arrays import Array, Flags
-from stages.decode.alignment import Framing, Piece, whole_records
+from stages.algorithms.arrays import Array, Flags
 from stages.decode.capture import read_capture
-from stages.decode.clocks import Clock
 from stages.decode.fields import cut, part_of, read_fields
-from stages.decode.layouts import HOST_MAGIC, Layout
+from stages.decode.record_boundaries import Framing, Piece, whole_records
 from stages.decode.slices import Stream, streams_of
+from stages.formats.cann_records import HOST_MAGIC, Layout
+from stages.model.clocks import Clock
 
 Columns = dict[str, Array | pl.Series]
 

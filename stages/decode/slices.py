@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.decode.done_files import stated_size
-from stages.decode.metadata import read_metadata
+from stages.decode.dump_metadata import read_metadata
 from stages.decode.repeats import copies, repeats_after
 from stages.sources.regular_files import is_regular
 

@@ -5,19 +5,20 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, Flags
-from stages.decode import enums, layouts
+from stages.algorithms.arrays import Array, Flags
 from stages.decode.capture import read_capture
-from stages.decode.chips import Chip
 from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
 from stages.decode.dictionaries import Names
 from stages.decode.records import Batch, Chunk, DecodeOptions, Family
-from stages.tables.raw import TASK_ENDS, TASK_STARTS
+from stages.formats import cann_records
+from stages.model import cann_enums
+from stages.model.chips import Chip
+from stages.model.tables.raw import TASK_ENDS, TASK_STARTS
 
 FAMILIES = {
-    "stars": Family("stars_soc", layouts.STARS_LOG, layouts.DEVICE_MAGIC),
-    "stars_v6": Family("stars_soc", layouts.STARS_LOG_V6, layouts.DEVICE_MAGIC),
-    "hwts": Family("hwts", layouts.HWTS_LOG, None),
+    "stars": Family("stars_soc", cann_records.STARS_LOG, cann_records.DEVICE_MAGIC),
+    "stars_v6": Family("stars_soc", cann_records.STARS_LOG_V6, cann_records.DEVICE_MAGIC),
+    "hwts": Family("hwts", cann_records.HWTS_LOG, None),
 }
 
 SUBTASK_BASE = 256
@@ -28,8 +29,12 @@ _PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never trade their id 
 
 
 def type_names(chip: Chip) -> Names:
-    sqe = {"stars": enums.SQE_TYPES, "stars_v6": enums.SQE_TYPES_V6, "hwts": enums.HWTS_TYPES}
-    subtasks = {SUBTASK_BASE + number: name for number, name in enums.SUBTASK_TYPES.items()}
+    sqe = {
+        "stars": cann_enums.SQE_TYPES,
+        "stars_v6": cann_enums.SQE_TYPES_V6,
+        "hwts": cann_enums.HWTS_TYPES,
+    }
+    subtasks = {SUBTASK_BASE + number: name for number, name in cann_enums.SUBTASK_TYPES.items()}
     return Names.of_enum(sqe[chip.scheduler] | subtasks)
 
 

@@ -6,16 +6,16 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import sorted_by
-from stages.decode import layouts
+from stages.algorithms.arrays import sorted_by
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import read_dictionaries
-from stages.decode.enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
 from stages.decode.records import Batch, Chunk, Columns, Family
-from stages.tables.device import DPU_KERNELS, FLIPS
-from stages.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
+from stages.formats import cann_records
+from stages.model.cann_enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
+from stages.model.tables.device import DPU_KERNELS, FLIPS
+from stages.model.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
 
-FAMILY = Family("compact.task_track", layouts.TASK_TRACK)
+FAMILY = Family("compact.task_track", cann_records.TASK_TRACK)
 
 _DEVICE_BITS = 0xFFF
 _DPU = 1
@@ -93,7 +93,7 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
         FLIPS: FLIPS.conform(
             flips.with_columns(
                 task_id="task",
-                number=pl.when(pl.col("number") != layouts.DESTROYED).then("number"),
+                number=pl.when(pl.col("number") != cann_records.DESTROYED).then("number"),
                 time_ns=capture.host_clock.wall_ns(flips["tick"].to_numpy()),
             )
         ),

@@ -8,14 +8,14 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.arrays import Array, places
-from stages.decode import layouts
+from stages.algorithms.arrays import Array, places
 from stages.decode.dictionaries import Names
-from stages.decode.enums import DATA_TYPES, FORMATS
 from stages.decode.records import Chunk, Family, frame_of
-from stages.tables.raw import TENSOR_COLUMNS, TENSOR_RECORDS, TENSOR_WORDS
+from stages.formats import cann_records
+from stages.model.cann_enums import DATA_TYPES, FORMATS
+from stages.model.tables.raw import TENSOR_COLUMNS, TENSOR_RECORDS, TENSOR_WORDS
 
-FAMILY = Family("additional.tensor_info", layouts.TENSOR_INFO)
+FAMILY = Family("additional.tensor_info", cann_records.TENSOR_INFO)
 
 _SIDES = {"input": 0, "output": 1}
 
@@ -23,7 +23,7 @@ _SIDES = {"input": 0, "output": 1}
 @cache
 def _multipliers() -> Array:
     """Odd numbers with no pattern: the steps of a 64-bit congruential generator, squared."""
-    steps = np.cumprod(np.full(layouts.TENSOR_WORDS, 6364136223846793005, np.uint64))
+    steps = np.cumprod(np.full(cann_records.TENSOR_WORDS, 6364136223846793005, np.uint64))
     mixed: Array = (steps ^ steps >> np.uint64(29)) * steps | np.uint64(1)
     return mixed
 
@@ -55,11 +55,13 @@ def signed(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
 def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     counts = batch.records["count"].astype(np.int64)
-    batch.skip(counts > layouts.TENSORS_PER_RECORD, "damage", "bad_count", "impossible counts.")
+    batch.skip(
+        counts > cann_records.TENSORS_PER_RECORD, "damage", "bad_count", "impossible counts."
+    )
     rows = np.flatnonzero(batch.good)
     counts = counts[rows]
-    slots = batch.records["tensors"].reshape(-1, layouts.TENSOR_WORDS)
-    used = np.repeat(rows * layouts.TENSORS_PER_RECORD, counts) + places(counts)
+    slots = batch.records["tensors"].reshape(-1, cann_records.TENSOR_WORDS)
+    used = np.repeat(rows * cann_records.TENSORS_PER_RECORD, counts) + places(counts)
     signatures, words = signed(slots.take(used, axis=0), counts)
     records = batch.columns("thread", "tick", "name") | {"signature": signatures}
     return {TENSOR_RECORDS: batch.table(TENSOR_RECORDS, records), TENSOR_WORDS: words}
@@ -68,7 +70,7 @@ def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
 def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
     """The six tensor columns for each `list` of `parts`, which has its signatures in order."""
     words = words.unique(["signature", "place"])
-    values = words["words"].to_numpy().reshape(-1, layouts.TENSOR_WORDS)
+    values = words["words"].to_numpy().reshape(-1, cann_records.TENSOR_WORDS)
     formats, sizes = values[:, 1], values[:, 3:].astype(np.int32)
     # A shape ends at its first 0.
     sizes = sizes * np.cumprod(sizes != 0, axis=1, dtype=np.int32)
@@ -79,7 +81,7 @@ def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
         side=values[:, 0],
         shapes=pl.concat_str(axes, separator=",", ignore_nulls=True),
         dtypes=Names.of_enum(DATA_TYPES).of(values[:, 2]).cast(pl.String),
-        formats=pl.when(pl.lit(pl.Series(formats == layouts.NONE_32)))
+        formats=pl.when(pl.lit(pl.Series(formats == cann_records.NONE_32)))
         .then(pl.lit("UNDEFINED"))
         .otherwise(pl.concat_str(base, sub, separator=":", ignore_nulls=True)),
     )

@@ -5,13 +5,19 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.decode import layouts
 from stages.decode.capture import read_capture
 from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
 from stages.decode.records import Chunk, Family
-from stages.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_BLOCKS, DEVICE_FLIPS, STEP_MARKS
+from stages.formats import cann_records
+from stages.model.tables.raw import (
+    AI_CPU_ENDS,
+    AI_CPU_STARTS,
+    DEVICE_BLOCKS,
+    DEVICE_FLIPS,
+    STEP_MARKS,
+)
 
-FAMILY = Family("ts_track", layouts.TS_TRACK, layouts.TS_TRACK.itemsize, "length")
+FAMILY = Family("ts_track", cann_records.TS_TRACK, cann_records.TS_TRACK.itemsize, "length")
 
 _STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT = 10, 11, 12, 14, 15
 _AI_CPU = 1

@@ -3,9 +3,10 @@
 from typing import Any
 
 from pipeline.context import Context
-from stages.implausible_times import CaptureSpan, stated_span
-from stages.sources.names import DEVICE, HOST
-from stages.sources.small_json import Json, read_object, section, worker_info
+from stages.formats.json_values import Json, section
+from stages.model.implausible_times import CaptureSpan, stated_span
+from stages.sources.file_names import DEVICE, HOST
+from stages.sources.small_json import read_object, worker_info
 
 
 def span_beside_export(context: Context) -> CaptureSpan | None:

@@ -6,9 +6,10 @@ from typing import Any
 import polars as pl
 
 from pipeline.context import Context
-from stages.decode.chips import CHIPS
-from stages.sources.small_json import Json, read_object, section, text_of, whole_number
-from stages.tables.device import DEVICES
+from stages.formats.json_values import Json, section, text_of, whole_number
+from stages.model.chips import CHIPS
+from stages.model.tables.device import DEVICES
+from stages.sources.small_json import read_object
 
 
 def devices_of(used: Iterable[int], context: Context) -> pl.DataFrame:

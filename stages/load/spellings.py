@@ -3,8 +3,8 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.collective_names import collective_kind
-from stages.texts import each_distinct
+from stages.algorithms.text_columns import each_distinct
+from stages.model.collective_names import collective_kind
 
 NO_ID = 4294967295
 NO_NAMES = ("N/A", "INVALID_TYPE", "RESERVED", "")

@@ -10,14 +10,14 @@ import yaml
 
 from pipeline.errors import ConfigError
 from pipeline.table import Table
+from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import STEPS
 from stages.simulate import timing
 from stages.simulate.events import STEP_MARKER_GAP_NS, Timeline, build_timeline
 from stages.simulate.job import Fault, Job
 from stages.simulate.program import afflicted, build_program, placed
 from stages.simulate.tables import planted_tables
-from stages.tables.communication import COLLECTIVES
-from stages.tables.device import KERNELS
-from stages.tables.host import STEPS
 
 
 @dataclass(frozen=True)

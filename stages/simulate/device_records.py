@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stages.arrays import Array, Ints, places, run_starts
-from stages.decode import enums, layouts
-from stages.decode.layouts import Layout
+from stages.algorithms.arrays import Array, Ints, places, run_starts
+from stages.formats import cann_records
+from stages.formats.cann_records import Layout
+from stages.model import cann_enums
 from stages.simulate.events import Rows
 from stages.simulate.ops import CUBE_CORES, VECTOR_CORES, Kind, Op, Pipes
 from stages.simulate.program import Program
@@ -23,7 +24,7 @@ BUSY_SHARE = 0.98
 _TASK_START, _SUBTASK_START, _TASK_PMU, _BLOCK_PMU = 0, 34, 40, 41
 _FFTS_CUBE, _FFTS_VECTOR, _FFTS_PLUS = 0 << 13, 1 << 13, 4 << 13
 _FLIP_TAG = 14
-_MIX = number_of(enums.SUBTASK_TYPES, "MIX_AIC")
+_MIX = number_of(cann_enums.SUBTASK_TYPES, "MIX_AIC")
 _SQE_TYPES: dict[str | Kind, str] = {
     "AI_CPU": "AI_CPU",
     Kind.COPY: "SDMA_SQE",
@@ -62,7 +63,9 @@ class DeviceRecords:
     def __init__(self, program: Program) -> None:
         self.program, column = program, program.column
         self.sqe_type = column(
-            lambda op: number_of(enums.SQE_TYPES, _SQE_TYPES.get(op.core or op.kind, "AI_CORE"))
+            lambda op: number_of(
+                cann_enums.SQE_TYPES, _SQE_TYPES.get(op.core or op.kind, "AI_CORE")
+            )
         )
         self.mhz = column(lambda op: op.mhz)
         self.has_counters = column(lambda op: op.pipes is not None, bool)
@@ -94,7 +97,7 @@ class DeviceRecords:
         return records(
             layout,
             len(tasks),
-            magic=layouts.DEVICE_MAGIC,
+            magic=cann_records.DEVICE_MAGIC,
             stream=np.where(is_mix, 0x8000 | task, stream),
             task=np.where(is_mix, task & 0x8000 | stream, task),
             **fields,
@@ -103,7 +106,9 @@ class DeviceRecords:
     def _log(self, tasks: Rows) -> Rows:
         def pairs(rows: Rows, head: Any, start: Ints, end: Ints, **fields: Any) -> list[Rows]:
             return [
-                self._records(layouts.STARS_LOG, rows, head=head + is_end, tick=ticks, **fields)
+                self._records(
+                    cann_records.STARS_LOG, rows, head=head + is_end, tick=ticks, **fields
+                )
                 for is_end, ticks in enumerate((device_ticks(start), device_ticks(end)))
             ]
 
@@ -111,7 +116,7 @@ class DeviceRecords:
         collectives = tasks[tasks["kind"] == Kind.COLLECTIVE]
         subtasks = subtasks_of(self.program, collectives)
         types = subtasks.column(
-            lambda part: number_of(enums.SUBTASK_TYPES, _SUBTASK_TYPES.get(part.name, "SDMA"))
+            lambda part: number_of(cann_enums.SUBTASK_TYPES, _SUBTASK_TYPES.get(part.name, "SDMA"))
         )
         heads = _TASK_START | self.sqe_type[tasks["op"]] << 10
         parts = [
@@ -139,11 +144,11 @@ class DeviceRecords:
     def _flips(self, tasks: Rows) -> Rows:
         wrapped = tasks[(tasks["task"] == 1) & (tasks["batch"] > 0)]
         return records(
-            layouts.TS_TRACK,
+            cann_records.TS_TRACK,
             len(wrapped),
             mode=1,
             tag=_FLIP_TAG,
-            length=layouts.TS_TRACK.itemsize,
+            length=cann_records.TS_TRACK.itemsize,
             tick=device_ticks(wrapped["start"]) - 1,
             stream=wrapped["stream"],
             flip_number=wrapped["batch"],
@@ -151,7 +156,7 @@ class DeviceRecords:
 
     def _frequencies(self, kernels: Rows) -> Rows:
         changes = kernels[run_starts(self.mhz[kernels["op"]])]
-        rows = records(layouts.LPM, len(changes), count=1)
+        rows = records(cann_records.LPM, len(changes), count=1)
         rows["slots"]["tick"][:, 0] = device_ticks(changes["start"]) - 1
         rows["slots"]["value"][:, 0] = self.mhz[changes["op"]]
         return rows
@@ -160,7 +165,7 @@ class DeviceRecords:
         def counted(rows: Rows, rates: Array, ratios: Array, **fields: Any) -> Rows:
             cycles = np.rint((rows["end"] - rows["start"]) * rates[rows["op"]])
             return self._records(
-                layouts.FFTS_PMU,
+                cann_records.FFTS_PMU,
                 rows,
                 cycles=cycles,
                 counters=np.rint(cycles[:, None] * ratios[rows["op"]]),

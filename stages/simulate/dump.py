@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.errors import OutputError
-from stages.decode.framework.layouts import FOLDER
-from stages.simulate import metadata, topology
+from stages.formats.framework_records import FOLDER
+from stages.simulate import metadata_files, topology
 from stages.simulate.answers import Answers, simulate
 from stages.simulate.device_records import DeviceRecords
 from stages.simulate.events import Rows, Timeline
@@ -74,10 +74,12 @@ class _Writer:
         self.timeline, self.job = timeline, timeline.job
         self.host, self.device = HostRecords(timeline.program), DeviceRecords(timeline.program)
         self.framework = FrameworkRecords(timeline)
-        self.environments = metadata.environments(self.job)
+        self.environments = metadata_files.environments(self.job)
 
     def write(self, rank: int, folder: Path) -> None:
-        _write_texts(folder, metadata.profiler_files(self.timeline, rank, self.environments[rank]))
+        _write_texts(
+            folder, metadata_files.profiler_files(self.timeline, rank, self.environments[rank])
+        )
         dump = folder / f"PROF_000001_20260101000000000_{process_id(rank):08}SYNTHETIC"
         events = self.timeline.of_rank(rank)
         data = self._start(dump / "host", rank, None)
@@ -97,6 +99,6 @@ class _Writer:
                     file.writelines(block.view("u1").data for block in blocks)
 
     def _start(self, folder: Path, rank: int, device: int | None) -> Path:
-        _write_texts(folder, metadata.dump_files(self.timeline, rank, device))
+        _write_texts(folder, metadata_files.dump_files(self.timeline, rank, device))
         (folder / "data").mkdir()
         return folder / "data"

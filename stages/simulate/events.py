@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.arrays import Flags, Ints, occurrence
-from stages.collective_names import group_hash
+from stages.algorithms.arrays import Flags, Ints, occurrence
+from stages.model.collective_names import group_hash
 from stages.simulate import timing
 from stages.simulate.job import Job
 from stages.simulate.ops import US, Kind

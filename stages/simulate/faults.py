@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stages.simulate import ops, rewrites
-from stages.simulate.model import LOAD_BATCH
 from stages.simulate.ops import GIB, MIB, MS, Kind, Op
 from stages.simulate.rewrites import (
     Rewrite,
@@ -16,6 +15,7 @@ from stages.simulate.rewrites import (
     is_kernel,
     of_type,
 )
+from stages.simulate.workload import LOAD_BATCH
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stages.arrays import Array, Ints, run_starts
-from stages.decode.framework import layouts
-from stages.decode.framework.layouts import OP_MARK, OP_RANGE, TRACER_NAME, Tagged
+from stages.algorithms.arrays import Array, Ints, run_starts
+from stages.formats import framework_records
+from stages.formats.framework_records import OP_MARK, OP_RANGE, TRACER_NAME, Tagged
 from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline
+from stages.simulate.healthy_step import Scope, Slot
 from stages.simulate.memory_records import allocator_ranges, memory_records
-from stages.simulate.model import Scope, Slot
 from stages.simulate.ops import Kind, Op
 from stages.simulate.records import (
     AUTOGRAD_THREAD,
@@ -48,7 +48,10 @@ class _Texts:
         """The bytes of whole records, a block at a time."""
         sizes = fixed.itemsize + np.array([len(tail) for tail in self.numbers])
         tails = np.array(list(self.numbers)).view("u1").reshape(len(sizes), -1)
-        fixed["tag"], fixed["length"] = self.kind.tag, sizes[numbers] - layouts.HEADER.itemsize
+        fixed["tag"], fixed["length"] = (
+            self.kind.tag,
+            sizes[numbers] - framework_records.HEADER.itemsize,
+        )
         heads = fixed.view("u1").reshape(len(fixed), -1)
         used = np.arange(fixed.itemsize + tails.shape[1]) < sizes[:, None]
         for first in range(0, len(fixed), _BLOCK_RECORDS):
@@ -59,7 +62,7 @@ class _Texts:
 def _module_name(scope: Scope) -> str:
     """The id stands for the object's address, which no other module has."""
     address = name_hash(f"{scope.name}.{scope.module}") >> 16
-    return f"{scope.name}{layouts.MODULE_SEPARATOR}{address}"
+    return f"{scope.name}{framework_records.MODULE_SEPARATOR}{address}"
 
 
 class _Scopes:
@@ -118,20 +121,25 @@ class FrameworkRecords:
         events, stage = self.timeline.of_rank(rank), rank // self.timeline.job.ranks_per_stage
         scopes = self.scopes[stage]
         callers = threads(events, scopes.thread[events["slot"]])
-        yield layouts.OP_RANGE_FILE, self._ranges(rank, events, callers, scopes)
-        yield layouts.OP_MARK_FILE, self._marks(rank, events, callers)
-        yield layouts.MEMORY_FILE, [memory_records(self.timeline.program, stage, events, callers)]
-        yield layouts.TRACER_EVENT_FILE, [self._module_calls(rank, events, scopes)]
+        yield framework_records.OP_RANGE_FILE, self._ranges(rank, events, callers, scopes)
+        yield framework_records.OP_MARK_FILE, self._marks(rank, events, callers)
+        yield (
+            framework_records.MEMORY_FILE,
+            [memory_records(self.timeline.program, stage, events, callers)],
+        )
+        yield framework_records.TRACER_EVENT_FILE, [self._module_calls(rank, events, scopes)]
         names, keys = _Texts(TRACER_NAME), [name_hash(name) for name in scopes.modules]
         numbers = np.array([names.number(name=name) for name in scopes.modules])
         fixed = records(TRACER_NAME.fixed, len(keys), key=np.array(keys, "u8"))
-        yield layouts.TRACER_NAME_FILE, names.after(fixed, numbers)
+        yield framework_records.TRACER_NAME_FILE, names.after(fixed, numbers)
         collections = events[events["kind"] == Kind.GC]
         if len(collections):
             start, end = host_ticks(collections["call"]), host_ticks(collections["returned"])
             thread = process_id(rank)
-            rows = records(layouts.GC_RECORD, len(start), thread=thread, start=start, end=end)
-            yield layouts.GC_FILE, [rows]
+            rows = records(
+                framework_records.GC_RECORD, len(start), thread=thread, start=start, end=end
+            )
+            yield framework_records.GC_FILE, [rows]
 
     def _ranges(self, rank: int, events: Rows, callers: Ints, scopes: _Scopes) -> Iterator[Array]:
         parts: list[Rows] = []
@@ -183,8 +191,8 @@ class FrameworkRecords:
                 len(tasks),
                 time=host_ticks(time_ns),
                 kind=kind,
-                correlation=0 if kind == layouts.ENQUEUE_START else ids,
-                thread=callers if kind <= layouts.ENQUEUE_END else launchers,
+                correlation=0 if kind == framework_records.ENQUEUE_START else ids,
+                thread=callers if kind <= framework_records.ENQUEUE_END else launchers,
                 pid=process_id(rank),
             )
             for kind, time_ns in enumerate((*moments.enqueue(), *moments.dequeue()))
@@ -195,8 +203,13 @@ class FrameworkRecords:
         parts = []
         for numbers, rows, start, end in scopes.spans(events):
             kept = scopes.is_module[numbers]
-            for kind, time_ns in ((layouts.PYTHON_CALL, start), (layouts.PYTHON_RETURN, end)):
-                calls = records(layouts.TRACER_EVENT, kept.sum(), pid=process_id(rank), kind=kind)
+            for kind, time_ns in (
+                (framework_records.PYTHON_CALL, start),
+                (framework_records.PYTHON_RETURN, end),
+            ):
+                calls = records(
+                    framework_records.TRACER_EVENT, kept.sum(), pid=process_id(rank), kind=kind
+                )
                 calls["time"], calls["key"] = host_ticks(time_ns[kept]), scopes.key[numbers[kept]]
                 calls["thread"] = threads(rows.compress(kept), MAIN_THREAD)
                 parts.append(calls)

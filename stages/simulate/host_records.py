@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from stages.arrays import Ints, places
-from stages.decode import enums, layouts
-from stages.decode.enums import ACL_LEVEL, HCCL_LEVEL, NODE_LEVEL, RUNTIME_LEVEL
-from stages.decode.layouts import NONE_32, TENSOR_WORDS, TENSORS_PER_RECORD, Layout
+from stages.algorithms.arrays import Ints, places
+from stages.formats import cann_records
+from stages.formats.cann_records import NONE_32, TENSOR_WORDS, TENSORS_PER_RECORD, Layout
+from stages.model import cann_enums
+from stages.model.cann_enums import ACL_LEVEL, HCCL_LEVEL, NODE_LEVEL, RUNTIME_LEVEL
 from stages.simulate.events import Moments, Rows, of_kind
 from stages.simulate.ops import ELEMENT_BYTES, Kind, Op
 from stages.simulate.program import Program
@@ -35,7 +36,7 @@ _TYPES = {
     "MEMCPY_ASYNC": (RUNTIME_LEVEL, 5),
     "FFTS_PLUS": (RUNTIME_LEVEL, 52),
     "KERNEL_AIVEC": (RUNTIME_LEVEL, 66),
-    "FLIP_TASK": (RUNTIME_LEVEL, enums.FLIP_TASK),
+    "FLIP_TASK": (RUNTIME_LEVEL, cann_enums.FLIP_TASK),
     "KERNEL_MIX_AIC": (RUNTIME_LEVEL, 108),
     "task_track": (RUNTIME_LEVEL, 802),
     "expand_stream_spec": (RUNTIME_LEVEL, 804),
@@ -58,7 +59,7 @@ _TASK_TYPES: dict[str | Kind, str] = {
     Kind.WAIT: "EVENT_WAIT",
 }
 _API_FAMILIES = {"aclop": 1, "aclrt": 3, "aclnn": 5, "hcom_": 7}
-_BFLOAT16 = number_of(enums.HCCL_DATA_TYPES, "BFP16")
+_BFLOAT16 = number_of(cann_enums.HCCL_DATA_TYPES, "BFP16")
 
 
 def _kernel_name(op: Op) -> str:
@@ -66,7 +67,7 @@ def _kernel_name(op: Op) -> str:
 
 
 def _tensor_words(op: Op) -> list[list[int]]:
-    nd, bfloat16 = number_of(enums.FORMATS, "ND"), number_of(enums.DATA_TYPES, "DT_BF16")
+    nd, bfloat16 = number_of(cann_enums.FORMATS, "ND"), number_of(cann_enums.DATA_TYPES, "DT_BF16")
     return [
         [side, nd, bfloat16, *shape, *[0] * (TENSOR_WORDS - 3 - len(shape))]
         for side, shapes in enumerate((op.inputs, op.outputs))
@@ -77,13 +78,13 @@ def _tensor_words(op: Op) -> list[list[int]]:
 def _stamped(layout: Layout, kind: str, events: Rows, time_ns: Ints, /, **fields: Any) -> Rows:
     """A record of the launching thread for each event."""
     level, number = _TYPES[kind]
-    head = {"magic": layouts.HOST_MAGIC, "level": level, "type": number}
+    head = {"magic": cann_records.HOST_MAGIC, "level": level, "type": number}
     place = {"thread": threads(events, LAUNCH_THREAD), "tick": host_ticks(time_ns)}
     return records(layout, len(events), **{**head, **place, **fields})
 
 
 def _span(kind: str, events: Rows, times: tuple[Ints, Ints], /, **fields: Any) -> Rows:
-    return _stamped(layouts.API, kind, events, times[0], end=host_ticks(times[1]), **fields)
+    return _stamped(cann_records.API, kind, events, times[0], end=host_ticks(times[1]), **fields)
 
 
 class HostRecords:
@@ -97,7 +98,7 @@ class HostRecords:
         self.name = column(lambda op: name_hash(op.name), "u8")
         self.op_type = column(lambda op: name_hash(op.op_type), "u8")
         self.kernel = column(lambda op: name_hash(_kernel_name(op)), "u8")
-        self.core = column(lambda op: number_of(enums.OP_TASK_TYPES, op.core or "INVALID"))
+        self.core = column(lambda op: number_of(cann_enums.OP_TASK_TYPES, op.core or "INVALID"))
         self.task_type = column(
             lambda op: _TYPES[_TASK_TYPES[op.core or op.kind]][1] if op.kind >= Kind.KERNEL else 0
         )
@@ -129,7 +130,9 @@ class HostRecords:
         nodes = tasks.compress(of_kind(tasks, Kind.KERNEL, Kind.COLLECTIVE))
         collectives = nodes[nodes["kind"] == Kind.COLLECTIVE]
         subtasks = subtasks_of(self.program, collectives)
-        spec = _stamped(layouts.STREAM_SPEC, "expand_stream_spec", events[:1], events["call"][:1])
+        spec = _stamped(
+            cann_records.STREAM_SPEC, "expand_stream_spec", events[:1], events["call"][:1]
+        )
         spec["tick"], spec["length"], spec["expanded"] = HOST_TICKS, 4, 1
         yield "unaging.compact.expand_stream_spec", spec
         yield "aging.api_event.data", self._api(events, tasks, nodes, collectives)
@@ -153,7 +156,7 @@ class HostRecords:
         yield (
             "aging.additional.hccl_info",
             _stamped(
-                layouts.HCCL_INFO,
+                cann_records.HCCL_INFO,
                 "hccl_info",
                 owners,
                 Moments(owners).task(),
@@ -166,10 +169,14 @@ class HostRecords:
                 context=subtasks.context,
                 size=subtasks.size_bytes,
                 dtype=subtasks.column(lambda part: _BFLOAT16 if part.has_payload else NONE_32),
-                link=subtasks.column(lambda part: number_of(enums.HCCL_LINKS, part.link, NONE_32)),
-                transport=subtasks.column(lambda p: number_of(enums.HCCL_TRANSPORTS, p.transport)),
+                link=subtasks.column(
+                    lambda part: number_of(cann_enums.HCCL_LINKS, part.link, NONE_32)
+                ),
+                transport=subtasks.column(
+                    lambda p: number_of(cann_enums.HCCL_TRANSPORTS, p.transport)
+                ),
                 rdma_type=subtasks.column(
-                    lambda part: number_of(enums.RDMA_TYPES, part.rdma_type, NONE_32)
+                    lambda part: number_of(cann_enums.RDMA_TYPES, part.rdma_type, NONE_32)
                 ),
             ),
         )
@@ -205,13 +212,13 @@ class HostRecords:
         def track(rows: Rows, earlier_ns: int, **fields: Any) -> Rows:
             time_ns = Moments(rows).task() - earlier_ns
             ids = {name: rows[name] for name in ("device", "stream", "batch")}
-            return _stamped(layouts.TASK_TRACK, "task_track", rows, time_ns, **ids, **fields)
+            return _stamped(cann_records.TASK_TRACK, "task_track", rows, time_ns, **ids, **fields)
 
         ops, wrapped = tasks["op"], tasks[(tasks["task"] == 1) & (tasks["batch"] > 0)]
         types, kernels = self.task_type[ops], self.kernel[ops]
         parts = [
             track(tasks, 0, length=24, task=tasks["task"], task_type=types, kernel=kernels),
-            track(wrapped, 500, length=24, task_type=enums.FLIP_TASK),
+            track(wrapped, 500, length=24, task_type=cann_enums.FLIP_TASK),
         ]
         return merged(parts, [one["tick"] for one in parts])
 
@@ -219,7 +226,7 @@ class HostRecords:
         """A mix kernel lists its one context, and a collective gives the range of its own."""
         parts = [
             _stamped(
-                layouts.CONTEXT_INFO,
+                cann_records.CONTEXT_INFO,
                 "context_id_info",
                 rows,
                 Moments(rows).task(),
@@ -238,7 +245,7 @@ class HostRecords:
 
     def _collective_info(self, collectives: Rows) -> Rows:
         return _stamped(
-            layouts.HCCL_OP,
+            cann_records.HCCL_OP,
             "hccl_op_info",
             collectives,
             Moments(collectives).node()[1],
@@ -252,7 +259,7 @@ class HostRecords:
     def _node_info(self, nodes: Rows) -> Rows:
         ops = nodes["op"]
         return _stamped(
-            layouts.NODE_INFO,
+            cann_records.NODE_INFO,
             "node_basic_info",
             nodes,
             Moments(nodes).node()[1],
@@ -269,7 +276,7 @@ class HostRecords:
         rows, page = np.repeat(nodes, pages), places(pages)
         left = self.tensor_count[rows["op"]] - page * TENSORS_PER_RECORD
         return _stamped(
-            layouts.TENSOR_INFO,
+            cann_records.TENSOR_INFO,
             "tensor_info",
             rows,
             Moments(rows).node()[1],

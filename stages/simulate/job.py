@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
 from pipeline.errors import suggest
+from stages.simulate.faults import EFFECTS
 
 MAX_RANKS = 16_384
 
@@ -20,8 +21,6 @@ class Fault(BaseModel, frozen=True, extra="forbid"):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        from stages.simulate.faults import EFFECTS  # whose effects are functions of a Fault
-
         if self.kind not in EFFECTS:
             raise ValueError(f"there is no fault '{self.kind}'. {suggest(self.kind, EFFECTS)}")
         placed = (self.rank is not None) + (self.stage is not None)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stages.arrays import Ints
-from stages.decode.framework import layouts
-from stages.decode.framework.layouts import MEMORY_USAGE
+from stages.algorithms.arrays import Ints
+from stages.formats import framework_records
+from stages.formats.framework_records import MEMORY_USAGE
 from stages.simulate.events import Moments, Rows
 from stages.simulate.ops import GIB, MIB, Kind, Op
 from stages.simulate.program import Program
@@ -39,8 +39,16 @@ def allocator_ranges(
     allocates = program.column(lambda op: op.allocates)[events["op"]] > 0
     fused = _with_workspace(program, events)
     for name, time_ns, thread in (
-        (layouts.EMPTY_TENSOR, _output_ns(events.compress(allocates)), callers[allocates]),
-        (layouts.MALLOC_WORKSPACE, _workspace_ns(fused)[0], threads(fused, LAUNCH_THREAD)),
+        (
+            framework_records.EMPTY_TENSOR,
+            _output_ns(events.compress(allocates)),
+            callers[allocates],
+        ),
+        (
+            framework_records.MALLOC_WORKSPACE,
+            _workspace_ns(fused)[0],
+            threads(fused, LAUNCH_THREAD),
+        ),
     ):
         yield name, time_ns - _RANGE_MARGIN_NS, time_ns + _RANGE_MARGIN_NS, thread
 
@@ -55,14 +63,14 @@ def _records(events: Rows, time_ns: Ints, changes: Ints, **fields: Any) -> Rows:
         MEMORY_USAGE.fixed,
         len(events),
         tag=MEMORY_USAGE.tag,
-        length=MEMORY_USAGE.fixed.itemsize - layouts.HEADER.itemsize,
+        length=MEMORY_USAGE.fixed.itemsize - framework_records.HEADER.itemsize,
         time=host_ticks(time_ns),
         size=changes,
         stream=_STREAM_ADDRESS,
-        device_type=layouts.NPU,
+        device_type=framework_records.NPU,
         # A process sees only its own devices, which torch numbers from 0.
         device=events["replica"],
-        event=np.where(changes > 0, layouts.ALLOCATE, layouts.FREE),
+        event=np.where(changes > 0, framework_records.ALLOCATE, framework_records.FREE),
         pid=process_id(events["rank"]),
         **fields,
     )
@@ -94,7 +102,7 @@ def _workspaces(program: Program, events: Rows) -> Iterator[Rows]:
             time_ns,
             np.full(len(fused), change),
             address=_WORKSPACE_ADDRESS,
-            component=layouts.WORKSPACE,
+            component=framework_records.WORKSPACE,
             allocated=max(change, 0),
             active=max(change, 0),
             reserved=_WORKSPACE_BYTES,
@@ -138,5 +146,5 @@ def _outputs(program: Program, stage: int, events: Rows, callers: Ints) -> Rows:
     # With one stream, a block is reusable at once: the record that says so follows the free.
     is_free = changes < 0
     rows = repeated(rows, 1 + is_free)
-    rows["event"][np.cumsum(1 + is_free)[is_free] - 1] = layouts.FREE_BLOCK
+    rows["event"][np.cumsum(1 + is_free)[is_free] - 1] = framework_records.FREE_BLOCK
     return rows

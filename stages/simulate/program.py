@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.errors import ConfigError
-from stages.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints
 from stages.simulate.faults import EFFECTS
+from stages.simulate.healthy_step import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.job import Fault, Job
-from stages.simulate.model import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.ops import NOTHING, Kind, Op
 from stages.simulate.rewrites import Dose
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stages.arrays import Ints
-from stages.collective_names import group_hash
-from stages.decode.layouts import Layout
+from stages.algorithms.arrays import Ints
+from stages.formats.cann_records import Layout
+from stages.model.collective_names import group_hash
 from stages.simulate.events import Rows
 from stages.simulate.timing import TICK_NS
 

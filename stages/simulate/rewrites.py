@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stages.simulate import ops
-from stages.simulate.model import COPY_BATCH, HIDDEN, STATE
 from stages.simulate.ops import MS, US, Kind, Op, Pipes, Stream, vector
+from stages.simulate.workload import COPY_BATCH, HIDDEN, STATE
 
 
 class Dose(NamedTuple):

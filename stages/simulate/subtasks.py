@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from stages.arrays import Ints, places
+from stages.algorithms.arrays import Ints, places
 from stages.simulate.events import Rows
 from stages.simulate.ops import US, Stream
 from stages.simulate.program import Program

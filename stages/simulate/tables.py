@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import IDENTITY, TEXT, Table
-from stages.collective_names import collective_kind, group_hash
+from stages.model.collective_names import collective_kind, group_hash
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.device import DEVICES, KERNELS
+from stages.model.tables.host import STEPS
 from stages.simulate import ops, topology
 from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline, of_kind
 from stages.simulate.ops import Kind, Op
 from stages.simulate.subtasks import PARTS, Part, subtasks_of
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import DEVICES, KERNELS
-from stages.tables.host import STEPS
 
 _LANE = ("rank", "device")
 ALGORITHM = "RING-RING"

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.arrays import Ints
+from stages.algorithms.arrays import Ints
 from stages.simulate.ops import US, Kind, Op, Stream
 from stages.simulate.program import Program
 from stages.simulate.topology import spacing, uses_rdma

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stages.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints
 from stages.simulate.job import Job
 from stages.simulate.ops import Op, Role
 

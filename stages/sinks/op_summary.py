@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
-from stages.arrays import Ints, find, nullable, order_by, pick, scaled_round
-from stages.counter_columns import counter_column
-from stages.decode.layouts import NONE_32
+from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scaled_round
+from stages.formats.cann_records import NONE_32
+from stages.model.counter_columns import counter_column
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.sinks.vendor_cells import microseconds, moment, shapes, text, thousandths
-from stages.tables.device import COUNTERS, DEVICES, KERNELS
 
 _BASE_COLUMNS = 11
 

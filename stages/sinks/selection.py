@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from pipeline.config import listed
+from pipeline.config.model import listed
 from pipeline.stage import Options
 from pipeline.table import Table
-from stages.tables import table
+from stages.model.tables import table
 
 
 class TableSelection(Options):

@@ -3,10 +3,10 @@
 import polars as pl
 
 from pipeline.table import Tables
-from stages.arrays import sorted_by
+from stages.algorithms.arrays import sorted_by
+from stages.model.tables.device import TASKS
+from stages.model.task_keys import task_keys
 from stages.sinks.vendor_cells import microseconds, moment, text
-from stages.tables.device import TASKS
-from stages.task_keys import task_keys
 
 
 def task_time(tables: Tables) -> pl.DataFrame:

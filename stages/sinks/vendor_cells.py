@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import Array, Floats, scaled_round
+from stages.algorithms.arrays import Array, Floats, scaled_round
+from stages.algorithms.text_columns import each_distinct
 from stages.sinks.cells import as_text
-from stages.texts import each_distinct
 
 MISSING = "N/A"
 

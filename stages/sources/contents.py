@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from pipeline.encodings import encoding_of_start
 from pipeline.problems import Problems
-from stages.decode.chips import CHIPS
-from stages.load.database.opening import connect, table_names
-from stages.load.text_blocks import GZIP_MAGIC
-from stages.sources import names
+from stages.formats.json_values import whole_number
+from stages.formats.sqlite_opening import connect, table_names
+from stages.formats.text_blocks import GZIP_MAGIC
+from stages.model.chips import CHIPS
+from stages.sources import file_names
 from stages.sources.listing import Listing
-from stages.sources.small_json import read_object, whole_number
+from stages.sources.small_json import read_object
 
 HEAD_BYTES = 1 << 20
 SAMPLED_KERNELS = 1000
@@ -66,7 +67,9 @@ def of_text(files: Sequence[Path], assumed: Contents) -> Contents:
     """`assumed` stands for the part of a long timeline that is not looked at."""
     found = [Contents()]
     for path in files:
-        if names.WORKER_EVENTS.fullmatch(path.name) or names.DUMP_EVENTS.fullmatch(path.name):
+        if file_names.WORKER_EVENTS.fullmatch(path.name) or file_names.DUMP_EVENTS.fullmatch(
+            path.name
+        ):
             text, is_whole = _head(path)
             if ".csv" in path.name.lower():
                 header, _, rows = text.strip().partition("\n")
@@ -80,23 +83,23 @@ def of_text(files: Sequence[Path], assumed: Contents) -> Contents:
 
 def of_dump(dump: Listing, framework: Sequence[Listing]) -> Contents:
     """Nothing, if it lacks what decoding needs."""
-    hosts, devices = dump.folders(names.HOST), dump.folders(names.DEVICE)
+    hosts, devices = dump.folders(file_names.HOST), dump.folders(file_names.DEVICE)
     # The stage that reads a broken file reports it, with its profile.
     infos = [
-        read_object(one, Problems()) for host in hosts for one in host.files(names.DEVICE_INFO)
+        read_object(one, Problems()) for host in hosts for one in host.files(file_names.DEVICE_INFO)
     ]
     if not (
         any(whole_number(info.get("platform_version")) in CHIPS for info in infos)
-        and _has_records(hosts, names.LAUNCH_SLICE)
-        and _has_records(devices, names.TASK_SLICE)
+        and _has_records(hosts, file_names.LAUNCH_SLICE)
+        and _has_records(devices, file_names.TASK_SLICE)
     ):
         return Contents()
-    ops = any(_is_filled(path) for one in framework for path in one.files(names.FRAMEWORK_OPS))
+    ops = any(_is_filled(path) for one in framework for path in one.files(file_names.FRAMEWORK_OPS))
     return Contents(kernels=True, ops=ops, steps=ops, launches=True)
 
 
-def _has_records(sides: Sequence[Listing], name: names.Name) -> bool:
-    folders = (data for side in sides for data in side.folders(names.DATA))
+def _has_records(sides: Sequence[Listing], name: file_names.Name) -> bool:
+    folders = (data for side in sides for data in side.folders(file_names.DATA))
     return any(_is_filled(path) for data in folders for path in data.files(name))
 
 

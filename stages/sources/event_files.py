@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from stages.kinds import DATABASE
-from stages.sources import names
+from stages.model.profile_kinds import DATABASE
+from stages.sources import file_names
 from stages.sources.folders import Form
 from stages.sources.listing import Listing
 
@@ -16,7 +16,11 @@ def event_files(forms: Iterable[Form], dump: Listing | None) -> tuple[tuple[Path
     """Of every form, since a copy may have only one of them."""
     sets: list[tuple[Path, ...]] = [(path,) for form in forms for path in _exported(form)]
     if dump:
-        folders = (data for side in dump.folders(names.DEVICE) for data in side.folders(names.DATA))
+        folders = (
+            data
+            for side in dump.folders(file_names.DEVICE)
+            for data in side.folders(file_names.DATA)
+        )
         sets.append(tuple(path for data in folders for path in data.files(_TASK_LOG)))
     return tuple(filter(None, sets))
 
@@ -25,5 +29,7 @@ def _exported(form: Form) -> Iterator[Path]:
     if form.kind == DATABASE:
         yield form.source
     for path in form.parts:
-        if names.WORKER_EVENTS.fullmatch(path.name) or names.DUMP_EVENTS.fullmatch(path.name):
+        if file_names.WORKER_EVENTS.fullmatch(path.name) or file_names.DUMP_EVENTS.fullmatch(
+            path.name
+        ):
             yield path

@@ -8,9 +8,9 @@ from pathlib import Path
 from pipeline.files import PRIVATE
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.kinds import DATABASE, KINETO
-from stages.load.database.opening import with_logs
-from stages.sources import names
+from stages.formats.sqlite_opening import with_logs
+from stages.model.profile_kinds import DATABASE, KINETO
+from stages.sources import file_names
 from stages.sources.event_files import event_files
 from stages.sources.folders import (
     Form,
@@ -28,8 +28,8 @@ from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
 from stages.sources.merged_traces import merged_profiles, note_originals
 from stages.sources.ranks import rank_of
 
-_OUTPUTS = (names.WORKER_OUTPUT, names.DUMP_OUTPUT)
-_INNER_FOLDERS = (*_OUTPUTS, names.FRAMEWORK_FOLDER, names.HOST, names.DEVICE)
+_OUTPUTS = (file_names.WORKER_OUTPUT, file_names.DUMP_OUTPUT)
+_INNER_FOLDERS = (*_OUTPUTS, file_names.FRAMEWORK_FOLDER, file_names.HOST, file_names.DEVICE)
 
 
 def find_profiles(root: Path, prefer: str | None, problems: Problems) -> list[Profile]:
@@ -79,10 +79,12 @@ class _Finder:
         if is_worker(folder):
             dumps = {dump.path.name for dump in dumps_in(folder)}
             rest = [name for name in _others(folder) if name not in dumps]
-            own = folder.files(names.WORKER_INFO, names.WORKER_METADATA)
+            own = folder.files(file_names.WORKER_INFO, file_names.WORKER_METADATA)
             return [*self._of_worker(folder), *self._lone_files(folder, own)], rest
         if is_dump(folder):
-            own = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS, names.DUMP_SUMMARIES)
+            own = folder.files(
+                file_names.DUMP_DATABASE, file_names.DUMP_EVENTS, file_names.DUMP_SUMMARIES
+            )
             dump = self._of(ProfileFolders(dump=folder), folder.path)
             exported = {output.path for output in old_outputs(folder)}
             rest = [name for name in _others(folder) if folder.path / name not in exported]
@@ -93,7 +95,7 @@ class _Finder:
         for profile in self._of(folders_of(worker), worker.path):
             yield profile
             for dump in dumps_in(worker)[:-1]:
-                if names.WORKER_OUTPUT.search(os.path.relpath(profile.source, worker.path)):
+                if file_names.WORKER_OUTPUT.search(os.path.relpath(profile.source, worker.path)):
                     detail = "A second dump of a worker that has an export. Give it by name."
                     self.problems.note(dump.path, "other_dump", 1, detail)
                     continue
@@ -106,7 +108,7 @@ class _Finder:
         if forms := folders.forms() if forms is None else forms:
             profile = folders.profile(path, forms, self.prefer)
             yield replace(profile, event_files=event_files(forms, folders.dump))
-        elif folders.output and folders.output.has_file(names.ANALYSIS_DATABASE):
+        elif folders.output and folders.output.has_file(file_names.ANALYSIS_DATABASE):
             self.problems.damage(path, "empty_profile", 1, ANALYSIS_ALONE)
         else:
             detail = "It has no database, no text export and no PROF_* dump. Copy it again, whole."
@@ -114,11 +116,11 @@ class _Finder:
 
     def inside_a_profile(self, path: Path) -> Iterator[Profile]:
         """For a user who gave a part of a profile: the whole, in a form of that part."""
-        if names.OLD_OUTPUT.fullmatch(path.name):
+        if file_names.OLD_OUTPUT.fullmatch(path.name):
             yield from self.inside_a_profile(path.parent)
             return
         is_inner = any(name.fullmatch(path.name) for name in _INNER_FOLDERS)
-        if not (is_inner or names.DUMP.fullmatch(path.name)):
+        if not (is_inner or file_names.DUMP.fullmatch(path.name)):
             return
         if is_inner and is_worker(Listing(path, Problems())):  # a rank's folder named `device_0`
             return
@@ -170,12 +172,14 @@ class _Finder:
             return
         in_output = any(name.fullmatch(path.parent.name) for name in _OUTPUTS)
         home = path.parent.parent if in_output else path.parent
-        is_own = in_output or names.DUMP_DATABASE.fullmatch(path.name)
+        is_own = in_output or file_names.DUMP_DATABASE.fullmatch(path.name)
         folders = self._folders_at(home) if given and is_own else None
         parts = [path, *(folders.described_by() if folders else ())]
         if found.kind == DATABASE:
             summaries = (
-                folders.output.files(names.ANALYSIS_DATABASE) if folders and folders.output else []
+                folders.output.files(file_names.ANALYSIS_DATABASE)
+                if folders and folders.output
+                else []
             )
             parts[:1] = with_logs([path, *summaries])
         rank = rank_of(parts, [path] if found.kind == DATABASE else [])
@@ -196,15 +200,19 @@ def _forms_of_one_export(folder: Listing) -> list[Form]:
     """Empty unless the names show that several files belong together."""
     if len(folder.file_names) < 2:
         return []
-    of_worker = folder.files(names.WORKER_DATABASE, names.WORKER_EVENTS)
-    of_dump = folder.files(names.DUMP_DATABASE, names.DUMP_EVENTS)
-    if not of_dump and len(folder.files(names.WORKER_DATABASE)) <= 1:
-        beside = folder.files(names.WORKER_SUMMARIES, names.ANALYSIS_DATABASE, names.WORKER_INFO)
+    of_worker = folder.files(file_names.WORKER_DATABASE, file_names.WORKER_EVENTS)
+    of_dump = folder.files(file_names.DUMP_DATABASE, file_names.DUMP_EVENTS)
+    if not of_dump and len(folder.files(file_names.WORKER_DATABASE)) <= 1:
+        beside = folder.files(
+            file_names.WORKER_SUMMARIES, file_names.ANALYSIS_DATABASE, file_names.WORKER_INFO
+        )
         if len(of_worker + beside) > 1:
             return list(output_forms(folder))
-    if not of_worker and len(folder.files(names.DUMP_DATABASE)) <= 1:
+    if not of_worker and len(folder.files(file_names.DUMP_DATABASE)) <= 1:
         suffixes = {path.suffix.lower() for path in of_dump}
         is_sliced = any("_slice_" in path.name for path in of_dump)
-        if of_dump and (len(suffixes) > 1 or is_sliced or folder.has_file(names.DUMP_SUMMARIES)):
+        if of_dump and (
+            len(suffixes) > 1 or is_sliced or folder.has_file(file_names.DUMP_SUMMARIES)
+        ):
             return [form for form in dump_forms(folder) if form.parts]
     return []

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.kinds import ASCEND, CPU_ONLY, DATABASE, RAW, TEXT_EXPORT
-from stages.load.database.opening import with_logs
-from stages.sources import contents, names
+from stages.formats.json_values import section
+from stages.formats.sqlite_opening import with_logs
+from stages.model.profile_kinds import ASCEND, CPU_ONLY, DATABASE, RAW, TEXT_EXPORT
+from stages.sources import contents, file_names
 from stages.sources.contents import Contents
 from stages.sources.listing import Listing
 from stages.sources.lone_files import is_sqlite
 from stages.sources.ranks import rank_of
-from stages.sources.small_json import read_object, section
+from stages.sources.small_json import read_object
 
 
 class Form(NamedTuple):
@@ -28,30 +29,33 @@ class Form(NamedTuple):
 
 def is_dump(folder: Listing) -> bool:
     """Whether msprof wrote it. Users also name folders of ranks `host` and `device_0`."""
-    sides = folder.folders(names.HOST, names.DEVICE)
+    sides = folder.folders(file_names.HOST, file_names.DEVICE)
     return bool(
-        folder.folders(names.DUMP_OUTPUT)
-        or any(side.has_file(names.DEVICE_INFO) or _has_slices(side) for side in sides)
+        folder.folders(file_names.DUMP_OUTPUT)
+        or any(side.has_file(file_names.DEVICE_INFO) or _has_slices(side) for side in sides)
         or _is_old_export(folder)
-        or (names.DUMP.fullmatch(folder.path.name) and (sides or folder.files(names.DUMP_DATABASE)))
+        or (
+            file_names.DUMP.fullmatch(folder.path.name)
+            and (sides or folder.files(file_names.DUMP_DATABASE))
+        )
     )
 
 
 def _has_slices(side: Listing) -> bool:
-    return any(data.has_file(names.SLICE) for data in side.folders(names.DATA))
+    return any(data.has_file(file_names.SLICE) for data in side.folders(file_names.DATA))
 
 
 def _is_old_export(folder: Listing) -> bool:
-    sides = folder.folders(names.HOST, names.DEVICE)
-    if not (sides or names.DUMP.fullmatch(folder.path.name)):
+    sides = folder.folders(file_names.HOST, file_names.DEVICE)
+    if not (sides or file_names.DUMP.fullmatch(folder.path.name)):
         return False
-    return any(output.has_file(names.DUMP_EVENTS) for output in old_outputs(folder))
+    return any(output.has_file(file_names.DUMP_EVENTS) for output in old_outputs(folder))
 
 
 def old_outputs(dump: Listing) -> list[Listing]:
     """The `timeline` and `summary` folders of a dump, which together are one export."""
-    homes = [dump, *dump.folders(names.HOST, names.DEVICE)]
-    return [output for home in homes for output in home.folders(names.OLD_OUTPUT)]
+    homes = [dump, *dump.folders(file_names.HOST, file_names.DEVICE)]
+    return [output for home in homes for output in home.folders(file_names.OLD_OUTPUT)]
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,12 @@ class ProfileFolders:
     dump: Listing | None = None
 
     def described_by(self) -> list[Path]:
-        files = self.worker.files(names.WORKER_INFO, names.WORKER_METADATA) if self.worker else []
-        sides = self.dump.folders(names.HOST, names.DEVICE) if self.dump else []
+        files = (
+            self.worker.files(file_names.WORKER_INFO, file_names.WORKER_METADATA)
+            if self.worker
+            else []
+        )
+        sides = self.dump.folders(file_names.HOST, file_names.DEVICE) if self.dump else []
         return files + [side.path for side in sides]
 
     def forms(self) -> list[Form]:
@@ -131,23 +139,23 @@ def _assumed_of_timeline(form: Form, earlier: Iterable[tuple[Form, Contents]]) -
     msprof finds the same launches for both. torch_npu adds its ops to both, and MindSpore only to
     the timeline.
     """
-    ops = any(names.WORKER_EVENTS.fullmatch(path.name) for path in form.parts)
+    ops = any(file_names.WORKER_EVENTS.fullmatch(path.name) for path in form.parts)
     for other, held in earlier:
         if other.kind == DATABASE and held.kernels:
-            is_torch = names.TORCH_DATABASE.fullmatch(other.source.name)
+            is_torch = file_names.TORCH_DATABASE.fullmatch(other.source.name)
             return held if is_torch else Contents(True, ops, ops, held.launches)
     return Contents(True, ops, ops, launches=True)
 
 
 def _framework(worker: Listing) -> list[Listing]:
-    folders = worker.folders(names.FRAMEWORK_FOLDER)
-    return [folder for folder in folders if folder.has_file(names.FRAMEWORK_FILE)]
+    folders = worker.folders(file_names.FRAMEWORK_FOLDER)
+    return [folder for folder in folders if folder.has_file(file_names.FRAMEWORK_FILE)]
 
 
 def _is_cpu_only(worker: Listing) -> bool:
     """torch_npu writes no dump unless the NPU is among the activities that it records."""
     # The stage that reads a broken file reports it, with its profile.
-    infos = (read_object(path, Problems()) for path in worker.files(names.WORKER_INFO))
+    infos = (read_object(path, Problems()) for path in worker.files(file_names.WORKER_INFO))
     activities = [section(info, "config", "common_config").get("activities") for info in infos]
     stated = str(activities).upper()
     return bool(_framework(worker)) and "CPU" in stated and "NPU" not in stated
@@ -156,9 +164,9 @@ def _is_cpu_only(worker: Listing) -> bool:
 def is_worker(folder: Listing) -> bool:
     """Whether it is a `*_ascend_pt` or `*_ascend_ms` folder, under whatever name."""
     return bool(
-        folder.folders(names.WORKER_OUTPUT)
+        folder.folders(file_names.WORKER_OUTPUT)
         or _framework(folder)
-        or (folder.has_file(names.WORKER_INFO) and dumps_in(folder))
+        or (folder.has_file(file_names.WORKER_INFO) and dumps_in(folder))
     )
 
 
@@ -169,40 +177,42 @@ def dumps_in(worker: Listing) -> list[Listing]:
 
 
 def _recency(dump: Listing) -> tuple[bool, list[str]]:
-    return any(map(_has_slices, dump.folders(names.DEVICE))), dump.path.name.split("_")[2:]
+    return any(map(_has_slices, dump.folders(file_names.DEVICE))), dump.path.name.split("_")[2:]
 
 
 def folders_of(worker: Listing) -> ProfileFolders:
-    output = next(iter(worker.folders(names.WORKER_OUTPUT)), None)
+    output = next(iter(worker.folders(file_names.WORKER_OUTPUT)), None)
     return ProfileFolders(worker, output, next(reversed(dumps_in(worker)), None))
 
 
 def output_forms(output: Listing) -> Iterator[Form]:
     """Of what torch_npu or MindSpore exported."""
-    yield from _databases(output, names.WORKER_DATABASE)
-    if files := output.files(names.WORKER_EVENTS, names.WORKER_SUMMARIES):
-        yield Form(TEXT_EXPORT, output.path, files, output.has_file(names.WORKER_EVENTS))
+    yield from _databases(output, file_names.WORKER_DATABASE)
+    if files := output.files(file_names.WORKER_EVENTS, file_names.WORKER_SUMMARIES):
+        yield Form(TEXT_EXPORT, output.path, files, output.has_file(file_names.WORKER_EVENTS))
 
 
 def dump_forms(dump: Listing) -> Iterator[Form]:
-    yield from _databases(dump, names.DUMP_DATABASE)
-    for output in [*dump.folders(names.DUMP_OUTPUT), dump]:
-        if files := output.files(names.DUMP_EVENTS, names.DUMP_SUMMARIES):
-            yield Form(TEXT_EXPORT, output.path, files, output.has_file(names.DUMP_EVENTS))
-    if _is_old_export(dump) and not dump.has_file(names.DUMP_EVENTS):
-        wanted = (names.DUMP_EVENTS, names.DUMP_SUMMARIES)
+    yield from _databases(dump, file_names.DUMP_DATABASE)
+    for output in [*dump.folders(file_names.DUMP_OUTPUT), dump]:
+        if files := output.files(file_names.DUMP_EVENTS, file_names.DUMP_SUMMARIES):
+            yield Form(TEXT_EXPORT, output.path, files, output.has_file(file_names.DUMP_EVENTS))
+    if _is_old_export(dump) and not dump.has_file(file_names.DUMP_EVENTS):
+        wanted = (file_names.DUMP_EVENTS, file_names.DUMP_SUMMARIES)
         files = [path for output in old_outputs(dump) for path in output.files(*wanted)]
         yield Form(TEXT_EXPORT, dump.path, files)
     # A dump that lacks a side is still found, so that the decoder can say what is missing.
-    if sides := dump.folders(names.HOST, names.DEVICE):
+    if sides := dump.folders(file_names.HOST, file_names.DEVICE):
         yield Form(RAW, dump.path, (), any(map(_has_slices, sides)))
 
 
-def _databases(folder: Listing, name: names.Name) -> Iterator[Form]:
+def _databases(folder: Listing, name: file_names.Name) -> Iterator[Form]:
     """Each export adds one with a later stamp. An export that was killed leaves an empty one."""
     for path in reversed(folder.files(name)):
         whole = is_sqlite(path)
         if not whole:
             detail = "It is empty, unreadable or no SQLite file. Another form is taken, if any."
             folder.problems.note(path, "not_a_database", 1, detail)
-        yield Form(DATABASE, path, with_logs([path, *folder.files(names.ANALYSIS_DATABASE)]), whole)
+        yield Form(
+            DATABASE, path, with_logs([path, *folder.files(file_names.ANALYSIS_DATABASE)]), whole
+        )

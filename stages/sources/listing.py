@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.problems import Problems
-from stages.sources.names import Name
+from stages.sources.file_names import Name
 from stages.sources.regular_files import report_irregular
 
 _PROFILE_FILE = re.compile(r".*\.(?:json|csv|db)(?:\.gz|\.\d+|-wal|-journal)?", re.IGNORECASE)

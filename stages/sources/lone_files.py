@@ -10,10 +10,10 @@ from typing import NamedTuple
 from pipeline.encodings import encoding_of_start
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.kinds import DATABASE, KINETO, TEXT_EXPORT
-from stages.load.database.opening import MAGIC, Committed, connect, pending_logs, table_names
-from stages.load.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS
-from stages.sources import names
+from stages.formats.sqlite_opening import MAGIC, Committed, connect, pending_logs, table_names
+from stages.formats.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS
+from stages.model.profile_kinds import DATABASE, KINETO, TEXT_EXPORT
+from stages.sources import file_names
 from stages.sources.merged_traces import is_merged
 
 HEAD_BYTES = 1 << 16
@@ -21,12 +21,12 @@ HEAD_BYTES = 1 << 16
 _SUFFIXES = (".json", ".json.gz", ".csv", ".tsv", ".db", ".sqlite", ".sqlite3")
 _ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tar(?:\.(?:gz|bz2|xz|zst))?)$")
 _KIND_BY_NAME = {
-    names.WORKER_DATABASE: DATABASE,
-    names.DUMP_DATABASE: DATABASE,
-    names.MONITOR_DATABASE: DATABASE,
-    names.WORKER_EVENTS: TEXT_EXPORT,
-    names.DUMP_EVENTS: TEXT_EXPORT,
-    names.KINETO_TRACE: KINETO,
+    file_names.WORKER_DATABASE: DATABASE,
+    file_names.DUMP_DATABASE: DATABASE,
+    file_names.MONITOR_DATABASE: DATABASE,
+    file_names.WORKER_EVENTS: TEXT_EXPORT,
+    file_names.DUMP_EVENTS: TEXT_EXPORT,
+    file_names.KINETO_TRACE: KINETO,
 }
 _KERNEL_HEADER = re.compile(
     r"start ?time ?[(（].{0,200}duration|duration.{0,200}start ?time ?[(（]"
@@ -83,7 +83,7 @@ def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | No
             return Identified(kind)
     if _OP_SUMMARY.fullmatch(name) or (given and any(map(_OP_FOLDER.fullmatch, path.parts))):
         found = found or _OP_MEASUREMENT
-    if found or given or names.WORKER_SUMMARIES.fullmatch(name):
+    if found or given or file_names.WORKER_SUMMARIES.fullmatch(name):
         detail = found or "It is no database, kernel CSV or trace, so it is no profile on its own."
         problems.note(path, "not_a_profile", 1, detail)
     return None

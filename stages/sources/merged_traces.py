@@ -8,8 +8,8 @@ from typing import NamedTuple
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.kinds import KINETO
-from stages.load.text_blocks import text_blocks
+from stages.formats.text_blocks import text_blocks
+from stages.model.profile_kinds import KINETO
 
 _PLACE = r"(?:TP|DP|PP|EP)\d{1,4}"
 LABEL = rf"(?i)^\[?({_PLACE}(?:-{_PLACE})*|rank[ _-]?\d{{1,9}})(?:\D|$)"

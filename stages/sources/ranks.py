@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.problems import Problems
-from stages.load.database.opening import connect, table_names
-from stages.sources import names
-from stages.sources.small_json import Json, read_object, section, whole_number
+from stages.formats.json_values import Json, section, whole_number
+from stages.formats.sqlite_opening import connect, table_names
+from stages.sources import file_names
+from stages.sources.small_json import read_object
 
 
 def rank_of(parts: Sequence[Path], databases: Sequence[Path] = ()) -> int | None:
@@ -17,20 +18,20 @@ def rank_of(parts: Sequence[Path], databases: Sequence[Path] = ()) -> int | None
 
 
 def _stated(parts: Sequence[Path], databases: Sequence[Path]) -> Iterator[int | None]:
-    def named(name: names.Name, among: Sequence[Path] = parts) -> Iterator[re.Match[str]]:
+    def named(name: file_names.Name, among: Sequence[Path] = parts) -> Iterator[re.Match[str]]:
         return filter(None, (name.fullmatch(path.name) for path in among))
 
-    def paths(name: names.Name) -> list[Path]:
+    def paths(name: file_names.Name) -> list[Path]:
         return [path for path in parts if name.fullmatch(path.name)]
 
-    yield from (whole_number(match[1]) for match in named(names.WORKER_INFO))
-    yield from (whole_number(_json(path).get("rank_id")) for path in paths(names.WORKER_INFO))
-    for name in (names.WORKER_DATABASE, names.MONITOR_DATABASE):
+    yield from (whole_number(match[1]) for match in named(file_names.WORKER_INFO))
+    yield from (whole_number(_json(path).get("rank_id")) for path in paths(file_names.WORKER_INFO))
+    for name in (file_names.WORKER_DATABASE, file_names.MONITOR_DATABASE):
         yield from (whole_number(match[1]) for match in named(name, databases))
     yield from map(mapped_rank, databases)
-    for path in paths(names.WORKER_METADATA):
+    for path in paths(file_names.WORKER_METADATA):
         yield whole_number(section(_json(path), "distributed_args").get("rank"))
-    infos = (path / f"info.json.{path.name.partition('_')[2]}" for path in paths(names.DEVICE))
+    infos = (path / f"info.json.{path.name.partition('_')[2]}" for path in paths(file_names.DEVICE))
     yield _only(_json(path).get("rank_id") for path in infos)
 
 

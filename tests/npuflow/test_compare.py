@@ -6,11 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from npuflow import compare
-from npuflow._app import app
+from npuflow._cli.app import app
 from pipeline.errors import ConfigError, ProfileError
 from stages.compare.options import KINDS
+from stages.model.tables.device import KERNELS
 from stages.simulate import Fault, Job, write_job
-from stages.tables.device import KERNELS
 from tests.support import cli
 from tests.support.compare import write_trace
 

@@ -10,9 +10,9 @@ import shutil
 import pytest
 
 import npuflow
-from pipeline.config_file import load_config
-from pipeline.planner import Plan
-from pipeline.stored import StoredTables
+from pipeline.config.loading import load_config
+from pipeline.plan.planner import Plan
+from pipeline.storage.stored_tables import StoredTables
 from stages.simulate import Job, write_job
 from tests.support import ROOT, cli
 from tests.support.engine import results

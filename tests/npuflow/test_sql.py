@@ -3,8 +3,8 @@ import json
 import polars as pl
 import pytest
 
-from npuflow._sql import run_query
-from npuflow._sql_output import MAX_TABLE_ROWS, print_csv, print_json, print_table
+from npuflow._cli.sql_output import MAX_TABLE_ROWS, print_csv, print_json, print_table
+from npuflow._cli.sql_query import run_query
 from pipeline.errors import ConfigError, OutputError
 from pipeline.table import TEXT
 from tests.support import cli

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import slurm
-from pipeline.shell import command_line
+from pipeline.execute import slurm
+from pipeline.execute.shell_quoting import command_line
 from tests.support.engine import results, wait_for
 
 ODD = 'it\'s "$HOME" `a` %j 100%\n结果'

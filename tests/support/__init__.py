@@ -7,9 +7,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from pipeline.config_file import load_config
+from pipeline.config.loading import load_config
 from pipeline.context import Context
-from pipeline.in_memory import compute
+from pipeline.execute.in_memory import compute
 from pipeline.profile import Profile
 from stages.sources.find import find_profiles
 

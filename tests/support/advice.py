@@ -6,13 +6,13 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
+from stages.advise.advisor_stage import ADVISOR
 from stages.advise.options import AdvisorOptions
-from stages.advise.stage import ADVISOR
 from stages.analyze.breakdown import BREAKDOWN_STAGE
-from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS
-from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
-from stages.tables.device import KERNELS
-from stages.tables.host import API, OPS, SETTINGS, STEPS
+from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API, OPS, SETTINGS, STEPS
 from tests.support import context_of
 
 US = 1_000

@@ -4,8 +4,8 @@ import polars as pl
 
 from pipeline.context import RunContext
 from scripts.benchmarks.blame import analyse_tables
-from stages.tables.communication import COLLECTIVES
-from stages.tables.device import KERNELS
+from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.device import KERNELS
 
 MS = 1_000_000
 EPOCH = 1_700_000_000 * 10**9

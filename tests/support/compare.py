@@ -11,12 +11,12 @@ from pipeline.stage import Options
 from pipeline.table import identify
 from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.analyze.op_tree import OP_TREE
+from stages.compare.compare_stage import compare_runs
 from stages.compare.options import CompareOptions
 from stages.compare.reduce import profile_needs, reduce_profile
-from stages.compare.reduced import REDUCED
-from stages.compare.stage import compare_runs
-from stages.tables.device import KERNELS
-from stages.tables.host import HOST_OPS, STEPS
+from stages.model.tables.compare_sums import REDUCED
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import HOST_OPS, STEPS
 from tests.support import frame
 
 

@@ -6,8 +6,8 @@ from contextlib import closing
 from pipeline.context import Context
 from pipeline.profile import Profile
 from pipeline.stage import Options
-from stages.load.database.stage import load_database
-from stages.tables.communication import GROUPS
+from stages.load.database.read_database import load_database
+from stages.model.tables.communication import GROUPS
 
 NONE = 4294967295
 

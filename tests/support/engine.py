@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import code_version, registry, runner
-from pipeline.config_file import load_config
+from pipeline.config import registry
+from pipeline.config.loading import load_config
+from pipeline.execute import runner
+from pipeline.plan import code_version
 from pipeline.profile import Profile
-from pipeline.stored import StoredTables
+from pipeline.storage.stored_tables import StoredTables
 
 ENTRY_POINTS = """[npuflow.stages]
 numbers = toy_stages:READ

@@ -9,8 +9,8 @@ import struct
 from pipeline.context import Context
 from pipeline.profile import Profile
 from pipeline.stage import Options
-from stages.decode.framework.stage import framework
-from stages.tables.raw import STEP_MARKS
+from stages.decode.framework.framework_stage import framework
+from stages.model.tables.raw import STEP_MARKS
 
 PID = 4242
 TICK = 5_000_000_000

@@ -14,12 +14,12 @@ from pipeline.problems import PROBLEMS
 from pipeline.profile import Summary
 from pipeline.stage import Options
 from pipeline.table import IDENTITY
-from stages.sinks.report import cluster, findings
-from stages.sinks.report.digest import MEMORY_CURVES, TOTALS
-from stages.sinks.report.stage import write_report
-from stages.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.tables.analysis import BREAKDOWN
-from stages.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
+from stages.sinks.report import cluster_section, findings_section
+from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS
+from stages.sinks.report.report_stage import write_report
 from tests.support import ROOT
 from tests.support.traces import span
 
@@ -39,7 +39,7 @@ def rows(table, frame=None, **columns):
 def report_of(folder, tables, ranks=1, language="en"):
     """Write the report of these tables. Those that belong with them are empty."""
     needed = [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS]
-    for group in (findings.TABLES, cluster.TABLES):
+    for group in (findings_section.TABLES, cluster_section.TABLES):
         needed += group if set(group) & set(tables) else ()
     scans = {one: tables.get(one, rows(one, rank=[0]).clear()).lazy() for one in needed}
     profiles = [Summary(f"p{n}", f"job/p{n}", "raw", n, None, "done") for n in range(ranks)]

@@ -4,9 +4,9 @@ import json
 import re
 
 from pipeline.stage import Options
-from stages.load.kineto.stage import load_kineto
-from stages.load.text.stage import load_text
-from stages.tables.communication import GROUPS
+from stages.load.kineto.read_kineto import load_kineto
+from stages.load.text.read_text_export import load_text
+from stages.model.tables.communication import GROUPS
 from tests.support import context_of
 
 EPOCH_US = 1_736_408_883_000_000

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import leading
 from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
-from stages.intervals import END, bounds
-from stages.tables.host import OPS
+from stages.algorithms.intervals import END, bounds
+from stages.model.tables.host import OPS
 
 # Regular expressions whose words are aten ops. Where two match at one op, the earlier wins.
 REPLACEMENTS = {

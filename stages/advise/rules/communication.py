@@ -3,11 +3,11 @@
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import wasting
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.intervals import Intervals, bounds
-from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
+from stages.algorithms.intervals import Intervals, bounds
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
 
 NEEDS = (COLLECTIVES, COLLECTIVE_TIMES)
 _TRANSIT = pl.col("transit_ns")

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.intervals import bounds
-from stages.tables.analysis import EFFICIENCY
-from stages.tables.device import DEVICES, FREQUENCY
+from stages.algorithms.intervals import bounds
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import DEVICES, FREQUENCY
 
 _DURATION = pl.col("duration_ns")
 # Operators that fall back on the AI CPU in common use, and have their own hint in the catalogue.

@@ -3,7 +3,7 @@
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import Outcome, Rule, RuleOptions
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 from pydantic import Field, NonNegativeInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.arrays import Flags, Ints
-from stages.intervals import END, bounds
-from stages.messages.figures import shortened
-from stages.tables.device import COUNTERS
+from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.intervals import END, bounds
+from stages.model.messages.number_text import shortened
+from stages.model.tables.device import COUNTERS
 
 _COLUMNS = ("kernel_id", "step", "op_id", "name", "op_type", "start_ns", "duration_ns")
 _WINDOW = 3

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import stretches
 from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.advise.rules.communication import NEEDS, with_times
-from stages.intervals import END, Intervals, bounds
-from stages.steps import step_at
-from stages.tables.analysis import BREAKDOWN, IDLE_GAPS
-from stages.tables.communication import COLLECTIVE_TIMES
-from stages.tables.host import API, OPS, STEPS
+from stages.algorithms.intervals import END, Intervals, bounds
+from stages.model.steps import step_at
+from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.model.tables.communication import COLLECTIVE_TIMES
+from stages.model.tables.host import API, OPS, STEPS
 
 _START = pl.col("start_ns")
 _LEAST_NAMED_SHARE = 0.1

@@ -3,11 +3,11 @@
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import Outcome, Rule, RuleOptions, priority_of
-from stages.messages.figures import time_text
-from stages.tables.host import API, STEPS
-from stages.tables.statistics import REPORTED_API
+from stages.model.messages.number_text import time_text
+from stages.model.tables.host import API, STEPS
+from stages.model.tables.statistics import REPORTED_API
 
 ALLOCATIONS = ("aclMallocMemInner", "aclrtMalloc", "aclrtMallocPhysical", "cudaMalloc", "hipMalloc")
 FREES = ("aclrtFreePhysical", "aclrtFree", "cudaFree", "hipFree")

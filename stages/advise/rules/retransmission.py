@@ -10,14 +10,14 @@ import polars as pl
 from pydantic import Field, PositiveFloat
 
 from pipeline.table import Scans, Table, Tables
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import stretches, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
 from stages.advise.rules.communication import NEEDS, with_traffic
-from stages.intervals import own_starts
-from stages.messages import say
-from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
-from stages.tables.communication import COLLECTIVES
+from stages.algorithms.intervals import own_starts
+from stages.model.messages import say
+from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
+from stages.model.tables.communication import COLLECTIVES
 
 _SAME = ("name", "group", "step")
 

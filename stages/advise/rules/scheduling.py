@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.intervals import Intervals, bounds
-from stages.tables.analysis import IDLE_GAPS
-from stages.tables.device import KERNELS
-from stages.tables.host import API, OPS, STEPS
-from stages.tables.statistics import REPORTED_API
+from stages.algorithms.intervals import Intervals, bounds
+from stages.model.tables.analysis import IDLE_GAPS
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API, OPS, STEPS
+from stages.model.tables.statistics import REPORTED_API
 
 _SYNCS = r"^(aclrtSynchronize(Stream|Device)|(cuda|hip)(Stream|Device)Synchronize)"
 _LAUNCHES = r"^(launch$|(cuda|cu|hip|hipExt|hipModule|hipExtModule)LaunchKernel)"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.capture import Capture
+from stages.advise.device_view import Capture
 from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
 from stages.advise.rules.computation import KernelOptions, kernel_finding

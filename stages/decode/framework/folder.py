@@ -10,12 +10,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.decode.capture import read_capture
-from stages.decode.framework.layouts import Tagged
 from stages.decode.framework.records import read_bare, read_tagged
 from stages.decode.framework.timing import Timing, read_timing
-from stages.decode.layouts import Layout
-from stages.kinds import CPU_ONLY
-from stages.sources.names import FRAMEWORK_FOLDER, part_named
+from stages.formats.cann_records import Layout
+from stages.formats.framework_records import Tagged
+from stages.model.profile_kinds import CPU_ONLY
+from stages.sources.file_names import FRAMEWORK_FOLDER, part_named
 
 _TIMES = ("start", "end", "time")
 

@@ -6,11 +6,11 @@ With the queue off, and for a few ops that bypass it, the op launches on its own
 
 import polars as pl
 
-from stages.arrays import nullable
-from stages.intervals import END
-from stages.nesting import holder_rows
-from stages.steps import step_at
-from stages.tables.host import LAUNCHERS
+from stages.algorithms.arrays import nullable
+from stages.algorithms.intervals import END
+from stages.algorithms.nesting import holder_rows
+from stages.model.steps import step_at
+from stages.model.tables.host import LAUNCHERS
 
 
 def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame) -> pl.DataFrame:

@@ -3,28 +3,30 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
-from stages.host_ops import MODULE_PREFIX
+from stages.formats import framework_records
+from stages.model.host_ops import MODULE_PREFIX
 
-_IS_CALL = pl.col("kind").is_in([layouts.PYTHON_CALL, layouts.C_CALL])
+_IS_CALL = pl.col("kind").is_in([framework_records.PYTHON_CALL, framework_records.C_CALL])
 
 
 def module_calls(folder: Folder) -> pl.DataFrame | None:
-    if (early := folder.path / layouts.EARLY_MODULE_FILE).is_file():
+    if (early := folder.path / framework_records.EARLY_MODULE_FILE).is_file():
         detail = "Module calls of torch_npu 6.0.RC1 or RC2 are not read. Its export has them."
         folder.problems.note(early, "early_modules", 1, detail)
-    names = folder.tagged(layouts.TRACER_NAME_FILE, layouts.TRACER_NAMES, "name")
-    events = folder.bare(layouts.TRACER_EVENT_FILE, layouts.TRACER_EVENT)
+    names = folder.tagged(
+        framework_records.TRACER_NAME_FILE, framework_records.TRACER_NAMES, "name"
+    )
+    events = folder.bare(framework_records.TRACER_EVENT_FILE, framework_records.TRACER_EVENT)
     if events is None:
         return None
     _count_unnamed(folder, events, names)
     if names is None:
         return None
     name = pl.col("name").cast(pl.String)
-    modules = names.filter(name.str.contains(layouts.MODULE_SEPARATOR, literal=True)).select(
-        "key", "name", type=name.str.split(layouts.MODULE_SEPARATOR).list.first()
-    )
+    modules = names.filter(
+        name.str.contains(framework_records.MODULE_SEPARATOR, literal=True)
+    ).select("key", "name", type=name.str.split(framework_records.MODULE_SEPARATOR).list.first())
     if modules.is_empty():
         return None
     calls = _calls(events).join(modules.unique("key", keep="last"), "key")
@@ -48,7 +50,7 @@ def _count_unnamed(folder: Folder, events: pl.DataFrame, names: pl.DataFrame | N
     keys = events.select(pl.col("key").filter(_IS_CALL))["key"]
     known = 0 if names is None else keys.is_in(names.drop_nulls("name")["key"].implode()).sum()
     folder.problems.damage(
-        folder.path / layouts.TRACER_NAME_FILE,
+        folder.path / framework_records.TRACER_NAME_FILE,
         "framework_names",
         len(keys) - int(known),
         "Python calls whose names this file lacks, so modules may be missing. It is damaged or "

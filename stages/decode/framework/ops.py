@@ -3,12 +3,12 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
 from stages.decode.framework.modules import module_calls
-from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
-from stages.load.finish import finish_host_ops
-from stages.tables.host import HOST_OPS, STEPS
+from stages.formats import framework_records
+from stages.model.finish_rows import finish_host_ops
+from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
+from stages.model.tables.host import HOST_OPS, STEPS
 
 
 def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
@@ -21,7 +21,7 @@ def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
 
 def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
     texts = ("name", "shapes", "dtypes", "stack") if in_full else ("name",)
-    records = folder.tagged(layouts.OP_RANGE_FILE, layouts.OP_RANGES, *texts)
+    records = folder.tagged(framework_records.OP_RANGE_FILE, framework_records.OP_RANGES, *texts)
     if records is None:
         return None
     # A range is written when it ends. Reversed, the outer of two with equal times is first.
@@ -39,7 +39,7 @@ def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
 
 
 def _collections(folder: Folder) -> pl.DataFrame | None:
-    records = folder.bare(layouts.GC_FILE, layouts.GC_RECORD)
+    records = folder.bare(framework_records.GC_FILE, framework_records.GC_RECORD)
     if records is None:
         return None
     return records.select(

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.arrays import Array, Flags, Ints
-from stages.decode.framework.layouts import HEADER, Tagged
-from stages.decode.layouts import Layout
+from stages.algorithms.arrays import Array, Flags, Ints
+from stages.algorithms.text_columns import decoded
+from stages.formats.cann_records import Layout
+from stages.formats.framework_records import HEADER, Tagged
 from stages.sources.regular_files import is_regular
-from stages.texts import decoded
 
 Bytes = NDArray[np.uint8]
 

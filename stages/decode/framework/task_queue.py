@@ -2,24 +2,24 @@
 
 import polars as pl
 
-from stages.decode.framework import layouts
 from stages.decode.framework.folder import Folder
+from stages.formats import framework_records
 
 
 def queued_jobs(folder: Folder) -> pl.DataFrame | None:
     """Each dequeue, with the thread and the start of its enqueue."""
-    marks = folder.tagged(layouts.OP_MARK_FILE, layouts.OP_MARKS, "name")
+    marks = folder.tagged(framework_records.OP_MARK_FILE, framework_records.OP_MARKS, "name")
     if marks is None:
         return None
     marks = marks.sort("time", maintain_order=True)
-    enqueues = _paired(marks, layouts.ENQUEUE_START, layouts.ENQUEUE_END).select(
-        "correlation", op_thread="thread", queued_ns="start_ns"
-    )
-    dequeues = _paired(marks, layouts.DEQUEUE_START, layouts.DEQUEUE_END)
+    enqueues = _paired(
+        marks, framework_records.ENQUEUE_START, framework_records.ENQUEUE_END
+    ).select("correlation", op_thread="thread", queued_ns="start_ns")
+    dequeues = _paired(marks, framework_records.DEQUEUE_START, framework_records.DEQUEUE_END)
     enqueues = enqueues.unique("correlation", keep="first")
     jobs = dequeues.join(enqueues, "correlation", maintain_order="left")
     folder.problems.note(
-        folder.path / layouts.OP_MARK_FILE,
+        folder.path / framework_records.OP_MARK_FILE,
         "unpaired_marks",
         max(marks.height - 4 * jobs.height, 0),
         "Marks of queued jobs whose other marks were not recorded. Their kernels have no op.",

@@ -6,11 +6,12 @@ import numpy as np
 
 from pipeline.context import Context
 from pipeline.errors import ProfileError
-from stages.arrays import Array, Flags, Floats
+from stages.algorithms.arrays import Array, Flags, Floats
 from stages.decode.capture import read_capture
-from stages.decode.clocks import HostClock
-from stages.kinds import CPU_ONLY
-from stages.sources.small_json import Json, section, worker_info
+from stages.formats.json_values import Json, section
+from stages.model.clocks import HostClock
+from stages.model.profile_kinds import CPU_ONLY
+from stages.sources.small_json import worker_info
 
 MARGIN_NS = 10 * 10**9
 """How far outside the capture a record may lie. The two profilers start some 0.1 s apart."""

@@ -5,10 +5,10 @@ import re
 import polars as pl
 
 from pipeline.errors import ProfileError
-from stages.implausible_times import CaptureSpan, stated_span, within_capture
-from stages.load.database.opening import REMEDY
+from stages.formats.sqlite_opening import REMEDY
 from stages.load.database.reader import Database
 from stages.load.spellings import known_id
+from stages.model.implausible_times import CaptureSpan, stated_span, within_capture
 
 NEWEST_VERSION = (1, 2)
 """A new major version is a new format. A new minor one may change columns."""

@@ -3,12 +3,17 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import occurrence
-from stages.collective_names import collective_kind, collective_sequence, group_hash, payload_bytes
+from stages.algorithms.arrays import occurrence
+from stages.algorithms.text_columns import each_distinct
 from stages.load.database.checks import small, timed
 from stages.load.database.reader import Database, named
-from stages.load.finish import finish_collectives
-from stages.texts import each_distinct
+from stages.model.collective_names import (
+    collective_kind,
+    collective_sequence,
+    group_hash,
+    payload_bytes,
+)
+from stages.model.finish_rows import finish_collectives
 
 _ENUMS = {
     "transport": ("ENUM_HCCL_TRANSPORT_TYPE", "transportType"),

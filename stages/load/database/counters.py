@@ -5,10 +5,10 @@ import re
 import numpy as np
 import polars as pl
 
-from stages.arrays import find, nullable, occurrence
-from stages.counter_columns import counter_column
+from stages.algorithms.arrays import find, nullable, occurrence
 from stages.load.database.reader import Database
-from stages.tables.device import COUNTERS
+from stages.model.counter_columns import counter_column
+from stages.model.tables.device import COUNTERS
 
 _OF_THE_OTHER_CORE = re.compile(
     r"aic_(vec_|vector_fops|ub_(read|write)_bw($|_vector|_mte)|l0c_(read|write)_bw$)"

@@ -3,13 +3,13 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import occurrence
+from stages.algorithms.arrays import occurrence
+from stages.algorithms.text_columns import each_distinct
 from stages.load.database.checks import known, small, timed
 from stages.load.database.reader import Database, named
-from stages.load.finish import finish_tasks
 from stages.load.spellings import plain_formats, plain_shapes, with_kernel_roles
-from stages.task_roles import copy_or_wait
-from stages.texts import each_distinct
+from stages.model.finish_rows import finish_tasks
+from stages.model.task_roles import copy_or_wait
 
 _ON_CORE = r"^(KERNEL_|AI_CORE$|AI_VECTOR_CORE$|MIX_AI)"
 _TENSORS = {

@@ -3,13 +3,13 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.decode.enums import LEVELS, NODE_LEVEL
-from stages.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_steps
 from stages.load.database.checks import timed
 from stages.load.database.reader import Database, named
-from stages.load.finish import finish_host_ops
 from stages.load.spellings import joined_list
-from stages.tables.host import STEPS
+from stages.model.cann_enums import LEVELS, NODE_LEVEL
+from stages.model.finish_rows import finish_host_ops
+from stages.model.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_steps
+from stages.model.tables.host import STEPS
 
 OP, PYTHON_CALL = 50001, 50003
 """Values of `PYTORCH_API.type`. The others are the task queue's events and user marks."""

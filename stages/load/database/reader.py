@@ -13,9 +13,9 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
-from stages.arrays import find, nullable
-from stages.implausible_times import CaptureSpan
-from stages.load.database.opening import (
+from stages.algorithms.arrays import find, nullable
+from stages.algorithms.text_columns import decoded
+from stages.formats.sqlite_opening import (
     REMEDY,
     Committed,
     connect,
@@ -25,7 +25,7 @@ from stages.load.database.opening import (
 )
 from stages.load.database.references import Unresolved
 from stages.load.spellings import NO_NAMES
-from stages.texts import decoded
+from stages.model.implausible_times import CaptureSpan
 
 BATCH_ROWS = 1 << 17
 NO_ENUM_VALUE = 65535

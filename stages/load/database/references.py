@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from pipeline.problems import Problems
-from stages.load.database.opening import REMEDY
+from stages.formats.sqlite_opening import REMEDY
 from stages.load.spellings import NO_ID
 
 _WRITTEN_TOGETHER = {

@@ -11,13 +11,13 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, Tables
+from stages.formats.sqlite_opening import Committed
+from stages.formats.time_units import scaled
 from stages.load.database.checks import small
-from stages.load.database.opening import Committed
 from stages.load.database.reader import Database, Source, open_database
 from stages.load.spellings import link_kinds
-from stages.load.times import scaled
-from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.communication import REPORTED_LINKS, REPORTED_TIMES
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.communication import REPORTED_LINKS, REPORTED_TIMES
 
 _LANES = {
     "computing_ns": "computing",

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from stages.arrays import nullable
-from stages.collective_names import collective_kind
+from stages.algorithms.arrays import nullable
+from stages.algorithms.nesting import holder_rows
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.json_values import Json, section, text_of, whole_number
 from stages.load.kineto.header import objects
-from stages.load.kineto.sieve import MESSAGE_COLUMNS
-from stages.nesting import holder_rows
-from stages.sources.small_json import Json, section, text_of, whole_number
-from stages.tables.communication import GROUPS
-from stages.texts import each_distinct
+from stages.load.kineto.kept_events import MESSAGE_COLUMNS
+from stages.model.collective_names import collective_kind
+from stages.model.tables.communication import GROUPS
 
 _ELEMENT_BYTES = {
     name: size

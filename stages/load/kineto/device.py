@@ -4,8 +4,8 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
 from stages.load.kineto.host import holding_op
-from stages.texts import each_distinct
 
 _KERNEL_LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch|KernelLaunch"
 _FUNCTION = r"^(?:[^<(]*(?: |::))?([^<(: ]+)"

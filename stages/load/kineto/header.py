@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from stages.sources.small_json import Json, section, text_of, whole_number
-from stages.tables.device import DEVICES
-from stages.tables.host import SETTINGS
+from stages.formats.json_values import Json, section, text_of, whole_number
+from stages.model.tables.device import DEVICES
+from stages.model.tables.host import SETTINGS
 
 _FLAGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")
 _VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version")

@@ -3,10 +3,10 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.arrays import nullable
-from stages.host_ops import AUTOGRAD, frames_as_lines, step_numbers
-from stages.nesting import holder_rows
-from stages.texts import each_distinct
+from stages.algorithms.arrays import nullable
+from stages.algorithms.nesting import holder_rows
+from stages.algorithms.text_columns import each_distinct
+from stages.model.host_ops import AUTOGRAD, frames_as_lines, step_numbers
 
 _CPU = 0
 """c10::DeviceType."""

@@ -3,10 +3,10 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.collective_names import collective_sequence, group_hash
-from stages.load.trace_json.events import Frames
-from stages.task_roles import KERNEL_CORES
-from stages.texts import each_distinct
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.trace_json.events import Frames
+from stages.model.collective_names import collective_sequence, group_hash
+from stages.model.task_roles import KERNEL_CORES
 
 
 def is_npu(found: Frames) -> bool:

@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.load.trace_json.events import Frames
+from stages.formats.trace_json.events import Frames
 
 
 def without_repeats(found: Frames, path: Path, problems: Problems) -> Frames:

@@ -6,18 +6,18 @@ import polars as pl
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.collective_names import (
+from stages.load.spellings import NO_NAMES, known_id, without_scope
+from stages.load.text.device import filled, matched
+from stages.load.text.timeline import LAUNCH
+from stages.model.collective_names import (
     collective_kind,
     collective_sequence,
     group_ending,
     group_hash,
     payload_bytes,
 )
-from stages.load.finish import in_device_order
-from stages.load.spellings import NO_NAMES, known_id, without_scope
-from stages.load.text.device import filled, matched
-from stages.load.text.timeline import LAUNCH
-from stages.tables.communication import NOTIFY_BYTES
+from stages.model.finish_rows import in_device_order
+from stages.model.tables.communication import NOTIFY_BYTES
 
 _ROUNDING_NS = 2
 

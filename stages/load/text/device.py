@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
 from stages.load.spellings import with_kernel_roles
 from stages.load.text.timeline import LAUNCH
-from stages.task_roles import KERNEL_CORES, role_by_type
-from stages.texts import each_distinct
+from stages.model.task_roles import KERNEL_CORES, role_by_type
 
 _SAME_START_NS = 1000
 """The files of one export round a start differently: by 1 ns today, and by 250 ns in 2023."""

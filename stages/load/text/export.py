@@ -11,18 +11,18 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.collective_peers import with_peers
-from stages.implausible_times import memory_within_capture, with_overruns_cut
-from stages.load import finish
 from stages.load.capture_span import span_beside_export
 from stages.load.device_info import devices_of
-from stages.load.memory_devices import on_profile_devices
-from stages.load.text import collectives, device, kernel_csv, memory, summaries
+from stages.load.text import collectives, device, kernel_csv, memory_csv, summaries
 from stages.load.text.files import list_files
 from stages.load.text.launches import with_launches
 from stages.load.text.timeline import Timeline, read_timeline
-from stages.tables.device import COUNTERS, KERNELS
-from stages.tables.host import STEPS
+from stages.model import finish_rows
+from stages.model.collective_peers import with_peers
+from stages.model.implausible_times import memory_within_capture, with_overruns_cut
+from stages.model.memory_devices import on_profile_devices
+from stages.model.tables.device import COUNTERS, KERNELS
+from stages.model.tables.host import STEPS
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ class TextExport:
         if self.kernel_file is None:
             if tasks is None or lane is None:
                 return KERNELS.empty()
-            return finish.finish_kernels(device.kernels_of_timeline(tasks, lane), self.steps)
+            return finish_rows.finish_kernels(device.kernels_of_timeline(tasks, lane), self.steps)
         rows = self._placed(self.kernel_file.rows)
         if tasks is None or lane is None:
             unknown = pl.lit(None, pl.Int64)
@@ -133,7 +133,7 @@ class TextExport:
         else:
             rows = with_launches(rows, tasks, lane, self._files.kernels[0], self._problems)
         rows = rows.with_columns(step=pl.coalesce("step", "stated_step"))
-        return finish.finish_kernels(rows, self.steps)
+        return finish_rows.finish_kernels(rows, self.steps)
 
     def devices(self) -> pl.DataFrame:
         used = {self.main_device, *self.kernels["device"].unique()}
@@ -164,7 +164,7 @@ class TextExport:
             rows = with_overruns_cut(rows, self._files["task_time"][0], self._problems)
         elif rows is not None:
             rows = device.with_cores(rows, self.kernels)
-        return None if rows is None else finish.finish_tasks(rows, self.steps)
+        return None if rows is None else finish_rows.finish_tasks(rows, self.steps)
 
     @cached_property
     def _collectives(self) -> pl.DataFrame | None:
@@ -175,7 +175,7 @@ class TextExport:
         if reported is not None:
             path = self._files["communication"][0]
             rows = collectives.with_reported(rows, self._placed(reported), path, self._problems)
-        return finish.finish_collectives(
+        return finish_rows.finish_collectives(
             collectives.with_names_read(rows, self._groups), self.steps
         )
 
@@ -217,19 +217,19 @@ class TextExport:
         if self.timeline is None:
             return None
         calls = self.timeline.calls.sort("start_ns", maintain_order=True)
-        return finish.with_host_steps(calls, self.steps)
+        return finish_rows.with_host_steps(calls, self.steps)
 
     def frequency(self) -> pl.DataFrame | None:
         if self.timeline is None:
             return None
-        rows = finish.in_device_order(self._placed(self.timeline.frequency.drop_nulls("mhz")))
+        rows = finish_rows.in_device_order(self._placed(self.timeline.frequency.drop_nulls("mhz")))
         return rows.rename({"start_ns": "time_ns"})
 
     def memory(self) -> pl.DataFrame | None:
         readers = {
-            "operator_memory": memory.read_allocations,
-            "memory_record": memory.read_samples,
-            "npu_module_mem": memory.read_module_samples,
+            "operator_memory": memory_csv.read_allocations,
+            "memory_record": memory_csv.read_samples,
+            "npu_module_mem": memory_csv.read_module_samples,
         }
         found = {kind: self._read_each(kind, read) for kind, read in readers.items()}
         for kind, listed in found.items():
@@ -237,7 +237,9 @@ class TextExport:
                 path = self._files[kind][0]
                 found[kind] = memory_within_capture(listed, self._span, path, self._problems)
         if self.timeline and (allocations := found["operator_memory"]) is not None:
-            found["operator_memory"] = finish.with_allocating_ops(allocations, self.timeline.ops)
+            found["operator_memory"] = finish_rows.with_allocating_ops(
+                allocations, self.timeline.ops
+            )
         parts = [rows for rows in found.values() if rows is not None]
         if not parts:
             return None
@@ -245,4 +247,4 @@ class TextExport:
         if self.kernel_file or self.timeline:
             rows = on_profile_devices(rows, self.devices()["device"].to_list(), self._context)
         rows = rows.sort("device", "time_ns", maintain_order=True)
-        return finish.with_host_steps(rows, self.steps, "time_ns")
+        return finish_rows.with_host_steps(rows, self.steps, "time_ns")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.problems import Problems
-from stages.load.text_blocks import text_blocks
-from stages.sources import names
+from stages.formats.text_blocks import text_blocks
+from stages.sources import file_names
 from stages.sources.folders import old_outputs
 from stages.sources.listing import Listing
 
@@ -75,7 +75,9 @@ def list_files(source: Path, problems: Problems) -> TextFiles:
 
 def _export_files(source: Path) -> list[Path]:
     folder = Listing(source, Problems())
-    has_events = folder.has_file(names.DUMP_EVENTS) or folder.has_file(names.WORKER_EVENTS)
+    has_events = folder.has_file(file_names.DUMP_EVENTS) or folder.has_file(
+        file_names.WORKER_EVENTS
+    )
     folders = [folder] if has_events else [folder, *old_outputs(folder)]
     return [one.path / name for one in folders for name in one.file_names]
 

@@ -8,14 +8,14 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.counter_columns import counter_column
-from stages.implausible_times import CaptureSpan, with_overruns_cut, within_capture
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.csv_columns import Sheet
 from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
 from stages.load.text.old_layout import device_of_file
 from stages.load.text.repeats import without_repeats
-from stages.load.text.sheet import Sheet
-from stages.tables.device import COUNTERS
-from stages.texts import each_distinct
+from stages.model.counter_columns import counter_column
+from stages.model.implausible_times import CaptureSpan, with_overruns_cut, within_capture
+from stages.model.tables.device import COUNTERS
 
 _NAME = ("Name", "Op Name")
 _START = ("Start Time(us)", "Task Start Time(us)")

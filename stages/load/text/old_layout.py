@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from stages.load.trace_json.events import Frames
-from stages.sources import names
+from stages.formats.trace_json.events import Frames
+from stages.sources import file_names
 
 _DEVICE_IN_NAME = re.compile(r"(?:msprof|op_summary|task_time)_(\d{1,2})_\d{1,10}[_.]")
 _HOST_EVENTS = ("ops", "calls", "flow_starts")
@@ -17,7 +17,7 @@ _PIDS_PER_DEVICE = 1 << 40
 def device_of_file(path: Path) -> int | None:
     """Such a file states its device only in the name of its folder, or first in its own name."""
     side = path.parent.parent.name
-    if names.OLD_OUTPUT.fullmatch(path.parent.name) and names.DEVICE.fullmatch(side):
+    if file_names.OLD_OUTPUT.fullmatch(path.parent.name) and file_names.DEVICE.fullmatch(side):
         return int(side.partition("_")[2][:4])
     named = _DEVICE_IN_NAME.match(path.name.lower())
     return int(named[1]) if named else None

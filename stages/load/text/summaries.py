@@ -12,12 +12,12 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT, DataType
+from stages.formats.csv_columns import Sheet
+from stages.formats.text_blocks import text_blocks
+from stages.formats.time_units import exact_ns, scaled
+from stages.formats.trace_json.mending import without_non_numbers
 from stages.load.spellings import api_levels, link_kinds
-from stages.load.text.sheet import Sheet
-from stages.load.text_blocks import text_blocks
-from stages.load.times import exact_ns, scaled
-from stages.load.trace_json.mending import without_non_numbers
-from stages.tables.communication import COLLECTIVES
+from stages.model.tables.communication import COLLECTIVES
 
 T = TypeVar("T")
 

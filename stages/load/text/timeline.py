@@ -10,20 +10,20 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.arrays import nullable
-from stages.host_ops import AUTOGRAD, frames_as_lines, kind_of_op, profiler_steps
-from stages.implausible_times import CaptureSpan, events_within_capture
-from stages.load.finish import finish_host_ops
+from stages.algorithms.arrays import nullable
+from stages.algorithms.nesting import holder_rows
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.trace_json.chunks import TraceFile
+from stages.formats.trace_json.events import Frames, only_timed, read_events
 from stages.load.spellings import api_levels, joined_list, known_id
 from stages.load.text import old_layout
+from stages.load.text.kept_events import ascend_sieve
 from stages.load.text.lanes import DEVICE_LANES, Lanes, read_lanes
 from stages.load.text.repeats import without_repeats
-from stages.load.text.sieve import ascend_sieve
-from stages.load.trace_json.chunks import TraceFile
-from stages.load.trace_json.events import Frames, only_timed, read_events
-from stages.nesting import holder_rows
-from stages.steps import step_at
-from stages.texts import each_distinct
+from stages.model.finish_rows import finish_host_ops
+from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op, profiler_steps
+from stages.model.implausible_times import CaptureSpan, events_within_capture
+from stages.model.steps import step_at
 
 LAUNCH = ("launch_ns", "op_id", "step")
 _PLACE = ("pid", "tid", "start_ns")

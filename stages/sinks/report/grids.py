@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stages.messages.figures import bytes_text, percent, shortened, time_text
+from stages.model.messages.number_text import bytes_text, percent, shortened, time_text
 from stages.sinks.report.blocks import Cell, Grid, Heading, Tone
 from stages.sinks.report.words import Row, Words
 

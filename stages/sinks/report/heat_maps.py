@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from stages.messages.figures import Unit
+from stages.model.messages.number_text import Unit
 from stages.sinks.report.blocks import Chart
 from stages.sinks.report.devices import DEVICE, in_rank_order
 from stages.sinks.report.series import binned, in_unit, time_unit

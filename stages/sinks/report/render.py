@@ -10,7 +10,7 @@ import msgspec
 
 from pipeline.errors import OutputError
 from pipeline.version import __version__
-from stages.messages.figures import percent
+from stages.model.messages.number_text import percent
 from stages.sinks.report.blocks import Chart, Page
 from stages.sinks.report.words import Words
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stages.messages.figures import BYTE_UNITS, TIME_UNITS, Unit, unit_for
+from stages.model.messages.number_text import BYTE_UNITS, TIME_UNITS, Unit, unit_for
 from stages.sinks.report.words import Row
 
 _DIGITS = 5

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stages.messages import say
-from stages.messages.figures import ranges_text
+from stages.model.messages import say
+from stages.model.messages.number_text import ranges_text
 
 Row = Mapping[str, Any]
 

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, DataType, Table
-from stages.intervals import END, bounds
+from stages.algorithms.intervals import END, bounds
+from stages.model.tables.communication import TRANSFERS
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import API, OPS, STEPS
 from stages.sinks.trace.tracks import nested, side_by_side
-from stages.tables.communication import TRANSFERS
-from stages.tables.device import KERNELS, TASKS
-from stages.tables.host import API, OPS, STEPS
 
 HOST = -1
 """Stands for the device of what ran on the host."""

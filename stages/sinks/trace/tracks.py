@@ -7,8 +7,8 @@ one that outlasts its parent. Both functions take slices by rising start and fal
 import numpy as np
 import polars as pl
 
-from stages.arrays import Ints
-from stages.nesting import NO_ROW, parent_rows
+from stages.algorithms.arrays import Ints
+from stages.algorithms.nesting import NO_ROW, parent_rows
 
 _MAX_NESTING_ROUNDS = 16
 

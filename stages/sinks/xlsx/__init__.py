@@ -1,5 +1,5 @@
 """The workbook of a comparison."""
 
-from stages.sinks.xlsx.stage import XLSX
+from stages.sinks.xlsx.xlsx_stage import XLSX
 
 __all__ = ["XLSX"]

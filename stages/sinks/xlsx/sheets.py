@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from pipeline.table import Table, Tables
+from stages.model.tables import comparison as compared
 from stages.sinks.xlsx.workbook import Field, Sheet, Style
-from stages.tables import comparison as compared
 
 _UNITS = {"ms": 1e6, "us": 1e3, "KB": 2**10, "MB": 2**20}
 _SIDES = {"base": "Base", "other": "Comparison"}

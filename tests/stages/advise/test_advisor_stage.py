@@ -4,16 +4,16 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from pipeline.config.validation import validate
 from pipeline.context import RunContext
 from pipeline.errors import ConfigError
 from pipeline.table import identify
-from pipeline.validation import validate
 from stages.advise.catalogue import BUILT_IN, RULES
 from stages.advise.options import AdvisorOptions
 from stages.advise.run_advice import merge_findings
-from stages.messages.figures import ranges_text
+from stages.model.messages.number_text import ranges_text
+from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.simulate import Fault, Job, write_job
-from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 from tests.support import ROOT, cli
 from tests.support.advice import US, advised, at, calls, kernels, ops
 

@@ -1,7 +1,7 @@
 import pytest
 
-from stages.tables.analysis import EFFICIENCY
-from stages.tables.device import DEVICES, FREQUENCY
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import DEVICES, FREQUENCY
 from tests.support.advice import US, advised, at, kernels, rows
 
 CHIP = rows(DEVICES, {"device": 0, "cube_cores": 24, "vector_cores": 48, "rated_mhz": 1800.0})

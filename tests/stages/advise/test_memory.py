@@ -1,6 +1,6 @@
 import pytest
 
-from stages.tables.host import MEMORY
+from stages.model.tables.host import MEMORY
 from tests.support.advice import advised, rows, steps
 
 GIB = 2**30

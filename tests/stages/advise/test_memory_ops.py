@@ -1,7 +1,7 @@
 import pytest
 
-from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.statistics import REPORTED_API
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.statistics import REPORTED_API
 from tests.support.advice import US, advised, at, calls, kernels, ops, rows, steps
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from stages.advise.catalogue import BUILT_IN
+from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.simulate import Fault, Job, write_job
-from stages.tables.advice import ADVICE, CHECKS, FINDINGS
 from tests.support import tables_of
 
 EXACT, NO_TIME = (0.95, 1.05), None

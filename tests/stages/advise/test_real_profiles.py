@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from stages.tables.advice import CHECKS, EVIDENCE, FINDINGS
-from stages.tables.analysis import BREAKDOWN
+from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
+from stages.model.tables.analysis import BREAKDOWN
 from tests.support import DATA, needs_shared, tables_of
 
 pytestmark = needs_shared

@@ -1,6 +1,6 @@
 import pytest
 
-from stages.tables.device import COUNTERS
+from stages.model.tables.device import COUNTERS
 from tests.support.advice import US, advised, at, calls, kernels, ops, rows, settings, steps
 
 SYNC = "aclrtSynchronizeStreamWithTimeout"

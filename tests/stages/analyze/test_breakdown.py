@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from pipeline.stage import Options
 from stages.analyze.breakdown import breakdown
-from stages.analyze.kernel_kinds import KERNEL_KINDS
-from stages.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
-from stages.tables.device import KERNELS, TASKS
-from stages.tables.host import STEPS
+from stages.model.kernel_kinds import KERNEL_KINDS
+from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import STEPS
 from tests.support import context_of, frame
 
 

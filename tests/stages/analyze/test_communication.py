@@ -2,7 +2,7 @@ import polars as pl
 
 from pipeline.stage import Options
 from stages.analyze.communication import communication
-from stages.tables.communication import (
+from stages.model.tables.communication import (
     COLLECTIVE_TIMES,
     COLLECTIVES,
     LINKS,

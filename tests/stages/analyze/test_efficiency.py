@@ -1,9 +1,9 @@
 import pytest
 
 from stages.analyze.efficiency import EfficiencyOptions, efficiency
-from stages.tables.analysis import EFFICIENCY
-from stages.tables.device import COUNTERS, DEVICES, KERNELS
-from stages.tables.host import HOST_OPS
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.model.tables.host import HOST_OPS
 from tests.support import context_of, frame
 
 NPU = frame(DEVICES, device=[0], platform=["npu"], cube_cores=[20], rated_mhz=[1000])

@@ -1,7 +1,7 @@
 from pipeline.stage import Options
 from stages.analyze.op_tree import op_tree
-from stages.tables.device import KERNELS
-from stages.tables.host import HOST_OPS, OPS
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import HOST_OPS, OPS
 from tests.support import context_of, frame
 
 

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from stages.analyze.communication import communication
-from stages.tables.analysis import BREAKDOWN, EFFICIENCY
-from stages.tables.communication import (
+from stages.model.tables.analysis import BREAKDOWN, EFFICIENCY
+from stages.model.tables.communication import (
     COLLECTIVE_TIMES,
     COLLECTIVES,
     LINKS,
@@ -13,7 +13,7 @@ from stages.tables.communication import (
     REPORTED_TIMES,
     TRANSFERS,
 )
-from stages.tables.device import COUNTERS
+from stages.model.tables.device import COUNTERS
 from tests.support import DATA, context_of, needs_shared, tables_of
 
 pytestmark = needs_shared

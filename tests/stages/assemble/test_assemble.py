@@ -8,9 +8,9 @@ import pytest
 from pipeline.problems import PROBLEMS
 from stages.assemble.batch_id import batches
 from stages.assemble.pmu_merge import in_order
-from stages.assemble.wait_time import with_waits
-from stages.tables.communication import COLLECTIVES, TRANSFERS
-from stages.tables.device import COUNTERS, KERNELS, TASKS
+from stages.model.finish_rows import with_waits
+from stages.model.tables.communication import COLLECTIVES, TRANSFERS
+from stages.model.tables.device import COUNTERS, KERNELS, TASKS
 from tests.support import tables_of
 from tests.support.dumps import Dump, counted, ops, wall
 

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.errors import ProfileError
 from pipeline.problems import PROBLEMS
-from stages.tables.device import COUNTERS, KERNELS, TASKS
+from stages.model.tables.device import COUNTERS, KERNELS, TASKS
 from tests.support import tables_of
 from tests.support.dumps import HCCL, MIX_AIC, ORIGIN, Dump, counted, export, ops, wall
 

@@ -1,8 +1,8 @@
 import polars as pl
 
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import KERNELS
-from stages.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API, HOST_OPS, MEMORY
 from tests.support import frame
 from tests.support.compare import Compared, called, kernels, looped
 

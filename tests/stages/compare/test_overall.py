@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from pipeline.errors import ConfigError
 from stages.compare.noise import critical_t
-from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
-from stages.tables.device import KERNELS
-from stages.tables.host import MEMORY
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import MEMORY
 from tests.support import compare, frame
 from tests.support.compare import called, kernels, looped
 

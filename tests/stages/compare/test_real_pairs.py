@@ -6,10 +6,10 @@ import polars as pl
 import polars.selectors as cs
 import pytest
 
-from pipeline.config_file import load_config
-from pipeline.in_memory import compute
+from pipeline.config.loading import load_config
+from pipeline.execute.in_memory import compute
+from stages.model.tables.comparison import COMPARISON
 from stages.sources.find import find_profiles
-from stages.tables.comparison import COMPARISON
 from tests.support import DATA, needs_shared
 
 pytestmark = needs_shared

@@ -8,8 +8,8 @@ import pytest
 
 from npuflow import ProfileError
 from pipeline.problems import PROBLEMS
-from stages.tables.device import COUNTERS, FREQUENCY, KERNELS
-from stages.tables.host import API
+from stages.model.tables.device import COUNTERS, FREQUENCY, KERNELS
+from stages.model.tables.host import API
 from tests.stages.decode.test_damage import LOG, all_but, edit, read
 from tests.support import tables_of
 from tests.support.dumps import ACL, EPOCH_NS, MIX_AIC, ORIGIN, TRACK, counted, ops, wall

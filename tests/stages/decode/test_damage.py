@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from npuflow import ProfileError
 from pipeline.problems import PROBLEMS
-from stages.tables.device import KERNELS
+from stages.model.tables.device import KERNELS
 from tests.support import cli, tables_of
 from tests.support.dumps import TRACK, Dump, counted, export, ops
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from pipeline.errors import ProfileError
-from stages.decode.alignment import Piece
 from stages.decode.fields import read_fields
-from stages.decode.layouts import layout
+from stages.decode.record_boundaries import Piece
+from stages.formats.cann_records import layout
 
 RECORD = layout(40, number=(1, "<u4"), pair=(8, ("<i8", 2)))
 

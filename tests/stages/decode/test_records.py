@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import npuflow
 from pipeline.problems import PROBLEMS
-from stages.decode.clocks import DeviceClock
 from stages.decode.pairing import pair
+from stages.model.clocks import DeviceClock
+from stages.model.tables.device import DPU_KERNELS, FLIPS, KERNELS, TASKS
+from stages.model.tables.host import API
 from stages.simulate import Job, write_job
-from stages.tables.device import DPU_KERNELS, FLIPS, KERNELS, TASKS
-from stages.tables.host import API
 from tests.support import tables_of
 from tests.support.dumps import ACL, AICPU, FLIP, MAINTENANCE, ORIGIN, Dump, counted, ops, wall
 

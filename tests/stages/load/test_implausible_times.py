@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pipeline.problems import PROBLEMS
-from stages.tables.device import KERNELS, TASKS
-from stages.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY
 from tests.support import tables_of
 from tests.support.database import compute, task, write_database
 from tests.support.dumps import counted

@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from pipeline.errors import ProfileError
-from stages.tables.communication import COLLECTIVES, GROUPS
-from stages.tables.device import DEVICES, KERNELS, TASKS
-from stages.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
+from stages.model.tables.communication import COLLECTIVES, GROUPS
+from stages.model.tables.device import DEVICES, KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
 from tests.support import DATA, needs_shared, tables_of
 from tests.support.traces import EPOCH_NS, EPOCH_US, kineto_tables, problems_of, span
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from pipeline.problems import PROBLEMS
-from stages.collective_names import group_hash
-from stages.tables.advice import CHECKS
-from stages.tables.communication import COLLECTIVES, GROUPS
-from stages.tables.device import DEVICES, KERNELS
-from stages.tables.host import API, HOST_OPS
+from stages.model.collective_names import group_hash
+from stages.model.tables.advice import CHECKS
+from stages.model.tables.communication import COLLECTIVES, GROUPS
+from stages.model.tables.device import DEVICES, KERNELS
+from stages.model.tables.host import API, HOST_OPS
 from tests.support import tables_of
 from tests.support.traces import EPOCH_NS, kineto_tables, problems_of, span
 

@@ -1,7 +1,7 @@
 import pytest
 
-from stages.load.memory_devices import on_profile_devices
-from stages.tables.host import MEMORY
+from stages.model.memory_devices import on_profile_devices
+from stages.model.tables.host import MEMORY
 from tests.support import context_of, frame, tables_of
 from tests.support.database import compute, load, task, write_database
 

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from pipeline.problems import PROBLEMS, Problems
-from stages.load import text_blocks
+from stages.formats import text_blocks
+from stages.model.tables.device import KERNELS
 from stages.sources.find import find_profiles
-from stages.tables.device import KERNELS
 from tests.support import tables_of
 from tests.support.traces import EPOCH_NS, kineto_tables, problems_of, span
 

@@ -3,10 +3,10 @@ import json
 from pipeline.context import Context
 from pipeline.problems import Problems
 from pipeline.stage import Options
-from stages.load.metadata import metadata
+from stages.load.metadata_stage import metadata
+from stages.model.tables.communication import GROUPS
+from stages.model.tables.host import SETTINGS
 from stages.sources.find import find_profiles
-from stages.tables.communication import GROUPS
-from stages.tables.host import SETTINGS
 from tests.support.database import ONE_KERNEL, Text, write_database
 
 JOB = {

@@ -7,11 +7,11 @@ import pytest
 from pipeline.errors import ProfileError
 from pipeline.problems import PROBLEMS
 from pipeline.stage import Options
-from stages.decode.framework.stage import FRAMEWORK, framework
-from stages.load.database.stage import DATABASE_LOAD
-from stages.load.kineto.stage import KINETO_LOAD
-from stages.load.text.stage import TEXT_LOAD
-from stages.tables.raw import STEP_MARKS
+from stages.decode.framework.framework_stage import FRAMEWORK, framework
+from stages.load.database.read_database import DATABASE_LOAD
+from stages.load.kineto.read_kineto import KINETO_LOAD
+from stages.load.text.read_text_export import TEXT_LOAD
+from stages.model.tables.raw import STEP_MARKS
 from tests.support import exports, tables_of
 from tests.support.mutants import mutate
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from pipeline.errors import ProfileError
-from stages.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from tests.support.traces import EPOCH_NS, problems_of, text_tables, with_epoch
 
 CLEAN = with_epoch(

@@ -6,17 +6,17 @@ import pytest
 
 from pipeline.problems import PROBLEMS
 from pipeline.stage import Options
-from stages.load.text.stage import load_text
-from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.communication import (
+from stages.load.text.read_text_export import load_text
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.communication import (
     COLLECTIVES,
     GROUPS,
     REPORTED_LINKS,
     REPORTED_TIMES,
     TRANSFERS,
 )
-from stages.tables.device import FREQUENCY, KERNELS, TASKS
-from stages.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.device import FREQUENCY, KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY
 from tests.support import DATA, context_of, frame, needs_shared, tables_of
 from tests.support.exports import GROUP, KERNEL_DETAILS, SEND, timeline
 from tests.support.traces import (

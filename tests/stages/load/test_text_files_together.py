@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from stages.tables.communication import COLLECTIVES, TRANSFERS
-from stages.tables.device import FREQUENCY, KERNELS, TASKS
-from stages.tables.host import API
+from stages.model.tables.communication import COLLECTIVES, TRANSFERS
+from stages.model.tables.device import FREQUENCY, KERNELS, TASKS
+from stages.model.tables.host import API
 from tests.support.exports import CANN, HARDWARE, KERNEL_DETAILS, SEND, task, timeline
 from tests.support.traces import (
     EPOCH_NS,

@@ -8,11 +8,11 @@ from polars.testing import assert_frame_equal
 
 from pipeline.errors import OutputError
 from pipeline.problems import PROBLEMS
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.device import COUNTERS, DEVICES, FLIPS, FREQUENCY, KERNELS
+from stages.model.tables.host import API, MEMORY, OPS, SETTINGS, STEPS
 from stages.simulate import Fault, Job, write_job
 from stages.simulate.sizing import device_tasks
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import COUNTERS, DEVICES, FLIPS, FREQUENCY, KERNELS
-from stages.tables.host import API, MEMORY, OPS, SETTINGS, STEPS
 from tests.support import cli, tables_of
 
 MS, GIB = 1_000_000, 1 << 30

@@ -3,9 +3,9 @@ import pytest
 from pydantic import ValidationError
 
 from pipeline.errors import ConfigError
+from stages.model.tables.communication import COLLECTIVES, TRANSFERS
+from stages.model.tables.device import KERNELS
 from stages.simulate import EFFECTS, Fault, Job, simulate
-from stages.tables.communication import COLLECTIVES, TRANSFERS
-from stages.tables.device import KERNELS
 from tests.support import ROOT
 
 MS = 1_000_000

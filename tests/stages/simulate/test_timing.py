@@ -5,11 +5,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from pipeline.errors import ConfigError
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import STEPS
 from stages.simulate import Fault, Job, simulate, with_tasks
 from stages.simulate.sizing import device_tasks
-from stages.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
-from stages.tables.device import KERNELS
-from stages.tables.host import STEPS
 
 END = pl.col("start_ns") + pl.col("duration_ns")
 PARALLEL = {"tensor_parallel": 2, "pipeline_parallel": 3, "data_parallel": 2, "microbatches": 4}

@@ -12,10 +12,10 @@ from pipeline.errors import ConfigError
 from pipeline.files import Files
 from pipeline.profile import Summary
 from pipeline.table import identify
-from stages.sinks.trace.stage import TraceOptions, write_trace
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API, OPS, STEPS
+from stages.sinks.trace.trace_stage import TraceOptions, write_trace
 from stages.sinks.trace.tracks import nested, side_by_side
-from stages.tables.device import KERNELS
-from stages.tables.host import API, OPS, STEPS
 from tests.support import frame
 
 T = 1_736_408_883_704_643_212

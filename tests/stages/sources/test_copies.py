@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config_file import load_config
-from pipeline.discovery import discover
+from pipeline.config.loading import load_config
+from pipeline.plan.discovery import discover
 from pipeline.problems import Problems
 from stages.sources.find import find_profiles
 from tests.stages.sources.test_find import DUMP, KERNEL_CSV, OUTPUT, write

@@ -7,8 +7,8 @@ import pytest
 
 from pipeline.errors import NpuflowError
 from pipeline.problems import PROBLEMS
-from stages.tables.device import KERNELS
-from stages.tables.host import API, HOST_OPS, LAUNCHERS, MEMORY
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API, HOST_OPS, LAUNCHERS, MEMORY
 from tests.support import exports, tables_of
 from tests.support.dumps import TRACK, export, ops
 

@@ -5,7 +5,7 @@ import json
 import polars as pl
 import pytest
 
-from stages.tables.host import OPS, STEPS
+from stages.model.tables.host import OPS, STEPS
 from tests.support import cli, tables_of
 from tests.support.framework import EPOCH, MONOTONIC, TICK, op
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from pipeline.stage import Options
 from stages.decode.framework import records
-from stages.decode.framework.stage import framework
-from stages.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
-from stages.tables.raw import STEP_MARKS
+from stages.decode.framework.framework_stage import framework
+from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
+from stages.model.tables.raw import STEP_MARKS
 from tests.support import context_of, frame
 from tests.support.framework import (
     EPOCH,

@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 
 from pipeline.errors import ProfileError
-from pipeline.keys import snapshot
+from pipeline.plan.resume_keys import snapshot
 from pipeline.problems import Problems
-from stages.load.database import opening
+from stages.formats import sqlite_opening
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import API
 from stages.sources.find import find_profiles
-from stages.tables.device import KERNELS
-from stages.tables.host import API
 from tests.support import tables_of
 from tests.support.database import (
     ONE_KERNEL,
@@ -134,7 +134,7 @@ def test_a_journal_that_is_done_with_needs_no_copy(path):
         writer.execute(LONGER)
 
     assert (path.parent / "a.db-journal").stat().st_size
-    assert opening.Committed(path).file == path
+    assert sqlite_opening.Committed(path).file == path
 
 
 @pytest.mark.parametrize("suffix", ["-wal", "-journal"])

@@ -8,9 +8,9 @@ import pytest
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from stages.formats.sqlite_opening import Committed
 from stages.load.database import reader
-from stages.load.database.opening import Committed
-from stages.tables.device import KERNELS, TASKS
+from stages.model.tables.device import KERNELS, TASKS
 from tests.support.database import ONE_KERNEL, Text, compute, load, task, write_database
 
 NO_CALLS = ("missing_table:CANN_API", 1, "note")

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from pipeline.problems import PROBLEMS
-from stages.tables.device import KERNELS
+from stages.model.tables.device import KERNELS
 from tests.support import DATA, needs_shared, tables_of
 from tests.support.database import NONE, ONE_KERNEL, Text, compute, load, task, write_database
 from tests.support.exports import write_database_export

@@ -4,16 +4,16 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from stages.tables.analysis import REPORTED_BREAKDOWN
-from stages.tables.communication import (
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.communication import (
     COLLECTIVES,
     GROUPS,
     REPORTED_LINKS,
     REPORTED_TIMES,
     TRANSFERS,
 )
-from stages.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
-from stages.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY
 from tests.support import DATA, frame, needs_shared, tables_of
 from tests.support.database import NONE, ONE_KERNEL, Text, compute, load, task, write_database
 

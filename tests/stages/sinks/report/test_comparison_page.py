@@ -2,7 +2,7 @@ import pytest
 
 from stages.compare import waterfall
 from stages.compare.metrics import METRICS
-from stages.messages import messages
+from stages.model.messages import messages
 from tests.support.report import Read, run_preset, write_trace
 
 

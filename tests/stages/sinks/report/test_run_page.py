@@ -3,10 +3,10 @@ import pytest
 
 import npuflow
 from pipeline.problems import PROBLEMS
-from stages.sinks.report.digest import TOTALS
-from stages.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.tables.analysis import BREAKDOWN
-from stages.tables.cluster import JOBS, RANK_STEPS
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.cluster import JOBS, RANK_STEPS
+from stages.sinks.report.profile_totals import TOTALS
 from tests.support import DATA, needs_shared
 from tests.support.report import (
     MS,

@@ -1,0 +1,79 @@
+"""What several commands share: their arguments, the presets, and the one way to start a run."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+
+def path(text: str) -> Path:
+    """An unset shell variable gives an empty word, which `Path` would take for `.`."""
+    if not text:
+        raise typer.BadParameter("the path is empty. Write . for the working directory.")
+    return Path(text)
+
+
+def _output(text: str) -> object:
+    return typer.Option("-o", "--output", metavar="DIR", parser=path, help=text)
+
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", parser=path, help="A YAML config.")]
+Profiles = Annotated[
+    list[Path],
+    typer.Argument(metavar="PATH...", parser=path, help="Profiles, or folders that hold some."),
+]
+Inputs = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "-i",
+        "--input",
+        metavar="PATH",
+        parser=path,
+        help="Replaces the config's input. Can be repeated.",
+    ),
+]
+Output = Annotated[Path, _output("The output folder.")]
+OptionalOutput = Annotated[Path | None, _output("Replaces the config's output folder.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY.PATH=VALUE", help="Change one key of the config. Can be repeated."
+    ),
+]
+
+
+def preset(name: str) -> Path:
+    """A wheel has the presets inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return folder / f"{name}.yaml"
+
+
+def run_and_exit(
+    config: Path,
+    input: object,
+    output: Path | None,
+    settings: Sequence[str] | None,
+    overrides: Mapping[str, object] | None = None,
+    shard: str | None = None,
+) -> NoReturn:
+    from npuflow._cli.console import show_summary, watching
+    from npuflow._cli.process import resumable, size_thread_pools
+    from pipeline.config.loading import load_config
+    from pipeline.plan.shard import Shard
+
+    share = None if shard is None else Shard.parse(shard)
+    loaded = load_config(
+        config, input=input, output=output, settings=settings or (), overrides=overrides
+    )
+    size_thread_pools(loaded.executor.threads)
+    from pipeline.execute import runner
+    from stages.sources.find import find_profiles
+
+    with resumable(loaded.output), watching() as watcher:
+        finished = runner.run(loaded, find_profiles, watcher, share)
+    with suppress(BrokenPipeError):  # the reader has left, and the exit code still counts
+        show_summary(finished)
+    raise typer.Exit(finished.exit_code)

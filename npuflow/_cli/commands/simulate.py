@@ -1,0 +1,92 @@
+"""`npuflow simulate`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from npuflow._cli.arguments import Output
+
+if TYPE_CHECKING:
+    from stages.simulate import Answers, Job
+
+DEFAULT_RANKS = 8
+_ORIGIN = "simulate"
+_SIZES = ("tensor_parallel", "pipeline_parallel", "data_parallel")
+
+
+def _number(flag: str, text: str, least: int = 1) -> object:
+    return typer.Option(flag, min=least, metavar="N", help=text, show_default=False)
+
+
+def command(
+    output: Output,
+    ranks: Annotated[int | None, _number("--ranks", f"Ranks [default: {DEFAULT_RANKS}].")] = None,
+    devices: Annotated[int | None, _number("--devices", "Devices of each rank.")] = None,
+    steps: Annotated[int | None, _number("--steps", "Steps to capture.")] = None,
+    tasks: Annotated[int | None, _number("--tasks", "Grow to about N device tasks a rank.")] = None,
+    seed: Annotated[int | None, _number("--seed", "Fixes the jitter and the clocks.", 0)] = None,
+    faults: Annotated[
+        list[str] | None,
+        typer.Option("--fault", metavar="KIND[:RANK]", help="Plant a fault. Can be repeated."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change another option of the job."),
+    ] = None,
+) -> None:
+    """Write a synthetic job's raw dumps, with known answers."""
+    from npuflow._cli.streams import plain
+    from pipeline.config.loading import parse_setting
+    from stages.simulate import with_tasks, write_job
+
+    flags = {"devices": devices, "steps": steps, "seed": seed}
+    options: dict[str, object] = {key: value for key, value in flags.items() if value is not None}
+    options |= dict(map(parse_setting, settings or ()))
+    job = _job(options, ranks, faults or ())
+    answers = write_job(with_tasks(job, tasks) if tasks else job, output)
+    print("\n".join(_summary(answers)))
+    print(f"The dumps are in {plain(str(output))}, and what was planted is in its folder answers")
+
+
+def _job(options: dict[str, object], ranks: int | None, faults: Sequence[str]) -> "Job":
+    from pipeline.config.validation import validate
+    from pipeline.errors import ConfigError
+    from stages.simulate import Job
+
+    listed = options.pop("faults", [])
+    if not isinstance(listed, list):
+        raise ConfigError("--set faults: give a list, as in 'faults=[{kind: slow_op, size: 0.5}]'.")
+    if ranks is None and not options.keys() & _SIZES:
+        ranks = DEFAULT_RANKS
+    if ranks is not None and "data_parallel" not in options:
+        if not options.keys() & _SIZES and ranks % 4 == 0:
+            options["tensor_parallel"] = 2
+        options["data_parallel"] = max(ranks // validate(Job, options, _ORIGIN).ranks, 1)
+    given = validate(Job, options, _ORIGIN)
+    if ranks is not None and ranks != given.ranks:
+        sizes = " x ".join(f"{name} {getattr(given, name)}" for name in _SIZES)
+        raise ConfigError(f"--ranks {ranks} is not {sizes}. Change one, or leave --ranks out.")
+    return validate(Job, {**options, "faults": [*listed, *map(_fault, faults)]}, _ORIGIN)
+
+
+def _fault(text: str) -> dict[str, str]:
+    kind, colon, rank = text.partition(":")
+    return {"kind": kind, "rank": rank} if colon else {"kind": kind}
+
+
+def _summary(answers: "Answers") -> list[str]:
+    from stages.simulate.sizing import device_tasks
+
+    job, tasks = answers.job, device_tasks(answers.timeline)
+    lines = [
+        f"Synthetic job: {job.ranks:,} ranks (tensor {job.tensor_parallel} x pipeline "
+        f"{job.pipeline_parallel} x data {job.data_parallel}), {job.steps:,} steps of "
+        f"{answers.step_ns / 1e6:,.1f} ms, {tasks:,} device tasks on rank 0"
+    ]
+    for one in answers.faults:
+        place = f"rank {one.ranks[0]}" if len(one.ranks) == 1 else f"{len(one.ranks):,} ranks"
+        lines.append(
+            f"Planted: {one.fault.kind} on {place}, costs {one.cost_ns / 1e6:,.1f} ms a step"
+        )
+    return lines

@@ -1,8 +1,0 @@
-"""`npuflow analyze`."""
-
-from npuflow._arguments import Output, Profiles, Settings, preset, run_and_exit
-
-
-def command(paths: Profiles, output: Output, settings: Settings = None) -> None:
-    """Break the step down, advise, find stragglers and write a report."""
-    run_and_exit(preset("analyze"), paths, output, settings)

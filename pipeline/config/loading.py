@@ -1,0 +1,207 @@
+"""Reads a config from YAML or a mapping, and applies the command line's overrides."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.model import Config, Sides, listed
+from pipeline.config.registry import registered
+from pipeline.config.validation import validate
+from pipeline.config.yaml_text import parse_yaml, read_yaml, unshared
+from pipeline.errors import ConfigError, suggest
+
+MAX_PATH_LENGTH = 4096
+"""The longest that Linux opens."""
+
+_PATH_KEYS = (
+    "input",
+    "output",
+    "executor.scheduler_file",
+    "executor.tls.ca_file",
+    "executor.tls.cert",
+    "executor.tls.key",
+)
+
+
+def load_config(
+    source: Path | Mapping[str, Any],
+    *,
+    input: object = None,
+    output: str | os.PathLike[str] | None = None,
+    settings: Sequence[str] = (),
+    overrides: Mapping[str, object] | None = None,
+) -> Config:
+    """`settings` are `key.path=value` texts, and win over `overrides`, keyed by `key.path`.
+
+    Paths in a file are relative to that file; all others to the working directory.
+    """
+    if isinstance(source, Path):
+        origin, folder, data = str(source), source.parent, read_yaml(source)
+    else:
+        origin, folder, data = "config", Path(), unshared(dict(source))
+    if not isinstance(data, dict):
+        raise ConfigError(
+            f"{origin}: must hold keys such as 'input', 'output' and 'stages', "
+            "each followed by a plain colon and a space."
+        )
+    _require_known(data, origin)
+    data["stages"] = _stages_by_name(data.get("stages"), origin)
+    changes = [*(overrides or {}).items(), *map(parse_setting, settings)]
+    for key, value in changes:
+        _assign(data, key, value, origin)
+
+    given = {key: one for key, one in (("input", input), ("output", output)) if one is not None}
+    data |= {key: _resolve(value, Path(), f"{origin}: {key}") for key, value in given.items()}
+    for key in _PATH_KEYS:
+        holder, name = _holder(data, key)
+        if key not in given and holder.get(name) is not None:
+            changed = [one for one, _ in changes]
+            holder[name] = _resolve_written(holder[name], key, folder, changed, origin)
+    holder, _ = _holder(data, "executor.address")
+    if isinstance(holder.get("address"), str):
+        holder["address"] = _expanded(holder["address"], f"{origin}: executor.address")
+
+    data = {key: value for key, value in data.items() if value is not None}
+    data["stages"] = {name: one for name, one in data["stages"].items() if one is not False}
+    if not data["stages"]:
+        raise ConfigError(f"{origin}: stages: list at least one. `npuflow stages` shows them all.")
+    if isinstance(data.get("input"), Mapping):
+        data["input"] = validate(Sides, data["input"], origin, ["input"])
+    elif "input" in data:
+        data["input"] = listed(data["input"])
+        if not all(isinstance(one, Path) for one in data["input"]):
+            raise ConfigError(f"{origin}: input: write a path, a list of paths, or base and other.")
+    return validate(Config, data, origin).coming_from(origin)
+
+
+def _require_known(data: Mapping[Any, Any], origin: str) -> None:
+    """First of all, so that `stage:` is called a misspelling and not a config with no stages."""
+    if data.get("version") not in (None, 1):
+        raise ConfigError(
+            f"{origin}: version: this npuflow reads version 1, not {data['version']!r}. "
+            "Write 'version: 1', or upgrade npuflow."
+        )
+    for key in data:
+        if key not in Config.model_fields:
+            advice = suggest(str(key), Config.model_fields)
+            if key in registered():
+                advice = "It is a stage: list it under 'stages'."
+            raise ConfigError(f"{origin}: {key}: unknown key. {advice}")
+
+
+def _stages_by_name(entries: object, origin: str) -> dict[str, Any]:
+    if isinstance(entries, Mapping):
+        entries = [{name: options} for name, options in entries.items()]
+    stages: dict[str, Any] = {}
+    for entry in entries if isinstance(entries, list | tuple) else filter(None, [entries]):
+        pair = {entry: None} if isinstance(entry, str) else entry
+        if not isinstance(pair, Mapping) or len(pair) != 1:
+            raise ConfigError(
+                f"{origin}: stages: each entry is a name, or one name with its options indented "
+                f"under it, as in '- decode: {{chunk_size: 64MiB}}', not {str(entry)[:80]}."
+            )
+        [(name, options)] = pair.items()
+        if name in stages:
+            raise ConfigError(f"{origin}: stages.{name}: is listed twice. Keep one.")
+        stages[str(name)] = _stage_options(str(name), options, origin)
+    return stages
+
+
+def _stage_options(name: str, options: object, origin: str) -> object:
+    """`false` leaves a stage out, so that --set can drop one from a preset."""
+    if options is False and name not in registered():
+        raise ConfigError(f"{origin}: stages.{name}: no such stage. {suggest(name, registered())}")
+    return {} if options is None or options is True else options
+
+
+def parse_setting(setting: str) -> tuple[str, object]:
+    key, equals, value = setting.partition("=")
+    key = key.strip()
+    if not equals or not all(key.split(".")):
+        raise ConfigError(f"--set {setting}: write key.path=value, as in --set select.ranks=[0,1].")
+    return key, parse_yaml(value, f"--set {key}")
+
+
+def _assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
+    path = key.split(".")
+    if path[0] not in Config.model_fields:
+        if path[0] not in registered():
+            advice = suggest(path[0], [*Config.model_fields, *registered()])
+            raise ConfigError(f"{origin}: {key}: unknown key. {advice}")
+        path.insert(0, "stages")
+    if path == ["stages"]:
+        value = _stages_by_name(value, origin)
+    elif path[:-1] == ["stages"]:
+        value = _stage_options(path[-1], value, origin)
+    for name in path[:-1]:
+        if data.get(name) is None or data[name] is False:
+            data[name] = {}
+        data = data[name]
+        if not isinstance(data, dict):
+            raise ConfigError(f"{origin}: {key}: '{name}' is a value, and has no keys under it.")
+    data[path[-1]] = unshared(value)
+
+
+def _holder(data: Any, key: str) -> tuple[dict[str, Any], str]:
+    """The mapping that holds a dotted key, or an empty one, and the key's last name."""
+    *parents, name = key.split(".")
+    for parent in parents:
+        data = data[parent] if isinstance(data.get(parent), dict) else {}
+    return data, name
+
+
+def _resolve_written(
+    value: object, key: str, folder: Path, changed: Sequence[str], origin: str
+) -> object:
+    if isinstance(value, Mapping):
+        return {
+            name: _resolve_written(one, f"{key}.{name}", folder, changed, origin)
+            for name, one in value.items()
+        }
+    if any(f"{key}.".startswith(f"{one}.") for one in changed):
+        folder = Path()
+    return _resolve(value, folder, f"{origin}: {key}", expand=True)
+
+
+def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> object:
+    """Make paths absolute. Those from a shell are not expanded: it has done that."""
+    if isinstance(value, Mapping):
+        return {key: _resolve(one, folder, place, expand) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_resolve(one, folder, place, expand) for one in value]
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{place}: {value!r:.80} is not a path. Put it in quotes.")
+    text = os.fspath(value)
+    if expand and isinstance(value, str):
+        text = os.path.expanduser(_expanded(text, place))  # noqa: PTH111
+    if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
+        raise ConfigError(f"{place}: {text!r:.80} is not a path.")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f"{place}: {text!r} cannot be a file name in this locale. Set PYTHONUTF8=1."
+        ) from None
+    try:
+        whole = (folder / text).absolute()
+    except FileNotFoundError:
+        raise ConfigError(
+            f"{place}: {text!r} is relative to a working directory that was deleted. Change to "
+            "one that exists."
+        ) from None
+    path = Path()
+    for part in whole.parts:
+        # Above a link is the folder above its target. Other links keep their names.
+        path = Path(os.path.realpath(path)).parent if part == ".." else path / part
+    return path
+
+
+def _expanded(text: str, place: str) -> str:
+    def variable(match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise ConfigError(f"{place}: the environment variable {match[1]} is not set.")
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\{(\w+)\}", variable, text)

@@ -1,0 +1,152 @@
+"""The config: what to read, which stages to run, and where the results go."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    model_validator,
+)
+
+from pipeline.errors import ConfigError
+from pipeline.options import Options, Side
+
+SIDES: tuple[Side, Side] = ("base", "other")
+
+
+def listed(value: object) -> object:
+    """Lets a lone value stand for a list of one."""
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+def _one_number(value: object) -> object:
+    """pydantic would read `yes` as 1, and `0-3` as -3."""
+    if isinstance(value, bool) or (isinstance(value, str) and not value.isdecimal()):
+        raise ValueError(f"write a number or a list of them, as in [0, 1], not {value!r:.80}.")
+    return value
+
+
+Number = Annotated[NonNegativeInt, BeforeValidator(_one_number)]
+Numbers = Annotated[
+    Annotated[tuple[Number, ...], Field(min_length=1)] | None, BeforeValidator(listed)
+]
+Width = Annotated[PositiveInt, Field(le=1024)]
+"""The size of a pool. A larger one is a typing mistake that would take the machine down."""
+Paths = Annotated[tuple[Path, ...], Field(min_length=1), BeforeValidator(listed)]
+
+
+class Selection(Options):
+    ranks: Numbers = Field(None, description="Only these ranks.")
+    devices: Numbers = Field(None, description="Only these devices.")
+    steps: Numbers = Field(None, description="Only these steps.")
+
+
+class Tls(Options):
+    ca_file: Path = Field(description="The certificate of the cluster's authority, as PEM.")
+    cert: Path = Field(description="The client's certificate, as PEM.")
+    key: Path | None = Field(None, description="Its private key, unless `cert` holds that too.")
+
+
+class Executor(Options):
+    kind: Literal["threads", "local", "address"] = Field(
+        "threads",
+        description="Where profiles are processed: in this process, in processes on this "
+        "machine, or on the workers of an existing Dask scheduler.",
+    )
+    threads: Width | None = Field(
+        None, description="Threads for each process. Default: its share of the cores, up to 32."
+    )
+    profiles_in_flight: PositiveInt | None = Field(
+        None,
+        description="The most profiles that are processed at once. It bounds memory. Default: "
+        "the threads, up to 8; on workers, one for each of their task threads.",
+    )
+    memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
+        None,
+        description="The memory to plan for, as in 64GiB; with `address`, for each worker. "
+        "Default: the least of the machine's, the cgroup's and the Slurm job's.",
+    )
+    workers: Width | None = Field(
+        None, description="For `local`: how many processes. Default: one for each core, up to 32."
+    )
+    address: str | None = Field(
+        None, description="For `address`: the scheduler, as in tcp://10.0.0.1:8786."
+    )
+    scheduler_file: Path | None = Field(
+        None, description="For `address`: the file that the scheduler wrote, in place of `address`."
+    )
+    tls: Tls | None = Field(None, description="For `address`: the files of a tls:// scheduler.")
+    wait_s: PositiveFloat = Field(
+        600, description="How long to wait while the scheduler has no worker."
+    )
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        owners = {"workers": "local", "address": "address", "scheduler_file": "address"}
+        for key, kind in {**owners, "tls": "address"}.items():
+            if getattr(self, key) is not None and self.kind != kind:
+                raise ValueError(f"'{key}' needs 'kind: {kind}', and the kind is '{self.kind}'.")
+        if self.kind == "address" and bool(self.address) == bool(self.scheduler_file):
+            raise ValueError("'kind: address' needs either 'address' or 'scheduler_file'.")
+        return self
+
+
+class Sides(Options):
+    base: Paths = Field(description="The run to compare against.")
+    other: Paths = Field(description="The run to explain.")
+
+
+class Config(Options):
+    version: Literal[1] = Field(1, description="The version of this format.")
+    input: Sides | tuple[Path, ...] = Field(
+        (), description="A path, a glob, a list of them, or `{base, other}` for a comparison."
+    )
+    output: Path | None = Field(
+        None, description="The output folder. It may lie inside the input, but not be it."
+    )
+    prefer: Literal["database", "text", "raw"] | None = Field(
+        None,
+        description="The form to read where a profile has several. Default: the first of these "
+        "that it has.",
+    )
+    select: Selection = Field(default_factory=Selection, description="Narrows the run.")
+    language: Literal["en", "zh"] = Field("en", description="Of the report and the advice.")
+    stages: dict[str, dict[str, Any]] = Field(
+        description="The stages' names, each alone or with its options."
+    )
+    executor: Executor = Field(
+        default_factory=Executor, description="Where and how widely the graph runs."
+    )
+    _origin: str = PrivateAttr("config")
+
+    @property
+    def origin(self) -> str:
+        """Where the config came from, for messages."""
+        return self._origin
+
+    def coming_from(self, origin: str) -> Self:
+        named = self.model_copy()
+        named._origin = origin
+        return named
+
+    @property
+    def sided(self) -> bool:
+        return isinstance(self.input, Sides)
+
+    def inputs(self) -> list[tuple[Side | None, tuple[Path, ...]]]:
+        if isinstance(self.input, Sides):
+            return [("base", self.input.base), ("other", self.input.other)]
+        if not self.input:
+            raise ConfigError(f"{self.origin}: input: none is given. Set it, or pass -i PATH.")
+        return [(None, self.input)]
+
+    def output_folder(self) -> Path:
+        if self.output is None:
+            raise ConfigError(f"{self.origin}: output: none is given. Set it, or pass -o DIR.")
+        return self.output

@@ -1,0 +1,1 @@
+"""Running a plan: on threads, processes, a Dask cluster or Slurm."""

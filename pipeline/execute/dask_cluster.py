@@ -1,0 +1,168 @@
+"""Starts a Dask cluster on this machine, or connects to the user's."""
+
+import json
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import polars as pl
+from distributed import Client, LocalCluster, Security
+from distributed.process import AsyncProcess
+
+from pipeline.config.model import Executor
+from pipeline.errors import ConfigError, ExecutorError, debugging
+from pipeline.execute.resources import MAX_THREADS, usable_cores
+
+PROCESS_BYTES = 400 << 20
+"""About what a worker holds before it reads anything."""
+
+CONNECT_S = 30
+LOOPBACK = "127.0.0.1"
+
+
+def local_shape(executor: Executor, jobs: int, memory_bytes: int) -> tuple[int, int]:
+    """How many processes to start, and the threads of each."""
+    cores = usable_cores()
+    default = min(cores // (executor.threads or 1), MAX_THREADS, memory_bytes // PROCESS_BYTES // 2)
+    workers = min(executor.workers or max(default, 1), executor.profiles_in_flight or jobs, jobs)
+    return workers, executor.threads or max(min(cores // workers, MAX_THREADS), 1)
+
+
+@contextmanager
+def started(workers: int, threads: int) -> Iterator[Client]:
+    """Spawned workers that take one profile each. All listen on loopback, with no dashboard."""
+    pl.thread_pool_size()  # this process sizes its own pool before the variable changes
+    settings = {
+        "distributed.worker.multiprocessing-method": "spawn",
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+        # Dask gives up on a worker that takes 15 s to restart, as one on a busy machine may.
+        "distributed.deploy.lost-worker-timeout": "365 days",
+    }
+    with ExitStack() as stack:
+        stack.enter_context(_environment(POLARS_MAX_THREADS=str(threads)))
+        stack.enter_context(dask.config.set(settings))
+        stack.enter_context(_quiet())
+        try:
+            cluster = _deaf_to_ctrl_c(
+                n_workers=workers,
+                threads_per_worker=1,
+                processes=True,
+                host=LOOPBACK,
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
+                # Dask cannot spill a running query. We admit only what should fit.
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+                death_timeout=120,
+            )
+        except (OSError, RuntimeError) as error:
+            raise ExecutorError(
+                f"The worker processes did not start: {error} In a script, call npuflow.run() "
+                "under 'if __name__ == \"__main__\":', since each worker imports the script."
+            ) from error
+        stack.enter_context(cluster)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        try:
+            yield client
+        except BaseException:
+            # Closing waits for running tasks, whose results nobody will take.
+            for nanny in cluster.workers.values():
+                if nanny.process is not None and nanny.process.process is not None:
+                    cluster.sync(_kill, nanny.process.process)
+            raise
+
+
+def _deaf_to_ctrl_c(**options: Any) -> LocalCluster:
+    """A terminal sends Ctrl-C to the workers too, and ending them is left to the parent.
+
+    Dask's threads inherit this mask, and so does every worker that they start, even as it imports.
+    """
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return LocalCluster(**options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+async def _kill(process: AsyncProcess) -> None:
+    await process.kill()
+
+
+@contextmanager
+def connected(executor: Executor) -> Iterator[Client]:
+    """The scheduler and its workers are the user's, and are left running."""
+    address = executor.address or _address_in(executor.scheduler_file or Path(), executor.wait_s)
+    security = None
+    if tls := executor.tls:
+        for path in filter(None, [tls.ca_file, tls.cert, tls.key]):
+            if not os.access(path, os.R_OK):
+                raise ConfigError(f"executor.tls: {path} cannot be read.")
+        security = Security(
+            require_encryption=True,
+            tls_ca_file=str(tls.ca_file),
+            tls_client_cert=str(tls.cert),
+            tls_client_key=str(tls.key) if tls.key else None,
+        )
+    with _quiet():
+        try:
+            timeout = min(CONNECT_S, executor.wait_s)
+            client = Client(address, security=security, timeout=timeout, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise ExecutorError(
+                f"{address}: no Dask scheduler can be reached: {error}. Check the address, and "
+                "that executor.tls is set if and only if it starts with tls://."
+            ) from error
+        with client:
+            yield client
+
+
+def _address_in(path: Path, wait_s: float) -> str:
+    """Dask would wait for this file for ever."""
+    deadline = time.monotonic() + min(CONNECT_S, wait_s)
+    while True:
+        try:
+            return str(json.loads(path.read_bytes())["address"])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            if time.monotonic() > deadline:
+                raise ExecutorError(
+                    f"{path}: holds no scheduler's address: {error}. "
+                    "Start `dask scheduler --scheduler-file` with this path."
+                ) from error
+        time.sleep(0.2)
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    """Spawned processes inherit it. Dask leaves variables of its own there, which go too."""
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Dask logs a traceback for each failure that we report in a sentence."""
+    names = () if debugging() else ("distributed", "distributed.client")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,0 +1,61 @@
+"""Runs the outer graph: a task for each profile, the largest first."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pipeline.execute.profile_task import Job, Outcome, process
+from pipeline.execute.resources import MemoryGate, default_threads, memory_limit_bytes
+from pipeline.plan.planner import Plan
+
+MAX_IN_FLIGHT = 8
+"""In one process. Beyond it, profiles only queue for the interpreter's lock."""
+
+
+def execute(
+    plan: Plan,
+    scratch: Path,
+    jobs: Sequence[Job],
+    on_done: Callable[[Outcome], None],
+    tell: Callable[[str], None],
+) -> None:
+    """`on_done` is called on the caller's thread, so never after this has returned or raised."""
+    jobs = sorted(jobs, key=lambda job: -job.files.size_bytes)
+    if not jobs:
+        return
+    if plan.config.executor.kind == "threads":
+        _on_threads(plan, scratch, jobs, on_done)
+    else:
+        from pipeline.execute.dask_client import on_workers  # it imports `distributed`
+
+        on_workers(plan, scratch, jobs, on_done, tell)
+
+
+def _on_threads(
+    plan: Plan, scratch: Path, jobs: Sequence[Job], on_done: Callable[[Outcome], None]
+) -> None:
+    import dask.threaded
+
+    executor = plan.config.executor
+    threads = executor.threads or default_threads()
+    gate = MemoryGate(executor.memory_limit or memory_limit_bytes())
+    waiting = list(reversed(jobs))
+
+    def task() -> list[Outcome]:
+        # Dask promises no order among independent tasks, so each takes the largest job left.
+        job = waiting.pop()
+        with gate.holding(job.memory_bytes):
+            return [process(plan, scratch, job, threads)]
+
+    def after_task(key: object, result: list[Outcome], *_: object) -> None:
+        on_done(result.pop())  # Dask keeps every result to the end
+
+    graph: Any = {("profile", number): (task,) for number in range(len(jobs))}
+    pool = ThreadPoolExecutor(executor.profiles_in_flight or min(threads, MAX_IN_FLIGHT))
+    try:
+        callbacks = [(None, None, None, after_task, None)]
+        dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks)
+    finally:
+        # After Ctrl-C or an error, nobody wants to wait for the profiles in flight.
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,157 @@
+"""The Dask graph of one profile: a task per stage, which fans out over chunks or devices."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pipeline.config.model import Selection
+from pipeline.context import Context
+from pipeline.plan.planner import Node, ProfilePlan
+from pipeline.table import Table, Tables
+from pipeline.timings import Timings
+
+# Where polars was imported before numpy, it reaches numpy through a proxy that fails if two threads
+# are the first to use it. This uses it once, before any thread of a run starts.
+pl.Series(np.zeros(1))
+
+
+@dataclass
+class ProfileGraph:
+    """Runs a plan on one profile. Dask frees each table after its last use."""
+
+    plan: ProfilePlan
+    context: Context
+    select: Selection
+    threads: int
+    timings: Timings = field(default_factory=Timings)
+    rows: dict[str, int] = field(default_factory=dict)
+    present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
+
+    def compute(self, keep: Callable[[Table, pl.DataFrame], Any]) -> dict[Table, Any]:
+        """Run every node, and return what `keep` makes of each kept table."""
+        # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
+        # block waits for tasks that are still running when another has failed.
+        with self._pool() as leaves, self._pool() as pool:
+            graph, ends = self._build(leaves)
+            kept: Any = [("keep", table.name) for table in self.plan.kept]
+            for key, table in zip(kept, self.plan.kept, strict=True):
+                graph[key] = (partial(keep, table), ("table", table.name))
+            results, _ = _get(graph, [kept, ends], pool)
+        return dict(zip(self.plan.kept, results, strict=True))
+
+    def _pool(self) -> AbstractContextManager[Executor | None]:
+        return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
+
+    def _build(self, leaves: Executor | None) -> tuple[dict[Any, Any], Any]:
+        """The graph, and the keys of its ends."""
+        graph: dict[Any, Any] = {}
+        ends = []
+        used = {*self.plan.kept, *(table for node in self.plan.nodes for table in node.needs)}
+        for index, node in enumerate(self.plan.nodes):
+            calls = [(table,) for table in node.needs] if node.stage.each_table else [node.needs]
+            for number, needs in enumerate(calls):
+                key = (node.name, index, number)
+                inputs = [(self._form(node, table), table.name) for table in needs]
+                graph[key] = (partial(self._run, node, needs, leaves), *inputs)
+                for table in self.plan.gives[node]:
+                    for form in ("table", "all steps") if table in self._whole else ("table",):
+                        graph[form, table.name] = (itemgetter((form, table)), key)
+                if used.isdisjoint(self.plan.gives[node]):
+                    ends.append(end := ("end", index, number))
+                    graph[end] = (len, key)
+        for table in self.plan.wanted:
+            for form in ("table", "all steps") if table in self._whole else ("table",):
+                graph.setdefault((form, table.name), (table.empty,))
+        return graph, ends
+
+    @cached_property
+    def _whole(self) -> set[Table]:
+        """The tables that are also passed on with all their steps."""
+        nodes = self.plan.nodes if self.select.steps else ()
+        return {table for node in nodes if node.stage.all_steps for table in node.needs}
+
+    def _form(self, node: Node, table: Table) -> str:
+        return "all steps" if node.stage.all_steps and table in self._whole else "table"
+
+    def _run(
+        self, node: Node, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
+    ) -> dict[tuple[str, Table], pl.DataFrame]:
+        tables = dict(zip(needs, frames, strict=True))
+        calls: list[tuple[object, Context]]
+        if node.stage.split is not None:
+            calls = [(one, self.context) for one in node.stage.split(node.options, self.context)]
+        elif node.stage.scope == "device":
+            calls = [(rows, replace(self.context, device=d)) for d, rows in _by_device(tables)]
+        else:
+            calls = [(tables, self.context)]
+        tasks = {(node.name, n): (partial(self._call, node, *one),) for n, one in enumerate(calls)}
+        if len(tasks) > 1 and leaves is not None:
+            parts = list(_get(tasks, list(tasks), leaves))
+        else:
+            parts = [task() for (task,) in tasks.values()]
+        given = {}
+        for table in self.plan.gives[node]:
+            frame = _joined(table, [part.pop(table) for part in parts])
+            frame = self._narrowed(table, frame, "device", self.select.devices)
+            if table in self._whole:
+                given["all steps", table] = frame
+            given["table", table] = frame = self._narrowed(table, frame, "step", self.select.steps)
+            if table.public:
+                self.rows[table.name] = frame.height
+        return given
+
+    def _call(self, node: Node, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
+        with self.timings.span(node.name):
+            given = node.stage.function(argument, node.options, context)
+        given = {} if given is None else given
+        if not isinstance(given, Mapping):
+            raise TypeError(f"Stage '{node.name}' must return a dict from its tables to frames.")
+        wanted = self.plan.gives[node]
+        if missing := [table.name for table in wanted if table not in given]:
+            raise TypeError(f"Stage '{node.name}' did not give {', '.join(missing)}.")
+        return {table: table.check(given[table], node.name) for table in wanted}
+
+    def _narrowed(
+        self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None
+    ) -> pl.DataFrame:
+        """Keep the chosen devices or steps. A row of no device is the host's, and stays."""
+        if chosen is None or column not in frame or not (table.public or table.narrowed):
+            return frame
+        self.present[column].update(frame[column].drop_nulls().unique())
+        return frame.filter(pl.col(column).is_in(chosen).fill_null(column == "device"))
+
+
+def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:
+    """With no pool, on this thread."""
+    # Here, so that a rerun with nothing to do never imports Dask.
+    import dask.local
+    import dask.threaded
+
+    # Dask's global callbacks are not safe to use from several threads.
+    if pool is None:
+        return dask.local.get_sync(graph, keys, callbacks=())
+    return dask.threaded.get(graph, keys, pool=pool, callbacks=())
+
+
+def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(parts, rechunk=True) if parts else table.empty()
+
+
+def _by_device(tables: Tables) -> list[tuple[int, Tables]]:
+    """A table with no `device` column goes whole to every device."""
+    held = {t: set(frame["device"].unique()) for t, frame in tables.items() if "device" in frame}
+
+    def rows(table: Table, device: int) -> pl.DataFrame:
+        if table not in held or held[table] <= {device}:
+            return tables[table]
+        return tables[table].filter(pl.col("device") == device)
+
+    devices = sorted(set().union(*held.values()) - {None})
+    return [(device, {table: rows(table, device) for table in tables}) for device in devices]

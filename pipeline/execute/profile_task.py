@@ -1,0 +1,132 @@
+"""The task of one profile: the unit of placement, failure, resume and memory."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import polars as pl
+
+from pipeline.context import Context, Tally
+from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
+from pipeline.execute.profile_graph import ProfileGraph
+from pipeline.files import Files
+from pipeline.plan.planner import Plan
+from pipeline.plan.resume_keys import Snapshot, snapshot
+from pipeline.problems import Problem, printable
+from pipeline.profile import Profile, Summary
+from pipeline.table import Table, identify
+from pipeline.timings import Timings
+
+MEMORY_PER_INPUT_BYTE = 3
+"""A guess on the safe side, from raw dumps and traces."""
+
+SMALL_BYTES = 4 << 20
+"""Below this, handing a profile's stages between threads costs more than it gains."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A profile that has to be processed."""
+
+    profile: Profile
+    key: str
+    files: Snapshot
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.files.size_bytes * MEMORY_PER_INPUT_BYTE
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: Summary
+    key: str | None
+    """None where the next run should try again."""
+    reused: bool = False
+    timings: Timings = field(default_factory=Timings)
+    staged: dict[PurePosixPath, Path] = field(default_factory=dict)
+    """Its files, still under their temporary names."""
+    checksums: dict[str, int] = field(default_factory=dict)
+
+
+def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
+    """Compute one profile and write its files aside. Its failure is part of the outcome."""
+    profile = job.profile
+
+    def identified(frame: pl.DataFrame) -> pl.DataFrame:
+        return identify(frame, profile.id, graph.context.rank, profile.side, plan.config.sided)
+
+    files = Files(scratch, profile.id, identified)
+    graph = graph_of(plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files)
+    stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
+
+    def keep(table: Table, frame: pl.DataFrame) -> None:
+        if table not in stored:
+            with graph.timings.span("keep tables"):
+                files.store(table, frame)
+
+    error = None
+    try:
+        graph.compute(keep)
+    except (ConfigError, OutputError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as failure:
+        if debugging():
+            raise
+        # The boundary between profiles: the failure goes into the problems and the exit code.
+        error = _explain(profile, failure)
+        graph.context.problems.damage(profile.path, "failed_profile", 1, error)
+    changed = snapshot(profile.parts) != job.files
+    if changed:
+        detail = "Its files changed while they were read. Run again when the copy has ended."
+        graph.context.problems.damage(profile.path, "input_changed", 1, detail)
+    summary = summarise(graph, error)
+    if summary.status != "done":
+        files.discard()
+    key = None if error or changed else job.key
+    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums)
+
+
+def lost(job: Job, error: str) -> Outcome:
+    """The outcome of a profile whose task never returned."""
+    one, path = job.profile, printable(job.profile.path)
+    problems = [Problem(path, "failed_profile", 1, "damage", error := f"{path}: {error}")]
+    summary = Summary(
+        one.id, path, one.kind, one.rank, one.side, "failed", error, problems=problems
+    )
+    return Outcome(summary, None)
+
+
+def graph_of(plan: Plan, profile: Profile, threads: int, files: Files) -> ProfileGraph:
+    own, config = plan.for_kind(profile.kind), plan.config
+    context = Context(profile, None, config.language, own.wanted, files=files, tally=Tally())
+    return ProfileGraph(own, context, config.select, threads)
+
+
+def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:
+    context, ranks = graph.context, graph.select.ranks
+    selected = ranks is None or context.rank in ranks
+    return Summary(
+        context.profile.id,
+        printable(context.profile.path),
+        context.profile.kind,
+        context.rank,
+        context.profile.side,
+        "failed" if error else "done" if selected else "unselected",
+        error,
+        {} if error else dict(sorted(graph.rows.items())),
+        {} if error else dict(sorted(context.tally.counts.items())),
+        {column: sorted(values) if selected else [] for column, values in graph.present.items()},
+        context.problems.listed() if selected or error else [],
+    )
+
+
+def _explain(profile: Profile, failure: BaseException) -> str:
+    if isinstance(failure, ProfileError):
+        return printable(str(failure))
+    if isinstance(failure, OSError):
+        place = failure.filename or profile.path
+        return printable(f"{place}: cannot be read: {failure.strerror or failure}.")
+    if isinstance(failure, MemoryError):
+        advice = "Give the run more memory, or lower executor.profiles_in_flight."
+        return printable(f"{profile.path}: there is not enough memory for it. {advice}")
+    return printable(f"{profile.path}: a stage {describe_fault(failure)}")

@@ -1,0 +1,62 @@
+"""The run-scope stages, which see the tables of all profiles."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+import polars as pl
+
+from pipeline.context import Notice, RunContext
+from pipeline.plan.planner import Plan
+from pipeline.problems import PROBLEMS, Problem
+from pipeline.profile import Summary
+from pipeline.table import TEXT, Table, identify
+from pipeline.timings import Timings
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    problems: list[Problem]
+    notices: list[Notice]
+
+
+def run_stages(
+    plan: Plan,
+    scan: Callable[[Table], pl.LazyFrame],
+    context: RunContext,
+    timings: Timings,
+) -> dict[Table, pl.DataFrame]:
+    """Return the rows that the run adds, which may extend a table that profiles have too."""
+    sided = plan.config.sided
+    added: dict[Table, pl.DataFrame] = {}
+
+    def whole(table: Table) -> pl.LazyFrame:
+        if table is PROBLEMS:
+            return _problems(context.profiles, context.problems.listed(), sided).lazy()
+        own = [added[table].lazy()] if table in added else []
+        return pl.concat(own if table.run_wide else [scan(table), *own])
+
+    for node in plan.run_nodes:
+        with timings.span(node.name):
+            scans = {table: whole(table) for table in node.needs}
+            given = node.stage.function(scans, node.options, context) or {}
+        for table in node.stage.gives:
+            # Rows added to a per-profile table may say whose they are.
+            if table not in given:
+                raise TypeError(f"Stage '{node.name}' did not give {table.name}.")
+            rows = given[table]
+            identity = [n for n in ("profile", "rank", "side") if n not in table.schema]
+            table.check(rows.drop(identity, strict=False), node.name)
+            rows = identify(rows, None, None, None, sided)
+            added[table] = pl.concat([added[table], rows]) if table in added else rows
+    return {**added, PROBLEMS: whole(PROBLEMS).collect()}
+
+
+def _problems(profiles: Sequence[Summary], own: Sequence[Problem], sided: bool) -> pl.DataFrame:
+    rows = [
+        {"profile": one.id, "rank": one.rank, "side": one.side, **asdict(problem)}
+        for one in profiles
+        for problem in one.problems
+    ]
+    schema = {**PROBLEMS.schema, "side": TEXT} if sided else PROBLEMS.schema
+    frame = pl.DataFrame([*rows, *map(asdict, own)], schema=schema)
+    return identify(frame, None, None, None, sided)

@@ -1,0 +1,236 @@
+"""A whole run: find the profiles, process each, run the run-scope stages, write the manifest."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from pipeline.config.model import Config
+from pipeline.context import Notice, RunContext
+from pipeline.errors import (
+    ConfigError,
+    ExitCode,
+    NpuflowError,
+    ProfileError,
+    debugging,
+    describe_fault,
+)
+from pipeline.execute.executors import execute
+from pipeline.execute.profile_task import Job, Outcome
+from pipeline.execute.resources import default_threads
+from pipeline.execute.run_stages import RunSummary, run_stages
+from pipeline.files import RUN, Files, table_path
+from pipeline.plan.discovery import discover, require_present
+from pipeline.plan.planner import Plan
+from pipeline.plan.resume_keys import Keys, snapshot
+from pipeline.plan.shard import Shard
+from pipeline.problems import Problem, Problems, printable
+from pipeline.profile import Finder, Profile, Summary
+from pipeline.storage.store import MANIFEST, Store
+from pipeline.storage.stored_tables import scan_files
+from pipeline.table import Table
+from pipeline.timings import Timings
+from pipeline.version import FORMAT_VERSION, __version__
+
+
+class Watcher:
+    """Is told how a run advances. This one shows nothing."""
+
+    def found(self, total: int, reused: int) -> None:
+        """How many profiles there are, and how many of them an earlier run has done."""
+
+    def processed(self, outcome: Outcome) -> None:
+        """One of the others is done or has failed."""
+
+    def tell(self, message: str) -> None:
+        """Something that explains a wait, or that the user should know now."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: Path
+    outcomes: list[Outcome]
+    problems: list[Problem]
+    """Of every profile, and of the run."""
+    notices: list[Notice]
+    timings: Timings
+    """Of the work that this run did."""
+    shard: Shard | None = None
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if any(notice.fails_gate for notice in self.notices):
+            return ExitCode.GATE_FAILED
+        damaged = any(problem.severity == "damage" for problem in self.problems)
+        return ExitCode.DAMAGED if damaged else ExitCode.DONE
+
+
+def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = None) -> Finished:
+    """A shard does its share of the profiles, and nothing that is run-wide."""
+    if shard is not None:
+        require_shardable(config)
+    plan, store = Plan(config), Store(config.output_folder())
+    problems, timings, earlier = Problems(), Timings(), Timings()
+    with timings.span("find profiles"):
+        profiles = discover(config, find, problems)
+    for kind in {profile.kind for profile in profiles}:
+        plan.for_kind(kind)  # any mistake shows before work starts
+    if plan.keeps_nothing():
+        watcher.tell(
+            f"{config.origin}: stages: only `problems` will be written. For other tables, list "
+            "the stages that give them, and `csv` or `parquet`."
+        )
+    with store.claim(shared=shard is not None, warn=watcher.tell):
+        if shard is None:
+            _forget_others(store, profiles)
+        mine = shard.share(profiles) if shard else profiles
+        outcomes = _process_all(plan, store, mine, watcher, timings)
+        for outcome in outcomes:
+            (earlier if outcome.reused else timings).merge(outcome.timings)
+        everyone = [problem for outcome in outcomes for problem in outcome.summary.problems]
+        if shard is not None:
+            return Finished(store.root, outcomes, everyone, [], timings, shard)
+        own = _finish(plan, store, outcomes, problems, timings, earlier)
+        finished = Finished(store.root, outcomes, [*everyone, *own.problems], own.notices, timings)
+        store.write("timings.txt", _timings_report(timings, earlier).encode())
+        store.write(MANIFEST, _manifest(plan, finished, own))
+    return finished
+
+
+def require_shardable(config: Config) -> None:
+    if config.executor.kind == "address":
+        raise ConfigError(
+            f"{config.origin}: executor.kind: shards use no scheduler. Choose 'threads' or 'local'."
+        )
+
+
+def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
+    """Raise unless every side has a profile that was read, and all that was selected exists."""
+    select, place = config.select, f"{config.origin}: select"
+    for side, _ in config.inputs():
+        own = [summary for summary in summaries if summary.side == side]
+        if not any(summary.status == "done" for summary in own):
+            if errors := [summary.error for summary in own if summary.error]:
+                where = f" of the {side} side" if side else ""
+                raise ProfileError("\n".join([f"No profile{where} could be read.", *errors[:5]]))
+            require_present(place, "rank", select.ranks, (one.rank for one in own))
+    require_present(place, "rank", select.ranks, (summary.rank for summary in summaries))
+    for column, chosen in (("device", select.devices), ("step", select.steps)):
+        present = (value for summary in summaries for value in summary.present.get(column, ()))
+        require_present(place, column, chosen, present)
+
+
+def _forget_others(store: Store, profiles: Sequence[Profile]) -> None:
+    """Remove the output of profiles that are no longer in the input."""
+    for owner in set(store.owners()) - {RUN, *(profile.id for profile in profiles)}:
+        store.unfinish()
+        store.forget(owner)
+
+
+def _process_all(
+    plan: Plan, store: Store, profiles: Sequence[Profile], watcher: Watcher, timings: Timings
+) -> list[Outcome]:
+    keys, jobs = Keys(plan), []
+    outcomes: dict[str, Outcome] = {}
+    threads = plan.config.executor.threads or default_threads()
+    with timings.span("check earlier results"), ThreadPoolExecutor(threads) as pool:
+        candidates = []
+        for profile in profiles:
+            files = snapshot(profile.parts)
+            candidates.append(Job(profile, keys.of_profile(profile, files), files))
+        states = pool.map(lambda job: store.current(job.profile.id, job.key, Summary), candidates)
+        for job, state in zip(candidates, states, strict=True):
+            if state and state.result:
+                reused = Outcome(state.result, job.key, True, _timings(state.timings))
+                outcomes[job.profile.id] = reused
+            else:
+                jobs.append(job)
+    watcher.found(len(profiles), len(outcomes))
+
+    def commit(outcome: Outcome) -> None:
+        summary = outcome.summary
+        store.unfinish()
+        records = _records(outcome.timings)
+        store.commit(summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records)
+        outcomes[summary.id] = replace(outcome, staged={}, checksums={})
+        watcher.processed(outcome)
+
+    execute(plan, store.scratch, jobs, commit, watcher.tell)
+    return [outcomes[profile.id] for profile in profiles]
+
+
+def _finish(
+    plan: Plan,
+    store: Store,
+    outcomes: Sequence[Outcome],
+    problems: Problems,
+    timings: Timings,
+    earlier: Timings,
+) -> RunSummary:
+    # A profile with no key was read afresh. If it failed again, only its problems can differ.
+    inputs = [one.key or (one.summary.id, one.summary.problems) for one in outcomes]
+    key = Keys(plan).of_run(inputs, problems.listed())
+    if (state := store.current(RUN, key, RunSummary)) and state.result:
+        earlier.merge(_timings(state.timings))
+        return state.result
+    store.unfinish()
+    store.forget(RUN)  # a report of other profiles must not outlive a failure here
+    require_usable(plan.config, [one.summary for one in outcomes])
+    summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
+
+    def scan(table: Table) -> pl.LazyFrame:
+        done = (summary.id for summary in summaries if summary.status == "done")
+        return scan_files([store.root / table_path(table, one) for one in done])
+
+    context = RunContext(summaries, plan.config.language, problems, Files(store.scratch))
+    spent = Timings()
+    try:
+        tables = run_stages(plan, scan, context, spent)
+    except (Exception, pl.exceptions.PanicException) as failure:
+        if isinstance(failure, NpuflowError) or debugging():
+            raise
+        raise NpuflowError(f"A run-wide stage {describe_fault(failure)}") from failure
+    for table, frame in tables.items():
+        if table.public:
+            context.files.store(table, frame)
+    summary = RunSummary(problems.listed(), context.notices)
+    settled = all(one.key or one.summary.error for one in outcomes)
+    staged, checksums = context.files.staged, context.files.checksums
+    store.commit(RUN, key if settled else None, staged, checksums, summary, _records(spent))
+    timings.merge(spent)
+    return summary
+
+
+def _records(timings: Timings) -> dict[str, list[int]]:
+    return {label: list(timings.stats(label).records) for label in timings.labels()}
+
+
+def _timings(records: dict[str, list[int]]) -> Timings:
+    timings = Timings()
+    for label, durations_ns in records.items():
+        timings.add(label, *durations_ns)
+    return timings
+
+
+def _timings_report(timings: Timings, earlier: Timings) -> str:
+    if not earlier.labels():
+        return timings.report()
+    return f"# This run\n{timings.report()}\n# Reused from earlier runs\n{earlier.report()}"
+
+
+def _manifest(plan: Plan, finished: Finished, own: RunSummary) -> bytes:
+    stages = [{name: one.model_dump(mode="json")} for name, one in plan.options().items()]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "npuflow_version": __version__,
+        "exit_code": int(finished.exit_code),
+        "config": {**plan.config.model_dump(), "stages": stages},
+        "profiles": [
+            {**msgspec.to_builtins(one.summary), "reused": one.reused} for one in finished.outcomes
+        ],
+        "problems": own.problems,
+    }
+    return msgspec.json.format(msgspec.json.encode(manifest, enc_hook=printable)) + b"\n"

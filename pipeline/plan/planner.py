@@ -1,0 +1,203 @@
+"""Orders the stages by their tables, adds missing prerequisites and drops what nothing needs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
+
+from pipeline.config.model import Config
+from pipeline.config.registry import load_stage, options_model
+from pipeline.config.validation import validate
+from pipeline.errors import ConfigError
+from pipeline.problems import PROBLEMS
+from pipeline.stage import Options, Stage
+from pipeline.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A part of a stage in the graph, with its options checked and its needs worked out."""
+
+    name: str
+    stage: Stage
+    options: Options
+    needs: tuple[Table, ...]
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    """What is done to one kind of profile, in order."""
+
+    nodes: tuple[Node, ...]
+    wanted: frozenset[Table]
+    """Every table that is used. One that no node gives is empty."""
+    kept: tuple[Table, ...]
+    """The tables that outlive the profile's task."""
+    gives: dict[Node, list[Table]]
+    """What is taken from each node. Another may stand in for it with some of its tables."""
+
+
+class Plan:
+    """A checked config. Making one raises ConfigError for any mistake in the stages."""
+
+    def __init__(self, config: Config, returned: Sequence[Table] = ()) -> None:
+        """`returned` are tables that the caller wants, beside those that the stages need."""
+        self.config = config
+        self._returned = tuple(returned)
+        self._loaded: dict[str, tuple[tuple[Stage, ...], Options]] = {}
+        self._by_kind: dict[str, ProfilePlan] = {}
+        self._chosen = list(config.stages)
+        self._add_prerequisites()
+        self._nodes = {name: self._nodes_of(name) for name in self._chosen}
+        self.run_nodes = self._order_run_nodes()
+
+    def options(self) -> dict[str, Options]:
+        return {name: self._load(name)[1] for name in self._chosen}
+
+    def offered(self) -> list[Table]:
+        """The public tables that the chosen stages give."""
+        given = (t for name in self._chosen for part in self._load(name)[0] for t in part.gives)
+        return [*dict.fromkeys(table for table in given if table.public), PROBLEMS]
+
+    def keeps_nothing(self) -> bool:
+        """Whether neither a sink nor a run-scope stage takes a table other than `problems`."""
+        takers = [*self.run_nodes, *(node for node in self._all_nodes() if not node.stage.gives)]
+        return all(table == PROBLEMS for node in takers for table in node.needs)
+
+    def for_kind(self, kind: str) -> ProfilePlan:
+        if kind not in self._by_kind:
+            self._by_kind[kind] = self._plan_profile(kind)
+        return self._by_kind[kind]
+
+    def _load(self, name: str) -> tuple[tuple[Stage, ...], Options]:
+        if name not in self._loaded:
+            origin = self.config.origin
+            try:
+                parts = load_stage(name)
+            except ConfigError as error:
+                raise ConfigError(f"{origin}: stages.{name}: {error}") from error
+            given = self.config.stages.get(name, {})
+            self._loaded[name] = (
+                parts,
+                validate(options_model(parts), given, origin, ["stages", name]),
+            )
+        return self._loaded[name]
+
+    def _nodes_of(self, name: str) -> list[Node]:
+        parts, options = self._load(name)
+        if self.config.input and not self.config.sided and any(part.sided for part in parts):
+            raise ConfigError(
+                f"{self.config.origin}: stages.{name}: needs two runs. Write "
+                "'input: {base: PATH, other: PATH}', or use `npuflow compare BASE OTHER`."
+            )
+        nodes = []
+        for part in parts:
+            try:
+                needs = part.needs(options, self.offered()) if callable(part.needs) else part.needs
+            except ConfigError as error:
+                raise ConfigError(f"{self.config.origin}: stages.{name}: {error}") from error
+            nodes.append(Node(name, part, options, tuple(dict.fromkeys(needs))))
+        return nodes
+
+    def _add_prerequisites(self) -> None:
+        """Until nothing is missing: a stage that is added offers tables, which sinks then need."""
+        while True:
+            parts = [part for name in self._chosen for part in self._load(name)[0]]
+            given = {PROBLEMS, *(table for part in parts for table in part.gives)}
+            # Fixed needs first, so that a sink can name the table of a stage that they add.
+            needed = chain(
+                self._returned,
+                *(_for_all_kinds(part, part.needs) for part in parts if not callable(part.needs)),
+                (
+                    table
+                    for name in self._chosen
+                    for node in self._nodes_of(name)
+                    for table in _for_all_kinds(node.stage, node.needs)
+                ),
+            )
+            missing = next((table for table in needed if table not in given), None)
+            if missing is None:
+                return
+            maker = next((name for name in missing.made_by if name not in self._chosen), None)
+            if maker is None:
+                raise ConfigError(
+                    f"{self.config.origin}: stages: no stage gives the table '{missing.name}'. "
+                    "List the stage that makes it."
+                )
+            self._chosen.append(maker)
+
+    def _all_nodes(self) -> Iterable[Node]:
+        return (node for name in self._chosen for node in self._nodes[name])
+
+    def _order_run_nodes(self) -> tuple[Node, ...]:
+        nodes = [node for node in self._all_nodes() if node.stage.scope == "run"]
+        # Sinks go last, so that they see every problem.
+        return self._ordered(
+            {
+                node: [
+                    other
+                    for other in nodes
+                    if other is not node
+                    and other.stage.gives
+                    and (not node.stage.gives or set(other.stage.gives) & set(node.needs))
+                ]
+                for node in nodes
+            }
+        )
+
+    def _plan_profile(self, kind: str) -> ProfilePlan:
+        for_run = [*self._returned, *(table for node in self.run_nodes for table in node.needs)]
+        kept = tuple(dict.fromkeys(table for table in for_run if not table.run_wide))
+        sinks = [s for s in self._all_nodes() if _serves(s, kind) and not s.stage.gives]
+        producers: dict[Table, Node | None] = {}
+        pending = [*kept, *(table for sink in sinks for table in sink.needs)]
+        if not pending:
+            pending = [table for table in self.offered() if not table.run_wide]
+        while pending:
+            table = pending.pop()
+            if table not in producers:
+                producers[table] = producer = self._producer(table, kind)
+                pending.extend(producer.needs if producer else ())
+        nodes = dict.fromkeys([*filter(None, producers.values()), *sinks])
+        graph = {node: list(filter(None, map(producers.get, node.needs))) for node in nodes}
+        gives = {node: [t for t in node.stage.gives if producers.get(t) is node] for node in nodes}
+        return ProfilePlan(self._ordered(graph), frozenset(producers), kept, gives)
+
+    def _producer(self, table: Table, kind: str) -> Node | None:
+        def giving(names: Iterable[str]) -> list[Node]:
+            nodes = (node for name in names for node in self._nodes[name])
+            return [node for node in nodes if table in node.stage.gives and _serves(node, kind)]
+
+        found = giving(self._chosen)
+        for name in table.made_by:
+            if not found:
+                if name not in self._nodes:
+                    self._nodes[name] = self._nodes_of(name)
+                found = giving([name])
+        if len(found) > 1:
+            raise ConfigError(
+                f"{self.config.origin}: stages: '{found[0].name}' and '{found[1].name}' both give "
+                f"the table '{table.name}'. Keep one."
+            )
+        return found[0] if found else None
+
+    def _ordered(self, graph: dict[Node, list[Node]]) -> tuple[Node, ...]:
+        try:
+            return tuple(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            names = " -> ".join(node.name for node in error.args[1])
+            raise ConfigError(
+                f"{self.config.origin}: stages: these need each other's tables: {names}."
+            ) from error
+
+
+def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
+    """What only some kinds of profile need is found when one of them is planned.
+
+    So a run of raw dumps neither imports the readers of exports nor offers their tables.
+    """
+    return [table for table in needs if stage.kinds is None or not table.made_by]
+
+
+def _serves(node: Node, kind: str) -> bool:
+    return node.stage.scope != "run" and (node.stage.kinds is None or kind in node.stage.kinds)

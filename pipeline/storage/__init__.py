@@ -1,0 +1,1 @@
+"""The output folder: writing it safely, and reading its tables."""

@@ -1,0 +1,37 @@
+"""The `advisor` stage: the rules on each profile, those that need all ranks, then the merge."""
+
+from collections.abc import Sequence
+
+from pipeline.context import RunContext
+from pipeline.stage import Stage
+from pipeline.table import Scans, Table, Tables
+from stages.advise.catalogue import RULES
+from stages.advise.device_view import SHARED_NEEDS
+from stages.advise.options import AdvisorOptions
+from stages.advise.profile_advice import advise
+from stages.advise.rules.retransmission import confirm
+from stages.advise.run_advice import merge_findings
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
+from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.device import DEVICES
+
+
+def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
+    of_rules = (table for name in options.enabled() for table in RULES[name].needs)
+    return [*SHARED_NEEDS, DEVICES, *of_rules]
+
+
+def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
+    with_late_peers = options.of("exposed_communication").enabled
+    return confirm(
+        scans, options.of("retransmission"), with_late_peers, options.instances, context.language
+    )
+
+
+_RESULTS = (FINDINGS, EVIDENCE, CHECKS)
+
+ADVISOR = (
+    Stage(advise, _needs, (*_RESULTS, SUSPECTS), options=AdvisorOptions),
+    Stage(_across_ranks, (SUSPECTS, COLLECTIVES), _RESULTS, "run", AdvisorOptions),
+    Stage(merge_findings, (FINDINGS, CHECKS), (ADVICE,), "run", AdvisorOptions),
+)

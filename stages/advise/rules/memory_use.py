@@ -1,0 +1,176 @@
+"""How much device memory the framework's allocator holds: peak, fragmentation and growth."""
+
+import re
+
+import numpy as np
+import polars as pl
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from stages.advise.device_view import Capture
+from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
+from stages.analyze.allocator_totals import allocator_readings
+from stages.model.messages.number_text import bytes_text, shortened
+from stages.model.tables.device import DEVICES
+from stages.model.tables.host import MEMORY, STEPS
+
+GIB = 2**30
+# No Ascend profile states the device's memory. The 910 series has one of these.
+_USUAL_NPU_GIB = (32, 64)
+
+
+class PeakOptions(RuleOptions):
+    capacity_gib: PositiveFloat | None = Field(
+        None, description="The device's memory. Default: a GPU's name, or 32 or 64 for an NPU."
+    )
+    min_fullness: NonNegativeFloat = Field(
+        0.9, description="Fires when this share of the capacity is reserved."
+    )
+    min_spike_ratio: NonNegativeFloat = Field(
+        1.5, description="Or when the peak is this many times what 90% of the time stays under."
+    )
+    min_spike_gib: NonNegativeFloat = Field(1, description="And at least this far above it.")
+
+
+class FragmentationOptions(RuleOptions):
+    min_share: NonNegativeFloat = Field(
+        0.25, description="Fires when this share of the reserved memory is never in use."
+    )
+    min_gib: NonNegativeFloat = Field(1, description="And that is at least this much.")
+
+
+class GrowthOptions(RuleOptions):
+    min_steps: int = Field(3, ge=2, description="Steps that it takes to call it a trend.")
+    min_mib_per_step: PositiveFloat = Field(
+        1, description="Fires when every step ends with this much more in use than the last."
+    )
+
+
+def memory_peak(capture: Capture, options: PeakOptions) -> Outcome:
+    """A peak that nearly fills the device or towers over the usual level, and who holds it."""
+    levels = _levels(capture)
+    peak = levels.row(levels["allocated_bytes"].arg_max() or 0, named=True)
+    peak_bytes = peak["allocated_bytes"]
+    reserved = max(levels["reserved_bytes"].fill_null(0).to_numpy().max(), peak_bytes)
+    held = _allocations(capture).filter(
+        pl.col("time_ns").fill_null(0) <= peak["time_ns"],
+        pl.col("release_ns").is_null() | (pl.col("release_ns") > peak["time_ns"]),
+    )
+    values = {"peak": peak_bytes, "reserved": reserved, "holders": _holders(capture, held)}
+    seen = capture.say("memory.memory_peak.seen", **values)
+    capacity = _capacity_bytes(capture, options, reserved)
+    usual = _usual_bytes(levels)
+    if capacity and reserved >= options.min_fullness * capacity:
+        cause, priority = "nearly_full", "medium"
+    elif peak_bytes >= max(options.min_spike_ratio * usual, usual + options.min_spike_gib * GIB):
+        cause, priority = "spike", "low"
+    else:
+        return NothingFound(seen)
+    values |= {"seen": seen, "capacity": capacity or 0, "usual": usual}
+    instances = _largest(held).with_columns(step=pl.lit(peak["step"], pl.Int64))
+    return capture.finding(f"memory.memory_peak.{cause}", instances, values, priority=priority)
+
+
+def memory_fragmentation(capture: Capture, options: FragmentationOptions) -> Outcome:
+    """Reserved memory that is not in use even at the peak."""
+    levels = _levels(capture).drop_nulls("reserved_bytes")
+    if levels.is_empty():
+        raise capture.lacks("memory")
+    reserved, peak = levels.select(pl.col("reserved_bytes", "allocated_bytes").max()).row(0)
+    spare = reserved - peak
+    if spare <= 0 or spare < max(options.min_share * reserved, options.min_gib * GIB):
+        return None
+    # The evidence: moments at which the allocator took more from the device, and the peak.
+    grew = pl.col("reserved_bytes").diff() > 0
+    instances = levels.filter(
+        grew | (pl.int_range(pl.len()) == pl.col("allocated_bytes").arg_max())
+    )
+    instances = instances.select(
+        "step",
+        name=pl.lit("reserved - allocated"),
+        start_ns="time_ns",
+        size_bytes=pl.col("reserved_bytes") - pl.col("allocated_bytes"),
+    ).sort("size_bytes", "start_ns", descending=[True, False])
+    values = {"reserved": reserved, "peak": peak, "spare": spare, "share": spare / reserved}
+    values["variable"] = capture.allocator_variable
+    return capture.finding("memory.memory_fragmentation", instances, values, priority="low")
+
+
+def memory_growth(capture: Capture, options: GrowthOptions) -> Outcome:
+    """Memory in use that rises with every step."""
+    levels = _levels(capture).drop_nulls("step")
+    ends = levels.group_by("step").agg(pl.col("allocated_bytes", "time_ns").last()).sort("step")
+    if ends.height < options.min_steps:
+        raise capture.lacks("three_steps")
+    rises = np.diff(ends["allocated_bytes"].to_numpy())
+    if rises.min() < options.min_mib_per_step * 2**20:
+        return None
+    # What the last step allocates may be freed in the next, which the capture does not see.
+    earlier = capture[STEPS].filter(pl.col("step") < ends["step"][-1])["step"]
+    kept = _allocations(capture).filter(
+        pl.col("release_ns").is_null(), pl.col("step").is_in(earlier.implode())
+    )
+    values = {
+        "growth": rises.mean(),
+        "first": ends["allocated_bytes"][0],
+        "last": ends["allocated_bytes"][-1],
+        "steps": ends.height,
+        "holders": _holders(capture, kept),
+    }
+    instances = None if kept.is_empty() else _largest(kept)
+    return capture.finding("memory.memory_growth", instances, values, priority="medium")
+
+
+def _levels(capture: Capture) -> pl.DataFrame:
+    """The allocator's totals in time order."""
+    levels = allocator_readings(capture[MEMORY].drop_nulls("allocated_bytes"))
+    if levels.is_empty():
+        raise capture.lacks("memory")
+    return levels.select("step", "time_ns", "allocated_bytes", "reserved_bytes").sort(
+        "time_ns", maintain_order=True
+    )
+
+
+def _allocations(capture: Capture) -> pl.DataFrame:
+    return capture[MEMORY].filter(
+        pl.col("kind") == "allocation", pl.col("component") == "framework"
+    )
+
+
+def _largest(allocations: pl.DataFrame) -> pl.DataFrame:
+    return allocations.select(
+        "name",
+        "step",
+        "op_id",
+        "size_bytes",
+        start_ns="time_ns",
+        duration_ns=pl.col("release_ns") - pl.col("time_ns"),
+    ).sort("size_bytes", descending=True, nulls_last=True, maintain_order=True)
+
+
+def _holders(capture: Capture, allocations: pl.DataFrame) -> str:
+    sizes = allocations.drop_nulls("name").group_by("name").agg(pl.col("size_bytes").sum()).rows()
+    sizes.sort(key=lambda row: (-row[1], row[0]))
+    listed = ", ".join(f"{shortened(name)} {bytes_text(size)}" for name, size in sizes[:5] if name)
+    return listed or capture.say("memory.holders.unknown")
+
+
+def _usual_bytes(levels: pl.DataFrame) -> int:
+    """The level that 90% of the time stays under. A level holds until the next."""
+    sizes, lasted = levels["allocated_bytes"].to_numpy(), np.diff(levels["time_ns"].to_numpy())
+    if not lasted.any():
+        return int(sizes.max())
+    return int(np.quantile(sizes[:-1], 0.9, weights=lasted, method="inverted_cdf"))
+
+
+def _capacity_bytes(capture: Capture, options: PeakOptions, reserved: int) -> float | None:
+    if options.capacity_gib:
+        return options.capacity_gib * GIB
+    if capture.platform == "npu":
+        return next((size * GIB for size in _USUAL_NPU_GIB if size * GIB >= reserved), None)
+    named = re.search(r"(\d+) ?GB", " ".join(capture[DEVICES]["chip"].drop_nulls()))
+    return int(named[1]) * GIB if named else None
+
+
+MEMORY_PEAK = Rule(memory_peak, (MEMORY, DEVICES), PeakOptions)
+MEMORY_FRAGMENTATION = Rule(memory_fragmentation, (MEMORY,), FragmentationOptions)
+MEMORY_GROWTH = Rule(memory_growth, (MEMORY,), GrowthOptions)

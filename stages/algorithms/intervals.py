@@ -1,0 +1,117 @@
+"""Sets of moments as sorted, disjoint, half-open intervals of int64 nanoseconds.
+
+busy = Intervals.of(kernels) | Intervals.of(collectives)
+idle_ns = (Intervals.of(steps) - busy).length
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from stages.algorithms.arrays import Ints, places, search
+
+END = pl.col("start_ns") + pl.col("duration_ns")
+IS_TIMED = (pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)).fill_null(False)
+"""Whether a row has a place on a timeline."""
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """No interval is empty and no two touch. Build one with `union`, `of` or `empty`."""
+
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def union(cls, starts: ArrayLike, ends: ArrayLike) -> "Intervals":
+        """Merge intervals that come in any order. One that does not end after it starts is none."""
+        first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        if not (real := last > first).all():
+            first, last = first[real], last[real]
+        if not len(first):
+            return cls(first, last)
+        if (first[1:] < first[:-1]).any():
+            # A stable sort merges runs that are in order already, as most input is.
+            order = np.argsort(first, kind="stable")
+            first, last = first[order], last[order]
+        reach = np.maximum.accumulate(last)
+        breaks = first[1:] > reach[:-1]
+        return cls(first[np.append(True, breaks)], reach[np.append(breaks, True)])
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "Intervals":
+        """The union of rows with `start_ns` and `duration_ns`. A row that lacks either is none."""
+        return cls.union(*bounds(rows))
+
+    @classmethod
+    def empty(cls) -> "Intervals":
+        return cls.union([], [])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def length(self) -> int:
+        """The total time."""
+        return int((self.ends - self.starts).sum())
+
+    def __or__(self, other: "Intervals") -> "Intervals":
+        if not self or not other:
+            return self or other
+        return Intervals.union(
+            np.concatenate([self.starts, other.starts]), np.concatenate([self.ends, other.ends])
+        )
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        larger, smaller = (self, other) if len(self) >= len(other) else (other, self)
+        return larger._within(smaller)
+
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        if not self or not other:
+            return self
+        widest = np.iinfo(np.int64)
+        return self & Intervals(
+            np.append(widest.min, other.ends), np.append(other.starts, widest.max)
+        )
+
+    def _within(self, windows: "Intervals") -> "Intervals":
+        first = search(self.ends, windows.starts, "right")
+        counts = search(self.starts, windows.ends) - first
+        window = np.repeat(np.arange(len(counts)), counts)
+        mine = np.repeat(first, counts) + places(counts)
+        return Intervals(
+            np.maximum(self.starts[mine], windows.starts[window]),
+            np.minimum(self.ends[mine], windows.ends[window]),
+        )
+
+    def covered(self, starts: ArrayLike, ends: ArrayLike) -> Ints:
+        """How much of each window the set covers. The windows may overlap, in any order."""
+        first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        if not self:
+            return np.zeros(len(first), np.int64)
+        totals = np.append(0, np.cumsum(self.ends - self.starts))
+
+        def before(times: Ints) -> Ints:
+            begun = search(self.starts, times, "right")
+            still_to_come = np.maximum(self.ends[begun - 1], times) - times
+            return np.where(begun > 0, totals[begun] - still_to_come, 0)
+
+        covered: Ints = np.maximum(before(last) - before(first), 0)
+        return covered
+
+
+def bounds(rows: pl.DataFrame) -> tuple[Ints, Ints]:
+    """The start and the end of each row. One with no start or no duration is an empty interval."""
+    starts, durations = rows["start_ns"], rows["duration_ns"]
+    if starts.has_nulls():
+        durations = durations * starts.is_not_null()
+    first = starts.fill_null(0).to_numpy()
+    return first, first + durations.fill_null(0).to_numpy()
+
+
+def own_starts(starts: Ints, ends: Ints) -> Ints:
+    """Where each interval, in start order, begins to cover time that no earlier one does."""
+    own: Ints = np.clip(np.append(starts[:1], np.maximum.accumulate(ends)[:-1]), starts, ends)
+    return own

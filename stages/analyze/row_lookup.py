@@ -1,0 +1,26 @@
+"""Looks rows up by their device and their id within it."""
+
+import numpy as np
+import polars as pl
+
+from stages.algorithms.arrays import Ints, nullable
+
+
+def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl.Series:
+    """For each of `rows`, the row of `table` with its device and id, or null.
+
+    Ids count from 0 within a device, so an array indexed by them replaces a hash join.
+    """
+    if rows.is_empty() or table.is_empty():
+        return nullable(np.full(rows.height, -1))
+    devices = np.union1d(rows["device"].unique(), table["device"].unique())
+    ids = [one[id_column].fill_null(-1).to_numpy() + 1 for one in (rows, table)]
+    width = max(int(one.max()) for one in ids) + 1
+
+    def places(frame: pl.DataFrame, numbers: Ints) -> Ints:
+        return np.searchsorted(devices, frame["device"].to_numpy()) * width + numbers
+
+    found = np.full(len(devices) * width, -1)
+    found[places(table, ids[1])] = np.arange(table.height)
+    found[::width] = -1  # a null id matches nothing
+    return nullable(found[places(rows, ids[0])])

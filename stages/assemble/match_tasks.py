@@ -1,0 +1,185 @@
+"""Finds the host task of each device task."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import Tables
+from stages.algorithms.arrays import (
+    Array,
+    Flags,
+    Ints,
+    count,
+    find,
+    occurrence,
+    order_by,
+    pick,
+    run_starts,
+)
+from stages.assemble.lost_records import lost_in_a_row
+from stages.decode import ts_track
+from stages.decode.capture import device_of, read_capture
+from stages.decode.slices import streams_of
+from stages.model.implausible_times import with_overruns_cut
+from stages.model.steps import step_at
+from stages.model.tables import raw
+from stages.model.task_keys import task_keys
+
+_NO_STREAM = 0xFFFF
+
+
+def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
+    capture, device = context.once(read_capture), device_of(context)
+    host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
+    ignored = ["stream"] if capture.chip.is_v6 else [] if capture.all_export else ["batch"]
+    host_ids, ids = _ids(host, ignored), _ids(tasks, ignored)
+    row, shared = _host_rows(
+        host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not capture.all_export
+    )
+    runs = np.bincount(row + 1, minlength=host.height + 1)
+    repeats = np.flatnonzero((runs[row + 1] > 1) & (row >= 0))
+    run, replayed = np.zeros(len(row), np.int32), np.zeros(len(row), bool)
+    run[repeats], replayed[repeats] = occurrence(row[repeats]), True
+    # When the profiler joins late, a key's first run was launched before the host's record.
+    stale = replayed & (run == 0) & device.attached
+
+    matched = tasks.with_columns(
+        **{name: pick(host[name].to_numpy(), row, False) for name in ("is_op", "is_subtask")},
+        **{name: pick(host[name].to_numpy(), row, -1) for name in ("launch", "hccl_row")},
+        run=run - (replayed & device.attached),
+        replayed=replayed,
+    )
+    if capture.chip.is_v6:
+        matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
+    if (shared | stale).any():
+        matched = matched.filter(~(shared | stale))
+    matched = _with_overruns_cut(matched, context)
+
+    ops = host["is_op"].to_numpy() | host["is_subtask"].to_numpy()
+    if tasks.is_empty() and ops.any():
+        detail = "the host sent tasks to this device, whose task log is missing or empty."
+        context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
+    if capture.all_export and not any(
+        one.device == context.device for one in streams_of(context, ts_track.FAMILY.kind)
+    ):
+        context.problems.damage(
+            device.folder,
+            "missing_records",
+            count(ops & (host["batch"].to_numpy() > 0)),
+            "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again.",
+        )
+    device_only = (row < 0) & ~shared
+    device_only[_outer_records(ids, device_only, row >= 0)] = False
+    _report_lost_records(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
+    for kind, rows, detail in (
+        ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
+        ("before_capture", stale, "skipped: tasks from before the capture began."),
+        ("device_only_tasks", device_only, "tasks that the host has no record of."),
+        ("host_only_tasks", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
+    ):
+        context.problems.note(device.folder, kind, count(rows), detail)
+    context.count("host_ops", count(ops))
+    context.count("device_tasks", tasks.height)
+    context.count("with_host_task", count(row >= 0))
+    return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched)}
+
+
+def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints:
+    """The rows that the device logs around a mix kernel, which the host knows by its context."""
+    stream, task, context, batch = ids
+    outer = np.flatnonzero(device_only & (context < 0))
+    if not len(outer):
+        return outer
+    inner = np.flatnonzero(matched & (context == 0))
+    outer_keys, inner_keys = (
+        task_keys(stream[rows], task[rows], np.zeros_like(context[rows]), batch[rows])
+        for rows in (outer, inner)
+    )
+    return outer[np.isin(outer_keys, inner_keys)]
+
+
+def _report_lost_records(
+    tables: Tables, ops: Flags, ran: Flags, matched: Flags, device_only: Flags, context: Context
+) -> None:
+    """`ops` and `ran` are of the host's tasks, `matched` and `device_only` of the device's."""
+    host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
+    if (ops & ~ran).any():
+        # A graph's tasks have no time of launch, and need not ever run.
+        launch_ns = tables[raw.LAUNCHES]["launch_ns"].fill_null(0).gather(host["launch"]).to_numpy()
+        context.problems.damage(
+            device_of(context).folder,
+            "lost_records",
+            lost_in_a_row(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
+            "a run of the host's ops is not in the task log. Copy the dump again. If it is whole, "
+            "the device hung, or the capture ended with no wait for the device.",
+        )
+    if device_only.any():
+        # The AI CPU and graphs from before the capture have streams that the host never names.
+        streams = tasks["stream"].to_numpy()
+        lost = device_only & (tasks["context"].to_numpy() < 0)
+        lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
+        context.problems.damage(
+            context.profile.source / "host",
+            "lost_records",
+            lost_in_a_row(tasks["tick"].to_numpy(), lost, matched),
+            "a run of the device's tasks is not in task_track. Copy the dump again.",
+        )
+
+
+def _with_overruns_cut(tasks: pl.DataFrame, context: Context) -> pl.DataFrame:
+    is_kernel = pl.col("is_op") & ~pl.col("is_subtask")
+    folder, problems = device_of(context).folder, context.problems
+    cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=is_kernel, task="task")
+    if cut is tasks:
+        return tasks
+    is_whole = cut["duration_ns"] == tasks["duration_ns"]
+    return cut.with_columns(
+        exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
+    )
+
+
+def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:
+    return [
+        np.zeros(tasks.height, np.uint16) if name in ignored else tasks[name].to_numpy()
+        for name in ("stream", "task", "context", "batch")
+    ]
+
+
+def _host_rows(
+    host_ids: list[Array], launches: Array, keys: Ints, in_turn: bool
+) -> tuple[Ints, Flags]:
+    """The host row for each key, and which keys several host rows have, so that none is taken.
+
+    With no batch ids, the tasks of one key pair `in_turn` instead.
+    """
+    stream, task, context, batch = host_ids
+    order = order_by(stream, batch, task, context, *([launches] if in_turn else []))
+    host_keys = task_keys(*host_ids)[order]
+    at = find(host_keys, keys)
+    shared = pick(~np.roll(run_starts(host_keys), -1), at, False)
+    if in_turn:
+        turns = at[shared] + occurrence(keys[shared])
+        at[shared] = np.where(host_keys.take(turns, mode="clip") == keys[shared], turns, -1)
+        at[at >= len(order)] = -1
+        shared[:] = False
+    at[shared] = -1
+    return pick(order, at, -1), shared
+
+
+def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Settle `step`, `op_id` and `launch_ns` of tasks that have their launch's and `replayed`.
+
+    A task whose launch is unknown goes to the step that it starts in, and so does every task
+    where the steps are marks on the device.
+    """
+    if rows["replayed"].any():
+        rows = rows.with_columns(
+            pl.when(~pl.col("replayed")).then(pl.col("step", "op_id", "launch_ns"))
+        )
+    if steps.is_empty():
+        return rows
+    by_start = pl.col("launch_ns").is_null() | (steps["marked_on"][0] == "device")
+    return rows.with_columns(
+        step=pl.when(by_start).then(step_at(rows["start_ns"], steps)).otherwise("step")
+    )

@@ -1,0 +1,133 @@
+"""Turns the evidence from all of a job's batches into its rows of the public tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from pipeline.table import Table
+from stages.cluster.analyse_batch import CHAINS_PER_RANK, BatchResult, longest_chains
+from stages.cluster.options import ClusterOptions
+from stages.cluster.verdict import judge_ranks
+from stages.model.tables.cluster import BLAME_CHAIN, CLUSTER_COLLECTIVES, CLUSTER_GROUPS, WHAT_IF
+
+_MISSING_STEP_SHARE = 0.1
+"""A job that waits longer for ranks with no profile is not called healthy."""
+
+
+@dataclass(frozen=True)
+class JobResult:
+    ranks: pl.DataFrame
+    """By `member`."""
+    lanes: pl.DataFrame
+    """By `member` and `step`."""
+    verdict: str
+    missing_wait_ns: int
+    tables: dict[Table, pl.DataFrame]
+
+
+def conclude(
+    members: pl.DataFrame,
+    memberships: pl.DataFrame,
+    evidence: Sequence[BatchResult],
+    step_ns: float,
+    options: ClusterOptions,
+) -> JobResult:
+    lanes = pl.concat(one.lanes for one in evidence).sort("member", "step")
+    steps, job = lanes["step"].n_unique(), members["job"][0]
+    fixes = pl.concat(one.fixes for one in evidence)
+    fixes = fixes.group_by("fix", "stage").agg(pl.col("gain_ns").sum().clip(0) / steps)
+    ranks = judge_ranks(lanes, fixes, step_ns, options)
+    named = members.select("member", "rank", "profile", "device")
+    what_if = _what_if(ranks.join(named, on="member"), fixes, options.min_step_share * step_ns)
+    causes = what_if["cause"].drop_nulls()
+    missing_wait_ns = round(fixes.filter(fix="missing_ranks")["gain_ns"].item())
+    is_matched = lanes["matched"].sum() > 0
+    is_clear = is_matched and missing_wait_ns < _MISSING_STEP_SHARE * step_ns
+    verdict = causes[0] if len(causes) else "healthy" if is_clear else "unknown"
+    chains = longest_chains(pl.concat(one.chains for one in evidence), CHAINS_PER_RANK)
+    time = pl.col("transit_ns")
+    tables = {
+        WHAT_IF: what_if.with_columns(step_ns=round(step_ns)) if is_matched else None,
+        BLAME_CHAIN: _blame_chain(chains, named, steps),
+        CLUSTER_GROUPS: _groups(evidence, named, memberships, steps),
+        CLUSTER_COLLECTIVES: pl.concat(one.collectives for one in evidence).with_columns(
+            gb_s=pl.when(time > 0).then(pl.col("size_bytes") / time)
+        ),
+    }
+    return JobResult(
+        ranks,
+        lanes,
+        verdict,
+        missing_wait_ns,
+        {
+            t: t.conform(rows.with_columns(job=job))
+            for t, rows in tables.items()
+            if rows is not None
+        },
+    )
+
+
+def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataFrame:
+    def having(*conditions: pl.Expr) -> list[int]:
+        return ranks.filter(*conditions)["rank"].drop_nulls().unique().sort().to_list()
+
+    stragglers = ranks.filter("is_straggler").sort(-pl.col("delay_caused_ns"), "member")
+    rows = [
+        (
+            "rank",
+            one["stage"],
+            [] if one["rank"] is None else [one["rank"]],
+            one["cause"],
+            one["gain_ns"],
+        )
+        for one in stragglers.iter_rows(named=True)
+    ]
+    overloaded = set(ranks.filter(cause="overloaded_stage")["stage"])
+    causes = set(ranks["cause"])
+    uneven = "uneven_work" if "uneven_work" in causes else None
+    for fix, stage, gain_ns in fixes.sort("fix", "stage").iter_rows():
+        if fix == "stage" and stage in overloaded:
+            rows.append((fix, stage, having(pl.col("stage") == stage), "overloaded_stage", gain_ns))
+        elif fix == "balanced_stages" and overloaded:
+            rows.append((fix, None, [], "overloaded_stage", gain_ns))
+        elif fix == "even_work" or (fix == "late_ranks" and (uneven or len(stragglers) > 1)):
+            rows.append((fix, None, [], uneven, gain_ns))
+        elif fix == "links" and gain_ns >= floor and "slow_link" not in causes:
+            rows.append((fix, None, [], "slow_link", gain_ns))
+    schema = {name: WHAT_IF.schema[name] for name in ("fix", "stage", "ranks", "cause")}
+    found = pl.DataFrame(rows, {**schema, "gain_ns": pl.Float64}, orient="row")
+    return found.with_columns(
+        pl.col("gain_ns").round(), stage=pl.when(pl.col("stage") >= 0).then("stage")
+    ).sort("gain_ns", descending=True, maintain_order=True)
+
+
+def _blame_chain(chains: pl.DataFrame, named: pl.DataFrame, steps: int) -> pl.DataFrame:
+    ranks, profiles = named["rank"], named["profile"]
+    return chains.join(named, on="member", maintain_order="left").with_columns(
+        pl.col("wait_ns") // steps,
+        waited_for=ranks.gather(chains["late"]),
+        culprit=ranks.gather(chains["culprit"]),
+        culprit_profile=profiles.gather(chains["culprit"]),
+    )
+
+
+def _groups(
+    evidence: Sequence[BatchResult], named: pl.DataFrame, memberships: pl.DataFrame, steps: int
+) -> pl.DataFrame:
+    stated = (
+        memberships.sort("member").unique("group", keep="first").select("group", "role", "size")
+    )
+    lanes = pl.col("member").n_unique() * steps
+    return (
+        pl.concat(one.groups for one in evidence)
+        .join(named, on="member")
+        .group_by("group")
+        .agg(
+            pl.col("wait_ns", "transit_ns").sum() // lanes,
+            ranks=pl.col("rank").drop_nulls().unique().sort(),
+            is_slow=4 * pl.col("excess").sum() > pl.col("transit_ns").sum(),
+        )
+        .join(stated, on="group", how="left")
+        .sort(pl.col("ranks").list.first(), "group")
+    )

@@ -1,0 +1,89 @@
+"""The link matrix, from the transfers that each rank timed."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.algorithms.group_ids import classes, median_of_others
+from stages.cluster.options import ClusterOptions
+from stages.cluster.step_batch import column
+from stages.model.tables.cluster import LINK_MATRIX
+
+SLOW_LINKS = pl.Schema(
+    {"job": pl.Int32(), "member": pl.Int64(), "group": TEXT, "speed": pl.Float64()}
+)
+_ENDS = ("source", "target")
+
+
+def link_matrix(
+    traffic: pl.DataFrame, captures: pl.DataFrame, options: ClusterOptions
+) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """The matrix; the `SLOW_LINKS` by the member to blame; and how many links have unknown ends."""
+    traffic = traffic.join(captures.select("profile", "device", "job"), on=["profile", "device"])
+    if traffic.is_empty():
+        return LINK_MATRIX.empty(), SLOW_LINKS.to_frame(), 0
+    placed = _between_job_ranks(traffic)
+    links = (
+        placed.drop_nulls(_ENDS)
+        .group_by("job", "group", "kind", *_ENDS, "link")
+        .agg(pl.col("size_bytes", "transit_ns").sum())
+        .sort("job", *_ENDS, "link", "group", "kind")
+    )
+    size, time = (column(links, name) for name in ("size_bytes", "transit_ns"))
+    speed = np.where((time > 0) & (size > 0), size / time.clip(1), np.nan)
+    # Small transfers never reach a link's speed, so only like amounts of like work are compared.
+    alike = classes(*(column(links, n) for n in ("job", "link", "kind")), np.log2(size + 2).round())
+    typical = median_of_others(speed, alike)
+    remote = column(links, "source") != column(links, "target")
+    links = links.with_columns(
+        speed=pl.Series(speed / typical, nan_to_null=True),
+        typical_ns=pl.Series(size / typical, nan_to_null=True),
+        is_slow=remote & (speed * options.slow_link_ratio <= typical),
+    )
+    moved, spent = pl.col("size_bytes"), pl.col("transit_ns").sum()
+    matrix = links.group_by("job", *_ENDS, "link", maintain_order=True).agg(
+        moved.sum(),
+        spent,
+        pl.col("is_slow").any(),
+        gb_s=pl.when(spent > 0).then(moved.sum() / spent),
+        typical_gb_s=(
+            moved.filter(pl.col("typical_ns").is_not_null()).sum() / pl.col("typical_ns").sum()
+        ).fill_nan(None),
+    )
+    unknown = len(placed) - len(placed.drop_nulls(_ENDS))
+    return LINK_MATRIX.conform(matrix), _by_member(links.filter("is_slow"), captures), unknown
+
+
+def _between_job_ranks(traffic: pl.DataFrame) -> pl.DataFrame:
+    """Where no profile describes a group, a rank's copies on its own chip give its place in it."""
+    local = traffic.filter(pl.col("source") == pl.col("target"))
+    # Failing those, a rank that only ever names one sender, and is not its receiver, is that one.
+    sending = traffic.filter(
+        pl.col("kind") != "receive", pl.col("source").n_unique().over("profile", "group") == 1
+    )
+    places = (
+        pl.concat([local.sort("rank"), sending.sort("rank")])
+        .unique(["job", "group", "source"], keep="first", maintain_order=True)
+        .select("job", "group", place="source", known="rank")
+    )
+    for end in _ENDS:
+        traffic = traffic.join(
+            places, left_on=["job", "group", end], right_on=["job", "group", "place"], how="left"
+        )
+        traffic = traffic.with_columns(pl.coalesce(f"{end}_rank", "known").alias(end)).drop("known")
+    return traffic
+
+
+def _by_member(slow: pl.DataFrame, captures: pl.DataFrame) -> pl.DataFrame:
+    """A link is blamed on the end that has more slow links, and else on its sender."""
+    ends = pl.concat([slow.select("job", rank=end) for end in _ENDS]).group_by("job", "rank").len()
+    for end in _ENDS:
+        counts = ends.rename({"rank": end, "len": f"{end}_links"})
+        slow = slow.join(counts, on=["job", end])
+    at_target = pl.col("target_links") > pl.col("source_links")
+    return (
+        slow.with_columns(rank=pl.when(at_target).then("target").otherwise("source"))
+        .join(captures.select("job", "rank", "member"), on=["job", "rank"])
+        .group_by("job", "member", "group")
+        .agg(pl.col("speed").min())
+    )

@@ -1,0 +1,109 @@
+"""Puts the verdict on each job into words, and counts what it had to do without."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from pipeline.context import Notice, RunContext
+from pipeline.profile import common_path
+from pipeline.table import Tables
+from stages.model.messages import say
+from stages.model.messages.number_text import ranges_text, time_text
+from stages.model.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
+
+_SHOWN = 5
+
+
+def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
+    """A lone rank gets no verdict, and nothing is said to be missing from it."""
+    jobs = tables[JOBS].filter(pl.col("rank_count") > 1)
+    if jobs.is_empty():
+        return
+    place, note = common_path(context.profiles) or Path(), context.problems.note
+    note(
+        place,
+        "links_between_unknown_ranks",
+        unplaced_links,
+        "Links to ranks with no profile are not in the link matrix: no file lists their group.",
+    )
+    for job in jobs.iter_rows(named=True):
+        missing = job["missing_ranks"] or []
+        note(place, "missing_ranks", len(missing), f"No profile of ranks {ranges_text(missing)}.")
+        note(
+            place,
+            "unmatched_collectives",
+            job["unmatched"],
+            "Collectives that were found on no other rank. Their waiting is blamed on nobody.",
+        )
+    for job in (
+        jobs.filter(pl.col("matched") + pl.col("unmatched") > 0).head(_SHOWN).iter_rows(named=True)
+    ):
+        own = {t: tables[t].filter(job=job["job"]) for t in (STRAGGLERS, WHAT_IF, CLUSTER_GROUPS)}
+        context.notices.append(_notice(job, own, len(jobs) > 1, context.language))
+
+
+def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
+    """Sentences on a row of `jobs`, from its `stragglers`, `what_if` and `cluster_groups`."""
+    lines = list(_findings(job, tables, language))
+    if not lines and job["verdict"] == "unknown" and job["matched"]:
+        share = job["missing_wait_ns"] / max(job["step_ns"], 1)
+        lines.append(say("cluster.waits_for_missing", language, share=share, **job))
+    elif not lines and job["verdict"] == "healthy" and job["missing_ranks"]:
+        lines.append(say("cluster.healthy_in_part", language))
+    elif not lines:
+        lines.append(say(f"cluster.{job['verdict']}", language))
+    if job["step_count"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
+        lines.append(say("cluster.one_step", language))
+    if missing := job["missing_ranks"]:
+        lines.append(
+            say("cluster.missing", language, count=len(missing), ranks=ranges_text(missing))
+        )
+    if job["unmatched"] and job["matched"]:
+        total = job["matched"] + job["unmatched"]
+        lines.append(say("cluster.unmatched", language, count=job["unmatched"], total=total))
+    return lines
+
+
+def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, language: str) -> Notice:
+    title = say("cluster.job_title" if numbered else "cluster.title", language, **job)
+    lines = verdict_lines(job, tables, language)
+    if numbered:
+        lines.append(say("cluster.which", language, profile=min(tables[STRAGGLERS]["profile"])))
+    blamed = tables[STRAGGLERS].drop_nulls("cause").head(_SHOWN)
+    rows = [
+        [
+            _name(one),
+            say(f"cluster.cause.{one['cause']}", language),
+            time_text(one["delay_caused_ns"]),
+            time_text(one["gain_ns"]),
+        ]
+        for one in blamed.iter_rows(named=True)
+    ]
+    names = ("rank", "cause", "delay", "gain") if rows else ()
+    return Notice(title, lines, [say(f"cluster.column.{name}", language) for name in names], rows)
+
+
+def _name(rank: Mapping[str, Any]) -> str:
+    return f"{rank['profile']}:{rank['device']}" if rank["rank"] is None else str(rank["rank"])
+
+
+def _findings(job: Mapping[str, Any], tables: Tables, language: str) -> Iterator[str]:
+    def line(key: str, gain_ns: int, **values: object) -> str:
+        share = gain_ns / max(job["step_ns"], 1)
+        return say(f"cluster.{key}", language, gain=gain_ns, share=share, **values)
+
+    stragglers = tables[STRAGGLERS].filter("is_straggler")
+    for one in stragglers.head(_SHOWN).iter_rows(named=True):
+        cause = say(f"cluster.cause.{one['cause']}", language)
+        yield line("straggler", one["gain_ns"], rank=_name(one), cause=cause)
+    if len(stragglers) > _SHOWN:
+        yield say("cluster.more", language, count=len(stragglers) - _SHOWN)
+    slow_groups = tables[CLUSTER_GROUPS].filter("is_slow")["ranks"].explode().drop_nulls()
+    for fix in tables[WHAT_IF].filter(pl.col("fix") != "rank").iter_rows(named=True):
+        if fix["cause"] or fix["fix"] == "late_ranks":
+            ranks = slow_groups.unique().sort().to_list() if fix["fix"] == "links" else fix["ranks"]
+            yield line(
+                f"fix.{fix['fix']}", fix["gain_ns"], stage=fix["stage"], ranks=ranges_text(ranks)
+            )

@@ -1,0 +1,152 @@
+"""The part of the cluster analysis that runs on each profile."""
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.table import Tables
+from stages.algorithms.intervals import IS_TIMED
+from stages.cluster.options import ClusterOptions
+from stages.cluster.own_time import own_time
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
+from stages.model.tables.device import DEVICES, KERNELS
+from stages.model.tables.host import SETTINGS, STEPS
+from stages.model.tables.rank_summary import (
+    ARRIVALS,
+    FIGURES,
+    LANES,
+    MEMBERSHIPS,
+    NO_STEP,
+    TRAFFIC,
+)
+
+_MOST_RANKS = 2**20
+
+
+def digest(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
+    collectives = tables[COLLECTIVES]
+    reported = tables[BREAKDOWN].with_columns(
+        pl.col("step").fill_null(NO_STEP), step_ns=pl.coalesce("step_ns", "span_ns")
+    )
+    lanes, arrivals = reported.select("device", "step", *FIGURES), ARRIVALS.empty()
+    if not collectives.is_empty():
+        lanes, arrivals = _timelines(tables, lanes, context)
+    memberships = _memberships(tables[GROUPS], context.rank)
+    settings = dict(tables[SETTINGS].iter_rows())
+    world_size = _whole_number(settings.get("world_size"))
+    devices = tables[DEVICES].select("device", "platform", "host")
+    lanes = lanes.join(devices, on="device", how="left").with_columns(
+        world_size=world_size,
+        least_size=_least_size(tables[GROUPS], tables[LINKS]),
+        stated_stage=_stated_stage(memberships, settings, world_size, context.rank),
+    )
+    return {
+        LANES: LANES.conform(lanes.sort("device", "step")),
+        ARRIVALS: arrivals,
+        MEMBERSHIPS: memberships,
+        TRAFFIC: _traffic(tables[LINKS], tables[GROUPS]),
+    }
+
+
+def _timelines(
+    tables: Tables, reported: pl.DataFrame, context: Context
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
+    kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
+    keys = ["device", "collective_id"]
+    stalls = tables[COLLECTIVE_TIMES].select(*keys, "stalled_ns")
+    collectives = collectives.join(stalls, keys, "left", maintain_order="left")
+    if collectives["step"].null_count() == len(collectives):
+        kernels = kernels.with_columns(step=pl.lit(NO_STEP, pl.Int64))
+        collectives = collectives.with_columns(step=pl.lit(NO_STEP, pl.Int64))
+    usable = collectives.filter(IS_TIMED, pl.col("step").is_not_null())
+    context.problems.note(
+        context.profile.path,
+        "collectives_outside_steps",
+        len(collectives) - len(usable),
+        "Collectives with no time or in no step are left out of the cluster analysis.",
+    )
+    if usable.is_empty():
+        return reported, ARRIVALS.empty()
+    all_lanes, all_arrivals = [], []
+    for (device,), own in usable.sort("device", "start_ns", "collective_id").group_by(
+        "device", maintain_order=True
+    ):
+        computed = kernels.filter(pl.col("step").is_not_null(), device=device)
+        lanes, arrivals = own_time(computed, own, tables[STEPS])
+        lanes = lanes.with_columns(device=pl.lit(device, pl.Int32), has_kernels=len(computed) > 0)
+        if computed.is_empty():
+            lanes, arrivals = _with_reported_computing(lanes, arrivals, reported)
+        all_lanes.append(lanes)
+        all_arrivals.append(ARRIVALS.conform(arrivals))
+    lanes = reported.join(pl.concat(all_lanes), on=["device", "step"], how="full", coalesce=True)
+    return lanes, pl.concat(all_arrivals)
+
+
+def _with_reported_computing(
+    lanes: pl.DataFrame, arrivals: pl.DataFrame, reported: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """With no kernels, spread the computing that the summary files report over the idle time."""
+    share = (pl.col("computing_ns") / pl.col("idle_ns").clip(1)).clip(0, 1).fill_null(0)
+    shares = lanes.join(reported, on=["device", "step"], how="left").select("step", share=share)
+
+    def split(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
+        rows = rows.join(shares, on="step", maintain_order="left")
+        for name in names:
+            idle = pl.col(f"{name}idle_ns")
+            busy = (idle * pl.col("share")).cast(pl.Int64)
+            rows = rows.with_columns(idle - busy, busy.alias(f"{name}busy_ns"))
+        return rows.drop("share")
+
+    return split(lanes, ""), split(arrivals, "issue_", "end_")
+
+
+def _memberships(groups: pl.DataFrame, rank: int | None) -> pl.DataFrame:
+    if groups.is_empty():
+        return MEMBERSHIPS.empty()
+    ranks = pl.col("ranks")
+    size = pl.when(ranks.list.len() > 0).then(ranks.list.len())
+    position = ranks.list.eval(pl.arg_where(pl.element() == (rank if rank is not None else -1)))
+    return MEMBERSHIPS.conform(groups.with_columns(size=size, position=position.list.first()))
+
+
+def _whole_number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and 0 < int(text[:10]) < _MOST_RANKS else None
+
+
+def _least_size(groups: pl.DataFrame, links: pl.DataFrame) -> int:
+    named = pl.concat([groups["ranks"].explode(), links["source"], links["target"]])
+    return max(named.filter(named < _MOST_RANKS).unique(), default=-1) + 1
+
+
+def _stated_stage(
+    memberships: pl.DataFrame, settings: dict[str, str], world_size: int | None, rank: int | None
+) -> int | None:
+    for _, role, _, position in memberships.iter_rows():
+        if role == "pp" and position is not None:
+            return int(position)
+    stages = _whole_number(settings.get("pipeline_parallel_size"))
+    if stages and world_size and rank is not None:
+        # Megatron numbers the ranks of one stage together.
+        return rank * stages // world_size
+    return None
+
+
+def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    if links.is_empty():
+        return TRAFFIC.empty()
+    keys = ("device", "group", "kind", "source", "target", "link")
+    job_ranks = {
+        f"{end}_rank": pl.col("ranks").list.get(pl.col(end), null_on_oob=True)
+        for end in ("source", "target")
+    }
+    return TRAFFIC.conform(
+        links.lazy()
+        .filter(pl.col("source") >= 0, pl.col("target") >= 0)
+        .group_by(keys)
+        .agg(pl.col("size_bytes", "transit_ns").sum())
+        .join(groups.lazy().select("group", "ranks").unique("group"), on="group", how="left")
+        .with_columns(**job_ranks)
+        .sort(keys)
+        .collect()
+    )

@@ -1,0 +1,108 @@
+"""Decides, over all the steps of a job, which ranks are at fault and why."""
+
+import polars as pl
+
+from stages.cluster.options import ClusterOptions
+
+_LASTING_SHARE = 0.75
+"""A straggler is late in this share of the steps; or in half, if it stands out twice as far."""
+_MAD_TO_SIGMA = 1.4826
+_MIN_CROWD = 4
+
+_BUSY = pl.col("busy") - pl.col("usual_busy")
+_IDLE = pl.col("idle") - pl.col("usual_idle")
+_CAUSES = {
+    "slow_kernels": "excess_computing_ns",
+    "stalled_host": "excess_idle_ns",
+    "slow_link": "excess_transit_ns",
+}
+
+
+def judge_ranks(
+    lanes: pl.DataFrame, fixes: pl.DataFrame, step_ns: float, options: ClusterOptions
+) -> pl.DataFrame:
+    """A row for each `member`, with the columns of `stragglers`. `fixes` has gains per step."""
+    floor = options.min_step_share * step_ns
+    own = pl.col("busy") + pl.col("idle").fill_null(0)
+    lanes = lanes.with_columns(own=own, excess=_BUSY + _IDLE.fill_null(0))
+    late = pl.max_horizontal(floor, options.min_rank_excess * (own - pl.col("excess")))
+    ranks = lanes.group_by("member").agg(
+        pl.col("stage").first(),
+        pl.col("clock_offset_ns").drop_nulls().first(),
+        pl.col("delay_caused_ns", "wait_ns", "excess", "own").mean(),
+        pl.col("gain_ns").mean().clip(0),
+        excess_computing_ns=_BUSY.mean(),
+        excess_idle_ns=_IDLE.mean(),
+        excess_transit_ns=pl.col("link_excess").mean(),
+        steps=pl.col("excess").count(),
+        late_share=(pl.col("excess") >= late / 2).mean(),
+        link_share=(pl.col("link_excess") > 0).mean(),
+        excess_variance=pl.col("excess").var(),
+        own_variance=pl.col("own").var(),
+        is_ever_heavy=(
+            pl.col("excess") >= options.min_uneven_excess * (own - pl.col("excess"))
+        ).any(),
+        stage_excess=(pl.col("stage_busy") / pl.col("other_stages_busy") - 1).median(),
+    )
+
+    def gained(*names: str) -> pl.DataFrame:
+        return fixes.filter(pl.col("fix").is_in(names), pl.col("gain_ns") >= floor)
+
+    # One step is little evidence, so there the rank must be seen to have cost the others time.
+    is_costly = (pl.col("delay_caused_ns") >= floor) & bool(len(gained("late_ranks")))
+    is_slow = _is_slow(floor, options) & ((pl.col("steps") > 1) | is_costly)
+    ranks = ranks.sort("member").with_columns(
+        is_straggler=(is_slow | _has_slow_link(floor)).fill_null(False)
+    )
+    largest = pl.max_horizontal(_CAUSES.values())
+    fault = pl.coalesce(
+        pl.when(pl.col(name) == largest).then(pl.lit(cause)) for cause, name in _CAUSES.items()
+    )
+    # Of two heavy stages, neither gains alone.
+    costly = pl.col("stage").is_in(gained("stage")["stage"].to_list()) | bool(
+        len(gained("balanced_stages"))
+    )
+    sound = lanes.join(ranks.filter("is_straggler"), on="member", how="anti")
+    uneven = bool(len(gained("late_ranks", "even_work"))) and _is_uneven(sound, floor, options)
+    return ranks.with_columns(
+        cause=pl.when("is_straggler")
+        .then(fault)
+        .when(costly, pl.col("stage_excess") >= options.min_stage_excess)
+        .then(pl.lit("overloaded_stage"))
+        .when(pl.col("is_ever_heavy") & uneven)
+        .then(pl.lit("uneven_work"))
+    )
+
+
+def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
+    """Late by much, in most steps, and by far more than its peers vary."""
+    excess, steps = pl.col("excess"), pl.col("steps")
+
+    def among_peers(name: str) -> pl.Expr:
+        value = pl.col(name)
+        others = value.count().over("stage").cast(pl.Int64) - 1
+        return ((value.sum().over("stage") - value) / others.clip(1)).clip(0)
+
+    # Of two ranks, each one's excess mirrors the other's, so the other's own time is the measure.
+    variance = pl.min_horizontal(among_peers("excess_variance"), 2 * among_peers("own_variance"))
+    crowd = excess.count().over("stage") > _MIN_CROWD
+    across = (excess - excess.median()).abs().median().over("stage") * _MAD_TO_SIGMA
+    error = pl.when(steps > 1).then((variance / steps).sqrt()).when(crowd).then(across).otherwise(0)
+    clear = excess / error.clip(1) / options.min_significance
+    often = pl.col("late_share")
+    lasting = (often >= _LASTING_SHARE) | ((often >= 0.5) & (often * steps >= 2) & (clear >= 2))
+    much = (excess >= floor) & (excess >= options.min_rank_excess * (pl.col("own") - excess))
+    return much & lasting & (clear >= 1)
+
+
+def _has_slow_link(floor: float) -> pl.Expr:
+    return (pl.col("excess_transit_ns") >= floor) & (pl.col("link_share") >= _LASTING_SHARE)
+
+
+def _is_uneven(lanes: pl.DataFrame, floor: float, options: ClusterOptions) -> bool:
+    """Whether, in the mean over the steps, the busiest of these ranks is far above its peers."""
+    worst = lanes.drop_nulls("excess").sort("excess", "member").group_by("step").last()
+    if len(worst) < 2:
+        return False
+    excess, own = worst.sort("step").select(pl.col("excess", "own").mean()).row(0)
+    return bool(excess >= max(floor, options.min_uneven_excess * (own - excess)))

@@ -1,0 +1,69 @@
+"""The `compare` stage: a part that reduces each profile, and one that compares the two runs."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from pipeline.context import RunContext
+from pipeline.errors import ProfileError
+from pipeline.stage import Stage
+from pipeline.table import Scans, Tables
+from stages.compare import details, operators
+from stages.compare.notes import caveats, describe_sides
+from stages.compare.options import CompareOptions, Kind
+from stages.compare.overall import overall, peak_memory
+from stages.compare.reduce import profile_needs, reduce_profile
+from stages.compare.sides import Run, Runs
+from stages.compare.summary import notices
+from stages.compare.waterfall import waterfall
+from stages.model.tables.compare_sums import REDUCED
+from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
+
+_DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
+    "kernels": details.kernels,
+    "kernel_cores": lambda runs, options: details.kernels(runs, options, "task_type"),
+    "kernel_shapes": lambda runs, options: details.kernels(runs, options, "input_shapes"),
+    "operators": lambda runs, options: operators.by_name(runs, options, "total_ns"),
+    "memory": lambda runs, options: operators.by_name(runs, options, "size_bytes", "held_ns"),
+    "modules": details.modules,
+    "api": details.api,
+    "collectives": details.collectives,
+    "transfers": details.transfers,
+    "groups": details.groups,
+}
+
+
+def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> Tables:
+    """Compare two runs, and explain the difference in step time."""
+    runs = Run.of("base", scans, options), Run.of("other", scans, options)
+    for run in runs:
+        if run.samples.is_empty():
+            raise ProfileError(f"The {run.side} side has no profile left. Check `select`.")
+    found: dict[str, pl.DataFrame] = {
+        kind: compute(runs, options) for kind, compute in _DETAILS.items() if options.wants(kind)
+    }
+    step, paired = None, []
+    if options.needs_step_time:
+        parts = overall(runs, options)
+        step = parts.row(0, named=True)
+        if options.wants("overall"):
+            found |= {"overall": parts, "peak_memory": peak_memory(runs)}
+        if options.wants("waterfall"):
+            found["waterfall"] = waterfall(runs, parts, options)
+    if options.wants("operator_pairs"):
+        paired = operators.typical_steps(runs, options)
+        found["operator_pairs"] = operators.operator_pairs(paired, options)
+    found["sides"] = describe_sides(runs, context.profiles, paired)
+    tables = {
+        table: table.conform(found.get(table.name.removeprefix("compare_"), pl.DataFrame()))
+        for table in COMPARISON
+    }
+    tables[COMPARE_NOTES] = caveats(runs, tables, options, context)
+    context.notices.extend(notices(tables, step, options))
+    return tables
+
+
+COMPARE = (
+    Stage(reduce_profile, profile_needs, REDUCED, options=CompareOptions, sided=True),
+    Stage(compare_runs, REDUCED, COMPARISON, scope="run", options=CompareOptions),
+)

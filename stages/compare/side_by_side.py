@@ -1,0 +1,127 @@
+"""From each side's sums by step to one row of means, difference and ratio for each key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pipeline.config.model import SIDES
+from pipeline.table import STREAMING
+from stages.compare import noise
+from stages.compare.options import CompareOptions
+from stages.compare.sides import Run
+
+_SUMMED = ("calls", "total_ns", "self_ns", "uncovered_ns", "size_bytes", "held_ns")
+_RENAMED = {"total_ns": "ns", "size_bytes": "bytes"}
+
+
+@dataclass(frozen=True)
+class Sums:
+    """One side's sums for each key and step."""
+
+    rows: pl.DataFrame
+    samples: pl.DataFrame
+    """What they are sums over, one row each. With none, the side did not record this."""
+
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        rows: pl.LazyFrame,
+        keys: Sequence[str],
+        per_process: bool = False,
+        recorded: pl.Expr | None = None,
+    ) -> "Sums":
+        """Over the profiles that have rows, and any whose samples `recorded` holds for."""
+        names = rows.collect_schema().names()
+        figures = [pl.col(name).sum() for name in _SUMMED if name in names]
+        if "min_ns" in names:
+            figures += [pl.col("min_ns").min(), pl.col("max_ns").max()]
+        sums = rows.group_by("step", *keys).agg(figures).collect(engine=STREAMING)
+        present = rows.select(pl.col("profile").unique()).collect()["profile"]
+        counted = pl.col("profile").is_in(present.to_list())
+        samples = run.samples.filter(counted if recorded is None else counted | recorded)
+        return cls(sums, samples.unique(["profile", "step"]) if per_process else samples)
+
+
+def side_by_side(
+    both: Sequence[Sums], keys: Sequence[str], options: CompareOptions, with_noise: bool = False
+) -> pl.DataFrame:
+    """The columns of a comparison table, in order of the keys. `*_sum` is the exact total."""
+    texts = [pl.col(key).cast(pl.String) for key in keys]
+    rows = [sums.rows.with_columns(texts) for sums in both]
+    joined = pl.concat(one.select(keys) for one in rows).unique().sort(keys).with_row_index("row")
+    numbers = joined
+    for side, sums, own in zip(SIDES, both, rows, strict=True):
+        own = own.join(numbers, keys, nulls_equal=True).drop(keys)
+        figures = _means(own, joined.height, sums.samples.height)
+        if with_noise:
+            figures = figures.hstack(_spread(own, joined.height, sums.samples, options.trim))
+        if sums.samples.is_empty():
+            figures = figures.clear(joined.height)
+        joined = joined.hstack(figures.select(pl.all().name.prefix(f"{side}_")))
+    base, other = pl.col("base_present"), pl.col("other_present")
+    only_in = pl.when(base & ~other).then(pl.lit("base")).when(other & ~base).then(pl.lit("other"))
+    joined = with_difference(joined.with_columns(only_in=only_in), _unit(joined))
+    return noise.with_verdict(joined, options.confidence) if with_noise else joined
+
+
+def _unit(rows: pl.DataFrame) -> str:
+    return "ns" if "base_ns" in rows else "bytes"
+
+
+def _means(rows: pl.DataFrame, height: int, samples: int) -> pl.DataFrame:
+    summed = [name for name in _SUMMED if name in rows]
+    figures = [pl.col(summed).sum(), pl.lit(True).alias("present")]
+    if "min_ns" in rows:
+        figures += [pl.col("min_ns").min(), pl.col("max_ns").max()]
+    totals = (
+        pl.select(row=pl.int_range(height, dtype=pl.UInt32))
+        .join(rows.group_by("row").agg(figures), "row", "left", maintain_order="left")
+        .with_columns(pl.col(summed).fill_null(0).cast(pl.Int64), pl.col("present").is_not_null())
+    )
+    if "total_ns" in rows:
+        total = pl.col("total_ns")
+        totals = totals.with_columns(sum=total, mean_ns=rounded_mean(total, pl.col("calls")))
+    count = pl.lit(max(samples, 1))
+    means = (rounded_mean(pl.col(name), count) for name in summed if name != "calls")
+    # polars divides by a constant through its reciprocal, which makes 49 / 49 less than 1.
+    totals = totals.with_columns(*means, (pl.col("calls") / count).round(9))
+    return totals.drop("row").rename(_RENAMED, strict=False)
+
+
+def _spread(rows: pl.DataFrame, height: int, samples: pl.DataFrame, trim: float) -> pl.DataFrame:
+    steps = samples.group_by("step").len("devices").sort("step").with_row_index("column")
+    cells = rows.join(steps, "step", nulls_equal=True)
+    by_step = np.zeros((height, max(steps.height, 1)))
+    means = cells["total_ns"] / cells["devices"]
+    by_step[cells["row"].to_numpy(), cells["column"].to_numpy()] = means.to_numpy()
+    return noise.spread(by_step, trim)
+
+
+def rounded_mean(total: pl.Expr, count: pl.Expr) -> pl.Expr:
+    """In integers, so that no total is too large to be exact. Null for a count of 0."""
+    return (total * 2 + count) // (count * 2)
+
+
+def with_difference(rows: pl.DataFrame, unit: str = "ns") -> pl.DataFrame:
+    base, other = pl.col(f"base_{unit}"), pl.col(f"other_{unit}")
+    ratio = pl.when(base != 0).then(other / base).when((base == 0) & (other == 0)).then(1.0)
+    return rows.with_columns((other - base).alias(f"diff_{unit}"), ratio=ratio)
+
+
+def largest_first(rows: pl.DataFrame) -> pl.DataFrame:
+    """By the size of the difference, either way; where there is none, by the size of the figure."""
+    unit = _unit(rows)
+    sizes = [pl.col(f"diff_{unit}").abs(), pl.max_horizontal(f"base_{unit}", f"other_{unit}")]
+    return rows.sort(sizes, descending=True, nulls_last=True, maintain_order=True)
+
+
+def apportion(mean: int, sums: Sequence[int], count: int) -> list[int]:
+    """The means of parts, each rounded up or down so that they add up to the whole's `mean`."""
+    means = [one // count for one in sums]
+    by_remainder = sorted(range(len(sums)), key=lambda index: -(sums[index] % count))
+    for index in by_remainder[: mean - sum(means)]:
+        means[index] += 1
+    return means

@@ -1,0 +1,286 @@
+"""The metadata of a raw dump: its chip, level, clocks and devices."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from pipeline.context import Context
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from stages.decode.done_files import stated_size
+from stages.model.chips import ALL_EXPORT_DRIVER, CHIPS, Chip
+from stages.model.clocks import SECOND_NS, DeviceClock, HostClock
+from stages.model.raw_capture import Capture, Device, MetricGroup
+from stages.sources.regular_files import is_regular
+
+T = TypeVar("T")
+
+MAX_METADATA_BYTES = 16 << 20
+_REMEDY = "Copy the dump again, whole."
+
+
+def read_metadata(context: Context) -> Capture:
+    """Call it through `context.once`. A device with broken metadata is reported and left out."""
+    folder, problems = context.profile.source, context.problems
+    if not (folder / "host").is_dir():
+        raise ProfileError(
+            f"{folder}: the host side is empty: there is no host folder, so no task has a name. "
+            + _REMEDY
+        )
+    host = _Metadata(folder / "host", problems)
+    platform = host.info.get("platform_version", _whole)
+    if platform not in CHIPS:
+        raise ProfileError(
+            f"{host.info.path}: platform_version {platform} is not a chip that npuflow can decode "
+            f"({', '.join(chip.name for chip in CHIPS.values())}). "
+            "Export this profile with msprof and give npuflow the exported folder."
+        )
+    if (version := host.info.get("version", str, "1.0")) != "1.0":
+        raise ProfileError(
+            f"{host.info.path}: the collection format is {version}, and npuflow knows only 1.0. "
+            "Export this profile with msprof and give npuflow the exported folder."
+        )
+    chip = CHIPS[platform]
+    all_export = chip.can_export_all and host.info.get("drvVersion", _whole, 0) >= ALL_EXPORT_DRIVER
+    sides = {
+        int(number[1]): _Metadata(path, problems)
+        for path in sorted(folder.glob("device_*"))
+        if path.is_dir() and (number := re.fullmatch(r"device_([0-9]{1,4})", path.name))
+    }
+    ends = [end for side in (host, *sides.values()) if (end := side.moment("end_info", "End"))]
+    _settle_starts([host, *sides.values()], ends)
+    devices, spare_clocks = {}, []
+    for device, side in sides.items():
+        try:
+            devices[device] = _device(side, chip, all_export)
+            if side.host_log.get("cntvct", _whole, 0):
+                spare_clocks.append(_host_clock(host, side))
+        except ProfileError as error:
+            problems.damage(side.folder, "unreadable_device", 1, str(error))
+    try:
+        host_clock = _host_clock(host, host)
+    except ProfileError as error:
+        if not spare_clocks:
+            raise
+        host_clock = spare_clocks[0]
+        detail = f"{error} A device's reading is used."
+        problems.damage(host.folder / "host_start.log", "bad_clock", 1, detail)
+    # By the monotonic clock, because the time of day may be set while a capture runs.
+    end_ns = max((end.monotonic_ns + host.start.offset_ns for end in ends), default=0)
+    level = host.sample.get("profLevel", str, "") or host.sample.get("prof_level", str, "")
+    return Capture(
+        folder,
+        chip,
+        all_export,
+        level.lower() in ("l0", "level0"),
+        host.info.get("hostname", str, "") or host.info.get("hostUid", str, "") or None,
+        host_clock,
+        host.start.wall_ns,
+        devices,
+        end_ns if ends else None,
+        spare_clocks,
+    )
+
+
+def _settle_starts(sides: Sequence["_Metadata"], ends: Sequence["_Moment"]) -> None:
+    """Every folder has a `start_info` by the same two clocks, so a sound one replaces a bad one."""
+    starts = [side.moment("start_info", "Begin") for side in sides]
+    known = [start for start in starts if start]
+    if not known:
+        raise ProfileError(f"{sides[0].folder}: has no start_info that can be read. {_REMEDY}")
+    trusted = max(known, key=lambda start: sum(map(start.agrees_with, [*known, *ends])))
+    for side, start in zip(sides, starts, strict=True):
+        side.start = start if start and start.agrees_with(trusted) else trusted
+        if side.start is not start:
+            detail = f"its start_info is lost or disagrees, so another is used. {_REMEDY}"
+            side.problems.damage(side.folder, "bad_clock", 1, detail)
+
+
+def _host_clock(host: "_Metadata", reader: "_Metadata") -> HostClock:
+    tick = reader.host_log.get("cntvct", _whole)
+    return HostClock(host.host_mhz, tick, reader.anchor_ns(int), host.start.offset_ns)
+
+
+def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
+    info, sample = files.info, files.sample
+    # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
+    native = (
+        chip.native_decoder
+        and all_export
+        and not sample.get("ai_core_metrics", str, "").startswith("Custom")
+        and sample.get("ai_core_profiling_mode", str, "") != "sample-based"
+    )
+    reading = files.log("dev_start.log").get("cntvct", _whole, -1)
+    clock = DeviceClock(
+        info.get("DeviceInfo.0.hwts_frequency", _mhz),
+        reading,
+        files.anchor_ns(int if native else round),
+        files.start.offset_ns,
+        native,
+        chip.native_writer,
+    )
+    return Device(
+        files.folder,
+        clock,
+        files.start.wall_ns,
+        info.get("DeviceInfo.0.aic_frequency", _mhz),
+        info.get("DeviceInfo.0.ai_core_num", _count),
+        info.get("DeviceInfo.0.aiv_num", _count, 0),
+        _metric_group(sample, "ai_core"),
+        _metric_group(sample, "aiv"),
+        sample.get("dynamic", str, "") == "on",
+        reading >= 0,
+    )
+
+
+def _metric_group(sample: "_Document", core: str) -> MetricGroup | None:
+    name = sample.get(f"{core}_metrics", str, "")
+    events: tuple[int, ...] = sample.get(f"{core}_profiling_events", _events, ())
+    per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
+    return MetricGroup(name, events) if name and events and per_task else None
+
+
+def _events(text: Any) -> tuple[int, ...]:
+    return tuple(int(event, 16) for event in str(text).split(","))
+
+
+def _whole(text: Any) -> int:
+    if abs(number := int(str(text))) >= 1 << 62:
+        raise ValueError("it is too large")
+    return number
+
+
+def _count(text: Any) -> int:
+    if not 0 <= (number := _whole(text)) < 1 << 16:
+        raise ValueError("it is no count of cores")
+    return number
+
+
+def _mhz(text: Any) -> float:
+    if not 0.001 <= (mhz := float(text)) <= 1e6:
+        raise ValueError("it is no clock rate in MHz")
+    return mhz
+
+
+@dataclass(frozen=True)
+class _Document:
+    path: Path
+    values: object
+
+    def get(self, key: str, parse: Callable[[Any], T], default: T | None = None) -> T:
+        value: Any = self.values
+        for part in key.split("."):
+            entries = dict(enumerate(value)) if isinstance(value, list) else value
+            name = int(part) if part.isdigit() else part
+            value = entries.get(name) if isinstance(entries, dict) else None
+        if value is None or value == "":
+            if default is None:
+                raise ProfileError(f"{self.path}: has no {key}. {_REMEDY}")
+            return default
+        try:
+            return parse(value)
+        except (TypeError, ValueError) as error:
+            raise ProfileError(
+                f"{self.path}: {key} is {value!r:.60}: {error}. {_REMEDY}"
+            ) from error
+
+
+@dataclass(frozen=True)
+class _Moment:
+    """The start or the end of the capture, by the time of day and by the monotonic clock."""
+
+    wall_ns: int
+    monotonic_ns: int
+
+    @property
+    def offset_ns(self) -> int:
+        return self.wall_ns - self.monotonic_ns
+
+    def agrees_with(self, other: "_Moment") -> bool:
+        return abs(self.offset_ns - other.offset_ns) < SECOND_NS
+
+
+@dataclass
+class _Metadata:
+    """The small files of `host/` or of a device's folder, where names end in its number."""
+
+    folder: Path
+    problems: Problems
+    start: _Moment = field(init=False)
+
+    @cached_property
+    def info(self) -> _Document:
+        return self._json("info.json")
+
+    @cached_property
+    def sample(self) -> _Document:
+        return self._json("sample.json")
+
+    @cached_property
+    def host_log(self) -> _Document:
+        return self.log("host_start.log")
+
+    @property
+    def host_mhz(self) -> float:
+        return self.info.get("CPU.0.Frequency", _mhz, 1000.0)
+
+    def moment(self, name: str, edge: str) -> _Moment | None:
+        """None if the file is missing, or is broken, which is counted as damage."""
+        if (path := self._find(name)) is None:
+            return None
+        try:
+            values = self._json(name)
+            return _Moment(
+                values.get(f"collectionTime{edge}", lambda us: _whole(_whole(us) * 1000)),
+                values.get("clockMonotonicRaw", _whole),
+            )
+        except ProfileError as error:
+            self.problems.damage(path, "unreadable_metadata", 1, str(error))
+            return None
+
+    def anchor_ns(self, to_whole: Callable[[float], int]) -> int:
+        """The monotonic time of the counter readings."""
+        late_ns = self.host_log.get(
+            "cntvct_diff", lambda ticks: _whole(to_whole(_whole(ticks) * 1000 / self.host_mhz)), 0
+        )
+        return self.host_log.get("clock_monotonic_raw", _whole) + late_ns
+
+    def log(self, name: str) -> _Document:
+        path, text = self._read(name)
+        lines, _, unfinished = text.rpartition("\n")
+        if unfinished.strip():
+            detail = f"its last line has no end, and may hold half a number. {_REMEDY}"
+            self.problems.damage(path, "unreadable_metadata", 1, detail)
+        return _Document(path, dict(re.findall(r"(\w+)[ \t]*:[ \t]*(\S+)", lines)))
+
+    def _json(self, name: str) -> _Document:
+        path, text = self._read(name)
+        try:
+            return _Document(path, msgspec.json.decode(text))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ProfileError(f"{path}: is not JSON: {error}. {_REMEDY}") from error
+
+    def _find(self, name: str) -> Path | None:
+        if is_regular(self.folder / name, self.problems):
+            return self.folder / name
+        numbered = sorted(self.folder.glob(f"{name}.*[0-9]"))
+        return next((one for one in numbered if is_regular(one, self.problems)), None)
+
+    def _read(self, name: str) -> tuple[Path, str]:
+        path = self._find(name)
+        if path is None:
+            raise ProfileError(f"{self.folder}: has no {name}, which decoding needs. {_REMEDY}")
+        if (size := path.stat().st_size) > MAX_METADATA_BYTES:
+            raise ProfileError(f"{path}: is over 16 MiB, so it is no metadata. {_REMEDY}")
+        if size < (stated := stated_size(path, self.problems) or 0):
+            detail = f"it has {size:,} bytes, and its .done file says {stated:,}. {_REMEDY}"
+            self.problems.damage(path, "metadata_cut_off", stated - size, detail)
+        try:
+            return path, path.read_text("utf-8-sig", "replace")
+        except OSError as error:
+            raise ProfileError(f"{path}: cannot be read: {error.strerror}. {_REMEDY}") from error

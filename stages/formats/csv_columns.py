@@ -1,0 +1,185 @@
+"""The columns of a vendor's CSV file, by any of the names that they have had."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.formats.csv_table import SheetText, find_table, header_key
+from stages.formats.time_units import exact_ns, scaled
+
+_MISSING = ("", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL", "null")
+_UNIT_BYTES = {"(B)": 1, "(KB)": 1 << 10, "(MB)": 1 << 20, "(GB)": 1 << 30}
+
+# A comma that cannot be one between thousands, and a point that cannot.
+_DECIMAL_COMMA = r"^-?(?:[\d.]*,(?:\d{1,2}|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)(?:[eE].*)?$"
+_THOUSANDS_COMMA = r"^-?\d{1,3}(?:,\d{3})+\.\d*$|^-?\d{1,3}(?:,\d{3}){2,}$"
+_THOUSANDS_POINT = r"^-?[1-9]\d{0,2}(?:\.\d{3})+$"
+
+
+class RoundedTimesError(ProfileError):
+    """A spreadsheet has kept too few digits of a time."""
+
+
+def _read_rows(table: SheetText, path: Path, problems: Problems) -> pl.DataFrame:
+    """With the header as the first row. A row with too many cells has some in the wrong place."""
+    read = partial(
+        pl.read_csv,
+        separator=table.separator,
+        has_header=False,
+        infer_schema=False,
+        null_values=["", "N/A"],
+    )
+    try:
+        return read(table.rows)
+    except pl.exceptions.ComputeError:
+        header, _, rest = table.rows.partition(b"\n")
+        wider = header.rstrip(b"\r") + table.separator.encode() + b"\n" + rest
+        rows = read(wider, truncate_ragged_lines=True)
+    is_whole = rows.drop_in_place(rows.columns[-1]).str.strip_chars().fill_null("") == ""
+    detail = "Rows with more cells than the header, which are left out. Export the file again."
+    problems.damage(path, "ragged_rows", int((~is_whole).sum()), detail)
+    return rows.filter(is_whole)
+
+
+def _cleaned(raw: pl.Series) -> pl.Series:
+    cells = pl.first().str.strip_chars()
+    return raw.to_frame().select(pl.when(~cells.is_in(_MISSING)).then(cells)).to_series()
+
+
+class Sheet:
+    """Every accessor takes the names that a column may have, and gives nulls if it has none."""
+
+    def __init__(self, path: Path, marks: Collection[str], problems: Problems) -> None:
+        """`marks` are the names of a column that the file must have."""
+        self.path, self._problems = path, problems
+        found = find_table(path, marks, problems)
+        self.headers, self._separator = found.headers, found.separator
+        self._places = {header_key(name): n for n, name in reversed([*enumerate(found.headers)])}
+        try:
+            rows = _read_rows(found, path, problems)
+        except pl.exceptions.ComputeError as error:
+            raise ProfileError(
+                f"{path}: is not valid CSV ({str(error).splitlines()[0][:200]}). "
+                "Look for a stray quote, or use the file as the profiler wrote it."
+            ) from error
+        # Files that were joined by hand repeat the header.
+        mark = pl.nth(next(self._places[k] for k in map(header_key, marks) if k in self._places))
+        rows = rows.filter(mark.ne_missing(mark.first()))
+        if rows.select(mark.str.strip_chars().fill_null("").eq("").any()).item():
+            rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
+        self._rows = rows
+        self._required = set(marks)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def has(self, *names: str) -> bool:
+        return any(header_key(name) in self._places for name in names)
+
+    def require(self, *names: str) -> None:
+        self._required.update(names)
+        if not self.has(*names):
+            raise ProfileError(
+                f"{self.path}: has no column {' or '.join(map(repr, names))}. "
+                "Use the file as the profiler wrote it."
+            )
+
+    def text(self, *names: str) -> pl.Series:
+        return self._cells(names).cast(TEXT)
+
+    def number(self, *names: str) -> pl.Series:
+        return self._parsed(names, lambda cells: cells.cast(pl.Float64, strict=False))
+
+    def whole(self, *names: str, times: float = 1) -> pl.Series:
+        return self._parsed(names, lambda cells: scaled(cells, times))
+
+    def duration_ns(self, *names: str) -> pl.Series:
+        return self.whole(*names, times=1000)
+
+    def size_bytes(self, stem: str) -> pl.Series:
+        """Releases differ in the unit that follows the name."""
+        unit = next((unit for unit in _UNIT_BYTES if self.has(stem + unit)), "(B)")
+        return self.whole(stem + unit, times=_UNIT_BYTES[unit])
+
+    def time_ns(self, *names: str) -> pl.Series:
+        """Raises RoundedTimesError."""
+        times = self._parsed(names, exact_ns)
+        known = times.drop_nulls()
+        # A spreadsheet keeps 15 digits at most, and epoch microseconds have 16 before the point.
+        # A real time is that round once in ten (in 2023) or in ten thousand.
+        coarse = known.filter((known >= 10**18) & (known % 10_000 == 0))
+        is_short = (coarse % 10**9 == 0).sum() * 2 > len(known)
+        if is_short or (len(coarse) > 0.9 * len(known) and len(coarse) >= 5):
+            example = self._cells(names).filter(times == coarse[0])[0]
+            raise RoundedTimesError(
+                f"{self.path}: its times are rounded, as {example} is. A spreadsheet does that "
+                "when it saves a file. Use the file as the profiler wrote it, or export it again."
+            )
+        return times
+
+    def _place(self, names: Sequence[str]) -> int | None:
+        return next((self._places[k] for k in map(header_key, names) if k in self._places), None)
+
+    def _raw(self, names: Sequence[str]) -> pl.Series:
+        if (place := self._place(names)) is None:
+            return pl.repeat(None, len(self), dtype=pl.String, eager=True)
+        return self._rows.to_series(place)
+
+    def _cells(self, names: Sequence[str]) -> pl.Series:
+        return _cleaned(self._raw(names))
+
+    def _parsed(self, names: Sequence[str], parse: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
+        raw = self._raw(names)
+        if self._separator != "," and self._shows_decimal_comma:
+            whole = raw.str.replace_all(".", "", literal=True)
+            raw = whole.zip_with(raw.str.contains(_THOUSANDS_POINT), raw)
+        values = raw.to_frame().select(parse(pl.first().str.strip_chars_end("\t"))).to_series()
+        if values.null_count() == raw.null_count():
+            return values
+        cells = _cleaned(raw)
+        plain = self._without_locale(cells)
+        values = plain.to_frame().select(parse(pl.first())).to_series()
+        unread = cells.filter(values.is_null() & ~plain.str.contains(r"(?i)^-?inf")).drop_nulls()
+        if len(unread):
+            detail = f"Cells that are no number, such as {unread[0][:40]!r} under '{names[0]}'."
+            # Without its times a row is lost. Without another cell it is only less known.
+            report = self._problems.damage if self._is_vital(names) else self._problems.note
+            report(self.path, "unreadable_cells", len(unread), detail)
+        return values
+
+    def _is_vital(self, names: Sequence[str]) -> bool:
+        return not self._required.isdisjoint(names)
+
+    def _without_locale(self, cells: pl.Series) -> pl.Series:
+        """Numbers as the profiler wrote them, from any that a spreadsheet makes of them."""
+        plain = cells.str.normalize("NFKC").str.replace_all(r"""[\s'’"=]""", "")
+        plain = plain.str.replace("−", "-", literal=True)
+        has_comma = plain.str.contains(",", literal=True)
+        if not has_comma.any():
+            return plain
+        if not self._has_decimal_comma:
+            return plain.str.replace_all(",", "", literal=True)
+        swapped = plain.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+        return swapped.zip_with(has_comma, plain)
+
+    @cached_property
+    def _measures(self) -> pl.Series:
+        """The cells that have a unit. They tell the decimal mark, which `1,234` alone does not."""
+        with_unit = [n for n, name in enumerate(self.headers) if name.endswith(")")]
+        return pl.concat([self._rows.to_series(n).str.strip_chars() for n in with_unit or [0]])
+
+    @cached_property
+    def _shows_decimal_comma(self) -> bool:
+        return self._measures.str.contains(_DECIMAL_COMMA).any()
+
+    @cached_property
+    def _has_decimal_comma(self) -> bool:
+        is_likely = (
+            self._separator != "," and not self._measures.str.contains(_THOUSANDS_COMMA).any()
+        )
+        return is_likely or self._shows_decimal_comma

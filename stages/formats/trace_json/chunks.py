@@ -1,0 +1,155 @@
+"""Cuts the event array of a trace into chunks of whole, valid events."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from stages.formats.json_values import Json, parse_object
+from stages.formats.text_blocks import text_blocks
+from stages.formats.trace_json.mending import EVENT_START, Mender, compact, with_nulls
+from stages.formats.trace_json.structure import Marks, find_marks
+
+MAX_DEPTH = 100
+"""Of arrays and objects within an event or the header. Real traces have 5."""
+
+MAX_EVENT_BYTES = 16 << 20
+MAX_HEADER_BYTES = 64 << 20
+
+_EVENT_ARRAY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_FIRST_EVENT = re.compile(rb"\s*,?")
+_LAST_EVENT = re.compile(rb'.*\}(?=\s*,\s*\{\s*")', re.DOTALL)
+
+
+class TraceFile:
+    """A bare array of events, or an object that has them as `traceEvents`. It is read once."""
+
+    def __init__(self, path: Path, problems: Problems) -> None:
+        self.path, self._problems = path, problems
+        self._mender = Mender(path, problems)
+        self._blocks = text_blocks(path, problems)
+        self._head, self._pending = self._up_to_events()
+        self._tail: bytes | None = None
+
+    def chunks(self) -> Iterator[bytes]:
+        """Arrays of events, as `compact` gives them."""
+        text, self._pending = self._pending, b""
+        while True:
+            valid, used = _valid_start(text)
+            if valid:
+                yield valid
+            text = text[used:]
+            if valid and (block := next(self._blocks, None)) is not None:
+                text += block
+                continue
+            # The list of events ends here, or is damaged.
+            marks = self._marks(text)
+            beyond = marks.at[marks.depth < 0]
+            if beyond.size:
+                yield self._sound(text, marks, int(beyond[0]))
+                self._tail = self._rest(text[beyond[0] + 1 :])
+                return
+            closed = marks.at[(marks.depth == 0) & (marks.change < 0)]
+            used = int(closed[-1]) + 1 if closed.size else 0
+            block = next(self._blocks, None) if len(text) - used <= MAX_EVENT_BYTES else None
+            if block is None:
+                # An event that never closes has a stray quote or bracket, if others follow it.
+                starts = [found.start() for found in EVENT_START.finditer(text, used)]
+                used = starts[-1] if len(starts) > 1 else used
+            if used:
+                yield self._sound(text, marks, used)
+            elif block is None:
+                # A copy that is under way may have zeros where the rest will be.
+                self._end_early(len(text.rstrip(b"\0")))
+                return
+            text = text[used:] + (block or b"")
+
+    def _sound(self, text: bytes, marks: Marks, end: int) -> bytes:
+        closed = marks.at[(marks.depth == 0) & (marks.change < 0) & (marks.at < end)]
+        return self._mender.sound_events(text, [*(closed + 1).tolist(), end])
+
+    def _end_early(self, open_bytes: int) -> None:
+        if open_bytes > MAX_EVENT_BYTES:
+            raise self._refusal(f"has an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+        detail = (
+            "The file ends inside its list of events, and those before the cut were read. "
+            "Copy it again, or let the profiler finish writing."
+        )
+        self._problems.damage(self.path, "trace_cut_off", 1, detail)
+
+    def header(self) -> Json:
+        """The keys beside the events. Those that follow them are known after the last chunk."""
+        if self._head is None:
+            self.lose_events(bool(self._tail and self._tail.strip(b" \t\r\n\0")))
+            return {}
+        found: Json = {}
+        tail = (self._tail or b"}").rstrip(b"\0")
+        for text in (self._head + b"[]}", b'{"traceEvents":[]' + tail):
+            self._marks(text)
+            mended, empty_values = with_nulls(text)
+            try:
+                found |= parse_object(mended)
+                self._mender.note_empty_values(empty_values)
+            except ValueError as error:
+                detail = f"The keys beside the events are left out ({error}). Copy the file again."
+                self._problems.damage(self.path, "unreadable_header", 1, detail)
+        return found
+
+    def lose_events(self, count: int) -> None:
+        self._mender.lose_events(count)
+
+    def _up_to_events(self) -> tuple[bytes | None, bytes]:
+        """The text before the event array, if that is in an object, and what was read of it."""
+        text = b""
+        for block in self._blocks:
+            text += block
+            start = text.lstrip()
+            if start.startswith(b"["):
+                return None, start[1:]
+            if start and not start.startswith(b"{"):
+                break
+            if found := _EVENT_ARRAY.search(text):
+                return text[: found.end() - 1], text[found.end() :]
+            if len(text) > MAX_HEADER_BYTES:
+                raise self._refusal(f"has no events in its first {MAX_HEADER_BYTES >> 20} MiB")
+        cause = "has no list of events" if text.strip() else "is empty"
+        raise ProfileError(
+            f"{self.path}: {cause}. A trace is a JSON array, or an object with `traceEvents`. "
+            "Export or copy it again."
+        )
+
+    def _rest(self, text: bytes) -> bytes:
+        for block in self._blocks:
+            text += block
+            if len(text) > MAX_HEADER_BYTES:
+                raise self._refusal(f"goes on for {MAX_HEADER_BYTES >> 20} MiB after its events")
+        return text
+
+    def _marks(self, text: bytes) -> Marks:
+        marks = find_marks(np.frombuffer(text, np.uint8))
+        self.check_depth(int(marks.depth.max(initial=0)))
+        return marks
+
+    def check_depth(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._refusal(f"is nested more than {MAX_DEPTH} levels deep")
+
+    def _refusal(self, cause: str) -> ProfileError:
+        return ProfileError(
+            f"{self.path}: {cause}, which is past the limit for a trace. No profiler writes that: "
+            "export it again."
+        )
+
+
+def _valid_start(text: bytes) -> tuple[bytes | None, int]:
+    """The events up to what looks like the last boundary, and their length in the text.
+
+    A cut within a string or an event leaves no valid JSON, so validating them proves the guess.
+    """
+    first, last = _FIRST_EVENT.match(text), _LAST_EVENT.match(text)
+    if first and last and (valid := compact(memoryview(text)[first.end() : last.end()])):
+        return valid, last.end()
+    return None, 0

@@ -1,0 +1,156 @@
+"""The events of a trace as frames, with a few chunks in memory at a time."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.formats.time_units import exact_ns, scaled
+from stages.formats.trace_json.chunks import TraceFile
+from stages.formats.trace_json.members import ARGS, OWN, Fields, Members, unescaped
+
+_MAX_THREADS = 4
+"""The one thread that cuts and validates chunks cannot feed more."""
+
+_OWN: Fields = {
+    **{key: (key, TEXT) for key in ("ph", "cat", "name")},
+    **{key: (key, pl.String) for key in ("pid", "tid", "id")},
+    "thread": ("tid", pl.String),
+    "process": ("pid", TEXT),
+    "start_ns": ("ts", pl.String),  # as a float, it would lose its nanoseconds
+    "duration_ns": ("dur", pl.String),
+}
+
+OP_ARGS: Fields = {
+    "sequence": ("Sequence number", pl.Int64),
+    "forward_thread": ("Fwd thread id", pl.Int64),
+    "input_shapes": ("Input Dims", TEXT),
+    "input_dtypes": ("Input type", TEXT),
+    "call_stack": ("Call stack", TEXT),
+}
+"""Of a framework op, which torch_npu spells as Kineto does."""
+
+# Profilers write 0 for a time that they missed, on clocks that have run for hours or decades.
+# A trace that is counted from its own start has other events soon after.
+_CLOCK_STARTS_AT_0_WITHIN_NS = 1_000_000_000
+
+Frames = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Events:
+    """Some events of a chunk. A member is converted only for the events that it is asked of.
+
+    Their own members are `ph`, `cat`, `name` and `process` (the pid) as text; `pid`, `tid` (also
+    as `thread`) and a hash of `id` as numbers; and `start_ns` and `duration_ns`.
+    """
+
+    members: Members
+    rows: pl.DataFrame
+    """`event`, its number in the chunk, and the columns that `where` can test."""
+
+    def where(self, *conditions: pl.Expr | pl.Series) -> "Events":
+        return Events(self.members, self.rows.filter(*conditions))
+
+    def with_own(self, *names: str) -> "Events":
+        fields = {name: _OWN[name] for name in names if name not in self.rows}
+        if not fields:
+            return self
+        found = self.members.read(fields, OWN, self.rows["event"].to_numpy())
+        return Events(self.members, self.rows.hstack([*map(_converted, found)]))
+
+    def with_columns(self, **columns: pl.Expr | pl.Series) -> "Events":
+        return Events(self.members, self.rows.with_columns(**columns))
+
+    def have_argument(self, key: str) -> pl.Series:
+        return pl.Series(self.members.has(key, ARGS, self.rows["event"].to_numpy()))
+
+    def select(self, *names: str, args: Fields | None = None) -> pl.DataFrame:
+        """These columns or own members, and these of the events' `args`."""
+        rows = self.with_own(*names).rows[list(names)]
+        if not args:
+            return rows
+        return rows.hstack(self.members.read(args, ARGS, self.rows["event"].to_numpy()))
+
+
+Sieve = Callable[[Events], Frames]
+"""What a reader takes from each chunk. The events come with their `ph`."""
+
+
+def read_events(files: Sequence[TraceFile], sieve: Sieve) -> Frames:
+    """What the sieve keeps of all the chunks, in the order of the files."""
+    parts = [part for file in files for part in _sifted(file, sieve)]
+    parts = parts or [_sift(b"[]", files[0], sieve)]
+    return {
+        name: unescaped(pl.concat([part.pop(name) for part in parts], rechunk=True))
+        for name in [*parts[0]]
+    }
+
+
+def _sifted(file: TraceFile, sieve: Sieve) -> Iterator[Frames]:
+    threads = min(pl.thread_pool_size(), _MAX_THREADS)
+    running: deque[Future[Frames]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in file.chunks():
+            running.append(pool.submit(_sift, chunk, file, sieve))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (one.result() for one in running)
+
+
+def _sift(chunk: bytes, file: TraceFile, sieve: Sieve) -> Frames:
+    members = Members(chunk)
+    file.check_depth(members.depth)
+    file.lose_events(members.others)
+    numbers = pl.int_range(members.events, eager=True).to_frame("event")
+    return sieve(Events(members, numbers).with_own("ph"))
+
+
+def _converted(texts: pl.Series) -> pl.Series:
+    match texts.name:
+        case "pid" | "tid" | "thread":
+            return _id_numbers(texts)
+        case "id":
+            return texts.hash()
+        case "start_ns":
+            return exact_ns(texts)
+        case "duration_ns":
+            return scaled(texts, 1000)
+    return texts
+
+
+def _id_numbers(texts: pl.Series) -> pl.Series:
+    """Process or thread ids. Some are text, such as `stream 7` or `Spans`."""
+    numbers = texts.cast(pl.Int64, strict=False)
+    if numbers.null_count() == texts.null_count():
+        return numbers
+    odd = texts.filter(numbers.is_null()).unique().drop_nulls()
+    ending = odd.str.extract(r"(\d+)$").cast(pl.Int64, strict=False)
+    stand_ins = ending.fill_null(-1 - (odd.hash() // 2**33).cast(pl.Int64))
+    return numbers.fill_null(texts.replace_strict(odd, stand_ins, default=None))
+
+
+def only_timed(frames: Mapping[str, pl.DataFrame], path: Path, problems: Problems) -> Frames:
+    """Leave out, and count, the events that have no usable time."""
+    start, duration = pl.col("start_ns"), pl.col("duration_ns")
+    timed = {name: frame for name, frame in frames.items() if "start_ns" in frame and len(frame)}
+    firsts = (frame.select(start.filter(start > 0).min()).item() for frame in timed.values())
+    starts_at_0 = min(filter(None, firsts), default=0) < _CLOCK_STARTS_AT_0_WITHIN_NS
+    kept = dict(frames)
+    for name, frame in timed.items():
+        usable = start.is_not_null() if starts_at_0 else start > 0
+        if "duration_ns" in frame:
+            usable &= (duration > 0) | ((duration == 0) & (start != 0))
+        kept[name] = frame.filter(usable)
+    problems.note(
+        path,
+        "no_time",
+        sum(len(frame) - len(kept[name]) for name, frame in timed.items()),
+        "Events with a time of 0, no time or a negative duration. They are left out.",
+    )
+    return kept

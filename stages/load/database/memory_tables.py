@@ -1,0 +1,94 @@
+"""Allocations, and samples of the memory in use."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.load.database.checks import small
+from stages.load.database.reader import Database, named
+from stages.load.spellings import memory_components
+from stages.model.finish_rows import with_allocating_ops, with_host_steps
+from stages.model.implausible_times import memory_within_capture
+from stages.model.tables.host import MEMORY
+
+
+def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    samples = pl.concat(_samples(database), how="diagonal")
+    samples = samples.with_columns(
+        kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
+    )
+    parts = [with_allocating_ops(_allocations(database), ops), samples, _modules(database)]
+    parts = [
+        memory_within_capture(part, database.span, database.path, database.problems)
+        for part in parts
+    ]
+    memory = pl.concat(MEMORY.conform(part.with_columns(small("device"))) for part in parts)
+    return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
+
+
+def _allocations(database: Database) -> pl.DataFrame:
+    rows = database.read(
+        "OP_MEMORY",
+        2,
+        size_bytes="size",
+        time_ns="allocationTime",
+        release_ns="releaseTime",
+        name=named("name"),
+        device="deviceId",
+        allocated_bytes="allocationTotalAllocated",
+        reserved_bytes="allocationTotalReserved",
+        active_bytes="allocationTotalActive",
+        stream="streamPtr",
+    )
+    # Only the framework's allocator records a stream.
+    component = (
+        pl.when(pl.col("stream").is_null()).then(pl.lit("cann")).otherwise(pl.lit("framework"))
+    )
+    return rows.with_columns(
+        pl.col("size_bytes").abs(), kind=pl.lit("allocation", TEXT), component=component.cast(TEXT)
+    )
+
+
+def _modules(database: Database) -> pl.DataFrame:
+    """What each module of CANN has reserved, under the vendor's name for the module."""
+    rows = database.read(
+        "NPU_MODULE_MEM",
+        2,
+        time_ns="timestampNs",
+        component="moduleId",
+        device="deviceId",
+        reserved_bytes="totalReserved",
+    )
+    return rows.with_columns(
+        database.enum("ENUM_MODULE", rows["component"], "NPU_MODULE_MEM.moduleId"),
+        kind=pl.lit("sample", TEXT),
+    )
+
+
+def _samples(database: Database) -> list[pl.DataFrame]:
+    # torch_npu copies CANN's own records into its table; an msprof export has only those.
+    allocators = database.read(
+        "MEMORY_RECORD" if database.has("MEMORY_RECORD") else "NPU_OP_MEM",
+        2,
+        time_ns="timestamp|timestampNs",
+        component=named("component"),
+        device="deviceId",
+        allocated_bytes="totalAllocated|totalAllocate",
+        reserved_bytes="totalReserved|totalReserve",
+        active_bytes="totalActive",
+    )
+    whole = database.read(
+        "NPU_MEM",
+        2,
+        time_ns="timestampNs",
+        component="type",
+        device="deviceId",
+        ddr="ddr",
+        hbm="hbm",
+    )
+    whole = whole.with_columns(
+        database.enum("ENUM_MEMORY", whole["component"], "NPU_MEM.type")
+        if database.has("ENUM_MEMORY")
+        else database.strings(whole["component"], "NPU_MEM.type"),
+        reserved_bytes=pl.sum_horizontal("ddr", "hbm"),
+    )
+    return [allocators, whole]

@@ -1,0 +1,111 @@
+"""Loads a SQLite export."""
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.problems import Problems
+from pipeline.stage import Options, Stage
+from pipeline.table import Table, Tables
+from stages.formats.sqlite_opening import committed_source
+from stages.load.capture_span import span_beside_export
+from stages.load.database import collectives, device, host
+from stages.load.database.checks import check_schema, note_unread_tables, session_span
+from stages.load.database.counters import read_counters
+from stages.load.database.devices import read_devices, read_frequency
+from stages.load.database.memory_tables import read_memory
+from stages.load.database.reader import Database, open_database
+from stages.load.database.summaries import read_summaries
+from stages.model.collective_peers import with_peers
+from stages.model.finish_rows import finish_kernels, with_host_steps
+from stages.model.implausible_times import with_overruns_cut
+from stages.model.memory_devices import on_profile_devices
+from stages.model.profile_kinds import DATABASE
+from stages.model.tables.analysis import REPORTED_BREAKDOWN
+from stages.model.tables.communication import (
+    COLLECTIVES,
+    GROUPS,
+    REPORTED_LINKS,
+    REPORTED_TIMES,
+    TRANSFERS,
+)
+from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY, STEPS
+from stages.sources.file_names import ANALYSIS_DATABASE, part_named
+from stages.sources.ranks import mapped_rank
+
+_REPORTED = (REPORTED_BREAKDOWN, REPORTED_TIMES, REPORTED_LINKS)
+_OF_DEVICES = (DEVICES, KERNELS, COUNTERS, TASKS, FREQUENCY, COLLECTIVES, TRANSFERS)
+_GIVES = (*_OF_DEVICES, STEPS, API, HOST_OPS, MEMORY, *_REPORTED)
+
+Frames = dict[Table, pl.DataFrame]
+
+
+def load_database(tables: Tables, options: Options, context: Context) -> Tables:
+    source = context.once(committed_source)
+    with open_database(source, context.problems) as database:
+        check_schema(database)
+        database.span = session_span(database) or span_beside_export(context)
+        note_unread_tables(database)
+        # The search for profiles does not see a rank that is still in a log.
+        if context.rank is None and (rank := mapped_rank(source.file)) is not None:
+            context.state_rank(rank)
+        given, launches = _of_host(database, context)
+        given |= _of_devices(database, launches, given[STEPS], context)
+    given[COLLECTIVES] = with_peers(
+        given[COLLECTIVES], given.get(TRANSFERS), tables[GROUPS], context.rank
+    )
+    if MEMORY in given:
+        devices = given[DEVICES]["device"].to_list()
+        given[MEMORY] = on_profile_devices(given[MEMORY], devices, context)
+    summaries = part_named(context.profile, ANALYSIS_DATABASE)
+    if summaries and context.wants(*_REPORTED):
+        first = next(iter(given[DEVICES]["device"]), 0)
+        given |= read_summaries(summaries, given[COLLECTIVES], first, context.problems)
+    return {table: table.conform(given.get(table, pl.DataFrame())) for table in _GIVES}
+
+
+def _of_host(database: Database, context: Context) -> tuple[Frames, pl.DataFrame]:
+    calls = host.read_calls(database, context.wants(API))
+    ops, steps = host.read_ops(database, context.wants(HOST_OPS))
+    given = {HOST_OPS: ops, STEPS: steps}
+    if context.wants(API):
+        given[API] = with_host_steps(calls, steps)
+    if context.wants(MEMORY):
+        given[MEMORY] = read_memory(database, ops, steps)
+    return given, host.launches(database, calls, ops)
+
+
+def _of_devices(
+    database: Database, launches: pl.DataFrame, steps: pl.DataFrame, context: Context
+) -> Frames:
+    tasks = device.read_tasks(database, launches, steps)
+    sub_tasks = collectives.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
+    whole = collectives.read_collectives(database, sub_tasks, tasks, launches, steps)
+    compute = device.compute_kernels(database, tasks)
+    device.check_kernels(database, tasks, compute, sub_tasks)
+    compute = with_overruns_cut(compute, database.path, database.problems)
+    both = pl.concat([compute, collectives.as_kernels(whole)], how="diagonal")
+    kernels = finish_kernels(both, steps)
+    ids = kernels.select("device", "collective_id", "kernel_id")
+    used = pl.concat([tasks["device"], whole["device"]]).unique().to_list()
+    given = {
+        KERNELS: kernels,
+        COLLECTIVES: whole.join(ids, ["device", "collective_id"], maintain_order="left"),
+        DEVICES: read_devices(database, used, context),
+    }
+    if context.wants(COUNTERS):
+        given[COUNTERS], headers = read_counters(database, kernels, given[DEVICES])
+        given[DEVICES] = given[DEVICES].with_columns(
+            counter_headers=pl.lit(headers, pl.List(pl.String))
+        )
+    if context.wants(TASKS):
+        rows = device.task_rows(tasks, compute, sub_tasks)
+        given[TASKS] = with_overruns_cut(rows, database.path, Problems())  # reported as kernels
+    if context.wants(TRANSFERS, COLLECTIVES):
+        given[TRANSFERS] = collectives.transfer_rows(database, sub_tasks, tasks, whole)
+    if context.wants(FREQUENCY):
+        given[FREQUENCY] = read_frequency(database)
+    return given
+
+
+DATABASE_LOAD = Stage(load_database, [GROUPS], _GIVES, kinds=[DATABASE])

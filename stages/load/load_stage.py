@@ -1,0 +1,11 @@
+"""The `load` stage: one part for each kind of exported profile."""
+
+from dataclasses import replace
+
+from stages.load.database.read_database import DATABASE_LOAD
+from stages.load.kineto.read_kineto import KINETO_LOAD
+from stages.load.text.read_text_export import TEXT_LOAD
+
+_DOC = "Read an exported profile: a text export, a database or a Kineto trace."
+
+LOAD = tuple(replace(part, doc=_DOC) for part in (TEXT_LOAD, KINETO_LOAD, DATABASE_LOAD))

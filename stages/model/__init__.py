@@ -1,0 +1,1 @@
+"""The schema of every table, and the vocabulary of the field."""

@@ -1,0 +1,37 @@
+"""What the readers of torch_npu's own records share in making `host_ops` and `steps`."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
+from stages.model.tables.host import STEPS
+
+_STEP_NAME = r"ProfilerStep#([0-9]{1,18})$"
+MODULE_PREFIX = "nn.Module: "
+
+AUTOGRAD = {
+    "sequence": pl.when(pl.col("sequence") >= 0).then("sequence"),
+    "is_backward": pl.col("forward_thread").fill_null(0) != 0,
+}
+"""From PyTorch's sequence number, which is negative for none, and its forward thread id."""
+
+
+def step_numbers(names: pl.Series) -> pl.Series:
+    """The number of each `ProfilerStep#N`, and null for any other name."""
+    return each_distinct(names, lambda name: name.str.extract(_STEP_NAME).cast(pl.Int64))
+
+
+def kind_of_op(names: pl.Series) -> pl.Expr:
+    is_step = step_numbers(names).is_not_null()
+    return pl.when(is_step).then(pl.lit("step", TEXT)).otherwise(pl.lit("op", TEXT))
+
+
+def frames_as_lines(stacks: pl.Series) -> pl.Series:
+    return each_distinct(stacks, lambda stack: stack.str.replace_all(r";\s*", "\n"))
+
+
+def profiler_steps(ops: pl.DataFrame) -> pl.DataFrame:
+    """`steps` from the ops that mark one."""
+    marks = ops.filter(pl.col("kind") == "step")
+    steps = marks.with_columns(step=step_numbers(marks["name"]), marked_on=pl.lit("host"))
+    return STEPS.conform(steps.unique("step", keep="first", maintain_order=True))

@@ -1,0 +1,43 @@
+"""What the type of an Ascend task says of its `role` and its core, in each of its spellings."""
+
+import polars as pl
+
+from stages.algorithms.text_columns import each_distinct
+
+KERNEL_CORES = {
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_SIMT": "AI_VECTOR_CORE",
+    "KERNEL_AICPU": "AI_CPU",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+}
+"""The runtime types of kernels, each with its `task_type`. They are ops even with no launch."""
+
+# The first match wins.
+_OF_ANY_TASK = {
+    "copy": r"^(?:MEMCPY|SDMA|PCIE_DMA|UBDMA|ASYNCDMA)",
+    "wait": r"(?i)^(?:EVENT|NOTIFY|STREAM)[_ ]WAIT",
+}
+_WITHOUT_A_LAUNCH = {
+    "compute": r"^(?:KERNEL_|MIX_|AI_CORE|AI_VECTOR|AI_?CPU|AI[CV](?:_SQE)?$|DSA|FUSION)",
+    "communication": r"^(?:COMMUNICATION|HCCL|Notify |Write Value|SDMA$)",
+    **_OF_ANY_TASK,
+}
+
+
+def copy_or_wait(types: pl.Series) -> pl.Series:
+    """For tasks that are known to be no op and no part of a collective. Null for other types."""
+    return _first_match(types, _OF_ANY_TASK)
+
+
+def role_by_type(types: pl.Series) -> pl.Series:
+    """For a timeline, which does not say whether a task is an op. Null for other types."""
+    return _first_match(types, _WITHOUT_A_LAUNCH)
+
+
+def _first_match(types: pl.Series, patterns: dict[str, str]) -> pl.Series:
+    tests = [
+        pl.when(pl.first().str.contains(text)).then(pl.lit(role)) for role, text in patterns.items()
+    ]
+    return each_distinct(types, lambda own: own.to_frame().select(pl.coalesce(tests)).to_series())

@@ -1,0 +1,210 @@
+"""The sections on the jobs of a run: verdict, blame chain, heat map, links and groups."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.table import Scans, Tables
+from stages.cluster.notices import verdict_lines
+from stages.model.messages.number_text import ranges_text
+from stages.model.tables.cluster import (
+    BLAME_CHAIN,
+    CLUSTER_GROUPS,
+    JOBS,
+    LINK_MATRIX,
+    RANK_STEPS,
+    STRAGGLERS,
+    WHAT_IF,
+)
+from stages.sinks.report.blocks import Banner, Block, Chains, Link, Section, Text, Tone
+from stages.sinks.report.grids import Field, grid
+from stages.sinks.report.heat_maps import link_map, rank_step_map
+from stages.sinks.report.words import Row, Words
+
+TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LINK_MATRIX)
+
+JOBS_SHOWN = 4
+ROWS = 50
+CULPRITS = 4
+_HOPS = 3
+_BANNER_LINES = 2
+_NO_FAULT = ("healthy", "unknown")
+
+
+def of_jobs(scans: Scans, words: Words) -> tuple[list[Banner], list[Section]]:
+    """A verdict for the first screen, and a section for each job of several ranks."""
+    every = scans[JOBS].collect()
+    jobs = every.filter(pl.col("rank_count") > 1)
+    troubled_first = pl.col("verdict").is_in(_NO_FAULT), "job"
+    banners, sections = list[Banner](), list[Section]()
+    for job in jobs.sort(troubled_first).head(JOBS_SHOWN).iter_rows(named=True):
+        tables = {table: scans[table].filter(job=job["job"]).collect() for table in TABLES}
+        title = words.say("cluster.job_title" if every.height > 1 else "cluster.title", **job)
+        lines, tone = verdict_lines(job, tables, words.language), _tone(job)
+        target = f"job-{job['job']}"
+        if not banners:
+            more = [words("cluster.several", count=every.height)] * (every.height > 1)
+            banners.append(Banner(target, Text([*lines[:_BANNER_LINES], *more], tone, title)))
+        menu = words("cluster.job", job=job["job"]) if jobs.height > 1 else words("section.cluster")
+        profile = min(tables[STRAGGLERS]["profile"], default="")
+        which = words("cluster.which", profile=profile) * (every.height > 1)
+        lead = words.join([which, "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")])
+        sections.append(
+            Section(target, title, [Text(lines, tone), *_blocks(tables, words)], lead, menu)
+        )
+    return banners, sections
+
+
+def _tone(job: Row) -> Tone:
+    if job["verdict"] not in _NO_FAULT:
+        return "bad"
+    return "good" if job["verdict"] == "healthy" and not job["missing_ranks"] else ""
+
+
+def _blocks(tables: Tables, words: Words) -> list[Block | None]:
+    links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
+    return [
+        _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
+        rank_step_map(tables[RANK_STEPS], words),
+        _what_if(tables[WHAT_IF], words),
+        link_map(links, words),
+        _links(links, words),
+        _ranks(tables[STRAGGLERS], words),
+        _groups(tables[CLUSTER_GROUPS], words),
+    ]
+
+
+def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Words) -> Chains | None:
+    waits = waits.drop_nulls(["culprit", "rank"]).filter(pl.col("wait_ns") > 0)
+    culprits = ranks.filter(pl.col("rank").is_in(waits["culprit"].unique().to_list()))
+    # A chain links ranks, and a rank may drive several devices.
+    culprits = culprits.with_columns(pl.col("delay_caused_ns").sum().over("rank"))
+    culprits = culprits.unique("rank", keep="first", maintain_order=True)
+    blamed = culprits.drop_nulls("cause")
+    shown = blamed.head(CULPRITS) if blamed.height else culprits.head(1)
+    if shown.is_empty():
+        return None
+    chains: list[tuple[Tone, Sequence[Link]]] = [
+        (
+            "bad" if one["is_straggler"] else "warn" if one["cause"] else "",
+            _chain(one, waits.filter(culprit=one["rank"]), words),
+        )
+        for one in shown.iter_rows(named=True)
+    ]
+    notes = [words("chain.note" if blamed.height else "chain.blameless")]
+    notes.append(words.cut(shown.height, blamed.height, "blame_chain"))
+    return Chains(words("chain.title"), chains, words.join(notes))
+
+
+def _chain(culprit: Row, waits: pl.DataFrame, words: Words) -> list[Link]:
+    cause = (
+        words.say(f"cluster.cause.{culprit['cause']}") if culprit["cause"] else words("chain.last")
+    )
+    caused = words("chain.caused", delay=culprit["delay_caused_ns"])
+    links = [Link(cause, words.numbered("rank", [culprit["rank"]]), caused)]
+    by_hops = (
+        waits.group_by(pl.col("hops").clip(1, _HOPS))
+        .agg(
+            pl.col("wait_ns").sum(),
+            pl.col("rank", "waited_for").drop_nulls().unique().sort(),
+            devices=pl.struct("rank", "device").n_unique(),
+        )
+        .sort("hops")
+    )
+    for row in by_hops.iter_rows(named=True):
+        count = len(row["rank"])
+        label = words(f"chain.hops.{row['hops']}", ranks=words.numbered("rank", row["waited_for"]))
+        detail = words(
+            "chain.waited", ranks=words.count("rank", count), wait=row["wait_ns"] / row["devices"]
+        )
+        links.append(Link(label, words.numbered("rank", row["rank"]), detail))
+    return links
+
+
+def _worded(rows: pl.DataFrame, column: str, prefix: str, words: Words) -> pl.Series:
+    texts = [one and words.say(f"{prefix}.{one}") for one in rows[column]]
+    return pl.Series(column, texts, pl.String)
+
+
+def _ranges(rows: pl.DataFrame) -> pl.Series:
+    return pl.Series(
+        "ranks", [ranges_text(one or []) or None for one in rows["ranks"].to_list()], pl.String
+    )
+
+
+def _what_if(fixes: pl.DataFrame, words: Words) -> Block | None:
+    fixes = fixes.filter(pl.col("gain_ns") > 0)
+    rows = fixes.head(ROWS)
+    rows = rows.with_columns(
+        _worded(rows, "fix", "report.fix", words),
+        _worded(rows, "cause", "cluster.cause", words),
+        _ranges(rows),
+        share=pl.col("gain_ns") / pl.col("step_ns").clip(1),
+    )
+    fields = [
+        *(
+            Field("fix", "text"),
+            Field("ranks", "word"),
+            Field("stage", "id"),
+            Field("cause", "word"),
+        ),
+        *(Field("gain_ns", "time", bar=True), Field("share", "share", "step_share")),
+    ]
+    note = words.join([words("cluster.what_if_note"), words.cut(ROWS, fixes.height, "what_if")])
+    return grid(words, words("cluster.what_if"), rows, fields, note)
+
+
+def _ranks(ranks: pl.DataFrame, words: Words) -> Block | None:
+    rows = ranks.head(ROWS)
+    rows = rows.with_columns(
+        _worded(rows, "cause", "cluster.cause", words),
+        pl.when(pl.col("rank").is_null()).then("profile"),
+        pl.when(pl.col("rank").is_duplicated().any()).then("device"),
+    )
+    excesses = ("excess_computing_ns", "excess_idle_ns", "excess_transit_ns")
+    fields = [
+        *(
+            Field("rank", "id"),
+            Field("profile", "name"),
+            Field("device", "id"),
+            Field("stage", "id"),
+        ),
+        Field("cause", "word", tone=lambda row: "bad" if row["is_straggler"] else "warn"),
+        *(Field(name, "time", bar=True) for name in ("delay_caused_ns", "gain_ns", "wait_ns")),
+        *(Field(name, "time_change") for name in excesses),
+    ]
+    note = words.join([words("cluster.ranks_note"), words.cut(ROWS, ranks.height, "stragglers")])
+    return grid(words, words("cluster.ranks"), rows, fields, note, folded=True)
+
+
+def _slow(row: Row) -> Tone:
+    return "bad" if row["is_slow"] else ""
+
+
+def _links(links: pl.DataFrame, words: Words) -> Block | None:
+    rows = links.with_columns(relative=(pl.col("gb_s") / pl.col("typical_gb_s")).fill_nan(None))
+    order = ~pl.col("is_slow"), "relative", "source", "target", pl.col("link").cast(pl.String)
+    fields = [
+        *(Field("source", "id"), Field("target", "id"), Field("link", "word")),
+        Field("gb_s", "rate", tone=_slow),
+        *(Field("relative", "share"), Field("size_bytes", "bytes")),
+    ]
+    rows = rows.sort(order, nulls_last=True).head(ROWS)
+    note = words.cut(ROWS, links.height, "link_matrix")
+    return grid(words, words("cluster.links"), rows, fields, note, half=True)
+
+
+def _groups(groups: pl.DataFrame, words: Words) -> Block | None:
+    time = pl.col("wait_ns") + pl.col("transit_ns")
+    order = ~pl.col("is_slow"), -time, pl.col("group").cast(pl.String)
+    rows = groups.sort(order, nulls_last=True).head(ROWS)
+    fields = [
+        *(Field("group", "name", tone=_slow), Field("role", "word"), Field("ranks", "word")),
+        *(Field("wait_ns", "time", bar=True), Field("transit_ns", "time", bar=True)),
+    ]
+    note = words.join(
+        [words("cluster.groups_note"), words.cut(ROWS, groups.height, "cluster_groups")]
+    )
+    return grid(
+        words, words("cluster.groups"), rows.with_columns(_ranges(rows)), fields, note, folded=True
+    )

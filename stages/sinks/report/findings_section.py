@@ -1,0 +1,205 @@
+"""The advisor's part of the report: the best things to fix, every finding, and the checks."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from pipeline.table import STREAMING, Scans
+from stages.model.messages.number_text import percent, shortened, time_text
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
+from stages.sinks.report.blocks import Block, Card, Finding, Grid, Overview, Section, Text, Tone
+from stages.sinks.report.devices import Devices
+from stages.sinks.report.grids import Field, grid
+from stages.sinks.report.words import Row, Words
+
+TABLES = (ADVICE, EVIDENCE, CHECKS)
+
+BEST = 3
+FINDINGS_SHOWN = 100
+INSTANCES_SHOWN = 20
+CHECKS_SHOWN = 200
+_TEXT_LENGTH = 2_000
+
+_KEY = ("profile", "device", "rule", "cause")
+_TONES: dict[str, Tone] = {"high": "bad", "medium": "warn", "low": ""}
+_EVIDENCE = (
+    Field("name", "name"),
+    Field("step", "id"),
+    Field("start_us", "word"),
+    Field("duration_ns", "time"),
+    Field("cost_ns", "time", bar=True),
+    Field("size_bytes", "bytes"),
+    Field("note", "text"),
+    Field("call_stack", "stack"),
+)
+
+
+class Advice:
+    def __init__(self, scans: Scans, profiles: int, devices: Devices, words: Words) -> None:
+        self._words, self._devices, self._profiles = words, devices, profiles
+        advice = scans[ADVICE].sort("fix_order").collect()
+        self._count = advice.height
+        own_share = pl.col("share") * pl.col("own_cost_ns") / pl.col("cost_ns").clip(1)
+        self._advice = advice.head(FINDINGS_SHOWN).with_columns(own_share=own_share)
+        worst = self._advice.lazy().select(*_KEY, "fix_order")
+        # What is missing differs little between ranks, and what was seen differs on each.
+        reason = pl.when(status="not_checked").then("detail").alias("reason")
+        self._evidence, checks = pl.collect_all(
+            [
+                scans[EVIDENCE]
+                .filter(pl.col("place") <= INSTANCES_SHOWN)
+                .join(worst, on=_KEY, nulls_equal=True)
+                .sort("place"),
+                scans[CHECKS]
+                .group_by(pl.col("rule", "status", "subject").cast(pl.String), reason)
+                .agg(pl.col("detail").max(), profiles=pl.len()),
+            ],
+            engine=STREAMING,
+        )
+        self._checks = checks.sort("subject", "rule", "reason")
+
+    def on(self, overview: Overview) -> Overview:
+        """The first screen with the best things to fix."""
+        words = self._words
+        worthwhile = self._advice.filter(pl.col("own_cost_ns").ne_missing(0)).head(BEST)
+        cards = [self._card(row) for row in worthwhile.iter_rows(named=True)]
+        notes = [words("best.note" if cards else "best.costless" if self._count else "best.none")]
+        if unchecked := self._with("not_checked")["rule"].n_unique():
+            notes.append(words("best.unchecked", rules=words.count("rule", unchecked)))
+        title = words("best.title")
+        return replace(overview, cards_title=title, cards=cards, cards_note=words.join(notes))
+
+    def findings(self) -> Section:
+        words = self._words
+        blocks: list[Block | None] = [
+            self._finding(row) for row in self._advice.iter_rows(named=True)
+        ]
+        cut = words.cut(self._advice.height, self._count, "advice")
+        lead = words.join([words("findings.lead"), cut]) if blocks else ""
+        return Section(
+            "findings", words("section.findings"), blocks or [Text([words("best.none")])], lead
+        )
+
+    def checks(self) -> Section:
+        words = self._words
+        subject, count = Field("subject", "word"), Field("where", "word", "profiles")
+        found = self._with("found")["rule"].to_list()
+        unchecked = (
+            self._with("not_checked")
+            .group_by("detail", "profiles", "where", maintain_order=True)
+            .agg(pl.col("subject").str.join(words("separator")), pl.len())
+            .sort("len", descending=True, maintain_order=True)
+        )
+        quiet = self._with("nothing_found").filter(~pl.col("rule").is_in(found))
+        unused = self._with("switched_off", "not_applicable")
+        states = [words.say(f"advisor.status.{one}") for one in unused["status"]]
+        unused = unused.with_columns(status=pl.Series(states, dtype=pl.String))
+
+        def listed(name: str, rows: pl.DataFrame, *fields: Field) -> Grid | None:
+            cut = words.cut(CHECKS_SHOWN, rows.height, "checks")
+            rules = (self._with(name) if rows is unchecked else rows)["rule"].n_unique()
+            title = words(f"checks.{name}.title", count=rules)
+            note = words.join([words(f"checks.{name}.note"), cut])
+            return grid(
+                words, title, rows.head(CHECKS_SHOWN), fields, note, folded=name == "unused"
+            )
+
+        lacking = (
+            Field("subject", "text", tone=lambda _: "warn"),
+            Field("detail", "text", "setting"),
+        )
+        blocks = [
+            listed(
+                "failed",
+                self._with("failed"),
+                replace(subject, tone=lambda _: "bad"),
+                Field("detail", "text"),
+                count,
+            ),
+            listed("not_checked", unchecked, *lacking, count),
+            listed(
+                "nothing_found",
+                quiet,
+                replace(subject, tone=lambda _: "good"),
+                Field("detail", "text", "seen"),
+                count,
+            ),
+            listed(
+                "unused", unused, subject, Field("status", "word"), Field("detail", "text"), count
+            ),
+        ]
+        return Section("checks", words("section.checks"), blocks)
+
+    def _with(self, *statuses: str) -> pl.DataFrame:
+        share = pl.format("{} / {}", "profiles", pl.lit(self._profiles))
+        rows = self._checks.filter(pl.col("status").is_in(statuses))
+        return rows.with_columns(where=pl.when(self._profiles > 1).then(share))
+
+    def _where(self, row: Row) -> str:
+        words = self._words
+        if self._profiles == 1:
+            return ""
+        if self._devices.noun != "rank":
+            return words("findings.in_profiles", count=row["profile_count"], total=self._profiles)
+        if row["profile_count"] == self._profiles:
+            return words("findings.on_all", count=self._profiles)
+        return words.numbered("rank", row["ranks"])
+
+    def _card(self, row: Row) -> Card:
+        words, own = self._words, row["own_cost_ns"]
+        if own is None:
+            figure, caption = "", words("best.no_cost")
+        else:
+            figure = time_text(own) if row["own_share"] is None else percent(row["own_share"])
+            key = "best.cost_on" if self._profiles > 1 else "best.cost"
+            caption = words(key, cost=own, device=self._devices.name(row))
+        priority = words(
+            "findings.priority", priority=words.say(f"advisor.priority.{row['priority']}")
+        )
+        tag = " · ".join(filter(None, [priority, self._where(row)]))
+        title, advice = (shortened(row[name] or "", _TEXT_LENGTH) for name in ("title", "advice"))
+        return Card(_id(row), title, figure, caption, advice, _TONES[row["priority"]], tag)
+
+    def _finding(self, row: Row) -> Finding:
+        words, cost = self._words, row["cost_ns"]
+        costs = []
+        if cost is not None:
+            costs.append(words("findings.cost", cost=cost, device=self._devices.name(row)))
+            if row["own_cost_ns"] not in (None, cost):
+                costs.append(words("findings.own_cost", cost=row["own_cost_ns"]))
+            if row["profile_count"] > 1 and row["mean_cost_ns"] is not None:
+                costs.append(words("findings.mean_cost", cost=row["mean_cost_ns"]))
+        facts = {
+            "detail": row["detail"],
+            "advice": row["advice"],
+            "cost": words.join(costs),
+            "estimate": row["estimate"],
+            "steps": words.numbered("step", row["steps"]) if row["steps"] else "",
+            "rule": " / ".join(filter(None, [row["rule"], row["cause"]])),
+        }
+        start = pl.col("start_ns")
+        # As a timeline viewer shows it. A double would lose the last digits.
+        start_us = pl.format("{}.{}", start // 1000, (start % 1000).cast(pl.String).str.zfill(3))
+        instances = self._evidence.filter(fix_order=row["fix_order"]).with_columns(
+            start_us=start_us
+        )
+        title = words("findings.evidence", device=self._devices.name(row))
+        return Finding(
+            _id(row),
+            row["priority"],
+            shortened(row["title"] or "", _TEXT_LENGTH),
+            self._where(row),
+            "" if cost is None else time_text(cost),
+            row["share"],
+            row["own_share"],
+            [
+                (words(f"findings.fact.{name}"), shortened(text, _TEXT_LENGTH))
+                for name, text in facts.items()
+                if text
+            ],
+            grid(words, title, instances, _EVIDENCE),
+        )
+
+
+def _id(row: Row) -> str:
+    return f"finding-{row['fix_order']}"

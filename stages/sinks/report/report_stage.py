@@ -1,0 +1,49 @@
+"""The `report` sink: a part that boils each profile down, and one that writes the page."""
+
+from collections.abc import Sequence
+
+from pipeline.context import RunContext
+from pipeline.problems import PROBLEMS
+from pipeline.stage import Options, Stage
+from pipeline.table import Scans, Table
+from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
+from stages.model.tables.device import DEVICES, KERNELS
+from stages.model.tables.host import MEMORY, OPS
+from stages.sinks.report import cluster_section, findings_section
+from stages.sinks.report.comparison_page import comparison_page
+from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS, digest
+from stages.sinks.report.render import write_page
+from stages.sinks.report.run_page import run_page
+from stages.sinks.report.words import Words
+
+
+def write_report(scans: Scans, options: Options, context: RunContext) -> None:
+    """Write report.html: where the step went and what to fix, or what changed between two runs."""
+    build = comparison_page if COMPARE_SIDES in scans else run_page
+    words = Words(context.language)
+    page = build(scans, context, words)
+    with context.files.create("report.html") as path:
+        write_page(path, page, words)
+
+
+def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
+    if COMPARE_SIDES in offered:
+        return [*COMPARISON, PROBLEMS]
+    optional = [
+        table for table in (*findings_section.TABLES, *cluster_section.TABLES) if table in offered
+    ]
+    return [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
+
+
+def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
+    if COMPARE_SIDES in offered:
+        return []
+    return [KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS, MEMORY, *([OPS] if OPS in offered else [])]
+
+
+REPORT = (
+    Stage(write_report, _run_needs, scope="run"),
+    Stage(digest, _profile_needs, (TOTALS, MEMORY_CURVES)),
+)

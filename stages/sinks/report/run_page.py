@@ -1,0 +1,60 @@
+"""The page of one run."""
+
+from dataclasses import replace
+
+from pipeline.context import RunContext
+from pipeline.problems import PROBLEMS
+from pipeline.table import Scans
+from stages.model.messages.number_text import shortened
+from stages.model.tables.advice import ADVICE
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.cluster import JOBS
+from stages.sinks.report import (
+    cluster_section,
+    inputs_section,
+    memory_section,
+    step_time_section,
+    totals_sections,
+)
+from stages.sinks.report.blocks import Page, Section
+from stages.sinks.report.devices import Devices
+from stages.sinks.report.findings_section import Advice
+from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS
+from stages.sinks.report.words import Words
+
+_CHIPS_SHOWN = 3
+
+
+def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
+    profiles, problems = context.profiles, scans[PROBLEMS].collect()
+    times = step_time_section.StepTimes.of(scans[BREAKDOWN])
+    devices = Devices(profiles, times.devices, words)
+    overview = step_time_section.overview(times, words)
+    banners = inputs_section.banners(problems, profiles, words)
+    sections: list[Section] = []
+    checks: list[Section] = []
+    if ADVICE in scans:
+        advice = Advice(scans, sum(one.status == "done" for one in profiles), devices, words)
+        overview, sections, checks = advice.on(overview), [advice.findings()], [advice.checks()]
+    else:
+        overview = replace(overview, cards_title=words("best.title"), cards_note=words("best.off"))
+    if JOBS in scans:
+        verdicts, jobs = cluster_section.of_jobs(scans, words)
+        banners, sections = [*banners, *verdicts], [*sections, *jobs]
+    sums = totals_sections.Totals.of(scans[TOTALS], times)
+    sections += [
+        step_time_section.section(times, devices, words),
+        totals_sections.kernel_section(sums, times, devices, words),
+        totals_sections.idle_section(sums, times, devices, words),
+        totals_sections.host_section(sums, words),
+        memory_section.section(scans[MEMORY_CURVES], devices, words),
+        *checks,
+        inputs_section.section(problems, profiles, words),
+    ]
+    facts = [words.count("profile", len(profiles))]
+    if steps := times.steps["step"].to_list():
+        facts.append(words.numbered("step", steps))
+    facts += [shortened(chip, 40) for chip in sums.chips[:_CHIPS_SHOWN]]
+    return Page(
+        inputs_section.folder_name(profiles), facts, replace(overview, banners=banners), sections
+    )

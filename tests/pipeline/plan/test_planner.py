@@ -1,0 +1,65 @@
+import pytest
+
+from pipeline.errors import ConfigError
+from pipeline.plan.planner import Plan
+from tests.support.engine import forget_packages
+
+
+def names(nodes):
+    return [node.name for node in nodes]
+
+
+def test_prerequisites_are_added_and_ordered_by_their_tables(toys):
+    plan = Plan(toys.load("stages=[total]"))
+
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "sums"]
+    assert names(plan.run_nodes) == ["total"]
+
+
+def test_stage_that_nothing_needs_is_not_run(toys):
+    plan = Plan(toys.load("stages=[sums, parquet: {tables: numbers}]"))
+
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "parquet"]
+
+
+def test_prerequisite_for_one_kind_is_added_for_that_kind_alone(toys):
+    plan = Plan(toys.load("stages=[raw_only]"))
+
+    assert list(plan.options()) == ["raw_only"]
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "raw_only"]
+    assert names(plan.for_kind("text").nodes) == []
+
+
+def test_listed_stage_stands_in_for_the_usual_maker(toys):
+    assert names(Plan(toys.load("stages=[rival, total]")).for_kind("raw").nodes)[-1] == "rival"
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        ("[sums, rival, total]", "'sums' and 'rival' both give the table 'sums'"),
+        ("[loop, sums, total]", "need each other's tables: "),
+        ("[parquet: {tables: kernel}]", "stages.parquet: .* Did you mean 'kernels'"),
+    ],
+)
+def test_graph_that_cannot_run_is_refused_before_anything_is_written(toys, stages, message):
+    with pytest.raises(ConfigError, match=message):
+        toys.run(f"stages={stages}")
+
+    assert not toys.output.exists()
+
+
+def test_package_that_fails_to_import_is_named(toys):
+    (toys.site / "toy_stages.py").write_text("1 / 0")
+
+    with pytest.raises(ConfigError, match="imported from toy_stages:ADD_ALL: ZeroDivisionError"):
+        Plan(toys.load())
+
+
+def test_package_cannot_take_the_name_of_another_s_stage(toys):
+    [entry_points] = toys.site.glob("*/entry_points.txt")
+    entry_points.write_text(entry_points.read_text() + "parquet = toy_stages:LIST\n")
+    forget_packages()
+
+    with pytest.raises(ConfigError, match="two packages provide a stage 'parquet'"):
+        Plan(toys.load())

@@ -1,0 +1,72 @@
+"""The fast column routines agree with the plain ways to do the same."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stages.algorithms.arrays import (
+    HashIndex,
+    SpanIndex,
+    occurrence,
+    order_by,
+    scaled_round,
+    search,
+)
+
+seeded = settings(max_examples=200, derandomize=True, deadline=None)
+small, huge = st.integers(-2, 2), st.integers(-(2**63), 2**63 - 1)
+
+
+@seeded
+@given(st.lists(st.tuples(small, small | huge, small), max_size=30))
+def test_order_by_is_a_stable_sort(rows):
+    columns = np.array(rows, np.int64).reshape(-1, 3).T
+
+    assert order_by(*columns).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+@seeded
+@given(st.lists(small, max_size=20))
+def test_occurrence_counts_earlier_equal_keys(keys):
+    expected = [keys[:row].count(key) for row, key in enumerate(keys)]
+
+    assert occurrence(np.array(keys, np.int64)).tolist() == expected
+
+
+@seeded
+@given(st.lists(small, max_size=8), st.lists(st.tuples(small, st.integers(-1, 30)), max_size=8))
+def test_a_time_is_held_by_its_own_groups_interval(groups, queries):
+    begins = 3 * np.arange(len(groups))
+    intervals = SpanIndex(np.array(groups, np.int64), begins, begins + 5)
+
+    def plain(group, time):
+        begun = [row for row, own in enumerate(groups) if own == group and begins[row] < time]
+        return begun[-1] if begun and time <= begins[begun[-1]] + 5 else -1
+
+    found = intervals.holding(*np.array(queries, np.int64).reshape(-1, 2).T, "right")
+
+    assert found.tolist() == [plain(*query) for query in queries]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_of_many_keys_agrees_with_numpy(side):
+    random = np.random.default_rng(0)
+    ordered, keys = np.sort(random.integers(-99, 99, 300)), random.integers(-120, 120, 50_000)
+
+    assert np.array_equal(search(ordered, keys, side), np.searchsorted(ordered, keys, side))
+    assert not search(ordered[:0], keys, side).any()
+
+
+def test_keys_that_share_a_hash_slot_are_all_found():
+    known = np.unique(np.random.default_rng(0).integers(1, 2**64, 5000, np.uint64))
+
+    rows = HashIndex(known).find(np.append(known[::-1], np.uint64(0)))
+
+    assert rows.tolist() == [*reversed(range(5000)), -1]
+
+
+def test_ties_round_as_printf_does():
+    values = np.arange(-5000, 50_000, 5) / 10_000
+
+    assert (scaled_round(values, 1000) / 1000).tolist() == [float(f"{one:.3f}") for one in values]
