@@ -15,7 +15,7 @@ from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
 from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
 from stages.compare.operators import TypicalStep, operator_pairs
 from stages.compare.options import CompareOptions
-from stages.model.tables.compare_sums import OUTLINE
+from stages.model.tables.compare_sums import OP_SUMS
 
 OPS_IN_A_LAYER = 120
 DISTINCT_NAMES = 40
@@ -51,7 +51,7 @@ def pair_ops(count: int) -> None:
     both = []
     for own in kept:
         rows = pl.DataFrame({"name": names.gather(model[own])}).with_row_index("op_id")
-        rows = OUTLINE.conform(rows.with_columns(key="name", total_ns=1000))
+        rows = OP_SUMS.conform(rows.with_columns(key="name", total_ns=1000))
         both.append(TypicalStep("synthetic", [], rows, rows))
     paired = operator_pairs(both, CompareOptions())["only_in"].null_count()
     print(f"{paired:,} pairs, of {kept.all(axis=0).sum():,} planted")

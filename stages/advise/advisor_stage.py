@@ -14,11 +14,12 @@ from stages.advise.run_advice import merge_findings
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES
+from stages.model.tables.platform import PLATFORM
 
 
 def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
     of_rules = (table for name in options.enabled() for table in RULES[name].needs)
-    return [*SHARED_NEEDS, DEVICES, *of_rules]
+    return [*SHARED_NEEDS, PLATFORM, DEVICES, *of_rules]
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:

@@ -25,11 +25,11 @@ from stages.advise.rule import (
     priority_of,
 )
 from stages.algorithms.intervals import Intervals
-from stages.model.platforms import platform_of
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import MEMORY
+from stages.model.tables.platform import platform_of
 
 # Where devices differ, the profile's status is the first of these that one has.
 _STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")
@@ -79,7 +79,7 @@ def _captures(tables: Tables, context: Context) -> list[Capture]:
         return {device for column in held for device in column.unique().drop_nulls()}
 
     devices = sorted(devices_in(KERNELS, BREAKDOWN) or devices_in(MEMORY))
-    platform = platform_of(context.profile, tables)
+    platform = platform_of(tables)
     if not devices:
         return [Capture(tables, None, platform, context.language)]
 

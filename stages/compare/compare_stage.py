@@ -12,11 +12,11 @@ from stages.compare import details, operators
 from stages.compare.notes import caveats, describe_sides
 from stages.compare.options import CompareOptions, Kind
 from stages.compare.overall import overall, peak_memory
-from stages.compare.reduce import profile_needs, reduce_profile
+from stages.compare.reduce import profile_needs, sum_profile
 from stages.compare.sides import Run, Runs
 from stages.compare.summary import notices
 from stages.compare.waterfall import waterfall
-from stages.model.tables.compare_sums import REDUCED
+from stages.model.tables.compare_sums import PROFILE_SUMS
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
 
 _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
@@ -64,6 +64,6 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
 
 
 COMPARE = (
-    Stage(reduce_profile, profile_needs, REDUCED, options=CompareOptions, sided=True),
-    Stage(compare_runs, REDUCED, COMPARISON, scope="run", options=CompareOptions),
+    Stage(sum_profile, profile_needs, PROFILE_SUMS, options=CompareOptions, sided=True),
+    Stage(compare_runs, PROFILE_SUMS, COMPARISON, scope="run", options=CompareOptions),
 )

@@ -17,7 +17,7 @@ from stages.compare.side_by_side import (
 )
 from stages.compare.sides import Run, Runs
 from stages.compare.tree import Tree
-from stages.model.tables.compare_sums import OUTLINE
+from stages.model.tables.compare_sums import OP_SUMS
 
 _OUTER, _ANNOTATION = pl.col("outer"), pl.col("is_annotation")
 _AVERAGED = ("total_ns", "size_bytes")
@@ -31,8 +31,8 @@ def _ranges_that_are_ops(run: Run, runs: Runs) -> list[str]:
     facing = runs[1] if run is runs[0] else runs[0]
     if run.platforms == facing.platforms:
         return []
-    ranges = run.rows(OUTLINE).filter(_OUTER & _ANNOTATION).select("key").unique()
-    ops = facing.rows(OUTLINE).filter(_OUTER & ~_ANNOTATION)
+    ranges = run.rows(OP_SUMS).filter(_OUTER & _ANNOTATION).select("key").unique()
+    ops = facing.rows(OP_SUMS).filter(_OUTER & ~_ANNOTATION)
     return ranges.join(ops, "key", "semi").collect()["key"].to_list()
 
 
@@ -46,7 +46,7 @@ def _is_top(rows: pl.DataFrame, ranges: list[str]) -> pl.Series:
 
 
 def _top_level(run: Run, runs: Runs) -> pl.LazyFrame:
-    rows = run.rows(OUTLINE).filter(_OUTER).drop("input_shapes", "input_dtypes", "kernels")
+    rows = run.rows(OP_SUMS).filter(_OUTER).drop("input_shapes", "input_dtypes", "kernels")
     if not (ranges := _ranges_that_are_ops(run, runs)):
         return rows.filter(~_ANNOTATION)
     profiles = rows.collect().partition_by("profile")
@@ -76,7 +76,7 @@ class TypicalStep:
 def typical_steps(runs: Runs, options: CompareOptions) -> list[TypicalStep]:
     """Of the lowest rank that both sides have, or else of each side's lowest."""
     candidates = [
-        run.rows(OUTLINE).select("rank", pl.col("profile").cast(pl.String)).unique().collect()
+        run.rows(OP_SUMS).select("rank", pl.col("profile").cast(pl.String)).unique().collect()
         for run in runs
     ]
     shared = list(set(candidates[0]["rank"]) & set(candidates[1]["rank"]) - {None})
@@ -85,10 +85,10 @@ def typical_steps(runs: Runs, options: CompareOptions) -> list[TypicalStep]:
         if shared:
             profiles = profiles.filter(pl.col("rank").is_in(shared))
         if profiles.is_empty():
-            found.append(TypicalStep(None, [], OUTLINE.empty(), OUTLINE.empty()))
+            found.append(TypicalStep(None, [], OP_SUMS.empty(), OP_SUMS.empty()))
             continue
         profile = profiles.sort("rank", "profile", nulls_last=True)["profile"][0]
-        rows = run.rows(OUTLINE).filter(pl.col("profile") == profile).select(OUTLINE.schema.names())
+        rows = run.rows(OP_SUMS).filter(pl.col("profile") == profile).select(OP_SUMS.schema.names())
         steps, typical = _most_common_order(rows.collect(), options)
         top = typical.filter(_is_top(typical, _ranges_that_are_ops(run, runs)))
         found.append(TypicalStep(profile, steps, typical, top))

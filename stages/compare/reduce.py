@@ -13,7 +13,6 @@ from stages.compare import reduce_device, reduce_host
 from stages.compare.categories import on_cube, op_families
 from stages.compare.options import CompareOptions, Kind
 from stages.compare.tree import call_tree
-from stages.model.platforms import platform_of
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.compare_sums import (
@@ -21,14 +20,15 @@ from stages.model.tables.compare_sums import (
     COLLECTIVE_SUMS,
     KERNEL_SUMS,
     MODULE_SUMS,
-    OUTLINE,
+    OP_SUMS,
     PEAKS,
-    REDUCED,
-    SAMPLES,
+    PROFILE_SUMS,
+    STEP_SAMPLES,
     TRANSFER_SUMS,
 )
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
+from stages.model.tables.platform import PLATFORM, platform_of
 
 _CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {
@@ -52,15 +52,15 @@ _KERNEL_COLUMNS = (
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
     timed = (BREAKDOWN, IDLE_GAPS) if options.needs_step_time else ()
     of_kinds = (table for kind in options.kinds for table in _NEEDS.get(kind, ()))
-    return [DEVICES, KERNELS, STEPS, *timed, *of_kinds]
+    return [PLATFORM, DEVICES, KERNELS, STEPS, *timed, *of_kinds]
 
 
-def reduce_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
+def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
     everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
-    ops, on_gpu = given[OPS], platform_of(context.profile, tables) == "gpu"
+    ops, on_gpu = given[OPS], platform_of(tables) == "gpu"
     tree = call_tree(ops)
     samples = _samples(given, everything, options, context)
     found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)
@@ -85,7 +85,7 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
     work = pl.concat(rows.select("op_id", "name", "duration_ns") for rows in (kernels, copies))
     if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():
         allocations = reduce_host.owned_allocations(given[MEMORY], ops, everything)
-        found[OUTLINE] = reduce_host.outline(ops, tree, work, allocations, options)
+        found[OP_SUMS] = reduce_host.outline(ops, tree, work, allocations, options)
     if options.wants("modules"):
         found[MODULE_SUMS] = reduce_host.module_sums(ops, tree, work)
     if options.wants("api"):
@@ -96,14 +96,14 @@ def reduce_profile(tables: Tables, options: CompareOptions, context: Context) ->
     def recorded(column: str) -> bool:
         return kernels[column].null_count() < kernels.height
 
-    found[SAMPLES] = samples.with_columns(
+    found[STEP_SAMPLES] = samples.with_columns(
         platform=pl.lit("gpu" if on_gpu else "npu"),
         has_kernels=not everything.is_empty(),
         has_launchers=recorded("op_id") and not ops.is_empty(),
         has_types=recorded("op_type"),
         has_shapes=recorded("input_shapes"),
     )
-    return {table: table.conform(found[table]) for table in REDUCED}
+    return {table: table.conform(found[table]) for table in PROFILE_SUMS}
 
 
 def _samples(

@@ -9,7 +9,7 @@ from pipeline.errors import ConfigError
 from pipeline.options import Side
 from pipeline.table import Scans, Table
 from stages.compare.options import CompareOptions
-from stages.model.tables.compare_sums import SAMPLES
+from stages.model.tables.compare_sums import STEP_SAMPLES
 
 _STEPS_LISTED = 30
 
@@ -25,7 +25,7 @@ class Run:
 
     @classmethod
     def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "Run":
-        samples = scans[SAMPLES].filter(pl.col("side") == side).collect()
+        samples = scans[STEP_SAMPLES].filter(pl.col("side") == side).collect()
         steps, stepless = samples["step"].drop_nulls().unique().sort(), 0
         if len(steps):
             stepless = samples.filter(pl.col("step").is_null())["profile"].n_unique()

@@ -13,6 +13,7 @@ from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, SETTINGS, STEPS
+from stages.model.tables.platform import PLATFORM
 from tests.support import context_of
 
 US = 1_000
@@ -88,10 +89,11 @@ class Advised:
         return self.check(rule)["status"]
 
 
-def advised(*parts, kind="text", language="en", may_fail=False, **rules):
+def advised(*parts, platform="npu", language="en", may_fail=False, **rules):
     options = AdvisorOptions.model_validate({"rules": rules})
-    context = Context(context_of(kind=kind).profile, language=language)
+    context = Context(context_of().profile, language=language)
     given = {table: frame for part in parts for table, frame in part.items()}
+    given |= rows(PLATFORM, {"platform": platform})
 
     def only(needs):
         return {table: given.get(table, table.empty()) for table in needs}

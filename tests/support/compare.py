@@ -13,15 +13,16 @@ from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.analyze.op_tree import OP_TREE
 from stages.compare.compare_stage import compare_runs
 from stages.compare.options import CompareOptions
-from stages.compare.reduce import profile_needs, reduce_profile
-from stages.model.tables.compare_sums import REDUCED
+from stages.compare.reduce import profile_needs, sum_profile
+from stages.model.tables.compare_sums import PROFILE_SUMS
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
+from stages.model.tables.platform import PLATFORM
 from tests.support import frame
 
 
 class Compared:
-    """Two sides, each one profile or a list. A profile is a dict of tables, and maybe `kind`."""
+    """Two sides, each one profile or a list. A profile is tables, and maybe a `platform`."""
 
     def __init__(self, base, other, language="en", **options):
         options, parts = CompareOptions(**options), []
@@ -29,8 +30,10 @@ class Compared:
             for rank, given in enumerate(profiles if isinstance(profiles, list) else [profiles]):
                 reduced = _reduced(given, side, options)
                 name = f"{side}{rank}"
-                parts.append({t: identify(reduced[t], name, rank, side, True) for t in REDUCED})
-        scans = {table: pl.concat(part[table] for part in parts).lazy() for table in REDUCED}
+                parts.append(
+                    {t: identify(reduced[t], name, rank, side, True) for t in PROFILE_SUMS}
+                )
+        scans = {table: pl.concat(part[table] for part in parts).lazy() for table in PROFILE_SUMS}
         self.context = RunContext(language=language)
         self.tables = compare_runs(scans, options, self.context)
         for table, rows in self.tables.items():
@@ -51,14 +54,15 @@ class Compared:
 
 def _reduced(given, side, options):
     path, tables = Path(side), dict(given)
-    context = Context(Profile(path, tables.pop("kind", "text"), path, side=side))
+    context = Context(Profile(path, "text", path, side=side))
+    tables[PLATFORM] = frame(PLATFORM, platform=[tables.pop("platform", "npu")])
 
     def taken(needs):
         return {table: tables.get(table, table.empty()) for table in needs}
 
     for stage in (OP_TREE, BREAKDOWN_STAGE):
         tables |= stage.function(taken(stage.needs), Options(), context)
-    return reduce_profile(taken(profile_needs(options, ())), options, context)
+    return sum_profile(taken(profile_needs(options, ())), options, context)
 
 
 def kernels(*rows, **columns):

@@ -35,8 +35,12 @@ from stages.model.profile_kinds import KINETO
 from stages.model.tables.communication import COLLECTIVES, GROUPS
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
+from stages.model.tables.platform import PLATFORM
 
-_GIVES = (DEVICES, KERNELS, TASKS, COLLECTIVES, GROUPS, SETTINGS, API, HOST_OPS, STEPS, MEMORY)
+_GIVES = (
+    *(PLATFORM, DEVICES, KERNELS, TASKS, COLLECTIVES, GROUPS),
+    *(SETTINGS, API, HOST_OPS, STEPS, MEMORY),
+)
 
 _MAX_NAMED = 40
 """Of categories in one note. Kineto has about 30."""
@@ -55,8 +59,10 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     device.note_loose_ends(tasks, launches, context)
     kernels = device.kernel_rows(tasks)
     kernels = finish_kernels(npu.with_kernel_types(kernels) if on_npu else kernels, steps)
+    platform = "npu" if on_npu else "gpu"
     given = {
-        DEVICES: header.devices(stated, tasks["device"].unique(), "npu" if on_npu else "gpu"),
+        PLATFORM: PLATFORM.conform(pl.DataFrame({"platform": [platform]})),
+        DEVICES: header.devices(stated, tasks["device"].unique(), platform),
         SETTINGS: header.settings(stated),
         STEPS: steps,
         TASKS: tasks,

@@ -23,7 +23,7 @@ def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Ta
     return Table(f"compared_{name}", doc, columns, made_by=("compare",), public=False)
 
 
-SAMPLES = _table(
+STEP_SAMPLES = _table(
     "samples",
     "A step on a device, chosen or not. Its span ends with its own last kernel.",
     "platform",
@@ -37,7 +37,7 @@ KERNEL_SUMS = _table(
     "name op_type task_type input_shapes category own_category",
     _SUMS,
 )
-OUTLINE = _table(
+OP_SUMS = _table(
     "outline",
     "A framework op or annotation, with its children's figures. `outer`: no op is around it.",
     "name key input_shapes input_dtypes kernels",
@@ -52,10 +52,10 @@ COLLECTIVE_SUMS = _table(
 TRANSFER_SUMS = _table("transfers", "Link-level tasks.", "kind name", _SUMS)
 PEAKS = _table("peaks", "The most memory in a step.", "metric", "size_bytes")
 
-REDUCED = (
-    SAMPLES,
+PROFILE_SUMS = (
+    STEP_SAMPLES,
     KERNEL_SUMS,
-    OUTLINE,
+    OP_SUMS,
     MODULE_SUMS,
     API_SUMS,
     COLLECTIVE_SUMS,

@@ -90,7 +90,9 @@ def overview(times: StepTimes, words: Words) -> Overview:
         return Overview(question, words("step.no_kernels"), words("step.no_kernels_lead"))
 
     def part(name: str, parts: Sequence[Slice] = ()) -> Slice:
-        return Slice(words(f"lane.{name}"), name, time_text(mean[name]), mean[name] / total, parts)
+        return Slice(
+            words(f"step_part.{name}"), name, time_text(mean[name]), mean[name] / total, parts
+        )
 
     def parts_of(area: str) -> list[Slice]:
         if area == "communication":
@@ -141,7 +143,7 @@ def stack(rows: pl.DataFrame, noun: str, lanes: Sequence[str], words: Words, hal
     bins = rows.filter(pl.col("unusual").rank("ordinal", descending=True).over("bin") == 1)
     unit = time_unit(bins.select(pl.sum_horizontal(lanes)).to_series())
     series = [
-        {"name": words(f"lane.{lane}"), "color": lane, "values": in_unit(bins[lane], unit)}
+        {"name": words(f"step_part.{lane}"), "color": lane, "values": in_unit(bins[lane], unit)}
         for lane in lanes
         if bins[lane].sum() > 0
     ]

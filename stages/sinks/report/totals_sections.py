@@ -117,7 +117,7 @@ def idle_section(totals: Totals, times: StepTimes, devices: Devices, words: Word
         causes = pl.DataFrame(
             [
                 (
-                    words(f"lane.{name}"),
+                    words(f"step_part.{name}"),
                     mean[name],
                     mean[name] / mean["idle"],
                     words(f"idle.{name}"),

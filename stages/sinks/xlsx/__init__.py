@@ -1,5 +1,1 @@
 """The workbook of a comparison."""
-
-from stages.sinks.xlsx.xlsx_stage import XLSX
-
-__all__ = ["XLSX"]

@@ -44,7 +44,7 @@ def test_an_empty_profile_is_not_checked_rather_than_clean(language):
 
 
 def test_rules_for_the_npu_do_not_apply_to_a_gpu():
-    assert advised(*STALL, kind="kineto").status("ai_cpu") == "not_applicable"
+    assert advised(*STALL, platform="gpu").status("ai_cpu") == "not_applicable"
 
 
 @pytest.mark.parametrize(

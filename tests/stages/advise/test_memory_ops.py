@@ -127,6 +127,6 @@ def test_a_process_with_two_devices_reports_it_once():
 
 
 def test_a_gpu_trace_gets_its_own_variable():
-    result = advised(calls(at("cudaMalloc", 0, 10_000), level="runtime"), kind="kineto")
+    result = advised(calls(at("cudaMalloc", 0, 10_000), level="runtime"), platform="gpu")
 
     assert "PYTORCH_CUDA_ALLOC_CONF" in result.finding("memory_ops")["advice"]

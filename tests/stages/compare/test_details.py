@@ -90,7 +90,7 @@ def test_a_pair_with_too_many_kernels_gives_way_to_its_children():
 
 
 def test_a_gpu_annotation_is_looked_through_unless_the_npu_has_it_as_an_op():
-    gpu = called(("#forward", [("mm", 5)]), ("#Optimizer.step", [("add", 2)])) | {"kind": "kineto"}
+    gpu = called(("#forward", [("mm", 5)]), ("#Optimizer.step", [("add", 2)])) | {"platform": "gpu"}
     npu = called(("mm", 6), ("Optimizer.step", [("fused", 1)]))
 
     assert pairs(Compared(gpu, npu)) == [("mm", "mm", 1), ("Optimizer.step", "Optimizer.step", -1)]

@@ -200,7 +200,7 @@ def test_an_op_claims_its_kernels_only_if_both_sides_have_ops():
 
 
 def test_the_waterfall_from_a_gpu_is_by_category():
-    gpu = {"kind": "kineto", KERNELS: kernels(("ampere_sgemm_128x64_nn", 0, 100))}
+    gpu = {"platform": "gpu", KERNELS: kernels(("ampere_sgemm_128x64_nn", 0, 100))}
 
     compared = Compared(gpu, {KERNELS: kernels(("MatMulV2", 0, 130))})
 
