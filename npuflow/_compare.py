@@ -13,7 +13,7 @@ from pipeline.errors import ConfigError, ProfileError, suggest
 from pipeline.execute.in_memory import compute
 from pipeline.problems import PROBLEMS
 from pipeline.table import Table
-from stages.compare.options import KINDS
+from stages.compare.compare_options import KINDS
 from stages.model.tables import table
 from stages.model.tables.comparison import COMPARE_PEAK_MEMORY
 from stages.sources.find import find_profiles

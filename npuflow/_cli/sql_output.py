@@ -9,7 +9,7 @@ import polars.selectors as cs
 from rich.cells import cell_len
 
 from npuflow._cli.streams import plain
-from stages.sinks.cells import with_safe_text
+from stages.sinks.spreadsheet_text import with_safe_text
 
 MAX_TABLE_ROWS = 1000
 _BATCH_ROWS = 50_000

@@ -13,8 +13,8 @@ from pipeline.table import TEXT
 from scripts.benchmarks._repeat_step import repeat_step
 from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
 from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
+from stages.compare.compare_options import CompareOptions
 from stages.compare.operators import TypicalStep, operator_pairs
-from stages.compare.options import CompareOptions
 from stages.model.tables.compare_sums import OP_SUMS
 
 OPS_IN_A_LAYER = 120

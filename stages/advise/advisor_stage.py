@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pipeline.context import RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
+from stages.advise.advisor_options import AdvisorOptions
+from stages.advise.apply_rules import advise
 from stages.advise.catalogue import RULES
 from stages.advise.device_view import SHARED_NEEDS
-from stages.advise.options import AdvisorOptions
-from stages.advise.profile_advice import advise
+from stages.advise.merge_findings import merge_findings
 from stages.advise.rules.retransmission import confirm
-from stages.advise.run_advice import merge_findings
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES
@@ -19,7 +19,7 @@ from stages.model.tables.platform import PLATFORM
 
 def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
     of_rules = (table for name in options.enabled() for table in RULES[name].needs)
-    return [*SHARED_NEEDS, PLATFORM, DEVICES, *of_rules]
+    return [*SHARED_NEEDS, DEVICES, *of_rules, PLATFORM]
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:

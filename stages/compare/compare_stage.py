@@ -8,28 +8,28 @@ from pipeline.context import RunContext
 from pipeline.errors import ProfileError
 from pipeline.stage import Stage
 from pipeline.table import Scans, Tables
-from stages.compare import details, operators
-from stages.compare.notes import caveats, describe_sides
-from stages.compare.options import CompareOptions, Kind
+from stages.compare import detail_tables, operators
+from stages.compare.compare_options import CompareOptions, Kind
+from stages.compare.compared_run import Run, Runs
 from stages.compare.overall import overall, peak_memory
-from stages.compare.reduce import profile_needs, sum_profile
-from stages.compare.sides import Run, Runs
-from stages.compare.summary import notices
+from stages.compare.profile_sums import profile_needs, sum_profile
+from stages.compare.sides_and_notes import caveats, describe_sides
+from stages.compare.terminal_summary import notices
 from stages.compare.waterfall import waterfall
 from stages.model.tables.compare_sums import PROFILE_SUMS
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
 
 _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
-    "kernels": details.kernels,
-    "kernel_cores": lambda runs, options: details.kernels(runs, options, "task_type"),
-    "kernel_shapes": lambda runs, options: details.kernels(runs, options, "input_shapes"),
+    "kernels": detail_tables.kernels,
+    "kernel_cores": lambda runs, options: detail_tables.kernels(runs, options, "task_type"),
+    "kernel_shapes": lambda runs, options: detail_tables.kernels(runs, options, "input_shapes"),
     "operators": lambda runs, options: operators.by_name(runs, options, "total_ns"),
     "memory": lambda runs, options: operators.by_name(runs, options, "size_bytes", "held_ns"),
-    "modules": details.modules,
-    "api": details.api,
-    "collectives": details.collectives,
-    "transfers": details.transfers,
-    "groups": details.groups,
+    "modules": detail_tables.modules,
+    "api": detail_tables.api,
+    "collectives": detail_tables.collectives,
+    "transfers": detail_tables.transfers,
+    "groups": detail_tables.groups,
 }
 
 

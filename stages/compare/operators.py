@@ -7,7 +7,9 @@ import polars as pl
 
 from pipeline.config.model import SIDES
 from stages.algorithms.sequence_alignment import align
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Run, Runs
+from stages.compare.op_forest import Tree
 from stages.compare.side_by_side import (
     Sums,
     largest_first,
@@ -15,8 +17,6 @@ from stages.compare.side_by_side import (
     side_by_side,
     with_difference,
 )
-from stages.compare.sides import Run, Runs
-from stages.compare.tree import Tree
 from stages.model.tables.compare_sums import OP_SUMS
 
 _OUTER, _ANNOTATION = pl.col("outer"), pl.col("is_annotation")

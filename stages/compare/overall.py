@@ -3,10 +3,17 @@
 import polars as pl
 
 from pipeline.config.model import SIDES
-from stages.compare.metrics import ALWAYS_SHOWN, CATEGORIES, METRICS, NEED_CORES, lineage, parts_of
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Run, Runs
 from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
-from stages.compare.sides import Run, Runs
+from stages.compare.step_parts import (
+    ALWAYS_SHOWN,
+    CATEGORIES,
+    METRICS,
+    NEED_CORES,
+    lineage,
+    parts_of,
+)
 from stages.model.tables.compare_sums import KERNEL_SUMS, PEAKS
 
 _PEAKS = {

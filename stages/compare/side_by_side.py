@@ -8,9 +8,9 @@ import polars as pl
 
 from pipeline.config.model import SIDES
 from pipeline.table import STREAMING
-from stages.compare import noise
-from stages.compare.options import CompareOptions
-from stages.compare.sides import Run
+from stages.compare import noise_verdict
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Run
 
 _SUMMED = ("calls", "total_ns", "self_ns", "uncovered_ns", "size_bytes", "held_ns")
 _RENAMED = {"total_ns": "ns", "size_bytes": "bytes"}
@@ -64,7 +64,7 @@ def side_by_side(
     base, other = pl.col("base_present"), pl.col("other_present")
     only_in = pl.when(base & ~other).then(pl.lit("base")).when(other & ~base).then(pl.lit("other"))
     joined = with_difference(joined.with_columns(only_in=only_in), _unit(joined))
-    return noise.with_verdict(joined, options.confidence) if with_noise else joined
+    return noise_verdict.with_verdict(joined, options.confidence) if with_noise else joined
 
 
 def _unit(rows: pl.DataFrame) -> str:
@@ -97,7 +97,7 @@ def _spread(rows: pl.DataFrame, height: int, samples: pl.DataFrame, trim: float)
     by_step = np.zeros((height, max(steps.height, 1)))
     means = cells["total_ns"] / cells["devices"]
     by_step[cells["row"].to_numpy(), cells["column"].to_numpy()] = means.to_numpy()
-    return noise.spread(by_step, trim)
+    return noise_verdict.spread(by_step, trim)
 
 
 def rounded_mean(total: pl.Expr, count: pl.Expr) -> pl.Expr:

@@ -5,12 +5,12 @@ A part of the step is split only as far as both sides recorded it.
 
 import polars as pl
 
-from stages.compare.details import kernel_rows
-from stages.compare.metrics import METRICS, lineage, parts_of
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Runs
+from stages.compare.detail_tables import kernel_rows
 from stages.compare.overall import with_concurrent
 from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
-from stages.compare.sides import Runs
+from stages.compare.step_parts import METRICS, lineage, parts_of
 
 _AREAS = ("computing", "uncovered_communication", "free", "outside_e2e")
 # Out of their table, these need to say what they are parts of.

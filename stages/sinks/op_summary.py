@@ -8,7 +8,7 @@ from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scale
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
-from stages.sinks.vendor_cells import microseconds, moment, shapes, text, thousandths
+from stages.sinks.vendor_formatting import microseconds, moment, shapes, text, thousandths
 
 _BASE_COLUMNS = 11
 

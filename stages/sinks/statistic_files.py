@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import Tables
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
-from stages.sinks.vendor_cells import microseconds, rounded, text
+from stages.sinks.vendor_formatting import microseconds, rounded, text
 
 
 def op_statistic(tables: Tables) -> pl.DataFrame:

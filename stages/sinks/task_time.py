@@ -6,7 +6,7 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
-from stages.sinks.vendor_cells import microseconds, moment, text
+from stages.sinks.vendor_formatting import microseconds, moment, text
 
 
 def task_time(tables: Tables) -> pl.DataFrame:

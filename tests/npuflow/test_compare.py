@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from npuflow import compare
 from npuflow._cli.app import app
 from pipeline.errors import ConfigError, ProfileError
-from stages.compare.options import KINDS
+from stages.compare.compare_options import KINDS
 from stages.model.tables.device import KERNELS
 from stages.simulate import Fault, Job, write_job
 from tests.support import cli

@@ -6,8 +6,8 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
+from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.advisor_stage import ADVISOR
-from stages.advise.options import AdvisorOptions
 from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES

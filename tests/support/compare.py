@@ -11,9 +11,9 @@ from pipeline.stage import Options
 from pipeline.table import identify
 from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.analyze.op_tree import OP_TREE
+from stages.compare.compare_options import CompareOptions
 from stages.compare.compare_stage import compare_runs
-from stages.compare.options import CompareOptions
-from stages.compare.reduce import profile_needs, sum_profile
+from stages.compare.profile_sums import profile_needs, sum_profile
 from stages.model.tables.compare_sums import PROFILE_SUMS
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS

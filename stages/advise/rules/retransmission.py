@@ -13,7 +13,7 @@ from pipeline.table import Scans, Table, Tables
 from stages.advise.device_view import Capture
 from stages.advise.instances import stretches, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
-from stages.advise.rules.communication import NEEDS, with_traffic
+from stages.advise.rules.link_use import NEEDS, with_traffic
 from stages.algorithms.intervals import own_starts
 from stages.model.messages import say
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS

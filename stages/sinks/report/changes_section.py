@@ -5,9 +5,9 @@ import polars as pl
 from pipeline.table import Scans, Table
 from stages.model.messages import messages
 from stages.model.tables import comparison
-from stages.sinks.report.blocks import Grid, Section, Tone
-from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.page_model import Grid, Section, Tone
+from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.wording import Row, Words
 
 ROWS = 30
 

@@ -16,10 +16,10 @@ from stages.model.tables.cluster import (
     STRAGGLERS,
     WHAT_IF,
 )
-from stages.sinks.report.blocks import Banner, Block, Chains, Link, Section, Text, Tone
-from stages.sinks.report.grids import Field, grid
 from stages.sinks.report.heat_maps import link_map, rank_step_map
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.page_model import Banner, Block, Chains, Link, Section, Text, Tone
+from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.wording import Row, Words
 
 TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LINK_MATRIX)
 

@@ -19,7 +19,8 @@ from stages.model.tables.comparison import (
     COMPARE_WATERFALL,
 )
 from stages.sinks.report import changes_section, inputs_section
-from stages.sinks.report.blocks import (
+from stages.sinks.report.chart_values import time_unit
+from stages.sinks.report.page_model import (
     Banner,
     Bar,
     Card,
@@ -30,9 +31,8 @@ from stages.sinks.report.blocks import (
     Slice,
     Text,
 )
-from stages.sinks.report.grids import Field, grid, signed
-from stages.sinks.report.series import time_unit
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.page_tables import Field, grid, signed
+from stages.sinks.report.wording import Row, Words
 
 CAUSES_DRAWN = 14
 CAUSE_CARDS = 3

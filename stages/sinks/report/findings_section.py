@@ -7,10 +7,10 @@ import polars as pl
 from pipeline.table import STREAMING, Scans
 from stages.model.messages.number_text import percent, shortened, time_text
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.sinks.report.blocks import Block, Card, Finding, Grid, Overview, Section, Text, Tone
-from stages.sinks.report.devices import Devices
-from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.device_labels import Devices
+from stages.sinks.report.page_model import Block, Card, Finding, Grid, Overview, Section, Text, Tone
+from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.wording import Row, Words
 
 TABLES = (ADVICE, EVIDENCE, CHECKS)
 

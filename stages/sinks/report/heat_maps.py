@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from stages.model.messages.number_text import Unit
-from stages.sinks.report.blocks import Chart
-from stages.sinks.report.devices import DEVICE, in_rank_order
-from stages.sinks.report.series import binned, in_unit, time_unit
-from stages.sinks.report.words import Words
+from stages.sinks.report.chart_values import binned, in_unit, time_unit
+from stages.sinks.report.device_labels import DEVICE, in_rank_order
+from stages.sinks.report.page_model import Chart
+from stages.sinks.report.wording import Words
 
 RANK_CELLS = 256
 STEP_CELLS = 32

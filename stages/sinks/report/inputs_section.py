@@ -7,9 +7,9 @@ import polars as pl
 from pipeline.profile import Summary, common_path
 from stages.algorithms.text_columns import each_distinct
 from stages.model.messages import messages
-from stages.sinks.report.blocks import Banner, Block, Section, Text
-from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.words import Words
+from stages.sinks.report.page_model import Banner, Block, Section, Text
+from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.wording import Words
 
 ROWS = 50
 

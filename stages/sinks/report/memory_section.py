@@ -5,11 +5,11 @@ from typing import Any
 import polars as pl
 
 from pipeline.table import STREAMING
-from stages.sinks.report.blocks import Chart, Section
-from stages.sinks.report.devices import DEVICE, Devices
+from stages.sinks.report.chart_values import byte_unit, in_unit, time_unit
+from stages.sinks.report.device_labels import DEVICE, Devices
+from stages.sinks.report.page_model import Chart, Section
 from stages.sinks.report.profile_totals import CURVE_BINS, MEASURES
-from stages.sinks.report.series import byte_unit, in_unit, time_unit
-from stages.sinks.report.words import Words
+from stages.sinks.report.wording import Words
 
 DEVICES_SHOWN = 8
 

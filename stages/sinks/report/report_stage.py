@@ -14,9 +14,9 @@ from stages.model.tables.host import MEMORY, OPS
 from stages.sinks.report import cluster_section, findings_section
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS, digest
-from stages.sinks.report.render import write_page
 from stages.sinks.report.run_page import run_page
-from stages.sinks.report.words import Words
+from stages.sinks.report.wording import Words
+from stages.sinks.report.write_html import write_page
 
 
 def write_report(scans: Scans, options: Options, context: RunContext) -> None:

@@ -10,26 +10,26 @@ from stages.model.tables.advice import ADVICE
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import JOBS
 from stages.sinks.report import (
+    breakdown_section,
     cluster_section,
     inputs_section,
+    kernel_idle_host_sections,
     memory_section,
-    step_time_section,
-    totals_sections,
 )
-from stages.sinks.report.blocks import Page, Section
-from stages.sinks.report.devices import Devices
+from stages.sinks.report.device_labels import Devices
 from stages.sinks.report.findings_section import Advice
+from stages.sinks.report.page_model import Page, Section
 from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS
-from stages.sinks.report.words import Words
+from stages.sinks.report.wording import Words
 
 _CHIPS_SHOWN = 3
 
 
 def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
     profiles, problems = context.profiles, scans[PROBLEMS].collect()
-    times = step_time_section.StepTimes.of(scans[BREAKDOWN])
+    times = breakdown_section.StepTimes.of(scans[BREAKDOWN])
     devices = Devices(profiles, times.devices, words)
-    overview = step_time_section.overview(times, words)
+    overview = breakdown_section.overview(times, words)
     banners = inputs_section.banners(problems, profiles, words)
     sections: list[Section] = []
     checks: list[Section] = []
@@ -41,12 +41,12 @@ def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
     if JOBS in scans:
         verdicts, jobs = cluster_section.of_jobs(scans, words)
         banners, sections = [*banners, *verdicts], [*sections, *jobs]
-    sums = totals_sections.Totals.of(scans[TOTALS], times)
+    sums = kernel_idle_host_sections.Totals.of(scans[TOTALS], times)
     sections += [
-        step_time_section.section(times, devices, words),
-        totals_sections.kernel_section(sums, times, devices, words),
-        totals_sections.idle_section(sums, times, devices, words),
-        totals_sections.host_section(sums, words),
+        breakdown_section.section(times, devices, words),
+        kernel_idle_host_sections.kernel_section(sums, times, devices, words),
+        kernel_idle_host_sections.idle_section(sums, times, devices, words),
+        kernel_idle_host_sections.host_section(sums, words),
         memory_section.section(scans[MEMORY_CURVES], devices, words),
         *checks,
         inputs_section.section(problems, profiles, words),

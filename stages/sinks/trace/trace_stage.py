@@ -17,8 +17,8 @@ from stages.algorithms.intervals import IS_TIMED
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
-from stages.sinks.trace.events import EventWriter
-from stages.sinks.trace.slices import on_tracks, slices_of
+from stages.sinks.trace.event_writer import EventWriter
+from stages.sinks.trace.timeline_slices import on_tracks, slices_of
 
 Lane = Literal["ops", "api", "tasks", "transfers"]
 

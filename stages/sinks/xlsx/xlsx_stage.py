@@ -4,7 +4,7 @@ from pipeline.context import Notice, RunContext
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans
 from stages.model.tables.comparison import COMPARISON
-from stages.sinks.xlsx.sheets import sheets_of
+from stages.sinks.xlsx.comparison_sheets import sheets_of
 from stages.sinks.xlsx.workbook import write_workbook
 
 WORKBOOK = "comparison.xlsx"

@@ -8,9 +8,9 @@ from pipeline.config.validation import validate
 from pipeline.context import RunContext
 from pipeline.errors import ConfigError
 from pipeline.table import identify
+from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import BUILT_IN, RULES
-from stages.advise.options import AdvisorOptions
-from stages.advise.run_advice import merge_findings
+from stages.advise.merge_findings import merge_findings
 from stages.model.messages.number_text import ranges_text
 from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.simulate import Fault, Job, write_job

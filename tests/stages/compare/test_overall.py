@@ -6,7 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import ConfigError
-from stages.compare.noise import critical_t
+from stages.compare.noise_verdict import critical_t
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS

@@ -15,7 +15,7 @@ from pipeline.table import identify
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.sinks.trace.trace_stage import TraceOptions, write_trace
-from stages.sinks.trace.tracks import nested, side_by_side
+from stages.sinks.trace.track_layout import nested, side_by_side
 from tests.support import frame
 
 T = 1_736_408_883_704_643_212

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.sinks.vendor_cells import moment, thousandths
+from stages.sinks.vendor_formatting import moment, thousandths
 from tests.support.dumps import Dump, csv_rows, export, ops
 
 

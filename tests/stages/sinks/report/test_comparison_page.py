@@ -1,7 +1,7 @@
 import pytest
 
 from stages.compare import waterfall
-from stages.compare.metrics import METRICS
+from stages.compare.step_parts import METRICS
 from stages.model.messages import messages
 from tests.support.report import Read, run_preset, write_trace
 

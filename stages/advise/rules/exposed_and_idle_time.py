@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 from stages.advise.device_view import Capture
 from stages.advise.instances import stretches
 from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.advise.rules.communication import NEEDS, with_times
+from stages.advise.rules.link_use import NEEDS, with_times
 from stages.algorithms.intervals import END, Intervals, bounds
 from stages.model.steps import step_at
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS

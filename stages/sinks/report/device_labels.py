@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.profile import Summary
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.wording import Row, Words
 
 DEVICE = ("profile", "rank", "device")
 

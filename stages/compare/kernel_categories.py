@@ -6,7 +6,7 @@ from pipeline.table import TEXT
 from stages.algorithms.arrays import nullable, pick
 from stages.algorithms.nesting import NO_ROW
 from stages.algorithms.text_columns import each_distinct
-from stages.compare.tree import Tree
+from stages.compare.op_forest import Tree
 from stages.model.kernel_kinds import kind_of, operator_type
 
 _ATTENTION_OPS = (

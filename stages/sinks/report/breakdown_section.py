@@ -8,11 +8,11 @@ import polars as pl
 from pipeline.table import STREAMING
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.messages.number_text import time_text
-from stages.sinks.report.blocks import Bar, Block, Chart, Overview, Section, Slice
-from stages.sinks.report.devices import DEVICE, Devices, in_rank_order
-from stages.sinks.report.grids import Field, grid
-from stages.sinks.report.series import binned, in_unit, time_unit
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.chart_values import binned, in_unit, time_unit
+from stages.sinks.report.device_labels import DEVICE, Devices, in_rank_order
+from stages.sinks.report.page_model import Bar, Block, Chart, Overview, Section, Slice
+from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.wording import Row, Words
 
 BARS = 128
 ROWS = 100

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pipeline.table import STREAMING
-from stages.sinks.report.blocks import Block, Grid, Section
-from stages.sinks.report.devices import Devices
-from stages.sinks.report.grids import Field, grid
+from stages.sinks.report.breakdown_section import IDLE_CAUSES, StepTimes, stack
+from stages.sinks.report.device_labels import Devices
+from stages.sinks.report.page_model import Block, Grid, Section
+from stages.sinks.report.page_tables import Field, grid
 from stages.sinks.report.profile_totals import SHAPES_KEPT
-from stages.sinks.report.step_time_section import IDLE_CAUSES, StepTimes, stack
-from stages.sinks.report.words import Words
+from stages.sinks.report.wording import Words
 
 ROWS = 30
 

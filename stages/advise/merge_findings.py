@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.context import Notice, RunContext
 from pipeline.table import Scans, Tables
-from stages.advise.options import AdvisorOptions
+from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.rule import PRIORITIES
 from stages.model.messages import say
 from stages.model.messages.number_text import percent, ranges_text, time_text

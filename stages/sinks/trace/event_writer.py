@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from stages.sinks.trace.slices import ARGUMENTS, HOST, LANE_NAMES, launches
+from stages.sinks.trace.timeline_slices import ARGUMENTS, HOST, LANE_NAMES, launches
 
 _TRACK = ("device", "category", "lane", "track")
 _BATCH_ROWS = 200_000

@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.algorithms.arrays import Array, Floats, scaled_round
 from stages.algorithms.text_columns import each_distinct
-from stages.sinks.cells import as_text
+from stages.sinks.spreadsheet_text import as_text
 
 MISSING = "N/A"
 

@@ -7,8 +7,8 @@ from pipeline.table import TEXT
 from stages.algorithms.arrays import Ints, nullable
 from stages.algorithms.nesting import NO_ROW, holder_rows
 from stages.algorithms.text_columns import each_distinct
-from stages.compare.options import CompareOptions
-from stages.compare.tree import Tree
+from stages.compare.compare_options import CompareOptions
+from stages.compare.op_forest import Tree
 from stages.model.tables.compare_sums import SUMS
 
 KERNELS_NAMED = 5

@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.context import Notice
 from pipeline.errors import ProfileError
 from pipeline.table import Tables
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
 from stages.model.messages.number_text import shortened
 from stages.model.tables import comparison
 

@@ -11,11 +11,11 @@ from pipeline.table import Scans, Table, Tables
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
 from stages.sinks import statistic_files
-from stages.sinks.cells import with_safe_text
 from stages.sinks.op_summary import op_summary
-from stages.sinks.selection import TableSelection
+from stages.sinks.spreadsheet_text import with_safe_text
+from stages.sinks.table_selection import TableSelection
 from stages.sinks.task_time import task_time
-from stages.sinks.vendor_cells import MISSING
+from stages.sinks.vendor_formatting import MISSING
 
 _IN_VENDOR_FILES = (KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC)
 

@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.errors import ConfigError
 from pipeline.options import Side
 from pipeline.table import Scans, Table
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
 from stages.model.tables.compare_sums import STEP_SAMPLES
 
 _STEPS_LISTED = 30

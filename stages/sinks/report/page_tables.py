@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from stages.model.messages.number_text import bytes_text, percent, shortened, time_text
-from stages.sinks.report.blocks import Cell, Grid, Heading, Tone
-from stages.sinks.report.words import Row, Words
+from stages.sinks.report.page_model import Cell, Grid, Heading, Tone
+from stages.sinks.report.wording import Row, Words
 
 _SHOWN_LENGTH = {"name": 90, "text": 400, "word": 60}
 _FOLDED_LENGTH = 4_000

@@ -3,7 +3,7 @@
 import polars as pl
 
 from stages.model.messages.number_text import BYTE_UNITS, TIME_UNITS, Unit, unit_for
-from stages.sinks.report.words import Row
+from stages.sinks.report.wording import Row
 
 _DIGITS = 5
 

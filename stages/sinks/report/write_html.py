@@ -11,8 +11,8 @@ import msgspec
 from pipeline.errors import OutputError
 from pipeline.version import __version__
 from stages.model.messages.number_text import percent
-from stages.sinks.report.blocks import Chart, Page
-from stages.sinks.report.words import Words
+from stages.sinks.report.page_model import Chart, Page
+from stages.sinks.report.wording import Words
 
 _PARTS = Path(__file__).parent / "page"
 _SCRIPTS = "<!-- scripts -->"

@@ -7,10 +7,10 @@ import polars as pl
 from pipeline.context import RunContext
 from pipeline.profile import Summary, common_path
 from pipeline.table import Tables
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Run, Runs
 from stages.compare.operators import TypicalStep
-from stages.compare.options import CompareOptions
 from stages.compare.overall import by_launching_op, steps_are_timed
-from stages.compare.sides import Run, Runs
 from stages.model.messages import say
 from stages.model.tables import comparison
 

@@ -10,10 +10,10 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import debugging
 from pipeline.table import Table, Tables
+from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import RULES, subject_of
 from stages.advise.device_view import Capture
 from stages.advise.evidence import Evidence, Row
-from stages.advise.options import AdvisorOptions
 from stages.advise.pricing import Priced, price, share_out
 from stages.advise.rule import (
     PRIORITIES,

@@ -10,7 +10,7 @@ from stages.algorithms.intervals import END, bounds
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
-from stages.sinks.trace.tracks import nested, side_by_side
+from stages.sinks.trace.track_layout import nested, side_by_side
 
 HOST = -1
 """Stands for the device of what ran on the host."""

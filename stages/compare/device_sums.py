@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.intervals import Intervals, bounds
-from stages.compare.categories import with_categories
+from stages.compare.kernel_categories import with_categories
 from stages.model.tables.compare_sums import SUMS
 
 _SAMPLE = ["device", "step"]

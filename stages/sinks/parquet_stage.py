@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Table, Tables
-from stages.sinks.selection import TableSelection
+from stages.sinks.table_selection import TableSelection
 
 
 def write_parquet(tables: Tables, options: TableSelection, context: Context) -> None:

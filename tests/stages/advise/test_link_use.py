@@ -3,8 +3,8 @@ import pytest
 
 from pipeline.context import RunContext
 from pipeline.table import identify
+from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.advisor_stage import ADVISOR
-from stages.advise.options import AdvisorOptions
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.model.tables.communication import COLLECTIVES, TRANSFERS
 from tests.support.advice import US, advised, at, collectives, kernels, rows

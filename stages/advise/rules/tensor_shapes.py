@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from stages.advise.device_view import Capture
 from stages.advise.instances import leading, wasting
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
-from stages.advise.rules.computation import KernelOptions, kernel_finding
+from stages.advise.rules.core_use import KernelOptions, kernel_finding
 
 _SIGNATURE = ("kind", "input_shapes", "input_dtypes")
 _ELEMENT_BYTES = {"FLOAT": 4, "INT8": 1}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.table import TEXT, Table
-from stages.compare.options import CompareOptions
+from stages.compare.compare_options import CompareOptions
+from stages.compare.compared_run import Run, Runs
 from stages.compare.side_by_side import Sums, largest_first, side_by_side
-from stages.compare.sides import Run, Runs
 from stages.model.tables.compare_sums import (
     API_SUMS,
     COLLECTIVE_SUMS,

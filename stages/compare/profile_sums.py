@@ -9,10 +9,10 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.table import Table, Tables
 from stages.algorithms.intervals import END, IS_TIMED
-from stages.compare import reduce_device, reduce_host
-from stages.compare.categories import on_cube, op_families
-from stages.compare.options import CompareOptions, Kind
-from stages.compare.tree import call_tree
+from stages.compare import device_sums, host_sums
+from stages.compare.compare_options import CompareOptions, Kind
+from stages.compare.kernel_categories import on_cube, op_families
+from stages.compare.op_forest import call_tree
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.compare_sums import (
@@ -52,7 +52,7 @@ _KERNEL_COLUMNS = (
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
     timed = (BREAKDOWN, IDLE_GAPS) if options.needs_step_time else ()
     of_kinds = (table for kind in options.kinds for table in _NEEDS.get(kind, ()))
-    return [PLATFORM, DEVICES, KERNELS, STEPS, *timed, *of_kinds]
+    return [DEVICES, KERNELS, STEPS, *timed, *of_kinds, PLATFORM]
 
 
 def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
@@ -71,27 +71,27 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
         kernels = kernels.with_columns(family=op_families(kernels, ops, tree), cube=cube)
         samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
-        found[KERNEL_SUMS] = reduce_device.kernel_sums(kernels, on_gpu, explained)
-    collectives = reduce_device.with_uncovered(given[COLLECTIVES], given[COLLECTIVE_TIMES], kernels)
+        found[KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
+    collectives = device_sums.with_uncovered(given[COLLECTIVES], given[COLLECTIVE_TIMES], kernels)
     if explained and "not_overlapped_ns" in samples:
-        samples = reduce_device.with_transmit(samples, collectives)
+        samples = device_sums.with_transmit(samples, collectives)
     if options.wants("collectives", "groups"):
-        found[COLLECTIVE_SUMS] = reduce_device.collective_sums(collectives, given[GROUPS])
+        found[COLLECTIVE_SUMS] = device_sums.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):
-        found[TRANSFER_SUMS] = reduce_device.transfer_sums(given[TRANSFERS], collectives)
+        found[TRANSFER_SUMS] = device_sums.transfer_sums(given[TRANSFERS], collectives)
     # An op's collectives are left out: their time is mostly the wait for other ranks.
     copies = given[TASKS].filter(pl.col("role") == "copy", pl.col("op_id").is_not_null())
     copies = copies.with_columns(name=pl.coalesce("name", "task_type"))
     work = pl.concat(rows.select("op_id", "name", "duration_ns") for rows in (kernels, copies))
     if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():
-        allocations = reduce_host.owned_allocations(given[MEMORY], ops, everything)
-        found[OP_SUMS] = reduce_host.outline(ops, tree, work, allocations, options)
+        allocations = host_sums.owned_allocations(given[MEMORY], ops, everything)
+        found[OP_SUMS] = host_sums.outline(ops, tree, work, allocations, options)
     if options.wants("modules"):
-        found[MODULE_SUMS] = reduce_host.module_sums(ops, tree, work)
+        found[MODULE_SUMS] = host_sums.module_sums(ops, tree, work)
     if options.wants("api"):
-        found[API_SUMS] = reduce_host.api_sums(ops, given[API])
+        found[API_SUMS] = host_sums.api_sums(ops, given[API])
     if options.wants("overall"):
-        found[PEAKS] = reduce_host.peaks(given[MEMORY])
+        found[PEAKS] = host_sums.peaks(given[MEMORY])
 
     def recorded(column: str) -> bool:
         return kernels[column].null_count() < kernels.height
@@ -111,7 +111,7 @@ def _samples(
 ) -> pl.DataFrame:
     """The steps in which a device worked; for a capture of the host alone, all its steps."""
     if options.needs_step_time:
-        samples = reduce_device.step_times(tables[BREAKDOWN], tables[IDLE_GAPS])
+        samples = device_sums.step_times(tables[BREAKDOWN], tables[IDLE_GAPS])
     else:
         samples = kernels.select("device", "step").unique()
     if samples.is_empty():
