@@ -88,7 +88,7 @@ class ProfileGraph:
         if node.stage.split is not None:
             calls = [(one, self.context) for one in node.stage.split(node.options, self.context)]
         elif node.stage.scope == "device":
-            calls = [(rows, replace(self.context, device=d)) for d, rows in _by_device(tables)]
+            calls = [(rows, replace(self.context, device=d)) for d, rows in by_device(tables)]
         else:
             calls = [(tables, self.context)]
         tasks = {(node.name, n): (partial(self._call, node, *one),) for n, one in enumerate(calls)}
@@ -144,7 +144,7 @@ def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts, rechunk=True) if parts else table.empty()
 
 
-def _by_device(tables: Tables) -> list[tuple[int, Tables]]:
+def by_device(tables: Tables) -> list[tuple[int, Tables]]:
     """A table with no `device` column goes whole to every device."""
     held = {t: set(frame["device"].unique()) for t, frame in tables.items() if "device" in frame}
 

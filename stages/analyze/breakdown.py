@@ -1,4 +1,4 @@
-"""Splits each step of each device into computing, communication and free time."""
+"""Splits each step into computing, communication and free time, by the vendor's definitions."""
 
 import numpy as np
 import polars as pl
@@ -7,50 +7,172 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
-from stages.algorithms.intervals import IS_TIMED, Intervals, own_starts
-from stages.analyze.device_kernels import COLUMNS, Timeline
-from stages.analyze.idle import Causes, Gaps, find_causes, find_gaps
+from stages.algorithms.intervals import Intervals
+from stages.analyze.device_kernels import IS_COUNTED, DeviceKernels, Stretches
+from stages.analyze.idle_gaps import (
+    Causes,
+    Gaps,
+    find_causes,
+    find_gaps,
+    precedes_unrecorded,
+    tasks_of_role,
+)
 from stages.model.collective_names import collective_kind
-from stages.model.kernel_kinds import KERNEL_KINDS, kernel_kinds
-from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
+from stages.model.tables.analysis import (
+    BREAKDOWN,
+    COMPUTED_BREAKDOWN,
+    IDLE_GAPS,
+    REPORTED_BREAKDOWN,
+)
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
 
 _MIN_SHARE_OF_REPORTED = 0.99
+_SPAN = pl.col("computing_ns") + pl.col("not_overlapped_ns") + pl.col("free_ns")
 
 
-def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
+class _Steps:
+    """The steps in which a device ran kernels, in order. Kernels in no step come first, as null.
+
+    A step's index is its row of the breakdown. `first_starts` and `last_ends` have an entry per
+    step, and `of_kernel` has each kernel's index.
+    """
+
+    def __init__(self, kernels: DeviceKernels) -> None:
+        self.numbers = kernels.rows["step"].unique().sort()
+        lowest = np.iinfo(np.int64).min
+        self.of_kernel = np.searchsorted(
+            self.numbers.fill_null(lowest).to_numpy(),
+            kernels.rows["step"].fill_null(lowest).to_numpy(),
+        )
+        self.first_starts = np.full(len(self.numbers), kernels.starts[-1])
+        self.last_ends = np.full(len(self.numbers), kernels.starts[0])
+        np.minimum.at(self.first_starts, self.of_kernel, kernels.starts)
+        np.maximum.at(self.last_ends, self.of_kernel, kernels.ends)
+
+    def totals(self, indexes: Ints, amounts: Ints) -> Ints:
+        """Add up amounts by step index, in integers."""
+        totals = np.zeros(len(self.numbers), np.int64)
+        np.add.at(totals, indexes, amounts)
+        return totals
+
+    def time_of(self, stretches: Stretches) -> Ints:
+        return self.totals(self.of_kernel[stretches.rows], stretches.lengths)
+
+
+def device_breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each step into computing, communication and free time, and find why it was free."""
-    kernels = tables[KERNELS].select(COLUMNS)
-    kernels = kernels.filter(pl.col("role").ne_missing("in_collective"))
-    if kernels.is_empty():
-        reported = _reported(tables[REPORTED_BREAKDOWN], context)
-        return {BREAKDOWN: reported, IDLE_GAPS: IDLE_GAPS.empty()}
-
-    tasks = tables[TASKS].select("device", "stream", "role", "start_ns", "duration_ns")
-    tasks = tasks.filter(pl.col("role").is_in(["wait", "copy"]))
-    rows, idle = [BREAKDOWN.empty()], [IDLE_GAPS.empty()]
-    for device, timeline in _timelines(kernels, context):
-        gaps = find_gaps(timeline, tables[STEPS]["step"], context)
-        causes = find_causes(timeline, gaps, tasks.filter(tasks["device"].eq_missing(device)))
-        rows.append(_step_rows(device, timeline, gaps, causes, tables[STEPS]))
-        if context.wants(IDLE_GAPS):
-            idle.append(_gap_rows(device, timeline, gaps, causes))
-    computed = pl.concat(rows)
-    _note_missing_kernels(computed, tables[REPORTED_BREAKDOWN], context)
-    return {BREAKDOWN: computed, IDLE_GAPS: pl.concat(idle)}
-
-
-def _timelines(kernels: pl.DataFrame, context: Context) -> list[tuple[int, Timeline]]:
-    timed = kernels.filter(IS_TIMED)
+    kernels = DeviceKernels(tables[KERNELS])
     context.problems.note(
         context.profile.path,
         "kernels_without_time",
-        kernels.height - timed.height,
+        tables[KERNELS].select(IS_COUNTED.sum()).item() - len(kernels),
         "Kernels with no start or no duration are left out of the breakdown.",
     )
-    devices = timed["device"].unique().sort()
-    return [(one, Timeline.of(timed.filter(timed["device"] == one))) for one in devices]
+    if not kernels:
+        return {COMPUTED_BREAKDOWN: BREAKDOWN.empty(), IDLE_GAPS: IDLE_GAPS.empty()}
+    steps = _Steps(kernels)
+    gaps, gap_steps = _gaps_by_step(kernels, steps, tables[STEPS]["step"], context)
+    causes = find_causes(kernels, gaps, tables[TASKS])
+    copies = Intervals.of(tasks_of_role(tables[TASKS], "copy"))
+    figures = _busy_figures(kernels, steps) | _free_figures(steps, gaps, gap_steps, causes, copies)
+    if kernels.rows["launch_ns"].null_count() == len(kernels):
+        del figures["idle_host_ns"]
+        if not causes.wait_ns.any():
+            del figures["idle_wait_ns"]
+    gap_rows = pl.DataFrame(
+        {
+            "step": steps.numbers.gather(gap_steps),
+            "start_ns": gaps.starts,
+            "duration_ns": gaps.ends - gaps.starts,
+            "kernel_id": kernels.rows["kernel_id"].gather(gaps.after),
+            "host_ns": causes.host_ns,
+            "wait_ns": causes.wait_ns,
+        }
+    ).with_columns(host_ns=pl.when(pl.Series(causes.launch_known)).then("host_ns"))
+    rows = {COMPUTED_BREAKDOWN: _step_rows(steps, figures, tables[STEPS]), IDLE_GAPS: gap_rows}
+    return {t: t.conform(one.with_columns(device=context.device)) for t, one in rows.items()}
+
+
+def _gaps_by_step(
+    kernels: DeviceKernels, steps: _Steps, marked: pl.Series, context: Context
+) -> tuple[Gaps, Ints]:
+    """The gaps, and the step index of each: that of the last step to have begun."""
+    gaps = find_gaps(kernels)
+    own = np.maximum.accumulate(steps.of_kernel)[gaps.after - 1]
+    following = steps.of_kernel[gaps.after]
+    past_the_step = gaps.starts >= steps.last_ends[own]
+    pauses = precedes_unrecorded(steps.numbers.drop_nulls().to_numpy(), marked)
+    if steps.numbers.has_nulls():
+        beside_no_step = (steps.of_kernel[gaps.before] == 0) | (following == 0)
+        own = np.where(past_the_step & beside_no_step, 0, own)
+        pauses = np.append(False, pauses)
+    # Across steps that were not recorded, the device was not idle.
+    unseen = past_the_step & (following > own) & pauses[own]
+    context.problems.note(
+        context.profile.path,
+        "gaps_across_missing_steps",
+        int(unseen.sum()),
+        "Time between steps that do not follow one another is not counted as free.",
+    )
+    return gaps.where(~unseen), own[~unseen]
+
+
+def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
+    """The columns on computing and communication, each with an entry per step."""
+    figures = {
+        f"{kind}_ns": steps.time_of(one) for kind, one in kernels.computing_by_kind().items()
+    }
+    figures["computing_ns"] = np.sum(list(figures.values()), axis=0)
+    communicating, collectives = kernels.communicating(), np.flatnonzero(kernels.is_collective)
+    figures["communication_ns"] = steps.time_of(communicating)
+    figures["not_overlapped_ns"] = steps.time_of(communicating.outside(kernels.computing))
+    figures["overlapped_ns"] = figures["communication_ns"] - figures["not_overlapped_ns"]
+    names = kernels.rows.select("name")[collectives]
+    is_receive = names.select(collective_kind(pl.col("name")) == "receive").to_series()
+    receives = collectives[is_receive.to_numpy()]
+    durations = kernels.ends[receives] - kernels.starts[receives]
+    return figures | {"bubble_ns": steps.totals(steps.of_kernel[receives], durations)}
+
+
+def _free_figures(
+    steps: _Steps, gaps: Gaps, gap_steps: Ints, causes: Causes, copies: Intervals
+) -> dict[str, Ints]:
+    """The columns on free time, each with an entry per step."""
+    lengths = gaps.ends - gaps.starts
+    by_gap = {
+        "free_ns": lengths,
+        "idle_host_ns": causes.host_ns,
+        "idle_wait_ns": causes.wait_ns,
+        "idle_other_ns": lengths - causes.host_ns - causes.wait_ns,
+        "between_steps_ns": lengths * (gaps.starts >= steps.last_ends[gap_steps]),
+        "free_copy_ns": copies.covered(gaps.starts, gaps.ends),
+    }
+    return {name: steps.totals(gap_steps, amounts) for name, amounts in by_gap.items()}
+
+
+def _step_rows(steps: _Steps, figures: dict[str, Ints], marks: pl.DataFrame) -> pl.DataFrame:
+    rows = pl.DataFrame({"step": steps.numbers, "start_ns": steps.first_starts, **figures})
+    marks = marks.select(
+        "step",
+        step_ns="duration_ns",
+        host_start_ns=pl.when(pl.col("marked_on").ne_missing("device")).then("start_ns"),
+    ).unique("step", keep="first", maintain_order=True)
+    return rows.join(marks, on="step", how="left", maintain_order="left").with_columns(
+        span_ns=_SPAN,
+        stage_ns=_SPAN - pl.col("bubble_ns"),
+        preparing_ns=pl.col("start_ns") - pl.col("host_start_ns"),
+        source=pl.lit("events"),
+    )
+
+
+def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
+    """The breakdown from the kernels; for a profile that has none, the vendor's own."""
+    computed, reported = tables[COMPUTED_BREAKDOWN], tables[REPORTED_BREAKDOWN]
+    if computed.is_empty():
+        return {BREAKDOWN: _reported(reported, context)}
+    _note_missing_kernels(computed, reported, context)
+    return {BREAKDOWN: computed}
 
 
 def _reported(reported: pl.DataFrame, context: Context) -> pl.DataFrame:
@@ -61,8 +183,7 @@ def _reported(reported: pl.DataFrame, context: Context) -> pl.DataFrame:
         "The profile has no kernels, so its breakdown is the vendor's step_trace_time. Add "
         "kernel_details.csv or the main database to have it computed and split by kind and cause.",
     )
-    span = pl.col("computing_ns") + pl.col("not_overlapped_ns") + pl.col("free_ns")
-    rows = reported.with_columns(span_ns=span, source=pl.lit("reported"))
+    rows = reported.with_columns(span_ns=_SPAN, source=pl.lit("reported"))
     return BREAKDOWN.conform(rows.sort("device", "step"))
 
 
@@ -81,89 +202,13 @@ def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, contex
     )
 
 
-def _busy_lanes(timeline: Timeline) -> dict[str, Ints]:
-    """Within a lane each moment goes to one kernel, and so to that kernel's step."""
-    lanes: dict[str, Ints] = {}
-    kinds = kernel_kinds(timeline.rows)
-    computing = Intervals.empty()
-    for kind in KERNEL_KINDS:
-        mine = (kinds == kind).to_numpy() & ~timeline.is_collective
-        starts, ends = timeline.starts[mine], timeline.ends[mine]
-        starts = own_starts(starts, ends)
-        alone = ends - starts - computing.covered(starts, ends)
-        lanes[f"{kind}_ns"] = timeline.totals(timeline.slots[mine], alone)
-        computing |= Intervals.union(starts, ends)
-    lanes["computing_ns"] = np.sum(list(lanes.values()), axis=0)
-
-    mine = timeline.is_collective
-    starts, ends, slots = timeline.starts[mine], timeline.ends[mine], timeline.slots[mine]
-    receives = _is_receive(timeline.rows["name"].filter(mine))
-    lanes["bubble_ns"] = timeline.totals(slots, (ends - starts) * receives)
-    starts = own_starts(starts, ends)
-    lanes["communication_ns"] = timeline.totals(slots, ends - starts)
-    lanes["overlapped_ns"] = timeline.totals(slots, computing.covered(starts, ends))
-    lanes["not_overlapped_ns"] = lanes["communication_ns"] - lanes["overlapped_ns"]
-    return lanes
-
-
-def _is_receive(names: pl.Series) -> Ints:
-    if names.is_empty():
-        return np.zeros(0, np.int64)
-    receives = names.to_frame().select(collective_kind(pl.col("name")) == "receive")
-    return receives.to_series().cast(pl.Int64).to_numpy()
-
-
-def _step_rows(
-    device: int, timeline: Timeline, gaps: Gaps, causes: Causes, steps: pl.DataFrame
-) -> pl.DataFrame:
-    lanes, lengths = _busy_lanes(timeline), gaps.ends - gaps.starts
-    for name, amounts in {
-        "free_ns": lengths,
-        "idle_host_ns": causes.host_ns,
-        "idle_wait_ns": causes.wait_ns,
-        "idle_other_ns": lengths - causes.host_ns - causes.wait_ns,
-        "between_steps_ns": lengths * (gaps.starts >= timeline.last_ends[gaps.slots]),
-        "free_copy_ns": causes.copy_ns,
-    }.items():
-        lanes[name] = timeline.totals(gaps.slots, amounts)
-    lanes["span_ns"] = lanes["computing_ns"] + lanes["not_overlapped_ns"] + lanes["free_ns"]
-    lanes["stage_ns"] = lanes["span_ns"] - lanes["bubble_ns"]
-    if timeline.rows["launch_ns"].null_count() == timeline.rows.height:
-        del lanes["idle_host_ns"]
-        if not causes.wait_ns.any():
-            del lanes["idle_wait_ns"]
-
-    rows = pl.DataFrame({"step": timeline.steps, "start_ns": timeline.first_starts, **lanes})
-    marks = steps.select(
-        "step",
-        step_ns="duration_ns",
-        host_start_ns=pl.when(pl.col("marked_on").ne_missing("device")).then("start_ns"),
-    ).unique("step", keep="first", maintain_order=True)
-    return BREAKDOWN.conform(
-        rows.join(marks, on="step", how="left", maintain_order="left").with_columns(
-            device=device,
-            preparing_ns=pl.col("start_ns") - pl.col("host_start_ns"),
-            source=pl.lit("events"),
-        )
-    )
-
-
-def _gap_rows(device: int, timeline: Timeline, gaps: Gaps, causes: Causes) -> pl.DataFrame:
-    rows = pl.DataFrame(
-        {
-            "device": np.full(len(gaps.starts), device, np.int32),
-            "step": timeline.steps.gather(gaps.slots),
-            "start_ns": gaps.starts,
-            "duration_ns": gaps.ends - gaps.starts,
-            "kernel_id": timeline.rows["kernel_id"].gather(gaps.after),
-            "host_ns": causes.host_ns,
-            "wait_ns": causes.wait_ns,
-        }
-    )
-    known = pl.Series(causes.launch_known)
-    return rows.with_columns(host_ns=pl.when(known).then("host_ns"))
-
-
-BREAKDOWN_STAGE = Stage(
-    breakdown, [KERNELS, TASKS, STEPS, REPORTED_BREAKDOWN], [BREAKDOWN, IDLE_GAPS], all_steps=True
+BREAKDOWN_STAGE = (
+    Stage(
+        device_breakdown,
+        [KERNELS, TASKS, STEPS],
+        [COMPUTED_BREAKDOWN, IDLE_GAPS],
+        "device",
+        all_steps=True,
+    ),
+    Stage(breakdown, [COMPUTED_BREAKDOWN, REPORTED_BREAKDOWN], [BREAKDOWN]),
 )

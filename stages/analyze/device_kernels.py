@@ -1,53 +1,89 @@
-"""The kernels and collectives of one device, as arrays in start order."""
+"""The kernels and collectives of one device, and which of them each busy moment belongs to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints
-from stages.algorithms.intervals import bounds
+from stages.algorithms.arrays import Flags, Ints, search, sorted_by
+from stages.algorithms.intervals import IS_TIMED, Intervals, bounds, own_starts
+from stages.model.kernel_kinds import KERNEL_KINDS, kernel_kinds
 
-COLUMNS = (
-    *("device", "kernel_id", "step", "stream", "name", "op_type", "task_type", "role"),
+_COLUMNS = (
+    *("kernel_id", "step", "stream", "name", "op_type", "task_type", "role"),
     *("start_ns", "duration_ns", "launch_ns"),
 )
 
+IS_COUNTED = pl.col("role").ne_missing("in_collective")
+"""A kernel inside a collective is left out, since the collective's own row has its time."""
+
 
 @dataclass(frozen=True)
-class Timeline:
-    """A slot is a row of the result: the steps in order, after the kernels that are in none."""
+class Stretches:
+    """Stretches of time that do not overlap. Each array has one entry per stretch."""
 
-    rows: pl.DataFrame
     starts: Ints
     ends: Ints
-    is_collective: Flags
-    steps: pl.Series
-    """The step of each slot."""
-    slots: Ints
-    """The slot of each row."""
-    first_starts: Ints
-    last_ends: Ints
+    rows: Ints
+    """The row of the kernel that the stretch belongs to."""
 
     @classmethod
-    def of(cls, kernels: pl.DataFrame) -> "Timeline":
-        rows = kernels
-        if not rows["start_ns"].is_sorted():
-            rows = rows.sort("start_ns", maintain_order=True)
-        starts, ends = bounds(rows)
-        steps = rows["step"].unique().sort()
-        lowest = np.iinfo(np.int64).min
-        slots = np.searchsorted(
-            steps.fill_null(lowest).to_numpy(), rows["step"].fill_null(lowest).to_numpy()
-        )
-        first_starts, last_ends = np.full(len(steps), starts[-1]), np.full(len(steps), starts[0])
-        np.minimum.at(first_starts, slots, starts)
-        np.maximum.at(last_ends, slots, ends)
-        is_collective = rows["role"].eq_missing("collective").to_numpy()
-        return cls(rows, starts, ends, is_collective, steps, slots, first_starts, last_ends)
+    def joined(cls, parts: Sequence["Stretches"]) -> "Stretches":
+        """The parts one after the other, which need not be in time order."""
+        columns = zip(*((one.starts, one.ends, one.rows) for one in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
-    def totals(self, slots: Ints, amounts: Ints) -> Ints:
-        """Add up amounts by slot, in integers."""
-        totals = np.zeros(len(self.steps), np.int64)
-        np.add.at(totals, slots, amounts)
-        return totals
+    @property
+    def lengths(self) -> Ints:
+        return self.ends - self.starts
+
+    def inside(self, moments: Intervals) -> "Stretches":
+        """The parts that lie inside `moments`. The stretches must be in time order."""
+        return self._with_rows(Intervals(self.starts, self.ends) & moments)
+
+    def outside(self, moments: Intervals) -> "Stretches":
+        """The parts that lie outside `moments`. The stretches must be in time order."""
+        return self._with_rows(Intervals(self.starts, self.ends) - moments) if moments else self
+
+    def _with_rows(self, parts: Intervals) -> "Stretches":
+        rows = self.rows[search(self.starts, parts.starts, "right") - 1]
+        return Stretches(parts.starts, parts.ends, rows)
+
+
+class DeviceKernels:
+    """The timed kernels of a device in start order. Each array has one entry per kernel."""
+
+    def __init__(self, kernels: pl.DataFrame) -> None:
+        self.rows = sorted_by(kernels.select(_COLUMNS).filter(IS_COUNTED, IS_TIMED), "start_ns")
+        self.starts, self.ends = bounds(self.rows)
+        self.is_collective: Flags = self.rows["role"].eq_missing("collective").to_numpy()
+
+    def __len__(self) -> int:
+        return self.rows.height
+
+    @cached_property
+    def computing(self) -> Intervals:
+        """The moments in which some compute kernel ran."""
+        return Intervals.union(self.starts[~self.is_collective], self.ends[~self.is_collective])
+
+    def computing_by_kind(self) -> dict[str, Stretches]:
+        """Gives each moment of computing to one kernel: the first by kind, then the earliest."""
+        kinds, taken, found = kernel_kinds(self.rows), Intervals.empty(), {}
+        for kind in KERNEL_KINDS:
+            stretches = self._earliest_of((kinds == kind).to_numpy() & ~self.is_collective)
+            found[kind] = stretches.outside(taken)
+            taken |= Intervals.union(stretches.starts, stretches.ends)
+        return found
+
+    def communicating(self) -> Stretches:
+        """Gives each moment in which collectives ran to the earliest of them."""
+        return self._earliest_of(self.is_collective)
+
+    def _earliest_of(self, chosen: Flags) -> Stretches:
+        rows = np.flatnonzero(chosen)
+        ends = self.ends[rows]
+        starts = own_starts(self.starts[rows], ends)
+        has_time = starts < ends
+        return Stretches(starts[has_time], ends[has_time], rows[has_time])

@@ -19,9 +19,10 @@ _DURATION = pl.col("duration_ns")
 def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     """Put transfers in plane order and add what each is.
 
-    `owner` numbers the collectives and `lane` their planes. `is_copy` is an SDMA copy, `is_sdma`
-    one that leaves the chip, `is_wait` a wait, and `is_rdma` the first payload of a run, whose
-    size and duration become the run's. `is_cut` marks such a payload whose run has no end.
+    `owner` numbers the collectives, and `plane_number` the planes of all of them.
+    `is_copy` is an SDMA copy, `is_sdma` one that leaves the chip, and `is_wait` a wait for a peer.
+    `is_rdma` is the first of a run of RDMA payloads, and gets the size and duration of the whole
+    run. `is_closing` marks the tasks that confirm a run, and `is_cut` a run that lacks them.
     """
     keys = (tasks[name].fill_null(-1).to_numpy() for name in (*OWNER, "plane", "start_ns"))
     tasks = tasks[order_by(*keys)]
@@ -33,7 +34,7 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     )
     tasks = tasks.with_columns(
         owner=_runs(*OWNER),
-        lane=_runs(*OWNER, "plane"),
+        plane_number=_runs(*OWNER, "plane"),
         is_copy=is_copy.fill_null(False),
         is_sdma=(is_copy & pl.col("link").ne_missing("ON_CHIP")).fill_null(False),
         is_wait=pl.col("name").eq_missing("Notify_Wait"),
@@ -45,24 +46,25 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _runs(*keys: str) -> pl.Expr:
+    """Numbers the runs of consecutive rows that have the same keys, from 0."""
     changed = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
     return changed.cum_sum().cast(pl.Int64) - 1
 
 
 def _with_rdma_runs(tasks: pl.DataFrame) -> pl.DataFrame:
-    payload, lanes = tasks["is_rdma"].to_numpy(), tasks["lane"].to_numpy()
-    continues = payload[1:] & payload[:-1] & (lanes[1:] == lanes[:-1])
+    payload, planes = tasks["is_rdma"].to_numpy(), tasks["plane_number"].to_numpy()
+    continues = payload[1:] & payload[:-1] & (planes[1:] == planes[:-1])
     first = np.flatnonzero(payload & ~np.append(False, continues))
     last = np.flatnonzero(payload & ~np.append(continues, False))
 
     is_point_to_point = tasks["is_point_to_point"].to_numpy()[first]
     wanted = last + np.where(is_point_to_point, _CLOSING_TASKS_POINT_TO_POINT, _CLOSING_TASKS)
-    plane_end = np.searchsorted(lanes, lanes[first], side="right")
+    plane_end = np.searchsorted(planes, planes[first], side="right")
     # A run that the next payload interrupts ends there, so that no byte is lost.
-    closing = np.minimum(wanted, np.append(first[1:], len(lanes)) - 1)
-    whole = (wanted < plane_end) | (np.append(first[1:], len(lanes)) < plane_end)
+    closing = np.minimum(wanted, np.append(first[1:], len(planes)) - 1)
+    whole = (wanted < plane_end) | (np.append(first[1:], len(planes)) < plane_end)
 
-    marks = np.zeros((3, len(lanes)), bool)
+    marks = np.zeros((3, len(planes)), bool)
     is_rdma, is_cut, is_closing = marks
     is_cut[first[~whole]] = True
     first, last, closing = first[whole], last[whole], closing[whole]
@@ -88,7 +90,7 @@ def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
     moves = (sdma & ~pl.col("is_closing")) | rdma
     main = pl.Series(_on_main_plane(tasks))
     moved = moves.cum_sum()
-    at_plane_start = pl.when(pl.col("lane").ne_missing(pl.col("lane").shift()))
+    at_plane_start = pl.when(pl.col("plane_number").ne_missing(pl.col("plane_number").shift()))
     before_any_move = moved == at_plane_start.then(moved - moves).forward_fill()
     parts = tasks.select(
         "owner",
@@ -109,15 +111,16 @@ def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _on_main_plane(tasks: pl.DataFrame) -> Flags:
-    """The plane of the first master task; where none is flagged, the first that talks to a peer.
+    """Whether each task is on its collective's main plane.
 
+    That is the plane of the first master task, or else the first plane that talks to a peer.
     Plane 0 of an FFTS+ collective holds only its copies on the chip.
     """
-    owners, lanes = tasks["owner"].to_numpy(), tasks["lane"].to_numpy()
+    owners, planes = tasks["owner"].to_numpy(), tasks["plane_number"].to_numpy()
     starts = tasks["start_ns"].to_numpy()
     talks = np.flatnonzero((tasks["is_wait"] | tasks["is_sdma"] | tasks["is_rdma"]).to_numpy())
-    main = np.full(owners[-1] + 1, len(lanes))
-    np.minimum.at(main, owners[talks], lanes[talks])
+    main = np.full(owners[-1] + 1, len(planes))
+    np.minimum.at(main, owners[talks], planes[talks])
 
     masters = np.flatnonzero(tasks["is_master"].fill_null(False).to_numpy())
     # Only masters that talk are asked: the flag is the stream's, and FFTS+ planes share one.
@@ -125,14 +128,15 @@ def _on_main_plane(tasks: pl.DataFrame) -> Flags:
     earliest = np.full(len(main), np.iinfo(np.int64).max)
     np.minimum.at(earliest, owners[masters], starts[masters])
     firsts = masters[starts[masters] == earliest[owners[masters]]]
-    main[owners[firsts]] = len(lanes)
-    np.minimum.at(main, owners[firsts], lanes[firsts])
-    on_main: Flags = lanes == main[owners]
+    main[owners[firsts]] = len(planes)
+    np.minimum.at(main, owners[firsts], planes[firsts])
+    on_main: Flags = planes == main[owners]
     return on_main
 
 
 def _stalled(tasks: pl.DataFrame) -> pl.Series:
-    """Collectives overlap, so each is moved to a stretch of its own before the unions."""
+    """For each collective, the time in which some plane waited and none moved data."""
+    # Collectives overlap in time, so they are first laid end to end.
     owners, (starts, ends) = tasks["owner"].to_numpy(), bounds(tasks)
     firsts = np.flatnonzero(np.diff(owners, prepend=-1))
     begins = np.minimum.reduceat(starts, firsts)

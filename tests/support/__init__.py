@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ import pytest
 from pipeline.config.loading import load_config
 from pipeline.context import Context
 from pipeline.execute.in_memory import compute
+from pipeline.execute.profile_graph import by_device
 from pipeline.profile import Profile
 from stages.sources.find import find_profiles
 
@@ -27,6 +29,18 @@ def context_of(path=Path("profile"), kind="raw", rank=None):
 def frame(table, **columns):
     """Rows of a table from a few of its columns. The others are null."""
     return table.conform(pl.DataFrame(columns))
+
+
+def through(parts, given, context=None):
+    """`given`, and what these parts of stages make of it in turn. A table not given is empty."""
+    tables, context = dict(given), context or context_of()
+    for part in parts:
+        needs = {table: tables.get(table, table.empty()) for table in part.needs}
+        calls = by_device(needs) if part.scope == "device" else [(None, needs)]
+        made = [part.function(own, part.options(), replace(context, device=d)) for d, own in calls]
+        for table in part.gives:
+            tables[table] = pl.concat([table.empty(), *(table.check(m[table], "") for m in made)])
+    return tables
 
 
 def tables_of(path, *tables, **config):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.context import Context
-from pipeline.stage import Options
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.advisor_stage import ADVISOR
 from stages.analyze.breakdown import BREAKDOWN_STAGE
@@ -14,7 +13,7 @@ from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, SETTINGS, STEPS
 from stages.model.tables.platform import PLATFORM
-from tests.support import context_of
+from tests.support import context_of, through
 
 US = 1_000
 
@@ -98,7 +97,7 @@ def advised(*parts, platform="npu", language="en", may_fail=False, **rules):
     def only(needs):
         return {table: given.get(table, table.empty()) for table in needs}
 
-    given = BREAKDOWN_STAGE.function(only(BREAKDOWN_STAGE.needs), Options(), context) | given
+    given = through(BREAKDOWN_STAGE, given, context) | given
     tables = ADVISOR[0].function(only(ADVISOR[0].needs(options, [])), options, context)
     assert may_fail or not tables[CHECKS].filter(status="failed")["detail"].to_list()
     return Advised(tables, context)

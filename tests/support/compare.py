@@ -7,7 +7,6 @@ import polars as pl
 
 from pipeline.context import Context, RunContext
 from pipeline.profile import Profile
-from pipeline.stage import Options
 from pipeline.table import identify
 from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.analyze.op_tree import OP_TREE
@@ -18,7 +17,7 @@ from stages.model.tables.compare_sums import PROFILE_SUMS
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
 from stages.model.tables.platform import PLATFORM
-from tests.support import frame
+from tests.support import frame, through
 
 
 class Compared:
@@ -60,8 +59,7 @@ def _reduced(given, side, options):
     def taken(needs):
         return {table: tables.get(table, table.empty()) for table in needs}
 
-    for stage in (OP_TREE, BREAKDOWN_STAGE):
-        tables |= stage.function(taken(stage.needs), Options(), context)
+    tables = through((OP_TREE, *BREAKDOWN_STAGE), tables, context)
     return sum_profile(taken(profile_needs(options, ())), options, context)
 
 

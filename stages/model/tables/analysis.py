@@ -1,11 +1,13 @@
 """Where the time of a step went."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.columns import DEVICE, DURATION, KERNEL_ID, START, STEP
 
-_LANES = (
+_VENDOR_FIGURES = (
     Column("computing_ns", pl.Int64, "Some compute kernel ran. Includes the overlap."),
     Column("communication_ns", pl.Int64, "Some collective ran. Includes the overlap."),
     Column("overlapped_ns", pl.Int64, "Both ran."),
@@ -25,7 +27,7 @@ BREAKDOWN = Table(
         Column("start_ns", pl.Int64, "The start of its first kernel."),
         Column("span_ns", pl.Int64, "Computing, not overlapped and free together."),
         Column("step_ns", pl.Int64, "The step's marked duration, where `steps` has one."),
-        *_LANES,
+        *_VENDOR_FIGURES,
         Column("matmul_ns", pl.Int64, "Computing by kind. The six kinds add up to `computing_ns`."),
         Column("attention_ns", pl.Int64, "Fused attention."),
         Column("conv_ns", pl.Int64, "Convolutions."),
@@ -43,10 +45,13 @@ BREAKDOWN = Table(
     summary=True,
 )
 
+COMPUTED_BREAKDOWN = replace(BREAKDOWN, name="computed_breakdown", public=False, summary=False)
+"""The rows that come from kernels."""
+
 REPORTED_BREAKDOWN = Table(
     "reported_breakdown",
     "The vendor's step_trace_time, for profiles that have no events.",
-    [DEVICE, Column("step", pl.Int64), *_LANES],
+    [DEVICE, Column("step", pl.Int64), *_VENDOR_FIGURES],
     made_by=("load",),
     public=False,
 )

@@ -2,13 +2,12 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.stage import Options
-from stages.analyze.breakdown import breakdown
+from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
-from tests.support import context_of, frame
+from tests.support import context_of, frame, through
 
 
 def kernel(name, start, end, **columns):
@@ -26,7 +25,7 @@ def run(*kernels, tasks=(), steps=None, reported=None, context=None):
         STEPS: STEPS.empty() if steps is None else steps,
         REPORTED_BREAKDOWN: REPORTED_BREAKDOWN.empty() if reported is None else reported,
     }
-    given = breakdown(tables, Options(), context or context_of())
+    given = through(BREAKDOWN_STAGE, tables, context)
     return BREAKDOWN.check(given[BREAKDOWN], ""), IDLE_GAPS.check(given[IDLE_GAPS], "")
 
 
@@ -34,7 +33,7 @@ def figures(rows, *names):
     return rows.select(name if name == "step" else f"{name}_ns" for name in names).rows()
 
 
-def test_lanes_are_unions_over_streams():
+def test_figures_are_unions_over_streams():
     rows, _ = run(
         kernel("MatMul", 0, 40),
         kernel("Add", 30, 60, stream=2),

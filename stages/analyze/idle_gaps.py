@@ -1,0 +1,97 @@
+"""The gaps in which a device ran nothing, and what caused them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.intervals import Intervals
+from stages.analyze.device_kernels import DeviceKernels
+
+_NO_STREAM = -1
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Idle stretches in time order. Each array has one entry per gap."""
+
+    starts: Ints
+    ends: Ints
+    before: Ints
+    """The row of the kernel whose end began the gap."""
+    after: Ints
+    """The row of the kernel whose start ended it."""
+
+    def where(self, kept: Flags) -> "Gaps":
+        return Gaps(self.starts[kept], self.ends[kept], self.before[kept], self.after[kept])
+
+
+@dataclass(frozen=True)
+class Causes:
+    """Why the device was idle. Each array has one entry per gap."""
+
+    launch_known: Flags
+    """Whether the profile says when the kernel that ended the gap was launched."""
+    host_ns: Ints
+    """The part of the gap before that launch."""
+    wait_ns: Ints
+    """The part of the rest in which the kernel's stream waited for another."""
+
+
+def find_gaps(kernels: DeviceKernels) -> Gaps:
+    """The gaps between a device's first kernel and its last."""
+    busy_until = np.maximum.accumulate(kernels.ends)
+    rows = np.arange(len(kernels))
+    ends_last = np.maximum.accumulate(np.where(kernels.ends == busy_until, rows, 0))
+    after = np.flatnonzero(kernels.starts[1:] > busy_until[:-1]) + 1
+    return Gaps(busy_until[after - 1], kernels.starts[after], ends_last[after - 1], after)
+
+
+def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Causes:
+    """Split each gap at the launch of the kernel that ended it. `tasks` are the device's."""
+    launches = kernels.rows["launch_ns"]
+    known = launches.is_not_null().to_numpy()[gaps.after]
+    launched = launches.fill_null(np.iinfo(np.int64).min).to_numpy()[gaps.after]
+    queued = np.clip(launched, gaps.starts, gaps.ends)
+
+    streams = kernels.rows["stream"].fill_null(_NO_STREAM).to_numpy()
+    stream = streams[gaps.after]
+    waited = _covered_on_stream(tasks_of_role(tasks, "wait"), stream, queued, gaps.ends)
+    # Not every profile records waits. A kernel that was queued already, and that started only
+    # after work elsewhere ended, waited for that work, less any copy on its own stream.
+    elsewhere = (streams[gaps.before] != stream) | (
+        kernels.is_collective[gaps.before] != kernels.is_collective[gaps.after]
+    )
+    held = np.flatnonzero(known & (queued == gaps.starts) & elsewhere)
+    starts, ends = gaps.starts[held], gaps.ends[held]
+    copied = _covered_on_stream(tasks_of_role(tasks, "copy"), stream[held], starts, ends)
+    waited[held] = np.maximum(waited[held], ends - starts - copied)
+    return Causes(known, queued - gaps.starts, waited)
+
+
+def tasks_of_role(tasks: pl.DataFrame, role: str) -> pl.DataFrame:
+    return tasks.select("stream", "start_ns", "duration_ns").filter(tasks["role"] == role)
+
+
+def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: Ints) -> Ints:
+    """For each stretch, how much of it the tasks of its stream cover."""
+    covered = np.zeros(len(starts), np.int64)
+    if tasks.is_empty() or not len(starts):
+        return covered
+    by_stream = {key[0]: rows for key, rows in tasks.partition_by("stream", as_dict=True).items()}
+    # Exports give no stream for a collective, so a task of any stream counts for it.
+    by_stream[_NO_STREAM] = tasks
+    for stream in by_stream.keys() & np.unique(streams).tolist():
+        mine = streams == stream
+        covered[mine] = Intervals.of(by_stream[stream]).covered(starts[mine], ends[mine])
+    return covered
+
+
+def precedes_unrecorded(steps: Ints, marked: pl.Series) -> Flags:
+    """For each of the sorted `steps` that have kernels, whether the capture paused after it.
+
+    It did if a step between this one and the next has neither kernels nor a mark.
+    """
+    places = np.searchsorted(np.union1d(steps, marked.drop_nulls().to_numpy()), steps)
+    return np.append(np.diff(steps) > np.diff(places), False)[: len(steps)]
