@@ -1,5 +1,6 @@
 """Sorting, searching and rounding of long numpy columns. A row number of -1 means no row."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -7,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+from pipeline.table import Table
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -197,3 +200,18 @@ def scaled_round(values: Floats, scale: int) -> Floats:
     error = (high * scale - tied * scale) + (tied - high) * scale
     rounded[ties] = np.rint(tied * scale + np.sign(error) / 4)
     return rounded
+
+
+def frame_of(
+    table: Table, columns: Mapping[str, Array | pl.Series], **constants: object
+) -> pl.DataFrame:
+    """Every column of `table`, from arrays of one length and from constants."""
+    size = len(next(iter(columns.values())))
+    series = []
+    for name, dtype in table.schema.items():
+        if name in columns:
+            one = pl.Series(name, columns[name])
+            series.append(one if one.dtype == dtype else one.cast(dtype))
+        else:
+            series.append(pl.Series(name, [constants[name]], dtype).new_from_index(0, size))
+    return pl.DataFrame(series)

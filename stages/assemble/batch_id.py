@@ -6,11 +6,10 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Ints, order_by
-from stages.decode.capture import device_of, read_capture
-from stages.decode.device_ids import PLAIN_STREAM_BITS
-from stages.formats.cann_records import DESTROYED
+from stages.algorithms.arrays import Array, order_by
+from stages.formats.cann_records import DESTROYED, PLAIN_STREAM_BITS
 from stages.model.profile_kinds import RAW
+from stages.model.raw_capture import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
 
@@ -32,13 +31,14 @@ def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = Fa
     )
     # Where each flip falls among the tasks, ordered by stream and then time.
     at = np.searchsorted(streams * (size + 1) + order, flip_streams * (size + 1) + earlier)
-    _walk_back(
-        at,
-        np.searchsorted(streams, flip_streams),
-        flips["limit"].to_numpy(),
-        tasks["task"].to_numpy(),
-        order,
-    )
+    floor = np.searchsorted(streams, flip_streams)
+    limits, task_ids = flips["limit"].to_numpy(), tasks["task"].to_numpy()
+    # Move each flip back past the tasks that raced it, but not past its stream's first task.
+    racing = np.arange(len(at))
+    while len(racing):
+        raced = task_ids[order[at[racing] - 1]] < limits[racing]
+        racing = racing[(at[racing] > floor[racing]) & raced]
+        at[racing] -= 1
     passed = np.cumsum(np.bincount(at, minlength=size + 1)[:size])
     of_lower_streams = np.append(0, np.cumsum(np.bincount(flip_streams, minlength=1 << 16)))
     numbers = np.empty(size, np.uint16)
@@ -46,24 +46,15 @@ def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = Fa
     return numbers
 
 
-def _walk_back(at: Ints, floor: Ints, limits: Array, task_ids: Array, order: Ints) -> None:
-    racing = np.arange(len(at))
-    while len(racing):
-        racing = racing[
-            (at[racing] > floor[racing]) & (task_ids[order[at[racing] - 1]] < limits[racing])
-        ]
-        at[racing] -= 1
-
-
-def _numbered(context: Context) -> bool:
-    capture = context.once(read_capture)
+def _has_batches(tables: Tables) -> bool:
+    capture = dump_info(tables)
     return capture.all_export and not capture.chip.is_v6
 
 
 def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     """Number the generations of each stream's task ids, from the flips of host and device."""
     tasks = tables[raw.HOST_TRACK]
-    if _numbered(context):
+    if _has_batches(tables):
         limit = pl.when(pl.col("number") != DESTROYED).then("task").otherwise(0)
         tasks = tasks.with_columns(
             batch=batches(tasks, tables[raw.HOST_FLIPS].with_columns(limit=limit))
@@ -72,10 +63,8 @@ def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def device_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
-    tasks, blocks = (
-        tables[raw.DEVICE_TASKS],
-        tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True),
-    )
+    tasks = tables[raw.DEVICE_TASKS]
+    blocks = tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True)
     # The scheduler's track may keep flags above a stream id of 11 bits.
     stream = pl.col("stream")
     as_logged = (
@@ -84,8 +73,8 @@ def device_batch_id(tables: Tables, options: Options, context: Context) -> Table
         .otherwise(stream & PLAIN_STREAM_BITS)
     )
     block_batches = np.zeros(blocks.height, np.uint16)
-    if _numbered(context):
-        native = device_of(context).clock.native_decoder
+    if _has_batches(tables):
+        native = device_info(tables, context.device).native_decoder
         limit = (
             pl.when(~pl.col("task").is_in([0, DESTROYED]))
             .then(pl.col("task") + int(native))
@@ -101,11 +90,15 @@ def device_batch_id(tables: Tables, options: Options, context: Context) -> Table
 
 BATCH_ID = (
     Stage(
-        host_batch_id, [raw.HOST_TRACK, raw.HOST_FLIPS], [raw.BATCHED_HOST], "device", kinds=[RAW]
+        host_batch_id,
+        [raw.HOST_TRACK, raw.HOST_FLIPS, raw.DUMP_INFO],
+        [raw.BATCHED_HOST],
+        "device",
+        kinds=[RAW],
     ),
     Stage(
         device_batch_id,
-        [raw.DEVICE_TASKS, raw.DEVICE_FLIPS, raw.DEVICE_BLOCKS],
+        [raw.DEVICE_TASKS, raw.DEVICE_FLIPS, raw.DEVICE_BLOCKS, raw.DUMP_INFO, raw.DEVICE_INFO],
         [raw.BATCHED_DEVICE, raw.BATCHED_BLOCKS],
         "device",
         kinds=[RAW],

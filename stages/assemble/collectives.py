@@ -6,12 +6,11 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import nullable, order_by, run_starts
+from stages.algorithms.arrays import frame_of, nullable, order_by, run_starts
 from stages.assemble.match_tasks import with_origins
-from stages.decode.capture import device_of
-from stages.decode.records import frame_of
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
+from stages.model.raw_capture import device_info
 from stages.model.tables import raw
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.host import STEPS
@@ -20,7 +19,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def gather_collectives(tables: Tables, options: Options, context: Context) -> Tables:
-    device, launches = device_of(context), tables[raw.LAUNCHES]
+    device, launches = device_info(tables, context.device), tables[raw.LAUNCHES]
     matched = tables[raw.MATCHED_TASKS]
     rows = np.flatnonzero(matched["is_subtask"].to_numpy())
     if not len(rows):

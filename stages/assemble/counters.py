@@ -19,7 +19,7 @@ from stages.model.metric_groups import (
     sides_of,
     time_header,
 )
-from stages.model.raw_capture import Device
+from stages.model.raw_capture import DeviceInfo
 from stages.model.tables.device import COUNTERS
 from stages.model.tables.raw import PMU_COUNTERS
 
@@ -72,7 +72,7 @@ class _SideRows:
 
 
 def counters_of(
-    measured: Measured, chip: Chip, device: Device, clock: pl.DataFrame
+    measured: Measured, chip: Chip, device: DeviceInfo, clock: pl.DataFrame
 ) -> pl.DataFrame:
     size = len(measured.own)
     measured.keep_others(np.ones(size, int) if chip.is_v6 else measured.blocks("mix_block_num"))
@@ -118,9 +118,9 @@ def counters_of(
     )
 
 
-def _core_mhz(end_ticks: Array, device: Device, clock: pl.DataFrame) -> Floats:
+def _core_mhz(end_ticks: Array, device: DeviceInfo, clock: pl.DataFrame) -> Floats:
     """The last reading at or before each record's end. One reading of 0 spoils them all."""
-    if device.clock.native_decoder:
+    if device.native_decoder:
         clock = clock.filter("from_old_file")
     clock = clock.clear() if (clock["mhz"] == 0).any() else clock.sort("tick", maintain_order=True)
     latest = np.searchsorted(clock["tick"].to_numpy(), end_ticks, "right") - 1
@@ -128,12 +128,12 @@ def _core_mhz(end_ticks: Array, device: Device, clock: pl.DataFrame) -> Floats:
 
 
 def _time_us(
-    ran: _SideRows, cycles: Floats, side: Side, chip: Chip, device: Device, mhz: Floats
+    ran: _SideRows, cycles: Floats, side: Side, chip: Chip, device: DeviceInfo, mhz: Floats
 ) -> Floats:
     one = ran.measured
     if chip.is_v6:
         ticks = ran.total((one.records["end"] - one.records["start"]).to_numpy())
-        time_us = ticks / (device.clock.mhz * 1e6) * 1e6
+        time_us = ticks / (device.tick_mhz * 1e6) * 1e6
     else:
         blocks = np.concatenate(
             [one.blocks("block_num")[ran.main], one.blocks("mix_block_num")[ran.second]]
@@ -141,7 +141,7 @@ def _time_us(
         known = np.where((blocks > 0) & (side.cores > 0), blocks, np.nan)
         # The cycles are summed over blocks, which run in waves of one for each core.
         time_us = cycles * 1e6 / (mhz * 1e6) / known * np.ceil(known / max(side.cores, 1))
-    return time_us if device.clock.native_decoder else scaled_round(time_us, 100) / 100
+    return time_us if device.native_decoder else scaled_round(time_us, 100) / 100
 
 
 def _metrics(side: Side, readings: Readings, time_us: Floats) -> Iterator[tuple[str, Floats]]:
@@ -160,7 +160,7 @@ def _metrics(side: Side, readings: Readings, time_us: Floats) -> Iterator[tuple[
 
 
 def _overall(
-    values: dict[str, Floats], kernels: pl.DataFrame, chip: Chip, device: Device
+    values: dict[str, Floats], kernels: pl.DataFrame, chip: Chip, device: DeviceInfo
 ) -> dict[str, Floats]:
     headers, overall = counter_headers(chip, device), {}
 

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Ints, find, nullable, order_by, run_starts
 from stages.assemble.host_tree import HostTree
-from stages.decode.tensors import combined, tensor_texts
+from stages.formats.tensor_lists import combined, tensor_texts
 from stages.model.tables import raw
 from stages.model.task_roles import KERNEL_CORES
 

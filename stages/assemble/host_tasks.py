@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.algorithms.arrays import Flags, Ints, find, order_by, pick, places, run_starts
+from stages.algorithms.arrays import Flags, Ints, find, frame_of, order_by, pick, places, run_starts
 from stages.assemble.host_tree import HostTree
-from stages.decode.records import frame_of
 from stages.model.tables import raw
 
 _NO_CONTEXT = -1

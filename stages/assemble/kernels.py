@@ -9,7 +9,7 @@ from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Flags, Ints, count, find, nullable, order_by
 from stages.assemble.match_tasks import with_origins
-from stages.decode.capture import device_of, read_capture
+from stages.model.raw_capture import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
@@ -18,13 +18,7 @@ from stages.model.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
-_CAUSES = (
-    "unreadable_device",
-    "missing_dictionary",
-    "missing_records",
-    "missing_types",
-    "not_a_file",
-)
+DAMAGE_TABLES = (raw.DECODE_DAMAGE, raw.LAUNCH_DAMAGE, raw.MATCH_DAMAGE)
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
@@ -32,22 +26,19 @@ def _text(value: str) -> pl.Expr:
     return pl.lit(value, TEXT)
 
 
-def _in_capture(tasks: pl.DataFrame, context: Context) -> Flags:
+def _in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
     ends = tasks["start_ns"].to_numpy() + tasks["duration_ns"].to_numpy()
-    inside: Flags = ends >= device_of(context).begin_ns
+    inside: Flags = ends >= begin_ns
     return inside
 
 
 def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
-    device, runs, matched = (
-        device_of(context),
-        tables[raw.COLLECTIVE_RUNS],
-        tables[raw.MATCHED_TASKS],
-    )
-    is_op, inside = matched["is_op"].to_numpy(), _in_capture(matched, context)
+    device = device_info(tables, context.device)
+    runs, matched = tables[raw.COLLECTIVE_RUNS], tables[raw.MATCHED_TASKS]
+    is_op, inside = matched["is_op"].to_numpy(), _in_capture(matched, device.begin_ns)
     ops = matched.filter(is_op & inside)
     ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
-    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS], context.once(read_capture).chip.is_v6)
+    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS])
 
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
@@ -72,29 +63,12 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
         device.folder, "before_capture", skipped, "skipped: tasks from before the capture began."
     )
     context.count("with_op", ops.height)
-    context.count(
-        "with_shapes",
-        int((ops["input_shapes"].is_not_null() | ops["output_shapes"].is_not_null()).sum()),
-    )
+    has_shapes = ops["input_shapes"].is_not_null() | ops["output_shapes"].is_not_null()
+    context.count("with_shapes", int(has_shapes.sum()))
+    common = ("device", "step", "start_ns", "op_type", "task_type")
     timed = [
-        ops.select(
-            "device",
-            "step",
-            "start_ns",
-            "op_type",
-            "task_type",
-            exact_ns="exact_duration",
-            is_collective=False,
-        ),
-        runs.select(
-            "device",
-            "step",
-            "start_ns",
-            "op_type",
-            task_type=_text("COMMUNICATION"),
-            exact_ns="exact_duration",
-            is_collective=True,
-        ),
+        ops.select(*common, exact_ns="exact_duration", is_collective=False),
+        whole.select(*common, exact_ns="exact_duration", is_collective=True),
     ]
     return {
         raw.JOINED_KERNELS: kernels.with_columns(kernel_id=np.arange(len(rows))),
@@ -123,12 +97,11 @@ def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     return pl.DataFrame([column(name) for name in many.columns])
 
 
-def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame, is_v6: bool) -> pl.DataFrame:
+def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
     """Counts that the device chose override the host's. A count of 0 is no count."""
     names = ("block_num", "mix_block_num")
     if chosen.height:
-        stream, task, batch = (ops[name].to_numpy() for name in ("stream", "task", "batch"))
-        stream = np.zeros_like(stream) if is_v6 else stream
+        stream, task, batch = (ops[name].to_numpy() for name in ("logged_stream", "task", "batch"))
         rows = nullable(find(chosen["key"].to_numpy(), task_keys(stream, task, -1, batch)))
         ops = ops.with_columns(chosen[name].gather(rows).fill_null(ops[name]) for name in names)
     if (ops["block_num"] == 0).any():
@@ -137,8 +110,8 @@ def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame, is_v6: bool) -> pl.Dat
 
 
 def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
-    matched = tables[raw.MATCHED_TASKS]
-    if not (inside := _in_capture(matched, context)).all():
+    matched, device = tables[raw.MATCHED_TASKS], device_info(tables, context.device)
+    if not (inside := _in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
     launches = tables[raw.LAUNCHES].select(
         "task_type", "runtime_type", "model_id", "step", "op_id", "launch_ns", name="kernel"
@@ -171,20 +144,14 @@ def require_rows(tables: Tables, options: Options, context: Context) -> Tables:
     """A profile with no row at all is an error that says which side was empty."""
     if tables[raw.JOINED_KERNELS].height:
         return {raw.CHECKED_KERNELS: tables[raw.JOINED_KERNELS]}
-    logged, ops = (context.tally.counts.get(name, 0) for name in ("device_tasks", "host_ops"))
+    logged, ops = tables[raw.MATCH_COUNTS].select("device_tasks", "host_ops").sum().row(0)
     if not logged:
         cause = "the device side is empty: no device folder has a task log with a whole task"
     elif not ops:
         cause = f"the host side is empty: it describes none of the {logged:,} device tasks as an op"
     else:
         cause = f"none of the {logged:,} device tasks is one of the host's {ops:,} ops"
-    damage = [one.detail for one in context.problems.listed() if one.kind in _CAUSES]
-    raise ProfileError(
-        " ".join(
-            [
-                f"{context.once(read_capture).folder}: no op or collective was found: {cause}.",
-                *damage,
-                "Check that the dump was copied whole, and that an op ran while it was captured.",
-            ]
-        )
-    )
+    damage = pl.concat(tables[table] for table in DAMAGE_TABLES).sort("path", "kind")["detail"]
+    headline = f"{dump_info(tables).folder}: no op or collective was found: {cause}."
+    remedy = "Check that the dump was copied whole, and that an op ran while it was captured."
+    raise ProfileError(" ".join([headline, *damage, remedy]))

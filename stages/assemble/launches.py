@@ -10,10 +10,9 @@ from stages.algorithms.arrays import Ints, SpanIndex, nullable, order_by, pick, 
 from stages.assemble.descriptions import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
-from stages.assemble.lost_records import lost_at_end, lost_in_a_row
-from stages.decode.capture import read_capture
+from stages.assemble.lost_records import lost_at_end, lost_in_a_row, report_missing_file
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
-from stages.model.raw_capture import Capture
+from stages.model.raw_capture import DumpInfo, dump_info
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS
@@ -21,22 +20,18 @@ from stages.model.tables.host import LAUNCHERS, STEPS
 NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
     *(raw.CONTEXT_LISTS, raw.CONTEXT_RANGES, raw.HCCL_OPS, raw.HCCL_TASKS),
-    *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, raw.API_CALLS, LAUNCHERS, STEPS),
+    *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, raw.API_CALLS, LAUNCHERS, STEPS, raw.DUMP_INFO),
 )
 
 
 def describe_launches(tables: Tables, options: Options, context: Context) -> Tables:
     """Join each device task to the op that launched it, and gather collectives' sub-tasks."""
-    capture, tree = context.once(read_capture), HostTree.of(tables)
+    capture, tree = dump_info(tables), HostTree.of(tables)
     nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
     node_spans = tree.nodes.innermost(nodes)
-    if tree.nodes.spans.is_empty():
-        context.problems.damage(
-            capture.folder / "host",
-            "missing_records",
-            nodes.height,
-            "ops have lost their type and shapes: api_event has no launch. Copy it again.",
-        )
+    orphans = nodes.height if tree.nodes.spans.is_empty() else 0
+    detail = "ops have lost their type and shapes: api_event has no launch. Copy it again."
+    damage = report_missing_file(context.problems, capture.folder / "host", orphans, detail)
     node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
     # A description of this type marks an FFTS+ graph, and is no op.
     node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
@@ -78,6 +73,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         raw.LAUNCHES: raw.LAUNCHES.conform(launches),
         raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, capture.chip.is_v6),
         raw.HOST_COLLECTIVES: collectives,
+        raw.LAUNCH_DAMAGE: damage,
     }
 
 
@@ -85,7 +81,7 @@ def _report_lost_records(
     tree: HostTree, tables: Tables, node_spans: Ints, context: Context
 ) -> None:
     """The files of launches and of op records must go on as long as each other and the tasks."""
-    capture, ticks = context.once(read_capture), tree.track["tick"].to_numpy()
+    capture, ticks = dump_info(tables), tree.track["tick"].to_numpy()
     nodes = tables[raw.NODES]
     lost = {
         "api_event": lost_in_a_row(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)
@@ -101,7 +97,7 @@ def _report_lost_records(
         context.problems.damage(capture.folder / "host", "lost_records", size, detail)
 
 
-def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, capture: Capture) -> int:
+def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, capture: DumpInfo) -> int:
     """A kernel with no launch span is still sent by some call, where ACL's calls are recorded."""
     if not tree.is_bare_kernel.any() or not (calls["level"] == LEVELS[ACL_LEVEL]).any():
         return 0
@@ -124,7 +120,7 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
     return np.where(tree.is_bare_kernel, found.cast(pl.Int64).fill_null(-1), -1)
 
 
-def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: Capture) -> pl.DataFrame:
+def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: DumpInfo) -> pl.DataFrame:
     """Each task's graph, and the time, the framework op and the step of its launch."""
     track = tree.track
     in_span = tree.models.spans["item"].cast(pl.Int64, strict=False).gather(nullable(tree.model))
@@ -189,6 +185,5 @@ def _collectives(tree: HostTree, tables: Tables, first_node: Ints) -> tuple[Ints
         tables[raw.NODES]["op_type"].gather(nullable(first_node[spans])),
         launch=firsts,
     )
-    return np.where(tree.is_subtask, of_span[tree.node], -1), raw.HOST_COLLECTIVES.conform(
-        collectives
-    )
+    of_task = np.where(tree.is_subtask, of_span[tree.node], -1)
+    return of_task, raw.HOST_COLLECTIVES.conform(collectives)

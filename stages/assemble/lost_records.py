@@ -5,9 +5,14 @@ last rows of one may lack their partners in the other. Rows are `found` if they 
 `lost` if they should have one.
 """
 
-import numpy as np
+from pathlib import Path
 
+import numpy as np
+import polars as pl
+
+from pipeline.problems import Problems, printable
 from stages.algorithms.arrays import Array, Flags, count
+from stages.model.tables.raw import DECODE_DAMAGE
 
 _FEWEST = 4
 _SHARE = 0.05
@@ -30,3 +35,10 @@ def lost_in_a_row(times: Array, lost: Flags, found: Flags) -> int:
 
 def _if_many(lost: int, found: Flags) -> int:
     return lost if lost >= max(_FEWEST, _SHARE * (lost + count(found))) else 0
+
+
+def report_missing_file(problems: Problems, folder: Path, lost: int, detail: str) -> pl.DataFrame:
+    """Report that a missing file cost `lost` ops. If it cost any, return that as a damage row."""
+    problems.damage(folder, "missing_records", lost, detail)
+    rows = [(printable(folder), "missing_records", detail)] if lost else []
+    return pl.DataFrame(rows, DECODE_DAMAGE.schema, orient="row")

@@ -1,9 +1,12 @@
 """Finds the host task of each device task."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.problems import Problems
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import (
@@ -17,11 +20,9 @@ from stages.algorithms.arrays import (
     pick,
     run_starts,
 )
-from stages.assemble.lost_records import lost_in_a_row
-from stages.decode import ts_track
-from stages.decode.capture import device_of, read_capture
-from stages.decode.slices import streams_of
+from stages.assemble.lost_records import lost_in_a_row, report_missing_file
 from stages.model.implausible_times import with_overruns_cut
+from stages.model.raw_capture import device_info, dump_info
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
@@ -30,8 +31,9 @@ _NO_STREAM = 0xFFFF
 
 
 def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
-    capture, device = context.once(read_capture), device_of(context)
+    capture, device = dump_info(tables), device_info(tables, context.device)
     host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
+    # V6 chips log no stream, so the host's is left out of the key, and given to the task after.
     ignored = ["stream"] if capture.chip.is_v6 else [] if capture.all_export else ["batch"]
     host_ids, ids = _ids(host, ignored), _ids(tasks, ignored)
     row, shared = _host_rows(
@@ -49,26 +51,22 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         **{name: pick(host[name].to_numpy(), row, -1) for name in ("launch", "hccl_row")},
         run=run - (replayed & device.attached),
         replayed=replayed,
+        logged_stream="stream",
     )
     if capture.chip.is_v6:
         matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
     if (shared | stale).any():
         matched = matched.filter(~(shared | stale))
-    matched = _with_overruns_cut(matched, context)
+    matched = _with_overruns_cut(matched, device.folder, context.problems)
 
     ops = host["is_op"].to_numpy() | host["is_subtask"].to_numpy()
     if tasks.is_empty() and ops.any():
         detail = "the host sent tasks to this device, whose task log is missing or empty."
         context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
-    if capture.all_export and not any(
-        one.device == context.device for one in streams_of(context, ts_track.FAMILY.kind)
-    ):
-        context.problems.damage(
-            device.folder,
-            "missing_records",
-            count(ops & (host["batch"].to_numpy() > 0)),
-            "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again.",
-        )
+    lacks_flips = capture.all_export and not device.has_ts_track
+    reused = count(ops & (host["batch"].to_numpy() > 0)) if lacks_flips else 0
+    detail = "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again."
+    damage = report_missing_file(context.problems, device.folder, reused, detail)
     device_only = (row < 0) & ~shared
     device_only[_outer_records(ids, device_only, row >= 0)] = False
     _report_lost_records(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
@@ -79,10 +77,14 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         ("host_only_tasks", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
     ):
         context.problems.note(device.folder, kind, count(rows), detail)
-    context.count("host_ops", count(ops))
-    context.count("device_tasks", tasks.height)
-    context.count("with_host_task", count(row >= 0))
-    return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched)}
+    counts = {"device_tasks": tasks.height, "host_ops": count(ops)}
+    for name, number in {**counts, "with_host_task": count(row >= 0)}.items():
+        context.count(name, number)
+    return {
+        raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched),
+        raw.MATCH_COUNTS: pl.DataFrame([counts], raw.MATCH_COUNTS.schema),
+        raw.MATCH_DAMAGE: damage,
+    }
 
 
 def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints:
@@ -108,7 +110,7 @@ def _report_lost_records(
         # A graph's tasks have no time of launch, and need not ever run.
         launch_ns = tables[raw.LAUNCHES]["launch_ns"].fill_null(0).gather(host["launch"]).to_numpy()
         context.problems.damage(
-            device_of(context).folder,
+            device_info(tables, context.device).folder,
             "lost_records",
             lost_in_a_row(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
             "a run of the host's ops is not in the task log. Copy the dump again. If it is whole, "
@@ -120,16 +122,15 @@ def _report_lost_records(
         lost = device_only & (tasks["context"].to_numpy() < 0)
         lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
         context.problems.damage(
-            context.profile.source / "host",
+            dump_info(tables).folder / "host",
             "lost_records",
             lost_in_a_row(tasks["tick"].to_numpy(), lost, matched),
             "a run of the device's tasks is not in task_track. Copy the dump again.",
         )
 
 
-def _with_overruns_cut(tasks: pl.DataFrame, context: Context) -> pl.DataFrame:
+def _with_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:
     is_kernel = pl.col("is_op") & ~pl.col("is_subtask")
-    folder, problems = device_of(context).folder, context.problems
     cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=is_kernel, task="task")
     if cut is tasks:
         return tasks

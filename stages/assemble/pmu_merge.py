@@ -9,9 +9,9 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counters import Measured, counters_of
 from stages.assemble.lost_records import lost_at_end
-from stages.decode.capture import device_of, read_capture
 from stages.model.metric_groups import sides_of
 from stages.model.profile_kinds import RAW
+from stages.model.raw_capture import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.tables.device import COUNTERS
 from stages.model.task_keys import task_keys
@@ -22,11 +22,11 @@ _OFF_THE_CORES = ("AI_CPU", "DSA_SQE", "DVPP", "HCCL_AI_CPU")
 
 def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
     """Give each kernel the metrics of its PMU record."""
-    chip, device = context.once(read_capture).chip, device_of(context)
+    chip, device = dump_info(tables).chip, device_info(tables, context.device)
     tasks, records = tables[raw.OP_TASKS], tables[raw.PMU_RECORDS]
     if records.is_empty():
         return {COUNTERS: COUNTERS.empty()}
-    keys = _keys(tasks, chip.is_v6), _keys(records, chip.is_v6)
+    keys = _keys(tasks, "logged_stream"), _keys(records, "stream")
     owner = in_order(tasks, *keys) if chip.scheduler == "hwts" else by_time(tasks, records, *keys)
 
     # A task takes one main record: the first.
@@ -82,14 +82,13 @@ def in_order(tasks: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
     return np.where(pick(keys, owner, 0) == record_keys, owner, -1)
 
 
-def _keys(rows: pl.DataFrame, is_v6: bool) -> Ints:
-    streams = np.zeros(rows.height, np.uint16) if is_v6 else rows["stream"].to_numpy()
-    return task_keys(streams, rows["task"].to_numpy(), rows["context"].to_numpy())
+def _keys(rows: pl.DataFrame, stream: str) -> Ints:
+    return task_keys(*(rows[name].to_numpy() for name in (stream, "task", "context")))
 
 
 PMU_MERGE = Stage(
     pmu_merge,
-    [raw.OP_TASKS, raw.PMU_RECORDS, raw.CLOCK_READINGS],
+    [raw.OP_TASKS, raw.PMU_RECORDS, raw.CLOCK_READINGS, raw.DUMP_INFO, raw.DEVICE_INFO],
     [COUNTERS],
     "device",
     kinds=[RAW],

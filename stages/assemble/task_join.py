@@ -16,7 +16,7 @@ from stages.model.tables.host import STEPS
 def _per_device(
     function: Callable[[Tables, Options, Context], Tables], needs: Sequence[Table], *gives: Table
 ) -> Stage:
-    return Stage(function, needs, gives, "device", kinds=[RAW])
+    return Stage(function, [*needs, raw.DUMP_INFO, raw.DEVICE_INFO], gives, "device", kinds=[RAW])
 
 
 _MATCHED = (raw.MATCHED_TASKS, raw.LAUNCHES, STEPS)
@@ -25,13 +25,15 @@ TASK_JOIN = (
     Stage(
         launches.describe_launches,
         launches.NEEDS,
-        [raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES],
+        [raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES, raw.LAUNCH_DAMAGE],
         kinds=[RAW],
     ),
     _per_device(
         match_tasks.match_tasks,
         [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES],
         raw.MATCHED_TASKS,
+        raw.MATCH_COUNTS,
+        raw.MATCH_DAMAGE,
     ),
     _per_device(
         collectives.gather_collectives,
@@ -55,5 +57,10 @@ TASK_JOIN = (
     _per_device(
         collectives.list_transfers, [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS], TRANSFERS
     ),
-    Stage(kernels.require_rows, [raw.JOINED_KERNELS], [raw.CHECKED_KERNELS], kinds=[RAW]),
+    Stage(
+        kernels.require_rows,
+        [raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *kernels.DAMAGE_TABLES],
+        [raw.CHECKED_KERNELS],
+        kinds=[RAW],
+    ),
 )

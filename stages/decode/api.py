@@ -8,10 +8,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, SpanIndex, sorted_by
+from stages.algorithms.arrays import Array, SpanIndex, frame_of, sorted_by
+from stages.algorithms.name_lookup import Names
 from stages.decode.capture import read_capture
-from stages.decode.dictionaries import Names, read_dictionaries
-from stages.decode.records import Chunk, Family, frame_of
+from stages.decode.dictionaries import read_dictionaries
+from stages.decode.parts import DecodePart, chunked_part
+from stages.decode.records import Chunk, Family
 from stages.formats import cann_records
 from stages.model.cann_enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
 from stages.model.steps import step_at
@@ -117,3 +119,11 @@ def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
         "skipped: API calls that ended before the capture began.",
     )
     return calls.filter(~early)
+
+
+_DECODED = (CALL_RECORDS, SPAN_RECORDS, API_EVENTS)
+PARTS = (
+    chunked_part(decode_api, [FAMILY], *_DECODED),
+    DecodePart(pair_events, [*_DECODED, STEPS], [API_CALLS, SPANS]),
+    DecodePart(list_calls, [API_CALLS], [API]),
+)

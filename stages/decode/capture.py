@@ -21,18 +21,12 @@ _DRIFT = 0.01
 _LONGEST_SILENCE_NS = 3600 * SECOND_NS
 """How long after its other records a killed process may have written one: it may have hung."""
 
-_LOGS = {
-    "stars": ("stars_soc", cann_records.STARS_LOG),
-    "stars_v6": ("stars_soc", cann_records.STARS_LOG_V6),
-    "hwts": ("hwts", cann_records.HWTS_LOG),
-}
-
 
 def read_capture(context: Context) -> Capture:
     """Call it through `context.once`. A clock that puts its records elsewhere is set anew."""
     capture = context.once(read_metadata)
     sent = _edges(context, "compact.task_track", cann_records.TASK_TRACK).get(None)
-    logged = _edges(context, *_LOGS[capture.chip.scheduler])
+    logged = _edges(context, *cann_records.TASK_LOGS[capture.chip.scheduler])
     if _outlasted(capture, sent, logged):
         detail = "the host's and the devices' records go on after this end, so it is not used."
         context.problems.damage(capture.folder / "host" / "end_info", "bad_clock", 1, detail)
@@ -50,11 +44,12 @@ def read_capture(context: Context) -> Capture:
         devices[n].clock.ns_at(edges.tail) for n, edges in logged.items() if n is not None
     ]
     window = _window(capture, host_ends + device_ends)
-    return replace(
-        capture,
-        host_clock=_within(host_clock, window),
-        devices={n: replace(one, clock=_within(one.clock, window)) for n, one in devices.items()},
-    )
+    tracked = {stream.device for stream in streams_of(context, "ts_track")}
+    devices = {
+        number: replace(one, clock=_within(one.clock, window), has_ts_track=number in tracked)
+        for number, one in devices.items()
+    }
+    return replace(capture, host_clock=_within(host_clock, window), devices=devices)
 
 
 def device_of(context: Context) -> Device:
@@ -77,9 +72,8 @@ def _window(capture: Capture, record_ends_ns: list[int]) -> tuple[int, int]:
     if not record_ends_ns:
         return capture.begin_ns - _SLACK_NS, 1 << 63
     end_ns = max(capture.begin_ns, *record_ends_ns)
-    return capture.begin_ns - _SLACK_NS, end_ns + max(
-        _LONGEST_SILENCE_NS, end_ns - capture.begin_ns
-    )
+    silence_ns = max(_LONGEST_SILENCE_NS, end_ns - capture.begin_ns)
+    return capture.begin_ns - _SLACK_NS, end_ns + silence_ns
 
 
 def _within(clock: C, window: tuple[int, int]) -> C:

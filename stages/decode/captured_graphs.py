@@ -8,13 +8,14 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Ints, places
+from stages.algorithms.arrays import Array, Ints, frame_of, places
 from stages.decode.nodes import OP_FIELDS, op_columns, op_state
+from stages.decode.parts import DecodePart, chunked_part
 from stages.decode.record_boundaries import Framing, whole_records
-from stages.decode.records import Chunk, Family, frame_of
+from stages.decode.records import Chunk, Family
 from stages.decode.slices import Stream, streams_of
-from stages.decode.tensors import signed, tensor_texts
 from stages.formats import cann_records
+from stages.formats.tensor_lists import signed, tensor_texts
 from stages.model.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
 
 STREAM_FAMILY = Family(
@@ -110,3 +111,9 @@ def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Contex
         "device_id": records["device"].copy(),
     }
     return frame_of(CAPTURED_OPS, columns, op_state=op_state(stream.static))
+
+
+PARTS = (
+    chunked_part(decode_captured_streams, [STREAM_FAMILY], CAPTURED_STREAMS),
+    DecodePart(decode_captured_ops, [], [CAPTURED_OPS], file_kinds=[FIXED_KIND, VARIABLE_KIND]),
+)

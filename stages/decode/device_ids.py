@@ -8,10 +8,9 @@ from stages.decode.capture import read_capture
 from stages.decode.records import Batch, DecodeOptions, Family
 from stages.decode.slices import streams_of
 from stages.formats import cann_records
+from stages.formats.cann_records import PLAIN_STREAM_BITS
 
 SPEC_FAMILY = Family("compact.expand_stream_spec", cann_records.STREAM_SPEC)
-
-PLAIN_STREAM_BITS = 0x7FF
 
 
 def streams_are_expanded(context: Context) -> bool:

@@ -57,7 +57,7 @@ def read_metadata(context: Context) -> Capture:
     devices, spare_clocks = {}, []
     for device, side in sides.items():
         try:
-            devices[device] = _device(side, chip, all_export)
+            devices[device] = _device(device, side, chip, all_export)
             if side.host_log.get("cntvct", _whole, 0):
                 spare_clocks.append(_host_clock(host, side))
         except ProfileError as error:
@@ -75,11 +75,11 @@ def read_metadata(context: Context) -> Capture:
     level = host.sample.get("profLevel", str, "") or host.sample.get("prof_level", str, "")
     return Capture(
         folder,
-        chip,
+        platform,
         all_export,
         level.lower() in ("l0", "level0"),
-        host.info.get("hostname", str, "") or host.info.get("hostUid", str, "") or None,
         host_clock,
+        host.info.get("hostname", str, "") or host.info.get("hostUid", str, "") or None,
         host.start.wall_ns,
         devices,
         end_ns if ends else None,
@@ -106,7 +106,7 @@ def _host_clock(host: "_Metadata", reader: "_Metadata") -> HostClock:
     return HostClock(host.host_mhz, tick, reader.anchor_ns(int), host.start.offset_ns)
 
 
-def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
+def _device(number: int, files: "_Metadata", chip: Chip, all_export: bool) -> Device:
     info, sample = files.info, files.sample
     # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
     native = (
@@ -125,28 +125,32 @@ def _device(files: "_Metadata", chip: Chip, all_export: bool) -> Device:
         chip.native_writer,
     )
     return Device(
-        files.folder,
-        clock,
-        files.start.wall_ns,
-        info.get("DeviceInfo.0.aic_frequency", _mhz),
-        info.get("DeviceInfo.0.ai_core_num", _count),
-        info.get("DeviceInfo.0.aiv_num", _count, 0),
-        _metric_group(sample, "ai_core"),
-        _metric_group(sample, "aiv"),
-        sample.get("dynamic", str, "") == "on",
-        reading >= 0,
+        device_id=number,
+        folder=files.folder,
+        begin_ns=files.start.wall_ns,
+        tick_mhz=clock.mhz,
+        rated_mhz=info.get("DeviceInfo.0.aic_frequency", _mhz),
+        cube_cores=info.get("DeviceInfo.0.ai_core_num", _count),
+        vector_cores=info.get("DeviceInfo.0.aiv_num", _count, 0),
+        cube_metrics=_metric_group(sample, "ai_core"),
+        vector_metrics=_metric_group(sample, "aiv"),
+        native_decoder=native,
+        attached=sample.get("dynamic", str, "") == "on",
+        has_ts_track=False,  # until the data files are listed
+        clock=clock,
+        has_reading=reading >= 0,
     )
 
 
 def _metric_group(sample: "_Document", core: str) -> MetricGroup | None:
     name = sample.get(f"{core}_metrics", str, "")
-    events: tuple[int, ...] = sample.get(f"{core}_profiling_events", _events, ())
+    events = sample.get(f"{core}_profiling_events", _events, "")
     per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
     return MetricGroup(name, events) if name and events and per_task else None
 
 
-def _events(text: Any) -> tuple[int, ...]:
-    return tuple(int(event, 16) for event in str(text).split(","))
+def _events(text: Any) -> str:
+    return ",".join(hex(int(event, 16)) for event in str(text).split(","))
 
 
 def _whole(text: Any) -> int:

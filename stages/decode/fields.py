@@ -68,20 +68,3 @@ def part_of(pieces: Sequence[Piece], start: int, stop: int) -> list[Piece]:
             part.append(Piece(piece.path, piece.offset + first, last - first))
         start, stop = start - piece.size, stop - piece.size
     return part
-
-
-def cut(pieces: Sequence[Piece], size: int) -> Iterator[list[Piece]]:
-    """The same bytes, in groups of `size`."""
-    chunk: list[Piece] = []
-    room = size
-    for piece in pieces:
-        offset, end = piece.offset, piece.offset + piece.size
-        while offset < end:
-            taken = min(room, end - offset)
-            chunk.append(Piece(piece.path, offset, taken))
-            offset, room = offset + taken, room - taken
-            if not room:
-                yield chunk
-                chunk, room = [], size
-    if chunk:
-        yield chunk

@@ -7,7 +7,8 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode.capture import device_of
-from stages.decode.records import Chunk, DecodeOptions, Family
+from stages.decode.parts import DecodePart, chunked_part
+from stages.decode.records import Chunk, Family
 from stages.formats import cann_records
 from stages.model.tables.device import FREQUENCY
 from stages.model.tables.raw import CLOCK_READINGS
@@ -18,14 +19,10 @@ NEW_FAMILY = Family("lpmInfoConv", cann_records.LPM, None)
 _CORE_MHZ = 0
 
 
-def frequency_chunks(options: DecodeOptions, context: Context) -> list[Chunk]:
-    return [*OLD_FAMILY.chunks(options, context), *NEW_FAMILY.chunks(options, context)]
-
-
 def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     counts, slots = batch.records["count"], batch.records["slots"]
-    batch.skip(counts > slots.shape[1], "damage", "bad_count", "impossible counts.")
+    batch.skip_bad_counts(counts > slots.shape[1])
     is_old = chunk.family is OLD_FAMILY
     of_clock = batch.good & (is_old | (batch.records["kind"] == _CORE_MHZ))
     used = slots[(np.arange(slots.shape[1]) < counts[:, None]) & of_clock[:, None]]
@@ -56,3 +53,9 @@ def list_frequency(tables: Tables, options: Options, context: Context) -> Tables
             valid.with_columns(time_ns=clock.wall_ns(valid["tick"].to_numpy()))
         )
     }
+
+
+PARTS = (
+    chunked_part(decode_frequency, [OLD_FAMILY, NEW_FAMILY], CLOCK_READINGS),
+    DecodePart(list_frequency, [CLOCK_READINGS], [FREQUENCY], "device"),
+)

@@ -9,7 +9,9 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array
-from stages.decode.dictionaries import Names, read_dictionaries
+from stages.algorithms.name_lookup import Names
+from stages.decode.dictionaries import read_dictionaries
+from stages.decode.parts import chunked_part
 from stages.decode.records import Chunk, Columns, Family
 from stages.formats import cann_records
 from stages.model import cann_enums
@@ -60,3 +62,9 @@ def _named(names: Mapping[int, str], values: Array) -> pl.Series:
     """HCCL writes 255 or all ones for a field that does not apply."""
     unset = pl.Series((values == 0xFF) | (values == cann_records.NONE_32))
     return Names.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)
+
+
+PARTS = (
+    chunked_part(decode_hccl_ops, [OP_FAMILY], HCCL_OPS),
+    chunked_part(decode_hccl_tasks, [TASK_FAMILY], HCCL_TASKS, HCCL_DETAILS),
+)

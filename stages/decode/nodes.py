@@ -6,7 +6,9 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, places
-from stages.decode.dictionaries import Names, read_dictionaries
+from stages.algorithms.name_lookup import Names
+from stages.decode.dictionaries import read_dictionaries
+from stages.decode.parts import chunked_part
 from stages.decode.records import Chunk, Columns, Family
 from stages.formats import cann_records
 from stages.model.cann_enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
@@ -51,15 +53,12 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     levels, counts, ids = (batch.records[name] for name in ("level", "count", "ids"))
     used = np.arange(cann_records.MAX_CONTEXTS) < counts[:, None]
     is_range = levels == HCCL_LEVEL
-    batch.skip(
+    batch.skip_bad_counts(
         (counts > cann_records.MAX_CONTEXTS)
         | (used & (ids > _MAX_CONTEXT)).any(axis=1)
-        | (is_range & ((counts != 2) | (ids[:, 0] > ids[:, 1]))),
-        "damage",
-        "bad_count",
-        "impossible counts.",
+        | (is_range & ((counts != 2) | (ids[:, 0] > ids[:, 1])))
     )
-    batch.skip(~is_range & (levels != NODE_LEVEL), "note", "unknown_records", "unknown kinds.")
+    batch.skip_unknown(~is_range & (levels != NODE_LEVEL))
 
     ranges = batch.columns("thread", "tick", "ids", where=is_range)
     ranges |= {"first": ranges["ids"][:, 0], "last": ranges["ids"][:, 1]}
@@ -78,3 +77,9 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
         CONTEXT_LISTS: batch.table(CONTEXT_LISTS, listed),
         CONTEXT_RANGES: batch.table(CONTEXT_RANGES, ranges),
     }
+
+
+PARTS = (
+    chunked_part(decode_nodes, [NODE_FAMILY], NODES),
+    chunked_part(decode_contexts, [CONTEXT_FAMILY], CONTEXT_LISTS, CONTEXT_RANGES),
+)

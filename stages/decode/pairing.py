@@ -6,9 +6,9 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Ints, find, order_by, pick, places, run_starts
+from stages.algorithms.arrays import Array, Ints, find, frame_of, order_by, pick, places, run_starts
 from stages.decode.capture import device_of, read_capture
-from stages.decode.records import frame_of
+from stages.decode.parts import DecodePart
 from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
 from stages.model.task_keys import task_keys
@@ -132,3 +132,7 @@ def _by_key(logs: pl.DataFrame) -> tuple[Ints, Ints, Array]:
         order = order_by(*ids, ticks)
         by_time = ticks[order]
     return order, by_key, by_time
+
+
+_LOGS = (TASK_STARTS, TASK_ENDS, AI_CPU_STARTS, AI_CPU_ENDS)
+PARTS = (DecodePart(pair_logs, _LOGS, [DEVICE_TASKS], "device"),)

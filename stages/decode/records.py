@@ -11,9 +11,9 @@ from pipeline.context import Context
 from pipeline.problems import Problems, Severity
 from pipeline.stage import Options
 from pipeline.table import Table
-from stages.algorithms.arrays import Array, Flags
+from stages.algorithms.arrays import Array, Flags, frame_of
 from stages.decode.capture import read_capture
-from stages.decode.fields import cut, part_of, read_fields
+from stages.decode.fields import part_of, read_fields
 from stages.decode.record_boundaries import Framing, Piece, whole_records
 from stages.decode.slices import Stream, streams_of
 from stages.formats.cann_records import HOST_MAGIC, Layout
@@ -40,20 +40,22 @@ class Family:
     magic_field: str = "magic"
     in_time_order: bool = True
     """Roughly. False for records that the host keeps, and reports when a graph is first used."""
+    scheduler: str | None = None
+    """Set if only chips with this scheduler write the layout."""
 
     def chunks(self, options: DecodeOptions, context: Context) -> list["Chunk"]:
+        if self.scheduler not in (None, context.once(read_capture).chip.scheduler):
+            return []
         assert self.layout.fields is not None
-        size, magic_at = (
-            self.layout.itemsize,
-            self.layout.fields[self.magic_field][1] if self.magic else 0,
-        )
+        size = self.layout.itemsize
+        magic_at = self.layout.fields[self.magic_field][1] if self.magic else 0
         framing = Framing(size, self.magic, magic_at)
         step = max(options.chunk_size // size, 1) * size
         chunks = []
         for stream in streams_of(context, self.kind):
             whole = whole_records(stream, framing, context.problems)
-            for number, pieces in enumerate(cut(whole, step)):
-                chunks.append(Chunk(self, stream, pieces, whole, number * step))
+            for at in range(0, sum(piece.size for piece in whole), step):
+                chunks.append(Chunk(self, stream, part_of(whole, at, at + step), whole, at))
         return chunks
 
 
@@ -114,6 +116,12 @@ class Batch:
         for piece, count in zip(self.chunk.pieces, np.bincount(pieces), strict=False):
             report(piece.path, kind, count, f"skipped: {what}")
 
+    def skip_unknown(self, rows: Flags) -> None:
+        self.skip(rows, "note", "unknown_records", "unknown kinds.")
+
+    def skip_bad_counts(self, rows: Flags) -> None:
+        self.skip(rows, "damage", "bad_count", "impossible counts.")
+
     def skip_untimed(self, clock: Clock) -> None:
         self.skip(self.records["tick"] == 0, "note", "no_time", "records with no time.")
         self.skip_outside_capture("tick", clock)
@@ -157,18 +165,3 @@ class Batch:
         if self.chunk.stream.device is not None:
             constants["device"] = self.chunk.stream.device
         return frame_of(table, columns, **constants)
-
-
-def frame_of(
-    table: Table, columns: Mapping[str, Array | pl.Series], **constants: object
-) -> pl.DataFrame:
-    """Every column of `table`, from arrays of one length and from constants."""
-    size = len(next(iter(columns.values())))
-    series = []
-    for name, dtype in table.schema.items():
-        if name in columns:
-            one = pl.Series(name, columns[name])
-            series.append(one if one.dtype == dtype else one.cast(dtype))
-        else:
-            series.append(pl.Series(name, [constants[name]], dtype).new_from_index(0, size))
-    return pl.DataFrame(series)

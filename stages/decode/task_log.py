@@ -6,20 +6,21 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Flags
+from stages.algorithms.name_lookup import Names
 from stages.decode.capture import read_capture
-from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
-from stages.decode.dictionaries import Names
-from stages.decode.records import Batch, Chunk, DecodeOptions, Family
+from stages.decode.device_ids import stars_ids
+from stages.decode.parts import chunked_part
+from stages.decode.records import Batch, Chunk, Family
 from stages.formats import cann_records
+from stages.formats.cann_records import PLAIN_STREAM_BITS
 from stages.model import cann_enums
 from stages.model.chips import Chip
 from stages.model.tables.raw import TASK_ENDS, TASK_STARTS
 
-FAMILIES = {
-    "stars": Family("stars_soc", cann_records.STARS_LOG, cann_records.DEVICE_MAGIC),
-    "stars_v6": Family("stars_soc", cann_records.STARS_LOG_V6, cann_records.DEVICE_MAGIC),
-    "hwts": Family("hwts", cann_records.HWTS_LOG, None),
-}
+FAMILIES = [
+    Family(kind, layout, None if kind == "hwts" else cann_records.DEVICE_MAGIC, scheduler=scheduler)
+    for scheduler, (kind, layout) in cann_records.TASK_LOGS.items()
+]
 
 SUBTASK_BASE = 256
 """A task's `type` is its SQE type, or this plus its FFTS+ sub-task type."""
@@ -36,10 +37,6 @@ def type_names(chip: Chip) -> Names:
     }
     subtasks = {SUBTASK_BASE + number: name for number, name in cann_enums.SUBTASK_TYPES.items()}
     return Names.of_enum(sqe[chip.scheduler] | subtasks)
-
-
-def log_chunks(options: DecodeOptions, context: Context) -> list[Chunk]:
-    return FAMILIES[context.once(read_capture).chip.scheduler].chunks(options, context)
 
 
 def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -85,3 +82,6 @@ def _hwts(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flag
         "type": records["sqe_type"],
     }
     return columns, records["head"] & 7 == _TASK_START, records["head"] & 7 == _TASK_END
+
+
+PARTS = (chunked_part(decode_log, FAMILIES, TASK_STARTS, TASK_ENDS),)

@@ -9,6 +9,7 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import sorted_by
 from stages.decode.capture import read_capture
 from stages.decode.dictionaries import read_dictionaries
+from stages.decode.parts import DecodePart, chunked_part
 from stages.decode.records import Batch, Chunk, Columns, Family
 from stages.formats import cann_records
 from stages.model.cann_enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
@@ -101,3 +102,10 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
             dpu.with_columns(device=pl.col("dpu") & _DEVICE_BITS, task_id="wide_task")
         ),
     }
+
+
+_DECODED = (TRACK_RECORDS, FLIP_RECORDS, DPU_RECORDS)
+PARTS = (
+    chunked_part(decode_track, [FAMILY], *_DECODED),
+    DecodePart(order_track, _DECODED, [HOST_TRACK, HOST_FLIPS, FLIPS, DPU_KERNELS]),
+)

@@ -1,63 +1,24 @@
 """Tensor lists. Text is made once for each distinct list, which a 64-bit signature stands for."""
 
-from functools import cache
-
 import numpy as np
-import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, places
-from stages.decode.dictionaries import Names
-from stages.decode.records import Chunk, Family, frame_of
+from stages.algorithms.arrays import places
+from stages.decode.parts import chunked_part
+from stages.decode.records import Chunk, Family
 from stages.formats import cann_records
-from stages.model.cann_enums import DATA_TYPES, FORMATS
-from stages.model.tables.raw import TENSOR_COLUMNS, TENSOR_RECORDS, TENSOR_WORDS
+from stages.formats.tensor_lists import signed
+from stages.model.tables.raw import TENSOR_RECORDS, TENSOR_WORDS
 
 FAMILY = Family("additional.tensor_info", cann_records.TENSOR_INFO)
-
-_SIDES = {"input": 0, "output": 1}
-
-
-@cache
-def _multipliers() -> Array:
-    """Odd numbers with no pattern: the steps of a 64-bit congruential generator, squared."""
-    steps = np.cumprod(np.full(cann_records.TENSOR_WORDS, 6364136223846793005, np.uint64))
-    mixed: Array = (steps ^ steps >> np.uint64(29)) * steps | np.uint64(1)
-    return mixed
-
-
-def combined(signatures: Array, counts: Array) -> Array:
-    """One signature for each run of `counts` signatures. It depends on their order."""
-    mixed = signatures + (places(counts) + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed ^= mixed >> np.uint64(31)
-        mixed *= np.uint64(factor)
-    sums = np.append(np.uint64(0), np.cumsum(mixed))
-    ends = np.cumsum(counts, dtype=np.int64)
-    differences: Array = sums[ends] - sums[ends - counts]
-    return differences
-
-
-def signed(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
-    """The signature of each run of `counts` tensors, and the tensors of each distinct one."""
-    signatures = combined(np.einsum("ij,j->i", words, _multipliers()), counts)
-    first = pl.Series(signatures).is_first_distinct().to_numpy()
-    distinct = {
-        "signature": np.repeat(signatures[first], counts[first]),
-        "place": places(counts[first]),
-        "words": words[np.repeat(first, counts)],
-    }
-    return signatures, frame_of(TENSOR_WORDS, distinct)
 
 
 def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     counts = batch.records["count"].astype(np.int64)
-    batch.skip(
-        counts > cann_records.TENSORS_PER_RECORD, "damage", "bad_count", "impossible counts."
-    )
+    batch.skip_bad_counts(counts > cann_records.TENSORS_PER_RECORD)
     rows = np.flatnonzero(batch.good)
     counts = counts[rows]
     slots = batch.records["tensors"].reshape(-1, cann_records.TENSOR_WORDS)
@@ -67,29 +28,4 @@ def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
     return {TENSOR_RECORDS: batch.table(TENSOR_RECORDS, records), TENSOR_WORDS: words}
 
 
-def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
-    """The six tensor columns for each `list` of `parts`, which has its signatures in order."""
-    words = words.unique(["signature", "place"])
-    values = words["words"].to_numpy().reshape(-1, cann_records.TENSOR_WORDS)
-    formats, sizes = values[:, 1], values[:, 3:].astype(np.int32)
-    # A shape ends at its first 0.
-    sizes = sizes * np.cumprod(sizes != 0, axis=1, dtype=np.int32)
-    axes = [pl.lit(pl.Series(axis)).replace(0, None).cast(pl.String) for axis in sizes.T]
-    base = pl.lit(Names.of_enum(FORMATS).of(formats & 0xFF)).cast(pl.String)
-    sub = pl.lit(pl.Series(formats >> 8 & 0xFFFF)).replace(0, None).cast(pl.String)
-    tensors = words.with_columns(
-        side=values[:, 0],
-        shapes=pl.concat_str(axes, separator=",", ignore_nulls=True),
-        dtypes=Names.of_enum(DATA_TYPES).of(values[:, 2]).cast(pl.String),
-        formats=pl.when(pl.lit(pl.Series(formats == cann_records.NONE_32)))
-        .then(pl.lit("UNDEFINED"))
-        .otherwise(pl.concat_str(base, sub, separator=":", ignore_nulls=True)),
-    )
-    texts = (
-        pl.when((on_side := pl.col("side") == _SIDES[name.partition("_")[0]]).any())
-        .then(pl.col(name.partition("_")[2]).filter(on_side).str.join(";"))
-        .alias(name)
-        for name in TENSOR_COLUMNS
-    )
-    listed = parts.with_row_index().join(tensors, on="signature").sort("index", "place")
-    return listed.group_by("list").agg(texts).cast(pl.Schema(TENSOR_COLUMNS))
+PARTS = (chunked_part(decode_tensors, [FAMILY], TENSOR_RECORDS, TENSOR_WORDS),)

@@ -6,16 +6,12 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode.capture import read_capture
-from stages.decode.device_ids import PLAIN_STREAM_BITS, stars_ids
+from stages.decode.device_ids import stars_ids
+from stages.decode.parts import chunked_part
 from stages.decode.records import Chunk, Family
 from stages.formats import cann_records
-from stages.model.tables.raw import (
-    AI_CPU_ENDS,
-    AI_CPU_STARTS,
-    DEVICE_BLOCKS,
-    DEVICE_FLIPS,
-    STEP_MARKS,
-)
+from stages.formats.cann_records import PLAIN_STREAM_BITS
+from stages.model.tables import raw
 
 FAMILY = Family("ts_track", cann_records.TS_TRACK, cann_records.TS_TRACK.itemsize, "length")
 
@@ -30,7 +26,7 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     batch = chunk.read(context)
     tags = batch.records["tag"]
     known = np.isin(tags, (_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT))
-    batch.skip(~known, "note", "unknown_records", "unknown kinds.")
+    batch.skip_unknown(~known)
     batch.skip_untimed(clock)
 
     flips = batch.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
@@ -50,16 +46,20 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     blocks |= {"block_num": counts, "mix_block_num": counts * blocks["block_ratio"]}
 
     tables = {
-        DEVICE_FLIPS: batch.table(DEVICE_FLIPS, flips),
-        STEP_MARKS: batch.table(STEP_MARKS, marks),
-        DEVICE_BLOCKS: batch.table(DEVICE_BLOCKS, blocks),
+        raw.DEVICE_FLIPS: batch.table(raw.DEVICE_FLIPS, flips),
+        raw.STEP_MARKS: batch.table(raw.STEP_MARKS, marks),
+        raw.DEVICE_BLOCKS: batch.table(raw.DEVICE_BLOCKS, blocks),
     }
     on_ai_cpu = (tags == _TASK_STATE) & (batch.records["state_type"] == _AI_CPU)
     on_ai_cpu &= capture.chip.ai_cpu_in_ts_track
     # A task is received and then started. Pairing takes the later of the two.
     states = batch.records["state"]
-    for table, rows in ((AI_CPU_STARTS, states < _ENDED), (AI_CPU_ENDS, states == _ENDED)):
+    for table, rows in ((raw.AI_CPU_STARTS, states < _ENDED), (raw.AI_CPU_ENDS, states == _ENDED)):
         found = batch.columns("stream", "task", "tick", where=on_ai_cpu & rows)
         found["stream"] = found["stream"] & PLAIN_STREAM_BITS
         tables[table] = batch.table(table, found, context=-1, type=_AI_CPU)
     return tables
+
+
+_DECODED = (raw.DEVICE_FLIPS, raw.STEP_MARKS, raw.DEVICE_BLOCKS, raw.AI_CPU_STARTS, raw.AI_CPU_ENDS)
+PARTS = (chunked_part(decode_ts_track, [FAMILY], *_DECODED),)

@@ -9,6 +9,8 @@ Layout = np.dtype[np.void]
 HOST_MAGIC = 0x5A5A
 DEVICE_MAGIC = 0x6BD3
 NONE_32 = 0xFFFFFFFF
+PLAIN_STREAM_BITS = 0x7FF
+"""The bits of a stream id, unless the dump says that ids are expanded to 15 bits."""
 DESTROYED = 0xFFFF
 """The flip number of a stream that is destroyed."""
 
@@ -146,6 +148,12 @@ HWTS_LOG = layout(
     tick=(8, "<i8"),
     stream=(16, "<u4"),
 )
+TASK_LOGS = {
+    "stars": ("stars_soc", STARS_LOG),
+    "stars_v6": ("stars_soc", STARS_LOG_V6),
+    "hwts": ("hwts", HWTS_LOG),
+}
+"""For each scheduler, the name of its task log's files and the layout of their records."""
 AICORE_PMU = layout(
     128,
     head=(0, "u1"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from stages.algorithms.arrays import Floats
 from stages.model.chips import Chip
-from stages.model.raw_capture import Device, MetricGroup
+from stages.model.raw_capture import DeviceInfo, MetricGroup
 
 
 @dataclass(frozen=True)
@@ -216,10 +216,10 @@ class Side:
         return self.group.name.startswith("Custom")
 
 
-def sides_of(chip: Chip, device: Device) -> list[Side]:
+def sides_of(chip: Chip, device: DeviceInfo) -> list[Side]:
     if device.cube_metrics is None:
         return []
-    groups = _groups_v6() if chip.is_v6 else _groups(chip, device.clock.native_decoder)
+    groups = _groups_v6() if chip.is_v6 else _groups(chip, device.native_decoder)
     if not chip.two_cores:
         group = device.cube_metrics
         return [Side("aic", "", device.cube_cores, group, groups.get(group.name))]
@@ -240,7 +240,7 @@ def time_header(ratio_header: str) -> str | None:
     return ratio_header.removesuffix("ratio") + "time(us)" if is_pipe else None
 
 
-def counter_headers(chip: Chip, device: Device) -> list[str]:
+def counter_headers(chip: Chip, device: DeviceInfo) -> list[str]:
     headers = [header for side in sides_of(chip, device) for header in _headers(side)]
     plain = {header.replace("_exe", "") for header in headers}
     if {"mac_ratio", "vec_ratio", "mte2_ratio"} <= plain:

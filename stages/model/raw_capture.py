@@ -1,47 +1,91 @@
-"""What the metadata of a raw dump states: its chip, level, clocks and devices."""
+"""What a raw dump's metadata states. `DumpInfo` and `DeviceInfo` are rows of tables, for the
+stages after `decode`. Their subclasses add what only decoding needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stages.model.chips import Chip
+import msgspec
+import polars as pl
+
+from pipeline.problems import printable
+from pipeline.table import Table, Tables
+from stages.model.chips import CHIPS, Chip
 from stages.model.clocks import DeviceClock, HostClock
+from stages.model.tables.raw import DEVICE_INFO, DUMP_INFO
 
 
 @dataclass(frozen=True)
 class MetricGroup:
     name: str
-    events: tuple[int, ...]
-    """Event i is what PMU counter i counts."""
+    hex_events: str
+    """Separated by commas. Event i is what PMU counter i counts."""
+
+    @property
+    def events(self) -> list[int]:
+        return [int(event, 16) for event in self.hex_events.split(",")]
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceInfo:
+    device_id: int
     folder: Path
-    clock: DeviceClock
     begin_ns: int
+    tick_mhz: float
     rated_mhz: float
     cube_cores: int
     vector_cores: int
     cube_metrics: MetricGroup | None
     vector_metrics: MetricGroup | None
+    native_decoder: bool
     attached: bool
     """The profiler joined a process that was already running."""
+    has_ts_track: bool
+
+
+@dataclass(frozen=True)
+class Device(DeviceInfo):
+    clock: DeviceClock
     has_reading: bool
     """False if the counter's value is lost from `dev_start.log`."""
 
 
 @dataclass(frozen=True)
-class Capture:
+class DumpInfo:
     folder: Path
-    chip: Chip
+    platform_version: int
     all_export: bool
+    """The host and the devices both report flips, so task ids have batches."""
     level_0: bool
-    host_name: str | None
     host_clock: HostClock
+
+    @property
+    def chip(self) -> Chip:
+        return CHIPS[self.platform_version]
+
+
+@dataclass(frozen=True)
+class Capture(DumpInfo):
+    host_name: str | None
     begin_ns: int
     devices: Mapping[int, Device]
     end_ns: int | None
     """None if the process was killed before it wrote `end_info`."""
     spare_host_clocks: Sequence[HostClock]
     """The host's clock by each device's `host_start.log`."""
+
+
+def rows_of(table: Table, objects: Iterable[object]) -> pl.DataFrame:
+    """A row for each object, from its attributes that are named as the table's columns."""
+    rows = [{name: getattr(one, name) for name in table.schema} for one in objects]
+    return pl.DataFrame(msgspec.to_builtins(rows, enc_hook=printable), table.schema)
+
+
+def dump_info(tables: Tables) -> DumpInfo:
+    [row] = tables[DUMP_INFO].to_dicts()
+    return msgspec.convert(row, DumpInfo, dec_hook=lambda _, text: Path(text))
+
+
+def device_info(tables: Tables, device: int | None) -> DeviceInfo:
+    [row] = (one for one in tables[DEVICE_INFO].to_dicts() if one["device_id"] == device)
+    return msgspec.convert(row, DeviceInfo, dec_hook=lambda _, text: Path(text))

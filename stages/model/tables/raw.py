@@ -21,6 +21,10 @@ def _decoded(name: str, doc: str, /, **dtypes: DataType) -> Table:
     return _table(name, doc, "decode", **dtypes)
 
 
+def _joined(name: str, doc: str, /, **dtypes: DataType) -> Table:
+    return _table(name, doc, "task_join", **dtypes)
+
+
 def _like(table: Table, name: str, made_by: str = "decode") -> Table:
     return replace(table, name=name, made_by=[made_by])
 
@@ -46,6 +50,45 @@ _OP: _Types = {
     **_BLOCKS,
 }
 _TIMES: _Types = {"start_ns": pl.Int64, "duration_ns": pl.Int64}
+
+_KEY: _Types = {**_TASK, "batch": pl.UInt16, "context": pl.Int32}
+_ORIGIN: _Types = dict.fromkeys(["model_id", "step", "op_id", "launch_ns"], pl.Int64)
+_PAYLOAD: _Types = {"dtype": TEXT, "algorithm": TEXT, "count": pl.Int64, "retried": pl.Boolean}
+_HOST_TASK: _Types = {
+    "launch": pl.Int32,
+    "is_op": pl.Boolean,
+    "is_subtask": pl.Boolean,
+    "hccl_row": pl.Int32,
+}
+
+# The metadata, whose columns are described in `stages.model.raw_capture`. These tables, and those
+# of captured graphs, name the device `device_id`, so that the engine never splits them by device.
+
+_CLOCK_NUMBERS = ("anchor_tick", "anchor_ns", "epoch_offset_ns", "first_tick", "last_tick")
+_METRIC_GROUP = pl.Struct({"name": pl.String, "hex_events": pl.String})
+DUMP_INFO = _decoded(
+    "dump_info",
+    "The one row that describes the dump.",
+    folder=pl.String,
+    platform_version=pl.Int32,
+    all_export=pl.Boolean,
+    level_0=pl.Boolean,
+    host_clock=pl.Struct({"mhz": pl.Float64, **dict.fromkeys(_CLOCK_NUMBERS, pl.Int64)}),
+)
+DEVICE_INFO = _decoded(
+    "device_info",
+    "A device whose metadata can be read.",
+    folder=pl.String,
+    **dict.fromkeys(["device_id", "begin_ns", "cube_cores", "vector_cores"], pl.Int64),
+    **dict.fromkeys(["tick_mhz", "rated_mhz"], pl.Float64),
+    **dict.fromkeys(["cube_metrics", "vector_metrics"], _METRIC_GROUP),
+    **dict.fromkeys(["native_decoder", "attached", "has_ts_track"], pl.Boolean),
+)
+DECODE_DAMAGE = _decoded(
+    "decode_damage",
+    "Damage that can explain why a dump gives no kernel.",
+    **dict.fromkeys(["path", "kind", "detail"], pl.String),
+)
 
 # The host's records.
 
@@ -136,10 +179,7 @@ HCCL_OPS = _decoded(
     "A collective's description.",
     **_WHEN,
     group=pl.UInt64,
-    dtype=TEXT,
-    algorithm=TEXT,
-    count=pl.Int64,
-    retried=pl.Boolean,
+    **_PAYLOAD,
 )
 HCCL_TASKS = _decoded(
     "hccl_tasks", "A collective's sub-task.", **_WHEN, context=pl.Int32, group=pl.UInt64
@@ -156,7 +196,6 @@ HCCL_DETAILS = _decoded(
     rdma_type=TEXT,
     size_bytes=pl.Int64,
 )
-# These name the device `device_id`, so that the engine never splits them.
 CAPTURED_STREAMS = _decoded(
     "captured_streams",
     "The making of a stream for a captured graph.",
@@ -187,9 +226,7 @@ AI_CPU_ENDS = _like(TASK_ENDS, "ai_cpu_ends")
 DEVICE_TASKS = _decoded(
     "device_tasks",
     "A timed task, in start order. The exact times are monotonic and not rounded.",
-    **_TASK,
-    batch=pl.UInt16,
-    context=pl.Int32,
+    **_KEY,
     device_type=TEXT,
     tick=pl.Int64,
     end_tick=pl.Int64,
@@ -244,102 +281,82 @@ BATCHED_BLOCKS = _table(
     key=pl.Int64,
     **_BLOCKS,
 )
-LAUNCHES = _table(
+LAUNCHES = _joined(
     "launches",
     "A row of `batched_host` with its op, whose `name` is null where nothing describes it. "
     "`collective` is a row of `host_collectives`.",
-    "task_join",
     **_OP,
     **TENSOR_COLUMNS,
     kernel=TEXT,
     runtime_type=TEXT,
-    model_id=pl.Int64,
-    launch_ns=pl.Int64,
-    op_id=pl.Int64,
-    step=pl.Int64,
+    **_ORIGIN,
     collective=pl.Int32,
     is_master=pl.Boolean,
 )
-HOST_TASKS = _table(
+HOST_TASKS = _joined(
     "host_tasks",
     "A launch in one context. It may stand for the launch's op, for a sub-task of a collective "
     "(described by `hccl_row` of `hccl_tasks`), or for neither.",
-    "task_join",
-    **_TASK,
-    batch=pl.UInt16,
-    context=pl.Int32,
-    launch=pl.Int32,
-    is_op=pl.Boolean,
-    is_subtask=pl.Boolean,
-    hccl_row=pl.Int32,
+    **_KEY,
+    **_HOST_TASK,
 )
-HOST_COLLECTIVES = _table(
+HOST_COLLECTIVES = _joined(
     "host_collectives",
     "The host's call of a collective, in the order of their first tasks.",
-    "task_join",
     name=TEXT,
     op_type=TEXT,
     tick=pl.Int64,
     launch=pl.Int32,
     group=pl.UInt64,
-    dtype=TEXT,
-    algorithm=TEXT,
-    count=pl.Int64,
-    retried=pl.Boolean,
+    **_PAYLOAD,
 )
-MATCHED_TASKS = _table(
+MATCHED_TASKS = _joined(
     "matched_tasks",
-    "A device task with its host task. `run` counts a graph's replays from 0.",
-    "task_join",
+    "A device task with its host task. `run` counts a graph's replays from 0. `logged_stream` is "
+    "the stream in the device's own records, which is always 0 on V6 chips.",
     **DEVICE_TASKS.schema,
-    launch=pl.Int32,
-    is_op=pl.Boolean,
-    is_subtask=pl.Boolean,
-    hccl_row=pl.Int32,
+    **_HOST_TASK,
+    logged_stream=pl.UInt16,
     run=pl.Int32,
     replayed=pl.Boolean,
 )
-COLLECTIVE_RUNS = _table(
+MATCH_COUNTS = _joined(
+    "match_counts", "What a device had to match.", device_tasks=pl.Int64, host_ops=pl.Int64
+)
+LAUNCH_DAMAGE = _like(DECODE_DAMAGE, "launch_damage", "task_join")
+MATCH_DAMAGE = _like(DECODE_DAMAGE, "match_damage", "task_join")
+COLLECTIVE_RUNS = _joined(
     "collective_runs",
     "A run of a collective, in start order.",
-    "task_join",
     device=pl.Int32,
     collective_id=pl.Int64,
     name=TEXT,
     op_type=TEXT,
     group=TEXT,
     sequence=pl.Int64,
-    model_id=pl.Int64,
     stream=pl.Int64,
-    step=pl.Int64,
-    op_id=pl.Int64,
-    launch_ns=pl.Int64,
+    **_ORIGIN,
     **_TIMES,
     exact_duration=pl.Float64,
-    dtype=TEXT,
-    algorithm=TEXT,
-    count=pl.Int64,
-    retried=pl.Boolean,
+    **_PAYLOAD,
 )
-SUBTASKS = _table(
+SUBTASKS = _joined(
     "subtasks",
     "A timed sub-task of a row of `collective_runs`.",
-    "task_join",
     device=pl.Int32,
     collective_id=pl.Int64,
     is_master=pl.Boolean,
     hccl_row=pl.Int32,
     **_TIMES,
 )
-JOINED_KERNELS = _table(
-    "joined_kernels", "A kernel, before its wait is known.", "task_join", **KERNELS.schema
-)
+JOINED_KERNELS = _joined("joined_kernels", "A kernel, before its wait is known.", **KERNELS.schema)
 CHECKED_KERNELS = _like(JOINED_KERNELS, "checked_kernels", "task_join")
-OP_TASKS = _table(
+OP_TASKS = _joined(
     "op_tasks",
     "A timed task with an op, in start order. One that the summary hides has no `kernel_id`.",
-    "task_join",
-    **_TASK,
+    device=pl.Int32,
+    logged_stream=pl.UInt16,
+    task=pl.UInt32,
     context=pl.Int32,
     kernel_id=pl.Int64,
     step=pl.Int64,
@@ -351,10 +368,9 @@ OP_TASKS = _table(
     **_BLOCKS,
 )
 OP_DURATIONS = replace(
-    _table(
+    _joined(
         "op_durations",
         "An op's task or a collective, for the statistics.",
-        "task_join",
         device=pl.Int32,
         step=pl.Int64,
         is_collective=pl.Boolean,
