@@ -12,19 +12,19 @@ from stages.algorithms.arrays import Array, HashIndex, Ints, find, nullable
 
 
 @dataclass(frozen=True)
-class Names:
+class NameLookup:
     """Names by 64-bit number. A number with no name is named by its decimal, as the vendor does."""
 
     keys: Array
     names: pl.Series
 
     @classmethod
-    def of_pairs(cls, pairs: pl.DataFrame) -> "Names":
+    def of_pairs(cls, pairs: pl.DataFrame) -> "NameLookup":
         pairs = pairs.unique("key", keep="last").sort("key")
         return cls(pairs["key"].to_numpy(), pairs["name"].cast(TEXT))
 
     @classmethod
-    def of_enum(cls, names: Mapping[int, str]) -> "Names":
+    def of_enum(cls, names: Mapping[int, str]) -> "NameLookup":
         numbers = sorted(names)
         return cls(np.array(numbers, np.uint64), pl.Series([names[n] for n in numbers], dtype=TEXT))
 

@@ -8,8 +8,8 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, order_by
 from stages.formats.cann_records import DESTROYED, PLAIN_STREAM_BITS
+from stages.model.dump_metadata import device_info, dump_info
 from stages.model.profile_kinds import RAW
-from stages.model.raw_capture import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
 
@@ -47,8 +47,8 @@ def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = Fa
 
 
 def _has_batches(tables: Tables) -> bool:
-    capture = dump_info(tables)
-    return capture.all_export and not capture.chip.is_v6
+    dump = dump_info(tables)
+    return dump.all_export and not dump.chip.is_v6
 
 
 def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:

@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.table import Tables
 from stages.algorithms.arrays import Flags, Ints, pick
-from stages.assemble.spans import Level
+from stages.assemble.span_levels import SpanLevel
 from stages.model.cann_enums import HCCL_LEVEL, MODEL_LEVEL, NODE_LEVEL
 from stages.model.tables import raw
 from stages.model.task_roles import KERNEL_CORES
@@ -18,9 +18,9 @@ class HostTree:
     """The arrays have an entry for each row of `track`: a span of that level, or -1."""
 
     track: pl.DataFrame
-    models: Level
-    nodes: Level
-    calls: Level
+    models: SpanLevel
+    nodes: SpanLevel
+    calls: SpanLevel
     """HCCL's calls, each of which sends one task."""
     model: Ints
     node: Ints
@@ -30,7 +30,9 @@ class HostTree:
     @classmethod
     def of(cls, tables: Tables) -> "HostTree":
         track = tables[raw.BATCHED_HOST]
-        levels = [Level.of(tables[raw.SPANS], one) for one in (MODEL_LEVEL, NODE_LEVEL, HCCL_LEVEL)]
+        levels = [
+            SpanLevel.of(tables[raw.SPANS], one) for one in (MODEL_LEVEL, NODE_LEVEL, HCCL_LEVEL)
+        ]
         models, nodes, calls = levels
         model, node, call = (level.innermost(track) for level in levels)
         launches_op = (nodes.spans["type"] != "step_info") & ~nodes.spans["name"].cat.starts_with(

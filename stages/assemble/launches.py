@@ -7,12 +7,12 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
-from stages.assemble.descriptions import describe
+from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.host_tree import HostTree
 from stages.assemble.lost_records import lost_at_end, lost_in_a_row, report_missing_file
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
-from stages.model.raw_capture import DumpInfo, dump_info
+from stages.model.dump_metadata import DumpInfo, dump_info
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS
@@ -26,21 +26,21 @@ NEEDS = (
 
 def describe_launches(tables: Tables, options: Options, context: Context) -> Tables:
     """Join each device task to the op that launched it, and gather collectives' sub-tasks."""
-    capture, tree = dump_info(tables), HostTree.of(tables)
+    dump, tree = dump_info(tables), HostTree.of(tables)
     nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
     node_spans = tree.nodes.innermost(nodes)
     orphans = nodes.height if tree.nodes.spans.is_empty() else 0
     detail = "ops have lost their type and shapes: api_event has no launch. Copy it again."
-    damage = report_missing_file(context.problems, capture.folder / "host", orphans, detail)
+    damage = report_missing_file(context.problems, dump.folder / "host", orphans, detail)
     node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
     # A description of this type marks an FFTS+ graph, and is no op.
     node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
-    contexts = op_contexts(tree, lists, capture.chip.is_v6)
+    contexts = op_contexts(tree, lists, dump.chip.is_v6)
     captured_row = _captured_rows(tree, tables[raw.CAPTURED_OPS])
 
     first_node = tree.nodes.last_of(nodes, node_spans, first=True)
     record_name = lists["name"].gather(nullable(contexts.firsts))
-    if capture.level_0:
+    if dump.level_0:
         own = np.where(node_row >= 0, first_node[tree.node], -1)
         record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
 
@@ -50,11 +50,11 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         node_row,
         record_name,
         captured_row,
-        capture.level_0,
+        dump.level_0,
     )
     described = ops["name"].is_not_null().to_numpy()
     context.problems.note(
-        capture.folder / "host",
+        dump.folder / "host",
         "kernels_without_op",
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
@@ -65,13 +65,13 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
     launches = ops.with_columns(
         tree.track["kernel"],
         tree.track["runtime_type"],
-        *_origins(tree, tables, captured_row, capture),
+        *_origins(tree, tables, captured_row, dump),
         collective=collective,
         is_master=is_master,
     )
     return {
         raw.LAUNCHES: raw.LAUNCHES.conform(launches),
-        raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, capture.chip.is_v6),
+        raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, dump.chip.is_v6),
         raw.HOST_COLLECTIVES: collectives,
         raw.LAUNCH_DAMAGE: damage,
     }
@@ -81,27 +81,27 @@ def _report_lost_records(
     tree: HostTree, tables: Tables, node_spans: Ints, context: Context
 ) -> None:
     """The files of launches and of op records must go on as long as each other and the tasks."""
-    capture, ticks = dump_info(tables), tree.track["tick"].to_numpy()
+    dump, ticks = dump_info(tables), tree.track["tick"].to_numpy()
     nodes = tables[raw.NODES]
     lost = {
         "api_event": lost_in_a_row(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)
-        or _kernels_after_last_call(tree, tables[raw.API_CALLS], capture)
+        or _kernels_after_last_call(tree, tables[raw.API_CALLS], dump)
     }
-    if not capture.level_0:
+    if not dump.level_0:
         described = tree.nodes.last_of(nodes, node_spans)[tree.node] >= 0
         lost["node_basic_info"] = lost_at_end(
             ticks, tree.is_compute & ~described, tree.is_compute & described
         )
     for name, size in lost.items():
         detail = f"a run of the host's ops is not in {name}. Copy the dump again."
-        context.problems.damage(capture.folder / "host", "lost_records", size, detail)
+        context.problems.damage(dump.folder / "host", "lost_records", size, detail)
 
 
-def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, capture: DumpInfo) -> int:
+def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, dump: DumpInfo) -> int:
     """A kernel with no launch span is still sent by some call, where ACL's calls are recorded."""
     if not tree.is_bare_kernel.any() or not (calls["level"] == LEVELS[ACL_LEVEL]).any():
         return 0
-    sent_ns = capture.host_clock.wall_ns(tree.track["tick"].to_numpy())
+    sent_ns = dump.host_clock.wall_ns(tree.track["tick"].to_numpy())
     late = sent_ns > (calls["start_ns"] + calls["duration_ns"]).to_numpy().max()
     return lost_at_end(sent_ns, tree.is_bare_kernel & late, tree.is_compute)
 
@@ -120,7 +120,7 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
     return np.where(tree.is_bare_kernel, found.cast(pl.Int64).fill_null(-1), -1)
 
 
-def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: DumpInfo) -> pl.DataFrame:
+def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo) -> pl.DataFrame:
     """Each task's graph, and the time, the framework op and the step of its launch."""
     track = tree.track
     in_span = tree.models.spans["item"].cast(pl.Int64, strict=False).gather(nullable(tree.model))
@@ -131,7 +131,7 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, capture: DumpIn
     model_id = in_capture.fill_null(in_span.fill_null(on_stream).set(bare, None))
 
     launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)
-    launch_ns[tree.node < 0] = capture.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
+    launch_ns[tree.node < 0] = dump.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
     launchers = tables[LAUNCHERS].sort("start_ns")
     stretches = SpanIndex(
         *(launchers[name].to_numpy() for name in ("thread", "start_ns", "end_ns"))

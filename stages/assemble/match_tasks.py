@@ -21,8 +21,8 @@ from stages.algorithms.arrays import (
     run_starts,
 )
 from stages.assemble.lost_records import lost_in_a_row, report_missing_file
+from stages.model.dump_metadata import device_info, dump_info
 from stages.model.implausible_times import with_overruns_cut
-from stages.model.raw_capture import device_info, dump_info
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
@@ -31,13 +31,13 @@ _NO_STREAM = 0xFFFF
 
 
 def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
-    capture, device = dump_info(tables), device_info(tables, context.device)
+    dump, device = dump_info(tables), device_info(tables, context.device)
     host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
     # V6 chips log no stream, so the host's is left out of the key, and given to the task after.
-    ignored = ["stream"] if capture.chip.is_v6 else [] if capture.all_export else ["batch"]
+    ignored = ["stream"] if dump.chip.is_v6 else [] if dump.all_export else ["batch"]
     host_ids, ids = _ids(host, ignored), _ids(tasks, ignored)
     row, shared = _host_rows(
-        host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not capture.all_export
+        host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not dump.all_export
     )
     runs = np.bincount(row + 1, minlength=host.height + 1)
     repeats = np.flatnonzero((runs[row + 1] > 1) & (row >= 0))
@@ -53,7 +53,7 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         replayed=replayed,
         logged_stream="stream",
     )
-    if capture.chip.is_v6:
+    if dump.chip.is_v6:
         matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
     if (shared | stale).any():
         matched = matched.filter(~(shared | stale))
@@ -63,7 +63,7 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     if tasks.is_empty() and ops.any():
         detail = "the host sent tasks to this device, whose task log is missing or empty."
         context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
-    lacks_flips = capture.all_export and not device.has_ts_track
+    lacks_flips = dump.all_export and not device.has_ts_track
     reused = count(ops & (host["batch"].to_numpy() > 0)) if lacks_flips else 0
     detail = "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again."
     damage = report_missing_file(context.problems, device.folder, reused, detail)

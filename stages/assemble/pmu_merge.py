@@ -7,11 +7,11 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
-from stages.assemble.counters import Measured, counters_of
+from stages.assemble.counter_metrics import KernelRecords, counters_of
 from stages.assemble.lost_records import lost_at_end
-from stages.model.metric_groups import sides_of
+from stages.model.dump_metadata import device_info, dump_info
+from stages.model.metric_groups import core_kinds_of
 from stages.model.profile_kinds import RAW
-from stages.model.raw_capture import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.tables.device import COUNTERS
 from stages.model.task_keys import task_keys
@@ -49,16 +49,16 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
         "the PMU records stop before the last kernels, which have no metrics. Copy the dump again.",
     )
     context.count("with_counters", count(has_record))
-    for side in sides_of(chip, device):
-        if side.formulas is None and not side.is_custom:
-            detail = f"the metric group {side.group.name} is unknown, so only its cycles are given."
+    for core in core_kinds_of(chip, device):
+        if core.formulas is None and not core.is_custom:
+            detail = f"the metric group {core.group.name} is unknown, so only its cycles are given."
             context.problems.note(device.folder, "unknown_metric_group", 1, detail)
 
     rows = np.flatnonzero(has_record & tasks["kernel_id"].is_not_null().to_numpy())
     place = np.full(tasks.height + 1, -1)
     place[rows] = np.arange(len(rows))
     others = np.flatnonzero(~is_main & (place[owner] >= 0))
-    measured = Measured(tasks[rows], records, own[rows], others, place[owner[others]])
+    measured = KernelRecords(tasks[rows], records, own[rows], others, place[owner[others]])
     return {COUNTERS: counters_of(measured, chip, device, tables[raw.CLOCK_READINGS])}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
-from stages.assemble import collectives, kernels, launches, match_tasks
+from stages.assemble import collective_runs, kernels_and_tasks, launches, match_tasks
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
@@ -36,30 +36,32 @@ TASK_JOIN = (
         raw.MATCH_DAMAGE,
     ),
     _per_device(
-        collectives.gather_collectives,
+        collective_runs.gather_collectives,
         [*_MATCHED, raw.HOST_COLLECTIVES, raw.HCCL_TASKS],
         raw.COLLECTIVE_RUNS,
         raw.SUBTASKS,
     ),
     _per_device(
-        kernels.list_kernels,
+        kernels_and_tasks.list_kernels,
         [*_MATCHED, raw.COLLECTIVE_RUNS, raw.BATCHED_BLOCKS],
         raw.JOINED_KERNELS,
         raw.OP_TASKS,
         raw.OP_DURATIONS,
     ),
-    _per_device(kernels.list_tasks, _MATCHED, TASKS),
+    _per_device(kernels_and_tasks.list_tasks, _MATCHED, TASKS),
     _per_device(
-        collectives.list_collectives,
+        collective_runs.list_collectives,
         [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS, TRANSFERS, GROUPS],
         COLLECTIVES,
     ),
     _per_device(
-        collectives.list_transfers, [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS], TRANSFERS
+        collective_runs.list_transfers,
+        [raw.COLLECTIVE_RUNS, raw.SUBTASKS, raw.HCCL_DETAILS],
+        TRANSFERS,
     ),
     Stage(
-        kernels.require_rows,
-        [raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *kernels.DAMAGE_TABLES],
+        kernels_and_tasks.require_kernels,
+        [raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *kernels_and_tasks.DAMAGE_TABLES],
         [raw.CHECKED_KERNELS],
         kinds=[RAW],
     ),

@@ -9,16 +9,16 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Ints, frame_of, places
-from stages.decode.nodes import OP_FIELDS, op_columns, op_state
-from stages.decode.parts import DecodePart, chunked_part
+from stages.decode.node_info import OP_FIELDS, op_columns, op_state
 from stages.decode.record_boundaries import Framing, whole_records
-from stages.decode.records import Chunk, Family
-from stages.decode.slices import Stream, streams_of
+from stages.decode.record_chunks import Chunk, RecordFamily
+from stages.decode.slices import SlicedFile, files_of_kind
+from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
-from stages.formats.tensor_lists import signed, tensor_texts
+from stages.formats.tensor_lists import tensor_signatures, tensor_texts
 from stages.model.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS
 
-STREAM_FAMILY = Family(
+STREAM_FAMILY = RecordFamily(
     "compact.capture_stream_info", cann_records.CAPTURE_STREAM, in_time_order=False
 )
 FIXED_KIND, VARIABLE_KIND = "additional.capture_op_info", "variable.capture_op_info"
@@ -30,26 +30,28 @@ _CREATED = 0
 
 
 def decode_captured_streams(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    created = batch.records["status"] == _CREATED
-    found = batch.columns("device", "stream", "model", "tick", where=created)
-    return {CAPTURED_STREAMS: batch.table(CAPTURED_STREAMS, found | {"device_id": found["device"]})}
+    records = chunk.read(context)
+    created = records.fields["status"] == _CREATED
+    found = records.columns("device", "stream", "model", "tick", where=created)
+    return {
+        CAPTURED_STREAMS: records.table(CAPTURED_STREAMS, found | {"device_id": found["device"]})
+    }
 
 
 def decode_captured_ops(tables: Tables, options: Options, context: Context) -> Tables:
     """A graph is described once, however often it is replayed, so these streams are small."""
     frames = [
-        _ops(stream, data, starts, sizes, context)
-        for stream in streams_of(context, FIXED_KIND, VARIABLE_KIND)
-        for data, starts, sizes in (_variable if stream.kind == VARIABLE_KIND else _fixed)(
-            stream, context
+        _ops(file, data, starts, sizes, context)
+        for file in files_of_kind(context, FIXED_KIND, VARIABLE_KIND)
+        for data, starts, sizes in (_variable if file.kind == VARIABLE_KIND else _fixed)(
+            file, context
         )
     ]
     return {CAPTURED_OPS: pl.concat([CAPTURED_OPS.empty(), *frames])}
 
 
-def _fixed(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
-    pieces = whole_records(stream, Framing(_FIXED_SIZE, cann_records.HOST_MAGIC), context.problems)
+def _fixed(file: SlicedFile, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
+    pieces = whole_records(file, Framing(_FIXED_SIZE, cann_records.HOST_MAGIC), context.problems)
     if pieces:
         data = np.concatenate(
             [np.fromfile(p.path, np.uint8, p.size, offset=p.offset) for p in pieces]
@@ -58,9 +60,9 @@ def _fixed(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints
         yield data, starts, np.full(len(starts), _FIXED_SIZE)
 
 
-def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
+def _variable(file: SlicedFile, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
     """A record starts where the magic number stands before a length that fits its tensor count."""
-    data = np.concatenate([np.fromfile(one.path, np.uint8, one.size) for one in stream.slices])
+    data = np.concatenate([np.fromfile(one.path, np.uint8, one.size) for one in file.slices])
     heads = _heads(data)
     starts = np.flatnonzero(heads["magic"] == cann_records.HOST_MAGIC)
     sizes = heads["length"][starts].astype(np.int64) + _HEAD_SIZE
@@ -72,7 +74,7 @@ def _variable(stream: Stream, context: Context) -> Iterator[tuple[Array, Ints, I
     # One that starts inside the record before it is a chance match.
     apart = starts >= np.maximum.accumulate(np.append(0, starts + sizes))[:-1]
     context.problems.damage(
-        stream.slices[0].path,
+        file.slices[0].path,
         "partial_records",
         len(data) - sizes[apart].sum(),
         "bytes of incomplete records were skipped.",
@@ -86,12 +88,14 @@ def _heads(data: Array) -> Array:
     return np.ndarray(count, cann_records.CAPTURE_OP, data.data, strides=(1,))
 
 
-def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Context) -> pl.DataFrame:
+def _ops(
+    file: SlicedFile, data: Array, starts: Ints, sizes: Ints, context: Context
+) -> pl.DataFrame:
     records = _heads(data)[starts]
     good = (records["magic"] == cann_records.HOST_MAGIC) & (records["device"] <= 0xFFF)
     good &= records["stream"] <= 0xFFFF
     context.problems.damage(
-        stream.slices[0].path,
+        file.slices[0].path,
         "bad_magic",
         (~good).sum(),
         "skipped: records with a wrong magic number.",
@@ -100,7 +104,9 @@ def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Contex
     room = (sizes[good] - cann_records.CAPTURE_OP.itemsize) // _TENSOR_SIZE
     counts = np.minimum(records["count"], room)
     offsets = np.repeat(first, counts) + places(counts) * _TENSOR_SIZE
-    signatures, words = signed(data[offsets[:, None] + np.arange(_TENSOR_SIZE)].view("<u4"), counts)
+    signatures, words = tensor_signatures(
+        data[offsets[:, None] + np.arange(_TENSOR_SIZE)].view("<u4"), counts
+    )
     lists = pl.DataFrame({"list": signatures})
     texts = tensor_texts(lists.unique().with_columns(signature="list"), words)
     found = {name: records[name].copy() for name in ("stream", "task", "model", *OP_FIELDS)}
@@ -110,7 +116,7 @@ def _ops(stream: Stream, data: Array, starts: Ints, sizes: Ints, context: Contex
         **lists.join(texts, on="list", how="left", maintain_order="left").to_dict(),
         "device_id": records["device"].copy(),
     }
-    return frame_of(CAPTURED_OPS, columns, op_state=op_state(stream.static))
+    return frame_of(CAPTURED_OPS, columns, op_state=op_state(file.static))
 
 
 PARTS = (

@@ -6,39 +6,39 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode import (
-    api,
+    api_events,
     captured_graphs,
-    frequency,
-    hccl,
-    nodes,
-    pairing,
-    pmu,
+    core_frequency,
+    hccl_info,
+    node_info,
+    pair_task_log,
+    pmu_records,
     task_log,
     task_track,
-    tensors,
+    tensor_info,
     ts_track,
 )
-from stages.decode.capture import read_capture
-from stages.decode.device_ids import SPEC_FAMILY
-from stages.decode.parts import DecodePart
-from stages.decode.slices import list_streams
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.slices import list_data_files
+from stages.decode.stage_parts import DecodePart
+from stages.decode.stream_task_ids import SPEC_FAMILY
+from stages.model.dump_metadata import rows_of
 from stages.model.metric_groups import counter_headers
-from stages.model.raw_capture import rows_of
 from stages.model.tables import raw
 from stages.model.tables.device import DEVICES
 
 _FAMILY_PARTS = (
-    *api.PARTS,
+    *api_events.PARTS,
     *task_track.PARTS,
-    *nodes.PARTS,
-    *tensors.PARTS,
-    *hccl.PARTS,
+    *node_info.PARTS,
+    *tensor_info.PARTS,
+    *hccl_info.PARTS,
     *captured_graphs.PARTS,
     *task_log.PARTS,
     *ts_track.PARTS,
-    *pairing.PARTS,
-    *pmu.PARTS,
-    *frequency.PARTS,
+    *pair_task_log.PARTS,
+    *pmu_records.PARTS,
+    *core_frequency.PARTS,
 )
 _LOOKUP_KINDS = ("additional.hash_dic", "additional.type_info_dic", SPEC_FAMILY.kind)
 """Files that give no table, and that the parts read to make sense of their own records."""
@@ -48,35 +48,33 @@ _CAUSES_OF_NO_KERNELS = ("unreadable_device", "missing_dictionary", "missing_typ
 
 def list_devices(tables: Tables, options: Options, context: Context) -> Tables:
     """Turn the record streams of a raw dump into columns, a chunk at a time."""
-    capture = context.once(read_capture)
-    for stream in context.once(list_streams):
-        if stream.kind not in _DECODED_KINDS:
-            detail = f"slices of {stream.kind}, a kind of record that npuflow does not decode."
-            context.problems.note(
-                stream.slices[0].path, "undecoded_file", len(stream.slices), detail
-            )
+    dump = context.once(checked_metadata)
+    for file in context.once(list_data_files):
+        if file.kind not in _DECODED_KINDS:
+            detail = f"slices of {file.kind}, a kind of record that npuflow does not decode."
+            context.problems.note(file.slices[0].path, "undecoded_file", len(file.slices), detail)
     rows = [
         {
             "device": number,
             "platform": "npu",
-            "chip": capture.chip.name,
-            "host": capture.host_name,
+            "chip": dump.chip.name,
+            "host": dump.host_name,
             "cube_cores": device.cube_cores,
             "vector_cores": device.vector_cores,
             "rated_mhz": device.rated_mhz,
-            "has_stars": capture.chip.scheduler != "hwts",
-            "counter_headers": counter_headers(capture.chip, device),
+            "has_stars": dump.chip.scheduler != "hwts",
+            "counter_headers": counter_headers(dump.chip, device),
         }
-        for number, device in sorted(capture.devices.items())
+        for number, device in sorted(dump.devices.items())
     ]
     return {DEVICES: pl.DataFrame(rows, DEVICES.schema)}
 
 
 def list_metadata(tables: Tables, options: Options, context: Context) -> Tables:
-    capture = context.once(read_capture)
+    dump = context.once(checked_metadata)
     return {
-        raw.DUMP_INFO: rows_of(raw.DUMP_INFO, [capture]),
-        raw.DEVICE_INFO: rows_of(raw.DEVICE_INFO, capture.devices.values()),
+        raw.DUMP_INFO: rows_of(raw.DUMP_INFO, [dump]),
+        raw.DEVICE_INFO: rows_of(raw.DEVICE_INFO, dump.devices.values()),
     }
 
 

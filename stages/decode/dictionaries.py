@@ -9,8 +9,8 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.algorithms.arrays import Array, Flags
-from stages.algorithms.name_lookup import Names
-from stages.decode.slices import Stream, streams_of
+from stages.algorithms.name_lookup import NameLookup
+from stages.decode.slices import SlicedFile, files_of_kind
 from stages.model.cann_enums import RUNTIME_LEVEL
 
 _UNLISTED_TASK_TYPES = {27: "DYNAMIC_ENABLE", 28: "DYNAMIC_DISABLE"}
@@ -18,8 +18,8 @@ _UNLISTED_TASK_TYPES = {27: "DYNAMIC_ENABLE", 28: "DYNAMIC_DISABLE"}
 
 @dataclass(frozen=True)
 class Dictionaries:
-    hashes: Names
-    types: Names
+    hashes: NameLookup
+    types: NameLookup
     folder: Path
     problems: Problems
 
@@ -61,25 +61,25 @@ def read_dictionaries(context: Context) -> Dictionaries:
     hashes = _entries(context, "hash_dic", number)
     types = _entries(context, "type_info_dic", level * (1 << 32) + kind)
     return Dictionaries(
-        Names.of_pairs(pl.concat([unlisted.clear(), *hashes])),
-        Names.of_pairs(pl.concat([unlisted, *types])),
+        NameLookup.of_pairs(pl.concat([unlisted.clear(), *hashes])),
+        NameLookup.of_pairs(pl.concat([unlisted, *types])),
         context.profile.source / "host" / "data",
         context.problems,
     )
 
 
 def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
-    streams = streams_of(context, f"additional.{kind}")
-    if not streams:
+    files = files_of_kind(context, f"additional.{kind}")
+    if not files:
         # Real dumps with no op lack the hashes, so only one whose records use them is damaged.
-        damaged = kind == "type_info_dic" or streams_of(context, "compact.node_basic_info")
+        damaged = kind == "type_info_dic" or files_of_kind(context, "compact.node_basic_info")
         report = context.problems.damage if damaged else context.problems.note
         folder = context.profile.source / "host" / "data"
         effect = "names appear as numbers" if kind == "hash_dic" else "no task is known as a kernel"
         report(folder, "missing_dictionary", 1, f"there is no {kind}, so {effect}.")
     frames = []
-    for stream in streams:
-        lines = pl.Series(_text(stream, context.problems).splitlines()).cast(pl.String)
+    for file in files:
+        lines = pl.Series(_text(file, context.problems).splitlines()).cast(pl.String)
         entries = (
             (lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"]))
             .struct.unnest()
@@ -87,7 +87,7 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
         )
         frames.append(entries.drop_nulls())
         context.problems.note(
-            stream.slices[0].path,
+            file.slices[0].path,
             "bad_dictionary_lines",
             entries.height - frames[-1].height,
             "skipped: lines that are not key:name.",
@@ -95,13 +95,13 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
     return frames
 
 
-def _text(stream: Stream, problems: Problems) -> str:
+def _text(file: SlicedFile, problems: Problems) -> str:
     parts = []
-    for one in stream.slices:
+    for one in file.slices:
         data = one.path.read_bytes()[: one.size]
         # The last line of a cut slice would give half a name.
         whole = data[: data.rfind(b"\n") + 1]
-        if is_unconfirmed := one is stream.slices[-1] and one.true_size is None:
+        if is_unconfirmed := one is file.slices[-1] and one.true_size is None:
             detail = "bytes of a last line with no end were skipped. Copy the file again."
             problems.damage(one.path, "partial_records", len(data) - len(whole), detail)
         parts.append(whole if one.is_cut or is_unconfirmed else data)
@@ -109,6 +109,6 @@ def _text(stream: Stream, problems: Problems) -> str:
     if "\0" not in text:
         return text
     detail = "bytes are zeros, and the names that stood there are lost. Copy the file again."
-    problems.damage(stream.slices[0].path, "zeroed_dictionary", text.count("\0"), detail)
+    problems.damage(file.slices[0].path, "zeroed_dictionary", text.count("\0"), detail)
     # What is left of a line on either side of the zeros is half a name or half a key.
     return "\n".join(line for line in text.split("\n") if "\0" not in line)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.problems import Problems
 from stages.algorithms.arrays import Array, Flags
-from stages.decode.slices import Slice, Stream
+from stages.decode.slices import Slice, SlicedFile
 
 _PROBE = 4
 """How many records in a row are looked at, to tell a bad record from a shifted stream."""
@@ -54,19 +54,19 @@ class Framing:
         return start + int(found.argmax()) if found.any() else None
 
 
-def whole_records(stream: Stream, framing: Framing, problems: Problems) -> list[Piece]:
+def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> list[Piece]:
     """Pieces of the files that, end to end, are whole records. What is left out is counted."""
-    slices = stream.slices
+    slices = file.slices
     joined = [a.number + 1 == b.number and not a.is_cut for a, b in pairwise(slices)]
     total = sum(one.size for one in slices)
     intact = all(one.true_size in (None, one.size) for one in slices)
-    if intact and all(joined) and not stream.aged and total % framing.size == 0:
+    if intact and all(joined) and not file.aged and total % framing.size == 0:
         return [Piece(one.path, 0, one.size) for one in slices if one.size]
 
     pieces: list[Piece] = []
     # Ageing cuts the oldest record, so that the odd bytes are those at the front.
     odd_front = sum(one.true_size or one.size for one in slices) % framing.size
-    expected = [odd_front, 0] if stream.aged else [0, odd_front]
+    expected = [odd_front, 0] if file.aged else [0, odd_front]
     for one, continues in zip(slices, [False, *joined], strict=True):
         if not one.size:
             continue
@@ -85,7 +85,7 @@ def whole_records(stream: Stream, framing: Framing, problems: Problems) -> list[
             0,
         ]
     _drop_unfinished(pieces, framing.size)
-    _report(stream, pieces, problems)
+    _report(file, pieces, problems)
     return [piece for piece in pieces if piece.size]
 
 
@@ -123,12 +123,12 @@ def _drop_unfinished(pieces: list[Piece], size: int) -> None:
         excess = max(excess - last.size, 0)
 
 
-def _report(stream: Stream, pieces: Sequence[Piece], problems: Problems) -> None:
-    lost = {one.path: one.size for one in stream.slices}
+def _report(file: SlicedFile, pieces: Sequence[Piece], problems: Problems) -> None:
+    lost = {one.path: one.size for one in file.slices}
     for piece in pieces:
         lost[piece.path] -= piece.size
-    first: Slice = stream.slices[0]
-    if pieces and pieces[0].path == first.path and (stream.aged or first.true_size == first.size):
+    first: Slice = file.slices[0]
+    if pieces and pieces[0].path == first.path and (file.aged or first.true_size == first.size):
         front = min(pieces[0].offset, first.size)
         lost[first.path] -= front
         problems.note(first.path, "cut_at_start", front, "bytes of a record from before it began.")

@@ -9,8 +9,8 @@ from pathlib import Path
 from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.decode.done_files import stated_size
-from stages.decode.dump_metadata import read_metadata
-from stages.decode.repeats import copies, repeats_after
+from stages.decode.read_metadata import read_metadata
+from stages.decode.repeated_slices import copies, repeats_after
 from stages.sources.regular_files import is_regular
 
 _SLICE = re.compile(r"(?P<stem>.+)\.slice_(?P<number>[0-9]{1,9})(?P<done>\.done)?")
@@ -35,7 +35,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Stream:
+class SlicedFile:
     """The slices of one kind of record, in numeric order."""
 
     kind: str
@@ -52,24 +52,24 @@ class Stream:
         return not self.static and self.slices[0].number > 0
 
 
-def streams_of(context: Context, *kinds: str) -> list[Stream]:
+def files_of_kind(context: Context, *kinds: str) -> list[SlicedFile]:
     """Static ones first."""
-    return [stream for stream in context.once(list_streams) if stream.kind in kinds]
+    return [file for file in context.once(list_data_files) if file.kind in kinds]
 
 
-def list_streams(context: Context) -> list[Stream]:
-    capture = context.once(read_metadata)
-    folders = {None: capture.folder / "host"} | {n: d.folder for n, d in capture.devices.items()}
-    streams = (
-        stream
+def list_data_files(context: Context) -> list[SlicedFile]:
+    dump = context.once(read_metadata)
+    folders = {None: dump.folder / "host"} | {n: d.folder for n, d in dump.devices.items()}
+    files = (
+        file
         for device, folder in folders.items()
         if (folder / "data").is_dir()
-        for stream in _streams_in(folder / "data", device, context.problems)
+        for file in _files_in(folder / "data", device, context.problems)
     )
-    return sorted(streams, key=lambda one: (one.device or 0, not one.static, one.kind))
+    return sorted(files, key=lambda one: (one.device or 0, not one.static, one.kind))
 
 
-def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterator[Stream]:
+def _files_in(folder: Path, device: int | None, problems: Problems) -> Iterator[SlicedFile]:
     kinds: dict[str, dict[Path, tuple[str, int]]] = {}
     for path in sorted(folder.iterdir()):
         if name := _SLICE.fullmatch(path.name):
@@ -88,7 +88,7 @@ def _streams_in(folder: Path, device: int | None, problems: Problems) -> Iterato
             )
             problems.note(folder / stem, "aged_out", first, "slices that the collector deleted.")
             if slices := tuple(filter(None, map(numbered.get, sorted(numbered)))):
-                yield Stream(kind, device, static, slices)
+                yield SlicedFile(kind, device, static, slices)
 
 
 def _without_repeats(

@@ -6,11 +6,11 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Flags
-from stages.algorithms.name_lookup import Names
-from stages.decode.capture import read_capture
-from stages.decode.device_ids import stars_ids
-from stages.decode.parts import chunked_part
-from stages.decode.records import Batch, Chunk, Family
+from stages.algorithms.name_lookup import NameLookup
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.record_chunks import Chunk, ChunkRecords, RecordFamily
+from stages.decode.stage_parts import chunked_part
+from stages.decode.stream_task_ids import stars_ids
 from stages.formats import cann_records
 from stages.formats.cann_records import PLAIN_STREAM_BITS
 from stages.model import cann_enums
@@ -18,7 +18,9 @@ from stages.model.chips import Chip
 from stages.model.tables.raw import TASK_ENDS, TASK_STARTS
 
 FAMILIES = [
-    Family(kind, layout, None if kind == "hwts" else cann_records.DEVICE_MAGIC, scheduler=scheduler)
+    RecordFamily(
+        kind, layout, None if kind == "hwts" else cann_records.DEVICE_MAGIC, scheduler=scheduler
+    )
     for scheduler, (kind, layout) in cann_records.TASK_LOGS.items()
 ]
 
@@ -29,59 +31,59 @@ _TASK_START, _TASK_END, _SUBTASK_START, _SUBTASK_END = 0, 1, 34, 35
 _PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never trade their id words
 
 
-def type_names(chip: Chip) -> Names:
+def type_names(chip: Chip) -> NameLookup:
     sqe = {
         "stars": cann_enums.SQE_TYPES,
         "stars_v6": cann_enums.SQE_TYPES_V6,
         "hwts": cann_enums.HWTS_TYPES,
     }
     subtasks = {SUBTASK_BASE + number: name for number, name in cann_enums.SUBTASK_TYPES.items()}
-    return Names.of_enum(sqe[chip.scheduler] | subtasks)
+    return NameLookup.of_enum(sqe[chip.scheduler] | subtasks)
 
 
 def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
-    capture = context.once(read_capture)
-    batch = chunk.read(context)
-    read = _hwts if capture.chip.scheduler == "hwts" else _stars
-    columns, starts, ends = read(batch, context)
-    batch.skip(~(starts | ends), "note", "other_log_records", "samples and block logs.")
-    columns["tick"] = batch.records["tick"]
-    batch.skip_untimed(capture.devices[chunk.device].clock)
+    dump = context.once(checked_metadata)
+    records = chunk.read(context)
+    read = _hwts if dump.chip.scheduler == "hwts" else _stars
+    columns, starts, ends = read(records, context)
+    records.skip(~(starts | ends), "note", "other_log_records", "samples and block logs.")
+    columns["tick"] = records.fields["tick"]
+    records.skip_untimed(dump.devices[chunk.device].clock)
     tables = {}
     for table, rows in ((TASK_STARTS, starts), (TASK_ENDS, ends)):
-        kept = np.flatnonzero(rows & batch.good)
+        kept = np.flatnonzero(rows & records.good)
         own = {name: values[kept] for name, values in columns.items() if name in table.schema}
-        tables[table] = batch.table(table, own)
+        tables[table] = records.table(table, own)
     return tables
 
 
-def _stars(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
-    head = batch.records["head"]
+def _stars(records: ChunkRecords, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
+    head = records.fields["head"]
     function, sqe_type = head & 0x3F, head >> 10
     starts, ends = function == _TASK_START, function == _TASK_END
     plain = (sqe_type == _PLAIN_ID_TYPES[0]) | (sqe_type == _PLAIN_ID_TYPES[1])
-    columns = stars_ids(batch, context, plain & (starts | ends))
+    columns = stars_ids(records, context, plain & (starts | ends))
     columns |= {"context": np.full(len(head), -1, np.int32), "type": sqe_type}
-    chip = context.once(read_capture).chip
+    chip = context.once(checked_metadata).chip
     if not chip.is_v6 and not chip.is_edge:
         starts, ends = starts | (function == _SUBTASK_START), ends | (function == _SUBTASK_END)
         subtask = function >= _SUBTASK_START
-        columns["context"] = (batch.records["context"] + np.int32(1)) * subtask - 1
+        columns["context"] = (records.fields["context"] + np.int32(1)) * subtask - 1
         columns["type"] += (
-            batch.records["subtask_type"] + np.uint16(SUBTASK_BASE) - sqe_type
+            records.fields["subtask_type"] + np.uint16(SUBTASK_BASE) - sqe_type
         ) * subtask
     return columns, starts, ends
 
 
-def _hwts(batch: Batch, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
-    records = batch.records
+def _hwts(records: ChunkRecords, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
+    fields = records.fields
     columns = {
-        "stream": records["stream"] & PLAIN_STREAM_BITS,
-        "task": records["task"],
-        "context": np.full(len(batch.good), -1, np.int32),
-        "type": records["sqe_type"],
+        "stream": fields["stream"] & PLAIN_STREAM_BITS,
+        "task": fields["task"],
+        "context": np.full(len(records.good), -1, np.int32),
+        "type": fields["sqe_type"],
     }
-    return columns, records["head"] & 7 == _TASK_START, records["head"] & 7 == _TASK_END
+    return columns, fields["head"] & 7 == _TASK_START, fields["head"] & 7 == _TASK_END
 
 
 PARTS = (chunked_part(decode_log, FAMILIES, TASK_STARTS, TASK_ENDS),)

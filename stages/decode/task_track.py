@@ -7,16 +7,16 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import sorted_by
-from stages.decode.capture import read_capture
+from stages.decode.clock_checks import checked_metadata
 from stages.decode.dictionaries import read_dictionaries
-from stages.decode.parts import DecodePart, chunked_part
-from stages.decode.records import Batch, Chunk, Columns, Family
+from stages.decode.record_chunks import Chunk, ChunkRecords, Columns, RecordFamily
+from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.model.cann_enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
 from stages.model.tables.device import DPU_KERNELS, FLIPS
 from stages.model.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
 
-FAMILY = Family("compact.task_track", cann_records.TASK_TRACK)
+FAMILY = RecordFamily("compact.task_track", cann_records.TASK_TRACK)
 
 _DEVICE_BITS = 0xFFF
 _DPU = 1
@@ -24,35 +24,37 @@ _WITH_KERNEL, _WITH_BLOCKS = 24, 40
 
 
 def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    types = batch.records["task_type"]
+    records = chunk.read(context)
+    types = records.fields["task_type"]
     is_flip = types == FLIP_TASK
-    batch.skip(types == MAINTENANCE_TASK, "note", "maintenance_tasks", "tasks that no device runs.")
-    on_dpu = ~is_flip & (batch.records["device"] >> 12 == _DPU)
+    records.skip(
+        types == MAINTENANCE_TASK, "note", "maintenance_tasks", "tasks that no device runs."
+    )
+    on_dpu = ~is_flip & (records.fields["device"] >> 12 == _DPU)
 
-    flips = batch.columns("device", "stream", "task", "batch", "tick", where=is_flip)
+    flips = records.columns("device", "stream", "task", "batch", "tick", where=is_flip)
     flips["device"] = flips["device"] & _DEVICE_BITS
-    dpu = batch.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
+    dpu = records.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
     named: Columns = {
         "dpu": dpu["device"],
         "name": context.once(read_dictionaries).hash_names(dpu["kernel"]),
     }
-    batch.good &= ~is_flip & ~on_dpu
+    records.good &= ~is_flip & ~on_dpu
     return {
-        TRACK_RECORDS: _tasks(batch, context),
-        FLIP_RECORDS: batch.table(FLIP_RECORDS, {**flips, "number": flips["batch"]}),
-        DPU_RECORDS: batch.table(DPU_RECORDS, dpu | named),
+        TRACK_RECORDS: _tasks(records, context),
+        FLIP_RECORDS: records.table(FLIP_RECORDS, {**flips, "number": flips["batch"]}),
+        DPU_RECORDS: records.table(DPU_RECORDS, dpu | named),
     }
 
 
-def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
+def _tasks(records: ChunkRecords, context: Context) -> pl.DataFrame:
     names = context.once(read_dictionaries)
-    found = batch.columns(
+    found = records.columns(
         *("device", "stream", "task", "batch", "thread", "tick", "task_type", "kernel"),
         *("length", "blocks", "block_ratio"),
     )
-    if context.once(read_capture).chip.is_v6:
-        found["task"] = batch.columns("wide_task")["wide_task"]
+    if context.once(checked_metadata).chip.is_v6:
+        found["task"] = records.columns("wide_task")["wide_task"]
         found["batch"] = np.zeros_like(found["batch"])
     has_kernel = (found["kernel"] != 0) & (found["length"] >= _WITH_KERNEL)
     runtime_type = names.type_names(RUNTIME_LEVEL, found["task_type"], needed=has_kernel)
@@ -66,20 +68,20 @@ def _tasks(batch: Batch, context: Context) -> pl.DataFrame:
         "block_num": np.where(has_blocks, blocks, -1),
         "mix_block_num": np.where(has_blocks, blocks * (found["block_ratio"] & 7), -1),
     }
-    return batch.table(TRACK_RECORDS, found | columns, static=batch.chunk.stream.static)
+    return records.table(TRACK_RECORDS, found | columns, static=records.chunk.file.static)
 
 
 def order_track(tables: Tables, options: Options, context: Context) -> Tables:
     """Order tasks and flips by time, and keep those of devices that the dump has."""
-    capture = context.once(read_capture)
+    dump = context.once(checked_metadata)
     tasks, flips = sorted_by(tables[TRACK_RECORDS], "tick"), sorted_by(tables[FLIP_RECORDS], "tick")
-    known = pl.col("device").is_in(list(capture.devices))
-    for device in set(tasks["device"].unique()) - set(capture.devices):
+    known = pl.col("device").is_in(list(dump.devices))
+    for device in set(tasks["device"].unique()) - set(dump.devices):
         sent = tasks.filter(pl.col("device") == device)["runtime_type"]
         # A process also sends housekeeping tasks to devices that are not profiled.
         worked = sent.unique().cast(pl.String).str.contains("^KERNEL|FFTS_PLUS").any()
         (context.problems.damage if worked else context.problems.note)(
-            capture.folder / f"device_{device}",
+            dump.folder / f"device_{device}",
             "missing_device",
             len(sent),
             "the host sent tasks to this device, whose folder is missing or unreadable.",
@@ -95,7 +97,7 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
             flips.with_columns(
                 task_id="task",
                 number=pl.when(pl.col("number") != cann_records.DESTROYED).then("number"),
-                time_ns=capture.host_clock.wall_ns(flips["tick"].to_numpy()),
+                time_ns=dump.host_clock.wall_ns(flips["tick"].to_numpy()),
             )
         ),
         DPU_KERNELS: DPU_KERNELS.conform(

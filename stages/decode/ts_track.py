@@ -5,15 +5,15 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.decode.capture import read_capture
-from stages.decode.device_ids import stars_ids
-from stages.decode.parts import chunked_part
-from stages.decode.records import Chunk, Family
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.record_chunks import Chunk, RecordFamily
+from stages.decode.stage_parts import chunked_part
+from stages.decode.stream_task_ids import stars_ids
 from stages.formats import cann_records
 from stages.formats.cann_records import PLAIN_STREAM_BITS
 from stages.model.tables import raw
 
-FAMILY = Family("ts_track", cann_records.TS_TRACK, cann_records.TS_TRACK.itemsize, "length")
+FAMILY = RecordFamily("ts_track", cann_records.TS_TRACK, cann_records.TS_TRACK.itemsize, "length")
 
 _STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT = 10, 11, 12, 14, 15
 _AI_CPU = 1
@@ -21,43 +21,45 @@ _ENDED = 2
 
 
 def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
-    capture = context.once(read_capture)
-    clock = capture.devices[chunk.device].clock
-    batch = chunk.read(context)
-    tags = batch.records["tag"]
+    dump = context.once(checked_metadata)
+    clock = dump.devices[chunk.device].clock
+    records = chunk.read(context)
+    tags = records.fields["tag"]
     known = np.isin(tags, (_STEP_MARK, _MEMCPY_STATE, _TASK_STATE, _FLIP, _BLOCK_COUNT))
-    batch.skip_unknown(~known)
-    batch.skip_untimed(clock)
+    records.skip_unknown(~known)
+    records.skip_untimed(clock)
 
-    flips = batch.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
+    flips = records.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
     flips |= {"task": flips["flip_task"], "number": flips["flip_number"]}
 
-    marks = batch.columns("index", "model", "mark", "mark_v6", "tick", where=tags == _STEP_MARK)
+    marks = records.columns("index", "model", "mark", "mark_v6", "tick", where=tags == _STEP_MARK)
     marks |= {
         "model_id": marks["model"],
-        "mark": marks["mark_v6" if capture.chip.is_v6 else "mark"],
+        "mark": marks["mark_v6" if dump.chip.is_v6 else "mark"],
         "time_ns": clock.wall_ns(marks["tick"]),
     }
 
     is_count = tags == _BLOCK_COUNT
-    blocks = batch.columns("tick", "blocks", "block_ratio", where=is_count)
-    blocks |= {name: ids[is_count & batch.good] for name, ids in stars_ids(batch, context).items()}
+    blocks = records.columns("tick", "blocks", "block_ratio", where=is_count)
+    blocks |= {
+        name: ids[is_count & records.good] for name, ids in stars_ids(records, context).items()
+    }
     counts = blocks["blocks"].astype(np.int64)
     blocks |= {"block_num": counts, "mix_block_num": counts * blocks["block_ratio"]}
 
     tables = {
-        raw.DEVICE_FLIPS: batch.table(raw.DEVICE_FLIPS, flips),
-        raw.STEP_MARKS: batch.table(raw.STEP_MARKS, marks),
-        raw.DEVICE_BLOCKS: batch.table(raw.DEVICE_BLOCKS, blocks),
+        raw.DEVICE_FLIPS: records.table(raw.DEVICE_FLIPS, flips),
+        raw.STEP_MARKS: records.table(raw.STEP_MARKS, marks),
+        raw.DEVICE_BLOCKS: records.table(raw.DEVICE_BLOCKS, blocks),
     }
-    on_ai_cpu = (tags == _TASK_STATE) & (batch.records["state_type"] == _AI_CPU)
-    on_ai_cpu &= capture.chip.ai_cpu_in_ts_track
+    on_ai_cpu = (tags == _TASK_STATE) & (records.fields["state_type"] == _AI_CPU)
+    on_ai_cpu &= dump.chip.ai_cpu_in_ts_track
     # A task is received and then started. Pairing takes the later of the two.
-    states = batch.records["state"]
+    states = records.fields["state"]
     for table, rows in ((raw.AI_CPU_STARTS, states < _ENDED), (raw.AI_CPU_ENDS, states == _ENDED)):
-        found = batch.columns("stream", "task", "tick", where=on_ai_cpu & rows)
+        found = records.columns("stream", "task", "tick", where=on_ai_cpu & rows)
         found["stream"] = found["stream"] & PLAIN_STREAM_BITS
-        tables[table] = batch.table(table, found, context=-1, type=_AI_CPU)
+        tables[table] = records.table(table, found, context=-1, type=_AI_CPU)
     return tables
 
 

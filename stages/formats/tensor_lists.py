@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Array, frame_of, places
-from stages.algorithms.name_lookup import Names
+from stages.algorithms.name_lookup import NameLookup
 from stages.formats import cann_records
 from stages.model.cann_enums import DATA_TYPES, FORMATS
 from stages.model.tables.raw import TENSOR_COLUMNS, TENSOR_WORDS
@@ -26,7 +26,7 @@ def _multipliers() -> Array:
     return mixed
 
 
-def combined(signatures: Array, counts: Array) -> Array:
+def combine_signatures(signatures: Array, counts: Array) -> Array:
     """One signature for each run of `counts` signatures. It depends on their order."""
     mixed = signatures + (places(counts) + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
@@ -38,9 +38,9 @@ def combined(signatures: Array, counts: Array) -> Array:
     return differences
 
 
-def signed(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
+def tensor_signatures(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
     """The signature of each run of `counts` tensors, and the tensors of each distinct one."""
-    signatures = combined(np.einsum("ij,j->i", words, _multipliers()), counts)
+    signatures = combine_signatures(np.einsum("ij,j->i", words, _multipliers()), counts)
     first = pl.Series(signatures).is_first_distinct().to_numpy()
     distinct = {
         "signature": np.repeat(signatures[first], counts[first]),
@@ -58,12 +58,12 @@ def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
     # A shape ends at its first 0.
     sizes = sizes * np.cumprod(sizes != 0, axis=1, dtype=np.int32)
     axes = [pl.lit(pl.Series(axis)).replace(0, None).cast(pl.String) for axis in sizes.T]
-    base = pl.lit(Names.of_enum(FORMATS).of(formats & 0xFF)).cast(pl.String)
+    base = pl.lit(NameLookup.of_enum(FORMATS).of(formats & 0xFF)).cast(pl.String)
     sub = pl.lit(pl.Series(formats >> 8 & 0xFFFF)).replace(0, None).cast(pl.String)
     tensors = words.with_columns(
         side=values[:, 0],
         shapes=pl.concat_str(axes, separator=",", ignore_nulls=True),
-        dtypes=Names.of_enum(DATA_TYPES).of(values[:, 2]).cast(pl.String),
+        dtypes=NameLookup.of_enum(DATA_TYPES).of(values[:, 2]).cast(pl.String),
         formats=pl.when(pl.lit(pl.Series(formats == cann_records.NONE_32)))
         .then(pl.lit("UNDEFINED"))
         .otherwise(pl.concat_str(base, sub, separator=":", ignore_nulls=True)),

@@ -171,9 +171,9 @@ def with_overruns_cut(
         return rows
     places, devices, streams, tasks, starts, durations = (column.to_numpy() for column in kernels)
     order = order_by(devices, streams, starts)
-    lanes = (devices.astype(np.int64) << 48 ^ streams)[order]
+    streams = (devices.astype(np.int64) << 48 ^ streams)[order]
     starts, durations = starts[order], durations[order]
-    late = _overruns(lanes, tasks[order], starts, durations)
+    late = _overruns(streams, tasks[order], starts, durations)
     if not len(late):
         return rows
     problems.damage(
@@ -188,18 +188,18 @@ def with_overruns_cut(
     )
 
 
-def _overruns(lanes: Ints, tasks: Ints, starts: Ints, durations: Ints) -> Ints:
+def _overruns(streams: Ints, tasks: Ints, starts: Ints, durations: Ints) -> Ints:
     """Which kernels overrun. They come in order of lane, which is a device's stream, and start."""
     long = np.flatnonzero(durations[:-MIN_COVERED] > MIN_OVERRUN_NS)
     # Count from the last kernel of the same launch.
     launch_ends = np.flatnonzero(np.append(tasks[1:] != tasks[:-1], True))
     later = launch_ends[launch_ends.searchsorted(long)] + MIN_COVERED
-    long, later = long[later < len(lanes)], later[later < len(lanes)]
+    long, later = long[later < len(streams)], later[later < len(streams)]
     until_later_ends = starts[later] - starts[long] + durations[later].clip(min=0)
     covers = durations[long] - MIN_OVERRUN_NS > until_later_ends
-    late: Ints = long[covers & (lanes[later] == lanes[long])]
+    late: Ints = long[covers & (streams[later] == streams[long])]
     # Where it is the habit, one stream number stands for several streams or devices.
-    for lane, found in zip(*np.unique(lanes[late], return_counts=True), strict=True):
-        if found > max(3, (lanes == lane).sum() // 100):
-            late = late[lanes[late] != lane]
+    for stream, found in zip(*np.unique(streams[late], return_counts=True), strict=True):
+        if found > max(3, (streams == stream).sum() // 100):
+            late = late[streams[late] != stream]
     return late

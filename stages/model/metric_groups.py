@@ -8,11 +8,11 @@ import numpy as np
 
 from stages.algorithms.arrays import Floats
 from stages.model.chips import Chip
-from stages.model.raw_capture import DeviceInfo, MetricGroup
+from stages.model.dump_metadata import DeviceInfo, MetricGroup
 
 
 @dataclass(frozen=True)
-class Readings:
+class PmuReadings:
     """One kind of core's PMU records."""
 
     cycles: Floats
@@ -27,7 +27,7 @@ class Readings:
         return divide(self.count(event), self.cycles)
 
 
-Formula = Callable[[Readings], Floats]
+Formula = Callable[[PmuReadings], Floats]
 Formulas = dict[str, Formula]
 
 
@@ -68,7 +68,7 @@ def _counts(names: str, *events: int) -> Formulas:
 
 def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
     icache = {"icache_miss_rate": _quotient(0x55, 0x54)}
-    lanes = (16, 16) if chip.narrow_vectors else (64, 32)
+    widths = (16, 16) if chip.narrow_vectors else (64, 32)
     # The vendor's two exporters disagree on four widths, and on whether L2 is shown.
     l1_write, l0b_read, l0c_cube = (1024, 4096, 8192) if native else (2048, 2048, 2048)
     l2 = _bandwidths(l2_read_bw={0xF: 2048}, l2_write_bw={0x10: 2048}) if native else {}
@@ -95,7 +95,7 @@ def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
             **_pipes(mac_fp16=(0x49,), mac_int8=(0x4A,), vec_fp32=(0x4B,), vec_fp16=(0x4C, 0x4D)),
             **_pipes(vec_int32=(0x4E,), vec_misc=(0x4F,)),
             "cube_fops": _sum({0x49: 8192, 0x4A: 16384}),
-            "vector_fops": _sum({0x4C: 128, 0x4D: 64, 0x4B: 64, 0x4E: lanes[0], 0x4F: lanes[1]}),
+            "vector_fops": _sum({0x4C: 128, 0x4D: 64, 0x4B: 64, 0x4E: widths[0], 0x4F: widths[1]}),
         },
         "Memory": _bandwidths(
             ub_read_bw={0x15: 1024},
@@ -201,7 +201,7 @@ _PIPE_RATIO = re.compile(r"(vec|mac|scalar|mte[123]|fixpipe)(_exe)?_ratio")
 
 
 @dataclass(frozen=True)
-class Side:
+class CoreKind:
     """A kind of core, with the metrics that it reports."""
 
     name: str
@@ -216,22 +216,22 @@ class Side:
         return self.group.name.startswith("Custom")
 
 
-def sides_of(chip: Chip, device: DeviceInfo) -> list[Side]:
+def core_kinds_of(chip: Chip, device: DeviceInfo) -> list[CoreKind]:
     if device.cube_metrics is None:
         return []
     groups = _groups_v6() if chip.is_v6 else _groups(chip, device.native_decoder)
     if not chip.two_cores:
         group = device.cube_metrics
-        return [Side("aic", "", device.cube_cores, group, groups.get(group.name))]
-    sides = []
+        return [CoreKind("aic", "", device.cube_cores, group, groups.get(group.name))]
+    kinds = []
     for name, cores, group in (
         ("aic", device.cube_cores, device.cube_metrics),
         ("aiv", device.vector_cores, device.vector_metrics or device.cube_metrics),
     ):
         every = groups.get(group.name)
         own = every and {key: one for key, one in every.items() if not _ABSENT[name].match(key)}
-        sides.append(Side(name, f"{name}_", cores, group, own))
-    return sides
+        kinds.append(CoreKind(name, f"{name}_", cores, group, own))
+    return kinds
 
 
 def time_header(ratio_header: str) -> str | None:
@@ -241,7 +241,7 @@ def time_header(ratio_header: str) -> str | None:
 
 
 def counter_headers(chip: Chip, device: DeviceInfo) -> list[str]:
-    headers = [header for side in sides_of(chip, device) for header in _headers(side)]
+    headers = [header for core in core_kinds_of(chip, device) for header in _headers(core)]
     plain = {header.replace("_exe", "") for header in headers}
     if {"mac_ratio", "vec_ratio", "mte2_ratio"} <= plain:
         headers.append("memory_bound")
@@ -250,10 +250,10 @@ def counter_headers(chip: Chip, device: DeviceInfo) -> list[str]:
     return headers
 
 
-def _headers(side: Side) -> Iterator[str]:
-    yield "aicore_time(us)" if side.name == "aic" else "aiv_time(us)"
-    yield f"{side.prefix}total_cycles"
-    for header in side.formulas or ():
-        yield from (side.prefix + one for one in (time_header(header), header) if one)
-    if side.is_custom:
-        yield from (f"{side.prefix}r{event:x}" for event in side.group.events)
+def _headers(core: CoreKind) -> Iterator[str]:
+    yield "aicore_time(us)" if core.name == "aic" else "aiv_time(us)"
+    yield f"{core.prefix}total_cycles"
+    for header in core.formulas or ():
+        yield from (core.prefix + one for one in (time_header(header), header) if one)
+    if core.is_custom:
+        yield from (f"{core.prefix}r{event:x}" for event in core.group.events)

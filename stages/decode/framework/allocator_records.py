@@ -6,7 +6,7 @@ from pipeline.table import TEXT
 from stages.algorithms.arrays import Ints, nullable
 from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import each_distinct
-from stages.decode.framework.folder import Folder
+from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.memory_devices import on_profile_devices
 from stages.model.steps import step_at
@@ -18,7 +18,7 @@ _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 
 
 def read_memory(
-    folder: Folder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
+    folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
 ) -> pl.DataFrame:
     records = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
     if records is None:

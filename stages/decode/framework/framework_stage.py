@@ -6,9 +6,9 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.decode.framework.allocator_records import read_memory
-from stages.decode.framework.folder import Folder
+from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers
-from stages.decode.framework.ops import read_ops
+from stages.decode.framework.op_ranges import read_ops
 from stages.decode.framework.task_queue import queued_jobs
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
@@ -22,7 +22,7 @@ STEP_START, STEP_END = 60000, 60001
 def framework(tables: Tables, options: Options, context: Context) -> Tables:
     """Read the steps, ops and memory that torch_npu recorded beside a raw dump."""
     given = {table: table.empty() for table in (HOST_OPS, LAUNCHERS, MEMORY)}
-    folder = Folder.of(context)
+    folder = FrameworkFolder.of(context)
     if folder is None:
         return {**given, STEPS: marked_steps(tables[STEP_MARKS])}
     ops = read_ops(folder, in_full=context.wants(HOST_OPS))

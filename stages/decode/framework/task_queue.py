@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from stages.decode.framework.folder import Folder
+from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 
 
-def queued_jobs(folder: Folder) -> pl.DataFrame | None:
+def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
     """Each dequeue, with the thread and the start of its enqueue."""
     marks = folder.tagged(framework_records.OP_MARK_FILE, framework_records.OP_MARKS, "name")
     if marks is None:

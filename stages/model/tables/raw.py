@@ -61,7 +61,7 @@ _HOST_TASK: _Types = {
     "hccl_row": pl.Int32,
 }
 
-# The metadata, whose columns are described in `stages.model.raw_capture`. These tables, and those
+# The metadata, whose columns are described in `stages.model.dump_metadata`. These tables, and those
 # of captured graphs, name the device `device_id`, so that the engine never splits them by device.
 
 _CLOCK_NUMBERS = ("anchor_tick", "anchor_ns", "epoch_offset_ns", "first_tick", "last_tick")

@@ -57,7 +57,7 @@ def test_a_slice_that_may_not_be_read_costs_its_own_records(tmp_path, monkeypatc
     locked = folder / f"{TRACK}.slice_1"
     monkeypatch.setattr("os.access", lambda path, mode: path != locked)  # root may read all
 
-    assert read(folder) == (all_but(12, 4, 5, 6, 7), {"unreadable_file": 1})
+    assert read(folder) == (all_but(12, 4, 5, 6, 7), {"unreadable_file": 1, "lost_records": 4})
 
 
 def test_a_cut_dictionary_with_no_done_file_gives_no_half_name(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import npuflow
 from pipeline.problems import PROBLEMS
-from stages.decode.pairing import pair
+from stages.decode.pair_task_log import pair
 from stages.model.clocks import DeviceClock
 from stages.model.tables.device import DPU_KERNELS, FLIPS, KERNELS, TASKS
 from stages.model.tables.host import API

@@ -7,8 +7,8 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Ints, find, frame_of, order_by, pick, places, run_starts
-from stages.decode.capture import device_of, read_capture
-from stages.decode.parts import DecodePart
+from stages.decode.clock_checks import checked_metadata, device_of
+from stages.decode.stage_parts import DecodePart
 from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
 from stages.model.task_keys import task_keys
@@ -49,7 +49,7 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
     times = device.clock.times(found["tick"], end_ticks)
     # A table of every type, because one gather is cheaper than a search for each task.
     every = np.arange(2 * SUBTASK_BASE)
-    names = type_names(context.once(read_capture).chip).of(every, every % SUBTASK_BASE)
+    names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
     columns = {
         **found,
         **times._asdict(),

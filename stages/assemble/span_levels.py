@@ -13,14 +13,14 @@ MAX_NESTING = 16
 
 
 @dataclass(frozen=True)
-class Level:
+class SpanLevel:
     """The spans of one level, in layers that do not nest, the outermost first."""
 
     spans: pl.DataFrame
     layers: list[tuple[Ints, SpanIndex]]
 
     @classmethod
-    def of(cls, every: pl.DataFrame, level: int) -> "Level":
+    def of(cls, every: pl.DataFrame, level: int) -> "SpanLevel":
         spans = every.filter(pl.col("level") == level, pl.col("tick") != pl.col("end"))
         threads, begins, ends = (spans[name].to_numpy() for name in ("thread", "tick", "end"))
         rest = order_by(threads, begins)
@@ -28,7 +28,7 @@ class Level:
             rest = _without_overlaps(rest, threads, begins, ends)
         layers: list[tuple[Ints, SpanIndex]] = []
         while len(rest) and len(layers) < MAX_NESTING:
-            nested = ends[rest] <= _reach(threads[rest], ends[rest])
+            nested = ends[rest] <= _latest_earlier_end(threads[rest], ends[rest])
             rows, rest = rest[~nested], rest[nested]
             rows = rows[order_by(begins[rows])]
             layers.append((rows, SpanIndex(threads[rows], begins[rows], ends[rows])))
@@ -60,7 +60,7 @@ class Level:
         return found
 
 
-def _reach(threads: Array, ends: Array) -> Ints:
+def _latest_earlier_end(threads: Array, ends: Array) -> Ints:
     """For spans in order of thread and begin: the latest end of those before it on its thread."""
     reach = np.empty(len(ends), np.int64)
     breaks = np.flatnonzero(threads[1:] != threads[:-1]) + 1
@@ -73,9 +73,9 @@ def _reach(threads: Array, ends: Array) -> Ints:
 def _without_overlaps(rows: Ints, threads: Array, begins: Array, ends: Array) -> Ints:
     """The vendor drops a span that overlaps or touches the last one that it kept."""
     for _ in range(MAX_NESTING):
-        clear: Flags = begins[rows] > _reach(threads[rows], ends[rows])
+        clear: Flags = begins[rows] > _latest_earlier_end(threads[rows], ends[rows])
         if clear.all():
             return rows
-        kept_until = _reach(threads[rows], np.where(clear, ends[rows], -1))
+        kept_until = _latest_earlier_end(threads[rows], np.where(clear, ends[rows], -1))
         rows = rows[begins[rows] > kept_until]
     return rows

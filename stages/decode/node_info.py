@@ -6,16 +6,16 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, places
-from stages.algorithms.name_lookup import Names
+from stages.algorithms.name_lookup import NameLookup
 from stages.decode.dictionaries import read_dictionaries
-from stages.decode.parts import chunked_part
-from stages.decode.records import Chunk, Columns, Family
+from stages.decode.record_chunks import Chunk, Columns, RecordFamily
+from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
 from stages.model.cann_enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
 from stages.model.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
 
-NODE_FAMILY = Family("compact.node_basic_info", cann_records.NODE_INFO)
-CONTEXT_FAMILY = Family("additional.context_id_info", cann_records.CONTEXT_INFO)
+NODE_FAMILY = RecordFamily("compact.node_basic_info", cann_records.NODE_INFO)
+CONTEXT_FAMILY = RecordFamily("additional.context_id_info", cann_records.CONTEXT_INFO)
 
 OP_FIELDS = ("name", "op_type", "task_type", "blocks", "block_ratio", "flag")
 
@@ -29,7 +29,7 @@ def op_columns(found: dict[str, Array], context: Context) -> Columns:
     return {
         "name": names.hash_names(found["name"]),
         "op_type": names.hash_names(found["op_type"]),
-        "task_type": Names.of_enum(OP_TASK_TYPES).of(found["task_type"]),
+        "task_type": NameLookup.of_enum(OP_TASK_TYPES).of(found["task_type"]),
         "block_num": blocks,
         "mix_block_num": blocks * found["block_ratio"],
         "hf32": found["flag"] != 0,
@@ -41,29 +41,29 @@ def op_state(static: bool) -> str:
 
 
 def decode_nodes(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    found = batch.columns("thread", "tick", *OP_FIELDS)
+    records = chunk.read(context)
+    found = records.columns("thread", "tick", *OP_FIELDS)
     columns = found | op_columns(found, context)
-    return {NODES: batch.table(NODES, columns, op_state=op_state(chunk.stream.static))}
+    return {NODES: records.table(NODES, columns, op_state=op_state(chunk.file.static))}
 
 
 def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     """An op lists its contexts. A collective gives the first and the last of a range."""
-    batch = chunk.read(context)
-    levels, counts, ids = (batch.records[name] for name in ("level", "count", "ids"))
+    records = chunk.read(context)
+    levels, counts, ids = (records.fields[name] for name in ("level", "count", "ids"))
     used = np.arange(cann_records.MAX_CONTEXTS) < counts[:, None]
     is_range = levels == HCCL_LEVEL
-    batch.skip_bad_counts(
+    records.skip_bad_counts(
         (counts > cann_records.MAX_CONTEXTS)
         | (used & (ids > _MAX_CONTEXT)).any(axis=1)
         | (is_range & ((counts != 2) | (ids[:, 0] > ids[:, 1])))
     )
-    batch.skip_unknown(~is_range & (levels != NODE_LEVEL))
+    records.skip_unknown(~is_range & (levels != NODE_LEVEL))
 
-    ranges = batch.columns("thread", "tick", "ids", where=is_range)
+    ranges = records.columns("thread", "tick", "ids", where=is_range)
     ranges |= {"first": ranges["ids"][:, 0], "last": ranges["ids"][:, 1]}
 
-    lists = batch.columns("thread", "tick", "name", "count", "ids", where=~is_range)
+    lists = records.columns("thread", "tick", "name", "count", "ids", where=~is_range)
     lengths = lists.pop("count").astype(np.int64)
     rows, place = np.repeat(np.arange(len(lengths)), lengths), places(lengths)
     listed: Columns = {
@@ -74,8 +74,8 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
         "context": lists["ids"][rows, place],
     }
     return {
-        CONTEXT_LISTS: batch.table(CONTEXT_LISTS, listed),
-        CONTEXT_RANGES: batch.table(CONTEXT_RANGES, ranges),
+        CONTEXT_LISTS: records.table(CONTEXT_LISTS, listed),
+        CONTEXT_RANGES: records.table(CONTEXT_RANGES, ranges),
     }
 
 

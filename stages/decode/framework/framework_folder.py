@@ -9,9 +9,9 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.decode.capture import read_capture
-from stages.decode.framework.records import read_bare, read_tagged
-from stages.decode.framework.timing import Timing, read_timing
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.framework.parse_records import read_bare, read_tagged
+from stages.decode.framework.record_clock import RecordClock, read_record_clock
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import Tagged
 from stages.model.profile_kinds import CPU_ONLY
@@ -21,12 +21,12 @@ _TIMES = ("start", "end", "time")
 
 
 @dataclass(frozen=True)
-class Folder:
+class FrameworkFolder:
     path: Path
     context: Context
 
     @classmethod
-    def of(cls, context: Context) -> "Folder | None":
+    def of(cls, context: Context) -> "FrameworkFolder | None":
         path = part_named(context.profile, FRAMEWORK_FOLDER)
         return None if path is None else cls(path, context)
 
@@ -38,7 +38,7 @@ class Folder:
     def devices(self) -> list[int]:
         if self.context.profile.kind == CPU_ONLY:
             return []
-        return list(self.context.once(read_capture).devices)
+        return list(self.context.once(checked_metadata).devices)
 
     def tagged(self, name: str, layouts: Sequence[Tagged], *texts: str) -> pl.DataFrame | None:
         return self._timed(name, read_tagged(self.path / name, layouts, texts, self.problems))
@@ -54,8 +54,12 @@ class Folder:
             return records
         records = self._once_each(name, records)
         first, last = records[times[0]].to_numpy(), records[times[-1]].to_numpy()
-        clock = self._timing.clock_of(first)
-        sound = self._timing.holds(clock, first) & self._timing.holds(clock, last) & (first <= last)
+        clock = self._record_clock.clock_of(first)
+        sound = (
+            self._record_clock.holds(clock, first)
+            & self._record_clock.holds(clock, last)
+            & (first <= last)
+        )
         unset = (first == 0) | (last == 0)
         self.problems.note(
             self.path / name, "no_time", unset.sum(), "Records with no time, which are left out."
@@ -73,8 +77,8 @@ class Folder:
         )
 
     @cached_property
-    def _timing(self) -> Timing:
-        return read_timing(self.context)
+    def _record_clock(self) -> RecordClock:
+        return read_record_clock(self.context)
 
     def _once_each(self, name: str, records: pl.DataFrame) -> pl.DataFrame:
         """A file that was appended to a copy of itself starts again with its first records."""

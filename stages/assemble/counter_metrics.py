@@ -10,22 +10,22 @@ import polars as pl
 from stages.algorithms.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
 from stages.model.chips import Chip
 from stages.model.counter_columns import counter_column
+from stages.model.dump_metadata import DeviceInfo
 from stages.model.metric_groups import (
     UNMEASURED_ON_EDGE_CHIPS,
-    Readings,
-    Side,
+    CoreKind,
+    PmuReadings,
+    core_kinds_of,
     counter_headers,
     divide,
-    sides_of,
     time_header,
 )
-from stages.model.raw_capture import DeviceInfo
 from stages.model.tables.device import COUNTERS
 from stages.model.tables.raw import PMU_COUNTERS
 
 
 @dataclass
-class Measured:
+class KernelRecords:
     """Kernels, each with its `own` row of `records`. `others` are the rows that add up to the
     second side of a mix op, and `others_kernel` says of which."""
 
@@ -47,15 +47,15 @@ class Measured:
         self.others, self.others_kernel = self.others[kept], self.others_kernel[kept]
 
     @cached_property
-    def has_second_side(self) -> Flags:
+    def has_second_core(self) -> Flags:
         return np.bincount(self.others_kernel, minlength=len(self.own)) > 0
 
 
 @dataclass(frozen=True)
-class _SideRows:
+class _CoreKindRows:
     """The kernels that ran on one kind of core: `main` ones, then mix ops that led on the other."""
 
-    measured: Measured
+    measured: KernelRecords
     main: Ints
     second: Ints
 
@@ -72,7 +72,7 @@ class _SideRows:
 
 
 def counters_of(
-    measured: Measured, chip: Chip, device: DeviceInfo, clock: pl.DataFrame
+    measured: KernelRecords, chip: Chip, device: DeviceInfo, clock: pl.DataFrame
 ) -> pl.DataFrame:
     size = len(measured.own)
     measured.keep_others(np.ones(size, int) if chip.is_v6 else measured.blocks("mix_block_num"))
@@ -80,30 +80,30 @@ def counters_of(
     on_vector, is_mix = measured.of_own("vector"), measured.of_own("mix")
     values: dict[str, Floats] = {}
     custom = []
-    for side in sides_of(chip, device):
-        leads = on_vector == (side.name == "aiv")
-        ran = _SideRows(
-            measured, np.flatnonzero(leads), np.flatnonzero(~leads & measured.has_second_side)
+    for core in core_kinds_of(chip, device):
+        leads = on_vector == (core.name == "aiv")
+        ran = _CoreKindRows(
+            measured, np.flatnonzero(leads), np.flatnonzero(~leads & measured.has_second_core)
         )
         # A side that did not run has zeros. A mix op's second side with no records is unknown.
         blank, rows = np.where(is_mix, np.nan, 0.0), ran.rows
         counts = {
             event: ran.total(measured.records[name].to_numpy())
             for event, name in zip(
-                side.group.events, PMU_COUNTERS[: 10 if chip.is_v6 else 8], strict=False
+                core.group.events, PMU_COUNTERS[: 10 if chip.is_v6 else 8], strict=False
             )
         }
-        readings = Readings(
+        readings = PmuReadings(
             ran.total(measured.records["cycles"].to_numpy()), counts, device.rated_mhz
         )
-        time_us = _time_us(ran, readings.cycles, side, chip, device, mhz[rows])
-        for name, own in _metrics(side, readings, time_us):
+        time_us = _time_us(ran, readings.cycles, core, chip, device, mhz[rows])
+        for name, own in _metrics(core, readings, time_us):
             values[name] = blank.copy()
             values[name][rows] = own
-        if side.is_custom:
+        if core.is_custom:
             every = np.zeros((size, len(counts)), np.int64)
             every[rows] = np.column_stack(list(counts.values())).clip(0, 2.0**62)
-            custom.append(pl.Series(f"{side.name}_custom_counts", every))
+            custom.append(pl.Series(f"{core.name}_custom_counts", every))
     values |= _overall(values, measured.kernels, chip, device)
     if chip.is_edge:
         unmeasured = filter(UNMEASURED_ON_EDGE_CHIPS.match, counter_headers(chip, device))
@@ -128,7 +128,7 @@ def _core_mhz(end_ticks: Array, device: DeviceInfo, clock: pl.DataFrame) -> Floa
 
 
 def _time_us(
-    ran: _SideRows, cycles: Floats, side: Side, chip: Chip, device: DeviceInfo, mhz: Floats
+    ran: _CoreKindRows, cycles: Floats, core: CoreKind, chip: Chip, device: DeviceInfo, mhz: Floats
 ) -> Floats:
     one = ran.measured
     if chip.is_v6:
@@ -138,21 +138,23 @@ def _time_us(
         blocks = np.concatenate(
             [one.blocks("block_num")[ran.main], one.blocks("mix_block_num")[ran.second]]
         )
-        known = np.where((blocks > 0) & (side.cores > 0), blocks, np.nan)
+        known = np.where((blocks > 0) & (core.cores > 0), blocks, np.nan)
         # The cycles are summed over blocks, which run in waves of one for each core.
-        time_us = cycles * 1e6 / (mhz * 1e6) / known * np.ceil(known / max(side.cores, 1))
+        time_us = cycles * 1e6 / (mhz * 1e6) / known * np.ceil(known / max(core.cores, 1))
     return time_us if device.native_decoder else scaled_round(time_us, 100) / 100
 
 
-def _metrics(side: Side, readings: Readings, time_us: Floats) -> Iterator[tuple[str, Floats]]:
+def _metrics(
+    core: CoreKind, readings: PmuReadings, time_us: Floats
+) -> Iterator[tuple[str, Floats]]:
     def column(header: str) -> str:
-        name = counter_column(side.prefix + header)
+        name = counter_column(core.prefix + header)
         assert name is not None, header
         return name
 
-    yield f"{side.name}_time_ns", scaled_round(time_us, 1000)
-    yield f"{side.name}_total_cycles", readings.cycles
-    for header, formula in (side.formulas or {}).items():
+    yield f"{core.name}_time_ns", scaled_round(time_us, 1000)
+    yield f"{core.name}_total_cycles", readings.cycles
+    for header, formula in (core.formulas or {}).items():
         values = formula(readings)
         yield column(header), values
         if timed := time_header(header):

@@ -9,35 +9,35 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, SpanIndex, frame_of, sorted_by
-from stages.algorithms.name_lookup import Names
-from stages.decode.capture import read_capture
+from stages.algorithms.name_lookup import NameLookup
+from stages.decode.clock_checks import checked_metadata
 from stages.decode.dictionaries import read_dictionaries
-from stages.decode.parts import DecodePart, chunked_part
-from stages.decode.records import Chunk, Family
+from stages.decode.record_chunks import Chunk, RecordFamily
+from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.model.cann_enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
 from stages.model.steps import step_at
 from stages.model.tables.host import API, STEPS
 from stages.model.tables.raw import API_CALLS, API_EVENTS, CALL_RECORDS, SPAN_RECORDS, SPANS
 
-FAMILY = Family("api_event.data", cann_records.API)
+FAMILY = RecordFamily("api_event.data", cann_records.API)
 
 _FIELDS = ("level", "type", "thread", "tick", "end", "item")
 
 
 def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    ticks, ends = batch.records["tick"], batch.records["end"]
+    records = chunk.read(context)
+    ticks, ends = records.fields["tick"], records.fields["end"]
     is_event = ends == -1
-    capture = context.once(read_capture)
-    clock = capture.host_clock
+    dump = context.once(checked_metadata)
+    clock = dump.host_clock
     in_order = (ends >= ticks) & clock.plausible(ends)
     # A call is timed only if the capture is on when it begins.
-    in_order &= (ticks >= clock.first_tick) | (ends < clock.tick_at(capture.begin_ns))
-    batch.skip(ends == 0, "note", "no_time", "records with no time.")
-    batch.skip_impossible(is_event | in_order)
-    events = batch.columns(*_FIELDS, "length", where=is_event)
-    calls, spans = _describe(batch.columns(*_FIELDS, where=~is_event), context)
+    in_order &= (ticks >= clock.first_tick) | (ends < clock.tick_at(dump.begin_ns))
+    records.skip(ends == 0, "note", "no_time", "records with no time.")
+    records.skip_impossible(is_event | in_order)
+    events = records.columns(*_FIELDS, "length", where=is_event)
+    calls, spans = _describe(records.columns(*_FIELDS, where=~is_event), context)
     return {CALL_RECORDS: calls, SPAN_RECORDS: spans, API_EVENTS: frame_of(API_EVENTS, events)}
 
 
@@ -66,15 +66,15 @@ def list_calls(tables: Tables, options: Options, context: Context) -> Tables:
     return {API: sorted_by(API.conform(tables[API_CALLS]), "start_ns")}
 
 
-def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
-    capture, names = context.once(read_capture), context.once(read_dictionaries)
-    levels, ticks, ends = records["level"], records["tick"], records["end"]
-    start_ns = capture.host_clock.wall_ns(ticks)
-    duration_ns = capture.host_clock.wall_ns(ends) - start_ns
-    types = names.type_names(levels, records["type"], needed=levels == NODE_LEVEL)
+def _describe(fields: Mapping[str, Array], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
+    dump, names = context.once(checked_metadata), context.once(read_dictionaries)
+    levels, ticks, ends = fields["level"], fields["tick"], fields["end"]
+    start_ns = dump.host_clock.wall_ns(ticks)
+    duration_ns = dump.host_clock.wall_ns(ends) - start_ns
+    types = names.type_names(levels, fields["type"], needed=levels == NODE_LEVEL)
 
     rows = np.flatnonzero((levels == NODE_LEVEL) | (levels == HCCL_LEVEL) | (levels == MODEL_LEVEL))
-    columns = {name: values[rows] for name, values in records.items()}
+    columns = {name: values[rows] for name, values in fields.items()}
     # The item of other spans is a plain number, such as a model's id.
     is_name = (columns["level"] == HCCL_LEVEL) | (types[rows] == "launch").to_numpy()
     items = names.hash_names(columns["item"], needed=is_name)
@@ -84,11 +84,11 @@ def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFr
 
     by_item = columns["level"] == HCCL_LEVEL
     exact_ns = (
-        duration_ns if capture.chip.native_writer else (ends - ticks) * 1e3 / capture.host_clock.mhz
+        duration_ns if dump.chip.native_writer else (ends - ticks) * 1e3 / dump.host_clock.mhz
     )
     calls = {
-        "thread": records["thread"],
-        "level": Names.of_enum(LEVELS).of(levels),
+        "thread": fields["thread"],
+        "level": NameLookup.of_enum(LEVELS).of(levels),
         "name": types.clone().scatter(rows[by_item], items.filter(by_item)),
         "start_ns": start_ns,
         "duration_ns": duration_ns,
@@ -99,9 +99,9 @@ def _describe(records: Mapping[str, Array], context: Context) -> tuple[pl.DataFr
 
 def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
     """Calls that ended before the capture began are left out, unless they loaded a model."""
-    capture = context.once(read_capture)
-    early = ((calls["start_ns"] + calls["duration_ns"]) < capture.begin_ns).to_numpy().copy()
-    if not capture.chip.native_writer or not early.any():
+    dump = context.once(checked_metadata)
+    early = ((calls["start_ns"] + calls["duration_ns"]) < dump.begin_ns).to_numpy().copy()
+    if not dump.chip.native_writer or not early.any():
         return calls
     loads = calls.filter(pl.col("name") == "ModelLoad").sort("start_ns")
     begins = loads["start_ns"].to_numpy()
@@ -113,7 +113,7 @@ def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
         loading.holding(before["thread"].to_numpy(), before["start_ns"].to_numpy(), "both") < 0
     )
     context.problems.note(
-        capture.folder / "host",
+        dump.folder / "host",
         "before_capture",
         early.sum(),
         "skipped: API calls that ended before the capture began.",

@@ -4,44 +4,38 @@ import numpy as np
 
 from pipeline.context import Context
 from stages.algorithms.arrays import Array, Flags
-from stages.decode.capture import read_capture
-from stages.decode.records import Batch, DecodeOptions, Family
-from stages.decode.slices import streams_of
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.record_chunks import ChunkRecords, DecodeOptions, RecordFamily
+from stages.decode.slices import files_of_kind
 from stages.formats import cann_records
 from stages.formats.cann_records import PLAIN_STREAM_BITS
 
-SPEC_FAMILY = Family("compact.expand_stream_spec", cann_records.STREAM_SPEC)
+SPEC_FAMILY = RecordFamily("compact.expand_stream_spec", cann_records.STREAM_SPEC)
 
 
 def streams_are_expanded(context: Context) -> bool:
     """Whether stream ids have 15 bits rather than 11. Call it through `context.once`."""
-    if context.once(read_capture).chip.is_edge:
+    if context.once(checked_metadata).chip.is_edge:
         return False
     chunks = SPEC_FAMILY.chunks(DecodeOptions(), context)
-    batches = [chunk.read(context).records for chunk in chunks]
-    if batches:
-        return any(
-            one["expanded"][one["magic"] == cann_records.HOST_MAGIC].any() for one in batches
-        )
+    specs = [chunk.read(context).fields for chunk in chunks]
+    if specs:
+        return any(one["expanded"][one["magic"] == cann_records.HOST_MAGIC].any() for one in specs)
     # Every mix op depends on this one record, so what is left of a cut one is read too.
-    size = cann_records.STREAM_SPEC.itemsize
-    heads = (
-        np.frombuffer(
-            stream.slices[0].path.read_bytes().ljust(size, b"\0"), cann_records.STREAM_SPEC, 1
-        )
-        for stream in streams_of(context, SPEC_FAMILY.kind)
-    )
+    layout, files = cann_records.STREAM_SPEC, files_of_kind(context, SPEC_FAMILY.kind)
+    padded = (file.slices[0].path.read_bytes().ljust(layout.itemsize, b"\0") for file in files)
+    heads = (np.frombuffer(data, layout, 1) for data in padded)
     return any(one["magic"][0] == cann_records.HOST_MAGIC and one["expanded"][0] for one in heads)
 
 
 def stars_ids(
-    batch: Batch, context: Context, never_traded: Flags | None = None
+    records: ChunkRecords, context: Context, never_traded: Flags | None = None
 ) -> dict[str, Array]:
     """Of every record of the batch, good or not. V6 chips log no stream."""
-    if context.once(read_capture).chip.is_v6:
-        task = batch.records["wide_task"]
+    if context.once(checked_metadata).chip.is_v6:
+        task = records.fields["wide_task"]
         return {"stream": np.zeros(len(task), np.uint16), "task": task}
-    first, second = batch.records["stream"], batch.records["task"]
+    first, second = records.fields["stream"], records.fields["task"]
     if context.once(streams_are_expanded):
         traded = first >= 0x8000
         if never_traded is not None:

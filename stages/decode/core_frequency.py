@@ -6,28 +6,28 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.decode.capture import device_of
-from stages.decode.parts import DecodePart, chunked_part
-from stages.decode.records import Chunk, Family
+from stages.decode.clock_checks import device_of
+from stages.decode.record_chunks import Chunk, RecordFamily
+from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.model.tables.device import FREQUENCY
 from stages.model.tables.raw import CLOCK_READINGS
 
-OLD_FAMILY = Family("lpmFreqConv", cann_records.LPM, None)
-NEW_FAMILY = Family("lpmInfoConv", cann_records.LPM, None)
+OLD_FAMILY = RecordFamily("lpmFreqConv", cann_records.LPM, None)
+NEW_FAMILY = RecordFamily("lpmInfoConv", cann_records.LPM, None)
 
 _CORE_MHZ = 0
 
 
 def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    counts, slots = batch.records["count"], batch.records["slots"]
-    batch.skip_bad_counts(counts > slots.shape[1])
+    records = chunk.read(context)
+    counts, slots = records.fields["count"], records.fields["slots"]
+    records.skip_bad_counts(counts > slots.shape[1])
     is_old = chunk.family is OLD_FAMILY
-    of_clock = batch.good & (is_old | (batch.records["kind"] == _CORE_MHZ))
+    of_clock = records.good & (is_old | (records.fields["kind"] == _CORE_MHZ))
     used = slots[(np.arange(slots.shape[1]) < counts[:, None]) & of_clock[:, None]]
     columns = {"tick": used["tick"].copy(), "mhz": used["value"].copy()}
-    return {CLOCK_READINGS: batch.table(CLOCK_READINGS, columns, from_old_file=is_old)}
+    return {CLOCK_READINGS: records.table(CLOCK_READINGS, columns, from_old_file=is_old)}
 
 
 def list_frequency(tables: Tables, options: Options, context: Context) -> Tables:

@@ -44,7 +44,7 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True)
-class Device(DeviceInfo):
+class DeviceMetadata(DeviceInfo):
     clock: DeviceClock
     has_reading: bool
     """False if the counter's value is lost from `dev_start.log`."""
@@ -65,10 +65,10 @@ class DumpInfo:
 
 
 @dataclass(frozen=True)
-class Capture(DumpInfo):
+class DumpMetadata(DumpInfo):
     host_name: str | None
     begin_ns: int
-    devices: Mapping[int, Device]
+    devices: Mapping[int, DeviceMetadata]
     end_ns: int | None
     """None if the process was killed before it wrote `end_info`."""
     spare_host_clocks: Sequence[HostClock]

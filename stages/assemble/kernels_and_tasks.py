@@ -9,7 +9,7 @@ from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Flags, Ints, count, find, nullable, order_by
 from stages.assemble.match_tasks import with_origins
-from stages.model.raw_capture import device_info, dump_info
+from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
@@ -140,7 +140,7 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     return {TASKS: TASKS.conform(tasks)}
 
 
-def require_rows(tables: Tables, options: Options, context: Context) -> Tables:
+def require_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     """A profile with no row at all is an error that says which side was empty."""
     if tables[raw.JOINED_KERNELS].height:
         return {raw.CHECKED_KERNELS: tables[raw.JOINED_KERNELS]}

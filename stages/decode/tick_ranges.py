@@ -6,7 +6,7 @@ import numpy as np
 
 from stages.algorithms.arrays import Array
 from stages.decode.record_boundaries import Framing
-from stages.decode.slices import Slice, Stream
+from stages.decode.slices import Slice, SlicedFile
 from stages.formats import cann_records
 
 _RECORDS = 16
@@ -14,7 +14,7 @@ _TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
 
 
 @dataclass(frozen=True)
-class Edges:
+class TickRange:
     """Ticks. `head` and `tail` are medians, which one corrupt record does not move."""
 
     first: int
@@ -22,25 +22,25 @@ class Edges:
     tail: int
 
 
-def edges_of(stream: Stream, layout: cann_records.Layout) -> Edges | None:
+def tick_range_of(file: SlicedFile, layout: cann_records.Layout) -> TickRange | None:
     """Of a host stream or a task log. None if an end has too few records to go by."""
-    filled = [one for one in stream.slices if one.size]
+    filled = [one for one in file.slices if one.size]
     if not filled:
         return None
     size = _RECORDS * layout.itemsize
-    head = _ticks(stream, filled[0], 0, layout)
-    tails = (_ticks(stream, one, max(one.size - size, 0), layout) for one in filled[:-3:-1])
+    head = _ticks(file, filled[0], 0, layout)
+    tails = (_ticks(file, one, max(one.size - size, 0), layout) for one in filled[:-3:-1])
     tail = next((ticks for ticks in tails if len(ticks) >= 3), head[:0])
     if len(head) < 3 or not len(tail):
         return None
-    return Edges(int(head[0]), int(head[len(head) // 2]), int(tail[len(tail) // 2]))
+    return TickRange(int(head[0]), int(head[len(head) // 2]), int(tail[len(tail) // 2]))
 
 
-def _ticks(stream: Stream, one: Slice, offset: int, layout: cann_records.Layout) -> Array:
+def _ticks(file: SlicedFile, one: Slice, offset: int, layout: cann_records.Layout) -> Array:
     """In order of time."""
     size = layout.itemsize
     data = np.fromfile(one.path, np.uint8, min(_RECORDS * size, one.size - offset), offset=offset)
-    on_host = stream.device is None
+    on_host = file.device is None
     framing = (
         Framing(size, cann_records.HOST_MAGIC)
         if on_host
@@ -52,6 +52,6 @@ def _ticks(stream: Stream, one: Slice, offset: int, layout: cann_records.Layout)
     records = np.frombuffer(data[start:], layout, (len(data) - start) // size)
     timed = (records["magic"] == framing.magic) & (records["tick"] > 0)
     if not on_host:
-        function_bits = 7 if stream.kind == "hwts" else 0x3F
+        function_bits = 7 if file.kind == "hwts" else 0x3F
         timed &= np.isin(records["head"] & function_bits, _TASK_LOG_FUNCTIONS)
     return np.sort(records["tick"][timed])

@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Table, Tables
-from stages.decode.records import Chunk, DecodeOptions, Family
+from stages.decode.record_chunks import Chunk, DecodeOptions, RecordFamily
 from stages.model.profile_kinds import RAW
 
 
@@ -20,7 +20,7 @@ class DecodePart(Stage):
 
 
 def chunked_part(
-    decode: Callable[[Chunk, Any, Context], Tables], families: Sequence[Family], *gives: Table
+    decode: Callable[[Chunk, Any, Context], Tables], families: Sequence[RecordFamily], *gives: Table
 ) -> DecodePart:
     """A part that calls `decode` on each chunk of these families' files."""
 

@@ -10,7 +10,7 @@ from stages.algorithms.arrays import frame_of, nullable, order_by, run_starts
 from stages.assemble.match_tasks import with_origins
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
-from stages.model.raw_capture import device_info
+from stages.model.dump_metadata import device_info
 from stages.model.tables import raw
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.host import STEPS

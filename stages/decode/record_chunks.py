@@ -12,10 +12,10 @@ from pipeline.problems import Problems, Severity
 from pipeline.stage import Options
 from pipeline.table import Table
 from stages.algorithms.arrays import Array, Flags, frame_of
-from stages.decode.capture import read_capture
-from stages.decode.fields import part_of, read_fields
+from stages.decode.clock_checks import checked_metadata
+from stages.decode.read_fields import part_of, read_fields
 from stages.decode.record_boundaries import Framing, Piece, whole_records
-from stages.decode.slices import Stream, streams_of
+from stages.decode.slices import SlicedFile, files_of_kind
 from stages.formats.cann_records import HOST_MAGIC, Layout
 from stages.model.clocks import Clock
 
@@ -31,7 +31,7 @@ class DecodeOptions(Options):
 
 
 @dataclass(frozen=True)
-class Family:
+class RecordFamily:
     """A kind of record: the name of its files, its layout, and the field that marks it."""
 
     kind: str
@@ -44,7 +44,7 @@ class Family:
     """Set if only chips with this scheduler write the layout."""
 
     def chunks(self, options: DecodeOptions, context: Context) -> list["Chunk"]:
-        if self.scheduler not in (None, context.once(read_capture).chip.scheduler):
+        if self.scheduler not in (None, context.once(checked_metadata).chip.scheduler):
             return []
         assert self.layout.fields is not None
         size = self.layout.itemsize
@@ -52,10 +52,10 @@ class Family:
         framing = Framing(size, self.magic, magic_at)
         step = max(options.chunk_size // size, 1) * size
         chunks = []
-        for stream in streams_of(context, self.kind):
-            whole = whole_records(stream, framing, context.problems)
+        for file in files_of_kind(context, self.kind):
+            whole = whole_records(file, framing, context.problems)
             for at in range(0, sum(piece.size for piece in whole), step):
-                chunks.append(Chunk(self, stream, part_of(whole, at, at + step), whole, at))
+                chunks.append(Chunk(self, file, part_of(whole, at, at + step), whole, at))
         return chunks
 
 
@@ -63,8 +63,8 @@ class Family:
 class Chunk:
     """A whole number of records, which may lie in several slices."""
 
-    family: Family
-    stream: Stream
+    family: RecordFamily
+    file: SlicedFile
     pieces: Sequence[Piece]
     whole: Sequence[Piece]
     """All records of the stream, among whose bytes the chunk begins at `offset`."""
@@ -72,20 +72,20 @@ class Chunk:
 
     @property
     def device(self) -> int:
-        assert self.stream.device is not None
-        return self.stream.device
+        assert self.file.device is not None
+        return self.file.device
 
-    def read(self, context: Context, unused: Collection[str] = ()) -> "Batch":
+    def read(self, context: Context, unused: Collection[str] = ()) -> "ChunkRecords":
         """The records. Those with a wrong magic number or an impossible time are counted out."""
-        records = read_fields(self.pieces, self.family.layout, unused)
+        fields = read_fields(self.pieces, self.family.layout, unused)
         size = sum(piece.size for piece in self.pieces) // self.family.layout.itemsize
-        batch = Batch(self, records, np.ones(size, bool), context.problems)
+        records = ChunkRecords(self, fields, np.ones(size, bool), context.problems)
         if self.family.magic is not None:
-            wrong = records[self.family.magic_field] != self.family.magic
-            batch.skip(wrong, "damage", "bad_magic", "records with a wrong magic number.")
-        if self.stream.device is None:
-            batch.skip_untimed(context.once(read_capture).host_clock)
-        return batch
+            wrong = fields[self.family.magic_field] != self.family.magic
+            records.skip(wrong, "damage", "bad_magic", "records with a wrong magic number.")
+        if self.file.device is None:
+            records.skip_untimed(context.once(checked_metadata).host_clock)
+        return records
 
     def value_at(self, field: str, row: int) -> int | None:
         """Of a record before or after the chunk's own. None beyond the ends of the stream."""
@@ -96,11 +96,11 @@ class Chunk:
 
 
 @dataclass
-class Batch:
+class ChunkRecords:
     """A chunk's records, as an array for each field, and which of them are still good."""
 
     chunk: Chunk
-    records: Mapping[str, Array]
+    fields: Mapping[str, Array]
     good: Flags
     problems: Problems
 
@@ -123,19 +123,19 @@ class Batch:
         self.skip(rows, "damage", "bad_count", "impossible counts.")
 
     def skip_untimed(self, clock: Clock) -> None:
-        self.skip(self.records["tick"] == 0, "note", "no_time", "records with no time.")
+        self.skip(self.fields["tick"] == 0, "note", "no_time", "records with no time.")
         self.skip_outside_capture("tick", clock)
 
     def skip_outside_capture(self, field: str, clock: Clock, among: Flags | bool = True) -> None:
         """Records from before the capture are sound in a run, as those of a graph's loading are."""
-        ticks = self.records[field]
+        ticks = self.fields[field]
         extremes = np.array([ticks.min(), ticks.max()])
         if extremes[0] >= clock.first_tick and clock.plausible(extremes).all():
             return
         wrong = ~clock.plausible(ticks)
-        if not self.chunk.stream.static and self.chunk.family.in_time_order:
+        if not self.chunk.file.static and self.chunk.family.in_time_order:
             # The host reports what it kept from before the capture first, even a single record.
-            at_front = self.chunk.stream.device is None
+            at_front = self.chunk.file.device is None
             before, after = (self.chunk.value_at(field, row) for row in (-1, len(ticks)))
             early = np.concatenate(
                 [
@@ -154,14 +154,14 @@ class Batch:
         """Fields of the good records."""
         keep = self.good if where is None else self.good & where
         if keep.all():
-            return {name: self.records[name] for name in names}
+            return {name: self.fields[name] for name in names}
         rows = np.flatnonzero(keep)
-        return {name: self.records[name][rows] for name in names}
+        return {name: self.fields[name][rows] for name in names}
 
     def table(
         self, table: Table, columns: Mapping[str, Array | pl.Series], **constants: object
     ) -> pl.DataFrame:
         """`columns` as rows of `table`. A device's records get its number."""
-        if self.chunk.stream.device is not None:
-            constants["device"] = self.chunk.stream.device
+        if self.chunk.file.device is not None:
+            constants["device"] = self.chunk.file.device
         return frame_of(table, columns, **constants)

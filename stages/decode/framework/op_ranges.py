@@ -3,15 +3,15 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.decode.framework.folder import Folder
-from stages.decode.framework.modules import module_calls
+from stages.decode.framework.framework_folder import FrameworkFolder
+from stages.decode.framework.module_calls import module_calls
 from stages.formats import framework_records
 from stages.model.finish_rows import finish_host_ops
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.tables.host import HOST_OPS, STEPS
 
 
-def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
+def read_ops(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
     """`host_ops` with no `step` yet. Shapes and stacks are read only `in_full`."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
@@ -19,7 +19,7 @@ def read_ops(folder: Folder, in_full: bool) -> pl.DataFrame:
     return finish_host_ops(pl.concat([HOST_OPS.empty(), *found]), STEPS.empty())
 
 
-def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
+def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
     texts = ("name", "shapes", "dtypes", "stack") if in_full else ("name",)
     records = folder.tagged(framework_records.OP_RANGE_FILE, framework_records.OP_RANGES, *texts)
     if records is None:
@@ -38,7 +38,7 @@ def _ranges(folder: Folder, in_full: bool) -> pl.DataFrame | None:
     )
 
 
-def _collections(folder: Folder) -> pl.DataFrame | None:
+def _collections(folder: FrameworkFolder) -> pl.DataFrame | None:
     records = folder.bare(framework_records.GC_FILE, framework_records.GC_RECORD)
     if records is None:
         return None

@@ -9,40 +9,40 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array
-from stages.algorithms.name_lookup import Names
+from stages.algorithms.name_lookup import NameLookup
 from stages.decode.dictionaries import read_dictionaries
-from stages.decode.parts import chunked_part
-from stages.decode.records import Chunk, Columns, Family
+from stages.decode.record_chunks import Chunk, Columns, RecordFamily
+from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
 from stages.model import cann_enums
 from stages.model.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
 
-OP_FAMILY = Family("compact.hccl_op_info", cann_records.HCCL_OP)
-TASK_FAMILY = Family("additional.hccl_info", cann_records.HCCL_INFO)
+OP_FAMILY = RecordFamily("compact.hccl_op_info", cann_records.HCCL_OP)
+TASK_FAMILY = RecordFamily("additional.hccl_info", cann_records.HCCL_INFO)
 
 _RETRY_BIT = 2
 _DETAILS = ("name", "plane", "source", "target", "size", "link", "transport", "rdma_type")
 
 
 def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
-    batch = chunk.read(context)
-    found = batch.columns("thread", "tick", "flags", "dtype", "algorithm", "count", "group")
+    records = chunk.read(context)
+    found = records.columns("thread", "tick", "flags", "dtype", "algorithm", "count", "group")
     columns = {
         "retried": found["flags"] & _RETRY_BIT != 0,
         "dtype": _named(cann_enums.HCCL_DATA_TYPES, found["dtype"]),
         "algorithm": context.once(read_dictionaries).hashes.get(found["algorithm"]),
     }
-    return {HCCL_OPS: batch.table(HCCL_OPS, found | columns)}
+    return {HCCL_OPS: records.table(HCCL_OPS, found | columns)}
 
 
 def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
     """Two tables with the same rows, because only `transfers` needs the details."""
-    batch = chunk.read(context, () if context.wants(HCCL_DETAILS) else _DETAILS)
-    keys = batch.columns("thread", "tick", "context", "group")
+    records = chunk.read(context, () if context.wants(HCCL_DETAILS) else _DETAILS)
+    keys = records.columns("thread", "tick", "context", "group")
     keys["context"] = keys["context"].view(np.int32)  # none becomes -1
-    tables = {HCCL_TASKS: batch.table(HCCL_TASKS, keys)}
+    tables = {HCCL_TASKS: records.table(HCCL_TASKS, keys)}
     if context.wants(HCCL_DETAILS):
-        found = batch.columns(*_DETAILS)
+        found = records.columns(*_DETAILS)
         details: Columns = {
             "name": context.once(read_dictionaries).hash_names(found["name"]),
             "size_bytes": found["size"],
@@ -54,14 +54,14 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
                 for n in ("plane", "source", "target")
             },
         }
-        tables[HCCL_DETAILS] = batch.table(HCCL_DETAILS, details)
+        tables[HCCL_DETAILS] = records.table(HCCL_DETAILS, details)
     return tables
 
 
 def _named(names: Mapping[int, str], values: Array) -> pl.Series:
     """HCCL writes 255 or all ones for a field that does not apply."""
     unset = pl.Series((values == 0xFF) | (values == cann_records.NONE_32))
-    return Names.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)
+    return NameLookup.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)
 
 
 PARTS = (

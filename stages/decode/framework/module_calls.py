@@ -3,14 +3,14 @@
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.decode.framework.folder import Folder
+from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.host_ops import MODULE_PREFIX
 
 _IS_CALL = pl.col("kind").is_in([framework_records.PYTHON_CALL, framework_records.C_CALL])
 
 
-def module_calls(folder: Folder) -> pl.DataFrame | None:
+def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
     if (early := folder.path / framework_records.EARLY_MODULE_FILE).is_file():
         detail = "Module calls of torch_npu 6.0.RC1 or RC2 are not read. Its export has them."
         folder.problems.note(early, "early_modules", 1, detail)
@@ -45,7 +45,9 @@ def module_calls(folder: Folder) -> pl.DataFrame | None:
     )
 
 
-def _count_unnamed(folder: Folder, events: pl.DataFrame, names: pl.DataFrame | None) -> None:
+def _count_unnamed(
+    folder: FrameworkFolder, events: pl.DataFrame, names: pl.DataFrame | None
+) -> None:
     """The tracer writes the name of everything that was called, when it stops."""
     keys = events.select(pl.col("key").filter(_IS_CALL))["key"]
     known = 0 if names is None else keys.is_in(names.drop_nulls("name")["key"].implode()).sum()

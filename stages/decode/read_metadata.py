@@ -15,7 +15,7 @@ from pipeline.problems import Problems
 from stages.decode.done_files import stated_size
 from stages.model.chips import ALL_EXPORT_DRIVER, CHIPS, Chip
 from stages.model.clocks import SECOND_NS, DeviceClock, HostClock
-from stages.model.raw_capture import Capture, Device, MetricGroup
+from stages.model.dump_metadata import DeviceMetadata, DumpMetadata, MetricGroup
 from stages.sources.regular_files import is_regular
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ MAX_METADATA_BYTES = 16 << 20
 _REMEDY = "Copy the dump again, whole."
 
 
-def read_metadata(context: Context) -> Capture:
+def read_metadata(context: Context) -> DumpMetadata:
     """Call it through `context.once`. A device with broken metadata is reported and left out."""
     folder, problems = context.profile.source, context.problems
     if not (folder / "host").is_dir():
@@ -32,7 +32,7 @@ def read_metadata(context: Context) -> Capture:
             f"{folder}: the host side is empty: there is no host folder, so no task has a name. "
             + _REMEDY
         )
-    host = _Metadata(folder / "host", problems)
+    host = _MetadataFiles(folder / "host", problems)
     platform = host.info.get("platform_version", _whole)
     if platform not in CHIPS:
         raise ProfileError(
@@ -47,21 +47,21 @@ def read_metadata(context: Context) -> Capture:
         )
     chip = CHIPS[platform]
     all_export = chip.can_export_all and host.info.get("drvVersion", _whole, 0) >= ALL_EXPORT_DRIVER
-    sides = {
-        int(number[1]): _Metadata(path, problems)
+    folders = {
+        int(number[1]): _MetadataFiles(path, problems)
         for path in sorted(folder.glob("device_*"))
         if path.is_dir() and (number := re.fullmatch(r"device_([0-9]{1,4})", path.name))
     }
-    ends = [end for side in (host, *sides.values()) if (end := side.moment("end_info", "End"))]
-    _settle_starts([host, *sides.values()], ends)
+    ends = [end for files in (host, *folders.values()) if (end := files.moment("end_info", "End"))]
+    _settle_starts([host, *folders.values()], ends)
     devices, spare_clocks = {}, []
-    for device, side in sides.items():
+    for device, files in folders.items():
         try:
-            devices[device] = _device(device, side, chip, all_export)
-            if side.host_log.get("cntvct", _whole, 0):
-                spare_clocks.append(_host_clock(host, side))
+            devices[device] = _device(device, files, chip, all_export)
+            if files.host_log.get("cntvct", _whole, 0):
+                spare_clocks.append(_host_clock(host, files))
         except ProfileError as error:
-            problems.damage(side.folder, "unreadable_device", 1, str(error))
+            problems.damage(files.folder, "unreadable_device", 1, str(error))
     try:
         host_clock = _host_clock(host, host)
     except ProfileError as error:
@@ -73,7 +73,7 @@ def read_metadata(context: Context) -> Capture:
     # By the monotonic clock, because the time of day may be set while a capture runs.
     end_ns = max((end.monotonic_ns + host.start.offset_ns for end in ends), default=0)
     level = host.sample.get("profLevel", str, "") or host.sample.get("prof_level", str, "")
-    return Capture(
+    return DumpMetadata(
         folder,
         platform,
         all_export,
@@ -87,26 +87,26 @@ def read_metadata(context: Context) -> Capture:
     )
 
 
-def _settle_starts(sides: Sequence["_Metadata"], ends: Sequence["_Moment"]) -> None:
+def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_Moment"]) -> None:
     """Every folder has a `start_info` by the same two clocks, so a sound one replaces a bad one."""
-    starts = [side.moment("start_info", "Begin") for side in sides]
+    starts = [files.moment("start_info", "Begin") for files in folders]
     known = [start for start in starts if start]
     if not known:
-        raise ProfileError(f"{sides[0].folder}: has no start_info that can be read. {_REMEDY}")
+        raise ProfileError(f"{folders[0].folder}: has no start_info that can be read. {_REMEDY}")
     trusted = max(known, key=lambda start: sum(map(start.agrees_with, [*known, *ends])))
-    for side, start in zip(sides, starts, strict=True):
-        side.start = start if start and start.agrees_with(trusted) else trusted
-        if side.start is not start:
+    for files, start in zip(folders, starts, strict=True):
+        files.start = start if start and start.agrees_with(trusted) else trusted
+        if files.start is not start:
             detail = f"its start_info is lost or disagrees, so another is used. {_REMEDY}"
-            side.problems.damage(side.folder, "bad_clock", 1, detail)
+            files.problems.damage(files.folder, "bad_clock", 1, detail)
 
 
-def _host_clock(host: "_Metadata", reader: "_Metadata") -> HostClock:
+def _host_clock(host: "_MetadataFiles", reader: "_MetadataFiles") -> HostClock:
     tick = reader.host_log.get("cntvct", _whole)
     return HostClock(host.host_mhz, tick, reader.anchor_ns(int), host.start.offset_ns)
 
 
-def _device(number: int, files: "_Metadata", chip: Chip, all_export: bool) -> Device:
+def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) -> DeviceMetadata:
     info, sample = files.info, files.sample
     # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
     native = (
@@ -124,7 +124,7 @@ def _device(number: int, files: "_Metadata", chip: Chip, all_export: bool) -> De
         native,
         chip.native_writer,
     )
-    return Device(
+    return DeviceMetadata(
         device_id=number,
         folder=files.folder,
         begin_ns=files.start.wall_ns,
@@ -210,7 +210,7 @@ class _Moment:
 
 
 @dataclass
-class _Metadata:
+class _MetadataFiles:
     """The small files of `host/` or of a device's folder, where names end in its number."""
 
     folder: Path

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import ProfileError
-from stages.decode.fields import read_fields
+from stages.decode.read_fields import read_fields
 from stages.decode.record_boundaries import Piece
 from stages.formats.cann_records import layout
 

@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from stages.algorithms.arrays import Array, Flags, Floats
-from stages.decode.capture import read_capture
+from stages.decode.clock_checks import checked_metadata
 from stages.formats.json_values import Json, section
 from stages.model.clocks import HostClock
 from stages.model.profile_kinds import CPU_ONLY
@@ -25,7 +25,7 @@ _NANOSECOND_MHZ = 1000
 
 
 @dataclass(frozen=True)
-class Timing:
+class RecordClock:
     clocks: list[HostClock]
     """The one that the records were stamped with, or both if no file says which."""
     first_ns: float
@@ -53,17 +53,17 @@ def _monotonic_ns(clock: HostClock, ticks: Array) -> Floats:
     return (readings - clock.anchor_tick) * 1000 / clock.mhz + clock.anchor_ns
 
 
-def read_timing(context: Context) -> Timing:
+def read_record_clock(context: Context) -> RecordClock:
     info = context.once(worker_info)
     return (
         _of_worker(info, context) if context.profile.kind == CPU_ONLY else _of_dump(info, context)
     )
 
 
-def _of_dump(info: Json, context: Context) -> Timing:
+def _of_dump(info: Json, context: Context) -> RecordClock:
     """Its clocks lead to msprof's host time, so that a launch falls within the op that made it."""
-    capture, start = context.once(read_capture), section(info, "start_info")
-    counter, offset_ns = capture.host_clock, capture.host_clock.epoch_offset_ns
+    dump, start = context.once(checked_metadata), section(info, "start_info")
+    counter, offset_ns = dump.host_clock, dump.host_clock.epoch_offset_ns
     monotonic = replace(counter, mhz=_NANOSECOND_MHZ)
     if "start_info" not in info:  # the worker was killed before it wrote the file
         clocks = [counter, monotonic]
@@ -74,13 +74,13 @@ def _of_dump(info: Json, context: Context) -> Timing:
         clocks = [_stated_counter(start, offset_ns) or counter]
     else:
         clocks = [counter]
-    begin_ns = capture.begin_ns - offset_ns
+    begin_ns = dump.begin_ns - offset_ns
     begin_ns = min(begin_ns, int(_reading(start, "start_monotonic")) or begin_ns)
     wall_end_ns = _reading(section(info, "end_info"), "collectionTimeEnd")
     return _between(clocks, begin_ns, wall_end_ns and wall_end_ns - offset_ns)
 
 
-def _of_worker(info: Json, context: Context) -> Timing:
+def _of_worker(info: Json, context: Context) -> RecordClock:
     """With no dump, torch_npu's own readings at the start and the end tie the clocks together."""
     start, end = section(info, "start_info"), section(info, "end_info")
     wall_ns, end_ns = (int(_reading(end, key)) for key in ("collectionTimeEnd", "MonotonicTimeEnd"))
@@ -95,11 +95,11 @@ def _of_worker(info: Json, context: Context) -> Timing:
     return _between([clock], _reading(start, "start_monotonic"), end_ns * (1 + _MAX_SLEW))
 
 
-def _between(clocks: list[HostClock], begin_ns: float, end_ns: float) -> Timing:
+def _between(clocks: list[HostClock], begin_ns: float, end_ns: float) -> RecordClock:
     """An end that is not after the begin is unknown."""
     length_ns = end_ns - begin_ns if end_ns > begin_ns else MAX_LENGTH_NS
     last_ns = begin_ns + length_ns * (1 + _RATE_ERROR) + MARGIN_NS
-    return Timing(clocks, begin_ns - MARGIN_NS, last_ns)
+    return RecordClock(clocks, begin_ns - MARGIN_NS, last_ns)
 
 
 def _stated_counter(start: Json, epoch_offset_ns: int) -> HostClock | None:

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Ints, find, nullable, order_by, run_starts
 from stages.assemble.host_tree import HostTree
-from stages.formats.tensor_lists import combined, tensor_texts
+from stages.formats.tensor_lists import combine_signatures, tensor_texts
 from stages.model.tables import raw
 from stages.model.task_roles import KERNEL_CORES
 
@@ -35,7 +35,7 @@ def describe(
         ops = tables[raw.NODES].select(_OP_COLUMNS).gather(nullable(node_row))
         ops = ops.hstack(_tensors(tree, tables, np.where(node_row >= 0, compute, -1)))
         ops = _in_collectives(ops, tree)
-    ops = _bare(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
+    ops = _with_bare_kernels(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
     # The task's own record overrides the op's block counts.
     own = pl.lit(tree.track["block_num"] >= 0)
     blocks = {
@@ -55,7 +55,7 @@ def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
     first = np.flatnonzero(run_starts(span[rows]))
     counts = np.diff(first, append=len(rows))
     signatures = records["signature"].to_numpy()[rows]
-    lists = combined(signatures, counts)
+    lists = combine_signatures(signatures, counts)
 
     distinct = pl.Series(lists).is_first_distinct().to_numpy()
     parts = {
@@ -93,7 +93,7 @@ def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
     )
 
 
-def _bare(
+def _with_bare_kernels(
     ops: pl.DataFrame, tree: HostTree, captured: pl.DataFrame, captured_row: Ints, level_0: bool
 ) -> pl.DataFrame:
     """A kernel with no launch is described by its captured graph, or else by its own name."""
