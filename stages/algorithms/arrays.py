@@ -68,7 +68,7 @@ def order_by(*columns: Array) -> Ints:
 
 
 def sorted_by(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-    """Stably, by an integer column with no nulls. Rows that are in order are not copied."""
+    """`rows` in stable order of an integer column with no nulls. Not copied if already in order."""
     values = rows[name].to_numpy()
     return rows if is_sorted(values) else rows[order_by(values)]
 
@@ -83,7 +83,7 @@ def run_starts(*columns: Array) -> Flags:
 
 
 def places(counts: Array) -> Ints:
-    """0 to count - 1 for each count, end to end."""
+    """Counts from 0 for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
     ends = np.cumsum(counts, dtype=np.int64)
     numbers = np.arange(ends[-1] if len(ends) else 0)
     numbers -= np.repeat(ends - counts, counts)
@@ -107,7 +107,7 @@ def search(ordered: Array, keys: Array, side: Literal["left", "right"] = "left")
 
 
 def find(sorted_keys: Array, keys: Array) -> Ints:
-    """The first row of `sorted_keys` with each key."""
+    """For each key, the first row of `sorted_keys` that has it, or -1."""
     if not len(sorted_keys):
         return np.full(len(keys), -1)
     rows = search(sorted_keys, keys)
@@ -116,7 +116,7 @@ def find(sorted_keys: Array, keys: Array) -> Ints:
 
 
 class HashIndex:
-    """`find` for many unsigned 64-bit keys in no order, where a search mispredicts every step."""
+    """A faster `find` for many unsorted 64-bit keys, on which a binary search is slow."""
 
     _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
@@ -147,20 +147,21 @@ def pick(values: Array, rows: Array, missing: object) -> Array:
 
 
 def nullable(rows: Array) -> pl.Series:
-    """Row numbers for a polars gather, which gives null for null."""
+    """Row numbers for a polars `gather`, with -1 as null, so that it gathers a null."""
     return pl.Series(rows).cast(pl.UInt32, strict=False)
 
 
 @dataclass
 class SpanIndex:
-    """Finds the span around a time. Spans are in order of begin, and nest in no group."""
+    """Finds the span around a time. Spans are sorted by begin, and those of a group do not nest."""
 
     groups: Array
     begins: Array
     ends: Array
 
     def holding(self, groups: Array, times: Array, closed: Literal["right", "both"]) -> Ints:
-        """For each time, the latest interval of its group to begin, if the time is inside it."""
+        """For each time, the row of its group's last span to begin, or -1 if that span has
+        ended."""
         if not len(self.begins):
             return np.full(len(times), -1)
         rows = search(self.begins, times, "left" if closed == "right" else "right")

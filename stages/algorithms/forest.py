@@ -7,7 +7,7 @@ from stages.algorithms.nesting import NO_ROW
 
 
 class Forest:
-    """From the row number of each row's parent, which is `NO_ROW` for a root."""
+    """Rows that nest. `parents` has the row of each row's parent, or `NO_ROW` for a root."""
 
     def __init__(self, parents: Ints) -> None:
         self.parents = parents
@@ -25,6 +25,7 @@ class Forest:
         return found
 
     def with_descendants(self, own: Ints) -> Ints:
+        """Each row's `own` value plus those of all the rows below it."""
         sums = own.copy()
         for rows in reversed(self.levels):
             np.add.at(sums, self.parents[rows], sums[rows])

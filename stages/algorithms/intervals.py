@@ -26,7 +26,8 @@ class Intervals:
 
     @classmethod
     def union(cls, starts: ArrayLike, ends: ArrayLike) -> "Intervals":
-        """Merge intervals that come in any order. One that does not end after it starts is none."""
+        """Merge intervals given in any order. Those that do not end after they start are
+        ignored."""
         first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
         if not (real := last > first).all():
             first, last = first[real], last[real]
@@ -42,7 +43,7 @@ class Intervals:
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> "Intervals":
-        """The union of rows with `start_ns` and `duration_ns`. A row that lacks either is none."""
+        """The union of rows with `start_ns` and `duration_ns`. A row that lacks one is ignored."""
         return cls.union(*bounds(rows))
 
     @classmethod

@@ -33,7 +33,7 @@ class NameLookup:
         return self.names.gather(nullable(self._rows(keys)))
 
     def of(self, keys: Array, shown: Array | None = None) -> pl.Series:
-        """`shown` is the number to print for a missing name, where that is not the key."""
+        """The name of each key. A key with no name is printed as a number: its own, or `shown`."""
         return self.look_up(keys, shown)[0]
 
     def look_up(self, keys: Array, shown: Array | None = None) -> tuple[pl.Series, Ints]:

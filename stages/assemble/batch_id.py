@@ -1,4 +1,7 @@
-"""Task ids have 16 bits. The batch id tells apart the tasks of a stream that share one."""
+"""Gives each task its batch id, which tells apart the tasks of a stream that share a task id.
+
+Task ids have 16 bits. When a stream's ids wrap around, the host and the device each log a flip.
+"""
 
 import numpy as np
 import polars as pl

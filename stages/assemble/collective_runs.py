@@ -23,10 +23,7 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
     matched = tables[raw.MATCHED_TASKS]
     rows = np.flatnonzero(matched["is_subtask"].to_numpy())
     if not len(rows):
-        return {
-            raw.COLLECTIVE_RUNS: raw.COLLECTIVE_RUNS.empty(),
-            raw.SUBTASKS: raw.SUBTASKS.empty(),
-        }
+        return {table: table.empty() for table in (raw.COLLECTIVE_RUNS, raw.SUBTASKS)}
     launch = matched["launch"].to_numpy()[rows]
     collective, run = launches["collective"].to_numpy()[launch], matched["run"].to_numpy()[rows]
     order = order_by(collective, run)
@@ -39,13 +36,14 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
     )
 
     # A run lasts from the first start to the last end of its master sub-tasks in the capture.
-    timing = is_master & (starts >= device.begin_ns)
-    start_ns = np.minimum.reduceat(np.where(timing, starts, _NEVER), first)
-    end_ns = np.maximum.reduceat(np.where(timing, starts + durations, 0), first)
-    exact_end = np.maximum.reduceat(
-        np.where(timing, exact_starts + exact_durations, -np.inf), first
-    )
-    lead = rows[np.minimum.reduceat(np.where(timing, np.arange(len(rows)), len(rows) - 1), first)]
+    sets_time = is_master & (starts >= device.begin_ns)
+    start_ns = np.minimum.reduceat(np.where(sets_time, starts, _NEVER), first)
+    end_ns = np.maximum.reduceat(np.where(sets_time, starts + durations, 0), first)
+    exact_ends = np.where(sets_time, exact_starts + exact_durations, -np.inf)
+    exact_start = np.minimum.reduceat(np.where(sets_time, exact_starts, np.inf), first)
+    lead = rows[
+        np.minimum.reduceat(np.where(sets_time, np.arange(len(rows)), len(rows) - 1), first)
+    ]
     runs = tables[raw.HOST_COLLECTIVES][collective[first]].with_columns(
         matched["stream"][lead],
         matched["replayed"][lead],
@@ -57,8 +55,7 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
         counted=np.maximum.reduceat(starts, first) > device.begin_ns,
         start_ns=start_ns,
         end_ns=end_ns,
-        exact_duration=exact_end
-        - np.minimum.reduceat(np.where(timing, exact_starts, np.inf), first),
+        exact_duration=np.maximum.reduceat(exact_ends, first) - exact_start,
     )
     origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
     runs = _named(runs.hstack(origins).with_row_index("row"))
@@ -90,9 +87,10 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
 
 
 def _named(runs: pl.DataFrame) -> pl.DataFrame:
-    """<name>_<the group's last 3 digits>_<the count of its collectives>_<run>.
+    """Name each run `<name>_<last 3 digits of the group>_<sequence>_<run>`.
 
-    Collectives from before the capture are not counted, nor one that began before the last.
+    `sequence` counts a group's collectives from 0. It does not advance for one from before the
+    capture, or for one that began before a collective already counted.
     """
     base = pl.col("name").cast(pl.String)
     runs = runs.with_columns(

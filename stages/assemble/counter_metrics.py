@@ -1,4 +1,4 @@
-"""From the PMU records of kernels to their metrics. NaN stands for unknown until the end."""
+"""Works out the table `counters` from PMU records. An unknown value is NaN until it is a column."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,8 +26,11 @@ from stages.model.tables.raw import PMU_COUNTERS
 
 @dataclass
 class KernelRecords:
-    """Kernels, each with its `own` row of `records`. `others` are the rows that add up to the
-    second side of a mix op, and `others_kernel` says of which."""
+    """Kernels and their PMU records. `own` has the row of each kernel's main record.
+
+    `others` has the rows that add up to the second core of mix ops, and `others_kernel` has the
+    kernel of each of those.
+    """
 
     kernels: pl.DataFrame
     records: pl.DataFrame
@@ -42,6 +45,7 @@ class KernelRecords:
         return self.kernels[name].fill_null(0).to_numpy()
 
     def keep_others(self, limits: Array) -> None:
+        """Keep only the other records of mix ops, and no more than `limits[k]` for kernel k."""
         mix = self.of_own("mix")[self.others_kernel]
         kept = mix & (occurrence(self.others_kernel) < limits[self.others_kernel])
         self.others, self.others_kernel = self.others[kept], self.others_kernel[kept]
@@ -53,7 +57,7 @@ class KernelRecords:
 
 @dataclass(frozen=True)
 class _CoreKindRows:
-    """The kernels that ran on one kind of core: `main` ones, then mix ops that led on the other."""
+    """The kernels that ran on a kind of core: `main` led on it, and `second` on the other kind."""
 
     measured: KernelRecords
     main: Ints
@@ -64,6 +68,7 @@ class _CoreKindRows:
         return np.concatenate([self.main, self.second])
 
     def total(self, values: Array) -> Floats:
+        """From a value for each record, the sum for each kernel of `rows`."""
         one = self.measured
         sums = (
             np.bincount(one.others_kernel, values[one.others]) if len(self.second) else np.zeros(0)
@@ -85,7 +90,7 @@ def counters_of(
         ran = _CoreKindRows(
             measured, np.flatnonzero(leads), np.flatnonzero(~leads & measured.has_second_core)
         )
-        # A side that did not run has zeros. A mix op's second side with no records is unknown.
+        # A core that did not run has zeros. A mix op's second core with no records is unknown.
         blank, rows = np.where(is_mix, np.nan, 0.0), ran.rows
         counts = {
             event: ran.total(measured.records[name].to_numpy())
@@ -119,7 +124,7 @@ def counters_of(
 
 
 def _core_mhz(end_ticks: Array, device: DeviceInfo, clock: pl.DataFrame) -> Floats:
-    """The last reading at or before each record's end. One reading of 0 spoils them all."""
+    """The last clock rate logged by each of `end_ticks`. If any is 0, the rated one is used."""
     if device.native_decoder:
         clock = clock.filter("from_old_file")
     clock = clock.clear() if (clock["mhz"] == 0).any() else clock.sort("tick", maintain_order=True)
@@ -164,6 +169,7 @@ def _metrics(
 def _overall(
     values: dict[str, Floats], kernels: pl.DataFrame, chip: Chip, device: DeviceInfo
 ) -> dict[str, Floats]:
+    """`memory_bound` and `cube_utilization`, where the device's metric group has them."""
     headers, overall = counter_headers(chip, device), {}
 
     def printed(pipe: str) -> Floats:

@@ -21,7 +21,11 @@ def describe(
     captured_row: Ints,
     level_0: bool,
 ) -> pl.DataFrame:
-    """A row for each task. `node_row` and `captured_row` are its records of those kinds."""
+    """The op of each task of the track. `name` is null where nothing describes it.
+
+    `node_row` and `captured_row` have each task's row of `nodes` and of `captured_ops`, or -1.
+    `record_name` has the name in its launch's first record, which is used at level 0.
+    """
     compute = np.where(tree.is_compute, tree.node, -1)
     if level_0:
         # The launch's first record names it, or else HCCL's call, or else the launch itself.
@@ -45,7 +49,10 @@ def describe(
 
 
 def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
-    """Records with the same name, time and thread are one list. A span's last list wins."""
+    """The tensor columns for each of the node `spans`, from the last tensor list in it.
+
+    Records with the same name, time and thread are one list.
+    """
     records = tables[raw.TENSOR_RECORDS]
     span = tree.nodes.outermost(records)
     last = tree.nodes.last_of(records, span)[span]
@@ -73,7 +80,8 @@ def _call_names(tree: HostTree) -> pl.Series:
 
 
 def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
-    """A kernel inside a collective takes the name of HCCL's call, and a type that hides it."""
+    """A kernel inside a collective takes its HCCL call's name, and a type that the summary
+    hides."""
     inside = tree.is_compute & (tree.call >= 0)
     on_ai_cpu = pl.lit(tree.track["runtime_type"] == "KERNEL_AICPU")
     task_type = pl.col("task_type")

@@ -1,4 +1,7 @@
-"""Expands each launch into the keys under which the device logs it: one for each context."""
+"""Makes `host_tasks`: each task that the host sent, once for every key that the device logs.
+
+An FFTS+ task has several contexts, and the device logs each of them, and the task as a whole.
+"""
 
 from dataclasses import dataclass
 
@@ -23,7 +26,7 @@ class Contexts:
 
 
 def op_contexts(tree: HostTree, lists: pl.DataFrame, is_v6: bool) -> Contexts:
-    """The contexts of each compute task, as rows of `lists`."""
+    """The contexts of each compute task of the track, from `lists`, the `context_lists` table."""
     heads = np.flatnonzero(lists["place"].to_numpy() == 0)
     records = lists[heads]
     last = tree.nodes.last_of(records, tree.nodes.outermost(records))
@@ -37,7 +40,7 @@ def op_contexts(tree: HostTree, lists: pl.DataFrame, is_v6: bool) -> Contexts:
 def host_tasks(
     tree: HostTree, tables: Tables, of_ops: Contexts, described: Flags, is_v6: bool
 ) -> pl.DataFrame:
-    """Each launch keeps a row with no context, which the device logs around its contexts."""
+    """A row for each task as a whole, then for each context of an op, then of an HCCL call."""
     size = tree.track.height
     infos = _HcclInfos.of(tree, tables[raw.HCCL_TASKS])
     ranges = tables[raw.CONTEXT_RANGES]
@@ -77,6 +80,7 @@ def host_tasks(
 
 
 def _expand(contexts: Contexts) -> tuple[Ints, Ints]:
+    """The track row and the context id of every context."""
     launches = np.flatnonzero(contexts.counts)
     counts = contexts.counts[launches]
     rows = np.repeat(contexts.firsts[launches], counts) + places(counts)
@@ -84,6 +88,7 @@ def _expand(contexts: Contexts) -> tuple[Ints, Ints]:
 
 
 def _call_contexts(tree: HostTree, ranges: pl.DataFrame) -> Contexts:
+    """The contexts of each sub-task of a collective, from the ranges that its HCCL call gave."""
     call = tree.calls.innermost(ranges)
     ranges, call = ranges.filter(call >= 0), call[call >= 0]
     lengths = (ranges["last"] - ranges["first"] + 1).to_numpy()
@@ -96,12 +101,12 @@ def _call_contexts(tree: HostTree, ranges: pl.DataFrame) -> Contexts:
 
 @dataclass(frozen=True)
 class _HcclInfos:
-    """The last record for each call and context."""
+    """Finds the last row of `hccl_tasks` for an HCCL call and a context."""
 
     keys: Ints
     rows: Ints
     firsts: Ints
-    """For each call, the record of its lowest context."""
+    """For each call, the row of its lowest context. `counts` says how many contexts it has."""
     counts: Ints
 
     @classmethod

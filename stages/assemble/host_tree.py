@@ -15,7 +15,7 @@ from stages.model.task_roles import KERNEL_CORES
 
 @dataclass(frozen=True)
 class HostTree:
-    """The arrays have an entry for each row of `track`: a span of that level, or -1."""
+    """`model`, `node` and `call` have, for each row of `track`, its span of that level, or -1."""
 
     track: pl.DataFrame
     models: SpanLevel
@@ -46,6 +46,7 @@ class HostTree:
 
     @property
     def is_bare(self) -> Flags:
+        """Tasks that are neither the work of an op's launch nor sent by an HCCL call."""
         return ~self.is_compute & (self.call < 0)
 
     @cached_property

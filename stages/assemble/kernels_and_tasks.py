@@ -1,4 +1,4 @@
-"""The rows of the op summary, and the list of all tasks."""
+"""Makes the kernels, which are the rows of the op summary, and the table `tasks`."""
 
 import numpy as np
 import polars as pl
@@ -82,8 +82,10 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
-    """`pl.concat([many, few])[rows]`, with one copy of each column and not two. `rows` keeps
-    the order of `many`."""
+    """The same as `pl.concat([many, few])[rows]`, but it copies each column once and not twice.
+
+    `rows` must keep the rows of `many` in their order.
+    """
     places = np.flatnonzero(rows >= many.height)
     if not len(places) and len(rows) == many.height:
         return many
@@ -98,7 +100,7 @@ def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
 
 
 def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
-    """Counts that the device chose override the host's. A count of 0 is no count."""
+    """Block counts that the device chose override the host's. A count of 0 becomes null."""
     names = ("block_num", "mix_block_num")
     if chosen.height:
         stream, task, batch = (ops[name].to_numpy() for name in ("logged_stream", "task", "batch"))

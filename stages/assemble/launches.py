@@ -44,14 +44,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         own = np.where(node_row >= 0, first_node[tree.node], -1)
         record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
 
-    ops = describe(
-        tree,
-        tables,
-        node_row,
-        record_name,
-        captured_row,
-        dump.level_0,
-    )
+    ops = describe(tree, tables, node_row, record_name, captured_row, dump.level_0)
     described = ops["name"].is_not_null().to_numpy()
     context.problems.note(
         dump.folder / "host",
@@ -80,7 +73,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
 def _report_lost_records(
     tree: HostTree, tables: Tables, node_spans: Ints, context: Context
 ) -> None:
-    """The files of launches and of op records must go on as long as each other and the tasks."""
+    """Report `api_event` or `node_basic_info` if it stops while the host's other records go on."""
     dump, ticks = dump_info(tables), tree.track["tick"].to_numpy()
     nodes = tables[raw.NODES]
     lost = {
@@ -98,7 +91,10 @@ def _report_lost_records(
 
 
 def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, dump: DumpInfo) -> int:
-    """A kernel with no launch span is still sent by some call, where ACL's calls are recorded."""
+    """Count kernels with no launch span that were sent after the last recorded API call.
+
+    If ACL's calls are recorded, some call sends every kernel, so these show that calls were lost.
+    """
     if not tree.is_bare_kernel.any() or not (calls["level"] == LEVELS[ACL_LEVEL]).any():
         return 0
     sent_ns = dump.host_clock.wall_ns(tree.track["tick"].to_numpy())
@@ -107,7 +103,7 @@ def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, dump: DumpInfo
 
 
 def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
-    """The last record for each bare kernel's device, stream and task."""
+    """For each task, its last row of `captured`. -1 unless it is a kernel with no launch span."""
     if captured.is_empty():
         return np.full(tree.track.height, -1)
     key = ["device", "stream", "task"]
@@ -153,11 +149,12 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo)
 
 
 def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
-    """A stream's k-th making stands for its batch k."""
+    """The captured graph of each task. Batch k of a stream is of the k-th record of its
+    creation."""
     if created.is_empty():
         return pl.repeat(None, track.height, dtype=pl.Int64, eager=True)
     batch = pl.int_range(pl.len()).over("device_id", "stream").cast(pl.UInt16, strict=False)
-    # A record that is reported again is no new making.
+    # A record that is reported again does not create the stream anew.
     made = (
         created.unique(maintain_order=True)
         .sort("tick", maintain_order=True)
@@ -168,7 +165,10 @@ def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
 
 
 def _collectives(tree: HostTree, tables: Tables, first_node: Ints) -> tuple[Ints, pl.DataFrame]:
-    """A node span with HCCL's tasks in it is a collective. Returns each task's, and their table."""
+    """Each task's row of `host_collectives`, or -1, and that table.
+
+    A collective is a node span with HCCL's tasks in it.
+    """
     tasks = np.flatnonzero(tree.is_subtask)
     tasks = tasks[order_by(tree.node[tasks], tree.track["tick"].to_numpy()[tasks])]
     firsts = tasks[run_starts(tree.node[tasks])]

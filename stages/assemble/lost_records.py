@@ -1,8 +1,8 @@
-"""Tells records that stop halfway from the few that the edges of any capture cut off.
+"""Tells a file that stops halfway from the few records that the ends of any capture cut off.
 
-The host and the device do not start and stop recording at the same moment, so the first and the
-last rows of one may lack their partners in the other. Rows are `found` if they have a partner, and
-`lost` if they should have one.
+The host and the device do not start and stop recording at the same moment, so the first and last
+rows of one may have no match in the other. `found` flags the rows that have a match, and `lost`
+those that should have one and do not.
 """
 
 from pathlib import Path
@@ -26,7 +26,7 @@ def lost_at_end(times: Array, lost: Flags, found: Flags) -> int:
 
 
 def lost_in_a_row(times: Array, lost: Flags, found: Flags) -> int:
-    """The same for the longest run of lost rows, anywhere after the first found one."""
+    """The longest run of lost rows after the first found one, or 0 if it is short enough."""
     if not _if_many(count(lost), found) or not found.any():
         return 0
     found_before = np.searchsorted(np.sort(times[found]), times[lost])

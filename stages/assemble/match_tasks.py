@@ -88,7 +88,7 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints:
-    """The rows that the device logs around a mix kernel, which the host knows by its context."""
+    """Rows that the device logs for a mix kernel as a whole. The host has only its context 0."""
     stream, task, context, batch = ids
     outer = np.flatnonzero(device_only & (context < 0))
     if not len(outer):
@@ -104,7 +104,7 @@ def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints
 def _report_lost_records(
     tables: Tables, ops: Flags, ran: Flags, matched: Flags, device_only: Flags, context: Context
 ) -> None:
-    """`ops` and `ran` are of the host's tasks, `matched` and `device_only` of the device's."""
+    """`ops` and `ran` have a flag for each host task, and the other two for each device task."""
     host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
     if (ops & ~ran).any():
         # A graph's tasks have no time of launch, and need not ever run.
@@ -150,9 +150,9 @@ def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:
 def _host_rows(
     host_ids: list[Array], launches: Array, keys: Ints, in_turn: bool
 ) -> tuple[Ints, Flags]:
-    """The host row for each key, and which keys several host rows have, so that none is taken.
+    """For each device key: its host row or -1, and whether it is -1 because several rows have it.
 
-    With no batch ids, the tasks of one key pair `in_turn` instead.
+    With `in_turn`, for dumps with no batch ids, a key's n-th device task takes its n-th host row.
     """
     stream, task, context, batch = host_ids
     order = order_by(stream, batch, task, context, *([launches] if in_turn else []))
@@ -169,10 +169,10 @@ def _host_rows(
 
 
 def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """Settle `step`, `op_id` and `launch_ns` of tasks that have their launch's and `replayed`.
+    """Correct the `step`, `op_id` and `launch_ns` that tasks took from their launches.
 
-    A task whose launch is unknown goes to the step that it starts in, and so does every task
-    where the steps are marks on the device.
+    A replayed task has no launch of its own. A task with no launch belongs to the step that it
+    starts in, and so does every task if the steps were marked on the device.
     """
     if rows["replayed"].any():
         rows = rows.with_columns(

@@ -63,7 +63,7 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def by_time(tasks: pl.DataFrame, records: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
-    """For each record, the task of its key in which it ends. So a lost one shifts no other."""
+    """For each record, the row of the task with its key in which it ends, or -1."""
     running = SpanIndex(keys, tasks["tick"].to_numpy(), tasks["end_tick"].to_numpy())
     ends = records["end"].to_numpy()
     # One that ends on the tick between two runs belongs to the earlier.
@@ -74,7 +74,7 @@ def by_time(tasks: pl.DataFrame, records: pl.DataFrame, keys: Ints, record_keys:
 
 
 def in_order(tasks: pl.DataFrame, keys: Ints, record_keys: Ints) -> Ints:
-    """For records with no time: a key's n-th record belongs to its n-th task on the cores."""
+    """The same for records with no time: a key's n-th record is of its n-th task on an AI core."""
     rows = np.flatnonzero(~tasks["task_type"].is_in(_OFF_THE_CORES).fill_null(False).to_numpy())
     rows = rows[order_by(keys[rows])]
     turn = np.minimum(np.searchsorted(keys[rows], record_keys) + occurrence(record_keys), len(rows))

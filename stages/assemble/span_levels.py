@@ -1,4 +1,8 @@
-"""No host record points at another: each belongs to the span of its thread that holds its time."""
+"""Finds the span, or API call, that a host record belongs to.
+
+Host records do not refer to each other. Each belongs to the span of its thread that holds its time.
+`outermost` and `innermost` give a row of `spans` for each record, or -1.
+"""
 
 from dataclasses import dataclass
 
@@ -14,7 +18,7 @@ MAX_NESTING = 16
 
 @dataclass(frozen=True)
 class SpanLevel:
-    """The spans of one level, in layers that do not nest, the outermost first."""
+    """The spans of one level. `layers[d]` has the rows of `spans` at depth d, and their index."""
 
     spans: pl.DataFrame
     layers: list[tuple[Ints, SpanIndex]]
@@ -41,7 +45,11 @@ class SpanLevel:
         return self._holding(records, self.layers)
 
     def last_of(self, records: pl.DataFrame, spans: Ints, first: bool = False) -> Ints:
-        """For each span, its latest record. One more entry, -1, answers for "no span"."""
+        """For each span, the row of its latest record, or of its `first`. `spans` has each
+        record's.
+
+        The result has one extra entry, -1, so that it can be indexed with -1 for no span.
+        """
         ticks = records["tick"].to_numpy()
         order = np.arange(len(ticks)) if is_sorted(ticks) else order_by(ticks)
         order = order[::-1] if first else order

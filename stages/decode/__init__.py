@@ -1,1 +1,1 @@
-"""Bytes of a raw dump to columns: one module for each family of records."""
+"""Bytes of a raw dump to columns. `decode_stage` lists the module of each family of records."""

@@ -1,4 +1,4 @@
-"""API records: the host's calls, and the spans that tie its other records together."""
+"""`api_event` records: the host's calls, and the spans of time that its other records lie in."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
     dump = context.once(checked_metadata)
     clock = dump.host_clock
     in_order = (ends >= ticks) & clock.plausible(ends)
-    # A call is timed only if the capture is on when it begins.
+    # A call that began before the capture cannot end in it: the profiler did not see it begin.
     in_order &= (ticks >= clock.first_tick) | (ends < clock.tick_at(dump.begin_ns))
     records.skip(ends == 0, "note", "no_time", "records with no time.")
     records.skip_impossible(is_event | in_order)
@@ -49,11 +49,10 @@ def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
         paired = events.with_columns(end=pl.col("tick").shift(-1).over(same)).filter(
             pl.int_range(pl.len()).over(same) % 2 == 0, pl.col("end") >= pl.col("tick")
         )
+        unpaired = events.height - 2 * paired.height
+        detail = "skipped: API events whose other half is outside the capture."
         context.problems.note(
-            context.profile.source / "host",
-            "unpaired_api_events",
-            events.height - 2 * paired.height,
-            "skipped: API events whose other half is outside the capture.",
+            context.profile.source / "host", "unpaired_api_events", unpaired, detail
         )
         more = _describe({name: paired[name].to_numpy() for name in _FIELDS}, context)
         calls, spans = pl.concat([calls, more[0]]), pl.concat([spans, more[1]])
@@ -67,6 +66,8 @@ def list_calls(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _describe(fields: Mapping[str, Array], context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Rows of `call_records` for all of these calls, and of `span_records` for those of the model,
+    node and communication levels."""
     dump, names = context.once(checked_metadata), context.once(read_dictionaries)
     levels, ticks, ends = fields["level"], fields["tick"], fields["end"]
     start_ns = dump.host_clock.wall_ns(ticks)
@@ -112,12 +113,8 @@ def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
     early[early] = (
         loading.holding(before["thread"].to_numpy(), before["start_ns"].to_numpy(), "both") < 0
     )
-    context.problems.note(
-        dump.folder / "host",
-        "before_capture",
-        early.sum(),
-        "skipped: API calls that ended before the capture began.",
-    )
+    detail = "skipped: API calls that ended before the capture began."
+    context.problems.note(dump.folder / "host", "before_capture", early.sum(), detail)
     return calls.filter(~early)
 
 

@@ -1,4 +1,4 @@
-"""Captured graphs, whose kernels are launched bare and described by records of their own."""
+"""Records of captured graphs, whose kernels have no launch call to describe them."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ def decode_captured_streams(chunk: Chunk, options: Options, context: Context) ->
 
 
 def decode_captured_ops(tables: Tables, options: Options, context: Context) -> Tables:
-    """A graph is described once, however often it is replayed, so these streams are small."""
+    """A graph is described once, however often it is replayed, so these files are small."""
     frames = [
         _ops(file, data, starts, sizes, context)
         for file in files_of_kind(context, FIXED_KIND, VARIABLE_KIND)
@@ -51,6 +51,7 @@ def decode_captured_ops(tables: Tables, options: Options, context: Context) -> T
 
 
 def _fixed(file: SlicedFile, context: Context) -> Iterator[tuple[Array, Ints, Ints]]:
+    """Yields the file's bytes, and the offset and the size of each record in them."""
     pieces = whole_records(file, Framing(_FIXED_SIZE, cann_records.HOST_MAGIC), context.problems)
     if pieces:
         data = np.concatenate(
@@ -73,12 +74,8 @@ def _variable(file: SlicedFile, context: Context) -> Iterator[tuple[Array, Ints,
     starts, sizes = starts[fits], sizes[fits]
     # One that starts inside the record before it is a chance match.
     apart = starts >= np.maximum.accumulate(np.append(0, starts + sizes))[:-1]
-    context.problems.damage(
-        file.slices[0].path,
-        "partial_records",
-        len(data) - sizes[apart].sum(),
-        "bytes of incomplete records were skipped.",
-    )
+    lost, detail = len(data) - sizes[apart].sum(), "bytes of incomplete records were skipped."
+    context.problems.damage(file.slices[0].path, "partial_records", lost, detail)
     yield data, starts[apart], sizes[apart]
 
 
@@ -94,12 +91,8 @@ def _ops(
     records = _heads(data)[starts]
     good = (records["magic"] == cann_records.HOST_MAGIC) & (records["device"] <= 0xFFF)
     good &= records["stream"] <= 0xFFFF
-    context.problems.damage(
-        file.slices[0].path,
-        "bad_magic",
-        (~good).sum(),
-        "skipped: records with a wrong magic number.",
-    )
+    detail = "skipped: records with a wrong magic number."
+    context.problems.damage(file.slices[0].path, "bad_magic", (~good).sum(), detail)
     records, first = records[good], starts[good] + cann_records.CAPTURE_OP.itemsize
     room = (sizes[good] - cann_records.CAPTURE_OP.itemsize) // _TENSOR_SIZE
     counts = np.minimum(records["count"], room)

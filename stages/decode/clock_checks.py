@@ -1,4 +1,4 @@
-"""A raw dump's metadata, checked against its records: clocks, and the times that they may show."""
+"""Checks a dump's clocks against its records, and finds the range of ticks that is possible."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -23,7 +23,7 @@ _LONGEST_SILENCE_NS = 3600 * SECOND_NS
 
 
 def checked_metadata(context: Context) -> DumpMetadata:
-    """Call it through `context.once`. A clock that puts its records elsewhere is set anew."""
+    """The metadata, with any wrong clock replaced. Call it through `context.once`."""
     dump = context.once(read_metadata)
     sent = _tick_ranges(context, "compact.task_track", cann_records.TASK_TRACK).get(None)
     logged = _tick_ranges(context, *cann_records.TASK_LOGS[dump.chip.scheduler])
@@ -67,7 +67,7 @@ def _tick_ranges(
 
 
 def _window(dump: DumpMetadata, record_ends_ns: list[int]) -> tuple[int, int]:
-    """The earliest and the latest time of a record."""
+    """The earliest and the latest possible time of a record, in nanoseconds since the epoch."""
     if dump.end_ns is not None:
         slack_ns = _SLACK_NS + int(_DRIFT * (dump.end_ns - dump.begin_ns))
         return dump.begin_ns - slack_ns, dump.end_ns + slack_ns
@@ -120,7 +120,7 @@ def _with_usable_clock(
     sent_ns: int,
     context: Context,
 ) -> DeviceMetadata:
-    """With no usable reading of its counter, a device's first task starts as the host's is sent."""
+    """If the device's clock is lost or wrong, set it so that its first task starts at `sent_ns`."""
     if device.has_reading and _fits(device.clock, ticks, window):
         return device
     context.problems.damage(

@@ -1,4 +1,4 @@
-"""The device's log of its core clock."""
+"""`lpmFreqConv` and `lpmInfoConv` records: each change of the AI cores' clock rate."""
 
 import numpy as np
 import polars as pl
@@ -31,28 +31,16 @@ def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables
 
 
 def list_frequency(tables: Tables, options: Options, context: Context) -> Tables:
-    clock, readings = device_of(context).clock, tables[CLOCK_READINGS]
-    readings_with_values = readings.filter(pl.col("tick") != 0, pl.col("mhz") > 0)
+    device, readings = device_of(context), tables[CLOCK_READINGS]
+    filled = readings.filter(pl.col("tick") != 0, pl.col("mhz") > 0)
+    detail = "skipped: clock readings with no time or no value."
+    context.problems.note(device.folder, "no_time", readings.height - filled.height, detail)
     # The log begins with the last change of the clock, which may be days before the capture.
-    valid = readings_with_values.filter(clock.plausible(readings_with_values["tick"].to_numpy()))
-    context.problems.damage(
-        device_of(context).folder,
-        "bad_time",
-        readings_with_values.height - valid.height,
-        "skipped: clock readings whose time cannot be right.",
-    )
-    context.problems.note(
-        device_of(context).folder,
-        "no_time",
-        readings.height - readings_with_values.height,
-        "skipped: clock readings with no time or no value.",
-    )
-    valid = valid.sort("tick", "mhz")
-    return {
-        FREQUENCY: FREQUENCY.conform(
-            valid.with_columns(time_ns=clock.wall_ns(valid["tick"].to_numpy()))
-        )
-    }
+    valid = filled.filter(device.clock.plausible(filled["tick"].to_numpy())).sort("tick", "mhz")
+    detail = "skipped: clock readings whose time cannot be right."
+    context.problems.damage(device.folder, "bad_time", filled.height - valid.height, detail)
+    time_ns = device.clock.wall_ns(valid["tick"].to_numpy())
+    return {FREQUENCY: FREQUENCY.conform(valid.with_columns(time_ns=time_ns))}
 
 
 PARTS = (

@@ -1,4 +1,4 @@
-"""The dump's own dictionaries, which name its hashes and its types."""
+"""`hash_dic` and `type_info_dic`: the names behind the hashes and the types in a dump's records."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ class Dictionaries:
     problems: Problems
 
     def hash_names(self, hashes: Array, needed: Flags | None = None) -> pl.Series:
-        """A hash other than 0 with no name is damage: in the `needed` rows, or else in all."""
+        """The name of each hash. One with no name is damage, unless it is 0 or is not `needed`."""
         names, missing = self.hashes.look_up(hashes)
         lost = hashes[missing if needed is None else missing[needed[missing]]]
         detail = "names are not in hash_dic, and appear as numbers. Copy that file again."
@@ -32,7 +32,8 @@ class Dictionaries:
         return names
 
     def type_names(self, levels: Array | int, types: Array, needed: Flags) -> pl.Series:
-        """CANN leaves a few types unlisted, but none that makes an op: those are `needed`."""
+        """The name of each type. One with no name is damage if `needed`, and otherwise a note."""
+        # CANN leaves a few types unlisted, but never one that makes an op.
         keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
         names, missing = self.types.look_up(keys, types)
         lost = int(np.count_nonzero(needed[missing]))

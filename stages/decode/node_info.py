@@ -1,4 +1,4 @@
-"""Records that describe an op launch: its name and type, and its contexts."""
+"""`node_basic_info` and `context_id_info` records: an op's name and type, and its contexts."""
 
 import numpy as np
 

@@ -24,45 +24,32 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
         starts = pl.concat([starts, tables[AI_CPU_STARTS]])
         ends = pl.concat([ends, tables[AI_CPU_ENDS]])
     rows, end_ticks = pair(starts, ends)
-    context.problems.note(
-        device.folder,
-        "unpaired_task_logs",
-        starts.height + ends.height - 2 * len(rows),
-        "skipped: task starts with no end, and ends with no start.",
-    )
-    context.problems.damage(
-        device.folder,
-        "bad_time",
-        _count_backwards(starts, ends, rows, end_ticks),
-        "skipped: tasks that end before they start.",
-    )
+    unpaired = starts.height + ends.height - 2 * len(rows)
+    detail = "skipped: task starts with no end, and ends with no start."
+    context.problems.note(device.folder, "unpaired_task_logs", unpaired, detail)
+    backwards = _count_backwards(starts, ends, rows, end_ticks)
+    detail = "skipped: tasks that end before they start."
+    context.problems.damage(device.folder, "bad_time", backwards, detail)
     if len(repeats := _repeats(starts, rows, end_ticks)):
         detail = "skipped: tasks that are in the log twice. Copy the dump again."
         context.problems.damage(device.folder, "repeated_records", len(repeats), detail)
         rows, end_ticks = np.delete(rows, repeats), np.delete(end_ticks, repeats)
     order = order_by(starts["tick"].to_numpy()[rows])
     rows, end_ticks = rows[order], end_ticks[order]
-    found = {
-        name: starts[name].to_numpy()[rows]
-        for name in ("stream", "task", "context", "tick", "type")
-    }
+    found = {name: starts[name].to_numpy()[rows] for name in (*_KEY, "tick", "type")}
     times = device.clock.times(found["tick"], end_ticks)
     # A table of every type, because one gather is cheaper than a search for each task.
     every = np.arange(2 * SUBTASK_BASE)
     names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
-    columns = {
-        **found,
-        **times._asdict(),
-        "end_tick": end_ticks,
-        "device_type": names[found["type"]],
-    }
+    columns = found | times._asdict() | {"end_tick": end_ticks, "device_type": names[found["type"]]}
     return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
 
 
 def _count_backwards(starts: pl.DataFrame, ends: pl.DataFrame, rows: Ints, end_ticks: Ints) -> int:
-    """Starts with no end, for which the log has an earlier end with no start close by.
+    """Count the tasks that end before they start: unpaired starts with an unpaired end close by.
 
-    The two edges of a capture can cut tasks of one key too, but those are far apart in the log.
+    The start and the end of a capture can also cut two tasks of one key, but those are far apart in
+    the log.
     """
     if len(rows) in (starts.height, ends.height):
         return 0
@@ -79,7 +66,7 @@ def _count_backwards(starts: pl.DataFrame, ends: pl.DataFrame, rows: Ints, end_t
 
 
 def _repeats(starts: pl.DataFrame, rows: Ints, end_ticks: Ints) -> Ints:
-    """The places in `rows` of tasks with the key and the times of the one before."""
+    """The indexes into `rows` of tasks that have the same key and times as the task before."""
     places = np.flatnonzero(end_ticks[1:] == end_ticks[:-1]) + 1
     for name in (*_KEY, "tick"):
         values = starts[name].to_numpy()
@@ -88,28 +75,24 @@ def _repeats(starts: pl.DataFrame, rows: Ints, end_ticks: Ints) -> Ints:
 
 
 def pair(starts: pl.DataFrame, ends: pl.DataFrame) -> tuple[Ints, Ints]:
-    """The rows of `starts` that have an end, by key and time, and the ticks of those ends."""
+    """The rows of `starts` that have an end, sorted by key and time, and the tick of each end."""
     rows, start_keys, start_ticks = _by_key(starts)
     _, end_keys, end_ticks = _by_key(ends)
     if np.array_equal(start_keys, end_keys) and (end_ticks >= start_ticks).all():
         return rows, end_ticks
 
     # A key with as many ends as starts pairs by position, unless that puts an end first.
-    first, other_first = (
-        np.flatnonzero(run_starts(start_keys)),
-        np.flatnonzero(run_starts(end_keys)),
-    )
-    counts, other_counts = (
-        np.diff(first, append=len(rows)),
-        np.diff(other_first, append=len(end_keys)),
-    )
+    first = np.flatnonzero(run_starts(start_keys))
+    other_first = np.flatnonzero(run_starts(end_keys))
+    counts = np.diff(first, append=len(rows))
+    other_counts = np.diff(other_first, append=len(end_keys))
     other = find(end_keys[other_first], start_keys[first])
     even = np.repeat(counts == pick(other_counts, other, 0), counts)
     partner = np.where(even, np.repeat(pick(other_first, other, 0), counts) + places(counts), -1)
     backwards = np.flatnonzero(even & (pick(end_ticks, partner, 0) < start_ticks))
     partner[np.isin(start_keys, start_keys[backwards])] = -1
 
-    # In any other, an end belongs to the start just before it.
+    # For any other key, an end belongs to the start just before it.
     lone_starts = np.flatnonzero(partner < 0)
     taken = np.zeros(len(end_keys) + 1, bool)
     taken[partner] = True
@@ -123,7 +106,7 @@ def pair(starts: pl.DataFrame, ends: pl.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _by_key(logs: pl.DataFrame) -> tuple[Ints, Ints, Array]:
-    ids = [logs[name].to_numpy() for name in ("stream", "task", "context")]
+    ids = [logs[name].to_numpy() for name in _KEY]
     keys, ticks = task_keys(*ids), logs["tick"].to_numpy()
     order = order_by(*ids)
     by_key, by_time = keys[order], ticks[order]

@@ -36,7 +36,7 @@ def pmu_chunks(options: DecodeOptions, context: Context) -> list[Chunk]:
 
 
 def decode_pmu(chunk: Chunk, options: Options, context: Context) -> Tables:
-    """`main` records have a task's own side. The others add up to a mix op's second side."""
+    """A `main` record is of the core that led a task. Others add up to a mix op's second core."""
     dump = context.once(checked_metadata)
     records = chunk.read(context)
     read = {"stars": _stars, "stars_v6": _stars_v6, "hwts": _aicore}[dump.chip.scheduler]
@@ -76,7 +76,7 @@ def _stars(records: ChunkRecords, context: Context) -> dict[str, Array]:
     vector = np.where(main, leads_on_vector, word & 1 == 1)
     if not context.once(checked_metadata).chip.two_cores:
         vector = mix = np.zeros(len(main), bool)
-    # Any other block only repeats what its task's record has summed.
+    # A task's main record already sums the blocks of its leading core, so those are left out.
     records.good &= main | (mix & (vector != leads_on_vector))
     contexts = np.where(plus, fields["context"].astype(np.int32), -1)
     ids = stars_ids(records, context)

@@ -17,7 +17,7 @@ _BLOCK_BYTES = 512 << 10
 def read_fields(
     pieces: Sequence[Piece], layout: Layout, unused: Collection[str] = ()
 ) -> dict[str, Array]:
-    """`pieces`, end to end, are whole records. `unused` fields are left out."""
+    """An array for each field that is not `unused`. Joined, `pieces` must be whole records."""
     size = sum(piece.size for piece in pieces) // layout.itemsize
     fields = {
         name: _column(size, layout[name]) for name in layout.names or () if name not in unused
@@ -33,12 +33,12 @@ def read_fields(
 
 
 def _column(size: int, field: "np.dtype[Any]") -> Array:
-    """A list of numbers, such as a record's counters, gets a run of memory for each place."""
+    """An empty array for a field. If the field is a list, each of its entries is contiguous."""
     return np.empty((size, *field.shape), field.base, order="F" if field.ndim == 1 else "C")
 
 
 def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
-    """Reads the next bytes into `buffer`, and yields how many."""
+    """Fills `buffer` again and again with the next bytes, and yields how many it holds."""
     # Read, not mapped: a map counts as our memory, and kills us if the file shrinks.
     filled = 0
     for piece in pieces:
@@ -60,7 +60,7 @@ def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
 
 
 def part_of(pieces: Sequence[Piece], start: int, stop: int) -> list[Piece]:
-    """The bytes from `start` to `stop`, as far as there are any."""
+    """The pieces that hold bytes `start` to `stop` of the joined `pieces`, as far as they exist."""
     part = []
     for piece in pieces:
         first, last = max(start, 0), min(stop, piece.size)

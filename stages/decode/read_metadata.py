@@ -1,4 +1,4 @@
-"""The metadata of a raw dump: its chip, level, clocks and devices."""
+"""Reads the small files of a raw dump that state its chip, level, clocks and devices."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def read_metadata(context: Context) -> DumpMetadata:
             + _REMEDY
         )
     host = _MetadataFiles(folder / "host", problems)
-    platform = host.info.get("platform_version", _whole)
+    platform = host.info.get("platform_version", _integer)
     if platform not in CHIPS:
         raise ProfileError(
             f"{host.info.path}: platform_version {platform} is not a chip that npuflow can decode "
@@ -46,7 +46,9 @@ def read_metadata(context: Context) -> DumpMetadata:
             "Export this profile with msprof and give npuflow the exported folder."
         )
     chip = CHIPS[platform]
-    all_export = chip.can_export_all and host.info.get("drvVersion", _whole, 0) >= ALL_EXPORT_DRIVER
+    all_export = (
+        chip.can_export_all and host.info.get("drvVersion", _integer, 0) >= ALL_EXPORT_DRIVER
+    )
     folders = {
         int(number[1]): _MetadataFiles(path, problems)
         for path in sorted(folder.glob("device_*"))
@@ -58,7 +60,7 @@ def read_metadata(context: Context) -> DumpMetadata:
     for device, files in folders.items():
         try:
             devices[device] = _device(device, files, chip, all_export)
-            if files.host_log.get("cntvct", _whole, 0):
+            if files.host_log.get("cntvct", _integer, 0):
                 spare_clocks.append(_host_clock(host, files))
         except ProfileError as error:
             problems.damage(files.folder, "unreadable_device", 1, str(error))
@@ -87,8 +89,8 @@ def read_metadata(context: Context) -> DumpMetadata:
     )
 
 
-def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_Moment"]) -> None:
-    """Every folder has a `start_info` by the same two clocks, so a sound one replaces a bad one."""
+def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_ClockPair"]) -> None:
+    """Set each folder's `start`. One that is lost, or disagrees with most, takes another's."""
     starts = [files.moment("start_info", "Begin") for files in folders]
     known = [start for start in starts if start]
     if not known:
@@ -102,7 +104,7 @@ def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_Moment"
 
 
 def _host_clock(host: "_MetadataFiles", reader: "_MetadataFiles") -> HostClock:
-    tick = reader.host_log.get("cntvct", _whole)
+    tick = reader.host_log.get("cntvct", _integer)
     return HostClock(host.host_mhz, tick, reader.anchor_ns(int), host.start.offset_ns)
 
 
@@ -115,7 +117,7 @@ def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) 
         and not sample.get("ai_core_metrics", str, "").startswith("Custom")
         and sample.get("ai_core_profiling_mode", str, "") != "sample-based"
     )
-    reading = files.log("dev_start.log").get("cntvct", _whole, -1)
+    reading = files.log("dev_start.log").get("cntvct", _integer, -1)
     clock = DeviceClock(
         info.get("DeviceInfo.0.hwts_frequency", _mhz),
         reading,
@@ -142,7 +144,7 @@ def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) 
     )
 
 
-def _metric_group(sample: "_Document", core: str) -> MetricGroup | None:
+def _metric_group(sample: "_KeyValueFile", core: str) -> MetricGroup | None:
     name = sample.get(f"{core}_metrics", str, "")
     events = sample.get(f"{core}_profiling_events", _events, "")
     per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
@@ -153,14 +155,14 @@ def _events(text: Any) -> str:
     return ",".join(hex(int(event, 16)) for event in str(text).split(","))
 
 
-def _whole(text: Any) -> int:
+def _integer(text: Any) -> int:
     if abs(number := int(str(text))) >= 1 << 62:
         raise ValueError("it is too large")
     return number
 
 
 def _count(text: Any) -> int:
-    if not 0 <= (number := _whole(text)) < 1 << 16:
+    if not 0 <= (number := _integer(text)) < 1 << 16:
         raise ValueError("it is no count of cores")
     return number
 
@@ -172,7 +174,7 @@ def _mhz(text: Any) -> float:
 
 
 @dataclass(frozen=True)
-class _Document:
+class _KeyValueFile:
     path: Path
     values: object
 
@@ -195,7 +197,7 @@ class _Document:
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _ClockPair:
     """The start or the end of the capture, by the time of day and by the monotonic clock."""
 
     wall_ns: int
@@ -205,67 +207,69 @@ class _Moment:
     def offset_ns(self) -> int:
         return self.wall_ns - self.monotonic_ns
 
-    def agrees_with(self, other: "_Moment") -> bool:
+    def agrees_with(self, other: "_ClockPair") -> bool:
         return abs(self.offset_ns - other.offset_ns) < SECOND_NS
 
 
 @dataclass
 class _MetadataFiles:
-    """The small files of `host/` or of a device's folder, where names end in its number."""
+    """The small files of `host/`, or of `device_N/`, where a file's name may end in `.N`."""
 
     folder: Path
     problems: Problems
-    start: _Moment = field(init=False)
+    start: _ClockPair = field(init=False)
 
     @cached_property
-    def info(self) -> _Document:
+    def info(self) -> _KeyValueFile:
         return self._json("info.json")
 
     @cached_property
-    def sample(self) -> _Document:
+    def sample(self) -> _KeyValueFile:
         return self._json("sample.json")
 
     @cached_property
-    def host_log(self) -> _Document:
+    def host_log(self) -> _KeyValueFile:
         return self.log("host_start.log")
 
     @property
     def host_mhz(self) -> float:
         return self.info.get("CPU.0.Frequency", _mhz, 1000.0)
 
-    def moment(self, name: str, edge: str) -> _Moment | None:
+    def moment(self, name: str, edge: str) -> _ClockPair | None:
         """None if the file is missing, or is broken, which is counted as damage."""
         if (path := self._find(name)) is None:
             return None
         try:
             values = self._json(name)
-            return _Moment(
-                values.get(f"collectionTime{edge}", lambda us: _whole(_whole(us) * 1000)),
-                values.get("clockMonotonicRaw", _whole),
+            return _ClockPair(
+                values.get(f"collectionTime{edge}", lambda us: _integer(_integer(us) * 1000)),
+                values.get("clockMonotonicRaw", _integer),
             )
         except ProfileError as error:
             self.problems.damage(path, "unreadable_metadata", 1, str(error))
             return None
 
-    def anchor_ns(self, to_whole: Callable[[float], int]) -> int:
-        """The monotonic time of the counter readings."""
+    def anchor_ns(self, rounding: Callable[[float], int]) -> int:
+        """The host's monotonic time at the moment when the tick counters were read."""
         late_ns = self.host_log.get(
-            "cntvct_diff", lambda ticks: _whole(to_whole(_whole(ticks) * 1000 / self.host_mhz)), 0
+            "cntvct_diff",
+            lambda ticks: _integer(rounding(_integer(ticks) * 1000 / self.host_mhz)),
+            0,
         )
-        return self.host_log.get("clock_monotonic_raw", _whole) + late_ns
+        return self.host_log.get("clock_monotonic_raw", _integer) + late_ns
 
-    def log(self, name: str) -> _Document:
+    def log(self, name: str) -> _KeyValueFile:
         path, text = self._read(name)
         lines, _, unfinished = text.rpartition("\n")
         if unfinished.strip():
             detail = f"its last line has no end, and may hold half a number. {_REMEDY}"
             self.problems.damage(path, "unreadable_metadata", 1, detail)
-        return _Document(path, dict(re.findall(r"(\w+)[ \t]*:[ \t]*(\S+)", lines)))
+        return _KeyValueFile(path, dict(re.findall(r"(\w+)[ \t]*:[ \t]*(\S+)", lines)))
 
-    def _json(self, name: str) -> _Document:
+    def _json(self, name: str) -> _KeyValueFile:
         path, text = self._read(name)
         try:
-            return _Document(path, msgspec.json.decode(text))
+            return _KeyValueFile(path, msgspec.json.decode(text))
         except (msgspec.DecodeError, RecursionError) as error:
             raise ProfileError(f"{path}: is not JSON: {error}. {_REMEDY}") from error
 

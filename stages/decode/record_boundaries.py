@@ -1,4 +1,4 @@
-"""Finds the whole records in a stream's slices, which may be cut anywhere or be missing."""
+"""Finds the whole records in a data file, whose slices may be cut anywhere or be missing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from stages.algorithms.arrays import Array, Flags
 from stages.decode.slices import Slice, SlicedFile
 
 _PROBE = 4
-"""How many records in a row are looked at, to tell a bad record from a shifted stream."""
+"""How many records in a row are looked at, to tell a bad record from shifted bytes."""
 
 
 class Piece(NamedTuple):
@@ -24,6 +24,8 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Framing:
+    """How to recognise records in bytes: their size, and where their magic number is."""
+
     size: int
     magic: int | None
     """A 16-bit number that every record has."""
@@ -55,7 +57,7 @@ class Framing:
 
 
 def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> list[Piece]:
-    """Pieces of the files that, end to end, are whole records. What is left out is counted."""
+    """Byte ranges of the slices that, joined, are whole records. What is left out is reported."""
     slices = file.slices
     joined = [a.number + 1 == b.number and not a.is_cut for a, b in pairwise(slices)]
     total = sum(one.size for one in slices)
@@ -64,7 +66,7 @@ def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> lis
         return [Piece(one.path, 0, one.size) for one in slices if one.size]
 
     pieces: list[Piece] = []
-    # Ageing cuts the oldest record, so that the odd bytes are those at the front.
+    # When the collector deletes old slices, it cuts a record: the spare bytes are at the front.
     odd_front = sum(one.true_size or one.size for one in slices) % framing.size
     expected = [odd_front, 0] if file.aged else [0, odd_front]
     for one, continues in zip(slices, [False, *joined], strict=True):
@@ -80,17 +82,18 @@ def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> lis
                 _drop_unfinished(pieces, framing.size)
             pieces.append(Piece(one.path, start, max(stop - start, 0)))
             continues = False
-        expected = [
-            (lead - (one.true_size if one.is_cut and one.true_size else one.size)) % framing.size,
-            0,
-        ]
+        written = one.true_size if one.is_cut and one.true_size else one.size
+        expected = [(lead - written) % framing.size, 0]
     _drop_unfinished(pieces, framing.size)
     _report(file, pieces, problems)
     return [piece for piece in pieces if piece.size]
 
 
 def _stretches(data: Array, expected: Sequence[int], framing: Framing) -> Iterator[tuple[int, int]]:
-    """The first record's start and the end, of each part of a slice that keeps one alignment."""
+    """Yields the start and the end of each part of a slice in which no byte is missing.
+
+    `expected` are the offsets at which the first record may start, the likeliest first.
+    """
     start = next((one for one in expected if framing.fits(data, one)), None)
     if start is None:
         start = framing.search(data, 0)

@@ -1,4 +1,4 @@
-"""Chunks of a record stream, and their records as numpy arrays."""
+"""Splits a data file into chunks of whole records, and reads a chunk as numpy arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,14 +32,14 @@ class DecodeOptions(Options):
 
 @dataclass(frozen=True)
 class RecordFamily:
-    """A kind of record: the name of its files, its layout, and the field that marks it."""
+    """A kind of record: its files' name, its layout, and the magic number that each one holds."""
 
     kind: str
     layout: Layout
     magic: int | None = HOST_MAGIC
     magic_field: str = "magic"
     in_time_order: bool = True
-    """Roughly. False for records that the host keeps, and reports when a graph is first used."""
+    """False for records that the host holds back until a graph is first used."""
     scheduler: str | None = None
     """Set if only chips with this scheduler write the layout."""
 
@@ -67,7 +67,7 @@ class Chunk:
     file: SlicedFile
     pieces: Sequence[Piece]
     whole: Sequence[Piece]
-    """All records of the stream, among whose bytes the chunk begins at `offset`."""
+    """All whole records of the file. The chunk begins `offset` bytes into them."""
     offset: int
 
     @property
@@ -88,7 +88,7 @@ class Chunk:
         return records
 
     def value_at(self, field: str, row: int) -> int | None:
-        """Of a record before or after the chunk's own. None beyond the ends of the stream."""
+        """A field of record `row`, counted from the chunk's first. None if the file has none."""
         layout = self.family.layout
         start = self.offset + row * layout.itemsize
         pieces = part_of(self.whole, start, start + layout.itemsize)
@@ -97,7 +97,7 @@ class Chunk:
 
 @dataclass
 class ChunkRecords:
-    """A chunk's records, as an array for each field, and which of them are still good."""
+    """A chunk's records: an array for each field, and a flag for each record that is still good."""
 
     chunk: Chunk
     fields: Mapping[str, Array]
@@ -105,6 +105,7 @@ class ChunkRecords:
     problems: Problems
 
     def skip(self, rows: Flags, severity: Severity, kind: str, what: str) -> None:
+        """Leave out the flagged records, and report them under the slice that they lie in."""
         if not rows.any():
             return
         rows = rows & self.good
@@ -127,7 +128,10 @@ class ChunkRecords:
         self.skip_outside_capture("tick", clock)
 
     def skip_outside_capture(self, field: str, clock: Clock, among: Flags | bool = True) -> None:
-        """Records from before the capture are sound in a run, as those of a graph's loading are."""
+        """Skip records timed after the capture, and lone records timed before it.
+
+        Several early records in a row are sound: a graph may have been loaded before the capture.
+        """
         ticks = self.fields[field]
         extremes = np.array([ticks.min(), ticks.max()])
         if extremes[0] >= clock.first_tick and clock.plausible(extremes).all():

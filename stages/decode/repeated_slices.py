@@ -1,7 +1,7 @@
 """Finds bytes that a faulty copy put into a dump twice.
 
-Records hold times, so no two stretches of a stream are equal. A few bytes tell that of a healthy
-file, and only a suspect is read whole.
+Records hold times, so no two stretches of a healthy file are equal. The first bytes mostly show a
+difference, and a file is read whole only if they do not.
 """
 
 import filecmp
@@ -13,7 +13,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def copies(files: Sequence[tuple[Path, int]]) -> Iterator[tuple[Path, Path]]:
-    """Of files and their sizes, each that equals an earlier one, and that one."""
+    """Takes paths with their sizes. Yields each file that equals an earlier one, with that one."""
     originals: dict[tuple[int, bytes], list[Path]] = {}
     for path, size in files if len(files) > 1 else ():
         with path.open("rb", buffering=0) as file:

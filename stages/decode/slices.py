@@ -1,4 +1,4 @@
-"""The data files of a raw dump: streams of records, each cut into numbered slices."""
+"""Lists the data files of a raw dump. The collector cuts each into numbered slices."""
 
 import os
 import re
@@ -53,7 +53,7 @@ class SlicedFile:
 
 
 def files_of_kind(context: Context, *kinds: str) -> list[SlicedFile]:
-    """Static ones first."""
+    """The data files of these kinds. For each device, the static ones come first."""
     return [file for file in context.once(list_data_files) if file.kind in kinds]
 
 
@@ -123,7 +123,7 @@ def _without_repeats(
 
 
 def _holds_a_time(number: int, size: int) -> bool:
-    """A few bytes of a later slice may be only a record's padding, which repeats by nature."""
+    """Whether a slice surely holds a time. A short later one may be only padding, which repeats."""
     return number == 0 or size >= _LONGEST_RECORD
 
 

@@ -1,4 +1,4 @@
-"""The stream and task ids of device records, whose two id words can trade bits."""
+"""Recovers a device record's stream id and task id. The device may swap bits between the two."""
 
 import numpy as np
 
@@ -29,24 +29,24 @@ def streams_are_expanded(context: Context) -> bool:
 
 
 def stars_ids(
-    records: ChunkRecords, context: Context, never_traded: Flags | None = None
+    records: ChunkRecords, context: Context, never_swapped: Flags | None = None
 ) -> dict[str, Array]:
-    """Of every record of the batch, good or not. V6 chips log no stream."""
+    """`stream` and `task` of every record, skipped ones too. V6 chips log no stream: it is 0."""
     if context.once(checked_metadata).chip.is_v6:
         task = records.fields["wide_task"]
         return {"stream": np.zeros(len(task), np.uint16), "task": task}
     first, second = records.fields["stream"], records.fields["task"]
     if context.once(streams_are_expanded):
-        traded = first >= 0x8000
-        if never_traded is not None:
-            traded &= ~never_traded
+        swapped = first >= 0x8000
+        if never_swapped is not None:
+            swapped &= ~never_swapped
         return {
-            "stream": np.where(traded, second, first) & 0x7FFF,
-            "task": np.where(traded, second & 0x8000 | first & 0x7FFF, second),
+            "stream": np.where(swapped, second, first) & 0x7FFF,
+            "task": np.where(swapped, second & 0x8000 | first & 0x7FFF, second),
         }
-    lent, traded = first & 0x1000 != 0, first & 0x3000 == 0x2000
-    task = np.where(lent, second & 0x1FFF | first & 0xE000, second)
+    borrows_bits, swapped = first & 0x1000 != 0, first & 0x3000 == 0x2000
+    task = np.where(borrows_bits, second & 0x1FFF | first & 0xE000, second)
     return {
-        "stream": np.where(traded, second, first) & PLAIN_STREAM_BITS,
-        "task": np.where(traded, second & 0xF000 | first & 0x0FFF, task),
+        "stream": np.where(swapped, second, first) & PLAIN_STREAM_BITS,
+        "task": np.where(swapped, second & 0xF000 | first & 0x0FFF, task),
     }

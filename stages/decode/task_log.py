@@ -28,7 +28,7 @@ SUBTASK_BASE = 256
 """A task's `type` is its SQE type, or this plus its FFTS+ sub-task type."""
 
 _TASK_START, _TASK_END, _SUBTASK_START, _SUBTASK_END = 0, 1, 34, 35
-_PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never trade their id words
+_PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never swap bits between their ids
 
 
 def type_names(chip: Chip) -> NameLookup:

@@ -1,4 +1,4 @@
-"""The task track: a record for each task that the host sent to a stream."""
+"""`task_track` records: one for each task that the host sent to a stream."""
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ FAMILY = RecordFamily("compact.task_track", cann_records.TASK_TRACK)
 
 _DEVICE_BITS = 0xFFF
 _DPU = 1
-_WITH_KERNEL, _WITH_BLOCKS = 24, 40
+_WITH_KERNEL, _WITH_BLOCKS = 24, 40  # the `length` of a record that has these fields
 
 
 def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:

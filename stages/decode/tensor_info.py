@@ -1,4 +1,4 @@
-"""Tensor lists. Text is made once for each distinct list, which a 64-bit signature stands for."""
+"""`tensor_info` records: the inputs and outputs of an op, up to five in a record."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""When a stream's records begin and end, from a few at each end of its files."""
+"""When a data file's records begin and end, judged from a few records at each end of it."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
 
 @dataclass(frozen=True)
 class TickRange:
-    """Ticks. `head` and `tail` are medians, which one corrupt record does not move."""
+    """The first tick, and the median ticks at the file's two ends, which resist a bad record."""
 
     first: int
     head: int
@@ -23,7 +23,7 @@ class TickRange:
 
 
 def tick_range_of(file: SlicedFile, layout: cann_records.Layout) -> TickRange | None:
-    """Of a host stream or a task log. None if an end has too few records to go by."""
+    """For a host file or a task log. None if either end has too few records to go by."""
     filled = [one for one in file.slices if one.size]
     if not filled:
         return None
@@ -37,15 +37,12 @@ def tick_range_of(file: SlicedFile, layout: cann_records.Layout) -> TickRange | 
 
 
 def _ticks(file: SlicedFile, one: Slice, offset: int, layout: cann_records.Layout) -> Array:
-    """In order of time."""
+    """The sorted ticks of the first few records from `offset` on."""
     size = layout.itemsize
     data = np.fromfile(one.path, np.uint8, min(_RECORDS * size, one.size - offset), offset=offset)
     on_host = file.device is None
-    framing = (
-        Framing(size, cann_records.HOST_MAGIC)
-        if on_host
-        else Framing(size, cann_records.DEVICE_MAGIC, 2)
-    )
+    magic = cann_records.HOST_MAGIC if on_host else cann_records.DEVICE_MAGIC
+    framing = Framing(size, magic, magic_at=0 if on_host else 2)
     start = framing.search(data, 0)
     if start is None:
         return np.empty(0, np.int64)

@@ -1,4 +1,4 @@
-"""The task scheduler's own track: flips, step marks, block counts and, on a 910A, AI CPU tasks."""
+"""`ts_track` records: flips, step marks, block counts and, on a 910A, AI CPU tasks."""
 
 import numpy as np
 

@@ -25,7 +25,7 @@ def _tagged(size: int, /, **fields: tuple[int, Any]) -> Layout:
 
 
 HEADER = _tagged(6)
-"""In front of a record and of each of its text fields. `length` leaves these bytes out."""
+"""Precedes a record and each of its text fields. `length` does not count these bytes."""
 
 
 @dataclass(frozen=True)
@@ -122,13 +122,13 @@ MEMORY_USAGES = (
 """Releases 5.0; 6.0.RC1; 6.0.RC2 and RC3; 6.0.0 and 7.0.0; from 7.1.0."""
 
 GC_RECORD = layout(24, thread=(0, "<i8"), start=(8, "<i8"), end=(16, "<i8"))
-"""With no header. The thread is the pid."""
+"""These records have no header. `thread` holds the pid."""
 
 PYTHON_CALL, PYTHON_RETURN, C_CALL, C_RETURN = range(4)
 TRACER_EVENT = layout(
     33, time=(0, "<i8"), thread=(8, "<i8"), pid=(16, "<i8"), key=(24, "<u8"), kind=(32, "u1")
 )
-"""With no header."""
+"""These records have no header."""
 
 MODULE_SEPARATOR = "######"
 """A module's name in the tracer is its class, this, and the id of the object."""

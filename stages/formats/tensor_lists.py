@@ -20,7 +20,7 @@ _SIDES = {"input": 0, "output": 1}
 
 @cache
 def _multipliers() -> Array:
-    """Odd numbers with no pattern: the steps of a 64-bit congruential generator, squared."""
+    """An odd, random-looking factor for each word of a tensor, with which the words are hashed."""
     steps = np.cumprod(np.full(cann_records.TENSOR_WORDS, 6364136223846793005, np.uint64))
     mixed: Array = (steps ^ steps >> np.uint64(29)) * steps | np.uint64(1)
     return mixed
@@ -39,7 +39,10 @@ def combine_signatures(signatures: Array, counts: Array) -> Array:
 
 
 def tensor_signatures(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]:
-    """The signature of each run of `counts` tensors, and the tensors of each distinct one."""
+    """The signature of each list, and the rows of `tensor_words` for the distinct lists.
+
+    `words` has a row for each tensor, and list i has the next `counts[i]` of them.
+    """
     signatures = combine_signatures(np.einsum("ij,j->i", words, _multipliers()), counts)
     first = pl.Series(signatures).is_first_distinct().to_numpy()
     distinct = {
@@ -51,7 +54,7 @@ def tensor_signatures(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]
 
 
 def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
-    """The six tensor columns for each `list` of `parts`, which has its signatures in order."""
+    """The six tensor columns for each `list` of `parts`, whose rows are its signatures in order."""
     words = words.unique(["signature", "place"])
     values = words["words"].to_numpy().reshape(-1, cann_records.TENSOR_WORDS)
     formats, sizes = values[:, 1], values[:, 3:].astype(np.int32)

@@ -9,19 +9,19 @@ ALL_EXPORT_DRIVER = 0x072211
 
 @dataclass(frozen=True)
 class Chip:
-    """The vendor has a C++ and a Python exporter, which round differently. We follow the one
-    that it uses for each chip."""
+    """The vendor has a C++ and a Python exporter, which round differently. `native_decoder` and
+    `native_writer` say whether it uses the C++ one to decode this chip's dumps, and to write."""
 
     name: str
     scheduler: Literal["hwts", "stars", "stars_v6"]
     two_cores: bool = False
-    """Cube and vector cores are apart, each with its own counters."""
+    """Cube and vector cores are separate, each with its own counters."""
     can_export_all: bool = True
     native_decoder: bool = False
     native_writer: bool = False
     ai_cpu_in_ts_track: bool = False
     narrow_vectors: bool = False
-    """Its int32 and miscellaneous vector instructions have 16 lanes."""
+    """Its int32 and miscellaneous vector instructions work on 16 elements at a time."""
 
     @property
     def is_edge(self) -> bool:

@@ -33,7 +33,8 @@ class Clock:
     """Ticks outside these two are outside the capture."""
 
     def ns_at(self, tick: int) -> int:
-        """Roughly, for checks: it takes any number, and does not round as the vendor does."""
+        """The time of one tick, for checks. It takes any tick, and does not round like the
+        vendor."""
         since_ns = int((tick - self.anchor_tick) * 1000 / self.mhz)
         return self.epoch_offset_ns + self.anchor_ns + since_ns
 
@@ -42,7 +43,8 @@ class Clock:
         return min(max(tick, 0), 1 << 62)
 
     def plausible(self, ticks: Array) -> Flags:
-        """A time may be before the capture, as that of a graph's loading is, but not after it."""
+        """Whether each tick can be right: not after the capture, and at most ten years before
+        it."""
         reach = min(int(MAX_DISTANCE_S * self.mhz * 1e6), 1 << 62)
         latest = min(self.anchor_tick + reach, self.last_tick)
         return (ticks > max(self.anchor_tick - reach, 0)) & (ticks < latest)

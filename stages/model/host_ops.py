@@ -1,4 +1,4 @@
-"""What the readers of torch_npu's own records share in making `host_ops` and `steps`."""
+"""Helpers for making `host_ops` and `steps`, shared by the readers of torch_npu's records."""
 
 import polars as pl
 
@@ -31,7 +31,7 @@ def frames_as_lines(stacks: pl.Series) -> pl.Series:
 
 
 def profiler_steps(ops: pl.DataFrame) -> pl.DataFrame:
-    """`steps` from the ops that mark one."""
+    """The table `steps`, from the host ops named `ProfilerStep#N`."""
     marks = ops.filter(pl.col("kind") == "step")
     steps = marks.with_columns(step=step_numbers(marks["name"]), marked_on=pl.lit("host"))
     return STEPS.conform(steps.unique("step", keep="first", maintain_order=True))

@@ -15,7 +15,7 @@ STATED_MARGIN_NS = 10**9
 LONGEST_WAIT_NS = 3600 * 10**9
 """Twice the time after which HCCL and NCCL give up on a collective that hangs."""
 MIN_GROUP = 5
-"""So many events within an hour are no accident: they are of another clock or an earlier stage."""
+"""So many outliers within an hour are kept: they are on another clock, or from earlier work."""
 MIN_OVERRUN_NS = 10**6
 MIN_COVERED = 2
 """A healthy kernel may overlap the next of its stream, whose start is stamped while it waits."""
@@ -53,7 +53,7 @@ def stated_span(spans: Iterable[tuple[int | None, int | None]]) -> CaptureSpan |
 
 
 def span_of_bulk(starts_ns: Ints) -> CaptureSpan:
-    """For a capture that states none: a wide margin around the middle half of its events."""
+    """The span for a capture that states none: the middle half of its events, and a wide margin."""
     sample = np.sort(starts_ns[:: len(starts_ns) // 1000 + 1])
     quarter = min((len(sample) + 3) // 4, (len(sample) - 1) // 2)
     start, end = int(sample[quarter]), int(sample[-1 - quarter])
@@ -116,6 +116,7 @@ def within_capture(
 
 
 def _in_groups(times_ns: Ints) -> Flags:
+    """Whether each time has at least `MIN_GROUP` times, itself included, within an hour of it."""
     seconds, reach = times_ns // 10**9, LONGEST_WAIT_NS // 10**9
     ordered = np.sort(seconds)
     near = ordered.searchsorted(seconds + reach, "right") - ordered.searchsorted(seconds - reach)
@@ -125,7 +126,7 @@ def _in_groups(times_ns: Ints) -> Flags:
 def events_within_capture(
     frames: Mapping[str, pl.DataFrame], span: CaptureSpan | None, path: Path, problems: Problems
 ) -> dict[str, pl.DataFrame]:
-    """For the families of a trace's events. The largest stands in for a span that is not stated."""
+    """`within_capture` for each frame of a trace. With no `span`, the longest frame gives one."""
     timed = {name: rows for name, rows in frames.items() if "start_ns" in rows}
     starts = max((rows["start_ns"] for rows in timed.values()), key=len).drop_nulls()
     span = span or (span_of_bulk(starts.to_numpy()) if len(starts) else None)
@@ -189,7 +190,7 @@ def with_overruns_cut(
 
 
 def _overruns(streams: Ints, tasks: Ints, starts: Ints, durations: Ints) -> Ints:
-    """Which kernels overrun. They come in order of lane, which is a device's stream, and start."""
+    """The indexes of kernels that overrun. The arrays are sorted by device, stream and start."""
     long = np.flatnonzero(durations[:-MIN_COVERED] > MIN_OVERRUN_NS)
     # Count from the last kernel of the same launch.
     launch_ends = np.flatnonzero(np.append(tasks[1:] != tasks[:-1], True))
@@ -198,7 +199,7 @@ def _overruns(streams: Ints, tasks: Ints, starts: Ints, durations: Ints) -> Ints
     until_later_ends = starts[later] - starts[long] + durations[later].clip(min=0)
     covers = durations[long] - MIN_OVERRUN_NS > until_later_ends
     late: Ints = long[covers & (streams[later] == streams[long])]
-    # Where it is the habit, one stream number stands for several streams or devices.
+    # If many kernels of a stream overrun, its number is shared by several streams or devices.
     for stream, found in zip(*np.unique(streams[late], return_counts=True), strict=True):
         if found > max(3, (streams == stream).sum() // 100):
             late = late[streams[late] != stream]

@@ -12,7 +12,7 @@ from pipeline.context import Context
 
 _ALLOCATORS = ("framework", "workspace", "WORKSPACE")
 _SUM_WITH_CANN = "PTA+GE"
-"""A row of an export that has the device of whichever of the two allocators acted."""
+"""The sum of torch's and CANN's memory. Its device is that of whichever allocator acted."""
 
 
 def on_profile_devices(

@@ -13,7 +13,7 @@ from stages.model.dump_metadata import DeviceInfo, MetricGroup
 
 @dataclass(frozen=True)
 class PmuReadings:
-    """One kind of core's PMU records."""
+    """The cycles and event counts on one kind of core. Each array has an entry for each kernel."""
 
     cycles: Floats
     counts: Mapping[int, Floats]
@@ -32,7 +32,7 @@ Formulas = dict[str, Formula]
 
 
 def divide(above: Floats, below: Floats) -> Floats:
-    """0 where there is nothing to divide by."""
+    """`above / below`, and 0 where `below` is 0."""
     quotients: Floats = np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
     return quotients
 
@@ -50,7 +50,7 @@ def _sum(weights: Mapping[int, float]) -> Formula:
 
 
 def _bandwidths(**bits: Mapping[int, float]) -> Formulas:
-    """From the bits that each event moves, always at the rated clock."""
+    """Formulas in GB/s at the rated clock. Each takes the bits that one of each event moves."""
 
     def formula(weights: Mapping[int, float]) -> Formula:
         return lambda one: divide(_sum(weights)(one), one.cycles / (one.rated_mhz * 1e6)) / 2**33
@@ -202,7 +202,8 @@ _PIPE_RATIO = re.compile(r"(vec|mac|scalar|mte[123]|fixpipe)(_exe)?_ratio")
 
 @dataclass(frozen=True)
 class CoreKind:
-    """A kind of core, with the metrics that it reports."""
+    """The cube (`aic`) or the vector (`aiv`) cores of a device, and the metrics that they
+    report."""
 
     name: str
     prefix: str
@@ -235,7 +236,7 @@ def core_kinds_of(chip: Chip, device: DeviceInfo) -> list[CoreKind]:
 
 
 def time_header(ratio_header: str) -> str | None:
-    """A pipe's ratio has its time before it."""
+    """The header of the time that goes with a pipe's ratio. None for any other metric."""
     is_pipe = _PIPE_RATIO.fullmatch(ratio_header)
     return ratio_header.removesuffix("ratio") + "time(us)" if is_pipe else None
 

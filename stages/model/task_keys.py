@@ -6,7 +6,7 @@ from stages.algorithms.arrays import Array, Ints
 
 
 def task_keys(stream: Array, task: Array, context: Array | int, batch: Array | int = 0) -> Ints:
-    """Ordered by stream, batch, task and context. A context of -1 is none.
+    """One int64 for each task, which sorts by stream, batch, task and context (-1 for none).
 
     Only V6 chips have task ids past 16 bits, and they have no batches.
     """

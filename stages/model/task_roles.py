@@ -1,4 +1,4 @@
-"""What the type of an Ascend task says of its `role` and its core, in each of its spellings."""
+"""The `role` and the kind of core that follow from a task's type, however that is spelled."""
 
 import polars as pl
 
@@ -27,12 +27,12 @@ _WITHOUT_A_LAUNCH = {
 
 
 def copy_or_wait(types: pl.Series) -> pl.Series:
-    """For tasks that are known to be no op and no part of a collective. Null for other types."""
+    """The role `copy` or `wait` for each type, or null. For tasks of no op and no collective."""
     return _first_match(types, _OF_ANY_TASK)
 
 
 def role_by_type(types: pl.Series) -> pl.Series:
-    """For a timeline, which does not say whether a task is an op. Null for other types."""
+    """The role of each type, or null. For a timeline, which does not say which tasks are ops."""
     return _first_match(types, _WITHOUT_A_LAUNCH)
 
 

@@ -52,7 +52,7 @@ class FrameworkFolder:
         times = [column for column in _TIMES if column in records]
         if not times:
             return records
-        records = self._once_each(name, records)
+        records = self._without_repeats(name, records)
         first, last = records[times[0]].to_numpy(), records[times[-1]].to_numpy()
         clock = self._record_clock.clock_of(first)
         sound = (
@@ -80,10 +80,10 @@ class FrameworkFolder:
     def _record_clock(self) -> RecordClock:
         return read_record_clock(self.context)
 
-    def _once_each(self, name: str, records: pl.DataFrame) -> pl.DataFrame:
-        """A file that was appended to a copy of itself starts again with its first records."""
+    def _without_repeats(self, name: str, records: pl.DataFrame) -> pl.DataFrame:
+        """Drop repeated records, if the file was appended to a copy of itself."""
         times = records[next(column for column in _TIMES if column in records)]
-        # Neighbours may be alike, within one tick of the clock. A later record never is.
+        # Two records in a row may be equal, within one tick. A later record never equals the first.
         restarts = records.filter((times == times[0]) & (times != times.shift()))
         if restarts.is_empty() or not pl.concat([records.head(1), restarts]).is_duplicated()[0]:
             return records

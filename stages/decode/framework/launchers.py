@@ -14,7 +14,10 @@ from stages.model.tables.host import LAUNCHERS
 
 
 def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame) -> pl.DataFrame:
-    """`ops` are the rows that can launch work, and `steps` those that the host marked."""
+    """Stretches of each thread's time, with the op and the step that a launch in them belongs to.
+
+    `ops` are the host ops that can launch work, and `steps` are the steps that the host marked.
+    """
     stretches = _of_threads(ops)
     if jobs is not None:
         stretches = stretches.filter(~pl.col("thread").is_in(jobs["thread"].unique().implode()))

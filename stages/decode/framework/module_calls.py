@@ -61,7 +61,7 @@ def _count_unnamed(
 
 
 def _calls(events: pl.DataFrame) -> pl.DataFrame:
-    """Each call until its return, or until its thread's last event if it has none."""
+    """The calls, each lasting until its return, or else until its thread's last event."""
     depth = (2 * _IS_CALL.cast(pl.Int64) - 1).cum_sum().over("thread")
     events = events.sort("time", maintain_order=True).with_columns(
         level=depth - _IS_CALL.cast(pl.Int64), last=pl.col("time").max().over("thread")

@@ -12,7 +12,7 @@ from stages.model.tables.host import HOST_OPS, STEPS
 
 
 def read_ops(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
-    """`host_ops` with no `step` yet. Shapes and stacks are read only `in_full`."""
+    """`host_ops` with no `step` yet. Shapes and call stacks are read only if `in_full` is set."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
     found = [HOST_OPS.conform(part) for part in parts if part is not None]

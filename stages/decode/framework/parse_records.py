@@ -49,7 +49,7 @@ def read_tagged(
 
 
 def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:
-    """The records of a file that has neither headers nor text."""
+    """The records of a file of fixed-size records, with no headers and no text."""
     data = _read(path, problems)
     count, rest = divmod(data.size, layout.itemsize)
     _count_lost(path, rest, problems)
@@ -106,7 +106,7 @@ def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
 
 
 def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
-    """Where records start and end: what a walk from length to length would find."""
+    """Where records start and end: the same as following each record's length to the next."""
     blocks = range(0, data.size, BLOCK_BYTES)
     starts = np.concatenate([_candidates(data, tagged, at, at + BLOCK_BYTES) for at in blocks])
     ends = starts + HEADER.itemsize + _at(data, HEADER, starts)["length"]
@@ -138,7 +138,7 @@ def _is_whole(data: Bytes, at: int, end: int) -> bool:
 def _fields(
     data: Bytes, tagged: Tagged, texts: Sequence[str], starts: Ints, ends: Ints
 ) -> tuple[Flags, dict[str, Ints]]:
-    """Which records their fields fill exactly, and where each text begins and ends in them."""
+    """For each record: whether its fields fill it exactly, and the byte range of each text."""
     bounds = {name: np.stack([starts, starts], axis=1) for name in texts}
     at = starts + tagged.fixed.itemsize
     rows = np.arange(starts.size)

@@ -16,7 +16,7 @@ from stages.sources.small_json import worker_info
 MARGIN_NS = 10 * 10**9
 """How far outside the capture a record may lie. The two profilers start some 0.1 s apart."""
 MAX_LENGTH_NS = 30 * 86_400 * 10**9
-"""Of a capture that states no end."""
+"""The length that is allowed for a capture that states no end."""
 _RATE_ERROR = 0.01
 """How far a counter's stated rate may be from its true one."""
 _MAX_SLEW = 0.0005
@@ -27,12 +27,13 @@ _NANOSECOND_MHZ = 1000
 @dataclass(frozen=True)
 class RecordClock:
     clocks: list[HostClock]
-    """The one that the records were stamped with, or both if no file says which."""
+    """The clock that stamped the records, or both candidates if no file says which."""
     first_ns: float
     last_ns: float
     """The limits of a record's time, on the host's raw monotonic clock."""
 
     def clock_of(self, ticks: Array) -> HostClock:
+        """The clock that puts these ticks closest to the capture."""
         if len(self.clocks) == 1:
             return self.clocks[0]
         return min(
@@ -46,7 +47,7 @@ class RecordClock:
 
 
 def _monotonic_ns(clock: HostClock, ticks: Array) -> Floats:
-    """In floats, which no damaged reading overflows."""
+    """The time of each tick, as a float, so that a damaged tick cannot overflow."""
     readings = np.asarray(ticks, np.float64)
     if clock.mhz == _NANOSECOND_MHZ:
         return readings
@@ -61,7 +62,7 @@ def read_record_clock(context: Context) -> RecordClock:
 
 
 def _of_dump(info: Json, context: Context) -> RecordClock:
-    """Its clocks lead to msprof's host time, so that a launch falls within the op that made it."""
+    """With a dump, records are put on msprof's host clock, so that a launch lies within its op."""
     dump, start = context.once(checked_metadata), section(info, "start_info")
     counter, offset_ns = dump.host_clock, dump.host_clock.epoch_offset_ns
     monotonic = replace(counter, mhz=_NANOSECOND_MHZ)
@@ -96,7 +97,7 @@ def _of_worker(info: Json, context: Context) -> RecordClock:
 
 
 def _between(clocks: list[HostClock], begin_ns: float, end_ns: float) -> RecordClock:
-    """An end that is not after the begin is unknown."""
+    """For a capture from `begin_ns` to `end_ns`. An end that is not after the begin is unknown."""
     length_ns = end_ns - begin_ns if end_ns > begin_ns else MAX_LENGTH_NS
     last_ns = begin_ns + length_ns * (1 + _RATE_ERROR) + MARGIN_NS
     return RecordClock(clocks, begin_ns - MARGIN_NS, last_ns)

@@ -7,7 +7,7 @@ from stages.formats import framework_records
 
 
 def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
-    """Each dequeue, with the thread and the start of its enqueue."""
+    """A row for each job: when a thread ran it, and which thread queued it, and when."""
     marks = folder.tagged(framework_records.OP_MARK_FILE, framework_records.OP_MARKS, "name")
     if marks is None:
         return None

@@ -106,7 +106,7 @@ API_CALLS = replace(
 )
 API_EVENTS = _decoded(
     "api_events",
-    "Half of an API call.",
+    "The begin or the end of an API call that is recorded as two events.",
     level=pl.UInt16,
     type=pl.UInt32,
     **_WHEN,
@@ -138,7 +138,13 @@ TRACK_RECORDS = _decoded(
     static=pl.Boolean,
 )
 HOST_TRACK = _like(TRACK_RECORDS, "host_track")
-FLIP_RECORDS = _decoded("flip_records", "A flip.", **_TASK, number=pl.UInt16, tick=pl.Int64)
+FLIP_RECORDS = _decoded(
+    "flip_records",
+    "A flip: a stream's task ids wrapped around, or it was destroyed.",
+    **_TASK,
+    number=pl.UInt16,
+    tick=pl.Int64,
+)
 HOST_FLIPS = _like(FLIP_RECORDS, "host_flips")
 DPU_RECORDS = _decoded(
     "dpu_records",
@@ -154,7 +160,7 @@ TENSOR_RECORDS = _decoded(
 )
 TENSOR_WORDS = _decoded(
     "tensor_words",
-    "A tensor of the records with one signature.",
+    "Tensor number `place` of the records that have this signature.",
     signature=pl.UInt64,
     place=pl.Int64,
     words=pl.Array(pl.UInt32, 11),
@@ -186,7 +192,7 @@ HCCL_TASKS = _decoded(
 )
 HCCL_DETAILS = _decoded(
     "hccl_details",
-    "The rest of the same row of `hccl_tasks`.",
+    "More columns of `hccl_tasks`, row for row.",
     name=TEXT,
     plane=pl.Int32,
     source=pl.Int32,
@@ -198,7 +204,7 @@ HCCL_DETAILS = _decoded(
 )
 CAPTURED_STREAMS = _decoded(
     "captured_streams",
-    "The making of a stream for a captured graph.",
+    "The creation of a stream for a captured graph.",
     device_id=pl.Int32,
     stream=pl.UInt16,
     model=pl.Int64,
@@ -249,7 +255,7 @@ STEP_MARKS = _decoded(
 )
 PMU_RECORDS = _decoded(
     "pmu_records",
-    "The counters of a task's `main` side, or a share of its other side. Times are ticks.",
+    "The counters of a task's `main` core, or a part of its second core's. Times are ticks.",
     **_TASK,
     context=pl.Int32,
     start=pl.Int64,
