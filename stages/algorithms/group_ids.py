@@ -1,13 +1,17 @@
-"""Figures over classes of like things, as numpy columns."""
+"""Group-by on numpy arrays.
+
+`group_ids` gives equal rows the same id. The other functions take such `ids`, one per row, and
+unless they say otherwise return one entry per row, like a window function in SQL.
+"""
 
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Array, Floats, Ints, order_by, pick, run_starts
+from stages.algorithms.arrays import Array, Flags, Floats, Ints, order_by, pick, run_starts
 
 
-def classes(*columns: Array) -> Ints:
-    """Numbers the distinct rows from 0, in their order."""
+def group_ids(*columns: Array) -> Ints:
+    """An id for each row of the columns. Equal rows share one; ids count from 0 in sort order."""
     keys = [column.astype(np.int64, copy=False) for column in columns]
     order = order_by(*keys)
     numbers = np.empty(len(order), np.int64)
@@ -15,68 +19,90 @@ def classes(*columns: Array) -> Ints:
     return numbers
 
 
-def rows_by_class(kinds: Ints) -> list[Ints]:
-    """The rows of each class, in the classes' order."""
-    order = order_by(kinds)
-    return np.split(order, np.flatnonzero(run_starts(kinds[order]))[1:])
+def rows_by_id(ids: Ints) -> list[Ints]:
+    """One array of row numbers for each id, in order of id."""
+    order = order_by(ids)
+    return np.split(order, np.flatnonzero(run_starts(ids[order]))[1:])
 
 
-def least(values: Array, kinds: Ints) -> Array:
-    """For each row, the least value of its class."""
-    found = np.full(kinds.max(initial=0) + 1, values.max(initial=0))
-    np.minimum.at(found, kinds, values)
-    return found[kinds]
+def min_by_id(values: Array, ids: Ints) -> Array:
+    """For each row, the smallest value among the rows with its id."""
+    found = np.full(ids.max(initial=0) + 1, values.max(initial=0))
+    np.minimum.at(found, ids, values)
+    return found[ids]
 
 
-def most(values: Array, kinds: Ints) -> Array:
-    return -least(-values, kinds)
+def max_by_id(values: Array, ids: Ints) -> Array:
+    return -min_by_id(-values, ids)
 
 
-def row_of_most(values: Array, kinds: Ints) -> Ints:
-    """For each row, the first row with the largest value of its class."""
+def varies_by_id(values: Array, ids: Ints) -> Flags:
+    """For each row, whether the rows with its id have more than one value."""
+    return np.asarray(min_by_id(values, ids) != max_by_id(values, ids))
+
+
+def first_rows(ids: Ints) -> Ints:
+    """One entry per distinct id, in order of id: the first row that has it."""
+    return np.unique(ids, return_index=True)[1]
+
+
+def argmax_by_id(values: Array, ids: Ints) -> Ints:
+    """For each row, the number of the first row with the largest value among those with its id."""
     rows = np.arange(len(values))
-    return least(np.where(values == most(values, kinds), rows, len(rows)), kinds)
+    return min_by_id(np.where(values == max_by_id(values, ids), rows, len(rows)), ids)
 
 
-def total(values: Array, kinds: Ints) -> Floats:
-    return np.bincount(kinds, values).astype(np.float64)[kinds]
+def sum_by_id(values: Array, ids: Ints) -> Floats:
+    return np.bincount(ids, values).astype(np.float64)[ids]
 
 
-def nearest(kinds: Ints, times: Ints, offer_kinds: Ints, offer_times: Ints) -> tuple[Ints, Ints]:
-    """For each row, the offer of its class that is nearest in time, or -1; and how far off."""
-    offers = pl.DataFrame({"kind": offer_kinds, "time": offer_times}).with_row_index("offer")
+def nearest_by_id(
+    ids: Ints, times: Ints, candidate_ids: Ints, candidate_times: Ints
+) -> tuple[Ints, Ints]:
+    """For each row, the candidate with its id that is nearest in time, and the distance to it.
+
+    A row with no candidate gets -1 and a huge distance.
+    """
+    candidates = pl.DataFrame({"id": candidate_ids, "time": candidate_times}).with_row_index(
+        "candidate"
+    )
     found = (
-        pl.DataFrame({"kind": kinds, "time": times})
+        pl.DataFrame({"id": ids, "time": times})
         .with_row_index()
         .sort("time")
         .join_asof(
-            offers.sort("time", "offer"),
+            candidates.sort("time", "candidate"),
             on="time",
-            by="kind",
+            by="id",
             strategy="nearest",
             check_sortedness=False,
         )
         .sort("index")
     )
-    offer = found["offer"].cast(pl.Int64).fill_null(-1).to_numpy()
-    return offer, np.where(offer >= 0, abs(times - pick(offer_times, offer, 0)), 2**62)
+    candidate = found["candidate"].cast(pl.Int64).fill_null(-1).to_numpy()
+    return candidate, np.where(
+        candidate >= 0, abs(times - pick(candidate_times, candidate, 0)), 2**62
+    )
 
 
-def median_of_others(values: Array, kinds: Ints) -> Floats:
-    """The median of each row's class without that row. NaN is unknown, and is left out."""
-    return _middle(values, kinds, others=True)
+def median_of_others(values: Array, ids: Ints) -> Floats:
+    """For each row, the median of the other rows with its id. NaN values are left out."""
+    return _median(values, ids, others=True)
 
 
-def low_median(values: Array, kinds: Ints) -> Floats:
-    """The median of each row's class; of two middle values the lower, as one may be at fault."""
-    return _middle(values, kinds, others=False)
+def low_median(values: Array, ids: Ints) -> Floats:
+    """For each row, the median of the rows with its id. NaN values are left out.
+
+    Of two middle values it takes the lower, because the higher may be the faulty one.
+    """
+    return _median(values, ids, others=False)
 
 
-def _middle(values: Array, kinds: Ints, *, others: bool) -> Floats:
+def _median(values: Array, ids: Ints, *, others: bool) -> Floats:
     known = np.flatnonzero(~np.isnan(values))
-    order = known[np.lexsort((values[known], kinds[known]))]
-    sizes = np.bincount(kinds[known], minlength=kinds.max(initial=0) + 1)
-    first, size = (np.cumsum(sizes) - sizes)[kinds], sizes[kinds]
+    order = known[np.lexsort((values[known], ids[known]))]
+    sizes = np.bincount(ids[known], minlength=ids.max(initial=0) + 1)
+    first, size = (np.cumsum(sizes) - sizes)[ids], sizes[ids]
     ordered = np.append(values[order], np.nan)
     if not others:
         return np.where(size > 0, ordered[first + (size - 1) // 2], np.nan)

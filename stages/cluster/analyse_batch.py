@@ -1,4 +1,4 @@
-"""Takes one batch of steps through matching, blame and replay, and keeps only small results."""
+"""Runs matching, blame and replay on a few steps of one job, and keeps only small results."""
 
 from dataclasses import dataclass
 
@@ -6,142 +6,177 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Ints
-from stages.algorithms.group_ids import classes, least, most, row_of_most
+from stages.algorithms.arrays import Floats, Ints
+from stages.algorithms.group_ids import (
+    argmax_by_id,
+    group_ids,
+    max_by_id,
+    min_by_id,
+    varies_by_id,
+)
 from stages.cluster.blame import trace_blame
 from stages.cluster.hidden_waits import hidden_waits
 from stages.cluster.match_collectives import Matches, match
 from stages.cluster.options import ClusterOptions
 from stages.cluster.pipeline_stages import stages_of
 from stages.cluster.replay import Replay
-from stages.cluster.slow_transfers import judge_transit
-from stages.cluster.step_batch import SEND_RECEIVE, Batch, column
+from stages.cluster.slow_transfers import Transit, judge_transit
+from stages.cluster.step_batch import SEND_RECEIVE, StepBatch, int_column
 from stages.cluster.waits import Waits, split_waits
-from stages.cluster.what_if import balanced, gains, loads_of
+from stages.cluster.what_if import Loads, balanced, gains, loads_of
 
 CHAINS_PER_RANK = 4
 
 
 @dataclass(frozen=True)
 class BatchResult:
-    """Times are sums over the batch's steps, but for those of `lanes`."""
+    """What one batch of steps showed. Except in `rank_steps`, times are sums over its steps."""
 
     stages: Ints
-    lanes: pl.DataFrame
+    """The pipeline stage of each rank index."""
+    rank_steps: pl.DataFrame
     fixes: pl.DataFrame
     chains: pl.DataFrame
     groups: pl.DataFrame
     collectives: pl.DataFrame
 
 
-def examine(
-    batch: Batch, stages: Ints | None, slow_links: pl.DataFrame, options: ClusterOptions
+def analyse_batch(
+    batch: StepBatch, stages: Ints | None, slow_links: pl.DataFrame, options: ClusterOptions
 ) -> BatchResult:
-    """`stages` are those that an earlier batch found."""
+    """Analyse the batch. `stages` are the pipeline stages from an earlier batch, or None."""
     matches = match(batch)
     if stages is None:
-        stages = stages_of(batch, matches.leads, matches.partner, matches.group)
-    waits, island = split_waits(batch, matches), matches.clocks.island
-    peers = _peers(batch, stages, island)
+        stages = stages_of(batch, matches.is_first_stage, matches.partner, matches.group)
+    waits, clock_reference = split_waits(batch, matches), matches.clocks.clock_reference
+    peers = _peers(batch, stages, clock_reference)
     hidden = hidden_waits(batch, matches, waits, peers)
     transit = judge_transit(batch, matches, waits, stages, slow_links, options)
     loads = loads_of(batch, peers, stages, hidden, transit)
     replay = Replay(batch, matches, waits, hidden)
-    bubble = np.zeros(len(batch.lane))
-    if stages.min() != stages.max():
-        stage, meeting = stages[batch.member], matches.meeting + 1
-        crosses = matches.is_exchange | (least(stage, meeting) != most(stage, meeting))
-        bubble = replay.waits(balanced(batch, loads, transit)) * crosses
+    bubble = _bubble(batch, matches, stages, replay, loads, transit)
     blamed = trace_blame(batch, matches, waits, hidden, transit, bubble)
     gain, fixes = gains(batch, replay, loads, transit, options)
 
-    count, wait = len(batch.lanes), waits.wait * ~waits.is_repeat
-    is_unmatched = ~matches.is_matched & (column(batch.stated, "size") != 1)
-    is_timed = np.bincount(island)[island[batch.lane_member]] > 1
-    lanes = batch.lanes.select("member", "step", "duration_ns").with_columns(
-        **{name: pl.Series(one, nan_to_null=True) for name, one in vars(loads).items()},
-        wait_ns=np.bincount(batch.lane, wait, count),
-        transit_ns=np.bincount(batch.lane, waits.transit * ~waits.is_repeat, count),
-        delay_caused_ns=np.bincount(column(blamed, "culprit"), blamed["wait_ns"].to_numpy(), count),
-        gain_ns=gain,
-        matched=np.bincount(batch.lane[matches.is_matched], minlength=count),
-        unmatched=np.bincount(batch.lane[is_unmatched], minlength=count),
-        clock_offset_ns=pl.when(pl.Series(is_timed & (island[batch.lane_member] == 0))).then(
-            pl.Series(matches.clocks.offset[batch.lane_member])
-        ),
-    )
+    rank_steps = _rank_step_rows(batch, matches, waits, loads, blamed)
     names = _group_names(batch, matches)
-    groups = pl.DataFrame({"group": names, "member": batch.member}).with_columns(
-        wait_ns=wait, transit_ns=waits.transit, excess=transit.excess
+    groups = pl.DataFrame({"group": names, "rank_index": batch.rank_index}).with_columns(
+        wait_ns=waits.wait * ~waits.is_repeat, transit_ns=waits.transit, excess=transit.excess
     )
     return BatchResult(
         stages,
-        lanes.with_columns(pl.col("delay_caused_ns").cast(pl.Float64)),
+        rank_steps.with_columns(pl.col("delay_caused_ns").cast(pl.Float64), gain_ns=gain),
         fixes,
         _chains(batch, blamed, names),
-        groups.drop_nulls("group").group_by("group", "member").sum(),
+        groups.drop_nulls("group").group_by("group", "rank_index").sum(),
         _collectives(batch, matches, waits, names),
     )
 
 
-def _peers(batch: Batch, stages: Ints, island: Ints) -> Ints:
-    """Lanes that should take equally long. One of unknown stage is compared with no other."""
-    member = batch.lane_member
-    exchanges = np.bincount(batch.lane[batch.way <= SEND_RECEIVE], minlength=len(member)) > 0
-    stage = np.where(stages[member] >= 0, stages[member], -1 - member)
-    return classes(batch.lane_step, island[member], stage, exchanges)
+def _bubble(
+    batch: StepBatch, matches: Matches, stages: Ints, replay: Replay, loads: Loads, transit: Transit
+) -> Floats:
+    """For each call, how long it would wait for another stage even in a balanced pipeline."""
+    if stages.min() == stages.max():
+        return np.zeros(len(batch.rank_step))
+    stage, collective = stages[batch.rank_index], matches.collective + 1
+    crosses = matches.is_p2p | varies_by_id(stage, collective)
+    return np.asarray(replay.waits(balanced(batch, loads, transit)) * crosses)
 
 
-def _group_names(batch: Batch, matches: Matches) -> pl.Series:
-    """A group with no name is called after its first and last ranks, in every batch alike."""
-    ops = np.flatnonzero(matches.group != batch.group)
-    if not len(ops):
-        return batch.ops["group"]
-    label = np.where(batch.rank >= 0, batch.rank, np.arange(len(batch.rank)))[batch.member[ops]]
-    group = matches.group[ops]
-    ends = pl.DataFrame({"first": least(label, group), "last": most(label, group)})
-    names = pl.repeat(None, len(batch.lane), dtype=pl.String, eager=True).scatter(
-        ops, ends.select(pl.format("inferred-{}-{}", "first", "last")).to_series()
+def _rank_step_rows(
+    batch: StepBatch, matches: Matches, waits: Waits, loads: Loads, blamed: pl.DataFrame
+) -> pl.DataFrame:
+    """One row per rank step: its loads, its waits, the delay it caused and its clock offset."""
+    count, wait = len(batch.rank_steps), waits.wait * ~waits.is_repeat
+    is_unmatched = ~matches.is_matched & (int_column(batch.stated, "size") != 1)
+    clock_reference = matches.clocks.clock_reference
+    is_timed = np.bincount(clock_reference)[clock_reference[batch.rank_of_rank_step]] > 1
+    return batch.rank_steps.select("rank_index", "step", "duration_ns").with_columns(
+        **{name: pl.Series(one, nan_to_null=True) for name, one in vars(loads).items()},
+        wait_ns=np.bincount(batch.rank_step, wait, count),
+        transit_ns=np.bincount(batch.rank_step, waits.transit * ~waits.is_repeat, count),
+        delay_caused_ns=np.bincount(
+            int_column(blamed, "culprit"), blamed["wait_ns"].to_numpy(), count
+        ),
+        matched=np.bincount(batch.rank_step[matches.is_matched], minlength=count),
+        unmatched=np.bincount(batch.rank_step[is_unmatched], minlength=count),
+        clock_offset_ns=pl.when(
+            pl.Series(is_timed & (clock_reference[batch.rank_of_rank_step] == 0))
+        ).then(pl.Series(matches.clocks.offset[batch.rank_of_rank_step])),
     )
-    return batch.ops["group"].fill_null(names.cast(TEXT))
 
 
-def _chains(batch: Batch, blamed: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
-    members = {name: batch.lane_member[column(blamed, name)] for name in ("late", "culprit")}
+def _peers(batch: StepBatch, stages: Ints, clock_reference: Ints) -> Ints:
+    """An id for each rank step, shared by peers. A rank of unknown stage has no peers."""
+    rank_index = batch.rank_of_rank_step
+    p2p = np.bincount(batch.rank_step[batch.pattern <= SEND_RECEIVE], minlength=len(rank_index)) > 0
+    stage = np.where(stages[rank_index] >= 0, stages[rank_index], -1 - rank_index)
+    return group_ids(batch.step_of_rank_step, clock_reference[rank_index], stage, p2p)
+
+
+def _group_names(batch: StepBatch, matches: Matches) -> pl.Series:
+    """The name of each call's group.
+
+    An inferred group is named after its first and last ranks, so all batches give it the same name.
+    """
+    calls = np.flatnonzero(matches.group != batch.group)
+    if not len(calls):
+        return batch.calls["group"]
+    label = np.where(batch.rank >= 0, batch.rank, np.arange(len(batch.rank)))[
+        batch.rank_index[calls]
+    ]
+    group = matches.group[calls]
+    ends = pl.DataFrame({"first": min_by_id(label, group), "last": max_by_id(label, group)})
+    names = pl.repeat(None, len(batch.rank_step), dtype=pl.String, eager=True).scatter(
+        calls, ends.select(pl.format("inferred-{}-{}", "first", "last")).to_series()
+    )
+    return batch.calls["group"].fill_null(names.cast(TEXT))
+
+
+def _chains(batch: StepBatch, blamed: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
+    """The longest waits of `trace_blame`, with rank indexes and group names for row numbers."""
+    job_ranks = {
+        name: batch.rank_of_rank_step[int_column(blamed, name)] for name in ("late", "culprit")
+    }
     found = blamed.select(
         "hops",
         pl.col("wait_ns").cast(pl.Int64),
-        member=batch.lane_member[column(blamed, "lane")],
-        group=names.gather(blamed["op"]),
-        **members,
+        rank_index=batch.rank_of_rank_step[int_column(blamed, "rank_step")],
+        group=names.gather(blamed["call"]),
+        **job_ranks,
     )
     return longest_chains(found, 4 * CHAINS_PER_RANK)
 
 
 def longest_chains(chains: pl.DataFrame, per_rank: int) -> pl.DataFrame:
-    keys = ("member", "late", "culprit", "group")
+    """Sum the waits that have the same ranks and group; keep each rank's `per_rank` longest."""
+    keys = ("rank_index", "late", "culprit", "group")
     return (
         chains.group_by(keys)
         .agg(pl.col("hops").min(), pl.col("wait_ns").sum())
         .sort(-pl.col("wait_ns"), *keys)
-        .filter(pl.int_range(pl.len()).over("member") < per_rank)
+        .filter(pl.int_range(pl.len()).over("rank_index") < per_rank)
     )
 
 
-def _collectives(batch: Batch, matches: Matches, waits: Waits, names: pl.Series) -> pl.DataFrame:
-    met = np.flatnonzero(matches.meeting >= 0)
-    meeting, duration = matches.meeting[met], batch.duration[met]
-    rows = np.flatnonzero(waits.last[met] == met)
-    last, first = met[rows], met[row_of_most(duration, meeting)[rows]]
-    ranks = np.bincount(meeting)[meeting[rows]]
+def _collectives(
+    batch: StepBatch, matches: Matches, waits: Waits, names: pl.Series
+) -> pl.DataFrame:
+    """One row per matched collective, for `cluster_collectives`."""
+    matched = np.flatnonzero(matches.collective >= 0)
+    collective, duration = matches.collective[matched], batch.duration[matched]
+    rows = np.flatnonzero(waits.last[matched] == matched)
+    last, first = matched[rows], matched[argmax_by_id(duration, collective)[rows]]
+    ranks = np.bincount(collective)[collective[rows]]
     return (
-        batch.ops.select("step", "kind", "name", "size_bytes", group=names)[last]
+        batch.calls.select("step", "kind", "name", "size_bytes", group=names)[last]
         .with_columns(
             rank_count=ranks,
-            last_rank=batch.members["rank"].gather(batch.member[last]),
-            first_rank=batch.members["rank"].gather(batch.member[first]),
+            last_rank=batch.job_ranks["rank"].gather(batch.rank_index[last]),
+            first_rank=batch.job_ranks["rank"].gather(batch.rank_index[first]),
             transit_ns=batch.duration[last],
-            mean_ns=(np.bincount(meeting, duration)[meeting[rows]] / ranks).round(),
+            mean_ns=(np.bincount(collective, duration)[collective[rows]] / ranks).round(),
             max_ns=batch.duration[first],
             start=waits.start[last],
         )

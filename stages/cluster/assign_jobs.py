@@ -1,6 +1,7 @@
-"""Sorts the profiles of a run into jobs. A folder may hold several, and several captures of one.
+"""Sorts the profiles of a run into jobs.
 
-A member is one device of one rank of a job. Capture windows with different steps are one member.
+A folder may hold several jobs, and several captures of one. Captures of different steps on the same
+device of the same rank get one rank index.
 """
 
 from collections import Counter, defaultdict
@@ -14,16 +15,19 @@ import polars as pl
 class _Capture(NamedTuple):
     row: int
     place: Hashable
-    """The rank, or else the host and the device. A job has each once."""
+    """The rank, or if that is unknown the host and device. It is unique within a job."""
     folders: tuple[str, ...]
     steps: frozenset[int]
 
 
-def assign_jobs(lanes: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
-    """Each `profile` and `device`, with its `job` and its `member`, which counts through all."""
+def assign_jobs(rank_steps: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
+    """One row per `profile` and `device`, with its `rank`, `job`, job `size` and `rank_index`.
+
+    Rank indexes count through all jobs. `paths` gives the path of each profile.
+    """
     active = pl.col("collectives") > 0
     devices = (
-        lanes.group_by("profile", "device")
+        rank_steps.group_by("profile", "device")
         .agg(
             pl.col("rank", "platform", "host", "world_size").first(),
             pl.col("collectives", "computing_ns").sum(),
@@ -44,27 +48,31 @@ def assign_jobs(lanes: pl.DataFrame, paths: Mapping[str, str]) -> pl.DataFrame:
         folders = PurePath(paths.get(one["profile"], "")).parent.parts
         capture = _Capture(row, place, folders, frozenset(one["step"]))
         alike[one["platform"], one["world_size"], ranked, alone].append(capture)
-    job_of, member_of = [0] * len(devices), [0] * len(devices)
+    job_of, rank_index_of = [0] * len(devices), [0] * len(devices)
     for number, job in enumerate(j for captures in alike.values() for j in _split(captures)):
         firsts: dict[Hashable, int] = {}
         for capture in job:
             job_of[capture.row] = number
-            member_of[capture.row] = firsts.setdefault(capture.place, capture.row)
-    size = pl.col("member").n_unique().over("job")
+            rank_index_of[capture.row] = firsts.setdefault(capture.place, capture.row)
+    size = pl.col("rank_index").n_unique().over("job")
     return (
-        devices.with_columns(job=pl.Series(job_of), member=pl.Series(member_of))
+        devices.with_columns(job=pl.Series(job_of), rank_index=pl.Series(rank_index_of))
         .with_columns(size=size, name=pl.col("profile").cast(pl.String).min().over("job"))
-        .sort(-pl.col("size").cast(pl.Int64), "name", "job", "rank", "nth", "member", "profile")
+        .sort(-pl.col("size").cast(pl.Int64), "name", "job", "rank", "nth", "rank_index", "profile")
         .select(
             *("profile", "device", "rank", "size"),
             job=pl.col("job").rle_id().cast(pl.Int32),
-            member=pl.col("member").rle_id().cast(pl.Int64),
+            rank_index=pl.col("rank_index").rle_id().cast(pl.Int64),
         )
     )
 
 
 def _split(captures: Sequence[_Capture]) -> Iterator[Sequence[_Capture]]:
-    """By the outermost folder that parts two captures of one rank; failing that, by their order."""
+    """Split captures into jobs, if a rank occurs more than once.
+
+    They are split at the outermost folder that separates two captures of a rank. If there is none,
+    a rank's capture starts a new job when it repeats a step.
+    """
     if len({one.place for one in captures}) == len(captures):
         yield captures
         return

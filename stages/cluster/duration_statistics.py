@@ -8,7 +8,7 @@ from stages.cluster.options import ClusterOptions
 from stages.model.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
-from stages.model.tables.rank_summary import SAMPLES
+from stages.model.tables.rank_summary import DURATION_SAMPLES
 from stages.model.tables.statistics import API_STATISTIC
 
 _PROFILE_SAMPLES = 128
@@ -54,12 +54,12 @@ def rank_statistic(tables: Tables, options: ClusterOptions, context: Context) ->
     rows = pl.concat([timed, calls], how="diagonal").with_columns(
         mean_ns=pl.col("total_ns") / count
     )
-    found = SAMPLES.conform(rows.sort(_KEYS).collect())
-    return {SAMPLES: found, RANK_STATISTIC: found.drop("samples")}
+    found = DURATION_SAMPLES.conform(rows.sort(_KEYS).collect())
+    return {DURATION_SAMPLES: found, RANK_STATISTIC: found.drop("samples")}
 
 
 def cluster_statistic(samples: pl.LazyFrame, profiles: pl.DataFrame) -> pl.DataFrame:
-    """`profiles` has the `profile` and `job` of those in a job of several ranks."""
+    """Combine the ranks' statistics by job. `profiles` has the `profile` and `job` to include."""
     if profiles.is_empty():
         return CLUSTER_STATISTIC.empty()
     keys, count, mean = ("job", *_KEYS), pl.col("count"), pl.col("mean_ns")
@@ -95,7 +95,10 @@ def cluster_statistic(samples: pl.LazyFrame, profiles: pl.DataFrame) -> pl.DataF
 
 
 def _pooled_quartiles(rows: pl.DataFrame, keys: tuple[str, ...]) -> pl.DataFrame:
-    """A sample stands for `weight` durations. Where all weights are 1, the result is exact."""
+    """Quartiles over all ranks' samples, each weighted by the durations that it stands for.
+
+    They are exact if no profile's durations were thinned.
+    """
     size, value = pl.col("samples").list.len(), pl.col("samples")
     weighted = rows.filter(size > 0).select(*keys, "samples", weight=pl.col("count") / size)
     reach = pl.col("weight").cum_sum()
@@ -120,7 +123,7 @@ def _named(rows: pl.LazyFrame, subject: str, name: pl.Expr, detail: pl.Expr) -> 
 
 
 def _quartiles(column: str) -> dict[str, pl.Expr]:
-    """Of a sorted list, by linear interpolation."""
+    """The quartiles of a column of sorted lists, by linear interpolation."""
     values = pl.col(column).list
 
     def at(share: float) -> pl.Expr:
@@ -132,7 +135,7 @@ def _quartiles(column: str) -> dict[str, pl.Expr]:
 
 
 def _thinned(column: str, most: int | pl.Expr) -> pl.Expr:
-    """The middles of at most so many equal parts of a sorted list."""
+    """Thin each sorted list of a column to at most `most` evenly spaced values."""
     values = pl.col(column).list
     size = values.len().fill_null(0).cast(pl.Int64)
     kept = pl.min_horizontal(size, most)

@@ -1,8 +1,8 @@
-"""Idle time that is really a wait, at a barrier that the trace does not show.
+"""Finds idle time that is really a wait, at a barrier that the trace does not show.
 
-Hosts also meet outside the device's collectives: over Gloo, or to average a loss. The ranks that
-wait there look stalled. What tells them from a rank that is stalled is that their pause ends when
-another rank gets there: a later peer, or another stage of their pipeline.
+Hosts also synchronize outside the device's collectives: over Gloo, or to average a loss. A rank
+that waits there looks stalled. Unlike a real stall, its pause ends just when another rank reaches
+the barrier: a slower peer, or another stage of its pipeline.
 """
 
 from dataclasses import dataclass
@@ -10,117 +10,143 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.algorithms.arrays import Ints, occurrence, order_by, pick, run_starts
-from stages.algorithms.group_ids import classes, least, most, nearest, row_of_most
+from stages.algorithms.group_ids import (
+    argmax_by_id,
+    group_ids,
+    max_by_id,
+    min_by_id,
+    nearest_by_id,
+)
 from stages.cluster.match_collectives import Matches
-from stages.cluster.step_batch import Batch, column
+from stages.cluster.step_batch import StepBatch, int_column
 from stages.cluster.waits import Waits
 
 _PEER_STEP_SHARE = 0.02
 _PIPELINE_STEP_SHARE = 0.001
 """A pipeline has few ranks, so that even short pauses seldom end together by chance."""
 _RELEASE_SHARE = 0.05
-"""Of the pause: how soon after the last rank's coming it must end."""
+"""A wait ends within this share of its length after the last rank arrives."""
 _TOGETHER_SHARE = 0.02
-"""Of the shorter of two pauses: how near their ends must be."""
+"""Two pauses end together if their ends differ by at most this share of the shorter one."""
 
 
 @dataclass(frozen=True)
 class HiddenWaits:
-    op: Ints
-    """The op that follows the pause."""
+    """The pauses that are waits. Every array has one entry per such pause."""
+
+    call: Ints
+    """The call that follows the pause."""
     begin: Ints
     wait: Ints
-    late_lane: Ints
-    """-1 for a missing rank."""
+    late_rank_step: Ints
+    """The rank step that was waited for; -1 for a missing rank."""
 
 
-def hidden_waits(batch: Batch, matches: Matches, waits: Waits, peers: Ints) -> HiddenWaits:
-    """`peers` is the class of each lane."""
+def hidden_waits(batch: StepBatch, matches: Matches, waits: Waits, peers: Ints) -> HiddenWaits:
+    """Find the pauses that are waits. `peers` has an id per rank step, shared by peers."""
     pauses = _Pauses(batch, waits)
-    pauses.wait_for_peers(peers[batch.lane])
+    pauses.wait_for_peers(peers[batch.rank_step])
     pauses.wait_for_stages(matches)
-    ops = np.flatnonzero(pauses.wait > 0)
-    late_lane = pick(batch.lane, pauses.late[ops], -1)
-    return HiddenWaits(ops, (pauses.end - pauses.length)[ops], pauses.wait[ops], late_lane)
+    calls = np.flatnonzero(pauses.wait > 0)
+    late_rank_step = pick(batch.rank_step, pauses.late[calls], -1)
+    return HiddenWaits(
+        calls, (pauses.end - pauses.length)[calls], pauses.wait[calls], late_rank_step
+    )
 
 
 class _Pauses:
-    """By op: the longest pause before it, how much of that is a `wait`, and for which `late` op."""
+    """The longest idle stretch before each call. Every array has one entry per call.
 
-    def __init__(self, batch: Batch, waits: Waits) -> None:
+    `wait` is the part found to be a wait, and `late` a call of the rank that was waited for.
+    """
+
+    def __init__(self, batch: StepBatch, waits: Waits) -> None:
         self._batch, self._start = batch, waits.start
-        self._step_ns = column(batch.lanes, "duration_ns")[batch.lane]
-        self.length = column(batch.ops, "pause_ns")
-        self.end = waits.start - column(batch.ops, "pause_lead_ns")
+        self._step_ns = int_column(batch.rank_steps, "duration_ns")[batch.rank_step]
+        self.length = int_column(batch.calls, "pause_ns")
+        self.end = waits.start - int_column(batch.calls, "pause_lead_ns")
         self.wait, self.late = np.zeros((2, len(self.length)), np.int64)
 
     def wait_for_peers(self, peers: Ints) -> None:
-        lane, floor = self._batch.lane, _PEER_STEP_SHARE * self._step_ns
+        """Mark the pauses that wait for a slower peer. `peers` has an id per call."""
+        rank_step, floor = self._batch.rank_step, _PEER_STEP_SHARE * self._step_ns
         if not (self.length >= floor).any():
             return
-        # It goes on when the last peer gets to the same place.
+        # A pause is a wait if it ends when the last peer reaches the same call.
         ready = self._start - self.length
-        self.late = row_of_most(ready, classes(peers, np.bincount(lane)[lane], occurrence(lane)))
+        self.late = argmax_by_id(
+            ready, group_ids(peers, np.bincount(rank_step)[rank_step], occurrence(rank_step))
+        )
         released = abs(self._start - ready[self.late]) <= _RELEASE_SHARE * self.length
         self.wait = np.minimum(ready[self.late] - ready, self.length) * released
 
-        # Or with a peer that paused much less. That much may be the barrier's own time.
-        ops = np.flatnonzero((self.length >= floor / 4) & (self.wait < floor))
-        self.late[ops] = self._shortest_together(ops, peers)
-        longer = self.length[ops] - self.length[self.late[ops]]
-        self.wait[ops] = longer * (2 * longer >= self.length[ops])
+        # So is one that ends together with a peer's much shorter pause. The shorter pause may be
+        # the barrier's own time, so only the difference counts.
+        calls = np.flatnonzero((self.length >= floor / 4) & (self.wait < floor))
+        self.late[calls] = self._shortest_together(calls, peers)
+        longer = self.length[calls] - self.length[self.late[calls]]
+        self.wait[calls] = longer * (2 * longer >= self.length[calls])
         self.wait[self.wait < floor] = 0
 
     def wait_for_stages(self, matches: Matches) -> None:
+        """Mark the pauses that wait for another stage of the same pipeline."""
         batch, floor = self._batch, _PIPELINE_STEP_SHARE * self._step_ns
-        ops = np.flatnonzero((self.length >= floor) & (self.length > 0))
-        if not len(ops) or not matches.is_exchange.any():
+        calls = np.flatnonzero((self.length >= floor) & (self.length > 0))
+        if not len(calls) or not matches.is_p2p.any():
             return
-        pipeline = classes(batch.step, _pipelines(batch, matches)[batch.member])
-        length, shortest = self.length[ops], self._shortest_together(ops, pipeline)
+        pipeline = group_ids(batch.step, _pipelines(batch, matches)[batch.rank_index])
+        length, shortest = self.length[calls], self._shortest_together(calls, pipeline)
         is_longer = 10 * (length - self.length[shortest]) >= length
         late = np.where(is_longer, shortest, -1)
 
-        # Stages that have sent their last also meet one that has not paused, but is just done.
-        place = np.arange(len(batch.lane))
-        is_drained = place > most(np.where(matches.is_exchange, place, -1), batch.lane)
-        computed = np.diff(column(batch.ops, "issue_busy_ns"), prepend=0)
-        offers = np.flatnonzero(is_drained & (computed >= floor) & (self.length < floor))
-        found, miss = nearest(pipeline[ops], self.end[ops], pipeline[offers], self._start[offers])
-        done = pick(offers, found, -1)
-        is_released = np.maximum(miss, (self._start - self.end)[ops]) <= _RELEASE_SHARE * length
-        is_released &= is_drained[ops] & (batch.lane[done] != batch.lane[ops])
+        # After its last p2p call, a stage may also wait for one that has no pause at all, because
+        # it has only just finished computing.
+        place = np.arange(len(batch.rank_step))
+        is_drained = place > max_by_id(np.where(matches.is_p2p, place, -1), batch.rank_step)
+        computed = np.diff(int_column(batch.calls, "issue_busy_ns"), prepend=0)
+        candidates = np.flatnonzero(is_drained & (computed >= floor) & (self.length < floor))
+        found, miss = nearest_by_id(
+            pipeline[calls], self.end[calls], pipeline[candidates], self._start[candidates]
+        )
+        done = pick(candidates, found, -1)
+        is_released = np.maximum(miss, (self._start - self.end)[calls]) <= _RELEASE_SHARE * length
+        is_released &= is_drained[calls] & (batch.rank_step[done] != batch.rank_step[calls])
         late[is_released] = done[is_released]
 
         # The last that was seen at a barrier may have waited there for a stage that is missing.
-        lacks_stage = most((matches.is_exchange & ~matches.is_matched) * 1, pipeline)[ops] > 0
+        lacks_stage = max_by_id((matches.is_p2p & ~matches.is_matched) * 1, pipeline)[calls] > 0
         is_waiting = (late >= 0) | (
-            batch.has_gaps & lacks_stage & np.isin(ops, shortest[is_longer])
+            batch.has_missing_ranks & lacks_stage & np.isin(calls, shortest[is_longer])
         )
-        is_waiting &= self.wait[ops] == 0
-        self.late[ops[is_waiting]], self.wait[ops[is_waiting]] = (
+        is_waiting &= self.wait[calls] == 0
+        self.late[calls[is_waiting]], self.wait[calls[is_waiting]] = (
             late[is_waiting],
             length[is_waiting],
         )
 
-    def _shortest_together(self, ops: Ints, kinds: Ints) -> Ints:
-        """For each of the ops, that with the shortest of its class's pauses that end with its."""
-        if not len(ops):
-            return ops
-        order = order_by(kinds[ops], self.end[ops])
-        length, end = self.length[ops[order]], self.end[ops[order]]
+    def _shortest_together(self, calls: Ints, kinds: Ints) -> Ints:
+        """For each of `calls`, the call with the shortest of the pauses that end with its own.
+
+        Only calls with the same entry in `kinds` are compared.
+        """
+        if not len(calls):
+            return calls
+        order = order_by(kinds[calls], self.end[calls])
+        length, end = self.length[calls[order]], self.end[calls[order]]
         near = _TOGETHER_SHARE * np.minimum(length, np.roll(length, 1))
         barrier = np.empty_like(order)
-        barrier[order] = np.cumsum(run_starts(kinds[ops[order]]) | (np.diff(end, prepend=0) > near))
-        return ops[row_of_most(-self.length[ops], barrier)]
+        barrier[order] = np.cumsum(
+            run_starts(kinds[calls[order]]) | (np.diff(end, prepend=0) > near)
+        )
+        return calls[argmax_by_id(-self.length[calls], barrier)]
 
 
-def _pipelines(batch: Batch, matches: Matches) -> Ints:
-    """For each member, the first that it is joined to by exchanges, or by a group for them."""
+def _pipelines(batch: StepBatch, matches: Matches) -> Ints:
+    """An id per rank index, shared by ranks that p2p calls or a p2p-only group connect."""
     paired, group = np.flatnonzero(matches.partner >= 0), batch.group
-    grouped = np.flatnonzero((group >= 0) & ~np.isin(group, group[~matches.is_exchange]))
-    one = batch.member[np.append(paired, grouped)]
-    other = batch.member[np.append(matches.partner[paired], least(grouped, group[grouped]))]
+    grouped = np.flatnonzero((group >= 0) & ~np.isin(group, group[~matches.is_p2p]))
+    one = batch.rank_index[np.append(paired, grouped)]
+    other = batch.rank_index[np.append(matches.partner[paired], min_by_id(grouped, group[grouped]))]
     first = np.arange(len(batch.rank))
     while (first[one] != first[other]).any():
         np.minimum.at(first, one, first[other])

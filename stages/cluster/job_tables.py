@@ -1,4 +1,4 @@
-"""Turns the evidence from all of a job's batches into its rows of the public tables."""
+"""Combines the results of a job's batches into its verdict and its rows of the public tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,46 +18,47 @@ _MISSING_STEP_SHARE = 0.1
 @dataclass(frozen=True)
 class JobResult:
     ranks: pl.DataFrame
-    """By `member`."""
-    lanes: pl.DataFrame
-    """By `member` and `step`."""
+    """One row per rank index."""
+    rank_steps: pl.DataFrame
+    """One row per rank index and step."""
     verdict: str
     missing_wait_ns: int
     tables: dict[Table, pl.DataFrame]
 
 
-def conclude(
-    members: pl.DataFrame,
+def job_result(
+    job_ranks: pl.DataFrame,
     memberships: pl.DataFrame,
-    evidence: Sequence[BatchResult],
+    batch_results: Sequence[BatchResult],
     step_ns: float,
     options: ClusterOptions,
 ) -> JobResult:
-    lanes = pl.concat(one.lanes for one in evidence).sort("member", "step")
-    steps, job = lanes["step"].n_unique(), members["job"][0]
-    fixes = pl.concat(one.fixes for one in evidence)
+    """Combine the batches of one job. `step_ns` is its mean step time."""
+    rank_steps = pl.concat(one.rank_steps for one in batch_results).sort("rank_index", "step")
+    steps, job = rank_steps["step"].n_unique(), job_ranks["job"][0]
+    fixes = pl.concat(one.fixes for one in batch_results)
     fixes = fixes.group_by("fix", "stage").agg(pl.col("gain_ns").sum().clip(0) / steps)
-    ranks = judge_ranks(lanes, fixes, step_ns, options)
-    named = members.select("member", "rank", "profile", "device")
-    what_if = _what_if(ranks.join(named, on="member"), fixes, options.min_step_share * step_ns)
+    ranks = judge_ranks(rank_steps, fixes, step_ns, options)
+    named = job_ranks.select("rank_index", "rank", "profile", "device")
+    what_if = _what_if(ranks.join(named, on="rank_index"), fixes, options.min_step_share * step_ns)
     causes = what_if["cause"].drop_nulls()
     missing_wait_ns = round(fixes.filter(fix="missing_ranks")["gain_ns"].item())
-    is_matched = lanes["matched"].sum() > 0
+    is_matched = rank_steps["matched"].sum() > 0
     is_clear = is_matched and missing_wait_ns < _MISSING_STEP_SHARE * step_ns
     verdict = causes[0] if len(causes) else "healthy" if is_clear else "unknown"
-    chains = longest_chains(pl.concat(one.chains for one in evidence), CHAINS_PER_RANK)
+    chains = longest_chains(pl.concat(one.chains for one in batch_results), CHAINS_PER_RANK)
     time = pl.col("transit_ns")
     tables = {
         WHAT_IF: what_if.with_columns(step_ns=round(step_ns)) if is_matched else None,
         BLAME_CHAIN: _blame_chain(chains, named, steps),
-        CLUSTER_GROUPS: _groups(evidence, named, memberships, steps),
-        CLUSTER_COLLECTIVES: pl.concat(one.collectives for one in evidence).with_columns(
+        CLUSTER_GROUPS: _groups(batch_results, named, memberships, steps),
+        CLUSTER_COLLECTIVES: pl.concat(one.collectives for one in batch_results).with_columns(
             gb_s=pl.when(time > 0).then(pl.col("size_bytes") / time)
         ),
     }
     return JobResult(
         ranks,
-        lanes,
+        rank_steps,
         verdict,
         missing_wait_ns,
         {
@@ -69,10 +70,15 @@ def conclude(
 
 
 def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataFrame:
+    """The rows of `what_if`: one per straggler, and the other fixes that apply.
+
+    Fixing the links is listed only if it gains at least `floor` nanoseconds a step.
+    """
+
     def having(*conditions: pl.Expr) -> list[int]:
         return ranks.filter(*conditions)["rank"].drop_nulls().unique().sort().to_list()
 
-    stragglers = ranks.filter("is_straggler").sort(-pl.col("delay_caused_ns"), "member")
+    stragglers = ranks.filter("is_straggler").sort(-pl.col("delay_caused_ns"), "rank_index")
     rows = [
         (
             "rank",
@@ -103,8 +109,9 @@ def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataF
 
 
 def _blame_chain(chains: pl.DataFrame, named: pl.DataFrame, steps: int) -> pl.DataFrame:
+    """The rows of `blame_chain`, as means per step. `named` identifies each rank index."""
     ranks, profiles = named["rank"], named["profile"]
-    return chains.join(named, on="member", maintain_order="left").with_columns(
+    return chains.join(named, on="rank_index", maintain_order="left").with_columns(
         pl.col("wait_ns") // steps,
         waited_for=ranks.gather(chains["late"]),
         culprit=ranks.gather(chains["culprit"]),
@@ -113,18 +120,19 @@ def _blame_chain(chains: pl.DataFrame, named: pl.DataFrame, steps: int) -> pl.Da
 
 
 def _groups(
-    evidence: Sequence[BatchResult], named: pl.DataFrame, memberships: pl.DataFrame, steps: int
+    batch_results: Sequence[BatchResult], named: pl.DataFrame, memberships: pl.DataFrame, steps: int
 ) -> pl.DataFrame:
+    """The rows of `cluster_groups`. A group is slow if over a quarter of its transit is excess."""
     stated = (
-        memberships.sort("member").unique("group", keep="first").select("group", "role", "size")
+        memberships.sort("rank_index").unique("group", keep="first").select("group", "role", "size")
     )
-    lanes = pl.col("member").n_unique() * steps
+    rank_steps = pl.col("rank_index").n_unique() * steps
     return (
-        pl.concat(one.groups for one in evidence)
-        .join(named, on="member")
+        pl.concat(one.groups for one in batch_results)
+        .join(named, on="rank_index")
         .group_by("group")
         .agg(
-            pl.col("wait_ns", "transit_ns").sum() // lanes,
+            pl.col("wait_ns", "transit_ns").sum() // rank_steps,
             ranks=pl.col("rank").drop_nulls().unique().sort(),
             is_slow=4 * pl.col("excess").sum() > pl.col("transit_ns").sum(),
         )

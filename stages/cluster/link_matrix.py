@@ -4,21 +4,22 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.algorithms.group_ids import classes, median_of_others
+from stages.algorithms.group_ids import group_ids, median_of_others
 from stages.cluster.options import ClusterOptions
-from stages.cluster.step_batch import column
+from stages.cluster.step_batch import int_column
 from stages.model.tables.cluster import LINK_MATRIX
 
 SLOW_LINKS = pl.Schema(
-    {"job": pl.Int32(), "member": pl.Int64(), "group": TEXT, "speed": pl.Float64()}
+    {"job": pl.Int32(), "rank_index": pl.Int64(), "group": TEXT, "speed": pl.Float64()}
 )
+"""The rank blamed for a slow link in a group, and the link's speed as a share of the typical."""
 _ENDS = ("source", "target")
 
 
 def link_matrix(
     traffic: pl.DataFrame, captures: pl.DataFrame, options: ClusterOptions
 ) -> tuple[pl.DataFrame, pl.DataFrame, int]:
-    """The matrix; the `SLOW_LINKS` by the member to blame; and how many links have unknown ends."""
+    """The `link_matrix` table, the `SLOW_LINKS` rows, and how many links have an unknown end."""
     traffic = traffic.join(captures.select("profile", "device", "job"), on=["profile", "device"])
     if traffic.is_empty():
         return LINK_MATRIX.empty(), SLOW_LINKS.to_frame(), 0
@@ -29,12 +30,14 @@ def link_matrix(
         .agg(pl.col("size_bytes", "transit_ns").sum())
         .sort("job", *_ENDS, "link", "group", "kind")
     )
-    size, time = (column(links, name) for name in ("size_bytes", "transit_ns"))
+    size, time = (int_column(links, name) for name in ("size_bytes", "transit_ns"))
     speed = np.where((time > 0) & (size > 0), size / time.clip(1), np.nan)
-    # Small transfers never reach a link's speed, so only like amounts of like work are compared.
-    alike = classes(*(column(links, n) for n in ("job", "link", "kind")), np.log2(size + 2).round())
+    # Small transfers never reach full speed, so compare only traffic of like kind and size.
+    alike = group_ids(
+        *(int_column(links, n) for n in ("job", "link", "kind")), np.log2(size + 2).round()
+    )
     typical = median_of_others(speed, alike)
-    remote = column(links, "source") != column(links, "target")
+    remote = int_column(links, "source") != int_column(links, "target")
     links = links.with_columns(
         speed=pl.Series(speed / typical, nan_to_null=True),
         typical_ns=pl.Series(size / typical, nan_to_null=True),
@@ -51,13 +54,22 @@ def link_matrix(
         ).fill_nan(None),
     )
     unknown = len(placed) - len(placed.drop_nulls(_ENDS))
-    return LINK_MATRIX.conform(matrix), _by_member(links.filter("is_slow"), captures), unknown
+    return (
+        LINK_MATRIX.conform(matrix),
+        _blame_slow_links(links.filter("is_slow"), captures),
+        unknown,
+    )
 
 
 def _between_job_ranks(traffic: pl.DataFrame) -> pl.DataFrame:
-    """Where no profile describes a group, a rank's copies on its own chip give its place in it."""
+    """Turn `source` and `target` from positions in a group into ranks of the job, or null.
+
+    If no profile lists the group's ranks, a rank's on-chip copies show its position: it is both
+    ends.
+    """
     local = traffic.filter(pl.col("source") == pl.col("target"))
-    # Failing those, a rank that only ever names one sender, and is not its receiver, is that one.
+    # Without such copies: if all of a rank's transfers but receives have one sender, it is that
+    # sender.
     sending = traffic.filter(
         pl.col("kind") != "receive", pl.col("source").n_unique().over("profile", "group") == 1
     )
@@ -74,8 +86,8 @@ def _between_job_ranks(traffic: pl.DataFrame) -> pl.DataFrame:
     return traffic
 
 
-def _by_member(slow: pl.DataFrame, captures: pl.DataFrame) -> pl.DataFrame:
-    """A link is blamed on the end that has more slow links, and else on its sender."""
+def _blame_slow_links(slow: pl.DataFrame, captures: pl.DataFrame) -> pl.DataFrame:
+    """Blame each slow link on the end that has more slow links, or in a tie on its sender."""
     ends = pl.concat([slow.select("job", rank=end) for end in _ENDS]).group_by("job", "rank").len()
     for end in _ENDS:
         counts = ends.rename({"rank": end, "len": f"{end}_links"})
@@ -83,7 +95,7 @@ def _by_member(slow: pl.DataFrame, captures: pl.DataFrame) -> pl.DataFrame:
     at_target = pl.col("target_links") > pl.col("source_links")
     return (
         slow.with_columns(rank=pl.when(at_target).then("target").otherwise("source"))
-        .join(captures.select("job", "rank", "member"), on=["job", "rank"])
-        .group_by("job", "member", "group")
+        .join(captures.select("job", "rank", "rank_index"), on=["job", "rank"])
+        .group_by("job", "rank_index", "group")
         .agg(pl.col("speed").min())
     )

@@ -1,4 +1,4 @@
-"""Puts the verdict on each job into words, and counts what it had to do without."""
+"""Words the verdict on each job, and reports missing ranks and unmatched collectives."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ _SHOWN = 5
 
 
 def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
-    """A lone rank gets no verdict, and nothing is said to be missing from it."""
+    """Add notices and problem rows to `context`, for each job of more than one rank."""
     jobs = tables[JOBS].filter(pl.col("rank_count") > 1)
     if jobs.is_empty():
         return
@@ -45,7 +45,10 @@ def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
 
 
 def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
-    """Sentences on a row of `jobs`, from its `stragglers`, `what_if` and `cluster_groups`."""
+    """The sentences that explain a row of `jobs`.
+
+    `tables` has that job's rows of `stragglers`, `what_if` and `cluster_groups`.
+    """
     lines = list(_findings(job, tables, language))
     if not lines and job["verdict"] == "unknown" and job["matched"]:
         share = job["missing_wait_ns"] / max(job["step_ns"], 1)
@@ -90,6 +93,8 @@ def _name(rank: Mapping[str, Any]) -> str:
 
 
 def _findings(job: Mapping[str, Any], tables: Tables, language: str) -> Iterator[str]:
+    """A sentence for each straggler and for each other fix that is worth naming."""
+
     def line(key: str, gain_ns: int, **values: object) -> str:
         share = gain_ns / max(job["step_ns"], 1)
         return say(f"cluster.{key}", language, gain=gain_ns, share=share, **values)

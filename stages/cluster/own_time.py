@@ -1,7 +1,7 @@
-"""Splits one device's time into its own, computing or idle, and that held up by collectives.
+"""Splits a device's time into its own, computing or idle, and time blocked by collectives.
 
 A trace does not say which collectives the compute stream waited for. One that ends while no kernel
-runs did hold it up, from the last kernel's end; one that ends under a kernel did not.
+runs is taken to have blocked it since the last kernel's end. One that ends during a kernel did not.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from stages.algorithms.arrays import Ints, order_by, pick, places, run_starts
 from stages.algorithms.intervals import END, Intervals, bounds
 
 ROUNDING_NS = 500_000
-"""Timers that round, as event timers do, let what follows a collective begin before its end."""
+"""With coarse timers, the next task can seem to start this long before a collective ends."""
 BACK_TO_BACK_NS = 50_000
 """A collective that starts this soon after the last on its stream was queued behind it."""
 _LAUNCH_GAP_NS = 20_000
@@ -23,42 +23,46 @@ _NEVER = np.iinfo(np.int64).max // 2
 def own_time(
     kernels: pl.DataFrame, collectives: pl.DataFrame, steps: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The lanes and arrivals of a device, from compute kernels and collectives in start order."""
+    """One device's rows of `DEVICE_STEPS` and `CALLS`.
+
+    Takes its compute kernels, its collectives in order of start, and the profile's steps.
+    """
     busy = Intervals.of(kernels)
     starts, ends = bounds(collectives)
-    held_from, held_to = _held_up(busy, starts, ends)
+    held_from, held_to = _blocked_spans(busy, starts, ends)
     taken = busy | Intervals.union(held_from, held_to)
-    lanes = _lanes(
+    rank_steps = _step_spans(
         kernels, collectives.with_columns(duration_ns=pl.Series(held_to - starts)), steps
     )
-    first, last = bounds(lanes)
-    lane = np.searchsorted(lanes["step"].to_numpy(), collectives["step"].to_numpy())
+    first, last = bounds(rank_steps)
+    rank_step = np.searchsorted(rank_steps["step"].to_numpy(), collectives["step"].to_numpy())
 
     def progress(begins: Ints, times: Ints, name: str) -> dict[str, Ints]:
+        """The computing and the idle time from `begins` to `times`, as columns prefixed `name`."""
         idle = np.maximum(times - begins, 0) - taken.covered(begins, times)
         return {f"{name}busy_ns": busy.covered(begins, times), f"{name}idle_ns": idle}
 
-    lanes = lanes.with_columns(
-        **progress(first, last, ""), collectives=np.bincount(lane, minlength=len(first))
+    rank_steps = rank_steps.with_columns(
+        **progress(first, last, ""), collectives=np.bincount(rank_step, minlength=len(first))
     )
     if collectives.is_empty():
-        return lanes, collectives
+        return rank_steps, collectives
     streams = collectives.select(pl.struct("stream", "group").rank("dense")).to_series()
     issued = _issued(busy, starts, ends, streams.to_numpy().astype(np.int64))
-    pause, lead = _pauses(taken, starts, first[lane])
-    return lanes, collectives.with_columns(
+    pause, lead = _pauses(taken, starts, first[rank_step])
+    return rank_steps, collectives.with_columns(
         queued_ns=starts - issued,
         held_ns=held_to - held_from,
         overrun_ns=ends - held_to,
-        **progress(first[lane], issued, "issue_"),
-        **progress(first[lane], held_to, "end_"),
+        **progress(first[rank_step], issued, "issue_"),
+        **progress(first[rank_step], held_to, "end_"),
         pause_ns=pause * bool(busy),
         pause_lead_ns=lead,
     )
 
 
-def _held_up(busy: Intervals, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-    """For each collective, the stretch in which the device stood still for it. It may be empty."""
+def _blocked_spans(busy: Intervals, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """For each collective, the start and end of the time it blocked the device; equal if none."""
 
     def quiet_since(times: Ints) -> Ints:
         before = pick(busy.ends, np.searchsorted(busy.starts, times) - 1, 0)
@@ -70,15 +74,20 @@ def _held_up(busy: Intervals, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
         early = np.minimum(early, np.append(begins, _NEVER)[begins.searchsorted(ends - rounding)])
     until = np.where(early - quiet_since(early) > 3 * (ends - early), early, ends)
     since = quiet_since(until)
-    holds = until - since >= np.clip((ends - starts) // 2, 1, _LAUNCH_GAP_NS)
+    is_blocking = until - since >= np.clip((ends - starts) // 2, 1, _LAUNCH_GAP_NS)
     # Of several that run at once, the device waits for those that end last.
-    reach = Intervals.union(since[holds] + 1, until[holds] - BACK_TO_BACK_NS)
-    holds &= reach.covered(until, until + 1) == 0
-    return np.where(holds, since, ends), np.where(holds, until, ends)
+    reach = Intervals.union(since[is_blocking] + 1, until[is_blocking] - BACK_TO_BACK_NS)
+    is_blocking &= reach.covered(until, until + 1) == 0
+    return np.where(is_blocking, since, ends), np.where(is_blocking, until, ends)
 
 
-def _lanes(kernels: pl.DataFrame, collectives: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """A step runs from the end of the one before, so that a stall between two is counted."""
+def _step_spans(
+    kernels: pl.DataFrame, collectives: pl.DataFrame, steps: pl.DataFrame
+) -> pl.DataFrame:
+    """The start and duration of each step.
+
+    A step starts where the previous one ends, so that a stall between the two is counted.
+    """
     times = ("step", "start_ns", "duration_ns")
     events = pl.concat([kernels.lazy().select(times), collectives.lazy().select(times)])
     marks = steps.lazy().group_by("step").agg(marked=pl.col("start_ns").min())
@@ -116,13 +125,15 @@ def _issued(busy: Intervals, starts: Ints, ends: Ints, streams: Ints) -> Ints:
     return issued
 
 
-def _pauses(taken: Intervals, starts: Ints, lane_starts: Ints) -> tuple[Ints, Ints]:
-    """The longest idle stretch before each collective, and how long before it that ended."""
+def _pauses(taken: Intervals, starts: Ints, step_starts: Ints) -> tuple[Ints, Ints]:
+    """For each collective, the longest idle stretch since the previous one began, and the time from
+    that stretch's end to the collective's start. `taken` is the time that is not idle.
+    """
     begins, ends = np.append(0, taken.ends[:-1])[: len(taken)], taken.starts
     following = np.searchsorted(starts, ends)
     kept = (ends - begins >= _PAUSE_NS) & (following < len(starts))
     following, ends = following[kept], ends[kept]
-    lengths = np.maximum(ends - np.maximum(begins[kept], lane_starts[following]), 0)
+    lengths = np.maximum(ends - np.maximum(begins[kept], step_starts[following]), 0)
     order = np.lexsort((-lengths, following))
     longest = order[run_starts(following[order])]
     pause, lead = np.zeros_like(starts), np.zeros_like(starts)

@@ -1,4 +1,4 @@
-"""The part of the cluster analysis that runs on each profile."""
+"""The per-profile part of the cluster analysis: reduces a profile to a few small tables."""
 
 import polars as pl
 
@@ -12,9 +12,9 @@ from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GRO
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import SETTINGS, STEPS
 from stages.model.tables.rank_summary import (
-    ARRIVALS,
-    FIGURES,
-    LANES,
+    BREAKDOWN_COLUMNS,
+    CALLS,
+    DEVICE_STEPS,
     MEMBERSHIPS,
     NO_STEP,
     TRAFFIC,
@@ -23,34 +23,35 @@ from stages.model.tables.rank_summary import (
 _MOST_RANKS = 2**20
 
 
-def digest(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
+def summarize_profile(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
     collectives = tables[COLLECTIVES]
     reported = tables[BREAKDOWN].with_columns(
         pl.col("step").fill_null(NO_STEP), step_ns=pl.coalesce("step_ns", "span_ns")
     )
-    lanes, arrivals = reported.select("device", "step", *FIGURES), ARRIVALS.empty()
+    rank_steps, arrivals = reported.select("device", "step", *BREAKDOWN_COLUMNS), CALLS.empty()
     if not collectives.is_empty():
-        lanes, arrivals = _timelines(tables, lanes, context)
+        rank_steps, arrivals = _steps_and_calls(tables, rank_steps, context)
     memberships = _memberships(tables[GROUPS], context.rank)
     settings = dict(tables[SETTINGS].iter_rows())
     world_size = _whole_number(settings.get("world_size"))
     devices = tables[DEVICES].select("device", "platform", "host")
-    lanes = lanes.join(devices, on="device", how="left").with_columns(
+    rank_steps = rank_steps.join(devices, on="device", how="left").with_columns(
         world_size=world_size,
         least_size=_least_size(tables[GROUPS], tables[LINKS]),
         stated_stage=_stated_stage(memberships, settings, world_size, context.rank),
     )
     return {
-        LANES: LANES.conform(lanes.sort("device", "step")),
-        ARRIVALS: arrivals,
+        DEVICE_STEPS: DEVICE_STEPS.conform(rank_steps.sort("device", "step")),
+        CALLS: arrivals,
         MEMBERSHIPS: memberships,
         TRAFFIC: _traffic(tables[LINKS], tables[GROUPS]),
     }
 
 
-def _timelines(
+def _steps_and_calls(
     tables: Tables, reported: pl.DataFrame, context: Context
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows of `DEVICE_STEPS` and `CALLS`. `reported` is the breakdown of each step."""
     kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
     kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
     keys = ["device", "collective_id"]
@@ -67,28 +68,34 @@ def _timelines(
         "Collectives with no time or in no step are left out of the cluster analysis.",
     )
     if usable.is_empty():
-        return reported, ARRIVALS.empty()
-    all_lanes, all_arrivals = [], []
+        return reported, CALLS.empty()
+    all_rank_steps, all_arrivals = [], []
     for (device,), own in usable.sort("device", "start_ns", "collective_id").group_by(
         "device", maintain_order=True
     ):
         computed = kernels.filter(pl.col("step").is_not_null(), device=device)
-        lanes, arrivals = own_time(computed, own, tables[STEPS])
-        lanes = lanes.with_columns(device=pl.lit(device, pl.Int32), has_kernels=len(computed) > 0)
+        rank_steps, arrivals = own_time(computed, own, tables[STEPS])
+        rank_steps = rank_steps.with_columns(
+            device=pl.lit(device, pl.Int32), has_kernels=len(computed) > 0
+        )
         if computed.is_empty():
-            lanes, arrivals = _with_reported_computing(lanes, arrivals, reported)
-        all_lanes.append(lanes)
-        all_arrivals.append(ARRIVALS.conform(arrivals))
-    lanes = reported.join(pl.concat(all_lanes), on=["device", "step"], how="full", coalesce=True)
-    return lanes, pl.concat(all_arrivals)
+            rank_steps, arrivals = _with_reported_computing(rank_steps, arrivals, reported)
+        all_rank_steps.append(rank_steps)
+        all_arrivals.append(CALLS.conform(arrivals))
+    rank_steps = reported.join(
+        pl.concat(all_rank_steps), on=["device", "step"], how="full", coalesce=True
+    )
+    return rank_steps, pl.concat(all_arrivals)
 
 
 def _with_reported_computing(
-    lanes: pl.DataFrame, arrivals: pl.DataFrame, reported: pl.DataFrame
+    rank_steps: pl.DataFrame, arrivals: pl.DataFrame, reported: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """With no kernels, spread the computing that the summary files report over the idle time."""
     share = (pl.col("computing_ns") / pl.col("idle_ns").clip(1)).clip(0, 1).fill_null(0)
-    shares = lanes.join(reported, on=["device", "step"], how="left").select("step", share=share)
+    shares = rank_steps.join(reported, on=["device", "step"], how="left").select(
+        "step", share=share
+    )
 
     def split(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
         rows = rows.join(shares, on="step", maintain_order="left")
@@ -98,10 +105,11 @@ def _with_reported_computing(
             rows = rows.with_columns(idle - busy, busy.alias(f"{name}busy_ns"))
         return rows.drop("share")
 
-    return split(lanes, ""), split(arrivals, "issue_", "end_")
+    return split(rank_steps, ""), split(arrivals, "issue_", "end_")
 
 
 def _memberships(groups: pl.DataFrame, rank: int | None) -> pl.DataFrame:
+    """The size of each group that the profile describes, and this rank's position in it."""
     if groups.is_empty():
         return MEMBERSHIPS.empty()
     ranks = pl.col("ranks")
@@ -115,6 +123,7 @@ def _whole_number(text: str | None) -> int | None:
 
 
 def _least_size(groups: pl.DataFrame, links: pl.DataFrame) -> int:
+    """A lower bound on the job's size: one more than the highest rank in a group or link."""
     named = pl.concat([groups["ranks"].explode(), links["source"], links["target"]])
     return max(named.filter(named < _MOST_RANKS).unique(), default=-1) + 1
 
@@ -122,6 +131,7 @@ def _least_size(groups: pl.DataFrame, links: pl.DataFrame) -> int:
 def _stated_stage(
     memberships: pl.DataFrame, settings: dict[str, str], world_size: int | None, rank: int | None
 ) -> int | None:
+    """The rank's pipeline stage, from its `pp` group or the parallel settings; else None."""
     for _, role, _, position in memberships.iter_rows():
         if role == "pp" and position is not None:
             return int(position)
@@ -133,6 +143,7 @@ def _stated_stage(
 
 
 def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """`links` summed over the steps, with each end's rank in the job where its group is listed."""
     if links.is_empty():
         return TRAFFIC.empty()
     keys = ("device", "group", "kind", "source", "target", "link")

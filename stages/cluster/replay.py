@@ -1,8 +1,9 @@
-"""Runs the steps again with other durations, keeping who waits for whom.
+"""Predicts step times under other durations, keeping who waits for whom.
 
-The steps are one graph, whose nodes are moments: a lane starts, a rank arrives at an op, all have
-arrived, the op is done. A node's time is the latest of its sources' times plus the edges' lengths.
-Nodes are taken level by level, so one numpy call serves all ranks and steps, and several cases.
+The steps form a graph whose nodes are moments: a rank step starts or ends, a rank arrives at a
+call, all ranks have arrived, a call is done, a rank resumes. A node's time is the latest of its
+sources' times plus the edges' lengths. Nodes are computed level by level, so one numpy operation
+serves all ranks, all steps and several scenarios.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,58 +13,79 @@ from itertools import islice
 import numpy as np
 
 from stages.algorithms.arrays import Array, Floats, Ints, order_by, places, run_starts
-from stages.algorithms.group_ids import classes
+from stages.algorithms.group_ids import group_ids
 from stages.cluster.hidden_waits import HiddenWaits
 from stages.cluster.match_collectives import Matches
 from stages.cluster.own_time import BACK_TO_BACK_NS
-from stages.cluster.step_batch import Batch, column
+from stages.cluster.step_batch import StepBatch, int_column
 from stages.cluster.waits import Waits
 
-_CELLS = 1_000_000
-"""How many edges times cases are in memory at once."""
+_MAX_EDGE_LENGTHS = 1_000_000
+"""The most edge lengths in memory at once: edges times scenarios."""
 
 
 @dataclass(frozen=True)
-class Case:
+class Scenario:
+    """The durations to replay with."""
+
     busy: Floats
-    """By lane: what its computing is multiplied by."""
+    """Per rank step: the factor on its computing time."""
     idle: Floats
+    """Per rank step: the factor on its idle time."""
     transit: Floats
-    """By op."""
+    """Per call: its transfer time."""
 
 
 class Replay:
-    def __init__(self, batch: Batch, matches: Matches, waits: Waits, hidden: HiddenWaits) -> None:
-        ops, lanes = len(batch.lane), len(batch.lane_member)
-        self._lane_step, self._lane_start = batch.lane_step, waits.lane_start
-        self.seen_ends = self._by_step(waits.lane_start + column(batch.lanes, "duration_ns"))
-        # The nodes, in this order: starts, ends, arrivals, dones, resumptions, meetings.
-        self._arrive = 2 * lanes + np.arange(ops)
-        self._done = self._arrive + ops
-        # An op that ran beside kernels can be done, and free its stream, before its lane asks.
-        moved_on = column(batch.ops, "end_busy_ns") > column(batch.ops, "issue_busy_ns")
-        awaited = np.flatnonzero(batch.holds & (moved_on | (column(batch.ops, "queued_ns") > 0)))
+    """The dependency graph of a batch. `seen_ends` has the measured end of each step."""
+
+    def __init__(
+        self, batch: StepBatch, matches: Matches, waits: Waits, hidden: HiddenWaits
+    ) -> None:
+        calls, rank_steps = len(batch.rank_step), len(batch.rank_of_rank_step)
+        self._step_of_rank_step, self._rank_step_start = (
+            batch.step_of_rank_step,
+            waits.rank_step_start,
+        )
+        self.seen_ends = self._by_step(
+            waits.rank_step_start + int_column(batch.rank_steps, "duration_ns")
+        )
+        # Nodes are numbered in this order: starts and ends of rank steps, arrivals at calls, ends
+        # of calls, resumptions after calls, and collectives.
+        self._arrive = 2 * rank_steps + np.arange(calls)
+        self._done = self._arrive + calls
+        # A call that ran beside kernels can finish and free its stream before the rank needs its
+        # result, so resuming is a node of its own.
+        moved_on = int_column(batch.calls, "end_busy_ns") > int_column(batch.calls, "issue_busy_ns")
+        awaited = np.flatnonzero(
+            batch.is_blocking & (moved_on | (int_column(batch.calls, "queued_ns") > 0))
+        )
         self._resume = self._done.copy()
-        self._resume[awaited] = 2 * (lanes + ops) + np.arange(len(awaited))
-        meetings = 2 * (lanes + ops) + len(awaited) + matches.meeting
-        self._nodes = meetings.max() + 1
-        source, target, self._lane, self._busy, self._idle = self._own_edges(batch, waits, hidden)
+        self._resume[awaited] = 2 * (rank_steps + calls) + np.arange(len(awaited))
+        collective_nodes = 2 * (rank_steps + calls) + len(awaited) + matches.collective
+        self._nodes = collective_nodes.max() + 1
+        source, target, self._rank_step, self._busy, self._idle = self._own_edges(
+            batch, waits, hidden
+        )
         before, after, self._gap = _queues(batch)
-        met = np.flatnonzero(matches.meeting >= 0)
-        paired = np.flatnonzero((matches.meeting < 0) & (waits.last >= 0))
-        self._moved = np.concatenate([np.arange(ops), met, paired])
-        self._fixed = len(met) + len(awaited)
-        origins = [self._arrive, meetings[met], self._arrive[waits.last[paired]]]
-        origins += [self._arrive[met], self._done[awaited]]
+        matched = np.flatnonzero(matches.collective >= 0)
+        paired = np.flatnonzero((matches.collective < 0) & (waits.last >= 0))
+        self._moved = np.concatenate([np.arange(calls), matched, paired])
+        self._fixed = len(matched) + len(awaited)
+        origins = [self._arrive, collective_nodes[matched], self._arrive[waits.last[paired]]]
+        origins += [self._arrive[matched], self._done[awaited]]
         source = np.concatenate([source, self._done[before], *origins])
-        goals = [self._done[self._moved], meetings[met], self._resume[awaited]]
+        goals = [self._done[self._moved], collective_nodes[matched], self._resume[awaited]]
         target = np.concatenate([target, self._arrive[after], *goals])
         seen = np.zeros(self._nodes, np.int64)
-        seen[lanes : 2 * lanes] = 2**62
+        seen[rank_steps : 2 * rank_steps] = 2**62
         seen[self._arrive], seen[self._done] = waits.start, waits.start + batch.duration
         seen[self._resume] = seen[self._done]
-        seen[meetings[met]] = waits.start[waits.last[met]]
-        level = _levels(source, target, seen)
+        seen[collective_nodes[matched]] = waits.start[waits.last[matched]]
+        self._sort_edges(source, target, _levels(source, target, seen))
+
+    def _sort_edges(self, source: Ints, target: Ints, level: Ints) -> None:
+        """Store the edges in order of their target's `level`, and where each level begins."""
         forward = np.flatnonzero(level[source] < level[target])
         self._order = forward[order_by(level[target[forward]], target[forward])]
         self._source, target = source[self._order], target[self._order]
@@ -74,31 +96,35 @@ class Replay:
         self._node_cuts = [*cuts.tolist(), len(heads)]
         self._edge_cuts = [*heads[cuts].tolist(), len(target)]
 
-    def step_ends(self, cases: Iterable[Case]) -> Iterator[Floats]:
-        """For each case, when each step is over."""
-        lanes, cases = len(self._lane_step), iter(cases)
-        while some := list(islice(cases, max(_CELLS // len(self._order), 1))):
+    def step_ends(self, scenarios: Iterable[Scenario]) -> Iterator[Floats]:
+        """For each scenario, an array with the end time of each step."""
+        rank_steps, scenarios = len(self._step_of_rank_step), iter(scenarios)
+        while some := list(islice(scenarios, max(_MAX_EDGE_LENGTHS // len(self._order), 1))):
             for times in self._run(some):
-                yield self._by_step(times[lanes : 2 * lanes])
+                yield self._by_step(times[rank_steps : 2 * rank_steps])
 
-    def waits(self, case: Case) -> Floats:
-        """How long each op waits."""
-        (times,) = self._run([case])
-        return np.asarray(times[self._done] - times[self._arrive] - case.transit).clip(0)
+    def waits(self, scenario: Scenario) -> Floats:
+        """How long each call waits in the scenario."""
+        (times,) = self._run([scenario])
+        return np.asarray(times[self._done] - times[self._arrive] - scenario.transit).clip(0)
 
-    def _by_step(self, lane_ends: Array) -> Floats:
-        ends = np.zeros(self._lane_step.max() + 1)
-        np.maximum.at(ends, self._lane_step, lane_ends)
+    def _by_step(self, rank_step_ends: Array) -> Floats:
+        ends = np.zeros(self._step_of_rank_step.max() + 1)
+        np.maximum.at(ends, self._step_of_rank_step, rank_step_ends)
         return ends
 
-    def _run(self, cases: list[Case]) -> Floats:
-        lengths = np.empty((len(cases), len(self._order)))
-        for row, case in zip(lengths, cases, strict=True):
-            own = self._busy * case.busy[self._lane] + self._idle * case.idle[self._lane]
-            parts = [own, self._gap, case.transit[self._moved], np.zeros(self._fixed)]
+    def _run(self, scenarios: list[Scenario]) -> Floats:
+        """The time of every node, indexed by scenario and node."""
+        lengths = np.empty((len(scenarios), len(self._order)))
+        for row, scenario in zip(lengths, scenarios, strict=True):
+            own = (
+                self._busy * scenario.busy[self._rank_step]
+                + self._idle * scenario.idle[self._rank_step]
+            )
+            parts = [own, self._gap, scenario.transit[self._moved], np.zeros(self._fixed)]
             row[:] = np.concatenate(parts)[self._order]
-        times = np.zeros((len(cases), self._nodes))
-        times[:, : len(self._lane_start)] = self._lane_start
+        times = np.zeros((len(scenarios), self._nodes))
+        times[:, : len(self._rank_step_start)] = self._rank_step_start
         for level in range(len(self._node_cuts) - 1):
             nodes, edges = (
                 slice(cuts[level], cuts[level + 1]) for cuts in (self._node_cuts, self._edge_cuts)
@@ -107,57 +133,82 @@ class Replay:
             times[:, self._target[nodes]] = np.maximum.reduceat(reached, self._heads[nodes], axis=1)
         return times
 
-    def _own_edges(self, batch: Batch, waits: Waits, hidden: HiddenWaits) -> list[Array]:
-        """Each moment of a lane follows the last op that held it up, by the lane's own time."""
-        lanes, gates = np.arange(len(batch.lane_member)), np.flatnonzero(batch.holds)
-        end = waits.start + batch.duration - column(batch.ops, "overrun_ns")
-        issue = waits.start - column(batch.ops, "queued_ns")
-        none, ops = np.zeros(len(lanes), np.int64), batch.ops
+    def _own_edges(self, batch: StepBatch, waits: Waits, hidden: HiddenWaits) -> list[Array]:
+        """The edges within rank steps: source, target, rank step, computing time and idle time.
+
+        Each node follows the rank's latest blocking call, or else the start of its step. Hidden
+        waits are taken out of the idle time.
+        """
+        rank_steps, blocking = (
+            np.arange(len(batch.rank_of_rank_step)),
+            np.flatnonzero(batch.is_blocking),
+        )
+        end = waits.start + batch.duration - int_column(batch.calls, "overrun_ns")
+        issue = waits.start - int_column(batch.calls, "queued_ns")
+        none, calls = np.zeros(len(rank_steps), np.int64), batch.calls
 
         def points(name: str) -> Ints:
-            gate, issued = column(ops, f"end_{name}")[gates], column(ops, f"issue_{name}")
-            pauses = np.zeros_like(hidden.op)
-            return np.concatenate([none, pauses, gate, issued, column(batch.lanes, name)])
+            at_end, issued = (
+                int_column(calls, f"end_{name}")[blocking],
+                int_column(calls, f"issue_{name}"),
+            )
+            pauses = np.zeros_like(hidden.call)
+            return np.concatenate(
+                [none, pauses, at_end, issued, int_column(batch.rank_steps, name)]
+            )
 
         node = np.concatenate(
             [
-                lanes,
-                np.full(len(hidden.op), -1),
-                self._resume[gates],
+                rank_steps,
+                np.full(len(hidden.call), -1),
+                self._resume[blocking],
                 self._arrive,
-                len(lanes) + lanes,
+                len(rank_steps) + rank_steps,
             ]
         )
-        lane = np.concatenate([lanes, batch.lane[hidden.op], batch.lane[gates], batch.lane, lanes])
-        time = np.concatenate([none, hidden.begin + hidden.wait, end[gates], issue, none])
-        time[: len(lanes)], time[-len(lanes) :] = time.min() - 1, time.max() + 1
+        rank_step = np.concatenate(
+            [
+                rank_steps,
+                batch.rank_step[hidden.call],
+                batch.rank_step[blocking],
+                batch.rank_step,
+                rank_steps,
+            ]
+        )
+        time = np.concatenate([none, hidden.begin + hidden.wait, end[blocking], issue, none])
+        time[: len(rank_steps)], time[-len(rank_steps) :] = time.min() - 1, time.max() + 1
         skipped = np.zeros(len(node), np.int64)
-        skipped[len(lanes) : len(lanes) + len(hidden.op)] = hidden.wait
-        order = order_by(lane, time)
-        node, lane = node[order], lane[order]
+        skipped[len(rank_steps) : len(rank_steps) + len(hidden.call)] = hidden.wait
+        order = order_by(rank_step, time)
+        node, rank_step = node[order], rank_step[order]
         busy = points("busy_ns")[order]
         idle = points("idle_ns")[order] - np.cumsum(skipped[order])
-        is_start = (node >= 0) & (node < len(lanes))
+        is_start = (node >= 0) & (node < len(rank_steps))
         anchors = np.where(is_start | (node >= self._done[0]), np.arange(len(node)), 0)
         to = np.flatnonzero((node >= 0) & ~is_start)
         since = np.maximum.accumulate(anchors)[to - 1]
         spent = [np.maximum(one[to] - one[since], 0).astype(np.float64) for one in (busy, idle)]
-        return [node[since], node[to], lane[to], *spent]
+        return [node[since], node[to], rank_step[to], *spent]
 
 
-def _queues(batch: Batch) -> tuple[Ints, Ints, Floats]:
-    """Ops that follow each other on a stream, and the least time between the two."""
-    stream = classes(batch.lane, column(batch.ops, "stream"), batch.group)
+def _queues(batch: StepBatch) -> tuple[Ints, Ints, Floats]:
+    """Pairs of consecutive calls on a stream: the earlier, the later, and their minimum gap."""
+    stream = group_ids(batch.rank_step, int_column(batch.calls, "stream"), batch.group)
     order = order_by(stream)
     before, after = order[:-1], order[1:]
     gap = batch.start[after] - batch.end[before]
     follows = (stream[before] == stream[after]) & (gap >= 0)
-    least = np.where(gap <= BACK_TO_BACK_NS, gap, 0) * (column(batch.ops, "queued_ns")[after] > 0)
-    return before[follows], after[follows], least[follows].astype(np.float64)
+    shortest = np.where(gap <= BACK_TO_BACK_NS, gap, 0) * (
+        int_column(batch.calls, "queued_ns")[after] > 0
+    )
+    return before[follows], after[follows], shortest[follows].astype(np.float64)
 
 
 def _levels(source: Ints, target: Ints, seen: Ints) -> Ints:
-    """Each node's depth. A wrong match can close a cycle, which is cut at its earliest node."""
+    """Each node's depth in the graph.
+
+    A wrong match can close a cycle, which is cut at the node with the earliest `seen` time.
+    """
     targets = target[order_by(source)]
     fan = np.bincount(source, minlength=len(seen))
     first = np.cumsum(fan) - fan

@@ -1,7 +1,8 @@
-"""Compares each group's transfer time with that of groups that do the same work.
+"""Finds slow links, by comparing each group's transfer time with groups that do the same work.
 
-A slow link slows every collective that crosses it, for all of its ranks alike, so nobody is seen
-to wait. The rank at fault is the one that the slow groups have in common.
+A slow link slows a collective equally for all its ranks, so nobody is seen to wait. The rank at
+fault is the one that the slow groups have in common. A channel here is one group's calls of one
+kind in one step; for p2p calls, those from one rank to another.
 """
 
 from dataclasses import dataclass
@@ -10,10 +11,19 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags, Floats, Ints, occurrence
-from stages.algorithms.group_ids import classes, least, low_median, median_of_others, most, total
+from stages.algorithms.group_ids import (
+    first_rows,
+    group_ids,
+    low_median,
+    max_by_id,
+    median_of_others,
+    min_by_id,
+    sum_by_id,
+    varies_by_id,
+)
 from stages.cluster.match_collectives import Matches
 from stages.cluster.options import ClusterOptions
-from stages.cluster.step_batch import RECEIVE, SYMMETRIC, Batch, column
+from stages.cluster.step_batch import RECEIVE, SYMMETRIC, StepBatch, int_column
 from stages.cluster.waits import Waits
 
 _MIN_STEP_SHARE = 0.005
@@ -22,140 +32,160 @@ _HOST_RANKS = 8
 
 @dataclass(frozen=True)
 class Transit:
-    """By op."""
+    """Transfer times. Every array has one entry per call."""
 
     time: Floats
-    """Without what seems to be a wait for a missing rank."""
+    """The transfer time, less what seems to be a wait for a missing rank."""
     excess: Floats
-    """The part that a slow link adds."""
+    """The part of `time` that a slow link adds."""
     culprit: Ints
-    """The member whose link that is, or -1."""
+    """The rank index blamed for `excess`, or -1."""
 
 
 def judge_transit(
-    batch: Batch,
+    batch: StepBatch,
     matches: Matches,
     waits: Waits,
     stages: Ints,
     slow_links: pl.DataFrame,
     options: ClusterOptions,
 ) -> Transit:
-    """`slow_links` has the `speed` of each `member` and `group` with a link that was timed slow."""
-    exchange, receives = matches.is_exchange, batch.way == RECEIVE
-    other = np.where(matches.partner >= 0, batch.member[matches.partner], -1)
-    ends = np.where(receives, other, batch.member), np.where(receives, batch.member, other)
-    source, target = (np.where(exchange, end, -1) for end in ends)
-    kind = np.where(exchange, -1, batch.kind)
-    channel = classes(batch.step, matches.group, kind, source, target)
-    size_bytes = np.maximum(column(batch.ops, "size_bytes"), 0)
-    work = classes(kind, np.log2(size_bytes + 1).round())
-    whole, size = _is_whole(batch, matches, channel, work)
+    """Find each call's transfer time, how much of it a slow link adds, and whose link that is.
+
+    `stages` is per rank index. `slow_links` has the job's rows of `SLOW_LINKS`.
+    """
+    is_p2p, receives = matches.is_p2p, batch.pattern == RECEIVE
+    other = np.where(matches.partner >= 0, batch.rank_index[matches.partner], -1)
+    ends = np.where(receives, other, batch.rank_index), np.where(receives, batch.rank_index, other)
+    source, target = (np.where(is_p2p, end, -1) for end in ends)
+    kind = np.where(is_p2p, -1, batch.kind)
+    channel = group_ids(batch.step, matches.group, kind, source, target)
+    size_bytes = np.maximum(int_column(batch.calls, "size_bytes"), 0)
+    work = group_ids(kind, np.log2(size_bytes + 1).round())
+    whole, size = _has_all_ranks(batch, matches, channel, work)
     time = _without_stalls(batch, _without_missing(waits.transit, whole, work), whole)
 
-    # From here on, one row for each channel: a group's collectives of one kind in one step.
-    first = np.unique(channel, return_index=True)[1]
+    # From here on, arrays indexed with `first` or summed by `channel` have one entry per channel.
+    first = first_rows(channel)
     count = np.bincount(channel)
     payload = np.bincount(channel, size_bytes) / count
     cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
     # Where only the timing tells who took part, that is too weak to call a link slow on.
-    is_stated = (batch.group >= 0) | (column(batch.ops, "peer") >= 0)
+    is_stated = (batch.group >= 0) | (int_column(batch.calls, "peer") >= 0)
     comparable = np.bincount(channel, whole & is_stated) > count / 2
-    hosts, stage = column(batch.members, "host")[batch.member], stages[batch.member]
-    # Without sizes, only the same place in the same stages' step is known to move as much. Hosts
-    # are further apart than the devices of one. Where they are not stated, stages stand in for
-    # them in what goes between stages, and blocks of ranks in the rest.
-    crosses = (least(stage, channel) != most(stage, channel))[first]
-    by_stage = (payload == 0) | ((hosts[first] < 0) & (crosses | exchange[first]))
+    hosts, stage = int_column(batch.job_ranks, "host")[batch.rank_index], stages[batch.rank_index]
+    # Decide which channels are comparable. Without sizes, only calls at the same position in the
+    # same stages are known to move equally much. Traffic between hosts is slower than within one.
+    # If hosts are unknown, traffic between stages is compared by stage, and for the rest each block
+    # of ranks counts as a host.
+    crosses = (varies_by_id(stage, channel))[first]
+    by_stage = (payload == 0) | ((hosts[first] < 0) & (crosses | is_p2p[first]))
     hosts = np.where(
-        (hosts < 0) & ~by_stage[channel], batch.rank[batch.member] // _HOST_RANKS, hosts
+        (hosts < 0) & ~by_stage[channel], batch.rank[batch.rank_index] // _HOST_RANKS, hosts
     )
-    alike = classes(
+    alike = group_ids(
         *(one[first] for one in (batch.step, kind, size)),
-        (least(hosts, channel) != most(hosts, channel))[first],
+        (varies_by_id(hosts, channel))[first],
         (4 * np.log2(payload + 1)).round(),
-        np.where(payload == 0, least(occurrence(batch.lane), channel)[first], 0),
-        *(np.where(by_stage, edge(stage, channel)[first], 0) for edge in (least, most)),
+        np.where(payload == 0, min_by_id(occurrence(batch.rank_step), channel)[first], 0),
+        *(np.where(by_stage, edge(stage, channel)[first], 0) for edge in (min_by_id, max_by_id)),
         np.where(by_stage & (source[first] >= 0), stages[source[first]], 0),
     )
     usual = median_of_others(np.where(comparable, cost, np.nan), alike)
     speed = _timed_speed(batch, slow_links, receives)
-    timed = least(speed, channel)[first]
+    timed = min_by_id(speed, channel)[first]
     usual = np.where(comparable & (cost >= options.slow_link_ratio * usual), usual, np.nan)
     usual = np.where(np.isnan(usual), cost * timed, usual)
     share = np.divide(cost - usual, cost, np.zeros(len(cost)), where=cost > 0)
     excess = time * share[channel]
-    lost = total(excess, channel) / size
-    excess[lost < _MIN_STEP_SHARE * column(batch.lanes, "duration_ns")[batch.lane]] = 0
-    weight = np.where(speed < 1, 2, np.where(exchange & ~receives, 1.01, 1))
+    lost = sum_by_id(excess, channel) / size
+    excess[
+        lost < _MIN_STEP_SHARE * int_column(batch.rank_steps, "duration_ns")[batch.rank_step]
+    ] = 0
+    weight = np.where(speed < 1, 2, np.where(is_p2p & ~receives, 1.01, 1))
     return Transit(time, excess, _culprits(batch, channel, excess, weight))
 
 
-def _is_whole(batch: Batch, matches: Matches, channel: Ints, work: Ints) -> tuple[Flags, Ints]:
-    """Whether all of an op's ranks were seen in it, and how many its channel was seen to have."""
-    own = classes(channel, batch.member)
-    first = np.unique(own, return_index=True)[1]
+def _has_all_ranks(
+    batch: StepBatch, matches: Matches, channel: Ints, work: Ints
+) -> tuple[Flags, Ints]:
+    """Per call: whether all ranks of its collective were found, and its channel's rank count."""
+    own = group_ids(channel, batch.rank_index)
+    first = first_rows(own)
     size = np.bincount(channel[first])[channel]
-    expected = column(batch.stated, "size")
-    if batch.has_gaps:
+    expected = int_column(batch.stated, "size")
+    if batch.has_missing_ranks:
         counts = np.bincount(own)[own]
-        largest = most(size, classes(batch.step, work, counts))
+        largest = max_by_id(size, group_ids(batch.step, work, counts))
         expected = np.where(expected > 0, expected, largest)
-    present = np.bincount(matches.meeting + 1)[matches.meeting + 1]
-    met = (matches.meeting >= 0) & (present >= np.maximum(expected, size))
-    return met | (matches.partner >= 0), size
+    present = np.bincount(matches.collective + 1)[matches.collective + 1]
+    matched = (matches.collective >= 0) & (present >= np.maximum(expected, size))
+    return matched | (matches.partner >= 0), size
 
 
 def _without_missing(transit: Ints, whole: Flags, work: Ints) -> Floats:
-    """An op that lacks a rank may have waited for it. It takes as long as whole ones do, or the
-    quickest if there are none.
+    """Each call's transfer time, less any wait for a missing rank.
+
+    If a call's collective lacks a rank (`whole` is false), its time is capped at the median of
+    complete ones of the same kind and size (`work`), or at the shortest if none is complete.
     """
     if whole.all():
         return transit.astype(np.float64)
     usual = low_median(np.where(whole, transit, np.nan), work)
-    usual = np.where(np.isnan(usual), least(transit, work), usual)
+    usual = np.where(np.isnan(usual), min_by_id(transit, work), usual)
     return np.where(whole, transit, np.fmin(transit, usual))
 
 
-def _without_stalls(batch: Batch, time: Floats, whole: Flags) -> Floats:
-    """Where all the ranks that were seen wait for one that was not, only link-level tasks show it.
+def _without_stalls(batch: StepBatch, time: Floats, whole: Flags) -> Floats:
+    """Cap each call's `time` at the time its links were not waiting, if it may lack a rank.
 
-    A group of unknown size may lack a rank whenever the job does.
+    When all profiled ranks wait for a missing one, only link-level tasks show it. A group of
+    unknown size may lack a rank whenever the job does.
     """
-    if not batch.has_gaps:
+    if not batch.has_missing_ranks:
         return time
-    stalled = column(batch.ops, "stalled_ns")
-    may_lack = ~whole | ((column(batch.stated, "size") < 0) & (batch.way == SYMMETRIC))
+    stalled = int_column(batch.calls, "stalled_ns")
+    may_lack = ~whole | ((int_column(batch.stated, "size") < 0) & (batch.pattern == SYMMETRIC))
     moving = np.maximum(batch.duration - stalled, 0)
     return np.where(may_lack & (stalled >= 0), np.minimum(time, moving), time)
 
 
-def _timed_speed(batch: Batch, slow_links: pl.DataFrame, receives: Flags) -> Floats:
+def _timed_speed(batch: StepBatch, slow_links: pl.DataFrame, receives: Flags) -> Floats:
+    """For each call, its rank's link speed as a share of the typical; 1 unless timed as slow."""
     if slow_links.is_empty():
         return np.ones(len(receives))
-    found = batch.ops.select("group", member=batch.member).join(
-        slow_links, on=["member", "group"], how="left", maintain_order="left"
+    found = batch.calls.select("group", rank_index=batch.rank_index).join(
+        slow_links, on=["rank_index", "group"], how="left", maintain_order="left"
     )
     return np.where(receives, 1, found["speed"].fill_null(1).to_numpy())
 
 
-def _culprits(batch: Batch, channel: Ints, excess: Floats, weight: Floats) -> Ints:
-    """Again and again, the member with most slow traffic takes its channels, if it is the only."""
+def _culprits(batch: StepBatch, channel: Ints, excess: Floats, weight: Floats) -> Ints:
+    """For each call, the rank index blamed for its excess, or -1.
+
+    The rank with the most weighted excess is blamed for all its slow channels, then the next for
+    those that remain. Nobody is blamed where tied ranks share a channel.
+    """
     culprit = np.full(channel.max() + 1, -1)
     slow = np.flatnonzero(excess > 0)
     if len(slow):
-        slow = slow[np.unique(classes(channel[slow], batch.member[slow]), return_index=True)[1]]
+        slow = slow[first_rows(group_ids(channel[slow], batch.rank_index[slow]))]
     lost = np.bincount(channel, excess) / np.maximum(
         np.bincount(channel[slow], None, len(culprit)), 1
     )
-    member, own, score = batch.member[slow], channel[slow], lost[channel[slow]] * weight[slow]
+    rank_index, own, score = (
+        batch.rank_index[slow],
+        channel[slow],
+        lost[channel[slow]] * weight[slow],
+    )
     while len(own):
-        scores = np.bincount(member, score)
+        scores = np.bincount(rank_index, score)
         worst = np.flatnonzero(scores >= scores.max() * (1 - 1e-4))
-        taken = own[member == worst[0]]
-        if np.isin(member[np.isin(own, taken)], worst[1:]).any():
-            taken = own[np.isin(member, worst)]
+        taken = own[rank_index == worst[0]]
+        if np.isin(rank_index[np.isin(own, taken)], worst[1:]).any():
+            taken = own[np.isin(rank_index, worst)]
         else:
             culprit[taken] = worst[0]
         left = ~np.isin(own, taken)
-        member, own, score = member[left], own[left], score[left]
+        rank_index, own, score = rank_index[left], own[left], score[left]
     return np.where(excess > 0, culprit[channel], -1)

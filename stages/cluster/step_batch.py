@@ -1,4 +1,4 @@
-"""Some whole steps of one job, as the columns that matching, blame and replay work on."""
+"""A few whole steps of one job, as the arrays that matching, blame and replay work on."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ import polars as pl
 from stages.algorithms.arrays import Array, Flags, Ints
 
 SEND, RECEIVE, SEND_RECEIVE, ROOTED, SYMMETRIC = range(5)
-_WAYS = {
+_PATTERNS = {
     "send": SEND,
     "receive": RECEIVE,
     "send_receive": SEND_RECEIVE,
@@ -18,8 +18,8 @@ _WAYS = {
 }
 
 
-def column(rows: pl.DataFrame, name: str) -> Array:
-    """Whole numbers, with -1 for null. Text is numbered in its order, so that it is repeatable."""
+def int_column(rows: pl.DataFrame, name: str) -> Array:
+    """A column as int64, with -1 for null. Text becomes repeatable ids, in sort order."""
     values = rows[name]
     if values.dtype == pl.Categorical:
         names = values.unique().drop_nulls().sort().to_physical()
@@ -30,49 +30,57 @@ def column(rows: pl.DataFrame, name: str) -> Array:
 
 
 @dataclass(eq=False)
-class Batch:
-    """An op is one rank's part in a collective, a send or a receive."""
+class StepBatch:
+    """The ranks, rank steps and calls of a few steps of one job.
 
-    members: pl.DataFrame
-    """In order of rank. `member` below is a row of this."""
+    `rank` has the rank number of each rank index. `rank_of_rank_step` and `step_of_rank_step` give
+    each rank step's rank index and its step, counted from 0 in the batch. All other arrays have one
+    entry per call; `start` and `end` are on the rank's own clock.
+    """
+
+    job_ranks: pl.DataFrame
+    """One row per rank index, in order of rank."""
     memberships: pl.DataFrame
-    lanes: pl.DataFrame
-    """In order of member and step."""
-    ops: pl.DataFrame
-    """In order of lane and start."""
+    rank_steps: pl.DataFrame
+    """In order of rank index and step."""
+    calls: pl.DataFrame
+    """In order of rank step and start."""
 
     def __post_init__(self) -> None:
-        self.lane: Ints = column(self.ops, "lane")
-        self.lane_member: Ints = column(self.lanes, "member")
-        self.lane_step: Ints = np.unique(column(self.lanes, "step"), return_inverse=True)[1]
-        self.member: Ints = self.lane_member[self.lane]
-        self.step: Ints = self.lane_step[self.lane]
-        self.start: Ints = column(self.ops, "start_ns")
-        self.duration: Ints = column(self.ops, "duration_ns")
+        self.rank_step: Ints = int_column(self.calls, "rank_step")
+        self.rank_of_rank_step: Ints = int_column(self.rank_steps, "rank_index")
+        self.step_of_rank_step: Ints = np.unique(
+            int_column(self.rank_steps, "step"), return_inverse=True
+        )[1]
+        self.rank_index: Ints = self.rank_of_rank_step[self.rank_step]
+        self.step: Ints = self.step_of_rank_step[self.rank_step]
+        self.start: Ints = int_column(self.calls, "start_ns")
+        self.duration: Ints = int_column(self.calls, "duration_ns")
         self.end: Ints = self.start + self.duration
-        self.kind: Ints = column(self.ops, "kind")
-        self.group: Ints = column(self.ops, "group")
-        self.holds: Flags = column(self.ops, "held_ns") > 0
-        self.rank: Ints = column(self.members, "rank")
+        self.kind: Ints = int_column(self.calls, "kind")
+        self.group: Ints = int_column(self.calls, "group")
+        self.is_blocking: Flags = int_column(self.calls, "held_ns") > 0
+        self.rank: Ints = int_column(self.job_ranks, "rank")
 
     @cached_property
-    def way(self) -> Ints:
-        kinds = self.ops["kind"]
-        ways = np.full(len(kinds), SYMMETRIC, np.int8)
-        for kind, way in _WAYS.items():
-            ways[(kinds == kind).fill_null(False).to_numpy()] = way
-        return ways.astype(np.int64)
+    def pattern(self) -> Ints:
+        """For each call: `SEND`, `RECEIVE`, `SEND_RECEIVE`, `ROOTED` or `SYMMETRIC`."""
+        kinds = self.calls["kind"]
+        patterns = np.full(len(kinds), SYMMETRIC, np.int8)
+        for kind, pattern in _PATTERNS.items():
+            patterns[(kinds == kind).fill_null(False).to_numpy()] = pattern
+        return patterns.astype(np.int64)
 
     @cached_property
     def stated(self) -> pl.DataFrame:
-        """For each op, the `size` of its group and its rank's `position` in it, where stated."""
-        found = self.ops.select("group", member=self.member).join(
-            self.memberships, on=["member", "group"], how="left", maintain_order="left"
+        """For each call, its group's `size` and its rank's `position` in it, if the files say."""
+        found = self.calls.select("group", rank_index=self.rank_index).join(
+            self.memberships, on=["rank_index", "group"], how="left", maintain_order="left"
         )
         return found.select("size", "position")
 
     @cached_property
-    def has_gaps(self) -> bool:
+    def has_missing_ranks(self) -> bool:
         """Whether ranks of the job are missing."""
         seen = len(self.rank) if self.rank.min() < 0 else len(np.unique(self.rank))
-        return bool(seen < max(self.rank.max() + 1, column(self.members, "least_size").max()))
+        return bool(seen < max(self.rank.max() + 1, int_column(self.job_ranks, "least_size").max()))

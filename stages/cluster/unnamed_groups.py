@@ -7,45 +7,54 @@ streams are one group if their ends differ by a constant, which is the offset of
 import numpy as np
 
 from stages.algorithms.arrays import Array, Flags, Ints, order_by
-from stages.algorithms.group_ids import classes, rows_by_class
-from stages.cluster.step_batch import Batch, column
+from stages.algorithms.group_ids import first_rows, group_ids, rows_by_id
+from stages.cluster.step_batch import StepBatch, int_column
 
 _COMPARED = 32
 _NOISE_NS = 2_000
 _CLEAR_JUMP = 5
 
 
-def infer_groups(batch: Batch, unnamed: Flags) -> Ints:
-    """A group number from 0 for each of the `unnamed` ops."""
-    ops = np.flatnonzero(unnamed)
-    series = classes(batch.member[ops], column(batch.ops, "stream")[ops], batch.kind[ops])
-    ordered = ops[order_by(series)]
+def infer_groups(batch: StepBatch, unnamed: Flags) -> Ints:
+    """A group id, from 0, for each call that the `unnamed` mask selects."""
+    calls = np.flatnonzero(unnamed)
+    series = group_ids(
+        batch.rank_index[calls], int_column(batch.calls, "stream")[calls], batch.kind[calls]
+    )
+    ordered = calls[order_by(series)]
     counts = np.bincount(series)
     firsts = np.cumsum(counts) - counts
     heads = ordered[firsts]
     found = np.full(len(counts), -1)
-    alike = classes(batch.kind[heads], counts)
-    for rows in rows_by_class(alike):
+    alike = group_ids(batch.kind[heads], counts)
+    for rows in rows_by_id(alike):
         count = counts[rows[0]]
         picked = np.linspace(0, count - 1, min(count, _COMPARED)).astype(np.int64)
         compared = ordered[firsts[rows, None] + picked]
-        labels = _together(batch.member[heads[rows]], batch.end[compared], batch.duration[compared])
+        labels = _together(
+            batch.rank_index[heads[rows]], batch.end[compared], batch.duration[compared]
+        )
         found[rows] = found.max() + 1 + labels
-    # A capture that is cut short has another count. It is of the one group that lacks its rank.
+    # A capture that was cut short has fewer calls, and so matched nobody. If its stream and kind
+    # have at most one group of several ranks, all join it.
     sizes = np.bincount(found)
-    for rows in rows_by_class(classes(batch.kind[heads], column(batch.ops, "stream")[heads])):
+    for rows in rows_by_id(group_ids(batch.kind[heads], int_column(batch.calls, "stream")[heads])):
         shared = np.unique(found[rows][sizes[found[rows]] > 1])
         if len(shared) <= 1:
             found[rows] = shared[0] if len(shared) else found[rows[0]]
-    return classes(found)[series]
+    return group_ids(found)[series]
 
 
-def _together(members: Ints, ends: Array, durations: Array) -> Ints:
-    """Labels the series, one a row, that end together."""
-    labels = np.full(len(members), -1)
+def _together(job_ranks: Ints, ends: Array, durations: Array) -> Ints:
+    """A label per row, shared by rows whose calls end together.
+
+    A row is one rank's calls of one kind on one stream; `ends` and `durations` have a column per
+    call.
+    """
+    labels = np.full(len(job_ranks), -1)
     ends = ends - ends[:, :1]
     while len(left := np.flatnonzero(labels < 0)):
-        first, rest = left[0], left[members[left] != members[left[0]]]
+        first, rest = left[0], left[job_ranks[left] != job_ranks[left[0]]]
         labels[first] = labels.max() + 1
         if not len(rest):
             continue
@@ -57,5 +66,5 @@ def _together(members: Ints, ends: Array, durations: Array) -> Ints:
         # Groups that run in step are near too, but far less so than the group's own ranks.
         jumps = np.flatnonzero(spread[near[1:]] > _CLEAR_JUMP * spread[near[0 : len(near) - 1]])
         chosen = rest[near[: jumps[0] + 1] if len(jumps) else near]
-        labels[chosen[np.unique(members[chosen], return_index=True)[1]]] = labels[first]
+        labels[chosen[first_rows(job_ranks[chosen])]] = labels[first]
     return labels

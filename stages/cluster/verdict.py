@@ -7,7 +7,7 @@ from stages.cluster.options import ClusterOptions
 _LASTING_SHARE = 0.75
 """A straggler is late in this share of the steps; or in half, if it stands out twice as far."""
 _MAD_TO_SIGMA = 1.4826
-_MIN_CROWD = 4
+_MIN_PEERS = 4
 
 _BUSY = pl.col("busy") - pl.col("usual_busy")
 _IDLE = pl.col("idle") - pl.col("usual_idle")
@@ -19,14 +19,17 @@ _CAUSES = {
 
 
 def judge_ranks(
-    lanes: pl.DataFrame, fixes: pl.DataFrame, step_ns: float, options: ClusterOptions
+    rank_steps: pl.DataFrame, fixes: pl.DataFrame, step_ns: float, options: ClusterOptions
 ) -> pl.DataFrame:
-    """A row for each `member`, with the columns of `stragglers`. `fixes` has gains per step."""
+    """One row per rank index, with the columns of `stragglers`.
+
+    `fixes` has the gain per step of each job-wide fix, and `step_ns` is the mean step time.
+    """
     floor = options.min_step_share * step_ns
     own = pl.col("busy") + pl.col("idle").fill_null(0)
-    lanes = lanes.with_columns(own=own, excess=_BUSY + _IDLE.fill_null(0))
+    rank_steps = rank_steps.with_columns(own=own, excess=_BUSY + _IDLE.fill_null(0))
     late = pl.max_horizontal(floor, options.min_rank_excess * (own - pl.col("excess")))
-    ranks = lanes.group_by("member").agg(
+    ranks = rank_steps.group_by("rank_index").agg(
         pl.col("stage").first(),
         pl.col("clock_offset_ns").drop_nulls().first(),
         pl.col("delay_caused_ns", "wait_ns", "excess", "own").mean(),
@@ -51,19 +54,21 @@ def judge_ranks(
     # One step is little evidence, so there the rank must be seen to have cost the others time.
     is_costly = (pl.col("delay_caused_ns") >= floor) & bool(len(gained("late_ranks")))
     is_slow = _is_slow(floor, options) & ((pl.col("steps") > 1) | is_costly)
-    ranks = ranks.sort("member").with_columns(
+    ranks = ranks.sort("rank_index").with_columns(
         is_straggler=(is_slow | _has_slow_link(floor)).fill_null(False)
     )
     largest = pl.max_horizontal(_CAUSES.values())
     fault = pl.coalesce(
         pl.when(pl.col(name) == largest).then(pl.lit(cause)) for cause, name in _CAUSES.items()
     )
-    # Of two heavy stages, neither gains alone.
+    # If two stages are overloaded, fixing one alone gains nothing, but balancing all does.
     costly = pl.col("stage").is_in(gained("stage")["stage"].to_list()) | bool(
         len(gained("balanced_stages"))
     )
-    sound = lanes.join(ranks.filter("is_straggler"), on="member", how="anti")
-    uneven = bool(len(gained("late_ranks", "even_work"))) and _is_uneven(sound, floor, options)
+    other_ranks = rank_steps.join(ranks.filter("is_straggler"), on="rank_index", how="anti")
+    uneven = bool(len(gained("late_ranks", "even_work"))) and _is_uneven(
+        other_ranks, floor, options
+    )
     return ranks.with_columns(
         cause=pl.when("is_straggler")
         .then(fault)
@@ -75,7 +80,7 @@ def judge_ranks(
 
 
 def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
-    """Late by much, in most steps, and by far more than its peers vary."""
+    """Whether a rank lags its peers by `floor` ns, in most steps, and beyond their variation."""
     excess, steps = pl.col("excess"), pl.col("steps")
 
     def among_peers(name: str) -> pl.Expr:
@@ -85,9 +90,15 @@ def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
 
     # Of two ranks, each one's excess mirrors the other's, so the other's own time is the measure.
     variance = pl.min_horizontal(among_peers("excess_variance"), 2 * among_peers("own_variance"))
-    crowd = excess.count().over("stage") > _MIN_CROWD
+    has_many_peers = excess.count().over("stage") > _MIN_PEERS
     across = (excess - excess.median()).abs().median().over("stage") * _MAD_TO_SIGMA
-    error = pl.when(steps > 1).then((variance / steps).sqrt()).when(crowd).then(across).otherwise(0)
+    error = (
+        pl.when(steps > 1)
+        .then((variance / steps).sqrt())
+        .when(has_many_peers)
+        .then(across)
+        .otherwise(0)
+    )
     clear = excess / error.clip(1) / options.min_significance
     often = pl.col("late_share")
     lasting = (often >= _LASTING_SHARE) | ((often >= 0.5) & (often * steps >= 2) & (clear >= 2))
@@ -99,9 +110,9 @@ def _has_slow_link(floor: float) -> pl.Expr:
     return (pl.col("excess_transit_ns") >= floor) & (pl.col("link_share") >= _LASTING_SHARE)
 
 
-def _is_uneven(lanes: pl.DataFrame, floor: float, options: ClusterOptions) -> bool:
+def _is_uneven(rank_steps: pl.DataFrame, floor: float, options: ClusterOptions) -> bool:
     """Whether, in the mean over the steps, the busiest of these ranks is far above its peers."""
-    worst = lanes.drop_nulls("excess").sort("excess", "member").group_by("step").last()
+    worst = rank_steps.drop_nulls("excess").sort("excess", "rank_index").group_by("step").last()
     if len(worst) < 2:
         return False
     excess, own = worst.sort("step").select(pl.col("excess", "own").mean()).row(0)

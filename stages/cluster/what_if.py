@@ -1,4 +1,4 @@
-"""The cases that are replayed, and what each gains in each step."""
+"""Builds the scenarios to replay, and works out how much step time each would gain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,18 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags, Floats, Ints, occurrence
-from stages.algorithms.group_ids import classes, low_median, median_of_others, most, total
+from stages.algorithms.group_ids import (
+    group_ids,
+    low_median,
+    max_by_id,
+    median_of_others,
+    sum_by_id,
+)
 from stages.cluster.hidden_waits import HiddenWaits
 from stages.cluster.options import ClusterOptions
-from stages.cluster.replay import Case, Replay
+from stages.cluster.replay import Replay, Scenario
 from stages.cluster.slow_transfers import Transit
-from stages.cluster.step_batch import Batch, column
+from stages.cluster.step_batch import StepBatch, int_column
 
 _MIN_STEP_SHARE = 0.001
 """A rank that is late by less is not worth a replay."""
@@ -20,124 +26,137 @@ _MIN_STEP_SHARE = 0.001
 
 @dataclass(frozen=True)
 class Loads:
-    """By lane, with NaN for unknown."""
+    """Each rank's work beside that of others. One entry per rank step, with NaN for unknown."""
 
     peers: Ints
-    """The same for the lanes of one step and stage."""
+    """An id shared by the rank steps of peers in one step."""
     stage: Ints
     busy: Floats
     idle: Floats
     usual_busy: Floats
-    """The median of its peers."""
+    """The median computing time of the rank's peers."""
     usual_idle: Floats
     stage_busy: Floats
+    """The median computing time in the rank's stage."""
     other_stages_busy: Floats
-    """The median of the other stages."""
+    """The median `stage_busy` of the other stages."""
     balanced_busy: Floats
-    """The mean of all stages."""
+    """The mean `stage_busy` of all stages."""
     link_excess: Floats
+    """The transfer time that the rank's own slow link adds."""
 
 
 def loads_of(
-    batch: Batch, peers: Ints, stages: Ints, hidden: HiddenWaits, transit: Transit
+    batch: StepBatch, peers: Ints, stages: Ints, hidden: HiddenWaits, transit: Transit
 ) -> Loads:
-    lanes, stage = batch.lanes, stages[batch.lane_member]
-    count = column(lanes, "collectives")
-    # A step that the capture cut short is nobody's measure.
-    whole = 2 * count > most(count, peers)
-    has_kernels = lanes["has_kernels"].to_numpy()
-    reported = lanes["computing_ns"].cast(pl.Float64).to_numpy()
-    busy = np.where(whole, np.where(has_kernels, column(lanes, "busy_ns"), reported), np.nan)
-    waited = np.bincount(batch.lane[hidden.op], hidden.wait, len(lanes))
-    idle = np.where(whole & has_kernels, column(lanes, "idle_ns") - waited, np.nan)
-    stage_busy = np.where(stage >= 0, low_median(busy, classes(batch.lane_step, stage)), np.nan)
-    _, first, own = np.unique(
-        classes(batch.lane_step, stage), return_index=True, return_inverse=True
+    rank_steps, stage = batch.rank_steps, stages[batch.rank_of_rank_step]
+    count = int_column(rank_steps, "collectives")
+    # A step that the capture cut short is left out of all comparisons.
+    whole = 2 * count > max_by_id(count, peers)
+    has_kernels = rank_steps["has_kernels"].to_numpy()
+    reported = rank_steps["computing_ns"].cast(pl.Float64).to_numpy()
+    busy = np.where(
+        whole, np.where(has_kernels, int_column(rank_steps, "busy_ns"), reported), np.nan
     )
-    mine = transit.culprit == batch.member
+    waited = np.bincount(batch.rank_step[hidden.call], hidden.wait, len(rank_steps))
+    idle = np.where(whole & has_kernels, int_column(rank_steps, "idle_ns") - waited, np.nan)
+    stage_busy = np.where(
+        stage >= 0, low_median(busy, group_ids(batch.step_of_rank_step, stage)), np.nan
+    )
+    _, first, own = np.unique(
+        group_ids(batch.step_of_rank_step, stage), return_index=True, return_inverse=True
+    )
+    mine = transit.culprit == batch.rank_index
     return Loads(
         *(peers, stage, busy, idle, median_of_others(busy, peers), median_of_others(idle, peers)),
         stage_busy,
-        median_of_others(stage_busy[first], batch.lane_step[first])[own],
-        _mean(stage_busy[first], batch.lane_step[first])[own],
-        np.bincount(batch.lane, transit.excess * mine, len(lanes)).astype(np.float64),
+        median_of_others(stage_busy[first], batch.step_of_rank_step[first])[own],
+        _mean(stage_busy[first], batch.step_of_rank_step[first])[own],
+        np.bincount(batch.rank_step, transit.excess * mine, len(rank_steps)).astype(np.float64),
     )
 
 
-def balanced(batch: Batch, loads: Loads, transit: Transit) -> Case:
-    """The job with no fault at all."""
-    return Case(
-        _ratio(low_median(loads.stage_busy, batch.lane_step), loads.busy),
+def balanced(batch: StepBatch, loads: Loads, transit: Transit) -> Scenario:
+    """The scenario with no fault: equal computing on all ranks, no stall and no slow link."""
+    return Scenario(
+        _ratio(low_median(loads.stage_busy, batch.step_of_rank_step), loads.busy),
         _ratio(loads.usual_idle, loads.idle).clip(max=1),
         transit.time - transit.excess,
     )
 
 
 def gains(
-    batch: Batch, replay: Replay, loads: Loads, transit: Transit, options: ClusterOptions
+    batch: StepBatch, replay: Replay, loads: Loads, transit: Transit, options: ClusterOptions
 ) -> tuple[Floats, pl.DataFrame]:
-    """The gain of each lane's rank alone; and that of each other `fix` and `stage`, in all."""
+    """Replay each fix, and return the step time gained.
+
+    The array has, per rank step, the gain from fixing that rank alone. The frame has the `gain_ns`
+    of each other `fix` and `stage`, summed over the steps.
+    """
     same = np.ones(len(loads.busy))
     busy, idle = _ratio(loads.usual_busy, loads.busy), _ratio(loads.usual_idle, loads.idle)
     excess = np.nan_to_num(loads.busy * (1 - busy)) + np.nan_to_num(loads.idle * (1 - idle))
     busy, idle = (np.where(excess > 0, one, 1) for one in (busy, idle))
-    share = (excess.clip(0) + loads.link_excess) / column(batch.lanes, "duration_ns").clip(1)
+    share = (excess.clip(0) + loads.link_excess) / int_column(batch.rank_steps, "duration_ns").clip(
+        1
+    )
     order = np.argsort(-share, kind="stable")
     place = np.empty_like(order)
-    place[order] = occurrence(batch.lane_step[order])
+    place[order] = occurrence(batch.step_of_rank_step[order])
     place[(share < _MIN_STEP_SHARE) | (place >= options.replayed_ranks)] = -1
 
-    def at_median(lanes: Flags) -> Case:
-        fixed = np.zeros((len(batch.rank) + 1, batch.lane_step.max() + 1), bool)
-        fixed[batch.lane_member[lanes], batch.lane_step[lanes]] = True
+    def at_median(rank_steps: Flags) -> Scenario:
+        """The scenario with these rank steps at their peers' median and their links fixed."""
+        fixed = np.zeros((len(batch.rank) + 1, batch.step_of_rank_step.max() + 1), bool)
+        fixed[batch.rank_of_rank_step[rank_steps], batch.step_of_rank_step[rank_steps]] = True
         time = transit.time - transit.excess * fixed[transit.culprit, batch.step]
-        return Case(np.where(lanes, busy, 1), np.where(lanes, idle, 1), time)
+        return Scenario(np.where(rank_steps, busy, 1), np.where(rank_steps, idle, 1), time)
 
-    def other_fixes() -> Iterator[tuple[str, int | None, Case]]:
+    def other_fixes() -> Iterator[tuple[str, int | None, Scenario]]:
         yield "late_ranks", None, at_median(share >= options.min_step_share)
         even = (_ratio(_mean(own, loads.peers), own) for own in (loads.busy, loads.idle))
-        yield "even_work", None, Case(next(even), next(even), transit.time)
+        yield "even_work", None, Scenario(next(even), next(even), transit.time)
         if transit.excess.any():
-            yield "links", None, Case(same, same, transit.time - transit.excess)
+            yield "links", None, Scenario(same, same, transit.time - transit.excess)
         lighter = _ratio(loads.other_stages_busy, loads.stage_busy).clip(max=1)
         heavy = np.unique(loads.stage[lighter * (1 + options.min_stage_excess / 2) < 1]).tolist()
         for stage in heavy:
             yield (
                 "stage",
                 stage,
-                Case(np.where(loads.stage == stage, lighter, 1), same, transit.time),
+                Scenario(np.where(loads.stage == stage, lighter, 1), same, transit.time),
             )
         if heavy:
             spread = _ratio(loads.balanced_busy, loads.stage_busy)
-            yield "balanced_stages", None, Case(spread, same, transit.time)
+            yield "balanced_stages", None, Scenario(spread, same, transit.time)
 
-    # Steps do not depend on each other, so one case can fix another rank in each.
+    # Steps are independent, so scenario n can fix the nth slowest rank of every step at once.
     fixes = list(other_fixes())
     places = range(place.max() + 1)
-    (before,) = replay.step_ends([Case(same, same, transit.time)])
+    (before,) = replay.step_ends([Scenario(same, same, transit.time)])
     by_place = [before - one for one in replay.step_ends(at_median(place == n) for n in places)]
-    by_lane = np.array([*by_place, np.zeros_like(before)])[place, batch.lane_step]
+    by_rank_step = np.array([*by_place, np.zeros_like(before)])[place, batch.step_of_rank_step]
     # The replay lacks the delay that went through missing ranks. The latest rank is taken to have
     # caused that too, up to its own excess.
-    lacking = (replay.seen_ends - before).clip(0) * batch.has_gaps
+    lacking = (replay.seen_ends - before).clip(0) * batch.has_missing_ranks
     is_latest = (place == 0) & (share >= options.min_step_share)
-    rest = np.clip(excess + loads.link_excess - by_lane, 0, lacking[batch.lane_step])
+    rest = np.clip(excess + loads.link_excess - by_rank_step, 0, lacking[batch.step_of_rank_step])
     rows = [
         (fix, stage, float((before - after).sum()))
         for (fix, stage, _), after in zip(
-            fixes, replay.step_ends(case for _, _, case in fixes), strict=True
+            fixes, replay.step_ends(scenario for _, _, scenario in fixes), strict=True
         )
     ]
     schema = {"fix": pl.String, "stage": pl.Int32, "gain_ns": pl.Float64}
     rows.append(("missing_ranks", None, float(lacking.sum())))
-    return by_lane + rest * is_latest, pl.DataFrame(rows, schema, orient="row")
+    return by_rank_step + rest * is_latest, pl.DataFrame(rows, schema, orient="row")
 
 
 def _ratio(wanted: Floats, own: Floats) -> Floats:
-    """1 where either is unknown."""
+    """The factor that turns `own` into `wanted`; 1 where either is unknown."""
     return np.asarray(np.divide(wanted, own, np.ones(len(own)), where=(own > 0) & (wanted >= 0)))
 
 
 def _mean(values: Floats, kinds: Ints) -> Floats:
-    known = total(~np.isnan(values), kinds)
-    return np.where(known > 0, total(np.nan_to_num(values), kinds) / known.clip(1), np.nan)
+    known = sum_by_id(~np.isnan(values), kinds)
+    return np.where(known > 0, sum_by_id(np.nan_to_num(values), kinds) / known.clip(1), np.nan)

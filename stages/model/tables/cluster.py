@@ -12,7 +12,7 @@ def _run_wide(name: str, doc: str, *columns: Column, summary: bool = True) -> Ta
 
 
 JOB = Column("job", pl.Int32, "Numbers the jobs of a run from 0, the largest first.")
-_WHO = (
+_RANK_IDENTITY = (
     Column("profile", TEXT, "The rank's profile; the first, if it has several."),
     Column("rank", pl.Int32, "The rank, where the files state one."),
     JOB,
@@ -26,7 +26,7 @@ _CAUSE = Column(
     "`slow_kernels`, `stalled_host`, `slow_link`, `overloaded_stage` or `uneven_work`; null if "
     "there is none.",
 )
-_LANES = (
+_BREAKDOWN = (
     Column("step_ns", pl.Int64, "The step's marked duration, else its span."),
     Column("computing_ns", pl.Int64, "As in `breakdown`."),
     Column("communication_ns", pl.Int64, "As in `breakdown`."),
@@ -62,7 +62,7 @@ JOBS = _run_wide(
 STRAGGLERS = _run_wide(
     "stragglers",
     "A rank, with means per step. Stragglers come first, then the others by the delay caused.",
-    *_WHO,
+    *_RANK_IDENTITY,
     _STAGE,
     _DELAY,
     Column("gain_ns", pl.Int64, "Step time gained with this rank alone at its peers' median."),
@@ -78,10 +78,10 @@ STRAGGLERS = _run_wide(
 RANK_STEPS = _run_wide(
     "rank_steps",
     "One step of one rank.",
-    *_WHO,
+    *_RANK_IDENTITY,
     _STEP,
     _STAGE,
-    *_LANES,
+    *_BREAKDOWN,
     _WAIT,
     Column("transit_ns", pl.Int64, "The rest of the time in collectives."),
     _DELAY,
@@ -94,14 +94,14 @@ STAGE_STEPS = _run_wide(
     _STEP,
     _STAGE,
     Column("ranks", pl.List(pl.Int32), "The stage's ranks."),
-    *_LANES,
+    *_BREAKDOWN,
 )
 
 BLAME_CHAIN = _run_wide(
     "blame_chain",
     "Waiting of one rank for another, traced to the rank that was late by its own doing. Means "
     "per step, the longest first; at most four for each rank that waited.",
-    *_WHO,
+    *_RANK_IDENTITY,
     Column("waited_for", pl.Int32, "The rank that arrived last."),
     Column("culprit", pl.Int32, "The rank at the chain's end; `waited_for` if it is that rank."),
     Column("culprit_profile", TEXT, "Its profile."),

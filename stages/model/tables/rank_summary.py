@@ -1,4 +1,4 @@
-"""What each profile leaves for the run: small, so that thousands can be read together."""
+"""Private per-profile tables of the cluster analysis, small enough to read for thousands."""
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from stages.model.tables.communication import GROUP, KIND, LINKS
 NO_STEP = -1
 """Stands for the step of a profile that has none, so that it can be joined on."""
 
-FIGURES = (
+BREAKDOWN_COLUMNS = (
     *("step_ns", "computing_ns", "communication_ns", "overlapped_ns", "not_overlapped_ns"),
     *("free_ns", "bubble_ns"),
 )
@@ -21,18 +21,18 @@ def _private(name: str, doc: str, *columns: Column) -> Table:
     return Table(name, doc, columns, made_by=("cluster",), public=False)
 
 
-LANES = _private(
-    "cluster_lanes",
-    "One step on one device. Its time is spent computing, idle, or held up by a collective.",
+DEVICE_STEPS = _private(
+    "cluster_device_steps",
+    "One step on one device. Its time is spent computing, idle, or blocked by a collective.",
     DEVICE,
     STEP,
     START,
     DURATION,
-    Column("busy_ns", pl.Int64, "Computing."),
-    Column("idle_ns", pl.Int64, "Neither computing nor held up."),
-    Column("has_kernels", pl.Boolean, "If not, the split of the two is a guess."),
-    Column("collectives", pl.Int64, "How many it has."),
-    *(column for column in BREAKDOWN.columns if column.name in FIGURES),
+    Column("busy_ns", pl.Int64, "Time in which a compute kernel runs."),
+    Column("idle_ns", pl.Int64, "Neither computing nor blocked by a collective."),
+    Column("has_kernels", pl.Boolean, "If false, `busy_ns` and `idle_ns` are estimates."),
+    Column("collectives", pl.Int64, "How many collective calls the step has."),
+    *(column for column in BREAKDOWN.columns if column.name in BREAKDOWN_COLUMNS),
     Column("platform", TEXT),
     Column("host", TEXT),
     Column("world_size", pl.Int32),
@@ -40,9 +40,9 @@ LANES = _private(
     Column("stated_stage", pl.Int32),
 )
 
-ARRIVALS = _private(
+CALLS = _private(
     "cluster_arrivals",
-    "A collective, and where its lane was when it issued it and when it went on.",
+    "A device's call of a collective, send or receive, and how far into its step the device was.",
     DEVICE,
     STEP,
     STREAM,
@@ -56,14 +56,14 @@ ARRIVALS = _private(
     DURATION,
     Column("stalled_ns", pl.Int64, "How long its links stood waiting, where they were timed."),
     Column("queued_ns", pl.Int64, "How long before its start it was issued."),
-    Column("held_ns", pl.Int64, "How long the lane stood still for it; 0 if it did not."),
-    Column("overrun_ns", pl.Int64, "By how much it seems to end after the lane went on."),
-    Column("issue_busy_ns", pl.Int64, "The lane's computing before the issue."),
+    Column("held_ns", pl.Int64, "How long it blocked the device; 0 if it did not."),
+    Column("overrun_ns", pl.Int64, "By how much it seems to end after the device resumed."),
+    Column("issue_busy_ns", pl.Int64, "The step's computing time before it was issued."),
     Column("issue_idle_ns", pl.Int64),
-    Column("end_busy_ns", pl.Int64, "The lane's computing before the end."),
+    Column("end_busy_ns", pl.Int64, "The step's computing time before it ended."),
     Column("end_idle_ns", pl.Int64),
     Column("pause_ns", pl.Int64, "The longest idle stretch since the previous collective began."),
-    Column("pause_lead_ns", pl.Int64, "From the end of that to the start."),
+    Column("pause_lead_ns", pl.Int64, "From the end of that stretch to this call's start."),
 )
 
 MEMBERSHIPS = _private(
@@ -83,9 +83,9 @@ TRAFFIC = _private(
     Column("target_rank", pl.Int32),
 )
 
-SAMPLES = _private(
+DURATION_SAMPLES = _private(
     "cluster_samples",
-    "`rank_statistic`, with durations at even steps of their order: all, if they are few.",
+    "`rank_statistic`, with evenly spaced samples of the sorted durations, or all if they are few.",
     *RANK_STATISTIC.columns,
     Column("samples", pl.List(pl.Int64)),
 )

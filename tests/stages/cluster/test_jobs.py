@@ -1,7 +1,7 @@
 import polars as pl
 
 from stages.cluster.assign_jobs import assign_jobs
-from stages.model.tables.rank_summary import LANES
+from stages.model.tables.rank_summary import DEVICE_STEPS
 
 
 def sorted_out(*captures):
@@ -13,10 +13,12 @@ def sorted_out(*captures):
         for number, (path, rank, step, *more) in enumerate(captures)
     ]
     given = pl.DataFrame(rows)
-    lanes = LANES.conform(given).with_columns(given["profile"], given["rank"].cast(pl.Int32))
-    found = assign_jobs(lanes, {row["profile"]: row["profile"] for row in rows})
+    rank_steps = DEVICE_STEPS.conform(given).with_columns(
+        given["profile"], given["rank"].cast(pl.Int32)
+    )
+    found = assign_jobs(rank_steps, {row["profile"]: row["profile"] for row in rows})
     found = given.join(found, on=["profile", "device"], how="left", maintain_order="left")
-    return found.select("job", "member").rows()
+    return found.select("job", "rank_index").rows()
 
 
 def test_folders_of_nodes_are_one_job_and_folders_of_jobs_are_not():
