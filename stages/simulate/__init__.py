@@ -1,7 +1,16 @@
-"""Simulates a training job, and writes its raw dumps together with the answers planted in them.
+"""Simulates a training job, and writes its raw dumps together with the right answers.
 
-`model` gives a healthy step as ops, `faults` rewrites it, `program` does so for each rank, and
-`timing` and `events` run it. The `*_records` modules encode the result, and `tables` states it.
+`healthy_step` lists the ops of a step, `faults` says how each fault changes them, and `program`
+applies the faults to each rank. `op_timing` times the ops and `job_events` turns them into rows.
+The `*_writer` modules encode those rows as dump files; `expected_tables` gives them as tables.
+
+Terms:
+
+- op: one thing that the host does, with the device task that it launches, if any.
+- slot: an op's place in the healthy step. A fault may put several ops into one slot.
+- position: an op's index in the step once faults are applied.
+- event: one execution of an op on one device.
+- replica: which of its process's devices an event is on. Each runs its own copy of the job.
 """
 
 from stages.simulate.answers import Answers, Planted, simulate

@@ -1,4 +1,4 @@
-"""What was planted in a job, to hold a reader or an analysis against."""
+"""The right answers for a simulated job, to check a reader or an analysis against."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,37 +13,37 @@ from pipeline.table import Table
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import STEPS
-from stages.simulate import timing
-from stages.simulate.events import STEP_MARKER_GAP_NS, Timeline, build_timeline
+from stages.simulate import op_timing
+from stages.simulate.expected_tables import expected_tables
 from stages.simulate.job import Fault, Job
-from stages.simulate.program import afflicted, build_program, placed
-from stages.simulate.tables import planted_tables
+from stages.simulate.job_events import STEP_MARKER_GAP_NS, JobEvents, build_job_events
+from stages.simulate.program import build_program, has_fault, with_defaults
 
 
 @dataclass(frozen=True)
 class Planted:
     fault: Fault
-    """With its size and its place filled in."""
+    """The fault, with its default size and place filled in."""
     ranks: tuple[int, ...]
-    """Those that have it in some step."""
+    """The ranks that have it in at least one step."""
     cost_ns: int
     """The mean step's time, less that of the same job without this fault."""
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Each part is worked out when it is first asked for."""
+    """A simulated job. Its tables and the costs of its faults are computed on first use."""
 
     job: Job
-    timeline: Timeline
+    job_events: JobEvents
 
     @cached_property
     def tables(self) -> dict[Table, pl.DataFrame]:
         """`kernels`, `collectives`, `transfers`, `steps`, `groups` and `devices`, of all ranks."""
-        return planted_tables(self.timeline)
+        return expected_tables(self.job_events)
 
     def tables_of_rank(self, rank: int) -> dict[Table, pl.DataFrame]:
-        """The same as a profile's stage gets them, with no identity columns."""
+        """One rank's tables as a stage gets them, without the `profile` and `rank` columns."""
         return {
             table: frame.filter(rank=rank).drop("profile", "rank")
             for table, frame in self.tables.items()
@@ -51,8 +51,8 @@ class Answers:
 
     @property
     def step_ns(self) -> int:
-        """The mean over all ranks and steps."""
-        return round(float(np.diff(self.timeline.bounds).mean())) - STEP_MARKER_GAP_NS
+        """The mean step time over all ranks and steps."""
+        return round(float(np.diff(self.job_events.bounds).mean())) - STEP_MARKER_GAP_NS
 
     @cached_property
     def faults(self) -> list[Planted]:
@@ -61,11 +61,11 @@ class Answers:
     def _planted(self, index: int) -> Planted:
         faults = list(self.job.faults)
         fault = faults.pop(index)
-        stages = timing.run(build_program(self.job.model_copy(update={"faults": tuple(faults)})))
+        stages = op_timing.run(build_program(self.job.model_copy(update={"faults": tuple(faults)})))
         without = np.mean([np.diff(stage.bounds[:, 1:]) for stage in stages])
-        ranks = np.flatnonzero(afflicted(self.job, fault)[:, 1:].any(axis=1))
-        cost_ns = round(np.diff(self.timeline.bounds).mean() - without)
-        return Planted(placed(self.job, fault), tuple(ranks.tolist()), cost_ns)
+        ranks = np.flatnonzero(has_fault(self.job, fault)[:, 1:].any(axis=1))
+        cost_ns = round(np.diff(self.job_events.bounds).mean() - without)
+        return Planted(with_defaults(self.job, fault), tuple(ranks.tolist()), cost_ns)
 
     def write(self, folder: Path) -> None:
         for table in (KERNELS, COLLECTIVES, STEPS):
@@ -88,10 +88,10 @@ class Answers:
 def simulate(job: Job) -> Answers:
     """Run a job in memory."""
     program = build_program(job)
-    for fault in program.idle_faults:
+    for fault in program.ineffective_faults:
         raise ConfigError(
             f"the fault {fault.kind} changes nothing in this job, which lacks the ops that it acts "
             "on. Faults of communication need several ranks, those of gradients data_parallel "
             "above 1, and slow_op the op_type of a kernel."
         )
-    return Answers(job, build_timeline(program))
+    return Answers(job, build_job_events(program))

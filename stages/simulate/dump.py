@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pipeline.errors import OutputError
 from stages.formats.framework_records import FOLDER
-from stages.simulate import metadata_files, topology
+from stages.simulate import metadata_writer, topology
 from stages.simulate.answers import Answers, simulate
-from stages.simulate.device_records import DeviceRecords
-from stages.simulate.events import Rows, Timeline
-from stages.simulate.framework_records import FrameworkRecords
-from stages.simulate.host_records import HostRecords
+from stages.simulate.device_writer import DeviceRecords
+from stages.simulate.framework_writer import FrameworkRecords
+from stages.simulate.host_writer import HostRecords
 from stages.simulate.job import Job
-from stages.simulate.records import process_id
+from stages.simulate.job_events import JobEvents, Rows
+from stages.simulate.record_encoding import process_id
 
 ANSWERS = "answers"
 MARKER = "SYNTHETIC.txt"
@@ -27,7 +27,7 @@ def write_job(job: Job, folder: Path) -> Answers:
     answers = simulate(job)
     try:
         _claim(folder)
-        writer = _Writer(answers.timeline)
+        writer = _Writer(answers.job_events)
         for rank in range(job.ranks):
             writer.write(rank, folder / topology.profile_name(job, rank))
         (folder / ANSWERS).mkdir()
@@ -70,18 +70,18 @@ def _write_slices(folder: Path, name: str, data: bytes | Rows, slice_bytes: int)
 
 
 class _Writer:
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline, self.job = timeline, timeline.job
-        self.host, self.device = HostRecords(timeline.program), DeviceRecords(timeline.program)
-        self.framework = FrameworkRecords(timeline)
-        self.environments = metadata_files.environments(self.job)
+    def __init__(self, job_events: JobEvents) -> None:
+        self.job_events, self.job = job_events, job_events.job
+        self.host, self.device = HostRecords(job_events.program), DeviceRecords(job_events.program)
+        self.framework = FrameworkRecords(job_events)
+        self.environments = metadata_writer.environments(self.job)
 
     def write(self, rank: int, folder: Path) -> None:
         _write_texts(
-            folder, metadata_files.profiler_files(self.timeline, rank, self.environments[rank])
+            folder, metadata_writer.profiler_files(self.job_events, rank, self.environments[rank])
         )
         dump = folder / f"PROF_000001_20260101000000000_{process_id(rank):08}SYNTHETIC"
-        events = self.timeline.of_rank(rank)
+        events = self.job_events.of_rank(rank)
         data = self._start(dump / "host", rank, None)
         for name, text in self.host.dictionaries(rank):
             _write_slices(data, name, text.encode(), len(text))
@@ -99,6 +99,6 @@ class _Writer:
                     file.writelines(block.view("u1").data for block in blocks)
 
     def _start(self, folder: Path, rank: int, device: int | None) -> Path:
-        _write_texts(folder, metadata_files.dump_files(self.timeline, rank, device))
+        _write_texts(folder, metadata_writer.dump_files(self.job_events, rank, device))
         (folder / "data").mkdir()
         return folder / "data"

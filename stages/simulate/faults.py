@@ -10,8 +10,8 @@ from stages.simulate.rewrites import (
     Rewrite,
     each,
     first,
-    is_bucket,
     is_collective,
+    is_gradient_bucket,
     is_kernel,
     of_type,
 )
@@ -20,11 +20,11 @@ from stages.simulate.workload import LOAD_BATCH
 
 @dataclass(frozen=True)
 class Effect:
-    """`where` is the place of a fault that names none.
+    """A kind of fault: its default `size`, and how it rewrites the ops.
 
-    `all` is every rank, `rank` the last rank and `stage` the last stage. `job` is every rank too,
-    but cannot be narrowed, because all ranks of a group must run the same collectives. `moving` is
-    another copy of the model in each step.
+    `where` is its place if the user names none. `all` is every rank, `rank` the last rank and
+    `stage` the last stage. `job` is every rank too, but cannot be narrowed, because all ranks of a
+    group must run the same collectives. `moving` is another copy of the model in each step.
     """
 
     size: float
@@ -156,12 +156,14 @@ EFFECTS: dict[str, Effect] = {
     "bandwidth_contention": Effect(
         3,
         "Gradient all-reduces meet a matmul, take this many times longer, and are waited for.",
-        each(is_bucket, rewrites.beside_a_matmul),
+        each(is_gradient_bucket, rewrites.beside_a_matmul),
     ),
     "retransmission": Effect(
         4300,
         "Gradient all-reduces go by RDMA, and stall for this many ms.",
-        each(is_bucket, lambda op, ms: [replace(op, by_rdma=True, stall_ns=round(ms * MS))]),
+        each(
+            is_gradient_bucket, lambda op, ms: [replace(op, by_rdma=True, stall_ns=round(ms * MS))]
+        ),
         "rank",
     ),
     "environment": Effect(
@@ -178,7 +180,7 @@ EFFECTS: dict[str, Effect] = {
     "exposed_communication": Effect(
         10,
         "Gradient buckets are this many times their size, and nothing runs beside them.",
-        each(is_bucket, rewrites.not_overlapped),
+        each(is_gradient_bucket, rewrites.not_overlapped),
         "job",
     ),
     "device_idle": Effect(
@@ -194,7 +196,7 @@ EFFECTS: dict[str, Effect] = {
     "memory_fragmentation": Effect(
         24,
         "The allocator holds this many GiB that it cannot hand out.",
-        lambda op, dose: [replace(op, strands=round(dose.size * GIB))],
+        lambda op, given: [replace(op, fragmented_bytes=round(given.size * GIB))],
         environment={"PYTORCH_NPU_ALLOC_CONF": ""},
     ),
     "memory_growth": Effect(

@@ -137,7 +137,7 @@ def _blocks(job: Job, stage: int) -> Iterator[_Block]:
 
 
 def _one_forward_one_backward(job: Job, stage: int) -> Iterator[tuple[bool, int]]:
-    """Whether each pass is backward, and its microbatch."""
+    """The 1F1B schedule of a stage: for each pass, whether it is backward, and its microbatch."""
     ahead = min(job.pipeline_parallel - stage - 1, job.microbatches)
     for turn in range(job.microbatches + ahead):
         if turn < job.microbatches:

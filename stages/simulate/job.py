@@ -23,10 +23,10 @@ class Fault(BaseModel, frozen=True, extra="forbid"):
     def _fits_its_kind(self) -> Self:
         if self.kind not in EFFECTS:
             raise ValueError(f"there is no fault '{self.kind}'. {suggest(self.kind, EFFECTS)}")
-        placed = (self.rank is not None) + (self.stage is not None)
-        if placed > 1:
+        with_defaults = (self.rank is not None) + (self.stage is not None)
+        if with_defaults > 1:
             raise ValueError("give a rank or a stage, not both.")
-        if placed and EFFECTS[self.kind].where in ("job", "moving"):
+        if with_defaults and EFFECTS[self.kind].where in ("job", "moving"):
             raise ValueError(f"{self.kind} is a fault of the whole job. Give no rank or stage.")
         return self
 

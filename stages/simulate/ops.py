@@ -18,7 +18,7 @@ _KERNEL_START_NS = 2 * US
 
 
 class Kind(IntEnum):
-    """From `KERNEL` on, an op launches a device task."""
+    """What an op does. `KERNEL` and all later kinds launch a device task."""
 
     NOTHING = 0  # pads the program of a rank that a fault leaves alone
     HOST = 1
@@ -88,7 +88,7 @@ class Op:
 
     allocates: int = 0
     leaks: bool = False
-    strands: int = 0
+    fragmented_bytes: int = 0
     """Bytes that the allocator has reserved and cannot hand out."""
 
 

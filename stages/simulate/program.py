@@ -15,38 +15,42 @@ from stages.simulate.faults import EFFECTS
 from stages.simulate.healthy_step import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.job import Fault, Job
 from stages.simulate.ops import NOTHING, Kind, Op
-from stages.simulate.rewrites import Dose
+from stages.simulate.rewrites import FaultInputs
 
 MAX_OPS_OF_RANK, MAX_OPS = 5_000_000, 30_000_000
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The ranks of a stage run in step, so their programs are padded to one length."""
+class StageProgram:
+    """The ops of one pipeline stage.
+
+    A variant is the step under one combination of faults. Variants are padded to one length, so
+    that all ranks can be timed together.
+    """
 
     slots: list[Slot]
     slot_at: Ints
-    """By position."""
+    """The slot of each position."""
     variants: Ints
-    """Op numbers, by variant and position."""
+    """Indexes into `Program.ops`, by variant and position."""
     variant_of: Ints
-    """By rank within the stage and step. Step 0 warms up, and is not captured."""
+    """The variant, by rank within the stage and step. Step 0 warms up, and is not captured."""
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     job: Job
     ops: list[Op]
-    stages: list[Stage]
-    idle_faults: list[Fault]
-    """Those that found no op to change."""
+    stages: list[StageProgram]
+    ineffective_faults: list[Fault]
+    """The faults that found no op to change."""
 
     def column(self, value: Callable[[Op], Any], dtype: DTypeLike = np.int64) -> NDArray[Any]:
         """A value of every op, to be indexed by op number."""
         return np.array([value(op) for op in self.ops], dtype)
 
 
-def placed(job: Job, fault: Fault) -> Fault:
+def with_defaults(job: Job, fault: Fault) -> Fault:
     """The fault with the size and the place that its kind gives it by default."""
     effect = EFFECTS[fault.kind]
     defaults: dict[str, float] = {"size": fault.size or effect.size}
@@ -56,9 +60,9 @@ def placed(job: Job, fault: Fault) -> Fault:
     return fault.model_copy(update=defaults)
 
 
-def afflicted(job: Job, fault: Fault) -> Flags:
-    """Who has the fault, by rank and step."""
-    fault = placed(job, fault)
+def has_fault(job: Job, fault: Fault) -> Flags:
+    """Whether a rank has the fault in a step, indexed by rank and step."""
+    fault = with_defaults(job, fault)
     ranks, steps = np.indices((job.ranks, job.steps + 1))
     if EFFECTS[fault.kind].where == "moving":
         turns = np.random.default_rng([job.seed, 1]).permutation(job.data_parallel)
@@ -75,7 +79,7 @@ def build_program(job: Job) -> Program:
     # A case is the step's number, if a fault depends on it, and then which faults apply.
     steps = np.indices((job.ranks, job.steps + 1))[1]
     steps *= any(EFFECTS[fault.kind].by_step for fault in job.faults)
-    cases = np.stack([steps, *(afflicted(job, fault) for fault in job.faults)], axis=-1)
+    cases = np.stack([steps, *(has_fault(job, fault) for fault in job.faults)], axis=-1)
     cases = cases.reshape(job.pipeline_parallel, -1, cases.shape[-1])
     effective: set[Fault] = set()
     stages = []
@@ -98,7 +102,7 @@ def build_program(job: Job) -> Program:
         ]
         slot_at = np.repeat(np.arange(len(slots)), widths)
         variant_of = variant_of.reshape(job.ranks_per_stage, -1)
-        stages.append(Stage(slots, slot_at, np.array(variants), variant_of))
+        stages.append(StageProgram(slots, slot_at, np.array(variants), variant_of))
     return Program(job, list(numbers), stages, [one for one in job.faults if one not in effective])
 
 
@@ -116,7 +120,7 @@ def _refuse_if_huge(job: Job, ops_per_step: int) -> None:
 def _rewrite(
     slots: list[Slot], step: int, faults: list[Fault], effective: set[Fault]
 ) -> list[Sequence[Op]]:
-    """The ops of each slot. The faults that changed any are added to `effective`."""
+    """The ops of each slot under `faults`. Those that changed an op are added to `effective`."""
     compute_ns = sum(slot.op.device_ns for slot in slots if slot.op.kind == Kind.KERNEL)
 
     @cache
@@ -124,8 +128,8 @@ def _rewrite(
         ops = [healthy]
         for fault in faults:
             effect = EFFECTS[fault.kind]
-            dose = Dose(fault.size or effect.size, fault.op_type, compute_ns, step)
-            before, ops = ops, [new for op in ops for new in effect.rewrite(op, dose)]
+            given = FaultInputs(fault.size or effect.size, fault.op_type, compute_ns, step)
+            before, ops = ops, [new for op in ops for new in effect.rewrite(op, given)]
             if ops != before:
                 effective.add(fault)
         return ops

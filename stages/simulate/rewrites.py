@@ -9,24 +9,30 @@ from stages.simulate.ops import MS, US, Kind, Op, Pipes, Stream, vector
 from stages.simulate.workload import COPY_BATCH, HIDDEN, STATE
 
 
-class Dose(NamedTuple):
+class FaultInputs(NamedTuple):
+    """What a rewrite knows besides the op: the fault's settings, and facts of the step."""
+
     size: float
     op_type: str
     compute_ns: int
     """The kernel time of the stage's healthy step."""
     step: int
-    """Known only to an effect that is `by_step`."""
+    """The step's number; meaningful only to an effect that is `by_step`."""
 
 
-Rewrite = Callable[[Op, Dose], Sequence[Op]]
+Rewrite = Callable[[Op, FaultInputs], Sequence[Op]]
 
 
 def each(chosen: Callable[[Op], bool], change: Callable[[Op, float], Sequence[Op]]) -> Rewrite:
-    return lambda op, dose: change(op, dose.size) if chosen(op) else [op]
+    """A rewrite that applies `change` to the `chosen` ops and leaves the others."""
+    return lambda op, given: change(op, given.size) if chosen(op) else [op]
 
 
 def first(extra: Callable[[float], Sequence[Op]]) -> Rewrite:
-    """At the start of a step the device has nothing queued, so it loses all of the host's delay."""
+    """A rewrite that puts `extra` ops at the start of the step.
+
+    The device has nothing queued there, so it idles for all the time that they take on the host.
+    """
     return each(lambda op: op == COPY_BATCH, lambda op, size: [*extra(size), op])
 
 
@@ -38,7 +44,7 @@ def is_collective(op: Op) -> bool:
     return op.kind == Kind.COLLECTIVE
 
 
-def is_bucket(op: Op) -> bool:
+def is_gradient_bucket(op: Op) -> bool:
     return op.role == "dp"
 
 
@@ -54,12 +60,12 @@ def throttled(op: Op, times: float) -> list[Op]:
     return [replace(op, link_speed=op.link_speed / (1 + times))]
 
 
-def stall(op: Op, dose: Dose) -> list[Op]:
-    return [ops.pause(dose.size * dose.compute_ns), op] if op == COPY_BATCH else [op]
+def stall(op: Op, given: FaultInputs) -> list[Op]:
+    return [ops.pause(given.size * given.compute_ns), op] if op == COPY_BATCH else [op]
 
 
-def slow_op(op: Op, dose: Dose) -> list[Op]:
-    return slower(op, dose.size) if op.op_type == dose.op_type else [op]
+def slow_op(op: Op, given: FaultInputs) -> list[Op]:
+    return slower(op, given.size) if op.op_type == given.op_type else [op]
 
 
 def _small(framework: str, op_type: str) -> Op:
@@ -99,12 +105,12 @@ def tiny_kernels(milliseconds: float) -> list[Op]:
     return [replace(op, python_ns=round(milliseconds * MS)) for op in kernels]
 
 
-def reshaped(op: Op, dose: Dose) -> list[Op]:
+def reshaped(op: Op, given: FaultInputs) -> list[Op]:
     if not is_kernel(op):
         return [op]
     (first, *rest), *others = op.inputs
-    inputs = ((first + 128 * dose.step, *rest), *others)
-    return [replace(op, dynamic=True, inputs=inputs, call_ns=op.call_ns + round(dose.size * MS))]
+    inputs = ((first + 128 * given.step, *rest), *others)
+    return [replace(op, dynamic=True, inputs=inputs, call_ns=op.call_ns + round(given.size * MS))]
 
 
 def odd_shapes(op: Op, share: float) -> list[Op]:

@@ -7,19 +7,21 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from stages.algorithms.arrays import Ints, places
-from stages.simulate.events import Rows
+from stages.simulate.job_events import Rows
+from stages.simulate.op_timing import sent_bytes
 from stages.simulate.ops import US, Stream
 from stages.simulate.program import Program
-from stages.simulate.timing import sent_bytes
 from stages.simulate.topology import spacing
 
 
 class Part(NamedTuple):
+    """One link-level task in the fixed sequence that a kind of collective runs."""
+
     name: str
     transport: str
     link: str | None
     until: str
-    """It ends at this time of its collective, plus `after_ns`."""
+    """The time field of its collective, such as `moved`, that it ends `after_ns` after."""
     after_ns: int = 0
     has_payload: bool = False
     rdma_type: str | None = None
@@ -60,8 +62,14 @@ _LENGTHS = np.array([len(recipe) for recipe in _RECIPES])
 
 
 class Subtasks(NamedTuple):
+    """The link-level tasks of some collectives. Arrays have one entry per task.
+
+    `owner` is the row of its collective, `context` its number within that, and `part` its index in
+    `PARTS`.
+    """
+
     counts: Ints
-    """By collective. The rest is by sub-task."""
+    """One entry per collective: how many tasks it has."""
     owner: Ints
     context: Ints
     part: Ints

@@ -30,7 +30,7 @@ def spacing(job: Job, role: Role | None) -> tuple[int, int]:
 
 
 def group_of(job: Job, rank: int, replica: int, role: Role) -> Group:
-    """Each of a process's devices is in a replica of the job, with groups of its own."""
+    """A rank's group for `role`. Each replica of the job has groups of its own."""
     stride, size = spacing(job, role)
     first = rank - rank // stride % size * stride
     number = (replica * len(ROLES) + ROLES.index(role)) * job.ranks + first

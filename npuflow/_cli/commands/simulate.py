@@ -78,7 +78,7 @@ def _fault(text: str) -> dict[str, str]:
 def _summary(answers: "Answers") -> list[str]:
     from stages.simulate.sizing import device_tasks
 
-    job, tasks = answers.job, device_tasks(answers.timeline)
+    job, tasks = answers.job, device_tasks(answers.job_events)
     lines = [
         f"Synthetic job: {job.ranks:,} ranks (tensor {job.tensor_parallel} x pipeline "
         f"{job.pipeline_parallel} x data {job.data_parallel}), {job.steps:,} steps of "

@@ -93,7 +93,7 @@ def test_count_of_device_tasks_is_that_of_the_task_log(tmp_path):
     answers = write_job(Job(**SMALL, data_parallel=2), tmp_path)
 
     [log] = tmp_path.glob("*rank0*/PROF_*/device_0/data/stars_soc*slice_0")
-    assert log.stat().st_size == 2 * 64 * device_tasks(answers.timeline)
+    assert log.stat().st_size == 2 * 64 * device_tasks(answers.job_events)
 
 
 @pytest.mark.parametrize(("faults", "mhz"), [([], 1800), ([Fault(kind="frequency_drop")], 1440)])

@@ -127,7 +127,7 @@ def test_fault_that_adds_ops_leaves_the_jitter_of_the_others():
 def test_job_grows_to_about_the_tasks_asked_for(tasks):
     job = with_tasks(Job(), tasks)
 
-    assert device_tasks(simulate(job).timeline) == pytest.approx(tasks, rel=0.15)
+    assert device_tasks(simulate(job).job_events) == pytest.approx(tasks, rel=0.15)
 
 
 def test_growing_keeps_what_was_given():

@@ -1,4 +1,4 @@
-"""The ops of a job as rows, with the ids and the clock that each rank's profile has."""
+"""A timed job as one row per event, with the task ids and clocks that its profiles will have."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stages.algorithms.arrays import Flags, Ints, occurrence
 from stages.model.collective_names import group_hash
-from stages.simulate import timing
+from stages.simulate import op_timing
 from stages.simulate.job import Job
 from stages.simulate.ops import US, Kind
 from stages.simulate.program import Program
@@ -30,7 +30,7 @@ TASK_IDS = 65_534
 
 EVENT = np.dtype(
     [
-        *timing.TIMES.descr,
+        *op_timing.TIMES.descr,
         *[(name, "i4") for name in ("rank", "replica", "device", "step", "slot", "op", "stream")],
         ("task", "i4"),
         ("batch", "i4"),
@@ -46,7 +46,7 @@ STEP_MARKER_GAP_NS = 200
 
 
 @dataclass(frozen=True)
-class Moments:
+class LaunchTimes:
     """When the host calls around a launch begin and end, from the outermost inwards."""
 
     events: Rows
@@ -71,14 +71,14 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
-    """Times count from the job's start. Adding a rank's `offsets_ns` gives its own clock."""
+class JobEvents:
+    """All events of a job. Times count from its start; add a rank's `offsets_ns` for its clock."""
 
     program: Program
     events: Rows
     """In order of rank, device and call."""
     bounds: Ints
-    """By rank: when each captured step begins, and the last ends."""
+    """Indexed by rank and step: the start of each captured step, then the end of the last."""
 
     @property
     def job(self) -> Job:
@@ -100,42 +100,44 @@ def of_kind(events: Rows, *kinds: Kind) -> Flags:
     return np.isin(events["kind"], kinds)
 
 
-def build_timeline(program: Program) -> Timeline:
-    stages = timing.run(program)
+def build_job_events(program: Program) -> JobEvents:
+    stages = op_timing.run(program)
     events = np.concatenate([_flatten(program, *one) for one in enumerate(stages)])
-    lanes = events["rank"].astype(np.int64) * program.job.devices + events["replica"]
+    job_devices = events["rank"].astype(np.int64) * program.job.devices + events["replica"]
     tasks = np.flatnonzero(events["kind"] >= Kind.KERNEL)
-    numbers = occurrence(lanes[tasks] << 8 | events["stream"][tasks])
+    numbers = occurrence(job_devices[tasks] << 8 | events["stream"][tasks])
     batches, ids = np.divmod(numbers + program.job.first_task_id - 1, TASK_IDS)
     events["batch"][tasks], events["task"][tasks] = batches, ids + 1
-    _describe_collectives(program, events, lanes)
-    return Timeline(program, events, np.concatenate([one.bounds[:, 1:] for one in stages]))
+    _describe_collectives(program, events, job_devices)
+    return JobEvents(program, events, np.concatenate([one.bounds[:, 1:] for one in stages]))
 
 
-def _flatten(program: Program, number: int, timed: timing.StageTimes) -> Rows:
+def _flatten(program: Program, number: int, timed: op_timing.StageTimes) -> Rows:
+    """The events of pipeline stage `number`, without its warm-up step and its padding."""
     job, stage = program.job, program.stages[number]
     ops = stage.variants[stage.variant_of]
     ops[:, 0] = 0
     shape = (job.ranks_per_stage, job.devices, *ops.shape[1:])
-    member, replica, step, position = np.nonzero(np.broadcast_to(ops[:, None], shape))
-    times = timed.times[replica * job.ranks_per_stage + member, step, position]
+    stage_rank, replica, step, position = np.nonzero(np.broadcast_to(ops[:, None], shape))
+    times = timed.times[replica * job.ranks_per_stage + stage_rank, step, position]
     events = np.zeros(len(times), EVENT)
-    for name in timing.TIMES.names or ():
+    for name in op_timing.TIMES.names or ():
         events[name] = times[name]
-    events["rank"] = number * job.ranks_per_stage + member
+    events["rank"] = number * job.ranks_per_stage + stage_rank
     events["device"] = events["rank"] % job.ranks_per_host * job.devices + replica
     events["replica"], events["step"], events["slot"] = replica, step, stage.slot_at[position]
-    events["op"] = ops[member, step, position]
+    events["op"] = ops[stage_rank, step, position]
     events["kind"] = program.column(lambda op: op.kind)[events["op"]]
     events["stream"] = program.column(lambda op: op.stream)[events["op"]]
     return events
 
 
-def _describe_collectives(program: Program, events: Rows, lanes: Ints) -> None:
+def _describe_collectives(program: Program, events: Rows, job_devices: Ints) -> None:
+    """Fill in the collectives' group, sequence number, link ends and transport, in place."""
     job, rows = program.job, np.flatnonzero(of_kind(events, Kind.COLLECTIVE))
     ops = events["op"][rows]
     roles = program.column(lambda op: ROLES.index(op.role or "tp"))[ops]
-    keys = lanes[rows] * len(ROLES) + roles
+    keys = job_devices[rows] * len(ROLES) + roles
     events["sequence"][rows] = occurrence(keys)
     distinct, which = np.unique(keys, return_inverse=True)
     owners = np.transpose(np.unravel_index(distinct, (job.ranks, job.devices, len(ROLES))))

@@ -11,10 +11,10 @@ import numpy as np
 from stages.algorithms.arrays import Ints
 from stages.formats import framework_records
 from stages.formats.framework_records import MEMORY_USAGE
-from stages.simulate.events import Moments, Rows
+from stages.simulate.job_events import LaunchTimes, Rows
 from stages.simulate.ops import GIB, MIB, Kind, Op
 from stages.simulate.program import Program
-from stages.simulate.records import (
+from stages.simulate.record_encoding import (
     LAUNCH_THREAD,
     host_ticks,
     merged,
@@ -88,7 +88,7 @@ def _output_ns(events: Rows) -> Ints:
 
 
 def _workspace_ns(events: Rows) -> tuple[Ints, Ints]:
-    start, end = Moments(events).dequeue()
+    start, end = LaunchTimes(events).dequeue()
     return start + 2 * _RANGE_MARGIN_NS, end - _RANGE_MARGIN_NS
 
 
@@ -136,11 +136,11 @@ def _outputs(program: Program, stage: int, events: Rows, callers: Ints) -> Rows:
         address=_FIRST_ADDRESS + 512 * blocks,
         thread=callers[actors],
     )
-    strands = program.column(lambda op: op.strands)[events["op"][actors]]
+    fragmented_bytes = program.column(lambda op: op.fragmented_bytes)[events["op"][actors]]
     for device in np.unique(rows["device"]):
         its = rows["device"] == device
         allocated = WEIGHTS_BYTES + np.cumsum(changes[its])
-        reserved = np.maximum.accumulate(allocated + strands[its])
+        reserved = np.maximum.accumulate(allocated + fragmented_bytes[its])
         rows["allocated"][its] = rows["active"][its] = allocated
         rows["reserved"][its] = -(-reserved // _SEGMENT_BYTES) * _SEGMENT_BYTES
     # With one stream, a block is reusable at once: the record that says so follows the free.

@@ -1,4 +1,4 @@
-"""The files of torch_npu's `FRAMEWORK` folder."""
+"""Writes the records of torch_npu's `FRAMEWORK` folder."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,12 @@ import numpy as np
 from stages.algorithms.arrays import Array, Ints, run_starts
 from stages.formats import framework_records
 from stages.formats.framework_records import OP_MARK, OP_RANGE, TRACER_NAME, Tagged
-from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline
+from stages.simulate.expected_tables import shapes_text
 from stages.simulate.healthy_step import Scope, Slot
-from stages.simulate.memory_records import allocator_ranges, memory_records
+from stages.simulate.job_events import STEP_MARKER_GAP_NS, JobEvents, LaunchTimes, Rows
+from stages.simulate.memory_writer import allocator_ranges, memory_records
 from stages.simulate.ops import Kind, Op
-from stages.simulate.records import (
+from stages.simulate.record_encoding import (
     AUTOGRAD_THREAD,
     LAUNCH_THREAD,
     MAIN_THREAD,
@@ -24,7 +25,6 @@ from stages.simulate.records import (
     records,
     threads,
 )
-from stages.simulate.tables import shapes_text
 
 # A range lies this far outside the one inside it, which the time between two ops leaves room for.
 _MARGIN_NS = 200
@@ -45,7 +45,7 @@ class _Texts:
         return self.numbers.setdefault(tail, len(self.numbers))
 
     def after(self, fixed: Rows, numbers: Ints) -> Iterator[Array]:
-        """The bytes of whole records, a block at a time."""
+        """Append the texts with these `numbers` to the `fixed` parts, and yield blocks of bytes."""
         sizes = fixed.itemsize + np.array([len(tail) for tail in self.numbers])
         tails = np.array(list(self.numbers)).view("u1").reshape(len(sizes), -1)
         fixed["tag"], fixed["length"] = (
@@ -60,13 +60,17 @@ class _Texts:
 
 
 def _module_name(scope: Scope) -> str:
-    """The id stands for the object's address, which no other module has."""
+    """A module's name as the tracer writes it, with a hash standing in for its address."""
     address = name_hash(f"{scope.name}.{scope.module}") >> 16
     return f"{scope.name}{framework_records.MODULE_SEPARATOR}{address}"
 
 
 class _Scopes:
-    """The scopes of one stage: their numbers by depth and slot, and what is known of each."""
+    """The scopes of one pipeline stage.
+
+    `at` has the scope numbers, indexed by depth and slot. `thread` and `has_gradient` have one
+    entry per slot, and the other arrays one per scope.
+    """
 
     def __init__(self, slots: Sequence[Slot], texts: _Texts) -> None:
         scopes = list(dict.fromkeys(scope for slot in slots for scope in slot.scopes))
@@ -83,7 +87,7 @@ class _Scopes:
         self.has_gradient = np.array([slot.kept_until is not None for slot in slots])
 
     def spans(self, events: Rows) -> Iterator[tuple[Ints, Rows, Ints, Ints]]:
-        """By depth: the scope of each run of events, its first event, its start and its end."""
+        """For each depth, yield the scopes entered, and the first event, start and end of each."""
         for depth, numbers in enumerate(self.at[:, events["slot"]]):
             first = np.flatnonzero(run_starts(numbers))
             last = np.append(first[1:], len(events)) - 1
@@ -99,10 +103,10 @@ class _Scopes:
 
 
 class FrameworkRecords:
-    """Holds what is the same for every rank."""
+    """Encodes any rank's events. The texts of ops and scopes are prepared once for all ranks."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline, program = timeline, timeline.program
+    def __init__(self, job_events: JobEvents) -> None:
+        self.job_events, program = job_events, job_events.program
         self.ranges, self.marks = _Texts(OP_RANGE), _Texts(OP_MARK)
         self.op_texts = program.column(self._op_texts)
         self.job_texts = program.column(lambda op: self.marks.number(name=op.api))
@@ -111,21 +115,21 @@ class FrameworkRecords:
         self.scopes = [_Scopes(stage.slots, self.ranges) for stage in program.stages]
 
     def _op_texts(self, op: Op) -> list[int]:
-        """By depth, and -1 below its innermost op."""
+        """The text number of each framework op around `op`, outermost first, padded with -1."""
         shapes, dtypes = shapes_text(op.inputs), ";".join(["c10::BFloat16"] * len(op.inputs))
         texts = [self.ranges.number(name=n, dtypes=dtypes, shapes=shapes) for n in op.framework]
         return texts + [-1] * (_OP_DEPTH - len(texts))
 
     def files(self, rank: int) -> Iterator[tuple[str, Iterator[Array] | list[Array]]]:
         """Each file's name and its bytes, in blocks."""
-        events, stage = self.timeline.of_rank(rank), rank // self.timeline.job.ranks_per_stage
+        events, stage = self.job_events.of_rank(rank), rank // self.job_events.job.ranks_per_stage
         scopes = self.scopes[stage]
         callers = threads(events, scopes.thread[events["slot"]])
         yield framework_records.OP_RANGE_FILE, self._ranges(rank, events, callers, scopes)
         yield framework_records.OP_MARK_FILE, self._marks(rank, events, callers)
         yield (
             framework_records.MEMORY_FILE,
-            [memory_records(self.timeline.program, stage, events, callers)],
+            [memory_records(self.job_events.program, stage, events, callers)],
         )
         yield framework_records.TRACER_EVENT_FILE, [self._module_calls(rank, events, scopes)]
         names, keys = _Texts(TRACER_NAME), [name_hash(name) for name in scopes.modules]
@@ -151,7 +155,7 @@ class FrameworkRecords:
             parts.append(records(OP_RANGE.fixed, len(text), **times, **ids, **fields))
             texts.append(text)
 
-        bounds = self.timeline.bounds[rank]
+        bounds = self.job_events.bounds[rank]
         ends = bounds[1:] - STEP_MARKER_GAP_NS
         add(self.step_texts, bounds[:-1], ends, process_id(rank), sequence=-1)
         for depth, text in enumerate(self.op_texts[events["op"]].T):
@@ -175,7 +179,7 @@ class FrameworkRecords:
                 sequence=scopes.sequence(rows, scopes.forward[numbers]),
                 forward_thread=scopes.forward[numbers] >= 0,
             )
-        for name, start, end, thread in allocator_ranges(self.timeline.program, events, callers):
+        for name, start, end, thread in allocator_ranges(self.job_events.program, events, callers):
             add(np.full(len(start), self.ranges.number(name=name)), start, end, thread, sequence=-1)
         # A range is written when it ends.
         return _in_order(self.ranges, parts, texts, "end")
@@ -184,7 +188,7 @@ class FrameworkRecords:
         queued = events["kind"] >= Kind.KERNEL
         tasks, callers = events.compress(queued), callers[queued]
         ids = np.argsort(np.argsort(tasks["call"], kind="stable")) + 1
-        launchers, moments = threads(tasks, LAUNCH_THREAD), Moments(tasks)
+        launchers, moments = threads(tasks, LAUNCH_THREAD), LaunchTimes(tasks)
         parts = [
             records(
                 OP_MARK.fixed,

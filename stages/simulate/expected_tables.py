@@ -11,7 +11,7 @@ from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import STEPS
 from stages.simulate import ops, topology
-from stages.simulate.events import STEP_MARKER_GAP_NS, Moments, Rows, Timeline, of_kind
+from stages.simulate.job_events import STEP_MARKER_GAP_NS, JobEvents, LaunchTimes, Rows, of_kind
 from stages.simulate.ops import Kind, Op
 from stages.simulate.subtasks import PARTS, Part, subtasks_of
 
@@ -19,19 +19,19 @@ _LANE = ("rank", "device")
 ALGORITHM = "RING-RING"
 
 
-def planted_tables(timeline: Timeline) -> dict[Table, pl.DataFrame]:
+def expected_tables(job_events: JobEvents) -> dict[Table, pl.DataFrame]:
     """The rows of all ranks, with `profile` and `rank` in front, as a run stores them."""
-    job = timeline.job
-    events = timeline.events.compress(of_kind(timeline.events, Kind.KERNEL, Kind.COLLECTIVE))
-    kernels = _kernels(timeline, events)
-    collectives = _collectives(timeline, kernels)
+    job = job_events.job
+    events = job_events.events.compress(of_kind(job_events.events, Kind.KERNEL, Kind.COLLECTIVE))
+    kernels = _kernels(job_events, events)
+    collectives = _collectives(job_events, kernels)
     frames = {
         KERNELS: kernels,
         COLLECTIVES: collectives,
-        TRANSFERS: _transfers(timeline, events[collectives["row"].to_numpy()], collectives),
-        STEPS: _steps(timeline),
-        GROUPS: _groups(timeline),
-        DEVICES: _devices(timeline),
+        TRANSFERS: _transfers(job_events, events[collectives["row"].to_numpy()], collectives),
+        STEPS: _steps(job_events),
+        GROUPS: _groups(job_events),
+        DEVICES: _devices(job_events),
     }
     names = pl.Series(
         "profile", [topology.profile_name(job, rank) for rank in range(job.ranks)], TEXT
@@ -79,16 +79,16 @@ def _description(op: Op, level: int) -> dict[str, object]:
     return row
 
 
-def _kernels(timeline: Timeline, events: Rows) -> pl.DataFrame:
-    described = [_description(op, timeline.job.level) for op in timeline.program.ops]
+def _kernels(job_events: JobEvents, events: Rows) -> pl.DataFrame:
+    described = [_description(op, job_events.job.level) for op in job_events.program.ops]
     catalogue = pl.DataFrame(described, infer_schema_length=None).cast({pl.String: TEXT})
-    offsets = timeline.offsets_ns[events["rank"]]
+    offsets = job_events.offsets_ns[events["rank"]]
     copied = ("rank", "device", "step", "stream", "task", "sequence", "neighbour", "group")
     frame = catalogue[events["op"]].with_columns(
         **{name: pl.Series(events[name]) for name in copied},
         start_ns=events["start"] + offsets,
         duration_ns=events["end"] - events["start"],
-        launch_ns=Moments(events).node()[0] + offsets,
+        launch_ns=LaunchTimes(events).node()[0] + offsets,
         row=np.arange(len(events)),
     )
     is_kernel, start = pl.col("role") == "compute", pl.col("start_ns")
@@ -106,8 +106,8 @@ def _kernels(timeline: Timeline, events: Rows) -> pl.DataFrame:
     )
 
 
-def _collectives(timeline: Timeline, kernels: pl.DataFrame) -> pl.DataFrame:
-    names = pl.Series("base_name", sorted({op.name for op in timeline.program.ops}), TEXT)
+def _collectives(job_events: JobEvents, kernels: pl.DataFrame) -> pl.DataFrame:
+    names = pl.Series("base_name", sorted({op.name for op in job_events.program.ops}), TEXT)
     kinds = names.to_frame().with_columns(kind=collective_kind(pl.col("base_name")))
     rows = kernels.filter(pl.col("role") == "collective")
     return rows.join(kinds, "base_name", maintain_order="left").with_columns(
@@ -117,7 +117,7 @@ def _collectives(timeline: Timeline, kernels: pl.DataFrame) -> pl.DataFrame:
         # Level 0 has no transfers, so only a pipeline of two tells who is at the other end.
         peer=pl.when(
             pl.col("is_point_to_point")
-            & (timeline.job.level > 0 or timeline.job.pipeline_parallel == 2)
+            & (job_events.job.level > 0 or job_events.job.pipeline_parallel == 2)
         ).then("neighbour"),
         dtype=pl.lit("BFP16"),
         count=pl.col("payload_bytes") // ops.ELEMENT_BYTES,
@@ -127,15 +127,15 @@ def _collectives(timeline: Timeline, kernels: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _transfers(timeline: Timeline, events: Rows, collectives: pl.DataFrame) -> pl.DataFrame:
-    subtasks = subtasks_of(timeline.program, events)
+def _transfers(job_events: JobEvents, events: Rows, collectives: pl.DataFrame) -> pl.DataFrame:
+    subtasks = subtasks_of(job_events.program, events)
     owner = subtasks.owner
     frame = collectives.select(*_LANE, "collective_id", "step")[owner].with_columns(
         is_master=True,
-        start_ns=subtasks.start + timeline.offsets_ns[events["rank"]][owner],
+        start_ns=subtasks.start + job_events.offsets_ns[events["rank"]][owner],
         duration_ns=subtasks.end - subtasks.start,
     )
-    if timeline.job.level == 0:
+    if job_events.job.level == 0:
         return frame
     parts = pl.DataFrame(PARTS, Part._fields, orient="row").cast({pl.String: TEXT})
     return frame.hstack(parts[subtasks.part]).with_columns(
@@ -146,29 +146,29 @@ def _transfers(timeline: Timeline, events: Rows, collectives: pl.DataFrame) -> p
     )
 
 
-def _steps(timeline: Timeline) -> pl.DataFrame:
-    ranks, steps = np.indices((timeline.job.ranks, timeline.job.steps))
+def _steps(job_events: JobEvents) -> pl.DataFrame:
+    ranks, steps = np.indices((job_events.job.ranks, job_events.job.steps))
     columns = {
         "rank": ranks,
         "step": steps + 1,
-        "start_ns": timeline.bounds[:, :-1] + timeline.offsets_ns[:, None],
-        "duration_ns": np.diff(timeline.bounds) - STEP_MARKER_GAP_NS,
+        "start_ns": job_events.bounds[:, :-1] + job_events.offsets_ns[:, None],
+        "duration_ns": np.diff(job_events.bounds) - STEP_MARKER_GAP_NS,
     }
     frame = pl.DataFrame({name: values.ravel() for name, values in columns.items()})
     return frame.with_columns(marked_on=pl.lit("host"))
 
 
-def _groups(timeline: Timeline) -> pl.DataFrame:
+def _groups(job_events: JobEvents) -> pl.DataFrame:
     rows = [
         (rank, group_hash(group.name), group.name, group.role, list(group.ranks))
-        for rank in range(timeline.job.ranks)
-        for group in topology.groups_of(timeline.job, rank)
+        for rank in range(job_events.job.ranks)
+        for group in topology.groups_of(job_events.job, rank)
     ]
     return pl.DataFrame(rows, {"rank": pl.Int32, **GROUPS.schema}, orient="row")
 
 
-def _devices(timeline: Timeline) -> pl.DataFrame:
-    job = timeline.job
+def _devices(job_events: JobEvents) -> pl.DataFrame:
+    job = job_events.job
     rows = [
         (rank, device, topology.host_name(job, rank))
         for rank in range(job.ranks)

@@ -1,4 +1,4 @@
-"""The files of a dump's `device_<d>/data` folder."""
+"""Writes the records of a dump's `device_<d>/data` folder."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +9,10 @@ from stages.algorithms.arrays import Array, Ints, places, run_starts
 from stages.formats import cann_records
 from stages.formats.cann_records import Layout
 from stages.model import cann_enums
-from stages.simulate.events import Rows
+from stages.simulate.job_events import Rows
 from stages.simulate.ops import CUBE_CORES, VECTOR_CORES, Kind, Op, Pipes
 from stages.simulate.program import Program
-from stages.simulate.records import device_ticks, merged, number_of, records, repeated
+from stages.simulate.record_encoding import device_ticks, merged, number_of, records, repeated
 from stages.simulate.subtasks import subtasks_of
 
 CUBE_EVENTS = "0x416,0x417,0x9,0x302,0xc,0x303,0x54,0x55"
@@ -38,7 +38,7 @@ _SUBTASK_TYPES = {
 
 
 def _ratios(op: Op, on_cube: bool) -> list[float]:
-    """In the order of the events."""
+    """Each PMU counter as a share of the cycles, in the order of the core's `*_EVENTS`."""
     pipes, icache = op.pipes or Pipes(), [_ICACHE_REQUESTS, _ICACHE_MISSES]
     if on_cube:
         return [pipes.mac, 0, pipes.scalar, pipes.mte1, pipes.mte2, pipes.fixpipe, *icache]
@@ -46,19 +46,19 @@ def _ratios(op: Op, on_cube: bool) -> list[float]:
 
 
 def _cycles_per_ns(op: Op, blocks: int, cores: int) -> float:
-    """Summed over the blocks, which run in waves of one for each core."""
+    """Cycles per ns of a kernel, summed over its blocks. Each core runs one block at a time."""
     return BUSY_SHARE * op.mhz / 1000 * blocks / max(-(-blocks // cores), 1)
 
 
 def _in_log_order(parts: list[Rows], field: str) -> Rows:
-    """Merged, and with the rolling count by which a reader can tell that records were lost."""
+    """Merge records by the time in `field`, and add the rolling count that shows lost records."""
     rows = merged(parts, [part[field] for part in parts])
     rows["head"] |= (np.arange(len(rows)) % 16 << 6).astype("u2")
     return rows
 
 
 class DeviceRecords:
-    """Holds what is the same for every device, by op number."""
+    """Encodes any device's events. The arrays have one entry per op of the program."""
 
     def __init__(self, program: Program) -> None:
         self.program, column = program, program.column

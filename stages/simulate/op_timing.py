@@ -1,8 +1,8 @@
-"""When everything happens, on one true clock.
+"""Works out when each op of a program runs, on one clock for the whole job.
 
 The host runs ahead, and a task starts once it is launched and its stream is free. Between two
-points where ranks or streams meet, that is a running maximum, taken for a whole stage at once.
-A lane is one device of one rank; a stage's lanes count through tensor, data, then device.
+synchronizations that is a running maximum, which is computed for a whole pipeline stage at once. A
+stage's devices are ordered by replica, then data-parallel rank, then tensor-parallel rank.
 """
 
 from collections import defaultdict, deque
@@ -34,9 +34,9 @@ TIMES = np.dtype([(name, "i8") for name in ("call", "returned", "start", "met", 
 
 class StageTimes(NamedTuple):
     times: NDArray[np.void]
-    """By lane, step and position."""
+    """Indexed by device, step and position."""
     bounds: Ints
-    """When each step begins on the host, and the last ends, by rank within the stage."""
+    """By rank within the stage: each step's start on the host, then the end of the last."""
 
 
 class _Send(NamedTuple):
@@ -46,7 +46,7 @@ class _Send(NamedTuple):
 
 @dataclass
 class _Channel:
-    """From one stage to its neighbour. The receiver, who comes second, times both ends."""
+    """The sends from one stage to a neighbour. The receiver sets the times of both ends."""
 
     posted: deque[_Send] = field(default_factory=deque)
     free: Ints | int = 0
@@ -74,57 +74,65 @@ def run(program: Program) -> list[StageTimes]:
 
 
 class _Runner:
+    """Times the ops of one pipeline stage, for all its devices together."""
+
     def __init__(
         self, program: Program, number: int, channels: dict[tuple[int, int], _Channel]
     ) -> None:
         self.job = job = program.job
         self.program, self.number, self.channels = program, number, channels
         self.stage = program.stages[number]
-        self.members = np.tile(np.arange(job.ranks_per_stage), job.devices)
-        lanes, positions = len(self.members), len(self.stage.slot_at)
-        self.times = np.zeros((lanes, job.steps + 1, positions), TIMES)
+        self.stage_ranks = np.tile(np.arange(job.ranks_per_stage), job.devices)
+        devices, positions = len(self.stage_ranks), len(self.stage.slot_at)
+        self.times = np.zeros((devices, job.steps + 1, positions), TIMES)
         self.bounds = np.zeros((job.ranks_per_stage, job.steps + 2), np.int64)
-        self.free = {stream: np.zeros(lanes, np.int64) for stream in Stream}
+        self.free = {stream: np.zeros(devices, np.int64) for stream in Stream}
         self.kinds = program.column(lambda op: op.kind)
         self.python_ns = program.column(lambda op: op.python_ns)
         self.call_ns = whole_ticks(program.column(lambda op: op.call_ns))
         self.device_ns = program.column(lambda op: op.device_ns)
         self.transfer_ns = np.array([self._transfer_ns(op) for op in program.ops])
         kinds = self.kinds[self.stage.variants]
-        meets = np.isin(kinds, [Kind.SYNC, Kind.WAIT, Kind.COLLECTIVE])
-        self.meetings = [
-            (position, program.ops[self.stage.variants[meets[:, position].argmax(), position]])
-            for position in np.flatnonzero(meets.any(axis=0)).tolist()
+        synchronizes = np.isin(kinds, [Kind.SYNC, Kind.WAIT, Kind.COLLECTIVE])
+        self.sync_points = [
+            (
+                position,
+                program.ops[self.stage.variants[synchronizes[:, position].argmax(), position]],
+            )
+            for position in np.flatnonzero(synchronizes.any(axis=0)).tolist()
         ]
 
     def _transfer_ns(self, op: Op) -> Ints:
-        """By lane."""
+        """The op's transfer time on each device of the stage."""
         if op.role is None:
-            return np.zeros_like(self.members)
-        ranks = self.members + self.number * self.job.ranks_per_stage
+            return np.zeros_like(self.stage_ranks)
+        ranks = self.stage_ranks + self.number * self.job.ranks_per_stage
         far = uses_rdma(self.job, ranks, op)
         speed = np.where(far, _ROCE_BYTES_PER_NS, _HCCS_BYTES_PER_NS) * op.link_speed
         size_bytes = sent_bytes(op, spacing(self.job, op.role)[1])
         return whole_ticks(_TRANSFER_START_NS + op.stall_ns + size_bytes / speed)
 
     def _jitter(self, step: int) -> NDArray[np.float64]:
-        """Factors for the host and the device, drawn by slot so that no fault can shift them."""
+        """Random factors on durations, indexed by host or device side, device and position.
+
+        They are drawn per slot, so a fault that adds ops does not change those of other ops.
+        """
         random = np.random.default_rng([self.job.seed, 2, self.number, step])
-        noise = random.standard_normal((2, len(self.members), len(self.stage.slots) + 1))
-        # The last draw is shared by the lane's whole step: noise by op alone would average out.
+        noise = random.standard_normal((2, len(self.stage_ranks), len(self.stage.slots) + 1))
+        # The last draw is shared by a device's whole step: noise per op alone averages out.
         factors = np.exp(self.job.jitter * (noise[..., :-1] + noise[..., -1:] / 2).clip(-3, 3))
         return np.asarray(factors[..., self.stage.slot_at])
 
     def run(self) -> Iterator[bool]:
-        """Yields whenever it needs a send that another stage has not come to."""
+        """Time all steps. Yields whenever it must wait for a send from another stage."""
         for step in range(self.job.steps + 1):
             yield from self._step(step)
             ends = self.times["returned"][:, step, -1].reshape(self.job.devices, -1)
             self.bounds[:, step + 1] = ends.max(axis=0) + STEP_TAIL_NS
 
     def _step(self, step: int) -> Iterator[bool]:
-        ops = self.stage.variants[self.stage.variant_of[self.members, step]]
-        lanes, times, kinds = np.arange(len(ops)), self.times[:, step], self.kinds[ops]
+        ops = self.stage.variants[self.stage.variant_of[self.stage_ranks, step]]
+        devices, times, kinds = np.arange(len(ops)), self.times[:, step], self.kinds[ops]
         host_factor, device_factor = self._jitter(step)
         call_ns = self.call_ns[ops]
         device_ns = np.maximum(whole_ticks(self.device_ns[ops] * device_factor), TICK_NS)
@@ -133,9 +141,9 @@ class _Runner:
         busy = np.cumsum(np.where(queued, device_ns + TASK_GAP_NS, 0), axis=1)
         # The compute stream is free at `busy + lag`, and a late launch raises the lag for good.
         needed = np.where(queued, returned + LAUNCH_LATENCY_NS + device_ns - busy, _NEVER)
-        origin, lag = self.bounds[self.members, step], self.free[Stream.COMPUTE]
+        origin, lag = self.bounds[self.stage_ranks, step], self.free[Stream.COMPUTE]
         start, end, first = times["start"], times["end"], 0
-        for at, op in self.meetings:
+        for at, op in self.sync_points:
             part, first = slice(first, at + 1), at + 1
             lags = np.maximum.accumulate(needed[:, part], axis=1) + origin[:, None]
             end[:, part] = busy[:, part] + np.maximum(lags, lag[:, None])
@@ -155,7 +163,7 @@ class _Runner:
                 # Each stream wakes at another tick: rows that start at once have no defined order.
                 woken = here["end"] + TASK_GAP_NS + op.stream * TICK_NS
                 here["start"] = np.maximum(woken, launched)
-                transfer_ns = self.transfer_ns[ops[:, at], lanes] * device_factor[:, at]
+                transfer_ns = self.transfer_ns[ops[:, at], devices] * device_factor[:, at]
                 yield from self._communicate(op, here, whole_ticks(transfer_ns))
         self.free[Stream.COMPUTE] = busy[:, -1] + lag
 
@@ -183,7 +191,7 @@ class _Runner:
         self.free[op.stream] = times["end"]
 
     def _latest(self, op: Op, moments: Ints) -> Ints:
-        """For each lane, the last moment of its group."""
+        """For each device, the latest of `moments` in its group for `op`."""
         grid = moments.reshape(-1, self.job.data_parallel, self.job.tensor_parallel)
         axis = 2 if op.role == "tp" else 1
         latest: Ints = grid.max(axis, keepdims=True).repeat(grid.shape[axis], axis).ravel()

@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from stages.simulate import topology
-from stages.simulate.device_records import CUBE_EVENTS, VECTOR_EVENTS
-from stages.simulate.events import Timeline
+from stages.simulate.device_writer import CUBE_EVENTS, VECTOR_EVENTS
 from stages.simulate.faults import EFFECTS
 from stages.simulate.job import Job
+from stages.simulate.job_events import JobEvents
 from stages.simulate.ops import CUBE_CORES, MS, RATED_MHZ, VECTOR_CORES
-from stages.simulate.program import afflicted
-from stages.simulate.records import (
+from stages.simulate.program import has_fault
+from stages.simulate.record_encoding import (
     DEVICE_MHZ,
     DEVICE_TICKS,
     HOST_MHZ,
@@ -39,7 +39,7 @@ def _json(value: object) -> str:
 
 
 def _moment(side: str, offset_ns: int, time_ns: int) -> str:
-    """The wall clock is stated in microseconds, so the moment is moved onto one."""
+    """One instant on the wall clock and the counters, at a whole microsecond as the files need."""
     wall_us = (offset_ns + time_ns) // 1000
     date = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=wall_us)
     blank = {f"collection{what}{end}": "" for what in ("Time", "Date") for end in ("Begin", "End")}
@@ -120,35 +120,35 @@ def _sample(job: Job, device: int | None) -> str:
     )
 
 
-def dump_files(timeline: Timeline, rank: int, device: int | None) -> dict[str, str]:
+def dump_files(job_events: JobEvents, rank: int, device: int | None) -> dict[str, str]:
     """The files of the `host` folder, or of a device's."""
-    offset_ns = int(timeline.offsets_ns[rank])
+    offset_ns = int(job_events.offsets_ns[rank])
     title = "Host" if device is None else f"Device{device}"
     anchor = f"clock_monotonic_raw: {MONOTONIC_NS}\ncntvct: {{}}\n"
     files = {
-        "info.json": _info(timeline.job, rank, device),
-        "start_info": _moment("Begin", offset_ns, int(timeline.bounds[rank, 0]) - MS),
-        "end_info": _moment("End", offset_ns, int(timeline.bounds[:, -1].max()) + MS),
+        "info.json": _info(job_events.job, rank, device),
+        "start_info": _moment("Begin", offset_ns, int(job_events.bounds[rank, 0]) - MS),
+        "end_info": _moment("End", offset_ns, int(job_events.bounds[:, -1].max()) + MS),
         "host_start.log": f"[{title}]\n{anchor.format(HOST_TICKS)}cntvct_diff: 0\n",
     }
     if device is not None:
         files["dev_start.log"] = anchor.format(DEVICE_TICKS)
         files = {f"{name}.{device}": text for name, text in files.items()}
-    return files | {"sample.json": _sample(timeline.job, device)}
+    return files | {"sample.json": _sample(job_events.job, device)}
 
 
 def environments(job: Job) -> list[dict[str, str]]:
-    """By rank."""
+    """The environment variables of each rank."""
     found = [dict(_HEALTHY_ENVIRONMENT) for _ in range(job.ranks)]
     for fault in job.faults:
-        for rank in np.flatnonzero(afflicted(job, fault).any(axis=1)):
+        for rank in np.flatnonzero(has_fault(job, fault).any(axis=1)):
             found[rank] |= EFFECTS[fault.kind].environment
     return found
 
 
-def profiler_files(timeline: Timeline, rank: int, environment: dict[str, str]) -> dict[str, str]:
+def profiler_files(job_events: JobEvents, rank: int, environment: dict[str, str]) -> dict[str, str]:
     """What torch_npu writes beside the dump."""
-    job, end_ns = timeline.job, int(timeline.bounds[rank, -1]) + MS
+    job, end_ns = job_events.job, int(job_events.bounds[rank, -1]) + MS
     recorded = dict.fromkeys(("record_shapes", "profile_memory", "with_modules"), job.framework)
     common = {
         "activities": ["ProfilerActivity.CPU"] * job.framework + ["ProfilerActivity.NPU"],
@@ -172,7 +172,7 @@ def profiler_files(timeline: Timeline, rank: int, environment: dict[str, str]) -
             "start_monotonic": MONOTONIC_NS,
         },
         "end_info": {
-            "collectionTimeEnd": int(timeline.offsets_ns[rank]) + end_ns,
+            "collectionTimeEnd": int(job_events.offsets_ns[rank]) + end_ns,
             "MonotonicTimeEnd": MONOTONIC_NS + end_ns,
         },
         "rank_id": rank,

@@ -9,8 +9,8 @@ import numpy as np
 from stages.algorithms.arrays import Ints
 from stages.formats.cann_records import Layout
 from stages.model.collective_names import group_hash
-from stages.simulate.events import Rows
-from stages.simulate.timing import TICK_NS
+from stages.simulate.job_events import Rows
+from stages.simulate.op_timing import TICK_NS
 
 HOST_MHZ, DEVICE_MHZ = 100, 1000 // TICK_NS
 
@@ -31,18 +31,18 @@ def device_ticks(time_ns: Ints) -> Ints:
 
 
 def process_id(rank: Any) -> Any:
-    """Of one rank or of an array of them."""
+    """The process id of a rank, or the ids of an array of ranks."""
     return 10_000 + 100 * rank
 
 
 def threads(events: Rows, which: int | Ints) -> Ints:
-    """Each device of a process has its own three threads. The first has the process's id."""
+    """The id of thread `which` for each event. Each device of a process has three threads."""
     return np.asarray(process_id(events["rank"]) + 3 * events["replica"] + which, np.int64)
 
 
 @cache
 def name_hash(name: str) -> int:
-    """Any 64-bit hash would do for an op's name, so all names get the one that groups must."""
+    """The hash of a name. Groups need this very hash and ops accept any, so all use it."""
     return int(group_hash(name))
 
 
@@ -59,7 +59,7 @@ def records(layout: Layout, size: int, /, **fields: Any) -> Rows:
 
 
 def _opaque(rows: Rows) -> Rows:
-    """Copied by field, records would be slow, and the gaps of a layout left uninitialised."""
+    """Records as plain bytes. A copy by field is slow and leaves the padding uninitialised."""
     return rows.view((np.void, rows.itemsize))
 
 
@@ -68,7 +68,7 @@ def repeated(rows: Rows, counts: Ints) -> Rows:
 
 
 def merged(parts: list[Rows], times: list[Ints]) -> Rows:
-    """Records of one layout in time order."""
+    """Merge arrays of records of one layout, in order of their `times`."""
     order = np.argsort(np.concatenate(times), kind="stable")
     places = np.empty_like(order)
     places[order] = np.arange(len(order))

@@ -1,4 +1,4 @@
-"""The files of a dump's `host/data` folder."""
+"""Writes the records of a dump's `host/data` folder."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,10 +10,11 @@ from stages.formats import cann_records
 from stages.formats.cann_records import NONE_32, TENSOR_WORDS, TENSORS_PER_RECORD, Layout
 from stages.model import cann_enums
 from stages.model.cann_enums import ACL_LEVEL, HCCL_LEVEL, NODE_LEVEL, RUNTIME_LEVEL
-from stages.simulate.events import Moments, Rows, of_kind
+from stages.simulate.expected_tables import ALGORITHM
+from stages.simulate.job_events import LaunchTimes, Rows, of_kind
 from stages.simulate.ops import ELEMENT_BYTES, Kind, Op
 from stages.simulate.program import Program
-from stages.simulate.records import (
+from stages.simulate.record_encoding import (
     HOST_TICKS,
     LAUNCH_THREAD,
     MAIN_THREAD,
@@ -25,7 +26,6 @@ from stages.simulate.records import (
     threads,
 )
 from stages.simulate.subtasks import PARTS, subtasks_of
-from stages.simulate.tables import ALGORITHM
 from stages.simulate.topology import groups_of, spacing
 
 # The part of CANN's type dictionary that is the same in every dump: level and type, by name.
@@ -75,20 +75,22 @@ def _tensor_words(op: Op) -> list[list[int]]:
     ]
 
 
-def _stamped(layout: Layout, kind: str, events: Rows, time_ns: Ints, /, **fields: Any) -> Rows:
-    """A record of the launching thread for each event."""
+def _host_records(layout: Layout, kind: str, events: Rows, time_ns: Ints, /, **fields: Any) -> Rows:
+    """One record of type `kind` per event, at `time_ns`, on the thread that launches tasks."""
     level, number = _TYPES[kind]
     head = {"magic": cann_records.HOST_MAGIC, "level": level, "type": number}
     place = {"thread": threads(events, LAUNCH_THREAD), "tick": host_ticks(time_ns)}
     return records(layout, len(events), **{**head, **place, **fields})
 
 
-def _span(kind: str, events: Rows, times: tuple[Ints, Ints], /, **fields: Any) -> Rows:
-    return _stamped(cann_records.API, kind, events, times[0], end=host_ticks(times[1]), **fields)
+def _api_records(kind: str, events: Rows, times: tuple[Ints, Ints], /, **fields: Any) -> Rows:
+    return _host_records(
+        cann_records.API, kind, events, times[0], end=host_ticks(times[1]), **fields
+    )
 
 
 class HostRecords:
-    """Holds what is the same for every rank, by op number."""
+    """Encodes any rank's events. The arrays have one entry per op of the program."""
 
     def __init__(self, program: Program) -> None:
         self.program, column = program, program.column
@@ -130,7 +132,7 @@ class HostRecords:
         nodes = tasks.compress(of_kind(tasks, Kind.KERNEL, Kind.COLLECTIVE))
         collectives = nodes[nodes["kind"] == Kind.COLLECTIVE]
         subtasks = subtasks_of(self.program, collectives)
-        spec = _stamped(
+        spec = _host_records(
             cann_records.STREAM_SPEC, "expand_stream_spec", events[:1], events["call"][:1]
         )
         spec["tick"], spec["length"], spec["expanded"] = HOST_TICKS, 4, 1
@@ -155,11 +157,11 @@ class HostRecords:
         owners = collectives[subtasks.owner]
         yield (
             "aging.additional.hccl_info",
-            _stamped(
+            _host_records(
                 cann_records.HCCL_INFO,
                 "hccl_info",
                 owners,
-                Moments(owners).task(),
+                LaunchTimes(owners).task(),
                 length=120,
                 name=subtasks.column(lambda part: name_hash(part.name), "u8"),
                 group=owners["group"],
@@ -184,7 +186,7 @@ class HostRecords:
     def _api(self, events: Rows, tasks: Rows, nodes: Rows, collectives: Rows) -> Rows:
         direct = events[(events["kind"] < Kind.KERNEL) & (self.api[events["op"]] > 0)]
         spans = [
-            _span(
+            _api_records(
                 "launch",
                 direct,
                 (direct["call"], direct["returned"]),
@@ -192,27 +194,35 @@ class HostRecords:
                 type=self.api[direct["op"]],
                 thread=threads(direct, MAIN_THREAD),
             ),
-            _span(
-                "launch", tasks, Moments(tasks).api(), level=ACL_LEVEL, type=self.api[tasks["op"]]
+            _api_records(
+                "launch",
+                tasks,
+                LaunchTimes(tasks).api(),
+                level=ACL_LEVEL,
+                type=self.api[tasks["op"]],
             ),
-            _span("launch", nodes, Moments(nodes).node(), item=self.name[nodes["op"]]),
-            _span(
+            _api_records("launch", nodes, LaunchTimes(nodes).node(), item=self.name[nodes["op"]]),
+            _api_records(
                 "master",
                 collectives,
-                Moments(collectives).innermost(),
+                LaunchTimes(collectives).innermost(),
                 item=self.name[collectives["op"]],
             ),
         ]
         if self.program.job.level == 2:
             kernels = nodes[nodes["kind"] == Kind.KERNEL]
-            spans.append(_span("KernelLaunchWithHandle", kernels, Moments(kernels).innermost()))
+            spans.append(
+                _api_records("KernelLaunchWithHandle", kernels, LaunchTimes(kernels).innermost())
+            )
         return merged(spans, [one["end"] for one in spans])
 
     def _task_track(self, tasks: Rows) -> Rows:
         def track(rows: Rows, earlier_ns: int, **fields: Any) -> Rows:
-            time_ns = Moments(rows).task() - earlier_ns
+            time_ns = LaunchTimes(rows).task() - earlier_ns
             ids = {name: rows[name] for name in ("device", "stream", "batch")}
-            return _stamped(cann_records.TASK_TRACK, "task_track", rows, time_ns, **ids, **fields)
+            return _host_records(
+                cann_records.TASK_TRACK, "task_track", rows, time_ns, **ids, **fields
+            )
 
         ops, wrapped = tasks["op"], tasks[(tasks["task"] == 1) & (tasks["batch"] > 0)]
         types, kernels = self.task_type[ops], self.kernel[ops]
@@ -223,13 +233,13 @@ class HostRecords:
         return merged(parts, [one["tick"] for one in parts])
 
     def _contexts(self, nodes: Rows, collectives: Rows, counts: Ints) -> Rows:
-        """A mix kernel lists its one context, and a collective gives the range of its own."""
+        """`context_id_info` records: the one context of a mix kernel, or a collective's range."""
         parts = [
-            _stamped(
+            _host_records(
                 cann_records.CONTEXT_INFO,
                 "context_id_info",
                 rows,
-                Moments(rows).task(),
+                LaunchTimes(rows).task(),
                 length=232,
                 level=level,
                 name=self.name[rows["op"]],
@@ -244,11 +254,11 @@ class HostRecords:
         return merged(parts, [one["tick"] for one in parts])
 
     def _collective_info(self, collectives: Rows) -> Rows:
-        return _stamped(
+        return _host_records(
             cann_records.HCCL_OP,
             "hccl_op_info",
             collectives,
-            Moments(collectives).node()[1],
+            LaunchTimes(collectives).node()[1],
             length=26,
             dtype=_BFLOAT16,
             algorithm=name_hash(ALGORITHM),
@@ -258,11 +268,11 @@ class HostRecords:
 
     def _node_info(self, nodes: Rows) -> Rows:
         ops = nodes["op"]
-        return _stamped(
+        return _host_records(
             cann_records.NODE_INFO,
             "node_basic_info",
             nodes,
-            Moments(nodes).node()[1],
+            LaunchTimes(nodes).node()[1],
             length=28,
             name=self.name[ops],
             task_type=self.core[ops],
@@ -275,11 +285,11 @@ class HostRecords:
         pages = -(-self.tensor_count[nodes["op"]] // TENSORS_PER_RECORD)
         rows, page = np.repeat(nodes, pages), places(pages)
         left = self.tensor_count[rows["op"]] - page * TENSORS_PER_RECORD
-        return _stamped(
+        return _host_records(
             cann_records.TENSOR_INFO,
             "tensor_info",
             rows,
-            Moments(rows).node()[1],
+            LaunchTimes(rows).node()[1],
             length=232,
             name=self.name[rows["op"]],
             count=np.minimum(left, TENSORS_PER_RECORD),
