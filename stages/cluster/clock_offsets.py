@@ -40,7 +40,7 @@ class Clocks:
             }
         )
         middle = ahead.sort().get(pl.len() // 2)
-        # A few ends can be steady by chance, or all late alike.
+        # Trust a pair of ranks less if it has few calls: those can agree by chance.
         uncertainty = (pl.col("spread") + _MIN_TOLERANCE_NS) / pl.col("count").sqrt()
         fitted = (
             pairs.filter(pl.col("one") != pl.col("other"))

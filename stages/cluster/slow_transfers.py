@@ -70,7 +70,7 @@ def judge_transit(
     count = np.bincount(channel)
     payload = np.bincount(channel, size_bytes) / count
     cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
-    # Where only the timing tells who took part, that is too weak to call a link slow on.
+    # A group that was only inferred from timing is too uncertain to call its link slow.
     is_stated = (batch.group >= 0) | (int_column(batch.calls, "peer") >= 0)
     comparable = np.bincount(channel, whole & is_stated) > count / 2
     hosts, stage = int_column(batch.job_ranks, "host")[batch.rank_index], stages[batch.rank_index]

@@ -63,7 +63,8 @@ def _together(job_ranks: Ints, ends: Array, durations: Array) -> Ints:
         shorter = np.minimum(durations[rest], durations[first]).mean(axis=1)
         near = np.flatnonzero(spread <= shorter / 4 + _NOISE_NS)
         near = near[np.argsort(spread[near], kind="stable")]
-        # Groups that run in step are near too, but far less so than the group's own ranks.
+        # Ranks of another group that runs at the same time also end nearby, but with far more
+        # spread. Cut the list at the first such jump.
         jumps = np.flatnonzero(spread[near[1:]] > _CLEAR_JUMP * spread[near[0 : len(near) - 1]])
         chosen = rest[near[: jumps[0] + 1] if len(jumps) else near]
         labels[chosen[first_rows(job_ranks[chosen])]] = labels[first]

@@ -88,7 +88,8 @@ def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
         others = value.count().over("stage").cast(pl.Int64) - 1
         return ((value.sum().over("stage") - value) / others.clip(1)).clip(0)
 
-    # Of two ranks, each one's excess mirrors the other's, so the other's own time is the measure.
+    # With only two ranks, each one's excess is the other's negated, so its variance says nothing
+    # about the peer. The variance of the peer's own time is used then.
     variance = pl.min_horizontal(among_peers("excess_variance"), 2 * among_peers("own_variance"))
     has_many_peers = excess.count().over("stage") > _MIN_PEERS
     across = (excess - excess.median()).abs().median().over("stage") * _MAD_TO_SIGMA
