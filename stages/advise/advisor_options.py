@@ -1,16 +1,16 @@
 """The advisor's options, with a key under `rules` for every rule that is installed."""
 
-from inspect import getdoc
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, NonNegativeInt, create_model
 
 from pipeline.stage import Options
-from stages.advise.catalogue import RULES
+from stages.advise.catalogue import RULES, summary_of
 from stages.advise.rule import RuleOptions
 
 
 def _switchable(name: str, model: type[Options]) -> type[Options]:
+    """The rule's options model, extended with `enabled` if it lacks that field."""
     if model is Options or issubclass(model, RuleOptions):
         return RuleOptions if model is Options else model
     made = create_model(f"Rule_{name}", __base__=(model, RuleOptions), __module__=__name__)
@@ -21,8 +21,7 @@ def _switchable(name: str, model: type[Options]) -> type[Options]:
 
 def _field(name: str) -> Any:
     model = _switchable(name, RULES[name].options)
-    summary = (getdoc(RULES[name].check) or "").partition("\n")[0]
-    return model, Field(default_factory=dict, validate_default=True, description=summary)
+    return model, Field(default_factory=dict, validate_default=True, description=summary_of(name))
 
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The `advisor` stage: the rules on each profile, those that need all ranks, then the merge."""
+"""The `advisor` stage: run the rules on each profile, confirm suspects across ranks, merge."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from stages.advise.apply_rules import advise
 from stages.advise.catalogue import RULES
 from stages.advise.device_view import SHARED_NEEDS
 from stages.advise.merge_findings import merge_findings
-from stages.advise.rules.retransmission import confirm
+from stages.advise.rules.retransmission import confirm_suspects
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES
@@ -23,10 +23,8 @@ def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    with_late_peers = options.of("exposed_communication").enabled
-    return confirm(
-        scans, options.of("retransmission"), with_late_peers, options.instances, context.language
-    )
+    late_peers, own = options.of("exposed_communication").enabled, options.of("retransmission")
+    return confirm_suspects(scans, own, late_peers, options.instances, context.language)
 
 
 _RESULTS = (FINDINGS, EVIDENCE, CHECKS)

@@ -1,8 +1,9 @@
-"""Runs every rule on each device of a profile, and records what became of it."""
+"""Runs every rule on each device of a profile, and makes `findings`, `evidence` and `checks`."""
 
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 
 import polars as pl
@@ -12,9 +13,9 @@ from pipeline.errors import debugging
 from pipeline.table import Table, Tables
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import RULES, subject_of
-from stages.advise.device_view import Capture
-from stages.advise.evidence import Evidence, Row
-from stages.advise.pricing import Priced, price, share_out
+from stages.advise.device_view import DeviceView
+from stages.advise.evidence import EvidencePicker, Row
+from stages.advise.pricing import PricedFinding, assign_own_costs, price
 from stages.advise.rule import (
     PRIORITIES,
     Finding,
@@ -31,29 +32,29 @@ from stages.model.tables.device import KERNELS
 from stages.model.tables.host import MEMORY
 from stages.model.tables.platform import platform_of
 
-# Where devices differ, the profile's status is the first of these that one has.
+# A rule's status for a profile is the first of these that it has on any device.
 _STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")
 
 
 @dataclass
-class Result:
-    """Of one rule on one device."""
+class RuleResult:
+    """What one rule gave on one device. `status` and `detail` are those of `checks`."""
 
     status: str
     detail: str | None = None
-    found: list[tuple[Priced, Row, list[Row]]] = field(default_factory=list)
+    found: list[tuple[PricedFinding, Row, list[Row]]] = field(default_factory=list)
     """Each finding, with its row of `findings` and its rows of `evidence`."""
     suspected: Suspected | None = None
 
 
 def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     """Find what wastes the step, how much time that costs, and what to do."""
-    by_device = [_on_device(one, options, context) for one in _captures(tables, context)]
+    by_device = [_on_device(one, options, context) for one in _device_views(tables, context)]
     findings, evidence, checks, suspects = [], [], [], []
     for name, rule in RULES.items():
         results = [one[name] for one in by_device if name in one]
         verdict = min(results, key=lambda r: _STATUSES.index(r.status), default=None)
-        verdict = verdict or Result("switched_off")
+        verdict = verdict or RuleResult("switched_off")
         if verdict.status != "suspected":
             subject = subject_of(name, context.language)
             checks.append((name, verdict.status, subject, verdict.detail))
@@ -73,7 +74,10 @@ def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     }
 
 
-def _captures(tables: Tables, context: Context) -> list[Capture]:
+def _device_views(tables: Tables, context: Context) -> list[DeviceView]:
+    """One view for each device. The stage cannot have device scope: a rule about the host is
+    reported for one device only, and a profile with no device is checked too."""
+
     def devices_in(*which: Table) -> set[int]:
         held = (tables[one]["device"] for one in which if one in tables)
         return {device for column in held for device in column.unique().drop_nulls()}
@@ -81,7 +85,7 @@ def _captures(tables: Tables, context: Context) -> list[Capture]:
     devices = sorted(devices_in(KERNELS, BREAKDOWN) or devices_in(MEMORY))
     platform = platform_of(tables)
     if not devices:
-        return [Capture(tables, None, platform, context.language)]
+        return [DeviceView(tables, None, platform, context.language)]
 
     def rows_of(frame: pl.DataFrame, device: int) -> pl.DataFrame:
         if "device" not in frame:
@@ -91,68 +95,71 @@ def _captures(tables: Tables, context: Context) -> list[Capture]:
         return frame.filter(pl.col("device") == device)
 
     return [
-        Capture({t: rows_of(f, one) for t, f in tables.items()}, one, platform, context.language)
+        DeviceView({t: rows_of(f, one) for t, f in tables.items()}, one, platform, context.language)
         for one in devices
     ]
 
 
-def _on_device(capture: Capture, options: AdvisorOptions, context: Context) -> dict[str, Result]:
-    evidence = Evidence(capture, options.instances)
+def _on_device(
+    view: DeviceView, options: AdvisorOptions, context: Context
+) -> dict[str, RuleResult]:
+    evidence = EvidencePicker(view, options.instances)
     results = {}
     for name in options.enabled():
         try:
-            results[name] = _apply(name, capture, options, evidence)
+            results[name] = _apply(name, view, options, evidence)
         except NotChecked as reason:
-            results[name] = Result("not_checked", str(reason))
+            results[name] = RuleResult("not_checked", str(reason))
         except NotApplicable as reason:
-            results[name] = Result("not_applicable", str(reason))
+            results[name] = RuleResult("not_applicable", str(reason))
         except (Exception, pl.exceptions.PanicException) as error:
             if debugging():
                 raise
             # One rule, maybe a user's, must not end the rest.
             results[name] = _failure(name, error, context)
-    taken = Intervals.empty()
-    for result in results.values():
-        taken = taken | result.suspected.lost if result.suspected else taken
-    share_out(capture, [p for one in results.values() for p, _, _ in one.found], taken)
+    suspected = (one.suspected.lost for one in results.values() if one.suspected)
+    taken = reduce(Intervals.__or__, suspected, Intervals.empty())
+    assign_own_costs(view, [p for one in results.values() for p, _, _ in one.found], taken)
     return results
 
 
-def _apply(name: str, capture: Capture, options: AdvisorOptions, evidence: Evidence) -> Result:
+def _apply(
+    name: str, view: DeviceView, options: AdvisorOptions, evidence: EvidencePicker
+) -> RuleResult:
     rule = RULES[name]
-    if capture.platform not in rule.platforms:
-        raise NotApplicable(capture.say("advisor.platform.other", this=capture.platform.upper()))
-    outcome = rule.check(capture, options.of(name))
+    if view.platform not in rule.platforms:
+        raise NotApplicable(view.say("advisor.platform.other", this=view.platform.upper()))
+    outcome = rule.check(view, options.of(name))
     if isinstance(outcome, Suspected):
-        return Result("suspected", suspected=outcome)
+        return RuleResult("suspected", suspected=outcome)
     if isinstance(outcome, NothingFound):
-        return Result("nothing_found", outcome.detail)
+        return RuleResult("nothing_found", outcome.detail)
     findings = [outcome] if isinstance(outcome, Finding) else list(outcome or ())
     if len({one.cause for one in findings}) < len(findings):
         raise ValueError("the findings of one rule must differ in their cause")
-    priced = [price(capture, name, rule.reach, one) for one in findings]
-    found = [(one, _row(capture, one), evidence.of(one)) for one in priced]
-    return Result("found" if found else "nothing_found", found=found)
+    priced = [price(view, name, rule.reach, one) for one in findings]
+    found = [(one, _row(view, one), evidence.of(one)) for one in priced]
+    return RuleResult("found" if found else "nothing_found", found=found)
 
 
-def _row(capture: Capture, priced: Priced) -> Row:
+def _row(view: DeviceView, priced: PricedFinding) -> Row:
     finding, cost_ns = priced.finding, priced.cost_ns
-    share = capture.share(cost_ns) if cost_ns is not None and capture.captured_ns else None
-    estimate = finding.estimate or capture.say(f"advisor.estimate.{finding.during or 'none'}")
-    if priced.lost is not None and finding.during != "always" and not capture.timed:
-        estimate += " " + capture.say("advisor.estimate.no_timeline")
+    share = view.share(cost_ns) if cost_ns is not None and view.captured_ns else None
+    estimate = finding.estimate or view.say(f"advisor.estimate.{finding.during or 'none'}")
+    if priced.lost is not None and finding.during != "always" and not view.has_timeline:
+        estimate += " " + view.say("advisor.estimate.no_timeline")
     if finding.priority not in (*PRIORITIES, None):
         raise ValueError(f"a priority is one of {', '.join(PRIORITIES)}, not {finding.priority!r}")
     instances = finding.instances
     return {
-        "device": capture.device,
+        "device": view.device,
         "rule": priced.rule,
         "cause": finding.cause,
         "priority": finding.priority or priority_of(share or 0),
         "cost_ns": cost_ns,
         "share": share,
         "count": finding.count or (None if instances is None else instances.height),
-        "steps": _steps(capture, instances),
+        "steps": _steps(view, instances),
         "title": finding.title,
         "detail": finding.detail,
         "advice": finding.advice,
@@ -160,13 +167,13 @@ def _row(capture: Capture, priced: Priced) -> Row:
     }
 
 
-def _steps(capture: Capture, instances: pl.DataFrame | None) -> Sequence[int]:
-    """A finding whose instances name no step holds for all of them."""
-    rows = instances if instances is not None and "step" in instances else capture[BREAKDOWN]
+def _steps(view: DeviceView, instances: pl.DataFrame | None) -> Sequence[int]:
+    """The steps that have an instance, or all steps if the instances have no `step` column."""
+    rows = instances if instances is not None and "step" in instances else view[BREAKDOWN]
     return sorted(rows["step"].unique().drop_nulls())
 
 
-def _failure(name: str, error: BaseException, context: Context) -> Result:
+def _failure(name: str, error: BaseException, context: Context) -> RuleResult:
     where = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
     context.problems.damage(
@@ -176,4 +183,4 @@ def _failure(name: str, error: BaseException, context: Context) -> Result:
         f"The advisor's rule '{name}' failed, so its findings are missing: {cause}. Report this "
         f"to its author, or switch it off with advisor.rules.{name}.enabled=false.",
     )
-    return Result("failed", cause)
+    return RuleResult("failed", cause)

@@ -1,7 +1,6 @@
-"""Every rule by its id: ours, then those that other packages register."""
+"""Every rule by its id: the built-in ones, then those that other packages register."""
 
 import re
-from importlib.metadata import EntryPoint
 from inspect import getdoc
 
 from pipeline.config.registry import extensions, load_entry
@@ -65,22 +64,22 @@ def _installed() -> dict[str, Rule]:
                 f"the rule {entry.value} cannot have the id '{entry.name}': an id is lower-case "
                 "letters, digits and _, and no other rule has it. Rename its entry point."
             )
-        rules[entry.name] = _loaded(entry)
+        if not isinstance(rule := load_entry("rule", entry), Rule):
+            raise ConfigError(f"rule '{entry.name}': {entry.value} is not an npuflow.Rule.")
+        rules[entry.name] = rule
     return rules
-
-
-def _loaded(entry: EntryPoint) -> Rule:
-    rule = load_entry("rule", entry)
-    if not isinstance(rule, Rule):
-        raise ConfigError(f"rule '{entry.name}': {entry.value} is not an npuflow.Rule.")
-    return rule
 
 
 RULES = _installed()
 
 
+def summary_of(name: str) -> str:
+    """The first line of the docstring of the rule's function."""
+    return (getdoc(RULES[name].check) or "").partition("\n")[0]
+
+
 def subject_of(name: str, language: str) -> str:
-    """What a rule looks for. Another package's rule says so in its docstring's first line."""
+    """What a rule looks for, as `checks` shows it. Only built-in rules are translated."""
     if name in BUILT_IN:
         return say(f"advisor.subject.{name}", language)
-    return (getdoc(RULES[name].check) or name).partition("\n")[0]
+    return summary_of(name) or name

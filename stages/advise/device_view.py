@@ -1,4 +1,4 @@
-"""One device's view of a profile: its tables, its timeline, and what rules keep asking of them."""
+"""`DeviceView`: what a rule is given. It holds one device's tables and busy time."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.table import Table, Tables
-from stages.advise.instances import stretches
+from stages.advise.instances import wasted_bounds
 from stages.advise.rule import During, Finding, NotChecked
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import END, Intervals
@@ -28,7 +28,9 @@ _KERNEL_COLUMNS = (
 )
 
 
-class Capture(Mapping[Table, pl.DataFrame]):
+class DeviceView(Mapping[Table, pl.DataFrame]):
+    """A mapping from each table to this device's rows. The host's tables are whole."""
+
     def __init__(
         self, tables: Tables, device: int | None = None, platform: str = "npu", language: str = "en"
     ) -> None:
@@ -49,16 +51,15 @@ class Capture(Mapping[Table, pl.DataFrame]):
     def __len__(self) -> int:
         return len(self._tables)
 
-    # Words
-
     def say(self, key: str, /, **values: object) -> str:
         return say(key, self.language, **values)
 
     def finding(
         self, key: str, instances: pl.DataFrame | None, values: Mapping[str, object], **fields: Any
     ) -> Finding:
-        """A finding in the catalogue's words. `key` is `area.rule` or `area.rule.cause`; a cause
-        falls back on its rule's words, and `fields` override both."""
+        """Make a finding whose texts are the messages under `key`, filled in with `values`. `key`
+        is `area.rule` or `area.rule.cause`. A text that the cause lacks is the rule's; `fields`
+        override both."""
         area, rule, *cause = key.split(".")
         known = messages(area, self.language)
         for part in ("title", "detail", "advice", "estimate"):
@@ -68,11 +69,9 @@ class Capture(Mapping[Table, pl.DataFrame]):
         return Finding(instances=instances, cause="".join(cause), **fields)
 
     def lacks(self, what: str) -> NotChecked:
-        """The refusal that names the profiler setting behind `what`."""
+        """The error to raise when `what` was not recorded. It names the profiler setting to use."""
         for_gpu = self.platform == "gpu" and f"gpu_needs.{what}" in messages("advisor", "en")
         return NotChecked(self.say(f"advisor.{'gpu_' * for_gpu}needs.{what}"))
-
-    # The host
 
     @cached_property
     def settings(self) -> dict[str, str | None]:
@@ -82,8 +81,8 @@ class Capture(Mapping[Table, pl.DataFrame]):
     def allocator_variable(self) -> str:
         return "PYTORCH_NPU_ALLOC_CONF" if self.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
 
-    def named(self, table: Table, pattern: str) -> pl.DataFrame:
-        """The rows whose name has a match of a regular expression."""
+    def matching(self, table: Table, pattern: str) -> pl.DataFrame:
+        """The rows of `table` whose `name` contains a match of the regular expression."""
         rows = self[table]
         if table not in self._names:
             self._names[table] = rows["name"].unique().drop_nulls().to_list()
@@ -92,33 +91,31 @@ class Capture(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def has_calls(self) -> bool:
-        """Launches alone do not count: they are recorded at levels that record no other call."""
+        """Whether runtime calls were recorded. Launches do not count: every level has those."""
         levels = set(self[API]["level"].unique())
         return bool(levels - {"node", "model", "communication"})
 
     def calls(self, pattern: str) -> pl.DataFrame:
         if not self.has_calls:
             raise self.lacks("calls")
-        return self.named(API, pattern)
+        return self.matching(API, pattern)
 
     def ops(self, pattern: str) -> pl.DataFrame:
         if not self._has_ops:
             raise self.lacks("ops")
-        return self.named(OPS, pattern)
+        return self.matching(OPS, pattern)
 
     @cached_property
     def _has_ops(self) -> bool:
         return self[OPS]["kind"].is_in(["op", "annotation"]).any()
 
-    # The device
-
     @cached_property
-    def timed(self) -> bool:
+    def has_timeline(self) -> bool:
         """Whether the profile says when the device worked, and not only for how long."""
         return not self[KERNELS].is_empty() and "reported" not in self[BREAKDOWN]["source"]
 
     def compute_kernels(self) -> pl.DataFrame:
-        """With a `kind` column."""
+        """The timed compute kernels, with their `kind`. Raises `NotChecked` if there are none."""
         if self._compute.is_empty():
             raise self.lacks("kernels")
         return self._compute
@@ -147,12 +144,12 @@ class Capture(Mapping[Table, pl.DataFrame]):
         """From the first kernel to the last, less any steps that were left out."""
         spans = Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
         # Steps that overlap on the device share out their time, so a span can end too soon.
-        return (spans | self.busy if self[BREAKDOWN].height > 1 else spans) - self.left_out
+        return (spans | self.busy if self[BREAKDOWN].height > 1 else spans) - self.unselected
 
     @cached_property
-    def left_out(self) -> Intervals:
-        """A span runs on to the next step's first kernel. If that step was not selected, this is
-        the part of the span in which the host was in it already."""
+    def unselected(self) -> Intervals:
+        """The idle time at the end of a step's span that belongs to a next step outside `select`. A
+        span lasts until the next step's first kernel, but the host enters that step earlier."""
         step, tail = pl.col("step"), pl.col("between_steps_ns")
         cut = self[BREAKDOWN].filter(tail > 0, ~(step + 1).is_in(step.implode()))
         if cut.is_empty() or "host" not in self[STEPS]["marked_on"]:
@@ -162,32 +159,32 @@ class Capture(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def window(self) -> Intervals:
-        """The steps, on the host and on the device."""
+        """The time that some step covers, on the host or on the device."""
         return Intervals.of(self[STEPS]) | (self.spans or self.busy)
 
     @cached_property
     def captured_ns(self) -> int:
-        """The time that shares are of."""
-        if self.timed or self[BREAKDOWN].is_empty():
+        """How long the device was observed. A finding's share is its cost over this."""
+        if self.has_timeline or self[BREAKDOWN].is_empty():
             return self.window.length
         return self.total("span_ns") + self.total("preparing_ns")
 
     def total(self, column: str) -> int:
-        """A column of `breakdown`, over all steps."""
+        """The sum of a column of `breakdown` over all steps."""
         return int(self[BREAKDOWN][column].sum())
 
     def share(self, cost_ns: int) -> float:
         return min(cost_ns / self.captured_ns, 1.0) if self.captured_ns else 0.0
 
     def at_most_idle(self, host_ns: int) -> int:
-        """The most that host time can have cost, when its moments are not known."""
+        """Cap a total of host time at the device's idle time: the most that it can have cost."""
         if not self.total("span_ns"):
             return host_ns
         working_ns = self.total("span_ns") - self.total("free_ns")
         return min(host_ns, max(self.captured_ns - working_ns, 0))
 
-    def moments(self, starts: Ints, ends: Ints) -> pl.DataFrame:
-        """Idle stretches as instances, each with its step and the kernel that ends it."""
+    def gap_instances(self, starts: Ints, ends: Ints) -> pl.DataFrame:
+        """One instance for each idle gap, with its step and the id of the kernel that ends it."""
         kernels = self[KERNELS]
         following = kernels["start_ns"].search_sorted(pl.Series(ends), side="left")
         return pl.DataFrame({"start_ns": starts, "duration_ns": ends - starts}).with_columns(
@@ -196,13 +193,14 @@ class Capture(Mapping[Table, pl.DataFrame]):
         )
 
     def with_kernels(self, rows: pl.DataFrame, *columns: str, **renamed: str) -> pl.DataFrame:
-        """A few rows, each with these columns of the kernel that its `kernel_id` names."""
+        """Add these columns of `kernels` to `rows`, by `kernel_id`. Meant for a few rows."""
         kernels = self[KERNELS].select("kernel_id", *columns, **renamed)
         theirs = kernels.filter(kernels["kernel_id"].is_in(rows["kernel_id"].implode()))
         return rows.join(theirs, "kernel_id", "left", maintain_order="left")
 
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
-        wasted = Intervals.union(*stretches(instances))
+        """The part of the instances' wasted time that the device lost; see `Finding.during`."""
+        wasted = Intervals.union(*wasted_bounds(instances))
         if during == "always":
             return wasted
         if not self[STEPS].is_empty():
@@ -211,8 +209,8 @@ class Capture(Mapping[Table, pl.DataFrame]):
         return wasted - (self.busy if during == "idle" else self.computing)
 
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
-        """What these compute kernels waste while no other one keeps the device working."""
-        wasted = Intervals.union(*stretches(kernels))
+        """The time that these compute kernels waste while no other compute kernel runs."""
+        wasted = Intervals.union(*wasted_bounds(kernels))
         if not wasted or self._compute["duration_ns"].sum() == self.computing.length:
             return wasted
         theirs = self._compute["kernel_id"].is_in(kernels["kernel_id"].implode())

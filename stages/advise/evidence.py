@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stages.advise.device_view import Capture
-from stages.advise.instances import stretches
-from stages.advise.pricing import Priced
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import wasted_bounds
+from stages.advise.pricing import PricedFinding
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import END
 from stages.model.tables.advice import EVIDENCE
@@ -16,33 +16,34 @@ from stages.model.tables.host import OPS
 
 Row = dict[str, Any]
 
-# Instances among which distinct ones are sought, and ops that a search for a caller looks back.
+# Limits two searches: the worst instances for distinct ones, and earlier ops for a call stack.
 _SHORTLIST = 2_000
 
 
-class Evidence:
-    def __init__(self, capture: Capture, limit: int) -> None:
-        self._capture = capture
+class EvidencePicker:
+    def __init__(self, view: DeviceView, limit: int) -> None:
+        self._view = view
         self._limit = limit
 
-    def of(self, priced: Priced) -> list[Row]:
+    def of(self, priced: PricedFinding) -> list[Row]:
+        """The finding's rows of `evidence`, worst first."""
         finding = priced.finding
         rows = finding.instances
         if rows is None or rows.is_empty():
             return []
         if priced.lost is not None:
             own = "cost_ns" in rows
-            costs = rows["cost_ns"].to_numpy() if own else priced.lost.covered(*stretches(rows))
+            costs = rows["cost_ns"].to_numpy() if own else priced.lost.covered(*wasted_bounds(rows))
             order = _worst_first(costs, rows, _SHORTLIST if finding.distinct else self._limit)
             rows = rows[order].with_columns(cost_ns=costs[order])
         if finding.distinct:
             rows = rows.unique(finding.distinct, keep="first", maintain_order=True)
         rows = rows.head(self._limit)
         if "name" not in rows and "kernel_id" in rows:
-            rows = self._capture.with_kernels(rows, "name", "op_id")
+            rows = self._view.with_kernels(rows, "name", "op_id")
         if finding.note is not None:
             rows = rows.with_columns(note=finding.note)
-        key = {"device": self._capture.device, "rule": priced.rule, "cause": finding.cause}
+        key = {"device": self._view.device, "rule": priced.rule, "cause": finding.cause}
         return [
             {name: row.get(name) for name in EVIDENCE.schema}
             | key
@@ -52,7 +53,7 @@ class Evidence:
 
     @cached_property
     def _stacks(self) -> pl.DataFrame:
-        ops = self._capture[OPS].select("thread", "start_ns", "call_stack", end_ns=END)
+        ops = self._view[OPS].select("thread", "start_ns", "call_stack", end_ns=END)
         return ops.drop_nulls().filter(pl.col("call_stack") != "")
 
     def _call_stack(self, row: Row) -> str | None:
@@ -61,7 +62,7 @@ class Evidence:
             return None
         thread, time_ns = row.get("thread"), row.get("start_ns")
         if (op_id := row.get("op_id")) is not None:
-            ops = self._capture[OPS]
+            ops = self._view[OPS]
             index = ops["op_id"].search_sorted(op_id, side="left")
             if index < ops.height and ops["op_id"][index] == op_id:
                 if stack := ops["call_stack"][index]:
@@ -76,7 +77,7 @@ class Evidence:
 
 
 def _worst_first(costs: Ints, rows: pl.DataFrame, limit: int) -> Ints:
-    """Indices by falling cost, then by falling duration, then in the rows' order."""
+    """The numbers of the `limit` costliest rows. Ties go to the longer row, then the earlier."""
     near = np.arange(len(costs))
     if len(costs) > limit:
         near = np.flatnonzero(costs >= np.partition(costs, -limit)[-limit])

@@ -1,4 +1,4 @@
-"""Merges the findings of all ranks, and tells the terminal the best things to fix."""
+"""Merges the findings of all ranks into `advice`, and lists the best fixes in the terminal."""
 
 import polars as pl
 
@@ -15,14 +15,14 @@ _NAMES = [pl.col(name).cast(pl.String) for name in (*_KEY, "profile")]
 
 
 def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    advice = merged(scans[FINDINGS].collect())
+    advice = _advice(scans[FINDINGS].collect())
     checks = scans[CHECKS].select("rule", "status").unique().collect()
     context.notices.append(_notice(advice, checks, options.shown, context.language))
     return {ADVICE: advice}
 
 
-def merged(findings: pl.DataFrame) -> pl.DataFrame:
-    """The rows of `advice`, from those of `findings` with their identity columns."""
+def _advice(findings: pl.DataFrame) -> pl.DataFrame:
+    """One row for each rule and cause, from the `findings` of all profiles."""
     urgency = pl.col("priority").cast(pl.String).cast(pl.Enum(PRIORITIES))
     worst = ("profile", "rank", "device", "cost_ns", "own_cost_ns", "share")
 
@@ -50,8 +50,8 @@ def merged(findings: pl.DataFrame) -> pl.DataFrame:
 
 
 def _less_explained_waiting(findings: pl.LazyFrame) -> pl.LazyFrame:
-    """A device waits in collectives for as long as another loses more than it does to other
-    things. That part of its waiting is theirs, and goes away when they are fixed."""
+    """Lower the own cost of waiting in collectives by the part that other devices explain. If
+    another device loses 30 ms more to other causes, 30 ms of this one's wait is for that."""
     own = pl.col("own_cost_ns")
     waits = (pl.col("rule") == "exposed_communication") & (pl.col("cause") != "transfer")
     otherwise_lost = own.filter(~waits).sum().over("profile", "device")

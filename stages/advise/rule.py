@@ -51,13 +51,13 @@ class Finding:
     priority: Priority | None = None
     """The default follows from the cost's share of the captured time."""
     cost_ns: int | None = None
-    """For a finding that knows its cost, but not the moments of it."""
+    """Set this if the total cost is known, but not when the time was lost."""
     lost: Intervals | None = None
-    """The lost moments, for a rule that has worked them out itself."""
+    """Set this if the rule has itself worked out when the time was lost."""
     count: int | None = None
     """The default is the number of instances."""
     note: pl.Expr | None = None
-    """The instances' `note`, computed for the worst ones alone."""
+    """Computes the `note` column. It is evaluated only for the instances kept as evidence."""
     distinct: Sequence[str] = ()
     """Show only the worst instance for each value of these columns."""
 
@@ -72,14 +72,14 @@ class NotApplicable(Exception):
 
 @dataclass(frozen=True)
 class NothingFound:
-    """As returning None, with what was seen instead."""
+    """A rule returns this instead of None to say what it saw. `detail` goes into `checks`."""
 
     detail: str
 
 
 @dataclass(frozen=True, eq=False)
 class Suspected:
-    """What only the other ranks can confirm: rows of `suspects`, and the time that they lost."""
+    """A result that only other ranks can confirm: rows of `suspects`, and the time they lost."""
 
     rows: pl.DataFrame
     lost: Intervals
@@ -89,7 +89,7 @@ Outcome = Finding | Sequence[Finding] | NothingFound | Suspected | None
 
 
 class Reach(IntEnum):
-    """Where findings overlap, the time is the own cost of the one with the least reach."""
+    """How general a rule is. Time that two findings claim goes to the less general one."""
 
     CAUSE = 0
     PATTERN = 1
@@ -110,7 +110,7 @@ class Rule:
     _: KW_ONLY
     platforms: Collection[str] = ("npu", "gpu")
     on_host: bool = False
-    """It judges the process, so a profile reports it once, for the device that lost most."""
+    """The rule is about the host process. It is reported once, for the device that lost most."""
     reach: Reach = Reach.CAUSE
 
 

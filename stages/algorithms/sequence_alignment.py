@@ -38,7 +38,7 @@ def align(base: Ints, other: Ints) -> pl.DataFrame:
 
 
 def matches(a: Ints, b: Ints) -> tuple[Ints, Ints]:
-    """Rising positions in `a` and in `b` whose keys are equal."""
+    """The matched positions in `a` and in `b`: two rising arrays with an entry for each pair."""
     # Several alignments can be equally long. A fixed order of the two makes the choice symmetric.
     same = _common_prefix(a, b)
     if same == min(len(a), len(b)):
@@ -56,7 +56,8 @@ def matches(a: Ints, b: Ints) -> tuple[Ints, Ints]:
 
 
 def _common_prefix(a: Ints, b: Ints) -> int:
-    """Looks twice as far each time, so that the cost follows the answer and not the input."""
+    """How many leading keys are equal. It reads doubling blocks, so an early difference is
+    cheap."""
     length, done, reach = min(len(a), len(b)), 0, 256
     while done < length:
         end = min(done + reach, length)
@@ -67,7 +68,7 @@ def _common_prefix(a: Ints, b: Ints) -> int:
 
 
 def _match_in_windows(a: Ints, b: Ints, partner: Ints, offset: int) -> None:
-    """Write to `partner` the position in `b`, plus `offset`, of each match."""
+    """Match `a` with `b`. Where a[i] matches b[j], set `partner[i]` to `offset + j`."""
     i = j = 0
     while i < len(a) and j < len(b):
         same = _common_prefix(a[i:], b[j:])
@@ -95,9 +96,9 @@ def _match_in_windows(a: Ints, b: Ints, partner: Ints, offset: int) -> None:
 
 
 def _longest_common(a: list[int], b: list[int]) -> list[tuple[int, int]]:
-    """The bit-parallel form of the usual table: a row of it is one integer.
+    """A longest common subsequence, as pairs of positions. Ties take the earliest match.
 
-    It is filled from the ends, so that reading it takes the earliest of equal matches.
+    Each row of the dynamic-programming table is the bits of one integer, filled from the ends.
     """
     places: dict[int, int] = {}
     for bit, key in enumerate(reversed(b)):
@@ -121,7 +122,7 @@ def _longest_common(a: list[int], b: list[int]) -> list[tuple[int, int]]:
 
 
 def _anchors(a: Ints, b: Ints) -> list[tuple[int, int]]:
-    """The starts of long stretches that each side has just once, as many as are in order."""
+    """Places (i, j) to cut at: starts of long runs that occur once in each, in rising order."""
     if min(len(a), len(b)) < _GRAM or max(len(a), len(b)) <= WINDOW:
         return []
     shared = _lone_fingerprints(a).join(_lone_fingerprints(b), on="fingerprint").sort("at")
@@ -137,6 +138,7 @@ def _anchors(a: Ints, b: Ints) -> list[tuple[int, int]]:
 
 
 def _lone_fingerprints(keys: Ints) -> pl.DataFrame:
+    """The hashes of `_GRAM` keys in a row that occur just once, and the position of each."""
     hashes, width = keys.astype(np.uint64) + np.uint64(1), 1
     while width < _GRAM:
         mixed = hashes[:-width] * np.uint64(0x9E3779B97F4A7C15)
@@ -146,7 +148,7 @@ def _lone_fingerprints(keys: Ints) -> pl.DataFrame:
 
 
 def _longest_rising(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Of points in order of their first number, the most whose second rises too."""
+    """From points (i, j) sorted by i, the longest subsequence in which j rises too."""
     tails: list[int] = []
     lengths = []
     for _, j in points:

@@ -1,1 +1,1 @@
-"""Two runs against each other: each profile is reduced to totals, which the run then joins."""
+"""Compares two runs: each profile is summed by step, and the two sides' sums are then joined."""

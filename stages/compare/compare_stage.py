@@ -1,6 +1,7 @@
-"""The `compare` stage: a part that reduces each profile, and one that compares the two runs."""
+"""The `compare` stage: one part sums each profile, and one compares the two runs."""
 
 from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
@@ -10,13 +11,13 @@ from pipeline.stage import Stage
 from pipeline.table import Scans, Tables
 from stages.compare import detail_tables, operators
 from stages.compare.compare_options import CompareOptions, Kind
-from stages.compare.compared_run import Run, Runs
+from stages.compare.compared_run import ComparedRun, Runs
 from stages.compare.overall import overall, peak_memory
 from stages.compare.profile_sums import profile_needs, sum_profile
 from stages.compare.sides_and_notes import caveats, describe_sides
 from stages.compare.terminal_summary import notices
 from stages.compare.waterfall import waterfall
-from stages.model.tables.compare_sums import PROFILE_SUMS
+from stages.model.tables.compare_sums import MODULE_SUMS, PROFILE_SUMS, TRANSFER_SUMS
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
 
 _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
@@ -25,17 +26,17 @@ _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
     "kernel_shapes": lambda runs, options: detail_tables.kernels(runs, options, "input_shapes"),
     "operators": lambda runs, options: operators.by_name(runs, options, "total_ns"),
     "memory": lambda runs, options: operators.by_name(runs, options, "size_bytes", "held_ns"),
-    "modules": detail_tables.modules,
+    "modules": partial(detail_tables.by_keys, MODULE_SUMS, ["phase", "path"], per_process=True),
     "api": detail_tables.api,
     "collectives": detail_tables.collectives,
-    "transfers": detail_tables.transfers,
+    "transfers": partial(detail_tables.by_keys, TRANSFER_SUMS, ["kind", "name"], per_process=False),
     "groups": detail_tables.groups,
 }
 
 
 def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> Tables:
     """Compare two runs, and explain the difference in step time."""
-    runs = Run.of("base", scans, options), Run.of("other", scans, options)
+    runs = ComparedRun.of("base", scans, options), ComparedRun.of("other", scans, options)
     for run in runs:
         if run.samples.is_empty():
             raise ProfileError(f"The {run.side} side has no profile left. Check `select`.")

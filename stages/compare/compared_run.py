@@ -15,16 +15,16 @@ _STEPS_LISTED = 30
 
 
 @dataclass(frozen=True)
-class Run:
+class ComparedRun:
     side: Side
     samples: pl.DataFrame
     """One row for each chosen step of each device."""
     scans: Scans
     stepless_profiles: int
-    """Left out, since a whole capture cannot be averaged with the steps of the others."""
+    """How many profiles were left out because they mark no steps while others do."""
 
     @classmethod
-    def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "Run":
+    def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "ComparedRun":
         samples = scans[STEP_SAMPLES].filter(pl.col("side") == side).collect()
         steps, stepless = samples["step"].drop_nulls().unique().sort(), 0
         if len(steps):
@@ -45,7 +45,7 @@ class Run:
         return sorted(self.samples["platform"].unique())
 
     def has(self, column: str) -> bool:
-        """Whether every sample has this flag set, or this figure."""
+        """Whether this column of `samples` is never null and, if it is a flag, always true."""
         values = self.samples[column]
         return not values.has_nulls() and (values.dtype != pl.Boolean or values.all())
 
@@ -54,7 +54,7 @@ class Run:
         return self.samples.filter("has_kernels")[flag].all()
 
     def rows(self, table: Table) -> pl.LazyFrame:
-        """Its rows of a reduced table, in the chosen steps."""
+        """This side's rows of a table of `compare_sums`, in the chosen steps."""
         rows = self.scans[table].filter(pl.col("side") == self.side)
         if not self.steps:
             return rows.with_columns(step=pl.lit(None, pl.Int64))
@@ -62,7 +62,7 @@ class Run:
         return rows.join(chosen, ["profile", "step"], "semi", maintain_order="left")
 
 
-Runs = tuple[Run, Run]
+Runs = tuple[ComparedRun, ComparedRun]
 """The base, then the other."""
 
 

@@ -6,84 +6,68 @@ import polars as pl
 
 from pipeline.table import TEXT, Table
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compared_run import Run, Runs
-from stages.compare.side_by_side import Sums, largest_first, side_by_side
-from stages.model.tables.compare_sums import (
-    API_SUMS,
-    COLLECTIVE_SUMS,
-    KERNEL_SUMS,
-    MODULE_SUMS,
-    TRANSFER_SUMS,
-)
+from stages.compare.compared_run import ComparedRun, Runs
+from stages.compare.side_by_side import StepSums, largest_first, side_by_side
+from stages.model.tables import compare_sums as sums
 
 # A profile that lists its kernels and has no collective ran none.
 _HAS_KERNELS = pl.col("has_kernels")
 
 
-def both_have(runs: Runs, flag: str) -> bool:
-    return all(run.kernels_have(flag) for run in runs)
-
-
-def kernel_rows(run: Run, runs: Runs) -> pl.LazyFrame:
-    """Keyed by only what both sides recorded, or nothing of level 0 would pair with level 1."""
-    typed, nothing = both_have(runs, "has_types"), pl.lit(None, TEXT)
-    return run.rows(KERNEL_SUMS).with_columns(
+def kernel_rows(run: ComparedRun, runs: Runs) -> pl.LazyFrame:
+    """A side's kernel sums, without the types or shapes that only one side recorded. Otherwise no
+    kernel of a level 0 capture would match one of level 1."""
+    typed = all(one.kernels_have("has_types") for one in runs)
+    shaped, nothing = all(one.kernels_have("has_shapes") for one in runs), pl.lit(None, TEXT)
+    return run.rows(sums.KERNEL_SUMS).with_columns(
         op_type=pl.coalesce("op_type", "name") if typed else pl.col("name"),
         task_type=pl.col("task_type") if typed else nothing,
-        input_shapes=pl.col("input_shapes") if both_have(runs, "has_shapes") else nothing,
+        input_shapes=pl.col("input_shapes") if shaped else nothing,
     )
 
 
 def kernels(runs: Runs, options: CompareOptions, *keys: str) -> pl.DataFrame:
-    """By op type and these further keys."""
+    """Compare the compute kernels by op type and by the further columns in `keys`."""
     keys = ("op_type", *keys)
-    both = [Sums.of(run, kernel_rows(run, runs), keys, recorded=_HAS_KERNELS) for run in runs]
+    both = [StepSums.of(run, kernel_rows(run, runs), keys, recorded=_HAS_KERNELS) for run in runs]
     return largest_first(side_by_side(both, keys, options, with_noise=len(keys) == 1))
 
 
-def _plain(
-    runs: Runs, options: CompareOptions, table: Table, keys: Sequence[str], per_process: bool
+def by_keys(
+    table: Table, keys: Sequence[str], runs: Runs, options: CompareOptions, per_process: bool
 ) -> pl.DataFrame:
-    both = [Sums.of(run, run.rows(table), keys, per_process) for run in runs]
+    """Compare the rows of a table of sums that agree in `keys`."""
+    both = [StepSums.of(run, run.rows(table), keys, per_process) for run in runs]
     return largest_first(side_by_side(both, keys, options))
 
 
-def modules(runs: Runs, options: CompareOptions) -> pl.DataFrame:
-    return _plain(runs, options, MODULE_SUMS, ["phase", "path"], per_process=True)
-
-
-def transfers(runs: Runs, options: CompareOptions) -> pl.DataFrame:
-    return _plain(runs, options, TRANSFER_SUMS, ["kind", "name"], per_process=False)
-
-
 def api(runs: Runs, options: CompareOptions) -> pl.DataFrame:
-    """Layer by layer, since the capture's level decides which layers it has."""
-    layer, keys = pl.col("layer"), ["layer", "name"]
-    layers = pl.concat(run.rows(API_SUMS).select(layer.unique()) for run in runs).collect()
+    """Compare host calls one layer at a time, since a side may not have recorded every layer."""
+    layer, keys, table = pl.col("layer"), ["layer", "name"], sums.API_SUMS
+    layers = pl.concat(run.rows(table).select(layer.unique()) for run in runs).collect()
     parts = []
     for name in sorted(set(layers["layer"])):
-        both = [Sums.of(run, run.rows(API_SUMS).filter(layer == name), keys, True) for run in runs]
+        both = [StepSums.of(run, run.rows(table).filter(layer == name), keys, True) for run in runs]
         rows = side_by_side(both, keys, options)
         parts.append(rows if name == "framework" else rows.drop("base_self_ns", "other_self_ns"))
     return largest_first(pl.concat(parts, how="diagonal")) if parts else pl.DataFrame()
 
 
 def collectives(runs: Runs, options: CompareOptions) -> pl.DataFrame:
-    both = [
-        Sums.of(run, run.rows(COLLECTIVE_SUMS), ["kind"], recorded=_HAS_KERNELS) for run in runs
-    ]
+    table = sums.COLLECTIVE_SUMS
+    both = [StepSums.of(run, run.rows(table), ["kind"], recorded=_HAS_KERNELS) for run in runs]
     return largest_first(side_by_side(both, ["kind"], options, with_noise=True))
 
 
 def groups(runs: Runs, options: CompareOptions) -> pl.DataFrame:
-    rows = [run.rows(COLLECTIVE_SUMS) for run in runs]
+    rows = [run.rows(sums.COLLECTIVE_SUMS) for run in runs]
     has_roles = all(one.select(pl.col("role").count()).collect().item() for one in rows)
     group = pl.coalesce("role", "numbered_group") if has_roles else pl.col("numbered_group")
     both = [
-        Sums.of(run, one.with_columns(group=group), ["group"], recorded=_HAS_KERNELS)
+        StepSums.of(run, one.with_columns(group=group), ["group"], recorded=_HAS_KERNELS)
         for run, one in zip(runs, rows, strict=True)
     ]
     compared = largest_first(side_by_side(both, ["group"], options))
-    # With no kernels to hide behind, all of a collective would look uncovered.
+    # If a side recorded no kernels, all its communication would wrongly look uncovered.
     unknown = [f"{run.side}_uncovered_ns" for run in runs if not run.has("has_kernels")]
     return compared.drop(unknown)

@@ -1,4 +1,4 @@
-"""Reduces the devices' side of a profile: step times, kernels and collectives."""
+"""Sums a profile's device work by step: step times, kernels and collectives."""
 
 import numpy as np
 import polars as pl
@@ -35,9 +35,9 @@ def step_times(breakdown: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
 def with_uncovered(
     collectives: pl.DataFrame, times: pl.DataFrame, kernels: pl.DataFrame
 ) -> pl.DataFrame:
-    """Add the part of each collective, and of its transit, in which no compute kernel ran.
+    """Add `uncovered_ns` (no compute kernel ran) and `moving_ns` (the part of that in transit).
 
-    Data moves only once the peers have come, so the transit ends the collective.
+    Data moves only once all peers have arrived, so the transit is at the collective's end.
     """
     keys = ["device", "collective_id"]
     collectives = collectives.join(
@@ -55,9 +55,9 @@ def with_uncovered(
 
 
 def with_transmit(samples: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
-    """Add the part of the uncovered communication that moved data; the rest is waiting.
+    """Add `transmit_ns`: the part of each step's uncovered communication that moved data.
 
-    As a share, since collectives can overlap, and some may have no known transit.
+    It is scaled from a share, since collectives can overlap and some have no known transit time.
     """
     share = pl.col("moving_ns").sum() / pl.col("uncovered_ns").sum()
     shares = collectives.drop_nulls("transit_ns").group_by(_SAMPLE).agg(share=share.fill_nan(None))
@@ -68,7 +68,7 @@ def with_transmit(samples: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFr
 
 
 def kernel_sums(kernels: pl.DataFrame, on_gpu: bool, categorised: bool) -> pl.DataFrame:
-    """`categorised` needs the columns `family` and `cube`."""
+    """Sum by step, name, core and shapes. `categorised` needs the columns `family` and `cube`."""
     traits = ["name", "op_type", *(["family", "cube"] if categorised else [])]
     sums = kernels.group_by("step", "task_type", "input_shapes", *traits).agg(*SUMS)
     if not categorised:

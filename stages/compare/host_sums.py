@@ -1,4 +1,4 @@
-"""Reduces the host's side of a profile: operators, modules, API calls and memory."""
+"""Sums a profile's host work by step: operators, modules, API calls and memory."""
 
 import numpy as np
 import polars as pl
@@ -8,27 +8,27 @@ from stages.algorithms.arrays import Ints, nullable
 from stages.algorithms.nesting import NO_ROW, holder_rows
 from stages.algorithms.text_columns import each_distinct
 from stages.compare.compare_options import CompareOptions
-from stages.compare.op_forest import Tree
+from stages.compare.op_forest import OpForest
 from stages.model.tables.compare_sums import SUMS
 
 KERNELS_NAMED = 5
 _OPERATORS = pl.col("kind").is_in(["op", "annotation"])
 
 
-def outline(
+def op_sums(
     ops: pl.DataFrame,
-    tree: Tree,
+    forest: OpForest,
     kernels: pl.DataFrame,
     allocations: pl.DataFrame,
     options: CompareOptions,
 ) -> pl.DataFrame:
-    """The outer ops; all of them where matching may have to look inside."""
+    """The outermost ops, with their kernels and memory. With `max_kernel_num`, inner ops too."""
 
     def total(rows: pl.DataFrame, amount: pl.Expr) -> Ints:
         amounts = rows.with_columns(amount=amount.cast(pl.Int64))["amount"]
-        return tree.with_descendants(tree.own(rows["op_id"], amounts))
+        return forest.with_descendants(forest.own(rows["op_id"], amounts))
 
-    outermost = tree.outermost(ops["kind"].eq_missing("op").to_numpy())
+    outermost = forest.outermost(ops["kind"].eq_missing("op").to_numpy())
     rows = ops.select(
         *("op_id", "parent_id", "step", "kind", "name", "input_shapes", "input_dtypes"),
         key=each_distinct(ops["name"], lambda name: name.replace(options.op_name_map)),
@@ -47,7 +47,7 @@ def outline(
     inner_too = options.max_kernel_num is not None
     kept = rows.select(_OPERATORS & (pl.col("outer") | inner_too)).to_series().fill_null(False)
     if options.wants("operator_pairs"):
-        names = _kernel_names(tree, kernels, kept)
+        names = _kernel_names(forest, kernels, kept)
         rows = rows.with_row_index("row").join(names, "row", "left", maintain_order="left")
     return rows.filter(kept)
 
@@ -75,15 +75,16 @@ def owned_allocations(
     return pl.concat([allocations, rows.with_columns(op_id=owner).select(allocations.columns)])
 
 
-def _kernel_names(tree: Tree, kernels: pl.DataFrame, kept: pl.Series) -> pl.DataFrame:
+def _kernel_names(forest: OpForest, kernels: pl.DataFrame, kept: pl.Series) -> pl.DataFrame:
+    """For each op that `kept` marks, its `row` in the forest and its longest kernels' names."""
     is_kept = kept.to_numpy()
-    rows, which = tree.rows_of(kernels["op_id"]), np.arange(kernels.height)
+    rows, which = forest.rows_of(kernels["op_id"]), np.arange(kernels.height)
     holders, held = [rows[:0]], [which[:0]]
     while (inside := rows != NO_ROW).any():
         rows, which = rows[inside], which[inside]
         holders.append(rows[is_kept[rows]])
         held.append(which[is_kept[rows]])
-        rows = tree.parents[rows]
+        rows = forest.parents[rows]
     launched = kernels.select("name", "duration_ns")[np.concatenate(held)]
     return (
         launched.with_columns(row=np.concatenate(holders).astype(np.uint32))
@@ -96,13 +97,13 @@ def _kernel_names(tree: Tree, kernels: pl.DataFrame, kept: pl.Series) -> pl.Data
     )
 
 
-def module_sums(ops: pl.DataFrame, tree: Tree, kernels: pl.DataFrame) -> pl.DataFrame:
+def module_sums(ops: pl.DataFrame, forest: OpForest, kernels: pl.DataFrame) -> pl.DataFrame:
     if not (ops["kind"] == "module").any() or kernels["op_id"].null_count() == kernels.height:
         return pl.DataFrame()
-    own_ns = tree.own(kernels["op_id"], kernels["duration_ns"])
-    ops = ops.with_columns(own_ns=own_ns, total_ns=tree.with_descendants(own_ns))
+    own_ns = forest.own(kernels["op_id"], kernels["duration_ns"])
+    ops = ops.with_columns(own_ns=own_ns, total_ns=forest.with_descendants(own_ns))
     modules = ops.filter(pl.col("kind") == "module")
-    nesting = Tree(modules["op_id"], modules["module_id"])
+    nesting = OpForest(modules["op_id"], modules["module_id"])
     holder = pl.when(pl.col("kind") == "module").then("op_id").otherwise("module_id")
     self_ns = nesting.own(ops.select(holder).to_series(), ops["own_ns"])
     paths = _paths(modules["name"], nesting)
@@ -115,7 +116,7 @@ def module_sums(ops: pl.DataFrame, tree: Tree, kernels: pl.DataFrame) -> pl.Data
         "step", phase=pl.lit("forward"), path="name", total_ns="total_ns", self_ns="total_ns"
     )
 
-    # Several ops share autograd's number. The last to start, on each side, is the one it means.
+    # Autograd's sequence number links backward ops to forward ops. If shared, it means the last.
     numbered = ops.filter(_OPERATORS, pl.col("sequence") >= 0)
     is_backward = pl.col("is_backward").fill_null(False)
     origins = numbered.filter(~is_backward).unique("sequence", keep="last")
@@ -137,7 +138,7 @@ def module_sums(ops: pl.DataFrame, tree: Tree, kernels: pl.DataFrame) -> pl.Data
     )
 
 
-def _paths(names: pl.Series, nesting: Tree) -> pl.Series:
+def _paths(names: pl.Series, nesting: OpForest) -> pl.Series:
     paths = names.cast(pl.String).str.strip_prefix("nn.Module:").str.strip_chars()
     for rows in nesting.levels:
         paths.scatter(rows, paths.gather(nesting.parents[rows]) + "/" + paths.gather(rows))

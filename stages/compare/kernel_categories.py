@@ -6,7 +6,7 @@ from pipeline.table import TEXT
 from stages.algorithms.arrays import nullable, pick
 from stages.algorithms.nesting import NO_ROW
 from stages.algorithms.text_columns import each_distinct
-from stages.compare.op_forest import Tree
+from stages.compare.op_forest import OpForest
 from stages.model.kernel_kinds import kind_of, operator_type
 
 _ATTENTION_OPS = (
@@ -19,32 +19,36 @@ _CUBE_KINDS = ["matmul", "conv", "attention"]
 
 
 def _first(*rules: tuple[pl.Expr, pl.Expr | str]) -> pl.Expr:
+    """The value of the first (test, value) pair whose test holds; null if none does."""
     return pl.coalesce(
         pl.when(test).then(pl.lit(found) if isinstance(found, str) else found)
         for test, found in rules
     )
 
 
-def _directed(family: str, name: pl.Expr) -> pl.Expr:
+def _with_direction(family: str, name: pl.Expr) -> pl.Expr:
     backward = name.str.contains(_BACKWARD)
     return _first((backward, f"{family}_backward"), (~backward, f"{family}_forward"))
 
 
-def op_families(kernels: pl.DataFrame, ops: pl.DataFrame, tree: Tree) -> pl.Series:
-    """For each kernel, the family of the outermost attention, conv or matmul op around it."""
+def op_families(kernels: pl.DataFrame, ops: pl.DataFrame, forest: OpForest) -> pl.Series:
+    """For each kernel, the family (as `conv_backward`) of the outermost attention, conv or matmul
+    op that launched it, or null."""
     name = pl.col("text").str.to_lowercase()
     rule = _first(
-        (name.str.contains(_ATTENTION_OPS), _directed("attention", name)),
-        (name.str.contains("aten::conv"), _directed("conv", name)),
+        (name.str.contains(_ATTENTION_OPS), _with_direction("attention", name)),
+        (name.str.contains("aten::conv"), _with_direction("conv", name)),
         (name.str.contains("aten::(addmm|bmm|mm|matmul)"), "matmul"),
     )
     named = each_distinct(ops["name"], lambda one: one.to_frame("text").select(rule).to_series())
     # The backward pass of a transposed convolution calls the forward op.
-    in_backward = tree.outermost(ops["is_backward"].fill_null(False).to_numpy()) != NO_ROW
+    in_backward = forest.outermost(ops["is_backward"].fill_null(False).to_numpy()) != NO_ROW
     turned = named.eq_missing("conv_forward") & pl.Series(in_backward)
     family = pl.select(pl.when(turned).then(pl.lit("conv_backward", TEXT)).otherwise(named))[:, 0]
-    deciding = tree.outermost((family.is_not_null() & ops["kind"].ne_missing("module")).to_numpy())
-    return family.gather(nullable(pick(deciding, tree.rows_of(kernels["op_id"]), NO_ROW)))
+    deciding = forest.outermost(
+        (family.is_not_null() & ops["kind"].ne_missing("module")).to_numpy()
+    )
+    return family.gather(nullable(pick(deciding, forest.rows_of(kernels["op_id"]), NO_ROW)))
 
 
 def on_cube(kernels: pl.DataFrame, tasks: pl.DataFrame) -> pl.Series:
@@ -66,7 +70,8 @@ def on_cube(kernels: pl.DataFrame, tasks: pl.DataFrame) -> pl.Series:
 def with_categories(rows: pl.DataFrame, on_gpu: bool) -> pl.DataFrame:
     """Add `category` and `own_category`, from `name`, `op_type`, `family` and `cube`.
 
-    A family's kernels end in `_cube` or `_vector`; where cores are unknown, all in `_vector`.
+    `category` follows the launching op's family, and `own_category` the kernel alone. Within a
+    family the category ends in `_cube`, or in `_vector` if the core is another or unknown.
     """
     name = pl.col("name").cast(pl.String).str.to_lowercase()
     label = pl.coalesce("op_type", "name")
@@ -87,8 +92,8 @@ def with_categories(rows: pl.DataFrame, on_gpu: bool) -> pl.DataFrame:
         is_conv, is_matmul = word.str.starts_with("conv"), word.str.contains("matmul")
         moves_data = name.str.contains("cast|transdata|transpose")
     by_type = _first(
-        (is_attention, _directed("attention", word) + "_cube"),
-        (is_conv, _directed("conv", word) + "_cube"),
+        (is_attention, _with_direction("attention", word) + "_cube"),
+        (is_conv, _with_direction("conv", word) + "_cube"),
         (is_matmul, "matmul_cube"),
     )
     by_op = pl.col("family").cast(pl.String) + _first((cube, "_cube"), (pl.lit(True), "_vector"))

@@ -12,9 +12,9 @@ from stages.algorithms.arrays import Floats
 
 
 def spread(by_step: Floats, trim: float) -> pl.DataFrame:
-    """From a row of values for each key, one for each step.
+    """The trimmed mean and the spread of each row of `by_step`, which is indexed [key, step].
 
-    `variance` is that of one step, with the trimmed ones drawn in; `kept` steps remain.
+    `variance` is the winsorized variance of Yuen's test, and `kept` counts the untrimmed steps.
     """
     steps = by_step.shape[1]
     cut = min(int(steps * trim), max(steps - 2, 0) // 2)
@@ -25,23 +25,23 @@ def spread(by_step: Floats, trim: float) -> pl.DataFrame:
     if steps < 2:
         unknown = pl.lit(None, pl.Float64)
         return rows.with_columns(spread_ns=unknown, variance=unknown)
-    drawn_in = np.clip(ordered, middle[:, :1], middle[:, -1:])
+    winsorized = np.clip(ordered, middle[:, :1], middle[:, -1:])
     return rows.with_columns(
         spread_ns=ordered.std(axis=1, ddof=1),
-        variance=drawn_in.var(axis=1) * steps / (kept - 1),
+        variance=winsorized.var(axis=1) * steps / (kept - 1),
     )
 
 
 @cache
 def critical_t(confidence: float, freedom: int) -> float:
-    """The two-sided bound of Student's t, whose angle atan(t / √n) has the density cos^(n-1)."""
+    """Student's two-sided critical t. It integrates cos^(n-1), the density of atan(t / √n)."""
     edges = np.linspace(0, np.pi / 2, 20_001)
     mass = np.append(0, np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)))
     return float(np.sqrt(freedom) * np.tan(np.interp(confidence * mass[-1], mass, edges)))
 
 
 def with_verdict(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
-    """Needs the columns of `spread` for both sides, and `diff_ns`."""
+    """Add `noise_ns` and `verdict` to rows that have `diff_ns` and both sides' `spread` columns."""
     freedom = rows.select((pl.col("base_kept") + pl.col("other_kept")).max() - 2).item()
     errors = critical_t(confidence, max(freedom or 1, 1))
     base, other = pl.col("base_variance"), pl.col("other_variance")

@@ -7,8 +7,8 @@ from stages.algorithms.arrays import Ints, find
 from stages.algorithms.forest import Forest
 
 
-class Tree(Forest):
-    """Over the rows of a table in order of `op_id`. A row whose parent is not in it is a root."""
+class OpForest(Forest):
+    """Node i is row i of a table sorted by `op_id`. A row whose parent is missing is a root."""
 
     def __init__(self, op_ids: pl.Series, parent_ids: pl.Series) -> None:
         self._op_ids = op_ids.to_numpy()
@@ -18,13 +18,13 @@ class Tree(Forest):
         return find(self._op_ids, op_ids.fill_null(-1).to_numpy())
 
     def own(self, op_ids: pl.Series, amounts: pl.Series) -> Ints:
-        """For each row, the sum of the amounts that name its id."""
+        """For each node, the sum of the `amounts` whose entry in `op_ids` is that node's id."""
         sums = np.zeros(len(self.parents) + 1, np.int64)  # NO_ROW lands in the spare place
         np.add.at(sums, self.rows_of(op_ids), amounts.fill_null(0).to_numpy())
         return sums[:-1]
 
 
-def call_tree(ops: pl.DataFrame) -> Tree:
-    """The tree of `ops`, cut above each step: a range around the loop owns none of its work."""
+def call_forest(ops: pl.DataFrame) -> OpForest:
+    """Who called whom in `ops`. Steps are roots, so a range around the loop gets no kernels."""
     parent = pl.when(pl.col("kind").ne_missing("step")).then("parent_id")
-    return Tree(ops["op_id"], ops.select(parent).to_series())
+    return OpForest(ops["op_id"], ops.select(parent).to_series())

@@ -8,10 +8,10 @@ import polars as pl
 from pipeline.config.model import SIDES
 from stages.algorithms.sequence_alignment import align
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compared_run import Run, Runs
-from stages.compare.op_forest import Tree
+from stages.compare.compared_run import ComparedRun, Runs
+from stages.compare.op_forest import OpForest
 from stages.compare.side_by_side import (
-    Sums,
+    StepSums,
     largest_first,
     rounded_mean,
     side_by_side,
@@ -23,10 +23,10 @@ _OUTER, _ANNOTATION = pl.col("outer"), pl.col("is_annotation")
 _AVERAGED = ("total_ns", "size_bytes")
 
 
-def _ranges_that_are_ops(run: Run, runs: Runs) -> list[str]:
-    """A GPU trace calls `Optimizer.step` an annotation, and an NPU's calls it an op.
+def _annotations_as_ops(run: ComparedRun, runs: Runs) -> list[str]:
+    """The names of this side's annotations that the other platform's side records as ops.
 
-    Such a range counts as an op on both. Any other annotation is looked through.
+    `Optimizer.step` is one. These count as ops; other annotations are replaced by the ops inside.
     """
     facing = runs[1] if run is runs[0] else runs[0]
     if run.platforms == facing.platforms:
@@ -37,35 +37,36 @@ def _ranges_that_are_ops(run: Run, runs: Runs) -> list[str]:
 
 
 def _is_top(rows: pl.DataFrame, ranges: list[str]) -> pl.Series:
-    """Of the rows of one profile."""
+    """Which rows of one profile are outermost ops. Annotations named in `ranges` count as ops."""
     marked = rows.select(_OUTER & (~_ANNOTATION | pl.col("key").is_in(ranges))).to_series()
     if not ranges:
         return marked
-    outermost = Tree(rows["op_id"], rows["parent_id"]).outermost(marked.to_numpy())
+    outermost = OpForest(rows["op_id"], rows["parent_id"]).outermost(marked.to_numpy())
     return pl.Series(outermost == np.arange(rows.height))
 
 
-def _top_level(run: Run, runs: Runs) -> pl.LazyFrame:
+def _top_level(run: ComparedRun, runs: Runs) -> pl.LazyFrame:
     rows = run.rows(OP_SUMS).filter(_OUTER).drop("input_shapes", "input_dtypes", "kernels")
-    if not (ranges := _ranges_that_are_ops(run, runs)):
+    if not (ranges := _annotations_as_ops(run, runs)):
         return rows.filter(~_ANNOTATION)
     profiles = rows.collect().partition_by("profile")
     return pl.concat(one.filter(_is_top(one, ranges)) for one in profiles).lazy()
 
 
 def by_name(runs: Runs, options: CompareOptions, *figures: str) -> pl.DataFrame:
-    """The sums of these columns of the outline, for the profiles that recorded the first."""
+    """Compare outermost ops by name, in these columns. Ops that lack the first are left out."""
     both = []
     for run in runs:
         rows = _top_level(run, runs).drop_nulls(figures[0])
         rows = rows.select("profile", "step", *figures, name="key", calls=1)
-        both.append(Sums.of(run, rows, ["name"], per_process=True))
+        both.append(StepSums.of(run, rows, ["name"], per_process=True))
     return largest_first(side_by_side(both, ["name"], options, with_noise="total_ns" in figures))
 
 
 @dataclass(frozen=True)
 class TypicalStep:
-    """The ops of one profile in the order that most of its steps have, with their mean figures."""
+    """One profile's most common sequence of ops in a step, with figures averaged over the `steps`
+    that have it. `rows` has all its ops, and `top` the outermost ones."""
 
     profile: str | None
     steps: list[int]
@@ -74,7 +75,7 @@ class TypicalStep:
 
 
 def typical_steps(runs: Runs, options: CompareOptions) -> list[TypicalStep]:
-    """Of the lowest rank that both sides have, or else of each side's lowest."""
+    """Each side's typical step, from the lowest rank that both have, or else its own lowest."""
     candidates = [
         run.rows(OP_SUMS).select("rank", pl.col("profile").cast(pl.String)).unique().collect()
         for run in runs
@@ -90,7 +91,7 @@ def typical_steps(runs: Runs, options: CompareOptions) -> list[TypicalStep]:
         profile = profiles.sort("rank", "profile", nulls_last=True)["profile"][0]
         rows = run.rows(OP_SUMS).filter(pl.col("profile") == profile).select(OP_SUMS.schema.names())
         steps, typical = _most_common_order(rows.collect(), options)
-        top = typical.filter(_is_top(typical, _ranges_that_are_ops(run, runs)))
+        top = typical.filter(_is_top(typical, _annotations_as_ops(run, runs)))
         found.append(TypicalStep(profile, steps, typical, top))
     return found
 
@@ -132,7 +133,7 @@ def _keys(options: CompareOptions) -> list[str]:
 def operator_pairs(both: list[TypicalStep], options: CompareOptions) -> pl.DataFrame:
     pairs = _paired([one.top for one in both], _keys(options))
     if options.max_kernel_num is not None:
-        pairs = _opened(pairs, both, options.max_kernel_num, _keys(options))
+        pairs = _split_large_pairs(pairs, both, options.max_kernel_num, _keys(options))
     for side, one in zip(SIDES, both, strict=True):
         figures = one.rows.select(
             "name", "input_shapes", "input_dtypes", "kernels", ns="total_ns", bytes="size_bytes"
@@ -156,7 +157,7 @@ def _at(rows: pl.DataFrame, columns: pl.DataFrame, op_ids: pl.Series) -> pl.Data
 
 
 def _paired(both: list[pl.DataFrame], keys: list[str]) -> pl.DataFrame:
-    """The ids of the ops, as `base` and `other`, in aligned order."""
+    """Align two sides' ops by `keys`. Gives op ids as `base` and `other`, null where unmatched."""
     # Numbered in order of their text, which is the same whichever side a key came from.
     distinct = pl.concat(rows.select(keys).unique() for rows in both).unique()
     numbers = distinct.sort(pl.col(keys).cast(pl.String)).with_row_index("number")
@@ -170,10 +171,10 @@ def _paired(both: list[pl.DataFrame], keys: list[str]) -> pl.DataFrame:
     )
 
 
-def _opened(
+def _split_large_pairs(
     pairs: pl.DataFrame, both: list[TypicalStep], limit: int, keys: list[str]
 ) -> pl.DataFrame:
-    """Put its children in place of each pair that has too many kernels, level by level."""
+    """Replace each pair with more than `limit` kernels by pairs of its children, repeatedly."""
     while True:
         too_many, have_children = pl.lit(False), pl.lit(True)
         for side, one in zip(SIDES, both, strict=True):

@@ -1,17 +1,17 @@
-"""The step split into its parts, and the peaks of memory."""
+"""Makes `compare_overall` (the step split into its parts) and `compare_peak_memory`."""
 
 import polars as pl
 
 from pipeline.config.model import SIDES
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compared_run import Run, Runs
-from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
+from stages.compare.compared_run import ComparedRun, Runs
+from stages.compare.side_by_side import StepSums, apportion, side_by_side, with_difference
 from stages.compare.step_parts import (
     ALWAYS_SHOWN,
     CATEGORIES,
     METRICS,
     NEED_CORES,
-    lineage,
+    ancestry,
     parts_of,
 )
 from stages.model.tables.compare_sums import KERNEL_SUMS, PEAKS
@@ -24,16 +24,17 @@ _PEAKS = {
 
 
 def steps_are_timed(runs: Runs) -> bool:
-    """If not, spans stand for step times on both sides: a span is not a step's whole duration."""
+    """Whether both sides time their steps. If not, both use the span of the kernels instead."""
     return all(run.has("step_ns") for run in runs)
 
 
 def by_launching_op(runs: Runs) -> bool:
-    """An op claims the casts and copies around its main kernel, so both sides need ops or none."""
+    """Whether both sides can categorise kernels by their ops. If only one did, its matmul time
+    would include the casts and copies that a matmul op launches, and the other's would not."""
     return all(run.kernels_have("has_launchers") for run in runs)
 
 
-def _lanes(timed: bool) -> dict[str, pl.Expr]:
+def _step_parts(timed: bool) -> dict[str, pl.Expr]:
     span, uncovered, free = pl.col("span_ns"), pl.col("not_overlapped_ns"), pl.col("free_ns")
     step = pl.col("step_ns") if timed else span.fill_null(pl.col("step_ns"))
     host = pl.col("idle_host_ns")
@@ -57,8 +58,9 @@ def _lanes(timed: bool) -> dict[str, pl.Expr]:
     }
 
 
-def with_concurrent(kernels: pl.DataFrame, run: Run, key: str) -> pl.DataFrame:
-    """Add the row that takes the kernels' summed time down to the time in which any ran."""
+def with_concurrent(kernels: pl.DataFrame, run: ComparedRun, key: str) -> pl.DataFrame:
+    """Add a `concurrent` row for each step: computing time less summed kernel time, so 0 or
+    less."""
     less = kernels.select("step", total_ns=-pl.col("total_ns"))
     both = pl.concat([run.samples.select("step", total_ns="computing_ns"), less])
     rest = both.group_by("step").agg(pl.col("total_ns").sum())
@@ -67,19 +69,21 @@ def with_concurrent(kernels: pl.DataFrame, run: Run, key: str) -> pl.DataFrame:
     )
 
 
-def _sums(run: Run, runs: Runs, options: CompareOptions) -> tuple[Sums, list[str]]:
-    """A side's sums by metric, and the metrics that every one of its samples knows."""
-    lanes = run.samples.select(number="step", **_lanes(steps_are_timed(runs)))
-    known = [name for name in lanes.columns[1:] if not lanes[name].has_nulls()]
+def _sums(run: ComparedRun, runs: Runs, options: CompareOptions) -> tuple[StepSums, list[str]]:
+    """A side's sums by metric and step, and the metrics that are known for all its samples."""
+    times = run.samples.select(number="step", **_step_parts(steps_are_timed(runs)))
+    known = [name for name in times.columns[1:] if not times[name].has_nulls()]
     rows = (
-        lanes.unpivot(known, index="number", variable_name="metric", value_name="total_ns")
+        times.unpivot(known, index="number", variable_name="metric", value_name="total_ns")
         .rename({"number": "step"})
         .with_columns(calls=pl.lit(None, pl.Int64))
     )
     if options.wants("overall", "waterfall") and run.has("has_kernels"):
         category = "category" if by_launching_op(runs) else "own_category"
         keyed = run.rows(KERNEL_SUMS).with_columns(metric=pl.col(category).cast(pl.String))
-        leaves = Sums.of(run, keyed, ["metric"]).rows.select("step", "metric", "total_ns", "calls")
+        leaves = StepSums.of(run, keyed, ["metric"]).rows.select(
+            "step", "metric", "total_ns", "calls"
+        )
         wholes = {name: METRICS[name].parent for name in CATEGORIES}
         families = leaves.with_columns(pl.col("metric").replace(wholes))
         families = families.filter(pl.col("metric") != "computing")
@@ -90,13 +94,13 @@ def _sums(run: Run, runs: Runs, options: CompareOptions) -> tuple[Sums, list[str
     every = pl.DataFrame({"metric": list(METRICS), "step": run.samples["step"][0], "total_ns": 0})
     rows = pl.concat([rows, every], how="diagonal_relaxed")
     sums = rows.group_by("step", "metric").agg(pl.col("total_ns", "calls").sum())
-    return Sums(sums, run.samples), known
+    return StepSums(sums, run.samples), known
 
 
 def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
     both, known = zip(*(_sums(run, runs, options) for run in runs), strict=True)
     layout = pl.DataFrame(
-        [(name, *metric, len(lineage(name)) - 1) for name, metric in METRICS.items()],
+        [(name, *metric, len(ancestry(name)) - 1) for name, metric in METRICS.items()],
         schema={"metric": pl.String, "label": pl.String, "parent": pl.String, "depth": pl.Int32},
         orient="row",
     )
@@ -107,7 +111,7 @@ def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
         time, calls = pl.col(f"{run.side}_ns"), pl.col(f"{run.side}_calls")
         counted = metric.is_in(["computing", *CATEGORIES]) & (metric != "concurrent")
         rows = (
-            rows.with_columns(pl.Series(f"{run.side}_ns", _adding_up(rows, run)))
+            rows.with_columns(pl.Series(f"{run.side}_ns", _rounded_means(rows, run)))
             .with_columns(pl.when(metric.is_in(names)).then(pl.col(f"^{run.side}_.*$")).name.keep())
             .with_columns(
                 pl.when(counted & run.has("has_kernels")).then(calls),
@@ -123,8 +127,8 @@ def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
     return rows.filter(has_time | metric.is_in(ALWAYS_SHOWN))
 
 
-def _adding_up(rows: pl.DataFrame, run: Run) -> list[int]:
-    """The side's means, rounded from the whole down so that parts add up to it."""
+def _rounded_means(rows: pl.DataFrame, run: ComparedRun) -> list[int]:
+    """The side's mean for each of `METRICS`, rounded so that parts add up to their whole."""
     sums = dict(rows.select("metric", f"{run.side}_sum").iter_rows())
     means = dict(rows.select("metric", f"{run.side}_ns").iter_rows())
     for metric in METRICS:

@@ -1,4 +1,4 @@
-"""The part of a comparison that is done for each profile."""
+"""Sums one profile by step, into the tables of `compare_sums`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,20 +12,10 @@ from stages.algorithms.intervals import END, IS_TIMED
 from stages.compare import device_sums, host_sums
 from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.kernel_categories import on_cube, op_families
-from stages.compare.op_forest import call_tree
+from stages.compare.op_forest import call_forest
+from stages.model.tables import compare_sums as sums
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
-from stages.model.tables.compare_sums import (
-    API_SUMS,
-    COLLECTIVE_SUMS,
-    KERNEL_SUMS,
-    MODULE_SUMS,
-    OP_SUMS,
-    PEAKS,
-    PROFILE_SUMS,
-    STEP_SAMPLES,
-    TRANSFER_SUMS,
-)
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
 from stages.model.tables.platform import PLATFORM, platform_of
@@ -61,55 +51,51 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
     everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
     ops, on_gpu = given[OPS], platform_of(tables) == "gpu"
-    tree = call_tree(ops)
+    forest = call_forest(ops)
     samples = _samples(given, everything, options, context)
     found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)
 
     explained = options.wants("overall", "waterfall")
     if explained:
         cube = on_cube(kernels, given[TASKS])
-        kernels = kernels.with_columns(family=op_families(kernels, ops, tree), cube=cube)
+        kernels = kernels.with_columns(family=op_families(kernels, ops, forest), cube=cube)
         samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
-        found[KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
+        found[sums.KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
     collectives = device_sums.with_uncovered(given[COLLECTIVES], given[COLLECTIVE_TIMES], kernels)
     if explained and "not_overlapped_ns" in samples:
         samples = device_sums.with_transmit(samples, collectives)
     if options.wants("collectives", "groups"):
-        found[COLLECTIVE_SUMS] = device_sums.collective_sums(collectives, given[GROUPS])
+        found[sums.COLLECTIVE_SUMS] = device_sums.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):
-        found[TRANSFER_SUMS] = device_sums.transfer_sums(given[TRANSFERS], collectives)
+        found[sums.TRANSFER_SUMS] = device_sums.transfer_sums(given[TRANSFERS], collectives)
     # An op's collectives are left out: their time is mostly the wait for other ranks.
     copies = given[TASKS].filter(pl.col("role") == "copy", pl.col("op_id").is_not_null())
     copies = copies.with_columns(name=pl.coalesce("name", "task_type"))
     work = pl.concat(rows.select("op_id", "name", "duration_ns") for rows in (kernels, copies))
     if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():
         allocations = host_sums.owned_allocations(given[MEMORY], ops, everything)
-        found[OP_SUMS] = host_sums.outline(ops, tree, work, allocations, options)
+        found[sums.OP_SUMS] = host_sums.op_sums(ops, forest, work, allocations, options)
     if options.wants("modules"):
-        found[MODULE_SUMS] = host_sums.module_sums(ops, tree, work)
+        found[sums.MODULE_SUMS] = host_sums.module_sums(ops, forest, work)
     if options.wants("api"):
-        found[API_SUMS] = host_sums.api_sums(ops, given[API])
+        found[sums.API_SUMS] = host_sums.api_sums(ops, given[API])
     if options.wants("overall"):
-        found[PEAKS] = host_sums.peaks(given[MEMORY])
-
-    def recorded(column: str) -> bool:
-        return kernels[column].null_count() < kernels.height
-
-    found[STEP_SAMPLES] = samples.with_columns(
+        found[sums.PEAKS] = host_sums.peaks(given[MEMORY])
+    found[sums.STEP_SAMPLES] = samples.with_columns(
         platform=pl.lit("gpu" if on_gpu else "npu"),
         has_kernels=not everything.is_empty(),
-        has_launchers=recorded("op_id") and not ops.is_empty(),
-        has_types=recorded("op_type"),
-        has_shapes=recorded("input_shapes"),
+        has_launchers=kernels["op_id"].count() > 0 and not ops.is_empty(),
+        has_types=kernels["op_type"].count() > 0,
+        has_shapes=kernels["input_shapes"].count() > 0,
     )
-    return {table: table.conform(found[table]) for table in PROFILE_SUMS}
+    return {table: table.conform(found[table]) for table in sums.PROFILE_SUMS}
 
 
 def _samples(
     tables: Tables, kernels: pl.DataFrame, options: CompareOptions, context: Context
 ) -> pl.DataFrame:
-    """The steps in which a device worked; for a capture of the host alone, all its steps."""
+    """One row for each device and step with kernels; for a capture with none, for each step."""
     if options.needs_step_time:
         samples = device_sums.step_times(tables[BREAKDOWN], tables[IDLE_GAPS])
     else:

@@ -10,30 +10,31 @@ from pipeline.config.model import SIDES
 from pipeline.table import STREAMING
 from stages.compare import noise_verdict
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compared_run import Run
+from stages.compare.compared_run import ComparedRun
 
 _SUMMED = ("calls", "total_ns", "self_ns", "uncovered_ns", "size_bytes", "held_ns")
 _RENAMED = {"total_ns": "ns", "size_bytes": "bytes"}
 
 
 @dataclass(frozen=True)
-class Sums:
+class StepSums:
     """One side's sums for each key and step."""
 
     rows: pl.DataFrame
     samples: pl.DataFrame
-    """What they are sums over, one row each. With none, the side did not record this."""
+    """The steps of each device or process that were summed. Empty if the side recorded none."""
 
     @classmethod
     def of(
         cls,
-        run: Run,
+        run: ComparedRun,
         rows: pl.LazyFrame,
         keys: Sequence[str],
         per_process: bool = False,
         recorded: pl.Expr | None = None,
-    ) -> "Sums":
-        """Over the profiles that have rows, and any whose samples `recorded` holds for."""
+    ) -> "StepSums":
+        """Sum `rows` by step and `keys`. Means will be over the profiles that have rows, and those
+        for which `recorded` is true. With `per_process`, a profile's devices count as one."""
         names = rows.collect_schema().names()
         figures = [pl.col(name).sum() for name in _SUMMED if name in names]
         if "min_ns" in names:
@@ -46,9 +47,9 @@ class Sums:
 
 
 def side_by_side(
-    both: Sequence[Sums], keys: Sequence[str], options: CompareOptions, with_noise: bool = False
+    both: Sequence[StepSums], keys: Sequence[str], options: CompareOptions, with_noise: bool = False
 ) -> pl.DataFrame:
-    """The columns of a comparison table, in order of the keys. `*_sum` is the exact total."""
+    """One row for each key, with both sides' means. `base_sum` and `other_sum` are exact totals."""
     texts = [pl.col(key).cast(pl.String) for key in keys]
     rows = [sums.rows.with_columns(texts) for sums in both]
     joined = pl.concat(one.select(keys) for one in rows).unique().sort(keys).with_row_index("row")
@@ -101,7 +102,7 @@ def _spread(rows: pl.DataFrame, height: int, samples: pl.DataFrame, trim: float)
 
 
 def rounded_mean(total: pl.Expr, count: pl.Expr) -> pl.Expr:
-    """In integers, so that no total is too large to be exact. Null for a count of 0."""
+    """`total / count`, rounded in integers so that it stays exact. Null for a count of 0."""
     return (total * 2 + count) // (count * 2)
 
 
@@ -112,14 +113,14 @@ def with_difference(rows: pl.DataFrame, unit: str = "ns") -> pl.DataFrame:
 
 
 def largest_first(rows: pl.DataFrame) -> pl.DataFrame:
-    """By the size of the difference, either way; where there is none, by the size of the figure."""
+    """Sort by the absolute difference, and then by the larger of the two figures."""
     unit = _unit(rows)
     sizes = [pl.col(f"diff_{unit}").abs(), pl.max_horizontal(f"base_{unit}", f"other_{unit}")]
     return rows.sort(sizes, descending=True, nulls_last=True, maintain_order=True)
 
 
 def apportion(mean: int, sums: Sequence[int], count: int) -> list[int]:
-    """The means of parts, each rounded up or down so that they add up to the whole's `mean`."""
+    """Divide each of `sums` by `count`, rounding up or down so that the results total `mean`."""
     means = [one // count for one in sums]
     by_remainder = sorted(range(len(sums)), key=lambda index: -(sums[index] % count))
     for index in by_remainder[: mean - sum(means)]:

@@ -1,4 +1,4 @@
-"""What each side is made of, and where the two are not alike enough to take figures as they are."""
+"""Makes `compare_sides` (what was compared) and `compare_notes` (how the sides are unlike)."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,14 +8,14 @@ from pipeline.context import RunContext
 from pipeline.profile import Summary, common_path
 from pipeline.table import Tables
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compared_run import Run, Runs
+from stages.compare.compared_run import ComparedRun, Runs
 from stages.compare.operators import TypicalStep
 from stages.compare.overall import by_launching_op, steps_are_timed
 from stages.model.messages import say
 from stages.model.tables import comparison
 
 Note = tuple[str, dict[str, object]]
-"""A kind, and the values for its words."""
+"""A kind of note, and the values that fill in its message."""
 
 # Each table with the column that is null throughout if a side lacks the data.
 _RECORDED = {
@@ -53,16 +53,16 @@ def describe_sides(
 def caveats(
     runs: Runs, tables: Tables, options: CompareOptions, context: RunContext
 ) -> pl.DataFrame:
-    found = [*_between(runs, options)]
+    found = [*_notes_on_both(runs, options)]
     for run, facing in (runs, runs[::-1]):
         side = say(f"compare.side.{run.side}", context.language)
-        own = _of_side(run, facing, tables, context)
+        own = _notes_on_side(run, facing, tables, context)
         found += [(kind, values | {"side": side}) for kind, values in own]
     rows = [(kind, say(f"compare.note.{kind}", context.language, **own)) for kind, own in found]
     return pl.DataFrame(rows, schema=comparison.COMPARE_NOTES.schema, orient="row")
 
 
-def _between(runs: Runs, options: CompareOptions) -> Iterator[Note]:
+def _notes_on_both(runs: Runs, options: CompareOptions) -> Iterator[Note]:
     base, other = runs
     if base.platforms != other.platforms:
         yield "platforms_differ", {}
@@ -76,7 +76,9 @@ def _between(runs: Runs, options: CompareOptions) -> Iterator[Note]:
         yield "categories_by_kernel", {}
 
 
-def _of_side(run: Run, facing: Run, tables: Tables, context: RunContext) -> Iterator[Note]:
+def _notes_on_side(
+    run: ComparedRun, facing: ComparedRun, tables: Tables, context: RunContext
+) -> Iterator[Note]:
     if failed := sum(one.side == run.side and one.status == "failed" for one in context.profiles):
         yield "failed_profiles", {"count": failed}
     if run.stepless_profiles:

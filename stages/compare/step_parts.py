@@ -59,11 +59,11 @@ def parts_of(metric: str) -> list[str]:
     return [name for name, one in METRICS.items() if one.parent == metric]
 
 
-def lineage(metric: str) -> list[str]:
+def ancestry(metric: str) -> list[str]:
     """The metric, then what it is a part of, and so on."""
     parent = METRICS[metric].parent
-    return [metric, *(lineage(parent) if parent else ())]
+    return [metric, *(ancestry(parent) if parent else ())]
 
 
-CATEGORIES = [name for name in METRICS if "computing" in lineage(name)[1:]]
+CATEGORIES = [name for name in METRICS if "computing" in ancestry(name)[1:]]
 NEED_CORES = [name for name in CATEGORIES if name == "cube" or name.endswith(("_cube", "_vector"))]

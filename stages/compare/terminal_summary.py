@@ -1,4 +1,4 @@
-"""What the terminal shows of a comparison, and the gate."""
+"""What the terminal shows of a comparison, and whether `--fail-over` fails the run."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 
 
 def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterator[Notice]:
-    """`step` is that row of the overall comparison, where it was worked out."""
+    """`step` is the first row of `compare_overall`, or None if step time was not computed."""
     sides = map(_side, tables[comparison.COMPARE_SIDES].iter_rows(named=True))
     yield Notice("Compared", [*sides, *tables[comparison.COMPARE_NOTES]["text"]])
     overall = tables[comparison.COMPARE_OVERALL].filter(pl.col("depth") <= _MAX_DEPTH)

@@ -1,4 +1,4 @@
-"""From the base's step time to the other's, cause by cause.
+"""Makes `compare_waterfall`: the change in step time, split into its causes.
 
 A part of the step is split only as far as both sides recorded it.
 """
@@ -9,11 +9,11 @@ from stages.compare.compare_options import CompareOptions
 from stages.compare.compared_run import Runs
 from stages.compare.detail_tables import kernel_rows
 from stages.compare.overall import with_concurrent
-from stages.compare.side_by_side import Sums, apportion, side_by_side, with_difference
-from stages.compare.step_parts import METRICS, lineage, parts_of
+from stages.compare.side_by_side import StepSums, apportion, side_by_side, with_difference
+from stages.compare.step_parts import METRICS, ancestry, parts_of
 
 _AREAS = ("computing", "uncovered_communication", "free", "outside_e2e")
-# Out of their table, these need to say what they are parts of.
+# The waterfall has no parent rows, so these labels name the parent too.
 _CAUSES = {
     "wait": "Uncovered Communication: Wait",
     "transmit": "Uncovered Communication: Transmit",
@@ -38,7 +38,7 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
     # Kernels of an NPU and of a GPU share no names, so categories stand for op types there.
     by_type = runs[0].platforms == runs[1].platforms and all(run.has("has_kernels") for run in runs)
     areas = {
-        metric: next((area for area in _AREAS if area in lineage(metric)), None)
+        metric: next((area for area in _AREAS if area in ancestry(metric)), None)
         for metric in leaves("step")
     }
     areas = {metric: area for metric, area in areas.items() if not by_type or area != "computing"}
@@ -52,7 +52,7 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
         types = _op_types(runs, by_metric["computing"], options)
         rows = pl.concat([types, rows], how="diagonal_relaxed")
     rows = rows.filter((pl.col("base_ns") != 0) | (pl.col("other_ns") != 0))
-    # A slower kernel that only ate into a gap ties with that gap, and stays ahead as the cause.
+    # If a kernel grew by as much as a gap shrank, the stable sort lists the kernel first.
     rows = rows.sort(pl.col("diff_ns").abs(), descending=True, maintain_order=True)
     return rows.with_columns(running_ns=by_metric["step"]["base_ns"] + pl.col("diff_ns").cum_sum())
 
@@ -60,9 +60,9 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
 def _op_types(runs: Runs, computing: dict[str, int], options: CompareOptions) -> pl.DataFrame:
     both = []
     for run in runs:
-        sums = Sums.of(run, kernel_rows(run, runs), ["op_type"]).rows
+        sums = StepSums.of(run, kernel_rows(run, runs), ["op_type"]).rows
         sums = sums.select("step", "total_ns", "calls", cause=pl.col("op_type").cast(pl.String))
-        both.append(Sums(with_concurrent(sums, run, "metric"), run.samples))
+        both.append(StepSums(with_concurrent(sums, run, "metric"), run.samples))
     rows = side_by_side(both, ["metric", "cause"], options, with_noise=True)
     for run in runs:
         time = f"{run.side}_ns"

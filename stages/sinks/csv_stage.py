@@ -21,7 +21,7 @@ _IN_VENDOR_FILES = (KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMU
 
 
 def _vendor_file(cells: Callable[[Tables], pl.DataFrame], table: Table, *more: Table) -> Stage:
-    """The file is named like its function, and written unless `tables` leaves out `table`."""
+    """A stage that writes `cells(tables)` to a CSV named after it, if `table` is wanted."""
 
     def needs(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
         return [table, *more] if options.tables is None or table.name in options.tables else []
@@ -46,7 +46,7 @@ def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) 
 
 
 def _run_wide(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
-    """A large table gets a CSV only when it is asked for by name."""
+    """The tables that get one CSV for the run: the small ones, or those asked for by name."""
     picked = (table for table in options.pick(offered) if table not in _IN_VENDOR_FILES)
     return [table for table in picked if table.summary or options.tables]
 

@@ -8,7 +8,7 @@ from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scale
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
-from stages.sinks.vendor_formatting import microseconds, moment, shapes, text, thousandths
+from stages.sinks.vendor_formatting import microseconds, shapes, text, thousandths, timestamp
 
 _BASE_COLUMNS = 11
 
@@ -26,7 +26,7 @@ def op_summary(tables: Tables) -> pl.DataFrame:
         "OP Type": text(kernels["op_type"]),
         "OP State": text(kernels["op_state"]),
         "Task Type": text(kernels["task_type"]),
-        "Task Start Time(us)": moment(kernels["start_ns"]),
+        "Task Start Time(us)": timestamp(kernels["start_ns"]),
         "Task Duration(us)": microseconds(kernels["duration_ns"]),
         "Task Wait Time(us)": microseconds(kernels["wait_ns"]),
         "Block Num": kernels["block_num"].fill_null(0),
@@ -50,7 +50,7 @@ def op_summary(tables: Tables) -> pl.DataFrame:
 def _metrics(
     kernels: pl.DataFrame, counters: pl.DataFrame, devices: pl.DataFrame
 ) -> dict[str, pl.Series]:
-    """A kernel with no PMU record has N/A throughout."""
+    """The PMU columns by header, with an entry for each kernel: null if it has no PMU record."""
     measured = devices.filter(pl.col("device").is_in(counters["device"].unique().implode()))
     headers = dict.fromkeys(measured["counter_headers"].explode().drop_nulls())
     if not headers:

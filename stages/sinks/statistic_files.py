@@ -8,7 +8,7 @@ from stages.sinks.vendor_formatting import microseconds, rounded, text
 
 
 def op_statistic(tables: Tables) -> pl.DataFrame:
-    """The vendor counts these hidden types in the ratios, and does not list them."""
+    """The vendor counts WRITE_BACK and INVALID tasks in the ratios, but does not list them."""
     shown = ~pl.col("task_type").is_in(["WRITE_BACK", "INVALID"]).fill_null(False)
     rows = tables[OP_STATISTIC].filter(shown, pl.col("op_type").is_not_null())
     return _by_type(rows, {"OP Type": text(rows["op_type"]), "Core Type": text(rows["task_type"])})

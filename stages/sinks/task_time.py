@@ -6,7 +6,7 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
-from stages.sinks.vendor_formatting import microseconds, moment, text
+from stages.sinks.vendor_formatting import microseconds, text, timestamp
 
 
 def task_time(tables: Tables) -> pl.DataFrame:
@@ -23,14 +23,14 @@ def task_time(tables: Tables) -> pl.DataFrame:
             "stream_id": tasks["stream"],
             "task_id": tasks["task_id"],
             "task_time(us)": microseconds(tasks["duration_ns"]),
-            "task_start(us)": moment(tasks["start_ns"]),
-            "task_stop(us)": moment(tasks["start_ns"] + tasks["duration_ns"]),
+            "task_start(us)": timestamp(tasks["start_ns"]),
+            "task_stop(us)": timestamp(tasks["start_ns"] + tasks["duration_ns"]),
         }
     )
 
 
 def _listed(tasks: pl.DataFrame) -> pl.Series:
-    """Of a task with several contexts, the vendor lists context 0 alone."""
+    """Which rows go in the file. Of a task with several contexts, only context 0 does."""
     listed = tasks["context_id"].eq_missing(0)
     ids = ("stream", "task_id", "device", "batch_id")  # the device in the place of the context
     keys = pl.Series(task_keys(*(tasks[name].fill_null(0).to_numpy() for name in ids)))

@@ -16,22 +16,22 @@ from stages.sinks.spreadsheet_text import as_text
 MISSING = "N/A"
 
 _MANY = 1 << 15
-_MOMENT = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])
+_TIMESTAMP = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])
 
 
 def microseconds(nanoseconds: pl.Series) -> pl.Series:
-    """With three decimals, exactly."""
+    """Nanoseconds as exact decimal microseconds, with three places."""
     return nanoseconds.cast(pl.Decimal(38, 0)) * Decimal("0.001")
 
 
-def moment(nanoseconds: pl.Series) -> pl.Series:
-    """The tab keeps a spreadsheet from rounding it to 15 digits."""
+def timestamp(nanoseconds: pl.Series) -> pl.Series:
+    """Microseconds as text. A tab follows, which stops a spreadsheet rounding to 15 digits."""
     times = nanoseconds.to_numpy()
     if nanoseconds.has_nulls() or len(times) < _MANY or times.min() < 10**18:
         return microseconds(nanoseconds).cast(pl.String) + "\t"
-    # Since 2001 all have 19 digits, and spelling them four at a time beats the cast.
+    # Times since 2001 all have 19 digits. Looking up four digits at a time is faster than a cast.
     digits, tails = _spellings()
-    cells = np.empty(len(times), _MOMENT)
+    cells = np.empty(len(times), _TIMESTAMP)
     for at in range(0, len(times), _MANY):
         block, rest = cells[at : at + _MANY], times[at : at + _MANY]
         above = rest // 1000
@@ -57,7 +57,7 @@ def rounded(values: pl.Series) -> pl.Series:
 
 
 def thousandths(counts: Floats) -> pl.Series:
-    """Whole numbers of them, or NaN. Floats are slow to print, so ratios are looked up."""
+    """`counts / 1000`, with null for NaN. Floats print slowly, so 0 to 2 come from a table."""
     if len(counts) >= _MANY and np.fmin.reduce(counts) >= 0 and np.fmax.reduce(counts) <= 2000:
         spelled = pl.Series(np.arange(2001) / 1000).cast(pl.String).cast(TEXT)
         return spelled.gather(pl.Series(counts).cast(pl.UInt32, strict=False))
@@ -74,7 +74,7 @@ def _quoted(cells: pl.Series) -> pl.Series:
 
 
 def shapes(cells: pl.Series) -> pl.Series:
-    """In literal quotes, and with -1 as an unsigned number."""
+    """Shapes as the vendor prints them: in literal quotes, and -1 as 4294967295."""
 
     def spell(plain: pl.Series) -> pl.Series:
         negative = plain.str.extract_all(r"-\d{1,10}").explode().drop_nulls().unique()

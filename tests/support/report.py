@@ -17,8 +17,8 @@ from pipeline.table import IDENTITY
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
+from stages.model.tables.report import MEMORY_CURVES, TOTALS
 from stages.sinks.report import cluster_section, findings_section
-from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS
 from stages.sinks.report.report_stage import write_report
 from tests.support import ROOT
 from tests.support.traces import span
@@ -64,7 +64,7 @@ def large_job(ranks, steps, slow):
         of_slow = pl.lit(of_slow, pl.Int64) if isinstance(of_slow, int) else of_slow
         return pl.when(is_slow).then(of_slow).otherwise(of_others)
 
-    lanes = everyone.join(pl.DataFrame({"step": np.arange(steps)}), how="cross").with_columns(
+    times = everyone.join(pl.DataFrame({"step": np.arange(steps)}), how="cross").with_columns(
         computing_ns=either(90 * MS, 60 * MS + rank * 7919 % 1000 * 1000),
         delay_caused_ns=either(30 * MS * (ranks - 1), 0),
         free_ns=2 * MS,
@@ -76,8 +76,8 @@ def large_job(ranks, steps, slow):
     kernels = everyone.join(pl.DataFrame({"kernel": np.arange(41)}), how="cross")
     advice = finding(ranks=list(range(ranks)), profile_count=ranks, cost_ns=MS, own_cost_ns=MS)
     return {
-        BREAKDOWN: rows(BREAKDOWN, lanes, not_overlapped_ns=rest),
-        RANK_STEPS: rows(RANK_STEPS, lanes, wait_ns=rest),
+        BREAKDOWN: rows(BREAKDOWN, times, not_overlapped_ns=rest),
+        RANK_STEPS: rows(RANK_STEPS, times, wait_ns=rest),
         JOBS: rows(
             JOBS,
             rank_count=[ranks],

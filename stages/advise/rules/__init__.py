@@ -1,1 +1,1 @@
-"""The built-in rules, one module for each family. `catalogue.py` lists them."""
+"""The built-in rules. `catalogue.py` says which module has each."""

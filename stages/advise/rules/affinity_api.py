@@ -1,4 +1,4 @@
-"""Runs of framework ops for which torch_npu has one fused op."""
+"""The rule `affinity_api`: sequences of framework ops for which torch_npu has one fused op."""
 
 import re
 from functools import cache
@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 from pydantic import Field, PositiveInt
 
-from stages.advise.device_view import Capture
-from stages.advise.instances import leading
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import top_names
 from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import END, bounds
 from stages.model.tables.host import OPS
 
-# Regular expressions whose words are aten ops. Where two match at one op, the earlier wins.
+# Each fused op, and the aten ops that it replaces as a regular expression. The first match wins.
 REPLACEMENTS = {
     "torch_npu.npu_fusion_attention": (
         "matmul add? mul? (masked_fill_|add)? softmax dropout? matmul"
@@ -48,34 +48,35 @@ class AffinityOptions(RuleOptions):
     min_matches: PositiveInt = Field(1, description="A replacement needs this many matches.")
 
 
-def affinity_api(capture: Capture, options: AffinityOptions) -> Outcome:
+def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     """Ops and optimizers that have a fused replacement."""
     fused = pl.col("name").cast(pl.String).str.extract(_OPTIMIZER)
-    optimizers = capture.ops(_OPTIMIZER).select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
-    runs = _runs(capture).filter(pl.len().over("name") >= options.min_matches)
+    optimizers = view.ops(_OPTIMIZER).select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
+    runs = _runs(view).filter(pl.len().over("name") >= options.min_matches)
     found = pl.concat([optimizers.filter(pl.len().over("name") >= options.min_matches), runs])
     if found.is_empty():
         return None
-    saved = _saved_kernels(capture, runs)
-    lost = capture.lost(found, "idle")
+    saved = _saved_kernels(view, runs)
+    lost = view.lost(found, "idle")
     costs = lost.covered(*bounds(found))
     if not saved.is_empty():
-        lost |= capture.lost_computing(saved)
+        lost |= view.lost_computing(saved)
         of_runs = np.bincount(saved["run"], saved["duration_ns"], minlength=runs.height)
         costs[found.height - runs.height :] += of_runs.astype(np.int64)
-    return capture.finding(
+    return view.finding(
         "scheduling.affinity_api",
         found.with_columns(cost_ns=costs),
-        {"names": leading(found, limit=len(REPLACEMENTS))},
+        {"names": top_names(found, limit=len(REPLACEMENTS))},
         during="idle",
         lost=lost,
         distinct=("name",),
     )
 
 
-def _runs(capture: Capture) -> pl.DataFrame:
-    """The matches among each thread's outermost aten ops, in start order."""
-    ops = capture.ops(f"^aten::|{_OPAQUE}").select(*_COLUMNS, "name", "kernel_count", end_ns=END)
+def _runs(view: DeviceView) -> pl.DataFrame:
+    """One row for each match of `REPLACEMENTS` among a thread's outermost aten ops, by start. Each
+    op is spelled as one letter, so that one regular expression finds all matches."""
+    ops = view.ops(f"^aten::|{_OPAQUE}").select(*_COLUMNS, "name", "kernel_count", end_ns=END)
     outermost = pl.col("end_ns") > pl.col("end_ns").cum_max().shift(fill_value=0).over("thread")
     ops = ops.filter(outermost).sort("thread", maintain_order=True)
     letters, expression = _alphabet()
@@ -112,12 +113,12 @@ def _alphabet() -> tuple[dict[str, str], re.Pattern[str]]:
     return {f"aten::{word}": letter for word, letter in letters.items()}, expression
 
 
-def _saved_kernels(capture: Capture, runs: pl.DataFrame) -> pl.DataFrame:
-    """The kernels that fusing would save: all of a run's but its matmuls and its longest other."""
-    if runs.is_empty() or not capture.computing:
+def _saved_kernels(view: DeviceView, runs: pl.DataFrame) -> pl.DataFrame:
+    """The kernels that fusing saves: all of a match except its matmuls and the longest other."""
+    if runs.is_empty() or not view.computing:
         return pl.DataFrame()
-    launchers = capture[OPS].select("op_id", "thread", asked_ns="start_ns")
-    kernels = capture.compute_kernels().select("kernel_id", "op_id", "kind", *_COLUMNS[-2:])
+    launchers = view[OPS].select("op_id", "thread", asked_ns="start_ns")
+    kernels = view.compute_kernels().select("kernel_id", "op_id", "kind", *_COLUMNS[-2:])
     spans = runs.select("thread", run=pl.int_range(pl.len()), from_ns="start_ns", until_ns=END)
     return (
         kernels.filter(pl.col("kind") != "matmul")

@@ -1,4 +1,4 @@
-"""Kernels that leave part of the chip unused."""
+"""The rules `ai_cpu`, `block_count`, `pipe_bound` and `frequency_drop`: underused cores."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,14 +7,15 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.device_view import Capture
-from stages.advise.instances import leading, wasting
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import bounds
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import DEVICES, FREQUENCY
 
 _DURATION = pl.col("duration_ns")
+_SHAPES = pl.col("input_shapes").cast(pl.String).fill_null("")
 # Operators that fall back on the AI CPU in common use, and have their own hint in the catalogue.
 _HINTS = {"index": "Index", "non_zero": "NonZero", "arg_min": "ArgMin"}
 
@@ -58,19 +59,19 @@ class FrequencyOptions(RuleOptions):
 
 
 def kernel_finding(
-    capture: Capture,
+    view: DeviceView,
     options: KernelOptions,
     key: str,
     kernels: pl.DataFrame,
     note: pl.Expr,
     values: Mapping[str, object] | None = None,
 ) -> Finding | None:
-    """A finding of kernels that each waste a part of their time, if that adds up to enough."""
-    lost = capture.lost_computing(kernels)
-    if not lost or lost.length < options.min_share * capture.computing.length:
+    """A finding of `kernels`, or None if they waste under `min_share` of the computing time."""
+    lost = view.lost_computing(kernels)
+    if not lost or lost.length < options.min_share * view.computing.length:
         return None
-    values = {"count": kernels.height, "names": leading(kernels), **(values or {})}
-    return capture.finding(
+    values = {"count": kernels.height, "names": top_names(kernels), **(values or {})}
+    return view.finding(
         key,
         kernels,
         values,
@@ -81,12 +82,12 @@ def kernel_finding(
     )
 
 
-def ai_cpu(capture: Capture, options: AiCpuOptions) -> Outcome:
+def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     """Operators that fell back on the AI CPU."""
-    kernels = capture.compute_kernels()
+    kernels = view.compute_kernels()
     on_cpu = kernels.filter(pl.col("kind") == "ai_cpu")
     if on_cpu.is_empty() and kernels["task_type"].null_count() == kernels.height:
-        raise capture.lacks("cores")
+        raise view.lacks("cores")
     if not (on_cpu["duration_ns"] >= options.min_duration_us * 1e3).any():
         return None
     seen = " ".join(map(str, [*on_cpu["name"].unique(), *on_cpu["op_type"].unique()]))
@@ -94,27 +95,27 @@ def ai_cpu(capture: Capture, options: AiCpuOptions) -> Outcome:
     if any("DOUBLE" in dtypes for dtypes in on_cpu["input_dtypes"].unique().drop_nulls()):
         hints.insert(0, "double")
     key = "computation.ai_cpu"
-    return capture.finding(
+    return view.finding(
         key,
         on_cpu,
-        {"count": on_cpu.height, "names": leading(on_cpu)},
+        {"count": on_cpu.height, "names": top_names(on_cpu)},
         during="always",
-        lost=capture.lost_computing(on_cpu),
-        advice=" ".join(capture.say(f"{key}.{one}") for one in ("advice", *hints)),
+        lost=view.lost_computing(on_cpu),
+        advice=" ".join(view.say(f"{key}.{one}") for one in ("advice", *hints)),
         note=pl.concat_str("input_shapes", "input_dtypes", separator=" ", ignore_nulls=True),
         distinct=("name", "input_shapes"),
     )
 
 
-def block_count(capture: Capture, options: BlockOptions) -> Outcome:
+def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
     """Kernels whose blocks do not fill the cores in their last round."""
-    kernels = capture.compute_kernels()
+    kernels = view.compute_kernels()
     if not (kernels["block_num"] > 0).any():
-        raise capture.lacks("blocks")
-    cube = options.cube_cores or _stated(capture, "cube_cores")
-    vector = options.vector_cores or _stated(capture, "vector_cores")
+        raise view.lacks("blocks")
+    cube = options.cube_cores or _device_fact(view, "cube_cores")
+    vector = options.vector_cores or _device_fact(view, "vector_cores")
     if not cube:
-        raise capture.lacks("core_counts")
+        raise view.lacks("core_counts")
     by_type = {"AI_CORE": cube, "MIX_AIC": cube, "AI_VECTOR_CORE": vector, "MIX_AIV": vector}
     cores = pl.coalesce(
         pl.when(pl.col("task_type") == name).then(count) for name, count in by_type.items() if count
@@ -123,53 +124,53 @@ def block_count(capture: Capture, options: BlockOptions) -> Outcome:
     uneven = options.long(kernels).with_columns(cores=cores).filter(blocks % pl.col("cores") > 0)
     slots = (blocks // pl.col("cores") + 1) * pl.col("cores")
     return kernel_finding(
-        capture,
+        view,
         options,
         "computation.block_count",
-        wasting(uneven, _DURATION * (1 - blocks / slots)),
-        pl.format("{} blocks / {} cores; {}", blocks, "cores", _shapes()),
+        with_waste(uneven, _DURATION * (1 - blocks / slots)),
+        pl.format("{} blocks / {} cores; {}", blocks, "cores", _SHAPES),
     )
 
 
-def pipe_bound(capture: Capture, options: PipeOptions) -> Outcome:
+def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
     """Kernels that keep none of the core's pipes busy."""
-    kernels = capture.compute_kernels()
+    kernels = view.compute_kernels()
     ratio = pl.col("busiest_ratio")
-    pipes = capture[EFFICIENCY].select("kernel_id", "busiest_pipe", ratio).filter(ratio > 0)
+    pipes = view[EFFICIENCY].select("kernel_id", "busiest_pipe", ratio).filter(ratio > 0)
     if pipes.is_empty():
-        raise capture.lacks("counters")
+        raise view.lacks("counters")
     slack = options.long(kernels).join(
         pipes.filter(ratio < options.bound_ratio), on="kernel_id", maintain_order="left"
     )
     return kernel_finding(
-        capture,
+        view,
         options,
         "computation.pipe_bound",
-        wasting(slack, _DURATION * (1 - ratio / options.bound_ratio)),
-        pl.format("{} {}; {}", "busiest_pipe", ratio.round(2), _shapes()),
+        with_waste(slack, _DURATION * (1 - ratio / options.bound_ratio)),
+        pl.format("{} {}; {}", "busiest_pipe", ratio.round(2), _SHAPES),
         {"ratio": options.bound_ratio},
     )
 
 
-def frequency_drop(capture: Capture, options: FrequencyOptions) -> Outcome:
+def frequency_drop(view: DeviceView, options: FrequencyOptions) -> Outcome:
     """The cores ran under their rated clock while they had work."""
-    kernels = capture.compute_kernels()
-    readings = capture[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
+    kernels = view.compute_kernels()
+    readings = view[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
     if readings.is_empty():
-        raise capture.lacks("frequency")
+        raise view.lacks("frequency")
     readings = _mean_of_dies(readings.sort("time_ns", maintain_order=True))
     times, mhz = readings["time_ns"].to_numpy(), readings["mhz"].to_numpy()
-    stated = options.rated_mhz or _stated(capture, "rated_mhz")
+    stated = options.rated_mhz or _device_fact(view, "rated_mhz")
     rated = stated or readings["highest_mhz"].to_numpy().max()
     key = "computation.frequency_drop"
-    quiet = None if stated else NothingFound(capture.say(f"{key}.assumed", rated=rated))
+    quiet = None if stated else NothingFound(view.say(f"{key}.assumed", rated=rated))
     shortfall = np.maximum(1 - mhz / rated, 0)
     if shortfall.max() < options.min_shortfall:
         return quiet
     missed = np.append(0, np.cumsum(np.diff(times) * shortfall[:-1]))
 
     def missed_until(moments: Any) -> Any:
-        """Nothing is assumed before the first reading."""
+        """The time lost to a low clock from the first reading up to each moment."""
         latest = np.searchsorted(times, moments, side="right") - 1
         return np.where(
             latest < 0, 0, missed[latest] + (moments - times[latest]) * shortfall[latest]
@@ -183,20 +184,20 @@ def frequency_drop(capture: Capture, options: FrequencyOptions) -> Outcome:
     )
     if slowed.is_empty():
         return quiet
-    slowed = wasting(slowed.with_columns(mhz=rated * (1 - slow)), pl.col("missed_ns"))
-    return capture.finding(
+    slowed = with_waste(slowed.with_columns(mhz=rated * (1 - slow)), pl.col("missed_ns"))
+    return view.finding(
         key,
         slowed,
         {"count": slowed.height, "rated": rated, "lowest": slowed["mhz"].min()},
         during="always",
-        lost=capture.lost_computing(slowed),
+        lost=view.lost_computing(slowed),
         note=pl.format("{} MHz", pl.col("mhz").round().cast(pl.Int64)),
         distinct=("name",),
     )
 
 
 def _mean_of_dies(readings: pl.DataFrame) -> pl.DataFrame:
-    """A reading holds until the next of its own die, and each die has as many of the cores."""
+    """The mean clock of the dies at each reading. A die keeps its clock until its next reading."""
     clocks = [
         pl.when(pl.col("die").eq_missing(die)).then("mhz").forward_fill()
         for die in readings["die"].unique().sort()
@@ -204,12 +205,8 @@ def _mean_of_dies(readings: pl.DataFrame) -> pl.DataFrame:
     return readings.select("time_ns", mhz=pl.mean_horizontal(clocks), highest_mhz="mhz")
 
 
-def _stated(capture: Capture, column: str) -> Any:
-    return next(iter(capture[DEVICES][column].drop_nulls()), None)
-
-
-def _shapes() -> pl.Expr:
-    return pl.col("input_shapes").cast(pl.String).fill_null("")
+def _device_fact(view: DeviceView, column: str) -> Any:
+    return next(iter(view[DEVICES][column].drop_nulls()), None)
 
 
 AI_CPU = Rule(ai_cpu, (), AiCpuOptions, platforms=NPU)

@@ -1,11 +1,11 @@
-"""Environment variables that slow a job down."""
+"""The rule `environment`: environment variables that slow a job down."""
 
 from collections.abc import Callable
 
 import polars as pl
 from pydantic import Field, NonNegativeInt
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
 
 
@@ -14,15 +14,15 @@ class EnvironmentOptions(RuleOptions):
     ignore: tuple[str, ...] = Field((), description="Variables that are set so on purpose.")
 
 
-def environment(capture: Capture, options: EnvironmentOptions) -> Outcome:
+def environment(view: DeviceView, options: EnvironmentOptions) -> Outcome:
     """Environment variables that are set, or left unset, to the job's cost."""
     stated = {
         key.removeprefix("env."): (value or "").strip()
-        for key, value in capture.settings.items()
+        for key, value in view.settings.items()
         if key.startswith("env.")
     }
     if not stated:
-        raise capture.lacks("environment")
+        raise view.lacks("environment")
     # An unset variable is recorded as empty. One that is not recorded is not judged.
     harmful: dict[str, Callable[[str], bool]] = {
         "ASCEND_LAUNCH_BLOCKING": lambda value: value == "1",
@@ -41,13 +41,13 @@ def environment(capture: Capture, options: EnvironmentOptions) -> Outcome:
     ]
     if not names:
         return None
-    notes = [stated[name] or capture.say("scheduling.environment.unset") for name in names]
+    notes = [stated[name] or view.say("scheduling.environment.unset") for name in names]
     slows_every_launch = {"ASCEND_LAUNCH_BLOCKING", "ASCEND_GLOBAL_LOG_LEVEL"}.intersection(names)
-    return capture.finding(
+    return view.finding(
         "scheduling.environment",
         pl.DataFrame({"name": names, "note": notes}),
         {"variables": ", ".join(map(": ".join, zip(names, notes, strict=True)))},
-        advice=" ".join(capture.say(f"scheduling.environment.{name}") for name in names),
+        advice=" ".join(view.say(f"scheduling.environment.{name}") for name in names),
         priority="high" if slows_every_launch else "low",
     )
 

@@ -1,4 +1,4 @@
-"""Recurring runs of vector kernels that one fused kernel would do faster."""
+"""The rule `fusible_sequence`: recurring runs of vector kernels that could be one kernel."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.arrays import Flags, Ints
 from stages.algorithms.intervals import END, bounds
@@ -33,9 +33,9 @@ class FusibleOptions(RuleOptions):
     )
 
 
-def fusible_sequence(capture: Capture, options: FusibleOptions) -> Outcome:
+def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
     """Recurring runs of small or memory-bound vector kernels."""
-    kernels = capture.compute_kernels()
+    kernels = view.compute_kernels()
     if kernels.height < _WINDOW * options.min_repeats:
         return None
     streams = kernels["stream"].fill_null(-1).to_numpy()
@@ -48,26 +48,24 @@ def fusible_sequence(capture: Capture, options: FusibleOptions) -> Outcome:
     whole = linked[:-1] & linked[1:]
     busy_ns = _window_sums(ends - starts)
     host = whole & (busy_ns < options.max_busy_share * (ends[2:] - starts[:-2]))
-    moving_ns = _moving_ns(capture, kernels)[order]
+    moving_ns = _moving_ns(view, kernels)[order]
     memory = whole & ~host & (_window_sums(moving_ns) > options.min_memory_share * busy_ns)
-    signatures = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
+    hashes = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
     found = [
-        _finding(
-            capture, options, cause, _members(kernels, order, signatures[order], windows, options)
-        )
+        _finding(view, options, cause, _members(kernels, order, hashes[order], windows, options))
         for cause, windows in (("host_bound", host), ("memory_bound", memory))
         if np.count_nonzero(windows) >= options.min_repeats
     ]
     if not any(found) and not moving_ns.any():
-        return NothingFound(capture.say("scheduling.fusible_sequence.no_counters"))
+        return NothingFound(view.say("scheduling.fusible_sequence.no_counters"))
     return list(filter(None, found))
 
 
-def _moving_ns(capture: Capture, kernels: pl.DataFrame) -> Ints:
+def _moving_ns(view: DeviceView, kernels: pl.DataFrame) -> Ints:
     """How long each kernel loaded and stored data; 0 where the counters do not tell."""
     loads = pl.max_horizontal("aic_mte2_time_ns", "aiv_mte2_time_ns")
     stores = pl.max_horizontal("aic_fixpipe_time_ns", "aic_mte3_time_ns", "aiv_mte3_time_ns", 0)
-    counters, ids = capture[COUNTERS], kernels["kernel_id"].to_numpy()
+    counters, ids = view[COUNTERS], kernels["kernel_id"].to_numpy()
     counted = counters["kernel_id"].to_numpy()
     by_id = np.zeros(max(ids.max(), counted.max(initial=0)) + 1, np.int64)
     by_id[counted] = counters.select((loads + stores).fill_null(0)).to_series().to_numpy()
@@ -80,14 +78,15 @@ def _window_sums(values: Ints) -> Ints:
 
 
 def _members(
-    kernels: pl.DataFrame, order: Ints, own: Any, windows: Flags, options: FusibleOptions
+    kernels: pl.DataFrame, order: Ints, hashes: Any, windows: Flags, options: FusibleOptions
 ) -> pl.DataFrame:
-    """The kernels of the windows that recur, each in one `run` however the windows overlap.
+    """The kernels in windows that recur, numbered by `run`. No kernel is in two runs.
 
-    The windows and each kernel's `own` signature are in `order`.
+    `order` sorts the kernels by stream. In that order, `hashes[i]` identifies kernel i's name and
+    shapes, and `windows[i]` says whether kernels i to i + 2 could be fused.
     """
     first = np.flatnonzero(windows)
-    keys = (own[first] * 1_000_003 + own[first + 1]) * 1_000_003 + own[first + 2]
+    keys = (hashes[first] * 1_000_003 + hashes[first + 1]) * 1_000_003 + hashes[first + 2]
     repeats = pl.DataFrame({"key": keys}).select(pl.len().over("key")).to_series().to_numpy()
     first = first[repeats >= options.min_repeats]
     member, continued = np.zeros((2, kernels.height), bool)
@@ -100,7 +99,7 @@ def _members(
 
 
 def _finding(
-    capture: Capture, options: FusibleOptions, cause: str, members: pl.DataFrame
+    view: DeviceView, options: FusibleOptions, cause: str, members: pl.DataFrame
 ) -> Finding | None:
     runs = members.group_by("run", maintain_order=True).agg(
         pl.col("step", "op_id", "start_ns").first(),
@@ -110,11 +109,11 @@ def _finding(
         signature=pl.col("name").hash().sum(),
     )
     if cause == "host_bound":
-        lost = capture.lost(runs, "idle")
+        lost = view.lost(runs, "idle")
     else:
         saved = members.filter(~pl.col("kernel_id").is_in(runs["longest"].implode()))
-        lost = capture.lost_computing(saved)
-    if not lost or capture.share(lost.length) < options.min_share:
+        lost = view.lost_computing(saved)
+    if not lost or view.share(lost.length) < options.min_share:
         return None
     worst = runs["parts"][int(lost.covered(*bounds(runs)).argmax())]
     values = {
@@ -122,7 +121,7 @@ def _finding(
         "kernels": members.height,
         "worst": " → ".join(shortened(str(name), 40) for name in worst),
     }
-    return capture.finding(
+    return view.finding(
         f"scheduling.fusible_sequence.{cause}",
         runs.with_columns(name=pl.col("parts").list.first()),
         values,

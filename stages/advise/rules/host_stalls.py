@@ -1,10 +1,10 @@
-"""What keeps the host from launching kernels ahead of the device."""
+"""Rules on what delays the host's launches: syncs, garbage collection, compiling, dispatch."""
 
 import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.analysis import IDLE_GAPS
@@ -60,123 +60,120 @@ class BatchNormOptions(RuleOptions):
     min_calls: PositiveInt = Field(20, description="Fires on this many SyncBatchNorm ops.")
 
 
-def stream_sync(capture: Capture, options: SyncOptions) -> Outcome:
+def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     """The host waits for the device, which then runs dry."""
-    syncs = capture.calls(_SYNCS)
-    if capture.timed:
+    syncs = view.calls(_SYNCS)
+    if view.has_timeline:
         # The profiler synchronises too, before the first kernel and after the last.
-        syncs = syncs.filter(capture.window.covered(*bounds(syncs)) > 0)
-    if syncs.height < options.min_calls * max(capture[STEPS].height, 1):
+        syncs = syncs.filter(view.window.covered(*bounds(syncs)) > 0)
+    if syncs.height < options.min_calls * max(view[STEPS].height, 1):
         return None
     starts, ends = bounds(syncs)
-    launches = np.sort(bounds(capture.calls(_LAUNCHES))[0])
+    launches = np.sort(bounds(view.calls(_LAUNCHES))[0])
     # Waits that have no launch between them count once.
     after_launch = np.count_nonzero(np.unique(np.searchsorted(launches, starts, side="right")))
     values = {"count": syncs.height, "share": after_launch / max(len(launches), 1)}
     cause = "every_launch" if values["share"] > options.min_launch_share else "frequent"
-    # A wait costs the host its lead: the work that was still queued. Later idling has another
-    # cause. Where every launch waits no lead can build up, so the next launch counts whole.
-    lead_ns = capture.busy.covered(starts, ends)
+    # A sync drains the queue, so it can cause at most as much idle time as there was work queued.
+    # If every launch syncs, no queue ever builds up, and the whole of the next launch is a cost.
+    lead_ns = view.busy.covered(starts, ends)
     if cause == "every_launch":
         lead_ns = np.maximum(lead_ns, _LONGEST_LAUNCH_NS)
-    resumed = np.append(capture.busy.starts, np.iinfo(np.int64).max)
-    until = np.minimum(ends + lead_ns, resumed[np.searchsorted(capture.busy.starts, ends)])
-    syncs = syncs.with_columns(lost_until_ns=until if capture.timed else ends)
-    lost = capture.lost(syncs, "idle")
-    if capture.timed:
-        lost &= capture.window
+    resumed = np.append(view.busy.starts, np.iinfo(np.int64).max)
+    until = np.minimum(ends + lead_ns, resumed[np.searchsorted(view.busy.starts, ends)])
+    syncs = syncs.with_columns(lost_until_ns=until if view.has_timeline else ends)
+    lost = view.lost(syncs, "idle")
+    if view.has_timeline:
+        lost &= view.window
     if cause == "frequent" and not (
-        capture.timed and capture.share(lost.length) >= options.min_share
+        view.has_timeline and view.share(lost.length) >= options.min_share
     ):
         return None
-    variable = "ASCEND_LAUNCH_BLOCKING" if capture.platform == "npu" else "CUDA_LAUNCH_BLOCKING"
+    variable = "ASCEND_LAUNCH_BLOCKING" if view.platform == "npu" else "CUDA_LAUNCH_BLOCKING"
     key = f"scheduling.stream_sync.{cause}"
-    return capture.finding(key, syncs, values | {"variable": variable}, during="idle", lost=lost)
+    return view.finding(key, syncs, values | {"variable": variable}, during="idle", lost=lost)
 
 
-def garbage_collection(capture: Capture, options: CollectionOptions) -> Outcome:
+def garbage_collection(view: DeviceView, options: CollectionOptions) -> Outcome:
     """Python's garbage collector stops every thread."""
-    collections = _collections(capture)
-    if collections.is_empty() and not _records_collections(capture):
-        raise capture.lacks("gc")
+    collections = _collections(view)
+    if collections.is_empty() and not _records_collections(view):
+        raise view.lacks("gc")
     long = collections.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)
     if long.is_empty():
         return None
     values = {"count": long.height, "total": long["duration_ns"].sum()}
-    return capture.finding("scheduling.garbage_collection", long, values, during="idle")
+    return view.finding("scheduling.garbage_collection", long, values, during="idle")
 
 
-def suspected_collection(capture: Capture, options: SuspectedOptions) -> Outcome:
+def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome:
     """A long silence of both device and host, where collections were not recorded."""
-    if _records_collections(capture) or not _collections(capture).is_empty():
-        raise NotApplicable(capture.say("scheduling.suspected_collection.recorded"))
-    if not capture.timed:
-        raise capture.lacks("kernels")
-    if not capture.has_calls:
-        raise capture.lacks("calls")
-    idle = capture.window - capture.busy
+    if _records_collections(view) or not _collections(view).is_empty():
+        raise NotApplicable(view.say("scheduling.suspected_collection.recorded"))
+    if not view.has_timeline:
+        raise view.lacks("kernels")
+    if not view.has_calls:
+        raise view.lacks("calls")
+    idle = view.window - view.busy
     long = idle.ends - idle.starts > options.min_gap_us * 1e3
     if not long.any():
         return None
     starts, ends = idle.starts[long], idle.ends[long]
-    calling = Intervals.of(capture[API]).covered(starts, ends)
-    # A data loader is as silent, and has its own rule.
-    loading = Intervals.of(capture.named(OPS, "(?i)dataloader")).covered(starts, ends)
+    calling = Intervals.of(view[API]).covered(starts, ends)
+    # A data loader makes no runtime calls either, but `slow_dataloader` reports it.
+    loading = Intervals.of(view.matching(OPS, "(?i)dataloader")).covered(starts, ends)
     silent = (calling < options.max_call_share * (ends - starts)) & (2 * loading < ends - starts)
     if not silent.any():
         return None
-    gaps = capture.moments(starts[silent], ends[silent])
+    gaps = view.gap_instances(starts[silent], ends[silent])
     values = {"count": gaps.height, "total": gaps["duration_ns"].sum()}
-    return capture.finding("scheduling.suspected_collection", gaps, values, during="idle")
+    return view.finding("scheduling.suspected_collection", gaps, values, during="idle")
 
 
-def _collections(capture: Capture) -> pl.DataFrame:
-    return capture[OPS].filter(pl.col("kind") == "gc")
+def _collections(view: DeviceView) -> pl.DataFrame:
+    return view[OPS].filter(pl.col("kind") == "gc")
 
 
-def _records_collections(capture: Capture) -> bool:
-    return bool(capture.settings.get("gc_detect_threshold"))
+def _records_collections(view: DeviceView) -> bool:
+    return bool(view.settings.get("gc_detect_threshold"))
 
 
-def op_compilation(capture: Capture, options: CompilationOptions) -> Outcome:
+def op_compilation(view: DeviceView, options: CompilationOptions) -> Outcome:
     """Ops that are compiled, or looked up in the compiler's cache, as they run."""
     key = "scheduling.op_compilation"
-    if not capture.has_calls and "acl" in capture[REPORTED_API]["level"]:
-        reported = capture[REPORTED_API].filter(pl.col("name") == _COMPILE)
+    if not view.has_calls and "acl" in view[REPORTED_API]["level"]:
+        reported = view[REPORTED_API].filter(pl.col("name") == _COMPILE)
         count, total_ns = reported.select(pl.col("count", "total_ns").sum()).row(0)
         if count < options.min_calls:
             return None
-        return capture.finding(
+        return view.finding(
             key,
             None,
             {"count": count, "total": total_ns},
             during="idle",
-            cost_ns=capture.at_most_idle(total_ns),
+            cost_ns=view.at_most_idle(total_ns),
             count=count,
-            estimate=capture.say("advisor.estimate.totals"),
+            estimate=view.say("advisor.estimate.totals"),
         )
-    calls = capture.calls(f"^{_COMPILE}")
+    calls = view.calls(f"^{_COMPILE}")
     if calls.is_empty():
         return None
-    lost = capture.lost(calls, "idle")
-    if calls.height < options.min_calls and capture.share(lost.length) < options.min_share:
+    lost = view.lost(calls, "idle")
+    if calls.height < options.min_calls and view.share(lost.length) < options.min_share:
         return None
     values = {"count": calls.height, "total": calls["duration_ns"].sum()}
-    return capture.finding(key, calls, values, during="idle", lost=lost)
+    return view.finding(key, calls, values, during="idle", lost=lost)
 
 
-def slow_dispatch(capture: Capture, options: DispatchOptions) -> Outcome:
+def slow_dispatch(view: DeviceView, options: DispatchOptions) -> Outcome:
     """The device finishes kernels faster than the host launches them."""
-    kernels = capture.compute_kernels()
-    if not capture.has_launches:
-        raise capture.lacks("launches")
-    gaps = capture[IDLE_GAPS].filter(
+    kernels = view.compute_kernels()
+    if not view.has_launches:
+        raise view.lacks("launches")
+    gaps = view[IDLE_GAPS].filter(
         pl.col("host_ns") > 0, pl.col("duration_ns") <= options.max_gap_us * 1e3
     )
-    if (
-        gaps.height < options.min_gaps
-        or capture.share(int(gaps["host_ns"].sum())) < options.min_share
-    ):
+    if gaps.height < options.min_gaps or view.share(int(gaps["host_ns"].sum())) < options.min_share:
         return None
     gaps = gaps.with_columns(lost_until_ns=pl.col("start_ns") + pl.col("host_ns"))
     values = {
@@ -185,30 +182,28 @@ def slow_dispatch(capture: Capture, options: DispatchOptions) -> Outcome:
         "kernel": kernels["duration_ns"].median(),
     }
     key = "scheduling.slow_dispatch"
-    advice = capture.say(f"{key}.on_{capture.platform}")
-    return capture.finding(key, gaps, values, during="idle", advice=advice)
+    advice = view.say(f"{key}.on_{view.platform}")
+    return view.finding(key, gaps, values, during="idle", advice=advice)
 
 
-def sync_batch_norm(capture: Capture, options: BatchNormOptions) -> Outcome:
+def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     """SyncBatchNorm makes all ranks meet in every layer."""
-    ops = capture.ops("(?i)syncbatchnorm")
+    ops = view.ops("(?i)syncbatchnorm")
     if ops.height < options.min_calls:
         return None
-    # A task queue delays a launch past its op, so the op's start tells better whose a kernel is.
+    # A task queue delays a launch past its op, so a kernel is placed by its op's start if known.
     kernels = (
-        capture[KERNELS]
-        .join(
-            capture[OPS].select("op_id", op_ns="start_ns"), "op_id", "left", maintain_order="left"
-        )
+        view[KERNELS]
+        .join(view[OPS].select("op_id", op_ns="start_ns"), "op_id", "left", maintain_order="left")
         .with_columns(asked_ns=pl.coalesce("op_ns", "launch_ns"))
         .drop_nulls("asked_ns")
     )
     asked = kernels["asked_ns"].to_numpy()
     theirs = kernels.filter(Intervals.of(ops).covered(asked, asked + 1) > 0)
     collectives = theirs.filter(pl.col("role") == "collective")
-    idle = capture.lost(ops, "idle")
-    lost = idle | capture.lost(collectives, "uncovered")
-    lost |= capture.lost_computing(theirs.filter(pl.col("role") == "compute"))
+    idle = view.lost(ops, "idle")
+    lost = idle | view.lost(collectives, "uncovered")
+    lost |= view.lost_computing(theirs.filter(pl.col("role") == "compute"))
     columns = ("name", "step", "op_id", "start_ns", "duration_ns")
     instances = pl.concat([ops.select(columns), theirs.select(columns)])
     instances = instances.with_columns(
@@ -216,7 +211,7 @@ def sync_batch_norm(capture: Capture, options: BatchNormOptions) -> Outcome:
     )
     values = {"count": ops.height, "collectives": collectives.height}
     key = "scheduling.sync_batch_norm"
-    return capture.finding(key, instances, values, during="idle", lost=lost, count=ops.height)
+    return view.finding(key, instances, values, during="idle", lost=lost, count=ops.height)
 
 
 STREAM_SYNC = Rule(stream_sync, (API,), SyncOptions, on_host=True, reach=Reach.PATTERN)

@@ -1,10 +1,10 @@
-"""Collectives that use their links badly."""
+"""The rules `small_packets`, `byte_alignment`, `low_bandwidth` and `bandwidth_contention`."""
 
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.device_view import Capture
-from stages.advise.instances import wasting
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import with_waste
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
@@ -37,33 +37,32 @@ class BandwidthOptions(ContentionOptions):
     min_rdma_mb: NonNegativeFloat = Field(1, description="Smaller collectives cannot reach it.")
 
 
-def collectives_of(capture: Capture) -> pl.DataFrame:
-    collectives = capture[COLLECTIVES]
+def collectives_of(view: DeviceView) -> pl.DataFrame:
+    collectives = view[COLLECTIVES]
     if collectives.is_empty():
-        if capture.timed or (capture.total("span_ns") and not capture.total("communication_ns")):
-            raise NotApplicable(capture.say("communication.collectives.none"))
-        raise capture.lacks("links")
+        if view.has_timeline or (view.total("span_ns") and not view.total("communication_ns")):
+            raise NotApplicable(view.say("communication.collectives.none"))
+        raise view.lacks("links")
     return collectives
 
 
-def with_times(capture: Capture) -> pl.DataFrame:
+def with_times(view: DeviceView) -> pl.DataFrame:
     """Every collective, with its row of `collective_times` or nulls."""
-    times = capture[COLLECTIVE_TIMES].drop("device", "step")
-    return collectives_of(capture).join(
-        times, on="collective_id", how="left", maintain_order="left"
-    )
+    times = view[COLLECTIVE_TIMES].drop("device", "step")
+    return collectives_of(view).join(times, on="collective_id", how="left", maintain_order="left")
 
 
-def with_traffic(capture: Capture) -> pl.DataFrame:
-    rows = with_times(capture).drop_nulls("transit_ns")
+def with_traffic(view: DeviceView) -> pl.DataFrame:
+    """The collectives with a known transit time. Raises `NotChecked` if there are none."""
+    rows = with_times(view).drop_nulls("transit_ns")
     if rows.is_empty():
-        raise capture.lacks("links")
+        raise view.lacks("links")
     return rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
 
 
-def small_packets(capture: Capture, options: PacketOptions) -> Outcome:
+def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
     """Many collectives too small to fill a link."""
-    collectives = with_traffic(capture)
+    collectives = with_traffic(view)
     found = []
     for link, limit_mb in (("sdma", options.min_sdma_mb), ("rdma", options.min_rdma_mb)):
         size = pl.col(f"{link}_bytes")
@@ -74,18 +73,18 @@ def small_packets(capture: Capture, options: PacketOptions) -> Outcome:
             and small.height > options.min_small_share * using.height
         ):
             values = {"count": small.height, "all": using.height, "limit": limit_mb}
-            instances = wasting(small.with_columns(size_bytes=size), _TRANSIT)
+            instances = with_waste(small.with_columns(size_bytes=size), _TRANSIT)
             key = f"communication.small_packets.{link}"
-            found.append(capture.finding(key, instances, values, during="uncovered"))
+            found.append(view.finding(key, instances, values, during="uncovered"))
     return found
 
 
-def byte_alignment(capture: Capture, options: ByteAlignmentOptions) -> Outcome:
+def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
     """Transfers within a host whose size is no multiple of 512 bytes."""
-    collectives, transfers = collectives_of(capture), capture[TRANSFERS]
+    collectives, transfers = collectives_of(view), view[TRANSFERS]
     size = pl.col("size_bytes")
     if transfers["size_bytes"].null_count() == transfers.height:
-        raise capture.lacks("transfers")
+        raise view.lacks("transfers")
     unaligned = transfers.filter(
         size > options.multiple_bytes,
         size % options.multiple_bytes != 0,
@@ -105,7 +104,7 @@ def byte_alignment(capture: Capture, options: ByteAlignmentOptions) -> Outcome:
         "total": rows["duration_ns"].sum(),
         "multiple": options.multiple_bytes,
     }
-    return capture.finding(
+    return view.finding(
         "communication.byte_alignment",
         rows,
         values,
@@ -115,51 +114,52 @@ def byte_alignment(capture: Capture, options: ByteAlignmentOptions) -> Outcome:
     )
 
 
-def low_bandwidth(capture: Capture, options: BandwidthOptions) -> Outcome:
+def low_bandwidth(view: DeviceView, options: BandwidthOptions) -> Outcome:
     """Large collectives that moved their data slowly, with no matmul to blame."""
-    collectives = with_traffic(capture)
+    collectives = with_traffic(view)
     within = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
     between = _slow(collectives, "rdma", options.rdma_gb_s, options.min_rdma_mb, options.min_ratio)
     links = (
-        ("sdma", within.filter(~_beside_matmul(capture, within)), options.sdma_gb_s),
+        ("sdma", within.filter(~_beside_matmul(view, within)), options.sdma_gb_s),
         ("rdma", between, options.rdma_gb_s),
     )
     return [
-        _slow_finding(capture, f"communication.low_bandwidth.{link}", slow, expected)
+        _slow_finding(view, f"communication.low_bandwidth.{link}", slow, expected)
         for link, slow, expected in links
         if not slow.is_empty()
     ]
 
 
-def bandwidth_contention(capture: Capture, options: ContentionOptions) -> Outcome:
+def bandwidth_contention(view: DeviceView, options: ContentionOptions) -> Outcome:
     """Collectives that moved their data slowly while a matmul used the same memory."""
-    collectives = with_traffic(capture)
-    capture.compute_kernels()
+    collectives = with_traffic(view)
+    view.compute_kernels()  # raises NotChecked if there are none
     slow = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
-    slow = slow.filter(_beside_matmul(capture, slow))
+    slow = slow.filter(_beside_matmul(view, slow))
     if slow.is_empty():
         return None
-    return _slow_finding(capture, "communication.bandwidth_contention", slow, options.sdma_gb_s)
+    return _slow_finding(view, "communication.bandwidth_contention", slow, options.sdma_gb_s)
 
 
 def _slow(rows: pl.DataFrame, link: str, gb_s: float, min_mb: float, ratio: float) -> pl.DataFrame:
+    """The collectives of at least `min_mb` on this link that reach under `ratio` of `gb_s`."""
     size, time = pl.col(f"{link}_bytes"), pl.col(f"{link}_ns")
     # Bytes per nanosecond are GB/s.
     slow = rows.filter(size > 0, size >= min_mb * 1e6, size < ratio * gb_s * time)
     slow = slow.with_columns(size_bytes=size, gb_s=size / time)
-    return wasting(slow, _TRANSIT * (1 - pl.col("gb_s") / gb_s))
+    return with_waste(slow, _TRANSIT * (1 - pl.col("gb_s") / gb_s))
 
 
-def _beside_matmul(capture: Capture, collectives: pl.DataFrame) -> pl.Series:
-    if collectives.is_empty() or not capture.computing:
+def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> pl.Series:
+    if collectives.is_empty() or not view.computing:
         return pl.repeat(False, collectives.height, eager=True)
-    matmuls = Intervals.of(capture.compute_kernels().filter(pl.col("kind") == "matmul"))
+    matmuls = Intervals.of(view.compute_kernels().filter(pl.col("kind") == "matmul"))
     return pl.Series(matmuls.covered(*bounds(collectives)) > 0)
 
 
-def _slow_finding(capture: Capture, key: str, slow: pl.DataFrame, expected: float) -> Finding:
+def _slow_finding(view: DeviceView, key: str, slow: pl.DataFrame, expected: float) -> Finding:
     values = {"count": slow.height, "lowest": slow["gb_s"].min(), "expected": expected}
-    return capture.finding(key, slow, values, during="uncovered", note=_speed(pl.col("gb_s")))
+    return view.finding(key, slow, values, during="uncovered", note=_speed(pl.col("gb_s")))
 
 
 def _speed(gb_s: pl.Expr) -> pl.Expr:

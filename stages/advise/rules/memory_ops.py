@@ -1,9 +1,9 @@
-"""Slow calls that allocate and free device memory."""
+"""The rule `memory_ops`: slow calls that allocate and free device memory."""
 
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import Outcome, Rule, RuleOptions, priority_of
 from stages.model.messages.number_text import time_text
 from stages.model.tables.host import API, STEPS
@@ -20,19 +20,19 @@ class MemoryOpsOptions(RuleOptions):
     )
 
 
-def memory_ops(capture: Capture, options: MemoryOpsOptions) -> Outcome:
+def memory_ops(view: DeviceView, options: MemoryOpsOptions) -> Outcome:
     """Host time in calls that allocate or free device memory."""
-    steps = capture[STEPS]
+    steps = view[STEPS]
     calls = None
-    if capture.has_calls or "acl" not in capture[REPORTED_API]["level"]:
-        calls = capture.calls(f"^({'|'.join(_NAMES)})$")
+    if view.has_calls or "acl" not in view[REPORTED_API]["level"]:
+        calls = view.calls(f"^({'|'.join(_NAMES)})$")
         if calls.is_empty():
             return None
         if not steps.is_empty():
             calls = calls.filter(pl.col("step").is_in(steps["step"].implode()))
         totals = calls.group_by("name").agg(count=pl.len(), total_ns=pl.col("duration_ns").sum())
     else:
-        reported = capture[REPORTED_API].filter(pl.col("name").is_in(_NAMES))
+        reported = view[REPORTED_API].filter(pl.col("name").is_in(_NAMES))
         totals = reported.group_by("name").agg(pl.col("count", "total_ns").sum())
     fired = [row for row in totals.rows() if row[2] >= options.min_total_us * 1e3]
     if not fired:
@@ -42,13 +42,13 @@ def memory_ops(capture: Capture, options: MemoryOpsOptions) -> Outcome:
     steps_ns = int(steps["duration_ns"].sum())
     listed = ", ".join(f"{name} ×{count:,}: {time_text(ns)}" for name, count, ns in fired)
     remedies = [
-        capture.say(f"memory.memory_ops.{remedy}", variable=capture.allocator_variable)
+        view.say(f"memory.memory_ops.{remedy}", variable=view.allocator_variable)
         for remedy, theirs in (("allocations", ALLOCATIONS), ("frees", FREES))
         if names.intersection(theirs)
     ]
     share = fired[0][2] / steps_ns if steps_ns else 1.0
     fields = {
-        "detail": capture.say(
+        "detail": view.say(
             f"memory.memory_ops.{'in_steps' if steps_ns else 'no_steps'}", calls=listed, share=share
         ),
         "advice": " ".join(remedies),
@@ -56,16 +56,16 @@ def memory_ops(capture: Capture, options: MemoryOpsOptions) -> Outcome:
         "during": "idle",
     }
     if calls is not None:
-        return capture.finding(
+        return view.finding(
             "memory.memory_ops", calls.filter(pl.col("name").is_in(names)), {}, **fields
         )
-    return capture.finding(
+    return view.finding(
         "memory.memory_ops",
         pl.DataFrame(fired, ["name", "count", "duration_ns"], orient="row"),
         {},
-        cost_ns=capture.at_most_idle(fired[0][2]),
+        cost_ns=view.at_most_idle(fired[0][2]),
         count=sum(count for _, count, _ in fired),
-        estimate=capture.say("advisor.estimate.totals"),
+        estimate=view.say("advisor.estimate.totals"),
         **fields,
     )
 

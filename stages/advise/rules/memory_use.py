@@ -1,4 +1,4 @@
-"""How much device memory the framework's allocator holds: peak, fragmentation and growth."""
+"""The rules `memory_peak`, `memory_fragmentation` and `memory_growth`."""
 
 import re
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.messages.number_text import bytes_text, shortened
@@ -45,19 +45,19 @@ class GrowthOptions(RuleOptions):
     )
 
 
-def memory_peak(capture: Capture, options: PeakOptions) -> Outcome:
+def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
     """A peak that nearly fills the device or towers over the usual level, and who holds it."""
-    levels = _levels(capture)
+    levels = _levels(view)
     peak = levels.row(levels["allocated_bytes"].arg_max() or 0, named=True)
     peak_bytes = peak["allocated_bytes"]
     reserved = max(levels["reserved_bytes"].fill_null(0).to_numpy().max(), peak_bytes)
-    held = _allocations(capture).filter(
+    held = _allocations(view).filter(
         pl.col("time_ns").fill_null(0) <= peak["time_ns"],
         pl.col("release_ns").is_null() | (pl.col("release_ns") > peak["time_ns"]),
     )
-    values = {"peak": peak_bytes, "reserved": reserved, "holders": _holders(capture, held)}
-    seen = capture.say("memory.memory_peak.seen", **values)
-    capacity = _capacity_bytes(capture, options, reserved)
+    values = {"peak": peak_bytes, "reserved": reserved, "holders": _holders(view, held)}
+    seen = view.say("memory.memory_peak.seen", **values)
+    capacity = _capacity_bytes(view, options, reserved)
     usual = _usual_bytes(levels)
     if capacity and reserved >= options.min_fullness * capacity:
         cause, priority = "nearly_full", "medium"
@@ -67,14 +67,14 @@ def memory_peak(capture: Capture, options: PeakOptions) -> Outcome:
         return NothingFound(seen)
     values |= {"seen": seen, "capacity": capacity or 0, "usual": usual}
     instances = _largest(held).with_columns(step=pl.lit(peak["step"], pl.Int64))
-    return capture.finding(f"memory.memory_peak.{cause}", instances, values, priority=priority)
+    return view.finding(f"memory.memory_peak.{cause}", instances, values, priority=priority)
 
 
-def memory_fragmentation(capture: Capture, options: FragmentationOptions) -> Outcome:
+def memory_fragmentation(view: DeviceView, options: FragmentationOptions) -> Outcome:
     """Reserved memory that is not in use even at the peak."""
-    levels = _levels(capture).drop_nulls("reserved_bytes")
+    levels = _levels(view).drop_nulls("reserved_bytes")
     if levels.is_empty():
-        raise capture.lacks("memory")
+        raise view.lacks("memory")
     reserved, peak = levels.select(pl.col("reserved_bytes", "allocated_bytes").max()).row(0)
     spare = reserved - peak
     if spare <= 0 or spare < max(options.min_share * reserved, options.min_gib * GIB):
@@ -91,22 +91,22 @@ def memory_fragmentation(capture: Capture, options: FragmentationOptions) -> Out
         size_bytes=pl.col("reserved_bytes") - pl.col("allocated_bytes"),
     ).sort("size_bytes", "start_ns", descending=[True, False])
     values = {"reserved": reserved, "peak": peak, "spare": spare, "share": spare / reserved}
-    values["variable"] = capture.allocator_variable
-    return capture.finding("memory.memory_fragmentation", instances, values, priority="low")
+    values["variable"] = view.allocator_variable
+    return view.finding("memory.memory_fragmentation", instances, values, priority="low")
 
 
-def memory_growth(capture: Capture, options: GrowthOptions) -> Outcome:
+def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:
     """Memory in use that rises with every step."""
-    levels = _levels(capture).drop_nulls("step")
+    levels = _levels(view).drop_nulls("step")
     ends = levels.group_by("step").agg(pl.col("allocated_bytes", "time_ns").last()).sort("step")
     if ends.height < options.min_steps:
-        raise capture.lacks("three_steps")
+        raise view.lacks("three_steps")
     rises = np.diff(ends["allocated_bytes"].to_numpy())
     if rises.min() < options.min_mib_per_step * 2**20:
         return None
     # What the last step allocates may be freed in the next, which the capture does not see.
-    earlier = capture[STEPS].filter(pl.col("step") < ends["step"][-1])["step"]
-    kept = _allocations(capture).filter(
+    earlier = view[STEPS].filter(pl.col("step") < ends["step"][-1])["step"]
+    kept = _allocations(view).filter(
         pl.col("release_ns").is_null(), pl.col("step").is_in(earlier.implode())
     )
     values = {
@@ -114,26 +114,24 @@ def memory_growth(capture: Capture, options: GrowthOptions) -> Outcome:
         "first": ends["allocated_bytes"][0],
         "last": ends["allocated_bytes"][-1],
         "steps": ends.height,
-        "holders": _holders(capture, kept),
+        "holders": _holders(view, kept),
     }
     instances = None if kept.is_empty() else _largest(kept)
-    return capture.finding("memory.memory_growth", instances, values, priority="medium")
+    return view.finding("memory.memory_growth", instances, values, priority="medium")
 
 
-def _levels(capture: Capture) -> pl.DataFrame:
+def _levels(view: DeviceView) -> pl.DataFrame:
     """The allocator's totals in time order."""
-    levels = allocator_readings(capture[MEMORY].drop_nulls("allocated_bytes"))
+    levels = allocator_readings(view[MEMORY].drop_nulls("allocated_bytes"))
     if levels.is_empty():
-        raise capture.lacks("memory")
+        raise view.lacks("memory")
     return levels.select("step", "time_ns", "allocated_bytes", "reserved_bytes").sort(
         "time_ns", maintain_order=True
     )
 
 
-def _allocations(capture: Capture) -> pl.DataFrame:
-    return capture[MEMORY].filter(
-        pl.col("kind") == "allocation", pl.col("component") == "framework"
-    )
+def _allocations(view: DeviceView) -> pl.DataFrame:
+    return view[MEMORY].filter(pl.col("kind") == "allocation", pl.col("component") == "framework")
 
 
 def _largest(allocations: pl.DataFrame) -> pl.DataFrame:
@@ -147,27 +145,27 @@ def _largest(allocations: pl.DataFrame) -> pl.DataFrame:
     ).sort("size_bytes", descending=True, nulls_last=True, maintain_order=True)
 
 
-def _holders(capture: Capture, allocations: pl.DataFrame) -> str:
+def _holders(view: DeviceView, allocations: pl.DataFrame) -> str:
     sizes = allocations.drop_nulls("name").group_by("name").agg(pl.col("size_bytes").sum()).rows()
     sizes.sort(key=lambda row: (-row[1], row[0]))
     listed = ", ".join(f"{shortened(name)} {bytes_text(size)}" for name, size in sizes[:5] if name)
-    return listed or capture.say("memory.holders.unknown")
+    return listed or view.say("memory.holders.unknown")
 
 
 def _usual_bytes(levels: pl.DataFrame) -> int:
-    """The level that 90% of the time stays under. A level holds until the next."""
+    """The allocated memory that is not exceeded for 90% of the time."""
     sizes, lasted = levels["allocated_bytes"].to_numpy(), np.diff(levels["time_ns"].to_numpy())
     if not lasted.any():
         return int(sizes.max())
     return int(np.quantile(sizes[:-1], 0.9, weights=lasted, method="inverted_cdf"))
 
 
-def _capacity_bytes(capture: Capture, options: PeakOptions, reserved: int) -> float | None:
+def _capacity_bytes(view: DeviceView, options: PeakOptions, reserved: int) -> float | None:
     if options.capacity_gib:
         return options.capacity_gib * GIB
-    if capture.platform == "npu":
+    if view.platform == "npu":
         return next((size * GIB for size in _USUAL_NPU_GIB if size * GIB >= reserved), None)
-    named = re.search(r"(\d+) ?GB", " ".join(capture[DEVICES]["chip"].drop_nulls()))
+    named = re.search(r"(\d+) ?GB", " ".join(view[DEVICES]["chip"].drop_nulls()))
     return int(named[1]) * GIB if named else None
 
 

@@ -10,8 +10,8 @@ import polars as pl
 from pydantic import Field, PositiveFloat
 
 from pipeline.table import Scans, Table, Tables
-from stages.advise.device_view import Capture
-from stages.advise.instances import stretches, wasting
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import wasted_bounds, with_waste
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
 from stages.advise.rules.link_use import NEEDS, with_traffic
 from stages.algorithms.intervals import own_starts
@@ -28,30 +28,31 @@ class RetransmissionOptions(RuleOptions):
     )
 
 
-def retransmission(capture: Capture, options: RetransmissionOptions) -> Outcome:
+def retransmission(view: DeviceView, options: RetransmissionOptions) -> Outcome:
     """A collective that takes seconds on all its ranks, in an RDMA transfer."""
     limit_ns = options.min_duration_ms * 1e6
-    rows = with_traffic(capture).filter(
+    rows = with_traffic(view).filter(
         pl.col("rdma_ns") > limit_ns, pl.col("duration_ns") >= limit_ns
     )
     if rows.is_empty():
         return None
-    rows = wasting(rows, pl.col("rdma_ns")).sort("lost_from_ns", "collective_id")
-    lost = capture.lost(rows, "uncovered")
-    starts, ends = stretches(rows)
-    # Where two overlap, the earlier one has the time.
+    rows = with_waste(rows, pl.col("rdma_ns")).sort("lost_from_ns", "collective_id")
+    lost = view.lost(rows, "uncovered")
+    starts, ends = wasted_bounds(rows)
+    # Time in which two suspects overlap is the cost of the earlier one.
     rows = rows.with_columns(
         size_bytes="rdma_bytes",
         cost_ns=lost.covered(own_starts(starts, ends), ends),
-        captured_ns=capture.captured_ns,
+        captured_ns=view.captured_ns,
     )
     return Suspected(SUSPECTS.conform(rows), lost)
 
 
-def confirm(
+def confirm_suspects(
     scans: Scans, options: RetransmissionOptions, late_peers: bool, limit: int, language: str
 ) -> Tables:
-    """A suspect that some rank finished quickly is a wait for that rank, and reported as such."""
+    """Make `findings`, `evidence` and `checks` from the suspects of all ranks. If some rank
+    finished the collective quickly, that rank came late: with `late_peers`, it counts as a wait."""
     suspects = scans[SUSPECTS].collect()
     rows: dict[Table, list[dict[str, Any]]] = {FINDINGS: [], EVIDENCE: [], CHECKS: []}
     if suspects.is_empty():

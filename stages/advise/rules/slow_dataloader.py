@@ -1,9 +1,9 @@
-"""Waiting for the next batch."""
+"""The rule `slow_dataloader`: the training loop waits for its next batch."""
 
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.device_view import Capture
+from stages.advise.device_view import DeviceView
 from stages.advise.rule import Outcome, Rule, RuleOptions
 
 
@@ -13,17 +13,17 @@ class DataLoaderOptions(RuleOptions):
     )
 
 
-def slow_dataloader(capture: Capture, options: DataLoaderOptions) -> Outcome:
+def slow_dataloader(view: DeviceView, options: DataLoaderOptions) -> Outcome:
     """The training loop waits for its data loader."""
-    fetches = capture.ops("(?i)dataloader")
+    fetches = view.ops("(?i)dataloader")
     slow = fetches.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)
     if slow.is_empty():
         return None
     alone = any("singleprocess" in name.lower() for name in slow["name"].unique())
     key = "scheduling.slow_dataloader"
     values = {"count": slow.height, "all": fetches.height, "longest": slow["duration_ns"].max()}
-    advice = capture.say(f"{key}.{'no_workers' if alone else 'workers'}")
-    return capture.finding(key, slow, values, during="idle", advice=advice)
+    advice = view.say(f"{key}.{'no_workers' if alone else 'workers'}")
+    return view.finding(key, slow, values, during="idle", advice=advice)
 
 
 SLOW_DATALOADER = Rule(slow_dataloader, (), DataLoaderOptions, on_host=True)

@@ -1,11 +1,11 @@
-"""Tensor shapes that keep changing, or that do not suit the cube cores."""
+"""The rules `dynamic_shape` and `unaligned_shape`."""
 
 import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import Capture
-from stages.advise.instances import leading, wasting
+from stages.advise.device_view import DeviceView
+from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
 from stages.advise.rules.core_use import KernelOptions, kernel_finding
 
@@ -30,12 +30,12 @@ class ShapeAlignmentOptions(KernelOptions):
     )
 
 
-def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
+def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
     """Kernels whose shapes change from step to step."""
     # Eager mode marks every kernel dynamic, so the mark alone is no evidence.
-    kernels = _with_shapes(capture)
+    kernels = _with_shapes(view)
     if kernels["step"].min() == kernels["step"].max():
-        raise capture.lacks("two_steps")
+        raise view.lacks("two_steps")
     kernels = kernels.select(
         "name", "step", "op_id", "op_state", "input_shapes", "start_ns", "duration_ns"
     ).drop_nulls(["step", "input_shapes"])
@@ -52,20 +52,20 @@ def dynamic_shape(capture: Capture, options: DynamicOptions) -> Outcome:
     if new.height < max(options.min_kernels, options.min_kernel_share * judged):
         return None
     starts = new["start_ns"].to_numpy()
-    ended = np.searchsorted(capture.busy.ends, starts, side="right")
-    idle_from = np.where(ended > 0, capture.busy.ends[ended - 1], starts)
-    return capture.finding(
+    ended = np.searchsorted(view.busy.ends, starts, side="right")
+    idle_from = np.where(ended > 0, view.busy.ends[ended - 1], starts)
+    return view.finding(
         "computation.dynamic_shape",
         new.with_columns(lost_from_ns=idle_from, lost_until_ns=starts),
-        {"count": new.height, "share": new.height / judged, "names": leading(new)},
+        {"count": new.height, "share": new.height / judged, "names": top_names(new)},
         during="idle",
         note=pl.col("input_shapes").cast(pl.String),
     )
 
 
-def unaligned_shape(capture: Capture, options: ShapeAlignmentOptions) -> Outcome:
+def unaligned_shape(view: DeviceView, options: ShapeAlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
-    kernels = _with_shapes(capture).filter(pl.col("kind").is_in(["matmul", "attention"]))
+    kernels = _with_shapes(view).filter(pl.col("kind").is_in(["matmul", "attention"]))
     kernels = options.long(kernels).drop_nulls("input_shapes")
     signatures = kernels.select(_SIGNATURE).unique()
     padding = [
@@ -79,7 +79,7 @@ def unaligned_shape(capture: Capture, options: ShapeAlignmentOptions) -> Outcome
     )
     # Unaligned rows slow every load, however little padding they need.
     loss = pl.max_horizontal("padding", options.assumed_loss)
-    kernels = wasting(kernels, pl.col("duration_ns") * loss)
+    kernels = with_waste(kernels, pl.col("duration_ns") * loss)
     values = {
         "bytes": options.matmul_bytes,
         "multiple": options.attention_multiple,
@@ -87,7 +87,7 @@ def unaligned_shape(capture: Capture, options: ShapeAlignmentOptions) -> Outcome
     }
     found = (
         kernel_finding(
-            capture,
+            view,
             options,
             f"computation.unaligned_shape.{kind}",
             kernels.filter(pl.col("kind") == kind),
@@ -99,15 +99,15 @@ def unaligned_shape(capture: Capture, options: ShapeAlignmentOptions) -> Outcome
     return list(filter(None, found))
 
 
-def _with_shapes(capture: Capture) -> pl.DataFrame:
-    kernels = capture.compute_kernels()
+def _with_shapes(view: DeviceView) -> pl.DataFrame:
+    kernels = view.compute_kernels()
     if kernels["input_shapes"].null_count() == kernels.height:
-        raise capture.lacks("shapes")
+        raise view.lacks("shapes")
     return kernels
 
 
 def _padding(kind: str, shapes: str, dtypes: str | None, options: ShapeAlignmentOptions) -> float:
-    """The share of the worst axis's tiles that is padding."""
+    """Round each axis of the first two inputs up to whole tiles; give the worst padded share."""
     tensors = [
         [int(axis) for axis in tensor.split(",") if axis.strip().isdecimal()]
         for tensor in shapes.split(";")[:2]
@@ -120,7 +120,7 @@ def _padding(kind: str, shapes: str, dtypes: str | None, options: ShapeAlignment
     else:
         tile = options.attention_multiple
         # Profiles do not state the layout. The sequence is the longest axis but the last, which
-        # is the head size if there are four. Half a tile has a kernel of its own.
+        # is the head size if there are four. Heads up to half a tile need no padding.
         lengths = [max(shape[:-1]) for shape in tensors if len(shape) in (3, 4)]
         heads = [shape[-1] for shape in tensors if len(shape) == 4]
         axes = [n for n in lengths if n > tile] + [n for n in heads if 2 * n > tile]

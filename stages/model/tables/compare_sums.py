@@ -1,4 +1,4 @@
-"""What is kept of each profile: sums by step, so that a run of many ranks is small to compare."""
+"""Private tables of a comparison: each profile's sums by step, which are small to join."""
 
 import polars as pl
 
@@ -14,6 +14,7 @@ _SUMS = "calls total_ns min_ns max_ns"
 
 
 def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Table:
+    """A table with a `step` column. The last three arguments list column names by type."""
     columns = [
         Column("step", pl.Int64),
         *(Column(text, TEXT) for text in texts.split()),
@@ -25,7 +26,7 @@ def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Ta
 
 STEP_SAMPLES = _table(
     "samples",
-    "A step on a device, chosen or not. Its span ends with its own last kernel.",
+    "One step on one device, with what the profile recorded. The span ends at its last kernel.",
     "platform",
     "device step_ns span_ns computing_ns communication_ns overlapped_ns not_overlapped_ns "
     "transmit_ns free_ns idle_host_ns idle_wait_ns free_copy_ns",
@@ -33,13 +34,13 @@ STEP_SAMPLES = _table(
 )
 KERNEL_SUMS = _table(
     "kernels",
-    "Compute kernels, with their category as the launching op tells and as they alone do.",
+    "Compute kernels. `category` follows the launching op, and `own_category` the kernel alone.",
     "name op_type task_type input_shapes category own_category",
     _SUMS,
 )
 OP_SUMS = _table(
     "outline",
-    "A framework op or annotation, with its children's figures. `outer`: no op is around it.",
+    "A framework op or annotation. Figures include its children's. `outer`: no op contains it.",
     "name key input_shapes input_dtypes kernels",
     "op_id parent_id kernel_count total_ns size_bytes held_ns",
     "outer is_annotation",
@@ -52,13 +53,4 @@ COLLECTIVE_SUMS = _table(
 TRANSFER_SUMS = _table("transfers", "Link-level tasks.", "kind name", _SUMS)
 PEAKS = _table("peaks", "The most memory in a step.", "metric", "size_bytes")
 
-PROFILE_SUMS = (
-    STEP_SAMPLES,
-    KERNEL_SUMS,
-    OP_SUMS,
-    MODULE_SUMS,
-    API_SUMS,
-    COLLECTIVE_SUMS,
-    TRANSFER_SUMS,
-    PEAKS,
-)
+PROFILE_SUMS = tuple(one for one in globals().values() if isinstance(one, Table))

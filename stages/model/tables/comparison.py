@@ -1,4 +1,4 @@
-"""Two runs against each other.
+"""The tables of a comparison of two runs.
 
 Every time, size and call count is a mean for one step on one device; a capture with no steps
 counts as one step. A figure is 0 where a side recorded that kind of data and has none of this
@@ -206,22 +206,5 @@ COMPARE_MEMORY = _table(
     *_CALLS,
 )
 
-COMPARISON = (
-    COMPARE_SIDES,
-    COMPARE_NOTES,
-    COMPARE_OVERALL,
-    COMPARE_PEAK_MEMORY,
-    COMPARE_WATERFALL,
-    COMPARE_KERNELS,
-    COMPARE_KERNEL_CORES,
-    COMPARE_KERNEL_SHAPES,
-    COMPARE_OPERATORS,
-    COMPARE_OPERATOR_PAIRS,
-    COMPARE_MODULES,
-    COMPARE_API,
-    COMPARE_COLLECTIVES,
-    COMPARE_TRANSFERS,
-    COMPARE_GROUPS,
-    COMPARE_MEMORY,
-)
-"""All that the stage gives. The table of a kind that was not asked for is empty."""
+COMPARISON = tuple(one for one in globals().values() if isinstance(one, Table))
+"""Every table above, in order. The table of a kind that was not asked for is empty."""

@@ -1,4 +1,4 @@
-"""Where the step went: on the whole, by step and by device."""
+"""Where the step went: the first screen's bar, and the Breakdown section by step and device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from pipeline.table import STREAMING
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.messages.number_text import time_text
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
-from stages.sinks.report.device_labels import DEVICE, Devices, in_rank_order
-from stages.sinks.report.page_model import Bar, Block, Chart, Overview, Section, Slice
-from stages.sinks.report.page_tables import Field, grid
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.device_labels import DEVICE, DeviceLabels, in_rank_order
+from stages.sinks.report.page_model import Bar, BarPart, Block, Chart, Overview, Section
+from stages.sinks.report.page_tables import Field, page_table
+from stages.sinks.report.wording import Row, Wording
 
 BARS = 128
 ROWS = 100
@@ -29,9 +29,9 @@ def _ns(name: str) -> pl.Expr:
     return pl.col(f"{name}_ns").fill_null(0)
 
 
-# With no launch times, the rest of the idle time is not known to be other than the host's.
+# Without launch times the host may have caused any gap, so none is called `other`.
 _OTHER = pl.when(pl.col("idle_host_ns").is_not_null()).then(_ns("idle_other")).otherwise(0)
-_LANES = {
+_PARTS = {
     **{name: _ns(name) for name in (*KERNEL_KINDS, "computing", "overlapped", "free", "span")},
     **{name: _ns(name) for name in ("idle_host", "idle_wait")},
     "computing_unsplit": _ns("computing") - pl.sum_horizontal(map(_ns, KERNEL_KINDS)),
@@ -50,14 +50,14 @@ class StepTimes:
     devices: pl.DataFrame
     steps: pl.DataFrame
     stepless: int
-    """Devices that are left out, since they mark no steps and others do."""
+    """How many devices are left out because they mark no steps while others do."""
     outside_ns: int
     """Kernel time in no step, on the devices that mark steps."""
 
     @classmethod
     def of(cls, breakdown: pl.LazyFrame) -> "StepTimes":
-        rows = breakdown.select(*DEVICE, "step", **_LANES)
-        sums = pl.col(*_LANES).sum(), pl.len()
+        rows = breakdown.select(*DEVICE, "step", **_PARTS)
+        sums = pl.col(*_PARTS).sum(), pl.len()
         devices, steps = pl.collect_all(
             [
                 rows.group_by(*DEVICE, stepped=pl.col("step").is_not_null()).agg(sums),
@@ -79,22 +79,22 @@ class StepTimes:
 
 def _means(sums: pl.DataFrame) -> pl.DataFrame:
     edges = (pl.col("marked") - pl.col("span")).clip(0)
-    return sums.with_columns(pl.col(*_LANES) / pl.col("len")).with_columns(
+    return sums.with_columns(pl.col(*_PARTS) / pl.col("len")).with_columns(
         edges=edges, idle=pl.col("free") + edges, total=pl.col("span") + edges
     )
 
 
-def overview(times: StepTimes, words: Words) -> Overview:
+def overview(times: StepTimes, words: Wording) -> Overview:
     question = words("step.question")
     if times.devices.is_empty() or not (total := (mean := times.mean)["total"]):
         return Overview(question, words("step.no_kernels"), words("step.no_kernels_lead"))
 
-    def part(name: str, parts: Sequence[Slice] = ()) -> Slice:
-        return Slice(
+    def part(name: str, parts: Sequence[BarPart] = ()) -> BarPart:
+        return BarPart(
             words(f"step_part.{name}"), name, time_text(mean[name]), mean[name] / total, parts
         )
 
-    def parts_of(area: str) -> list[Slice]:
+    def parts_of(area: str) -> list[BarPart]:
         if area == "communication":
             return [part("overlapped")] if mean["overlapped"] else []
         names = sorted((name for name in _AREAS[area] if mean[name] > 0), key=lambda n: -mean[n])
@@ -107,7 +107,7 @@ def overview(times: StepTimes, words: Words) -> Overview:
     return Overview(question, answer, _lead(times, words), [Bar("", "", 1, areas)], areas)
 
 
-def _lead(times: StepTimes, words: Words) -> str:
+def _lead(times: StepTimes, words: Wording) -> str:
     devices, mean = words.count("device", times.devices.height), times.mean
     if times.steps.is_empty():
         return words("step.lead.no_steps", devices=devices)
@@ -123,29 +123,32 @@ def _lead(times: StepTimes, words: Words) -> str:
     return words.join(lines)
 
 
-def section(times: StepTimes, devices: Devices, words: Words) -> Section:
+def section(times: StepTimes, devices: DeviceLabels, words: Wording) -> Section:
     steps = times.steps.with_columns(label=pl.col("step").cast(pl.String))
     ranks = devices.labelled(times.devices)
     axes = {"step": steps, devices.noun: ranks}
     axes = {noun: rows for noun, rows in axes.items() if rows.height > 1}
     blocks: list[Block | None] = [
-        stack(rows, noun, list(_AREAS), words, half=len(axes) > 1) for noun, rows in axes.items()
+        stacked_bars(rows, noun, list(_AREAS), words, half=len(axes) > 1)
+        for noun, rows in axes.items()
     ]
     blocks += [_figures(rows, noun, words) for noun, rows in axes.items()]
     return Section("breakdown", words("section.breakdown"), blocks, words("breakdown.lead"))
 
 
-def stack(rows: pl.DataFrame, noun: str, lanes: Sequence[str], words: Words, half: bool) -> Chart:
-    """Stacked bars of these lanes, one for each row or bin of rows."""
+def stacked_bars(
+    rows: pl.DataFrame, noun: str, parts: Sequence[str], words: Wording, half: bool
+) -> Chart:
+    """A chart with one bar for each row or bin of rows. `parts` are the columns to stack."""
     rows, labels, width = binned(rows, BARS)
     # A mean would hide one slow rank among its neighbours.
-    rows = rows.with_columns(unusual=_unusual(lanes))
+    rows = rows.with_columns(unusual=_unusual(parts))
     bins = rows.filter(pl.col("unusual").rank("ordinal", descending=True).over("bin") == 1)
-    unit = time_unit(bins.select(pl.sum_horizontal(lanes)).to_series())
+    unit = time_unit(bins.select(pl.sum_horizontal(parts)).to_series())
     series = [
-        {"name": words(f"step_part.{lane}"), "color": lane, "values": in_unit(bins[lane], unit)}
-        for lane in lanes
-        if bins[lane].sum() > 0
+        {"name": words(f"step_part.{part}"), "color": part, "values": in_unit(bins[part], unit)}
+        for part in parts
+        if bins[part].sum() > 0
     ]
     names = bins["label"].to_list()
     view = {
@@ -159,13 +162,13 @@ def stack(rows: pl.DataFrame, noun: str, lanes: Sequence[str], words: Words, hal
     return Chart(words(f"breakdown.by.{noun}"), "stack", [view], note, half)
 
 
-def _unusual(lanes: Sequence[str]) -> pl.Expr:
-    return pl.max_horizontal((pl.col(lane) - pl.col(lane).median()).abs() for lane in lanes)
+def _unusual(parts: Sequence[str]) -> pl.Expr:
+    return pl.max_horizontal((pl.col(part) - pl.col(part).median()).abs() for part in parts)
 
 
-def _figures(rows: pl.DataFrame, noun: str, words: Words) -> Block | None:
+def _figures(rows: pl.DataFrame, noun: str, words: Wording) -> Block | None:
     shown = rows.filter(_unusual(list(_AREAS)).rank("ordinal", descending=True) <= ROWS)
     note = words("breakdown.unusual", shown=ROWS, total=rows.height) if rows.height > ROWS else ""
     times = [Field(name, "time", bar=name in _AREAS) for name in ("total", *_AREAS, "overlapped")]
     fields = [Field("label", "word", noun), *times]
-    return grid(words, words(f"breakdown.figures.{noun}"), shown, fields, note, folded=True)
+    return page_table(words, words(f"breakdown.figures.{noun}"), shown, fields, note, folded=True)

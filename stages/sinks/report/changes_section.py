@@ -5,9 +5,9 @@ import polars as pl
 from pipeline.table import Scans, Table
 from stages.model.messages import messages
 from stages.model.tables import comparison
-from stages.sinks.report.page_model import Grid, Section, Tone
-from stages.sinks.report.page_tables import Field, grid
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.page_model import PageTable, Section, Tone
+from stages.sinks.report.page_tables import Field, page_table
+from stages.sinks.report.wording import Row, Wording
 
 ROWS = 30
 
@@ -37,11 +37,11 @@ _SECTIONS: dict[str, dict[Table, tuple[Field, ...]]] = {
 }
 
 
-def sections(scans: Scans, words: Words) -> list[Section]:
+def sections(scans: Scans, words: Wording) -> list[Section]:
     return [
         Section(
             name,
-            words.say(f"report_compare.section.{name}"),
+            words.compared(f"section.{name}"),
             [
                 _largest(table, scans[table], names, words, folded=index > 0 and name != "memory")
                 for index, (table, names) in enumerate(tables.items())
@@ -66,8 +66,8 @@ def figures(unit: str) -> list[Field]:
     ]
 
 
-def with_titles(rows: pl.DataFrame, words: Words) -> pl.DataFrame:
-    """Each metric's `label` in the report's language."""
+def with_titles(rows: pl.DataFrame, words: Wording) -> pl.DataFrame:
+    """Translate the `label` of each row's `metric` into the report's language."""
     known = messages("report_compare", words.language)
     titles = [
         known.get(f"metric.{metric}", label) for metric, label in rows["metric", "label"].rows()
@@ -75,17 +75,17 @@ def with_titles(rows: pl.DataFrame, words: Words) -> pl.DataFrame:
     return rows.with_columns(label=pl.Series(titles, dtype=pl.String))
 
 
-def with_remarks(rows: pl.DataFrame, words: Words) -> pl.DataFrame:
+def with_remarks(rows: pl.DataFrame, words: Wording) -> pl.DataFrame:
     def remark(row: Row) -> str | None:
         key = f"only_in_{row['only_in']}" if row.get("only_in") else row.get("verdict")
-        return None if key in (None, "untested") else words.say(f"report_compare.verdict.{key}")
+        return None if key in (None, "untested") else words.compared(f"verdict.{key}")
 
     return rows.with_columns(remark=pl.Series(list(map(remark, rows.to_dicts())), dtype=pl.String))
 
 
 def _largest(
-    table: Table, scan: pl.LazyFrame, names: tuple[Field, ...], words: Words, folded: bool
-) -> Grid | None:
+    table: Table, scan: pl.LazyFrame, names: tuple[Field, ...], words: Wording, folded: bool
+) -> PageTable | None:
     unit = "ns" if "diff_ns" in table.schema else "bytes"
     size = pl.max_horizontal(f"base_{unit}", f"other_{unit}")
     keys = (pl.col(one.column).cast(pl.String) for one in names)
@@ -94,9 +94,8 @@ def _largest(
     if "metric" in rows:
         rows = with_titles(rows, words)
     if "phase" in rows:
-        phases = [words.say(f"report_compare.phase.{one}") for one in rows["phase"]]
-        rows = rows.with_columns(phase=pl.Series(phases, dtype=pl.String))
+        rows = rows.with_columns(words.each("report_compare.phase", rows["phase"]))
     fields = [*names, *figures(unit), *(_CALLS if "base_calls" in rows else ()), REMARK]
-    title = words.say(f"report_compare.table.{table.name}")
+    title = words.compared(f"table.{table.name}")
     note = words.cut(ROWS, count.item(), table.name)
-    return grid(words, title, with_remarks(rows, words), fields, note, folded=folded)
+    return page_table(words, title, with_remarks(rows, words), fields, note, folded=folded)

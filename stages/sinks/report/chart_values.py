@@ -3,7 +3,6 @@
 import polars as pl
 
 from stages.model.messages.number_text import BYTE_UNITS, TIME_UNITS, Unit, unit_for
-from stages.sinks.report.wording import Row
 
 _DIGITS = 5
 
@@ -35,8 +34,5 @@ def binned(rows: pl.DataFrame, limit: int) -> tuple[pl.DataFrame, list[str], int
     ends = rows.group_by("bin", maintain_order=True).agg(
         first=pl.col("label").first(), last=pl.col("label").last()
     )
-    return rows, [_span(row) for row in ends.iter_rows(named=True)], width
-
-
-def _span(ends: Row) -> str:
-    return str(ends["first"] if ends["first"] == ends["last"] else "{first}–{last}".format(**ends))
+    labels = [first if first == last else f"{first}–{last}" for _, first, last in ends.rows()]
+    return rows, list(map(str, labels)), width

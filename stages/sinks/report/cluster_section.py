@@ -17,9 +17,9 @@ from stages.model.tables.cluster import (
     WHAT_IF,
 )
 from stages.sinks.report.heat_maps import link_map, rank_step_map
-from stages.sinks.report.page_model import Banner, Block, Chains, Link, Section, Text, Tone
-from stages.sinks.report.page_tables import Field, grid
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.page_model import Banner, Block, ChainBox, Chains, Section, Text, Tone
+from stages.sinks.report.page_tables import Field, page_table
+from stages.sinks.report.wording import Row, Wording
 
 TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LINK_MATRIX)
 
@@ -31,7 +31,7 @@ _BANNER_LINES = 2
 _NO_FAULT = ("healthy", "unknown")
 
 
-def of_jobs(scans: Scans, words: Words) -> tuple[list[Banner], list[Section]]:
+def job_sections(scans: Scans, words: Wording) -> tuple[list[Banner], list[Section]]:
     """A verdict for the first screen, and a section for each job of several ranks."""
     every = scans[JOBS].collect()
     jobs = every.filter(pl.col("rank_count") > 1)
@@ -61,7 +61,7 @@ def _tone(job: Row) -> Tone:
     return "good" if job["verdict"] == "healthy" and not job["missing_ranks"] else ""
 
 
-def _blocks(tables: Tables, words: Words) -> list[Block | None]:
+def _blocks(tables: Tables, words: Wording) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
     return [
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
@@ -74,7 +74,7 @@ def _blocks(tables: Tables, words: Words) -> list[Block | None]:
     ]
 
 
-def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Words) -> Chains | None:
+def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Wording) -> Chains | None:
     waits = waits.drop_nulls(["culprit", "rank"]).filter(pl.col("wait_ns") > 0)
     culprits = ranks.filter(pl.col("rank").is_in(waits["culprit"].unique().to_list()))
     # A chain links ranks, and a rank may drive several devices.
@@ -84,7 +84,7 @@ def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Words) -> Chains | 
     shown = blamed.head(CULPRITS) if blamed.height else culprits.head(1)
     if shown.is_empty():
         return None
-    chains: list[tuple[Tone, Sequence[Link]]] = [
+    chains: list[tuple[Tone, Sequence[ChainBox]]] = [
         (
             "bad" if one["is_straggler"] else "warn" if one["cause"] else "",
             _chain(one, waits.filter(culprit=one["rank"]), words),
@@ -96,12 +96,12 @@ def _chains(waits: pl.DataFrame, ranks: pl.DataFrame, words: Words) -> Chains | 
     return Chains(words("chain.title"), chains, words.join(notes))
 
 
-def _chain(culprit: Row, waits: pl.DataFrame, words: Words) -> list[Link]:
+def _chain(culprit: Row, waits: pl.DataFrame, words: Wording) -> list[ChainBox]:
     cause = (
         words.say(f"cluster.cause.{culprit['cause']}") if culprit["cause"] else words("chain.last")
     )
     caused = words("chain.caused", delay=culprit["delay_caused_ns"])
-    links = [Link(cause, words.numbered("rank", [culprit["rank"]]), caused)]
+    links = [ChainBox(cause, words.numbered("rank", [culprit["rank"]]), caused)]
     by_hops = (
         waits.group_by(pl.col("hops").clip(1, _HOPS))
         .agg(
@@ -117,71 +117,57 @@ def _chain(culprit: Row, waits: pl.DataFrame, words: Words) -> list[Link]:
         detail = words(
             "chain.waited", ranks=words.count("rank", count), wait=row["wait_ns"] / row["devices"]
         )
-        links.append(Link(label, words.numbered("rank", row["rank"]), detail))
+        links.append(ChainBox(label, words.numbered("rank", row["rank"]), detail))
     return links
 
 
-def _worded(rows: pl.DataFrame, column: str, prefix: str, words: Words) -> pl.Series:
-    texts = [one and words.say(f"{prefix}.{one}") for one in rows[column]]
-    return pl.Series(column, texts, pl.String)
-
-
 def _ranges(rows: pl.DataFrame) -> pl.Series:
-    return pl.Series(
-        "ranks", [ranges_text(one or []) or None for one in rows["ranks"].to_list()], pl.String
-    )
+    texts = [ranges_text(one or []) or None for one in rows["ranks"].to_list()]
+    return pl.Series("ranks", texts, pl.String)
 
 
-def _what_if(fixes: pl.DataFrame, words: Words) -> Block | None:
+def _what_if(fixes: pl.DataFrame, words: Wording) -> Block | None:
     fixes = fixes.filter(pl.col("gain_ns") > 0)
     rows = fixes.head(ROWS)
     rows = rows.with_columns(
-        _worded(rows, "fix", "report.fix", words),
-        _worded(rows, "cause", "cluster.cause", words),
+        words.each("report.fix", rows["fix"]),
+        words.each("cluster.cause", rows["cause"]),
         _ranges(rows),
         share=pl.col("gain_ns") / pl.col("step_ns").clip(1),
     )
     fields = [
-        *(
-            Field("fix", "text"),
-            Field("ranks", "word"),
-            Field("stage", "id"),
-            Field("cause", "word"),
-        ),
-        *(Field("gain_ns", "time", bar=True), Field("share", "share", "step_share")),
+        *(Field("fix", "text"), Field("ranks", "word"), Field("stage", "id")),
+        *(Field("cause", "word"), Field("gain_ns", "time", bar=True)),
+        Field("share", "share", "step_share"),
     ]
     note = words.join([words("cluster.what_if_note"), words.cut(ROWS, fixes.height, "what_if")])
-    return grid(words, words("cluster.what_if"), rows, fields, note)
+    return page_table(words, words("cluster.what_if"), rows, fields, note)
 
 
-def _ranks(ranks: pl.DataFrame, words: Words) -> Block | None:
+def _ranks(ranks: pl.DataFrame, words: Wording) -> Block | None:
     rows = ranks.head(ROWS)
     rows = rows.with_columns(
-        _worded(rows, "cause", "cluster.cause", words),
+        words.each("cluster.cause", rows["cause"]),
         pl.when(pl.col("rank").is_null()).then("profile"),
         pl.when(pl.col("rank").is_duplicated().any()).then("device"),
     )
     excesses = ("excess_computing_ns", "excess_idle_ns", "excess_transit_ns")
     fields = [
-        *(
-            Field("rank", "id"),
-            Field("profile", "name"),
-            Field("device", "id"),
-            Field("stage", "id"),
-        ),
+        *(Field("rank", "id"), Field("profile", "name")),
+        *(Field("device", "id"), Field("stage", "id")),
         Field("cause", "word", tone=lambda row: "bad" if row["is_straggler"] else "warn"),
         *(Field(name, "time", bar=True) for name in ("delay_caused_ns", "gain_ns", "wait_ns")),
         *(Field(name, "time_change") for name in excesses),
     ]
     note = words.join([words("cluster.ranks_note"), words.cut(ROWS, ranks.height, "stragglers")])
-    return grid(words, words("cluster.ranks"), rows, fields, note, folded=True)
+    return page_table(words, words("cluster.ranks"), rows, fields, note, folded=True)
 
 
 def _slow(row: Row) -> Tone:
     return "bad" if row["is_slow"] else ""
 
 
-def _links(links: pl.DataFrame, words: Words) -> Block | None:
+def _links(links: pl.DataFrame, words: Wording) -> Block | None:
     rows = links.with_columns(relative=(pl.col("gb_s") / pl.col("typical_gb_s")).fill_nan(None))
     order = ~pl.col("is_slow"), "relative", "source", "target", pl.col("link").cast(pl.String)
     fields = [
@@ -191,10 +177,10 @@ def _links(links: pl.DataFrame, words: Words) -> Block | None:
     ]
     rows = rows.sort(order, nulls_last=True).head(ROWS)
     note = words.cut(ROWS, links.height, "link_matrix")
-    return grid(words, words("cluster.links"), rows, fields, note, half=True)
+    return page_table(words, words("cluster.links"), rows, fields, note, half=True)
 
 
-def _groups(groups: pl.DataFrame, words: Words) -> Block | None:
+def _groups(groups: pl.DataFrame, words: Wording) -> Block | None:
     time = pl.col("wait_ns") + pl.col("transit_ns")
     order = ~pl.col("is_slow"), -time, pl.col("group").cast(pl.String)
     rows = groups.sort(order, nulls_last=True).head(ROWS)
@@ -202,9 +188,6 @@ def _groups(groups: pl.DataFrame, words: Words) -> Block | None:
         *(Field("group", "name", tone=_slow), Field("role", "word"), Field("ranks", "word")),
         *(Field("wait_ns", "time", bar=True), Field("transit_ns", "time", bar=True)),
     ]
-    note = words.join(
-        [words("cluster.groups_note"), words.cut(ROWS, groups.height, "cluster_groups")]
-    )
-    return grid(
-        words, words("cluster.groups"), rows.with_columns(_ranges(rows)), fields, note, folded=True
-    )
+    cut = words.cut(ROWS, groups.height, "cluster_groups")
+    rows, note = rows.with_columns(_ranges(rows)), words.join([words("cluster.groups_note"), cut])
+    return page_table(words, words("cluster.groups"), rows, fields, note, folded=True)

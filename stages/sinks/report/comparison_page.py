@@ -12,27 +12,22 @@ from pipeline.problems import PROBLEMS
 from pipeline.table import Scans
 from stages.model.messages import messages
 from stages.model.messages.number_text import shortened, time_text
-from stages.model.tables.comparison import (
-    COMPARE_NOTES,
-    COMPARE_OVERALL,
-    COMPARE_SIDES,
-    COMPARE_WATERFALL,
-)
+from stages.model.tables import comparison
 from stages.sinks.report import changes_section, inputs_section
 from stages.sinks.report.chart_values import time_unit
 from stages.sinks.report.page_model import (
     Banner,
     Bar,
+    BarPart,
     Card,
     Chart,
     Overview,
     Page,
     Section,
-    Slice,
     Text,
 )
-from stages.sinks.report.page_tables import Field, grid, signed
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.page_tables import Field, page_table, signed
+from stages.sinks.report.wording import Row, Wording
 
 CAUSES_DRAWN = 14
 CAUSE_CARDS = 3
@@ -44,43 +39,37 @@ _COLORS = {
 }
 
 
-def comparison_page(scans: Scans, context: RunContext, words: Words) -> Page:
-    sides, notes, overall, causes, problems = pl.collect_all(
-        scans[table]
-        for table in (COMPARE_SIDES, COMPARE_NOTES, COMPARE_OVERALL, COMPARE_WATERFALL, PROBLEMS)
-    )
+def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
+    sides = scans[comparison.COMPARE_SIDES].collect()
+    notes = scans[comparison.COMPARE_NOTES].collect()
+    overall = scans[comparison.COMPARE_OVERALL].collect()
+    causes, problems = scans[comparison.COMPARE_WATERFALL].collect(), scans[PROBLEMS].collect()
     parts = {row["metric"]: row for row in overall.iter_rows(named=True)}
     causes = causes.filter(pl.col("diff_ns") != 0).with_columns(_cause_names(words))
     banners = inputs_section.banners(problems, context.profiles, words)
     if any(notice.fails_gate for notice in context.notices):
-        banners.append(Banner("overall", Text([words.say("report_compare.gate")], "bad")))
+        banners.append(Banner("overall", Text([words.compared("gate")], "bad")))
     if notes.height:
-        caveat = words.say("report_compare.caveats", count=notes.height)
+        caveat = words.compared("caveats", count=notes.height)
         banners.append(Banner("sides", Text([caveat], "warn")))
     overview = _overview(parts, words)
     if cards := [_card(row, words) for row in causes.head(CAUSE_CARDS).iter_rows(named=True)]:
-        title, note = (words.say(f"report_compare.causes.{key}") for key in ("title", "note"))
+        title, note = (words.compared(f"causes.{key}") for key in ("title", "note"))
         overview = replace(overview, cards_title=title, cards=cards, cards_note=note)
     sections = [
-        Section(
-            "waterfall", words.say("report_compare.section.waterfall"), [_waterfall(causes, words)]
-        ),
+        Section("waterfall", words.compared("section.waterfall"), [_waterfall(causes, words)]),
         _overall(overall, words),
         *changes_section.sections(scans, words),
         _sides(sides, notes, words),
         inputs_section.section(problems, context.profiles, words),
     ]
     facts = [_side_fact(row, words) for row in sides.iter_rows(named=True)]
-    return Page(
-        _title(sides["path"].fill_null("").to_list()),
-        facts,
-        replace(overview, banners=banners),
-        sections,
-    )
+    title = _title(sides["path"].fill_null("").to_list())
+    return Page(title, facts, replace(overview, banners=banners), sections)
 
 
 def _title(paths: list[str]) -> str:
-    """Each path from where they begin to differ, or its last part if that tells them apart."""
+    """`base → other`, each path cut to the fewest last parts that tell the two apart."""
     base, other = (PurePath(path).parts for path in paths)
     kept = 1
     while base[-kept:] == other[-kept:] and kept < max(len(base), len(other)) and base != other:
@@ -88,16 +77,16 @@ def _title(paths: list[str]) -> str:
     return " → ".join(str(PurePath(*parts[-kept:])) for parts in (base, other))
 
 
-def _side_fact(side: Row, words: Words) -> str:
+def _side_fact(side: Row, words: Wording) -> str:
     steps = words.count("step", len(side["steps"])) if side["steps"] else words("no_steps")
     devices = f"{side['device_count']:,} × {side['platform'].upper()}"
-    return words.say(
-        "report_compare.side", side=words(f"column.{side['side']}"), devices=devices, steps=steps
+    return words.compared(
+        "side", side=words(f"column.{side['side']}"), devices=devices, steps=steps
     )
 
 
-def _cause_names(words: Words) -> pl.Expr:
-    """The waterfall names a part of the step by its English title, and a kernel by its type."""
+def _cause_names(words: Wording) -> pl.Expr:
+    """The column `cause`, with the parts of the step translated. Op types stay as they are."""
     english, own = (messages("report_compare", language) for language in ("en", words.language))
     titles = {
         text: own[key] for key, text in english.items() if key.startswith(("metric.", "cause."))
@@ -105,11 +94,8 @@ def _cause_names(words: Words) -> pl.Expr:
     return pl.col("cause").cast(pl.String).fill_null("?").replace(titles)
 
 
-def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
-    def say(key: str, **values: object) -> str:
-        return words.say(f"report_compare.{key}", **values)
-
-    step = parts.get("step")
+def _overview(parts: Mapping[str, Row], words: Wording) -> Overview:
+    say, step = words.compared, parts.get("step")
     if step is None or step["diff_ns"] is None:
         return Overview(say("question"), say("answer.unknown"), say("lead.unknown"))
     base, other, diff = step["base_ns"], step["other_ns"], step["diff_ns"]
@@ -128,8 +114,8 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
     # Time between steps is below 0 where the device runs behind the host, and has no length.
     lengths = {side: sum(max(area[f"{side}_ns"], 0) for area in areas) for side in SIDES}
 
-    def piece(area: Row, value: str, share: float) -> Slice:
-        return Slice(say(f"area.{area['metric']}"), _COLORS[area["metric"]], value, share)
+    def piece(area: Row, value: str, share: float) -> BarPart:
+        return BarPart(say(f"area.{area['metric']}"), _COLORS[area["metric"]], value, share)
 
     bars = [
         Bar(
@@ -146,7 +132,7 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
             piece(area, signed(time_text)(area["diff_ns"]), 0),
             share=None,
             parts=[
-                Slice(words(f"column.{s}"), "", time_text(area[f"{s}_ns"]), None) for s in SIDES
+                BarPart(words(f"column.{s}"), "", time_text(area[f"{s}_ns"]), None) for s in SIDES
             ],
         )
         for area in areas
@@ -154,61 +140,55 @@ def _overview(parts: Mapping[str, Row], words: Words) -> Overview:
     return Overview(say("question"), answer, words.join(lead), bars, legend)
 
 
-def _card(cause: Row, words: Words) -> Card:
+def _card(cause: Row, words: Wording) -> Card:
     key = f"only_in_{cause['only_in']}" if cause["only_in"] else "from_to"
-    area = words.say(f"report_compare.area.{cause['area']}") if cause["area"] else ""
-    verdict = words.say("report_compare.verdict.noise") * (cause["verdict"] == "noise")
+    area = words.compared(f"area.{cause['area']}") if cause["area"] else ""
+    verdict = words.compared("verdict.noise") * (cause["verdict"] == "noise")
     return Card(
         "waterfall",
         shortened(cause["cause"], 90),
         signed(time_text)(cause["diff_ns"]),
-        words.say(f"report_compare.causes.{key}", **cause),
+        words.compared(f"causes.{key}", **cause),
         "",
         changes_section.tone(cause),
         " · ".join(filter(None, [area, verdict])),
     )
 
 
-def _waterfall(causes: pl.DataFrame, words: Words) -> Chart | None:
+def _waterfall(causes: pl.DataFrame, words: Wording) -> Chart | None:
     if causes.is_empty():
         return None
     drawn, rest = causes.head(CAUSES_DRAWN), causes[CAUSES_DRAWN:]
     labels, diffs = drawn["cause"].to_list(), drawn["diff_ns"].to_list()
     if rest.height:
-        labels.append(words.say("report_compare.smaller", count=rest.height))
+        labels.append(words.compared("smaller", count=rest.height))
         diffs.append(rest["diff_ns"].sum())
     base = causes["running_ns"][0] - diffs[0]
     ends = base, base + sum(diffs)
     unit = time_unit(pl.Series(ends))
+    names = [shortened(one, 120) for one in labels]
     view = {
-        "labels": [
-            words("column.base"),
-            *(shortened(one, 120) for one in labels),
-            words("column.other"),
-        ],
+        "labels": [words("column.base"), *names, words("column.other")],
         "values": [value / unit[1] for value in (ends[0], *diffs, ends[1])],
         "texts": [time_text(ends[0]), *map(signed(time_text), diffs), time_text(ends[1])],
         "unit": unit[0],
     }
-    title, note = (words.say(f"report_compare.waterfall.{key}") for key in ("title", "note"))
+    title, note = (words.compared(f"waterfall.{key}") for key in ("title", "note"))
     return Chart(title, "waterfall", [view], note)
 
 
-def _overall(overall: pl.DataFrame, words: Words) -> Section:
+def _overall(overall: pl.DataFrame, words: Wording) -> Section:
     rows = changes_section.with_remarks(changes_section.with_titles(overall, words), words)
-    fields = [
-        Field("label", "word", "part", depth="depth"),
-        *changes_section.figures("ns"),
-        changes_section.REMARK,
-    ]
-    title, note = (words.say(f"report_compare.overall.{key}") for key in ("title", "note"))
-    block = grid(words, title, rows, fields, note, sortable=False)
-    return Section("overall", words.say("report_compare.section.overall"), [block])
+    label = Field("label", "word", "part", depth="depth")
+    fields = [label, *changes_section.figures("ns"), changes_section.REMARK]
+    title, note = (words.compared(f"overall.{key}") for key in ("title", "note"))
+    block = page_table(words, title, rows, fields, note, sortable=False)
+    return Section("overall", words.compared("section.overall"), [block])
 
 
-def _sides(sides: pl.DataFrame, notes: pl.DataFrame, words: Words) -> Section:
+def _sides(sides: pl.DataFrame, notes: pl.DataFrame, words: Wording) -> Section:
     rows = sides.with_columns(
-        side=pl.Series([words(f"column.{side}") for side in sides["side"]]),
+        side=words.each("report.column", sides["side"]),
         platform=pl.col("platform").cast(pl.String).str.to_uppercase(),
         steps=pl.Series(
             [words.numbered("step", one) if one else None for one in sides["steps"].to_list()],
@@ -217,12 +197,9 @@ def _sides(sides: pl.DataFrame, notes: pl.DataFrame, words: Words) -> Section:
     )
     fields = [
         *(Field("side", "word"), Field("path", "name"), Field("platform", "word")),
-        *(
-            Field("profile_count", "count", "profiles"),
-            Field("device_count", "count", "devices"),
-            Field("steps", "word"),
-        ),
+        *(Field("profile_count", "count", "profiles"), Field("device_count", "count", "devices")),
+        Field("steps", "word"),
     ]
     caveats = Text(notes["text"].to_list(), "warn") if notes.height else None
-    blocks = [caveats, grid(words, words.say("report_compare.sides"), rows, fields, sortable=False)]
-    return Section("sides", words.say("report_compare.section.notes"), blocks)
+    blocks = [caveats, page_table(words, words.compared("sides"), rows, fields, sortable=False)]
+    return Section("sides", words.compared("section.notes"), blocks)

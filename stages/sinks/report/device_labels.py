@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.profile import Summary
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.wording import Row, Wording
 
 DEVICE = ("profile", "rank", "device")
 
 
-class Devices:
-    def __init__(self, profiles: Sequence[Summary], timed: pl.DataFrame, words: Words) -> None:
+class DeviceLabels:
+    def __init__(self, profiles: Sequence[Summary], timed: pl.DataFrame, words: Wording) -> None:
         """`timed` has a row for each device that ran something."""
         done = [one for one in profiles if one.status == "done"]
         self._words = words
@@ -22,7 +22,7 @@ class Devices:
 
     @property
     def noun(self) -> str:
-        """What the labels are: a key under `report.column`."""
+        """What a label names: `rank`, `device` or `profile`. It is a key under `report.column`."""
         return "rank" if self._by_rank else "device" if self._alone else "profile"
 
     def label(self, row: Row) -> str:
@@ -32,7 +32,7 @@ class Devices:
         return f"{whose}:{row['device']}" if row["profile"] in self._several else str(whose)
 
     def name(self, row: Row) -> str:
-        """The label in a sentence."""
+        """The label as a sentence uses it, such as `rank 3`."""
         if self.noun == "device" and row["device"] is None:
             return str(row["profile"])
         label = self.label(row)

@@ -7,10 +7,19 @@ import polars as pl
 from pipeline.table import STREAMING, Scans
 from stages.model.messages.number_text import percent, shortened, time_text
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.sinks.report.device_labels import Devices
-from stages.sinks.report.page_model import Block, Card, Finding, Grid, Overview, Section, Text, Tone
-from stages.sinks.report.page_tables import Field, grid
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.device_labels import DeviceLabels
+from stages.sinks.report.page_model import (
+    Block,
+    Card,
+    FindingBlock,
+    Overview,
+    PageTable,
+    Section,
+    Text,
+    Tone,
+)
+from stages.sinks.report.page_tables import Field, page_table
+from stages.sinks.report.wording import Row, Wording
 
 TABLES = (ADVICE, EVIDENCE, CHECKS)
 
@@ -34,15 +43,15 @@ _EVIDENCE = (
 )
 
 
-class Advice:
-    def __init__(self, scans: Scans, profiles: int, devices: Devices, words: Words) -> None:
+class AdvisorSections:
+    def __init__(self, scans: Scans, profiles: int, devices: DeviceLabels, words: Wording) -> None:
         self._words, self._devices, self._profiles = words, devices, profiles
         advice = scans[ADVICE].sort("fix_order").collect()
         self._count = advice.height
         own_share = pl.col("share") * pl.col("own_cost_ns") / pl.col("cost_ns").clip(1)
         self._advice = advice.head(FINDINGS_SHOWN).with_columns(own_share=own_share)
         worst = self._advice.lazy().select(*_KEY, "fix_order")
-        # What is missing differs little between ranks, and what was seen differs on each.
+        # Only `not_checked` rows are grouped by detail: other details differ on every rank.
         reason = pl.when(status="not_checked").then("detail").alias("reason")
         self._evidence, checks = pl.collect_all(
             [
@@ -58,13 +67,13 @@ class Advice:
         )
         self._checks = checks.sort("subject", "rule", "reason")
 
-    def on(self, overview: Overview) -> Overview:
-        """The first screen with the best things to fix."""
+    def with_best_fixes(self, overview: Overview) -> Overview:
+        """Add the best things to fix to the first screen."""
         words = self._words
         worthwhile = self._advice.filter(pl.col("own_cost_ns").ne_missing(0)).head(BEST)
         cards = [self._card(row) for row in worthwhile.iter_rows(named=True)]
         notes = [words("best.note" if cards else "best.costless" if self._count else "best.none")]
-        if unchecked := self._with("not_checked")["rule"].n_unique():
+        if unchecked := self._checks_with("not_checked")["rule"].n_unique():
             notes.append(words("best.unchecked", rules=words.count("rule", unchecked)))
         title = words("best.title")
         return replace(overview, cards_title=title, cards=cards, cards_note=words.join(notes))
@@ -83,54 +92,37 @@ class Advice:
     def checks(self) -> Section:
         words = self._words
         subject, count = Field("subject", "word"), Field("where", "word", "profiles")
-        found = self._with("found")["rule"].to_list()
+        found = self._checks_with("found")["rule"].to_list()
         unchecked = (
-            self._with("not_checked")
+            self._checks_with("not_checked")
             .group_by("detail", "profiles", "where", maintain_order=True)
             .agg(pl.col("subject").str.join(words("separator")), pl.len())
             .sort("len", descending=True, maintain_order=True)
         )
-        quiet = self._with("nothing_found").filter(~pl.col("rule").is_in(found))
-        unused = self._with("switched_off", "not_applicable")
-        states = [words.say(f"advisor.status.{one}") for one in unused["status"]]
-        unused = unused.with_columns(status=pl.Series(states, dtype=pl.String))
+        quiet = self._checks_with("nothing_found").filter(~pl.col("rule").is_in(found))
+        unused = self._checks_with("switched_off", "not_applicable")
+        unused = unused.with_columns(words.each("advisor.status", unused["status"]))
 
-        def listed(name: str, rows: pl.DataFrame, *fields: Field) -> Grid | None:
+        def listed(name: str, rows: pl.DataFrame, *fields: Field) -> PageTable | None:
             cut = words.cut(CHECKS_SHOWN, rows.height, "checks")
-            rules = (self._with(name) if rows is unchecked else rows)["rule"].n_unique()
+            rules = (self._checks_with(name) if rows is unchecked else rows)["rule"].n_unique()
             title = words(f"checks.{name}.title", count=rules)
             note = words.join([words(f"checks.{name}.note"), cut])
-            return grid(
+            return page_table(
                 words, title, rows.head(CHECKS_SHOWN), fields, note, folded=name == "unused"
             )
 
-        lacking = (
-            Field("subject", "text", tone=lambda _: "warn"),
-            Field("detail", "text", "setting"),
-        )
+        warned, detail = Field("subject", "text", tone=lambda _: "warn"), Field("detail", "text")
+        bad, good = replace(subject, tone=lambda _: "bad"), replace(subject, tone=lambda _: "good")
         blocks = [
-            listed(
-                "failed",
-                self._with("failed"),
-                replace(subject, tone=lambda _: "bad"),
-                Field("detail", "text"),
-                count,
-            ),
-            listed("not_checked", unchecked, *lacking, count),
-            listed(
-                "nothing_found",
-                quiet,
-                replace(subject, tone=lambda _: "good"),
-                Field("detail", "text", "seen"),
-                count,
-            ),
-            listed(
-                "unused", unused, subject, Field("status", "word"), Field("detail", "text"), count
-            ),
+            listed("failed", self._checks_with("failed"), bad, detail, count),
+            listed("not_checked", unchecked, warned, replace(detail, heading="setting"), count),
+            listed("nothing_found", quiet, good, replace(detail, heading="seen"), count),
+            listed("unused", unused, subject, Field("status", "word"), detail, count),
         ]
         return Section("checks", words("section.checks"), blocks)
 
-    def _with(self, *statuses: str) -> pl.DataFrame:
+    def _checks_with(self, *statuses: str) -> pl.DataFrame:
         share = pl.format("{} / {}", "profiles", pl.lit(self._profiles))
         rows = self._checks.filter(pl.col("status").is_in(statuses))
         return rows.with_columns(where=pl.when(self._profiles > 1).then(share))
@@ -160,7 +152,7 @@ class Advice:
         title, advice = (shortened(row[name] or "", _TEXT_LENGTH) for name in ("title", "advice"))
         return Card(_id(row), title, figure, caption, advice, _TONES[row["priority"]], tag)
 
-    def _finding(self, row: Row) -> Finding:
+    def _finding(self, row: Row) -> FindingBlock:
         words, cost = self._words, row["cost_ns"]
         costs = []
         if cost is not None:
@@ -184,7 +176,7 @@ class Advice:
             start_us=start_us
         )
         title = words("findings.evidence", device=self._devices.name(row))
-        return Finding(
+        return FindingBlock(
             _id(row),
             row["priority"],
             shortened(row["title"] or "", _TEXT_LENGTH),
@@ -197,7 +189,7 @@ class Advice:
                 for name, text in facts.items()
                 if text
             ],
-            grid(words, title, instances, _EVIDENCE),
+            page_table(words, title, instances, _EVIDENCE),
         )
 
 

@@ -12,7 +12,7 @@ from stages.model.messages.number_text import Unit
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
 from stages.sinks.report.device_labels import DEVICE, in_rank_order
 from stages.sinks.report.page_model import Chart
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 
 RANK_CELLS = 256
 STEP_CELLS = 32
@@ -23,7 +23,7 @@ _LEAST_SPAN = 0.2
 _MEASURES = ("delay_caused_ns", "computing_ns", "wait_ns", "transit_ns", "free_ns", "step_ns")
 
 
-def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
+def rank_step_map(rank_steps: pl.DataFrame, words: Wording) -> Chart | None:
     rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
     whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
     label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
@@ -37,12 +37,7 @@ def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
         .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
         .join(steps.lazy().select("step", y="bin"), on="step", nulls_equal=True)
     )
-    axes = {
-        "columns": columns,
-        "lines": lines,
-        "xTitle": words("column.rank"),
-        "yTitle": words("column.step"),
-    }
+    axes = _axes(columns, lines, words("column.rank"), words("column.step"))
     least_span_ns = rank_steps.select(pl.col("step_ns").median().fill_null(0)).item() * _LEAST_SPAN
     views = []
     for measure in _MEASURES:
@@ -59,7 +54,7 @@ def rank_step_map(rank_steps: pl.DataFrame, words: Words) -> Chart | None:
     return Chart(words("heat.title"), "heat", views, note) if views else None
 
 
-def link_map(links: pl.DataFrame, words: Words) -> Chart | None:
+def link_map(links: pl.DataFrame, words: Wording) -> Chart | None:
     ends = pl.concat([links["source"], links["target"]]).drop_nulls().unique().sort()
     ranks, labels, width = binned(
         pl.DataFrame({"end": ends, "label": ends.cast(pl.String)}), LINK_CELLS
@@ -72,25 +67,12 @@ def link_map(links: pl.DataFrame, words: Words) -> Chart | None:
             label=pl.format("{} → {} ({})", "source", "target", pl.col("link").fill_null("?"))
         )
     )
-    axes = {
-        "columns": labels,
-        "lines": labels,
-        "xTitle": words("column.target"),
-        "yTitle": words("column.source"),
-    }
-    relative, rate, size = (
-        100 * pl.col("gb_s") / pl.col("typical_gb_s"),
-        pl.col("gb_s"),
-        pl.col("size_bytes"),
-    )
+    axes = _axes(labels, labels, words("column.target"), words("column.source"))
+    rate, size = pl.col("gb_s"), pl.col("size_bytes")
+    relative, speed_scale = 100 * rate / pl.col("typical_gb_s"), {"lowIsBad": True, "bottom": 0}
     measures: dict[str, tuple[pl.Expr, pl.Expr, Unit, dict[str, Any]]] = {
-        "relative": (
-            relative,
-            relative.min(),
-            ("%", 1),
-            {"lowIsBad": True, "bottom": 0, "top": 100},
-        ),
-        "gb_s": (rate, rate.min(), ("GB/s", 1), {"lowIsBad": True, "bottom": 0}),
+        "relative": (relative, relative.min(), ("%", 1), speed_scale | {"top": 100}),
+        "gb_s": (rate, rate.min(), ("GB/s", 1), speed_scale),
         "size_bytes": (size, size.max(), ("MiB", 2**20), {"bottom": 0}),
     }
     views = []
@@ -102,7 +84,12 @@ def link_map(links: pl.DataFrame, words: Words) -> Chart | None:
     return Chart(words("links.title"), "heat", views, note, half=True) if views else None
 
 
+def _axes(columns: list[str], lines: list[str], x_title: str, y_title: str) -> dict[str, Any]:
+    return {"columns": columns, "lines": lines, "xTitle": x_title, "yTitle": y_title}
+
+
 def _worst(cells: pl.LazyFrame, value: pl.Expr, extreme: pl.Expr) -> pl.DataFrame:
+    """For each cell (x, y), the `extreme` of its rows' values and the label of that row."""
     return (
         cells.filter(value.is_finite())
         .filter(value == extreme.over("x", "y"))

@@ -8,8 +8,8 @@ from pipeline.profile import Summary, common_path
 from stages.algorithms.text_columns import each_distinct
 from stages.model.messages import messages
 from stages.sinks.report.page_model import Banner, Block, Section, Text
-from stages.sinks.report.page_tables import Field, grid
-from stages.sinks.report.wording import Words
+from stages.sinks.report.page_tables import Field, page_table
+from stages.sinks.report.wording import Wording
 
 ROWS = 50
 
@@ -20,19 +20,15 @@ def folder_name(profiles: Sequence[Summary]) -> str:
     return (path.name or "/") if path else ""
 
 
-def banners(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -> list[Banner]:
+def banners(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording) -> list[Banner]:
     if problems.filter(severity="damage").is_empty():
         return []
     failed = sum(one.status == "failed" for one in profiles)
-    line = (
-        words("input.failed", count=failed, total=len(profiles))
-        if failed
-        else words("input.damaged")
-    )
+    line = words("input.failed" if failed else "input.damaged", count=failed, total=len(profiles))
     return [Banner("input", Text([line], "bad"))]
 
 
-def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -> Section:
+def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording) -> Section:
     problems = problems.with_columns(problem=_in_words(problems["kind"], words))
     damage = problems.filter(severity="damage").sort("path", pl.col("kind").cast(pl.String))
     notes = (
@@ -50,22 +46,13 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -
     def listed(name: str, rows: pl.DataFrame, table: str, *fields: Field) -> Block | None:
         note = words.join([words(f"input.{name}.note"), words.cut(ROWS, rows.height, table)])
         title = words(f"input.{name}.title", count=rows.height)
-        return grid(words, title, rows.head(ROWS), fields, note, folded=name == "profiles")
+        return page_table(words, title, rows.head(ROWS), fields, note, folded=name == "profiles")
 
-    bad = Field("problem", "text", tone=lambda _: "bad")
+    problem, bad = Field("problem", "text"), Field("problem", "text", tone=lambda _: "bad")
     blocks = [
         listed("damage", damage, "problems", bad, kind, count, Field("path", "name"), detail)
         or Text([words("input.sound")], "good"),
-        listed(
-            "notes",
-            notes,
-            "problems",
-            Field("problem", "text"),
-            kind,
-            count,
-            Field("files", "count"),
-            detail,
-        ),
+        listed("notes", notes, "problems", problem, kind, count, Field("files", "count"), detail),
         listed(
             "profiles",
             _profiles(profiles, words),
@@ -79,8 +66,8 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Words) -
     return Section("input", words("section.input"), blocks)
 
 
-def _in_words(kinds: pl.Series, words: Words) -> pl.Series:
-    """A kind that the catalogue lacks, as a user's stage may add, is spelled out."""
+def _in_words(kinds: pl.Series, words: Wording) -> pl.Series:
+    """The title of each kind of problem. A kind with none, as from a user's stage, is its own."""
     known = messages("report_problems", words.language)
 
     def title(kind: str) -> str:
@@ -89,7 +76,7 @@ def _in_words(kinds: pl.Series, words: Words) -> pl.Series:
     return each_distinct(kinds, lambda each: pl.Series(list(map(title, each)), dtype=pl.String))
 
 
-def _profiles(profiles: Sequence[Summary], words: Words) -> pl.DataFrame:
+def _profiles(profiles: Sequence[Summary], words: Wording) -> pl.DataFrame:
     rows = [
         (
             one.id,

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pipeline.table import STREAMING
-from stages.sinks.report.breakdown_section import IDLE_CAUSES, StepTimes, stack
-from stages.sinks.report.device_labels import Devices
-from stages.sinks.report.page_model import Block, Grid, Section
-from stages.sinks.report.page_tables import Field, grid
+from stages.sinks.report.breakdown_section import IDLE_CAUSES, StepTimes, stacked_bars
+from stages.sinks.report.device_labels import DeviceLabels
+from stages.sinks.report.page_model import Block, PageTable, Section
+from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.profile_totals import SHAPES_KEPT
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 
 ROWS = 30
 
@@ -24,14 +24,14 @@ _GAPS = (_TIME, _SHARE, Field("calls", "count", "gaps"))
 
 
 @dataclass(frozen=True)
-class Totals:
+class RunTotals:
     by_name: pl.DataFrame
-    """The longest of each subject, as means for one step on one device."""
+    """The names with the most time in each subject, as means for one step on one device."""
     shapes: pl.DataFrame
-    """The longest, each on the device where it takes longest."""
+    """The kernels and shapes with the most time, each from the device where it takes longest."""
 
     @classmethod
-    def of(cls, totals: pl.LazyFrame, times: StepTimes) -> "Totals":
+    def of(cls, totals: pl.LazyFrame, times: StepTimes) -> "RunTotals":
         if not times.steps.is_empty():
             totals = totals.filter(pl.col("steps") > 0)
         is_shape, time = pl.col("subject") == "shape", pl.col("time")
@@ -78,78 +78,66 @@ class Totals:
     def chips(self) -> list[str]:
         return sorted(self.by_name.filter(subject="device")["name"].drop_nulls())
 
-    def grid(self, words: Words, subject: str, table: str, *fields: Field) -> Grid | None:
+    def table(self, words: Wording, subject: str, table: str, *fields: Field) -> PageTable | None:
         rows = self.by_name.filter(subject=subject)
         cut = words.cut(rows.height, rows["names"][0], table) if rows.height else ""
         note = words.join([words(f"totals.{subject}.note"), cut])
-        return grid(words, words(f"totals.{subject}.title"), rows, fields, note)
+        return page_table(words, words(f"totals.{subject}.title"), rows, fields, note)
 
 
-def kernel_section(totals: Totals, times: StepTimes, devices: Devices, words: Words) -> Section:
+def kernel_section(
+    totals: RunTotals, times: StepTimes, devices: DeviceLabels, words: Wording
+) -> Section:
     shapes = devices.labelled(totals.shapes)
     fields = [Field("name", "name", "kernel"), Field("shapes", "name"), _TIME, *_CALLS]
     note = words("totals.shape.note", shown=SHAPES_KEPT)
     if times.devices.height > 1:
         fields.append(Field("label", "word", devices.noun))
         note = words.join([note, words("totals.shape.worst")])
-    by_shape = grid(words, words("totals.shape.title"), shapes, fields, note, folded=True)
+    by_shape = page_table(words, words("totals.shape.title"), shapes, fields, note, folded=True)
+    op_type, collective = Field("name", "name", "op_type"), Field("name", "name", "collective")
     figures = _TIME, _SHARE, *_CALLS
     blocks = [
-        totals.grid(
-            words,
-            "kernel",
-            "kernels",
-            Field("name", "name", "op_type"),
-            Field("core", "word"),
-            *figures,
-        ),
+        totals.table(words, "kernel", "kernels", op_type, Field("core", "word"), *figures),
         by_shape if shapes["shapes"].count() else None,
-        totals.grid(
-            words, "collective", "collectives", Field("name", "name", "collective"), *figures
-        ),
+        totals.table(words, "collective", "collectives", collective, *figures),
     ]
     return Section("kernels", words("section.kernels"), blocks)
 
 
-def idle_section(totals: Totals, times: StepTimes, devices: Devices, words: Words) -> Section:
+def idle_section(
+    totals: RunTotals, times: StepTimes, devices: DeviceLabels, words: Wording
+) -> Section:
     blocks: list[Block | None] = []
     if times.devices.height and (mean := times.mean)["idle"] > 0:
-        causes = pl.DataFrame(
-            [
-                (
-                    words(f"step_part.{name}"),
-                    mean[name],
-                    mean[name] / mean["idle"],
-                    words(f"idle.{name}"),
-                )
-                for name in sorted(IDLE_CAUSES, key=lambda name: -mean[name])
-                if mean[name] > 0
-            ],
-            schema=["cause", "time", "share", "meaning"],
-            orient="row",
-        )
+        listed = [
+            (words(f"step_part.{name}"), time, time / mean["idle"], words(f"idle.{name}"))
+            for name in sorted(IDLE_CAUSES, key=lambda name: -mean[name])
+            if (time := mean[name]) > 0
+        ]
+        causes = pl.DataFrame(listed, schema=["cause", "time", "share", "meaning"], orient="row")
         fields = [Field("cause", "word"), _TIME, _SHARE, Field("meaning", "text")]
-        blocks.append(grid(words, words("idle.causes"), causes, fields))
+        blocks.append(page_table(words, words("idle.causes"), causes, fields))
         lengths = _gap_lengths(totals, words)
         if times.devices.height > 1:
             rows = devices.labelled(times.devices)
-            blocks.append(stack(rows, devices.noun, IDLE_CAUSES, words, half=bool(lengths)))
+            blocks.append(stacked_bars(rows, devices.noun, IDLE_CAUSES, words, half=bool(lengths)))
             lengths = lengths and replace(lengths, half=True)
-        ended = totals.grid(
+        ended = totals.table(
             words, "gap", "idle_gaps", Field("name", "name", "kernel"), *_GAPS, _CALLS[2]
         )
         blocks += [lengths, ended and replace(ended, folded=True)]
     return Section("idle", words("section.idle"), blocks)
 
 
-def _gap_lengths(totals: Totals, words: Words) -> Grid | None:
+def _gap_lengths(totals: RunTotals, words: Wording) -> PageTable | None:
     rows = totals.by_name.filter(subject="gap_length").sort("name")
-    names = pl.Series([words(f"idle.length.{one}") for one in rows["name"]], dtype=pl.String)
+    names = words.each("report.idle.length", rows["name"])
     fields = [Field("length", "word"), *_GAPS]
     title, note = words("idle.lengths"), words("idle.lengths_note")
-    return grid(words, title, rows.with_columns(length=names), fields, note, sortable=False)
+    return page_table(words, title, rows.with_columns(length=names), fields, note, sortable=False)
 
 
-def host_section(totals: Totals, words: Words) -> Section:
-    ops = totals.grid(words, "op", "ops", Field("name", "name", "op"), _TIME, _SHARE, *_CALLS)
+def host_section(totals: RunTotals, words: Wording) -> Section:
+    ops = totals.table(words, "op", "ops", Field("name", "name", "op"), _TIME, _SHARE, *_CALLS)
     return Section("host", words("section.host"), [ops])

@@ -6,15 +6,15 @@ import polars as pl
 
 from pipeline.table import STREAMING
 from stages.sinks.report.chart_values import byte_unit, in_unit, time_unit
-from stages.sinks.report.device_labels import DEVICE, Devices
+from stages.sinks.report.device_labels import DEVICE, DeviceLabels
 from stages.sinks.report.page_model import Chart, Section
 from stages.sinks.report.profile_totals import CURVE_BINS, MEASURES
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 
 DEVICES_SHOWN = 8
 
 
-def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
+def section(curves: pl.LazyFrame, devices: DeviceLabels, words: Wording) -> Section:
     order = -pl.col("peak_bytes"), pl.col("rank").fill_null(0), "profile", "device"
     # One device more than is shown tells whether there are more.
     rows = curves.bottom_k((DEVICES_SHOWN + 1) * len(MEASURES), by=order).collect(engine=STREAMING)
@@ -40,7 +40,7 @@ def section(curves: pl.LazyFrame, devices: Devices, words: Words) -> Section:
     return Section("memory", words("section.memory"), [chart], lead)
 
 
-def _view(curves: pl.DataFrame, words: Words) -> dict[str, Any]:
+def _view(curves: pl.DataFrame, words: Wording) -> dict[str, Any]:
     levels = curves.filter(pl.col("measure") != "step")
     time, size = time_unit(levels["times_ns"].list.max()), byte_unit(levels["values"].list.max())
     series = [

@@ -1,4 +1,4 @@
-"""What a page is made of. Every string is plain text, which the templates escape."""
+"""What a page is made of. Strings are plain text; `macro` names the macro of page.html to use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ class Text:
 class Cell:
     text: str
     number: float | None = None
-    """What it sorts by."""
+    """The value by which its column is sorted."""
     bar: float | None = None
-    """From 0 to 1."""
+    """The length of the bar drawn in the cell, from 0 to 1."""
     tone: Tone = ""
     depth: int = 0
     folded: str = ""
@@ -35,7 +35,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PageTable:
     macro: ClassVar = "grid"
     title: str
     headings: Sequence[Heading]
@@ -44,7 +44,7 @@ class Grid:
     sortable: bool = True
     folded: bool = False
     half: bool = False
-    """It may share a line with another block."""
+    """It takes half the page's width, so that another block fits beside it."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Finding:
+class FindingBlock:
     macro: ClassVar = "finding"
     id: str
     priority: str
@@ -69,11 +69,11 @@ class Finding:
     share: float | None
     own_share: float | None
     facts: Sequence[tuple[str, str]]
-    evidence: Grid | None
+    evidence: PageTable | None
 
 
 @dataclass(frozen=True)
-class Link:
+class ChainBox:
     """A box of a blame chain."""
 
     label: str
@@ -85,11 +85,11 @@ class Link:
 class Chains:
     macro: ClassVar = "chains"
     title: str
-    chains: Sequence[tuple[Tone, Sequence[Link]]]
+    chains: Sequence[tuple[Tone, Sequence[ChainBox]]]
     note: str
 
 
-Block = Text | Grid | Chart | Finding | Chains
+Block = Text | PageTable | Chart | FindingBlock | Chains
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,12 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Slice:
+class BarPart:
     name: str
     color: str
     value: str
     share: float | None
-    parts: Sequence["Slice"] = ()
+    parts: Sequence["BarPart"] = ()
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,8 @@ class Bar:
     label: str
     value: str
     length: float
-    """Of the longest bar, from 0 to 1."""
-    slices: Sequence[Slice]
+    """Its length over that of the longest bar."""
+    slices: Sequence[BarPart]
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Overview:
     answer: str
     lead: str = ""
     bars: Sequence[Bar] = ()
-    legend: Sequence[Slice] = ()
+    legend: Sequence[BarPart] = ()
     cards_title: str = ""
     cards: Sequence[Card] = ()
     cards_note: str = ""

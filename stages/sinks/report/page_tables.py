@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from stages.model.messages.number_text import bytes_text, percent, shortened, time_text
-from stages.sinks.report.page_model import Cell, Grid, Heading, Tone
-from stages.sinks.report.wording import Row, Words
+from stages.sinks.report.page_model import Cell, Heading, PageTable, Tone
+from stages.sinks.report.wording import Row, Wording
 
 _SHOWN_LENGTH = {"name": 90, "text": 400, "word": 60}
 _FOLDED_LENGTH = 4_000
@@ -32,6 +32,8 @@ _NUMBERS: dict[str, Callable[[float], str]] = {
 
 @dataclass(frozen=True)
 class Field:
+    """One column of a table on the page: the frame's column that it shows, and in what style."""
+
     column: str
     style: str
     """A key of `_NUMBERS` or of `_SHOWN_LENGTH`, or `stack`."""
@@ -42,8 +44,8 @@ class Field:
     depth: str | None = None
 
 
-def grid(
-    words: Words,
+def page_table(
+    words: Wording,
     title: str,
     rows: pl.DataFrame,
     fields: Sequence[Field],
@@ -52,8 +54,8 @@ def grid(
     sortable: bool = True,
     folded: bool = False,
     half: bool = False,
-) -> Grid | None:
-    """None if there are no rows. A column that is null throughout is left out."""
+) -> PageTable | None:
+    """Format `rows` as a table, less any column that is all null. None if nothing is left."""
     fields = [one for one in fields if rows[one.column].count()]
     if not fields:
         return None
@@ -69,7 +71,7 @@ def grid(
         [_cell(one, row, longest.get(one.column)) for one in fields]
         for row in rows.iter_rows(named=True)
     ]
-    return Grid(title, headings, cells, note, sortable and rows.height > 1, folded, half)
+    return PageTable(title, headings, cells, note, sortable and rows.height > 1, folded, half)
 
 
 def _cell(field: Field, row: Row, longest: object) -> Cell:

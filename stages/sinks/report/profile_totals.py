@@ -1,4 +1,4 @@
-"""Boils a profile down for the report, so that the run never reads its kernels or allocations."""
+"""Sums each profile for the report, so that the page is made without reading every kernel."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,14 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import TEXT, Column, Table, Tables
+from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.tables.analysis import IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
 
 SHAPES_KEPT = 30
 CURVE_BINS = 300
@@ -21,10 +22,6 @@ GAP_LIMITS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
 MEASURES = ("allocated", "reserved", "process", "step")
 _STEP_MARKS = 40
 
-_KERNEL_COLUMNS = [
-    *("device", "kernel_id", "step", "role", "duration_ns"),
-    *("name", "op_type", "task_type", "input_shapes"),
-]
 _MEMORY_COLUMNS = [
     *("device", "kind", "component", "step", "time_ns"),
     *("allocated_bytes", "reserved_bytes"),
@@ -34,82 +31,36 @@ _NAME, _CORE = pl.col("name"), pl.col("task_type").alias("core")
 _Events = tuple[pl.LazyFrame, list[pl.Expr]]
 """Rows with a step and a duration, and what they are grouped by."""
 
-TOTALS = Table(
-    "report_totals",
-    "Events of one name on one device, within its steps if it has any.",
-    [
-        Column("device", pl.Int32, "Null for the host."),
-        Column(
-            "subject",
-            TEXT,
-            "`kernel` (by op type), `shape` (the longest by name and shapes), `collective`, "
-            "`gap` (by the kernel that ended it), `gap_length` or `op` (by self time). One row "
-            "with no figures stands for each `device`, named by its chip, and one for the `host`.",
-        ),
-        Column("name", TEXT, "For `gap_length`, how many of the limits it reaches."),
-        Column("core", TEXT),
-        Column("shapes", TEXT),
-        Column("count", pl.Int64),
-        Column("total_ns", pl.Int64),
-        Column("max_ns", pl.Int64),
-        Column("steps", pl.Int64, "How many steps the device has; 0 if it marks none."),
-    ],
-    made_by=("report",),
-    public=False,
-)
 
-MEMORY_CURVES = Table(
-    "report_memory",
-    "One measure of a device's memory over time, thinned so that every peak stays.",
-    [
-        Column("device", pl.Int32),
-        Column("peak_bytes", pl.Int64, "Of the device's first measure."),
-        Column("measure", TEXT, "`allocated`, `reserved` or `process`; `step` marks steps."),
-        Column("times_ns", pl.List(pl.Int64), "From the device's first reading."),
-        Column("values", pl.List(pl.Int64), "Bytes, or step numbers."),
-    ],
-    made_by=("report",),
-    public=False,
-)
-
-
-def digest(tables: Tables, options: Options, context: Context) -> Tables:
-    kernels = _by_device(tables[KERNELS][_KERNEL_COLUMNS])
-    parts = [_device_totals(device, rows, tables) for device, rows in kernels]
+def profile_totals(tables: Tables, options: Options, context: Context) -> Tables:
+    """Add the host's totals to those of the devices, and thin out the memory readings."""
+    parts = [tables[DEVICE_TOTALS]]
     if OPS in tables and not tables[OPS].is_empty():
         parts.append(_host_totals(tables[OPS]))
-    memory = _by_device(tables[MEMORY][_MEMORY_COLUMNS])
-    curves = [curve for device, rows in memory for curve in _curves(device, rows)]
-    return {
-        TOTALS: pl.concat([TOTALS.empty(), *parts]),
-        MEMORY_CURVES: pl.DataFrame(curves, schema=MEMORY_CURVES.schema, orient="row"),
-    }
+    # Device scope would drop the readings whose device is unknown.
+    memory = tables[MEMORY][_MEMORY_COLUMNS].partition_by("device", as_dict=True)
+    curves = [curve for (device,), rows in memory.items() for curve in _curves(device, rows)]
+    rows = pl.DataFrame(curves, schema=MEMORY_CURVES.schema, orient="row")
+    return {TOTALS: pl.concat(parts), MEMORY_CURVES: rows.sort("device", maintain_order=True)}
 
 
-def _by_device(rows: pl.DataFrame) -> list[tuple[int, pl.DataFrame]]:
-    devices = rows["device"].unique().sort()
-    return [(one, _on(one, rows) if len(devices) > 1 else rows) for one in devices]
-
-
-def _on(device: int, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.filter(rows["device"].eq_missing(device))
-
-
-def _device_totals(device: int, kernels: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
+    """Sum one device's kernels, collectives and idle gaps by name."""
+    kernels, gaps = tables[KERNELS], tables[IDLE_GAPS].lazy()
+    if kernels.is_empty():
+        return {DEVICE_TOTALS: DEVICE_TOTALS.empty()}
     compute = kernels.lazy().filter(role="compute")
-    gaps = _on(device, tables[IDLE_GAPS]["device", "step", "duration_ns", "kernel_id"]).lazy()
-    collectives = _on(device, tables[COLLECTIVES]["device", "step", "duration_ns", "kind"]).lazy()
     length = pl.sum_horizontal(pl.col("duration_ns") >= limit for limit in GAP_LIMITS_NS)
     names = kernels.lazy().select("kernel_id", "name")
     events: dict[str, _Events] = {
         "kernel": (compute, [pl.coalesce("op_type", "name").alias("name"), _CORE]),
         "shape": (compute, [_NAME, pl.col("input_shapes").alias("shapes")]),
-        "collective": (collectives, [pl.col("kind").alias("name")]),
+        "collective": (tables[COLLECTIVES].lazy(), [pl.col("kind").alias("name")]),
         "gap": (gaps.join(names, on="kernel_id", how="left"), [_NAME]),
         "gap_length": (gaps, [length.alias("name")]),
     }
-    chip = next(iter(_on(device, tables[DEVICES])["chip"]), None)
-    return _totals(events, kernels["step"], device, chip)
+    chip = next(iter(tables[DEVICES]["chip"]), None)
+    return {DEVICE_TOTALS: _totals(events, kernels["step"], context.device, chip)}
 
 
 def _host_totals(ops: pl.DataFrame) -> pl.DataFrame:
@@ -138,7 +89,8 @@ def _totals(
     return TOTALS.conform(whole).sort("subject", "name", "core", "shapes")
 
 
-def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
+def _curves(device: object, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
+    """One device's rows of `MEMORY_CURVES`."""
     framework = allocator_readings(memory)
     measures = {
         "allocated": (framework, "allocated_bytes"),
@@ -162,7 +114,7 @@ def _curves(device: int, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
 
 
 def _thinned(times: Ints, values: Ints) -> tuple[Ints, Ints]:
-    """The first reading, and the highest and the last of each bin of time."""
+    """The times and values of the first reading, and the highest and last in each bin of time."""
     if (times[1:] < times[:-1]).any():
         order = np.argsort(times, kind="stable")
         times, values = times[order], values[order]

@@ -1,4 +1,4 @@
-"""The `report` sink: a part that boils each profile down, and one that writes the page."""
+"""The `report` sink: two parts sum each device and profile, and one writes the page."""
 
 from collections.abc import Sequence
 
@@ -11,18 +11,19 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
 from stages.sinks.report import cluster_section, findings_section
 from stages.sinks.report.comparison_page import comparison_page
-from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS, digest
+from stages.sinks.report.profile_totals import device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 from stages.sinks.report.write_html import write_page
 
 
 def write_report(scans: Scans, options: Options, context: RunContext) -> None:
     """Write report.html: where the step went and what to fix, or what changed between two runs."""
     build = comparison_page if COMPARE_SIDES in scans else run_page
-    words = Words(context.language)
+    words = Wording(context.language)
     page = build(scans, context, words)
     with context.files.create("report.html") as path:
         write_page(path, page, words)
@@ -40,10 +41,11 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return []
-    return [KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS, MEMORY, *([OPS] if OPS in offered else [])]
+    return [DEVICE_TOTALS, MEMORY, *([OPS] if OPS in offered else [])]
 
 
 REPORT = (
     Stage(write_report, _run_needs, scope="run"),
-    Stage(digest, _profile_needs, (TOTALS, MEMORY_CURVES)),
+    Stage(device_totals, (KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS), (DEVICE_TOTALS,), "device"),
+    Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
 )

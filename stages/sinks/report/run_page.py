@@ -9,44 +9,47 @@ from stages.model.messages.number_text import shortened
 from stages.model.tables.advice import ADVICE
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import JOBS
-from stages.sinks.report import (
-    breakdown_section,
-    cluster_section,
-    inputs_section,
-    kernel_idle_host_sections,
-    memory_section,
+from stages.model.tables.report import MEMORY_CURVES, TOTALS
+from stages.sinks.report import breakdown_section, cluster_section, inputs_section, memory_section
+from stages.sinks.report.device_labels import DeviceLabels
+from stages.sinks.report.findings_section import AdvisorSections
+from stages.sinks.report.kernel_idle_host_sections import (
+    RunTotals,
+    host_section,
+    idle_section,
+    kernel_section,
 )
-from stages.sinks.report.device_labels import Devices
-from stages.sinks.report.findings_section import Advice
 from stages.sinks.report.page_model import Page, Section
-from stages.sinks.report.profile_totals import MEMORY_CURVES, TOTALS
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 
 _CHIPS_SHOWN = 3
 
 
-def run_page(scans: Scans, context: RunContext, words: Words) -> Page:
+def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     profiles, problems = context.profiles, scans[PROBLEMS].collect()
     times = breakdown_section.StepTimes.of(scans[BREAKDOWN])
-    devices = Devices(profiles, times.devices, words)
+    devices = DeviceLabels(profiles, times.devices, words)
     overview = breakdown_section.overview(times, words)
     banners = inputs_section.banners(problems, profiles, words)
     sections: list[Section] = []
     checks: list[Section] = []
     if ADVICE in scans:
-        advice = Advice(scans, sum(one.status == "done" for one in profiles), devices, words)
-        overview, sections, checks = advice.on(overview), [advice.findings()], [advice.checks()]
+        advice = AdvisorSections(
+            scans, sum(one.status == "done" for one in profiles), devices, words
+        )
+        overview = advice.with_best_fixes(overview)
+        sections, checks = [advice.findings()], [advice.checks()]
     else:
         overview = replace(overview, cards_title=words("best.title"), cards_note=words("best.off"))
     if JOBS in scans:
-        verdicts, jobs = cluster_section.of_jobs(scans, words)
+        verdicts, jobs = cluster_section.job_sections(scans, words)
         banners, sections = [*banners, *verdicts], [*sections, *jobs]
-    sums = kernel_idle_host_sections.Totals.of(scans[TOTALS], times)
+    sums = RunTotals.of(scans[TOTALS], times)
     sections += [
         breakdown_section.section(times, devices, words),
-        kernel_idle_host_sections.kernel_section(sums, times, devices, words),
-        kernel_idle_host_sections.idle_section(sums, times, devices, words),
-        kernel_idle_host_sections.host_section(sums, words),
+        kernel_section(sums, times, devices, words),
+        idle_section(sums, times, devices, words),
+        host_section(sums, words),
         memory_section.section(scans[MEMORY_CURVES], devices, words),
         *checks,
         inputs_section.section(problems, profiles, words),

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text
 
@@ -11,15 +13,25 @@ Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Words:
+class Wording:
+    """Call it with a key of `report.toml` to get that message."""
+
     language: str
 
     def __call__(self, key: str, /, **values: object) -> str:
         return self.say(f"report.{key}", **values)
 
     def say(self, key: str, /, **values: object) -> str:
-        """A message of any area."""
+        """A message of any catalogue file, by its full key."""
         return say(key, self.language, **values)
+
+    def compared(self, key: str, /, **values: object) -> str:
+        return self.say(f"report_compare.{key}", **values)
+
+    def each(self, prefix: str, keys: pl.Series) -> pl.Series:
+        """The column with each value replaced by the message `prefix.value`. Nulls stay."""
+        texts = [key and self.say(f"{prefix}.{key}") for key in keys]
+        return pl.Series(keys.name, texts, pl.String)
 
     def count(self, noun: str, number: int) -> str:
         return self(f"count.{noun}.{'one' if number == 1 else 'many'}", count=number)
@@ -33,5 +45,6 @@ class Words:
         return ("" if self.language == "zh" else " ").join(filter(None, sentences))
 
     def cut(self, shown: int, total: int, table: str) -> str:
-        """Empty if nothing was cut."""
+        """The sentence that says a list was cut and which table has the rest; empty if it was
+        not."""
         return self("cut", shown=shown, total=total, table=table) if total > shown else ""

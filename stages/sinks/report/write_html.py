@@ -12,13 +12,13 @@ from pipeline.errors import OutputError
 from pipeline.version import __version__
 from stages.model.messages.number_text import percent
 from stages.sinks.report.page_model import Chart, Page
-from stages.sinks.report.wording import Words
+from stages.sinks.report.wording import Wording
 
 _PARTS = Path(__file__).parent / "page"
 _SCRIPTS = "<!-- scripts -->"
 
 
-def write_page(path: Path, page: Page, words: Words) -> None:
+def write_page(path: Path, page: Page, words: Wording) -> None:
     # Only the process that writes the page pays for this import.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 

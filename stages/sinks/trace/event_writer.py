@@ -18,7 +18,7 @@ class EventWriter:
         self._processes = self._tracks = self._arrows = self.events = 0
 
     def add(self, slices: pl.DataFrame, title: str) -> None:
-        """`slices` are on tracks, and their times count from the start of the timeline."""
+        """Write one profile. `slices` need `track`, and times from the start of the timeline."""
         tracks = self._numbered(slices.select(_TRACK).unique().sort(_TRACK))
         self._name(tracks, title)
         slices = slices.join(tracks, on=_TRACK, nulls_equal=True, maintain_order="left")

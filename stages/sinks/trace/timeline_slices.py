@@ -10,7 +10,7 @@ from stages.algorithms.intervals import END, bounds
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
-from stages.sinks.trace.track_layout import nested, side_by_side
+from stages.sinks.trace.track_layout import disjoint_tracks, nesting_tracks
 
 HOST = -1
 """Stands for the device of what ran on the host."""
@@ -80,17 +80,15 @@ def on_tracks(slices: pl.DataFrame) -> pl.DataFrame:
     tracks = np.zeros(slices.height, np.int64)
     first = 0
     for _, category, _, count in slices.group_by(_LANE, maintain_order=True).len().iter_rows():
-        lane, spread = (
-            slice(first, first + count),
-            nested if category in ("op", "api") else side_by_side,
-        )
+        lane = slice(first, first + count)
+        spread = nesting_tracks if category in ("op", "api") else disjoint_tracks
         tracks[lane] = spread(starts[lane], ends[lane])
         first += count
     return slices.with_columns(track=tracks)
 
 
 def launches(slices: pl.DataFrame) -> pl.DataFrame:
-    """The device slices whose launcher is drawn: their op, or else the call that launched them."""
+    """One row for each arrow: to a device slice, from its op or else from its launch call."""
     category = pl.col("category")
     place = {"from_pid": "pid", "from_tid": "tid", "from_ns": "start_ns"}
     launched = slices.filter(category.is_in(["kernel", "collective", "task"])).select(

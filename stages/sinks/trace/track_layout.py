@@ -1,4 +1,4 @@
-"""Spreads the slices of a lane over tracks.
+"""Spreads the slices of a lane (one thread or stream) over as many tracks as they need.
 
 Perfetto draws a slice that starts inside another on its track as a child, and misplaces or drops
 one that outlasts its parent. Both functions take slices by rising start and falling end.
@@ -13,8 +13,8 @@ from stages.algorithms.nesting import NO_ROW, parent_rows
 _MAX_NESTING_ROUNDS = 16
 
 
-def side_by_side(starts: Ints, ends: Ints) -> Ints:
-    """A track for each slice, so that no two on one track overlap, with as few as can be."""
+def disjoint_tracks(starts: Ints, ends: Ints) -> Ints:
+    """The track number of each slice. No two overlap on a track, and the tracks are fewest."""
     ends = np.maximum(ends, starts + 1)
     rows = np.arange(len(starts))
     by_end = np.argsort(ends, kind="stable")
@@ -22,10 +22,10 @@ def side_by_side(starts: Ints, ends: Ints) -> Ints:
     firsts = np.flatnonzero(running == 1)
     if len(firsts) == len(rows):
         return np.zeros(len(rows), np.int64)
-    # In a bunch that runs at most n at once, the first n slices open the tracks and each later
-    # one follows the slice that was the next to end.
-    bunch = np.cumsum(running == 1) - 1
-    width, place = np.maximum.reduceat(running, firsts)[bunch], rows - firsts[bunch]
+    # A burst is a group of overlapping slices. If at most n of them run at once, the first n each
+    # open a track, and each later one takes the track that came free next.
+    burst = np.cumsum(running == 1) - 1
+    width, place = np.maximum.reduceat(running, firsts)[burst], rows - firsts[burst]
     opener = np.where(place < width, rows, by_end[np.maximum(rows - width, 0)])
     while ((further := opener[opener]) != opener).any():
         opener = further
@@ -33,7 +33,7 @@ def side_by_side(starts: Ints, ends: Ints) -> Ints:
     return tracks
 
 
-def nested(starts: Ints, ends: Ints) -> Ints:
+def nesting_tracks(starts: Ints, ends: Ints) -> Ints:
     """Track 0 for slices that nest as calls do, and further tracks for those that do not."""
     ends = np.maximum(ends, starts + 1)
     spilled = np.zeros(len(starts), bool)
@@ -44,9 +44,9 @@ def nested(starts: Ints, ends: Ints) -> Ints:
             break
         spilled[crossing] = True
     else:
-        return side_by_side(starts, ends)
+        return disjoint_tracks(starts, ends)
     tracks = np.zeros(len(starts), np.int64)
-    tracks[spilled] = 1 + side_by_side(starts[spilled], ends[spilled])
+    tracks[spilled] = 1 + disjoint_tracks(starts[spilled], ends[spilled])
     return tracks
 
 

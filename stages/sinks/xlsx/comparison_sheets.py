@@ -6,13 +6,13 @@ import polars as pl
 
 from pipeline.table import Table, Tables
 from stages.model.tables import comparison as compared
-from stages.sinks.xlsx.workbook import Field, Sheet, Style
+from stages.sinks.xlsx.workbook import Sheet, SheetColumn, Style
 
 _UNITS = {"ms": 1e6, "us": 1e3, "KB": 2**10, "MB": 2**20}
 _SIDES = {"base": "Base", "other": "Comparison"}
-_ORDER = Field("Order Id", pl.int_range(1, pl.len() + 1), "count", 9)
-_ONLY_IN = Field("Only In", pl.col("only_in"), "text", 9)
-_VERDICT = Field("Verdict", pl.col("verdict"), "text", 10)
+_ORDER = SheetColumn("Order Id", pl.int_range(1, pl.len() + 1), "count", 9)
+_ONLY_IN = SheetColumn("Only In", pl.col("only_in"), "text", 9)
+_VERDICT = SheetColumn("Verdict", pl.col("verdict"), "text", 10)
 _PER_CALL = {
     "Total Duration(us)": "ns",
     "Avg Duration(us)": "mean_ns",
@@ -23,51 +23,50 @@ _PER_CALL = {
 _OPERATOR = {"Operator Name": "name", "Input Shape": "input_shapes", "Input Type": "input_dtypes"}
 
 
-def _text(header: str, column: str | pl.Expr, width: int = 44) -> Field:
-    return Field(header, pl.col(column) if isinstance(column, str) else column, "text", width)
+def _text(header: str, column: str | pl.Expr, width: int = 44) -> SheetColumn:
+    return SheetColumn(header, pl.col(column) if isinstance(column, str) else column, "text", width)
 
 
-def _figure(header: str, column: str) -> Field:
-    """In the unit that the header ends with."""
+def _figure(header: str, column: str) -> SheetColumn:
+    """A sheet column for a table's column, converted to the unit that ends the header."""
     unit = header.rpartition("(")[2].removesuffix(")")
     if unit in _UNITS:
-        return Field(
-            header, (pl.col(column) / _UNITS[unit]).round(9), "fine" if unit == "ms" else "number"
-        )
+        values = (pl.col(column) / _UNITS[unit]).round(9)
+        return SheetColumn(header, values, "fine" if unit == "ms" else "number")
     if column.endswith(("calls", "share")):
         style: Style = "count" if column.endswith("calls") else "share"
-        return Field(header, pl.col(column), style, 11)
+        return SheetColumn(header, pl.col(column), style, 11)
     return _text(header, column, 32)
 
 
-def _sides(columns: dict[str, str]) -> Iterator[Field]:
+def _sides(columns: dict[str, str]) -> Iterator[SheetColumn]:
     for side, title in _SIDES.items():
         for header, column in columns.items():
             yield _figure(header, f"{side}_{column}")._replace(above=title)
 
 
-def _ratio(header: str, column: str = "ns") -> Field:
+def _ratio(header: str, column: str = "ns") -> SheetColumn:
     base, other = pl.col(f"base_{column}"), pl.col(f"other_{column}")
-    return Field(header, (other / base).fill_nan(1.0), "ratio", 12)
+    return SheetColumn(header, (other / base).fill_nan(1.0), "ratio", 12)
 
 
-def _difference(header: str, column: str = "ns") -> tuple[Field, Field]:
+def _difference(header: str, column: str = "ns") -> tuple[SheetColumn, SheetColumn]:
     return _figure(header, f"diff_{column}"), _ratio("Diff Ratio", column)
 
 
-def _noise() -> Iterator[Field]:
+def _noise() -> Iterator[SheetColumn]:
     yield _VERDICT
     yield _figure("Noise(ms)", "noise_ns")
     yield from _sides({"Trimmed Mean(ms)": "trimmed_ns", "Spread(ms)": "spread_ns"})
 
 
-def _per_call() -> Iterator[Field]:
+def _per_call() -> Iterator[SheetColumn]:
     yield from _sides(_PER_CALL)
     yield _figure("Diff Duration(us)", "diff_ns")
     yield from (_ratio("Diff Total Ratio"), _ratio("Diff Avg Ratio", "mean_ns"), _ONLY_IN)
 
 
-def _layouts() -> Iterator[tuple[str, Table, list[Field]]]:
+def _layouts() -> Iterator[tuple[str, Table, list[SheetColumn]]]:
     indented = pl.col("label").cast(pl.String)
     indented = indented.str.pad_start(indented.str.len_chars() + 4 * pl.col("depth"))
     shares = {"Duration(ms)": "ns", "Duration Ratio": "share", "Number": "calls"}
@@ -123,7 +122,7 @@ def _layouts() -> Iterator[tuple[str, Table, list[Field]]]:
     yield "PeakMemory", compared.COMPARE_PEAK_MEMORY, fields
 
 
-def _modules(unit: str) -> list[Field]:
+def _modules(unit: str) -> list[SheetColumn]:
     path = pl.col("path").cast(pl.String)
     backward = pl.when(pl.col("phase") == "backward").then(pl.lit("[ BACKWARD ]"))
     times = {f"Device Self Time({unit})": "self_ns", "Number": "calls"}
@@ -132,11 +131,11 @@ def _modules(unit: str) -> list[Field]:
     return [
         _ORDER,
         _text("Module Class", path.str.replace(r"^.*/", "").str.replace(r"_\d+$", ""), 24),
-        Field("Module Level", path.str.count_matches("/") + 1, "count", 9),
+        SheetColumn("Module Level", path.str.count_matches("/") + 1, "count", 9),
         _text("Module Name", pl.concat_str(backward, path, ignore_nulls=True), 64),
         *_sides(times),
         _figure(f"Device Total Time Diff({unit})", "diff_ns"),
-        Field(f"Device Self Time Diff({unit})", self_diff, "fine"),
+        SheetColumn(f"Device Self Time Diff({unit})", self_diff, "fine"),
         _ratio("Diff Total Ratio"),
         _ONLY_IN,
     ]
@@ -148,7 +147,7 @@ def sheets_of(tables: Tables) -> Iterator[Sheet]:
     has_sizes = pairs["base_bytes"].count() or pairs["other_bytes"].count()
     with_tasks = [tables[compared.COMPARE_COLLECTIVES], tables[compared.COMPARE_TRANSFERS]]
     special = {
-        # Each module before those in it, where the statistic has the largest change first.
+        # This sheet is in tree order; ModuleCompareStatistic has the largest change first.
         "ModuleCompare": tables[compared.COMPARE_MODULES].sort(
             pl.col("phase") == "backward", pl.col("path").cast(pl.String).str.split("/")
         ),

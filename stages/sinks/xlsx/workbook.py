@@ -36,7 +36,7 @@ _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", **{c: f"_x{ord(c):04X}_" for
 Style = Literal["text", "number", "fine", "count", "share", "ratio"]
 
 
-class Field(NamedTuple):
+class SheetColumn(NamedTuple):
     header: str
     values: pl.Expr
     style: Style = "number"
@@ -49,9 +49,9 @@ class Field(NamedTuple):
 class Sheet:
     name: str
     rows: pl.DataFrame
-    fields: Sequence[Field]
+    fields: Sequence[SheetColumn]
     table: str
-    """Where all of its rows are."""
+    """The name of the Parquet table that has all the rows, for when the sheet is cut."""
 
     @cached_property
     def shown(self) -> pl.DataFrame:
@@ -69,7 +69,7 @@ class Sheet:
 
 
 def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
-    """Returns a sentence for each sheet that has more than Excel can hold."""
+    """Write the file. Returns a warning for each sheet that was cut to fit Excel's limits."""
     listed = list(sheets)
     parts = {f"xl/worksheets/sheet{n}.xml": sheet for n, sheet in enumerate(listed, 1)}
     with (
@@ -93,6 +93,7 @@ def _warning(sheet: Sheet) -> str | None:
 
 
 def _skeleton(sheets: Sequence[Sheet]) -> io.BytesIO:
+    """The workbook with its styles, headers and filters, but no data rows."""
     import xlsxwriter
 
     file = io.BytesIO()
@@ -113,11 +114,9 @@ def _skeleton(sheets: Sequence[Sheet]) -> io.BytesIO:
                 if field.style == "ratio":
                     for test, colour in ((">1.05", higher), ("<0.95", lower)):
                         cell = f"{_letters(column)}{_HEADER_ROWS + 1}"
-                        rule = {
-                            "type": "formula",
-                            "criteria": f"=AND(ISNUMBER({cell}),{cell}{test})",
-                        }
-                        page.conditional_format(2, column, last, column, {**rule, "format": colour})
+                        formula = f"=AND(ISNUMBER({cell}),{cell}{test})"
+                        rule = {"type": "formula", "criteria": formula, "format": colour}
+                        page.conditional_format(2, column, last, column, rule)
             if warning := _warning(sheet):
                 page.write_string(0, 0, warning, title)
             page.freeze_panes(_HEADER_ROWS, 0)
@@ -132,16 +131,12 @@ def _letters(column: int) -> str:
 
 
 def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
+    """The XML of a sheet of the skeleton, in pieces, with the data rows put in."""
     corner = f"{_letters(len(sheet.fields) - 1)}{_HEADER_ROWS + sheet.shown.height}"
     xml = re.sub(r'<dimension ref="[^"]*"', f'<dimension ref="A1:{corner}"', xml, count=1)
     # A cell does not inherit its column's style, but the skeleton says which number that has.
-    styles = [
-        style
-        for first, last, style in re.findall(
-            r'<col min="(\d+)" max="(\d+)"[^>]* style="(\d+)"', xml
-        )
-        for _ in range(int(first), int(last) + 1)
-    ]
+    ranges = re.findall(r'<col min="(\d+)" max="(\d+)"[^>]* style="(\d+)"', xml)
+    styles = [style for first, last, style in ranges for _ in range(int(first), int(last) + 1)]
     head, end, tail = xml.partition("</sheetData>")
     yield head.encode()
     rows = sheet.shown.with_row_index("row", _HEADER_ROWS + 1)
@@ -158,7 +153,7 @@ def _filled(xml: str, sheet: Sheet) -> Iterator[bytes]:
     yield (end + tail).encode()
 
 
-def _cell(column: int, field: Field, style: str) -> pl.Expr:
+def _cell(column: int, field: SheetColumn, style: str) -> pl.Expr:
     """Null for an empty cell. An inline string is never read as a formula, a number or a link."""
     value, opening = pl.col(str(column)), f'<c r="{_letters(column)}{{}}" s="{style}"'
     text = opening + ' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>'

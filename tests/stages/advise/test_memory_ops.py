@@ -107,9 +107,9 @@ def test_launches_alone_prove_nothing():
 
 def test_totals_stand_in_for_a_timeline_and_cost_no_more_than_the_idle_time():
     total = {"level": "acl", "name": "aclrtFree", "count": 7, "total_ns": 30_000 * US}
-    lanes = {"computing_ns": 80_000 * US, "not_overlapped_ns": 0, "free_ns": 20_000 * US}
+    times = {"computing_ns": 80_000 * US, "not_overlapped_ns": 0, "free_ns": 20_000 * US}
 
-    result = advised(rows(REPORTED_API, total), rows(REPORTED_BREAKDOWN, lanes, device=0))
+    result = advised(rows(REPORTED_API, total), rows(REPORTED_BREAKDOWN, times, device=0))
 
     assert result.costs_us("memory_ops", "own_cost_ns") == {"": 20_000}
     assert result.costs_us("device_idle", "own_cost_ns") == {"unexplained": 0}

@@ -179,8 +179,8 @@ def test_waiting_is_known_only_where_a_side_recorded_the_transit():
 
 
 def test_a_profile_of_reported_totals_has_unknown_kernels_and_not_none():
-    lanes = {"computing_ns": 1200, "not_overlapped_ns": 200, "free_ns": 0}
-    reported = {REPORTED_BREAKDOWN: frame(REPORTED_BREAKDOWN, device=[0], step=1, **lanes)}
+    times = {"computing_ns": 1200, "not_overlapped_ns": 200, "free_ns": 0}
+    reported = {REPORTED_BREAKDOWN: frame(REPORTED_BREAKDOWN, device=[0], step=1, **times)}
 
     compared = Compared(reported, looped(STEP))
 

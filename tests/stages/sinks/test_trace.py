@@ -15,7 +15,7 @@ from pipeline.table import identify
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.sinks.trace.trace_stage import TraceOptions, write_trace
-from stages.sinks.trace.track_layout import nested, side_by_side
+from stages.sinks.trace.track_layout import disjoint_tracks, nesting_tracks
 from tests.support import frame
 
 T = 1_736_408_883_704_643_212
@@ -96,7 +96,13 @@ def test_an_unknown_choice_lists_those_present(tmp_path, option, present):
 
 
 def test_calls_that_nest_stay_on_one_track():
-    assert list(nested(np.array([0, 0, 2, 5, 9]), np.array([10, 5, 3, 8, 12]))) == [0, 0, 0, 0, 1]
+    assert list(nesting_tracks(np.array([0, 0, 2, 5, 9]), np.array([10, 5, 3, 8, 12]))) == [
+        0,
+        0,
+        0,
+        0,
+        1,
+    ]
 
 
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(1, 12)), min_size=1, max_size=14))
@@ -105,7 +111,7 @@ def test_no_track_holds_slices_that_perfetto_would_misplace(pairs):
     spans = sorted(((a, a + d) for a, d in pairs), key=lambda span: (span[0], -span[1]))
     starts, ends = np.array(spans).T
 
-    flat, calls = side_by_side(starts, ends), nested(starts, ends)
+    flat, calls = disjoint_tracks(starts, ends), nesting_tracks(starts, ends)
 
     assert flat.max() + 1 == max(sum(a <= t < b for a, b in spans) for t in starts)
     for i, j in combinations(range(len(spans)), 2):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.sinks.vendor_formatting import moment, thousandths
+from stages.sinks.vendor_formatting import thousandths, timestamp
 from tests.support.dumps import Dump, csv_rows, export, ops
 
 
@@ -35,7 +35,7 @@ def test_long_columns_are_spelled_like_short_ones():
     def written(cells):
         return cells.to_frame().write_csv(include_header=False, null_value="nan").splitlines()
 
-    assert moment(pl.Series(times)).to_list() == [f"{t // 1000}.{t % 1000:03}\t" for t in times]
+    assert timestamp(pl.Series(times)).to_list() == [f"{t // 1000}.{t % 1000:03}\t" for t in times]
     assert written(thousandths(counts)) == [str(abs(one) / 1000) for one in counts.tolist()]
 
 

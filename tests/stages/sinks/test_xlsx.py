@@ -3,12 +3,12 @@ import polars as pl
 from openpyxl.utils.escape import unescape
 
 from stages.sinks.xlsx import workbook
-from stages.sinks.xlsx.workbook import Field, Sheet, write_workbook
+from stages.sinks.xlsx.workbook import Sheet, SheetColumn, write_workbook
 
 
 def written(path, values, style):
     sheet = Sheet(
-        "Rows", pl.DataFrame({"x": values}), [Field("X", pl.col("x"), style)], "compare_x"
+        "Rows", pl.DataFrame({"x": values}), [SheetColumn("X", pl.col("x"), style)], "compare_x"
     )
     warnings = write_workbook(path / "book.xlsx", [sheet])
     page = openpyxl.load_workbook(path / "book.xlsx")["Rows"]

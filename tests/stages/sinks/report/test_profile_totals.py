@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -6,25 +8,29 @@ from stages.model.tables.analysis import IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
 from stages.sinks.report.profile_totals import (
     CURVE_BINS,
-    MEMORY_CURVES,
     SHAPES_KEPT,
-    TOTALS,
-    digest,
+    device_totals,
+    profile_totals,
 )
 from tests.support import context_of, frame
 from tests.support.compare import kernels
 
 
-def digested(tables):
+def summed(tables):
     empty = {one: one.empty() for one in (KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS, MEMORY)}
-    given = digest(empty | tables, Options(), context_of())
+    tables, parts = empty | tables, [DEVICE_TOTALS.empty()]
+    for device in tables[KERNELS]["device"].unique().sort():
+        own = {one: rows.filter(device=device) for one, rows in tables.items() if "device" in rows}
+        parts += device_totals(own, Options(), replace(context_of(), device=device)).values()
+    given = profile_totals(tables | {DEVICE_TOTALS: pl.concat(parts)}, Options(), context_of())
     return {table: table.check(rows, "report") for table, rows in given.items()}
 
 
 def totals(tables, subject, *columns):
-    return digested(tables)[TOTALS].filter(subject=subject).select(columns).rows()
+    return summed(tables)[TOTALS].filter(subject=subject).select(columns).rows()
 
 
 def test_kernels_outside_the_steps_or_inside_a_collective_are_not_counted():
@@ -84,7 +90,7 @@ def test_a_thinned_memory_curve_keeps_a_peak_of_one_reading_and_the_fall_after_i
         allocated_bytes=levels,
     )
 
-    (curve,) = digested({MEMORY: memory.reverse()})[MEMORY_CURVES].to_dicts()
+    (curve,) = summed({MEMORY: memory.reverse()})[MEMORY_CURVES].to_dicts()
 
     peak = curve["values"].index(99)
     assert (curve["measure"], curve["peak_bytes"]) == ("allocated", 99)

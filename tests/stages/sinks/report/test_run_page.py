@@ -6,7 +6,7 @@ from pipeline.problems import PROBLEMS
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import JOBS, RANK_STEPS
-from stages.sinks.report.profile_totals import TOTALS
+from stages.model.tables.report import TOTALS
 from tests.support import DATA, needs_shared
 from tests.support.report import (
     MS,
@@ -194,10 +194,10 @@ def test_the_order_of_the_rows_does_not_change_a_byte(tmp_path):
 
 
 def test_a_job_with_no_ranks_and_no_steps_is_shown_by_profile(tmp_path):
-    lanes = rows(RANK_STEPS, rank=[0, 1], computing_ns=MS).with_columns(rank=pl.lit(None, pl.Int32))
+    times = rows(RANK_STEPS, rank=[0, 1], computing_ns=MS).with_columns(rank=pl.lit(None, pl.Int32))
     jobs = rows(JOBS, rank_count=[2], step_ns=MS, verdict="unknown")
 
-    page = Read(report_of(tmp_path, {JOBS: jobs, RANK_STEPS: lanes}, ranks=2))
+    page = Read(report_of(tmp_path, {JOBS: jobs, RANK_STEPS: times}, ranks=2))
 
     (view,) = page.charts["job-0"]["Ranks by step"]
     assert (view["columns"], view["lines"]) == (["p0", "p1"], ["all"])
