@@ -17,7 +17,7 @@ def is_plain(raw: bytes) -> bool:
 
 
 def encoding_of(raw: bytes) -> str:
-    """The codec of a text. UTF-8 for bytes that are text in none."""
+    """The name of the codec that decodes `raw`. UTF-8 if none of the supported ones does."""
     if is_plain(raw) or raw.startswith(codecs.BOM_UTF8):
         return "utf_8_sig"
     from charset_normalizer import from_bytes  # here, so that plain input does not wait for it
@@ -28,19 +28,24 @@ def encoding_of(raw: bytes) -> str:
         threshold=float("inf"),  # names and numbers need not look like prose
         preemptive_behaviour=False,
     )
-    # Short UTF-8 is often valid GBK too, and the library may like that reading better.
+    # Not `best()`: it reads the UTF-8 of `Duration(μs)` as GBK, in which it is valid too.
     found = [one.encoding for one in fitting]
     return "utf_8" if "utf_8" in found or not found else found[0]
 
 
 def encoding_of_start(raw: bytes) -> str:
-    """For a block of a text, or a file that may be cut off: either can end inside a character."""
+    """As `encoding_of`, for the start of a text, which may end in the middle of a character."""
     whole = raw.rstrip(_MAY_BE_INSIDE_A_CHARACTER)
     if 0 in whole:
         whole = whole[: len(whole) // 4 * 4]
     return encoding_of(raw if is_plain(whole) else whole)
 
 
+def text_of_start(raw: bytes) -> str:
+    """The start of a file as text, with U+FFFD for bytes that are not text."""
+    return raw.decode(encoding_of_start(raw), "replace")
+
+
 def _is_unmarked_utf_16(raw: bytes) -> bool:
-    """Nearly any bytes are valid UTF-16, but a real text has a zero beside its first letter."""
+    """Whether to offer the library UTF-16 with no mark. Else it takes damaged UTF-8 for that."""
     return raw[:2].count(0) == 1 and len(raw) > 1

@@ -3,8 +3,8 @@
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.model.finish_rows import with_waits
 from stages.model.profile_kinds import RAW
+from stages.model.row_ids_and_steps import with_waits
 from stages.model.tables.device import KERNELS
 from stages.model.tables.raw import CHECKED_KERNELS
 

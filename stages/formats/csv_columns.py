@@ -1,4 +1,4 @@
-"""The columns of a vendor's CSV file, by any of the names that they have had."""
+"""Reads typed columns of a CSV file by header, also after a spreadsheet has saved it."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
@@ -9,13 +9,13 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.formats.csv_table import SheetText, find_table, header_key
+from stages.formats.csv_table import TableText, find_table, header_key
 from stages.formats.time_units import exact_ns, scaled
 
 _MISSING = ("", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL", "null")
 _UNIT_BYTES = {"(B)": 1, "(KB)": 1 << 10, "(MB)": 1 << 20, "(GB)": 1 << 30}
 
-# A comma that cannot be one between thousands, and a point that cannot.
+# Numbers that show what a comma or a point means in a file, as `1,5` does and `1,234` does not.
 _DECIMAL_COMMA = r"^-?(?:[\d.]*,(?:\d{1,2}|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)(?:[eE].*)?$"
 _THOUSANDS_COMMA = r"^-?\d{1,3}(?:,\d{3})+\.\d*$|^-?\d{1,3}(?:,\d{3}){2,}$"
 _THOUSANDS_POINT = r"^-?[1-9]\d{0,2}(?:\.\d{3})+$"
@@ -25,8 +25,8 @@ class RoundedTimesError(ProfileError):
     """A spreadsheet has kept too few digits of a time."""
 
 
-def _read_rows(table: SheetText, path: Path, problems: Problems) -> pl.DataFrame:
-    """With the header as the first row. A row with too many cells has some in the wrong place."""
+def _read_rows(table: TableText, path: Path, problems: Problems) -> pl.DataFrame:
+    """All cells as text, with the header as row 0. Rows with too many cells are left out."""
     read = partial(
         pl.read_csv,
         separator=table.separator,
@@ -51,13 +51,13 @@ def _cleaned(raw: pl.Series) -> pl.Series:
     return raw.to_frame().select(pl.when(~cells.is_in(_MISSING)).then(cells)).to_series()
 
 
-class Sheet:
-    """Every accessor takes the names that a column may have, and gives nulls if it has none."""
+class CsvFile:
+    """Each column method takes the headers that a column may have, and gives nulls if absent."""
 
-    def __init__(self, path: Path, marks: Collection[str], problems: Problems) -> None:
-        """`marks` are the names of a column that the file must have."""
+    def __init__(self, path: Path, key_headers: Collection[str], problems: Problems) -> None:
+        """The first line that has one of `key_headers` is the header. The file must have one."""
         self.path, self._problems = path, problems
-        found = find_table(path, marks, problems)
+        found = find_table(path, key_headers, problems)
         self.headers, self._separator = found.headers, found.separator
         self._places = {header_key(name): n for n, name in reversed([*enumerate(found.headers)])}
         try:
@@ -68,18 +68,18 @@ class Sheet:
                 "Look for a stray quote, or use the file as the profiler wrote it."
             ) from error
         # Files that were joined by hand repeat the header.
-        mark = pl.nth(next(self._places[k] for k in map(header_key, marks) if k in self._places))
-        rows = rows.filter(mark.ne_missing(mark.first()))
-        if rows.select(mark.str.strip_chars().fill_null("").eq("").any()).item():
+        key = pl.nth(self._place(key_headers) or 0)
+        rows = rows.filter(key.ne_missing(key.first()))
+        if rows.select(key.str.strip_chars().fill_null("").eq("").any()).item():
             rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
         self._rows = rows
-        self._required = set(marks)
+        self._required = set(key_headers)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def has(self, *names: str) -> bool:
-        return any(header_key(name) in self._places for name in names)
+        return self._place(names) is not None
 
     def require(self, *names: str) -> None:
         self._required.update(names)
@@ -95,23 +95,23 @@ class Sheet:
     def number(self, *names: str) -> pl.Series:
         return self._parsed(names, lambda cells: cells.cast(pl.Float64, strict=False))
 
-    def whole(self, *names: str, times: float = 1) -> pl.Series:
+    def integer(self, *names: str, times: float = 1) -> pl.Series:
         return self._parsed(names, lambda cells: scaled(cells, times))
 
     def duration_ns(self, *names: str) -> pl.Series:
-        return self.whole(*names, times=1000)
+        return self.integer(*names, times=1000)
 
     def size_bytes(self, stem: str) -> pl.Series:
-        """Releases differ in the unit that follows the name."""
+        """The column `stem(B)`, `stem(KB)`, `stem(MB)` or `stem(GB)`, in bytes."""
         unit = next((unit for unit in _UNIT_BYTES if self.has(stem + unit)), "(B)")
-        return self.whole(stem + unit, times=_UNIT_BYTES[unit])
+        return self.integer(stem + unit, times=_UNIT_BYTES[unit])
 
     def time_ns(self, *names: str) -> pl.Series:
-        """Raises RoundedTimesError."""
+        """Exact nanoseconds from microseconds. Raises RoundedTimesError if digits were lost."""
         times = self._parsed(names, exact_ns)
         known = times.drop_nulls()
         # A spreadsheet keeps 15 digits at most, and epoch microseconds have 16 before the point.
-        # A real time is that round once in ten (in 2023) or in ten thousand.
+        # A real time is a multiple of 10 us by chance: one in 10 in 2023, one in 10,000 since.
         coarse = known.filter((known >= 10**18) & (known % 10_000 == 0))
         is_short = (coarse % 10**9 == 0).sum() * 2 > len(known)
         if is_short or (len(coarse) > 0.9 * len(known) and len(coarse) >= 5):
@@ -122,7 +122,7 @@ class Sheet:
             )
         return times
 
-    def _place(self, names: Sequence[str]) -> int | None:
+    def _place(self, names: Collection[str]) -> int | None:
         return next((self._places[k] for k in map(header_key, names) if k in self._places), None)
 
     def _raw(self, names: Sequence[str]) -> pl.Series:
@@ -147,16 +147,14 @@ class Sheet:
         unread = cells.filter(values.is_null() & ~plain.str.contains(r"(?i)^-?inf")).drop_nulls()
         if len(unread):
             detail = f"Cells that are no number, such as {unread[0][:40]!r} under '{names[0]}'."
-            # Without its times a row is lost. Without another cell it is only less known.
-            report = self._problems.damage if self._is_vital(names) else self._problems.note
+            # A row is lost without a required cell, so only that is damage.
+            is_optional = self._required.isdisjoint(names)
+            report = self._problems.note if is_optional else self._problems.damage
             report(self.path, "unreadable_cells", len(unread), detail)
         return values
 
-    def _is_vital(self, names: Sequence[str]) -> bool:
-        return not self._required.isdisjoint(names)
-
     def _without_locale(self, cells: pl.Series) -> pl.Series:
-        """Numbers as the profiler wrote them, from any that a spreadsheet makes of them."""
+        """The cells with a decimal point, and without thousands separators, spaces or quotes."""
         plain = cells.str.normalize("NFKC").str.replace_all(r"""[\s'’"=]""", "")
         plain = plain.str.replace("−", "-", literal=True)
         has_comma = plain.str.contains(",", literal=True)
@@ -169,7 +167,7 @@ class Sheet:
 
     @cached_property
     def _measures(self) -> pl.Series:
-        """The cells that have a unit. They tell the decimal mark, which `1,234` alone does not."""
+        """All cells of the columns that have a unit, from which the decimal mark is told."""
         with_unit = [n for n, name in enumerate(self.headers) if name.endswith(")")]
         return pl.concat([self._rows.to_series(n).str.strip_chars() for n in with_unit or [0]])
 

@@ -16,7 +16,7 @@ _HEADER_WITHIN_LINES = 100
 
 
 @dataclass(frozen=True)
-class SheetText:
+class TableText:
     headers: list[str]
     separator: str
     rows: bytes
@@ -28,12 +28,12 @@ def header_key(header: str) -> str:
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", header).lower().replace("μs)", "us)"))
 
 
-def find_table(path: Path, marks: Collection[str], problems: Problems) -> SheetText:
-    """The header is the first line that has one of `marks` among other cells."""
+def find_table(path: Path, key_headers: Collection[str], problems: Problems) -> TableText:
+    """The file from its header on: the first line that has one of `key_headers` and other cells."""
     text = _as_utf8(path, problems)
     if b"\n" not in text:
         text = text.replace(b"\r", b"\n")
-    keys, start = set(map(header_key, marks)), 0
+    keys, start = set(map(header_key, key_headers)), 0
     for _ in range(_HEADER_WITHIN_LINES):
         end = text.find(b"\n", start) + 1 or len(text)
         line = text[start : min(end, start + (1 << 16))].decode(errors="replace")
@@ -42,16 +42,16 @@ def find_table(path: Path, marks: Collection[str], problems: Problems) -> SheetT
             if len(cells) > 1 and not keys.isdisjoint(map(header_key, cells)):
                 rows = _whole_rows(text[start:], len(cells), separator, path, problems)
                 _check_fill(rows, len(cells), path)
-                return SheetText(
+                return TableText(
                     [unicodedata.normalize("NFKC", cell).strip() for cell in cells], separator, rows
                 )
         start = end
-    cause = f"has no column {' or '.join(map(repr, marks))}" if text.strip() else "is empty"
+    cause = f"has no column {' or '.join(map(repr, key_headers))}" if text.strip() else "is empty"
     raise ProfileError(f"{path}: {cause}. Use the file as the profiler wrote it.")
 
 
 def _check_fill(rows: bytes, width: int, path: Path) -> None:
-    """A cell that a row lacks takes no byte of the file, but as much memory as any other."""
+    """Refuse a file of mostly empty rows: a missing cell takes no disk space, but takes memory."""
     if rows.count(b"\n") * width > max(len(rows), 1 << 22):
         raise ProfileError(
             f"{path}: nearly all of its rows are empty, or far shorter than its header. "
@@ -67,7 +67,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _whole_rows(rows: bytes, width: int, separator: str, path: Path, problems: Problems) -> bytes:
-    """Without a last row that the file ends in the middle of."""
+    """`rows` without the last one, if the file is cut off in the middle of it."""
     last = rows.rfind(b"\n") + 1
     line = rows[last:].decode(errors="replace")
     if not last or not line.strip(" \t\r\x1a" + separator):

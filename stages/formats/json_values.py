@@ -7,7 +7,7 @@ Json = dict[str, Any]
 
 
 def parse_object(text: str | bytes) -> Json:
-    """Raises ValueError. Bytes are UTF-8."""
+    """The JSON object in a text or in UTF-8 bytes. Raises ValueError if there is none."""
     try:
         value = json.loads(text, parse_float=_number)
     except RecursionError as error:
@@ -18,7 +18,7 @@ def parse_object(text: str | bytes) -> Json:
 
 
 def _number(text: str) -> float:
-    """Some tools save 8 as 8.0."""
+    """A JSON float. 8.0 becomes the integer 8, since some tools save integers that way."""
     return int(text[:-2]) if text.endswith(".0") else float(text)
 
 
@@ -29,12 +29,17 @@ def section(value: Any, *keys: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def whole_number(value: Any) -> int | None:
-    """A rank or a count, which profilers write as a number or as text. -1 stands for none."""
+def whole_number(value: Any, max_digits: int = 9) -> int | None:
+    """A non-negative integer that is written as a number or as text. None for -1 and all else."""
     text = str(value).strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) <= 9 else None
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= max_digits else None
+
+
+def epoch_time(value: Any) -> int:
+    """A time of up to 19 digits, in the unit that it is written in. 0 if there is none."""
+    return whole_number(value, max_digits=19) or 0
 
 
 def text_of(value: Any) -> str | None:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot hold."""
+    """A value as text, with `?` for half a surrogate pair, which JSON allows and UTF-8 does not."""
     return None if value is None else str(value).encode(errors="replace").decode()

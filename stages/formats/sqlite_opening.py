@@ -35,7 +35,7 @@ def _log_paths(path: Path) -> list[Path]:
 
 
 def with_logs(databases: Iterable[Path]) -> list[Path]:
-    """Every file in which a change would change what these databases hold."""
+    """The databases and the paths of their logs: all the files that their contents depend on."""
     return [file for path in databases for file in (path, *_log_paths(path))]
 
 
@@ -48,7 +48,7 @@ def pending_logs(path: Path) -> dict[str, Path]:
     return found
 
 
-class Committed:
+class CommittedDatabase:
     """A database as its last commit left it. `file` is the input itself if it has no log."""
 
     def __init__(self, path: Path) -> None:
@@ -73,7 +73,7 @@ class Committed:
             self._folder.cleanup()
 
     def _copy(self) -> None:
-        """Files that were copied while a writer changed them need not fit together."""
+        """Copy the database and its logs, and start again if a writer changed them meanwhile."""
         for _ in range(COPY_ATTEMPTS):
             before = _states(self.path)
             try:
@@ -114,9 +114,9 @@ class Committed:
         )
 
 
-def committed_source(context: Context) -> Committed:
-    """For `context.once`, so that the stages of a profile share one copy."""
-    return Committed(context.profile.source)
+def committed_source(context: Context) -> CommittedDatabase:
+    """The profile's database. Call it through `context.once`, so that stages share one copy."""
+    return CommittedDatabase(context.profile.source)
 
 
 def _states(path: Path) -> list[tuple[int, int, bytes] | None]:
@@ -147,14 +147,14 @@ def read_only_uri(path: Path) -> str:
 
 @contextmanager
 def connect(path: Path) -> Iterator[sqlite3.Connection]:
-    """For small queries of this one file, without its logs. It raises `sqlite3.Error`."""
+    """A read-only connection for small queries, which ignores logs. May raise `sqlite3.Error`."""
     with closing(sqlite3.connect(read_only_uri(path), uri=True)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         yield connection
 
 
 def table_names(connection: sqlite3.Connection) -> set[str]:
-    """In upper case."""
+    """The names of the database's tables, in upper case."""
     rows = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
     return {name.upper() for (name,) in rows}
 

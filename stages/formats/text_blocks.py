@@ -14,15 +14,15 @@ from pipeline.problems import Problems
 BLOCK_BYTES = 16 << 20
 
 MAX_BYTES = 64 << 30
-"""Of a trace's text. The largest real ones have a few GiB."""
+"""The most text that a trace may have. The largest real ones have a few GiB."""
 
 MAX_RATIO = 200
-"""Of text to compressed bytes, once past `RATIO_FROM_BYTES`. Real traces have 7 to 40."""
+"""The highest compression ratio, checked past `RATIO_FROM_BYTES`. Real traces have 7 to 40."""
 RATIO_FROM_BYTES = 32 << 20
 
 GZIP_MAGIC = b"\x1f\x8b"
 WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-"""Of .xlsx, which is a ZIP archive, and of .xls."""
+"""The first bytes of .xlsx, which is a ZIP archive, and of .xls."""
 _REPLACEMENT = "\ufffd"
 
 
@@ -31,7 +31,7 @@ def text_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
 
 
 def byte_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
-    """Decompressed, and not yet decoded."""
+    """The file's bytes in blocks of about `BLOCK_BYTES`, decompressed if it is gzipped."""
     with path.open("rb") as file:
         is_gzip = file.read(2) == GZIP_MAGIC
         file.seek(0)
@@ -41,6 +41,13 @@ def byte_blocks(path: Path, problems: Problems) -> Iterator[bytes]:
             _check_size(path, path.stat().st_size)
             blocks = iter(lambda: file.read(BLOCK_BYTES), b"")
         yield from blocks
+
+
+def read_head(path: Path, size: int) -> bytes:
+    """Up to `size` first bytes of a file, decompressed. Raises OSError or zlib.error."""
+    with path.open("rb") as file:
+        head = file.read(size)
+    return zlib.decompressobj(31).decompress(head, size) if head.startswith(GZIP_MAGIC) else head
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -93,10 +100,10 @@ def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def as_utf8(blocks: Iterator[bytes], path: Path, problems: Problems) -> Iterator[bytes]:
-    """ASCII passes as it is. The encoding is told where the first other character is."""
+    """The blocks in UTF-8. The first block that is not ASCII decides the encoding of the rest."""
     for block in blocks:
         if not is_plain(block):
-            # With the next block, in case that character is the last of its own.
+            # Add the next block: this one may end inside its only character outside ASCII.
             yield from _recoded(block + next(blocks, b""), blocks, path, problems)
             return
         yield block

@@ -1,4 +1,4 @@
-"""Times as exported files write them."""
+"""Converts the times and sizes of exported files to whole nanoseconds and bytes."""
 
 from typing import TypeVar
 

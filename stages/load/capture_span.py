@@ -1,9 +1,7 @@
-"""When the files beside an export say that its capture began and ended."""
-
-from typing import Any
+"""A capture's start and end, from profiler_info*.json and the dump's start_info and end_info."""
 
 from pipeline.context import Context
-from stages.formats.json_values import Json, section
+from stages.formats.json_values import Json, epoch_time, section
 from stages.model.implausible_times import CaptureSpan, stated_span
 from stages.sources.file_names import DEVICE, HOST
 from stages.sources.small_json import read_object, worker_info
@@ -17,23 +15,18 @@ def span_beside_export(context: Context) -> CaptureSpan | None:
             start, end = (part / f"{name}_info.{number}".rstrip(".") for name in ("start", "end"))
             # A capture that was killed has no end, or an empty one.
             if all(path.is_file() and path.stat().st_size for path in (start, end)):
-                begin_us = _time(read_object(start, context.problems).get("collectionTimeBegin"))
-                end_us = _time(read_object(end, context.problems).get("collectionTimeEnd"))
+                began, ended = (read_object(path, context.problems) for path in (start, end))
+                begin_us = epoch_time(began.get("collectionTimeBegin"))
+                end_us = epoch_time(ended.get("collectionTimeEnd"))
                 spans.append((begin_us * 1000, end_us * 1000))
     return stated_span(spans)
 
 
 def _of_worker(info: Json) -> tuple[int, int]:
-    """torch_npu states the end on two clocks, and the start only on the monotonic one."""
-    end_ns = _time(section(info, "end_info").get("collectionTimeEnd"))
-    monotonic_start_ns = _time(section(info, "start_info").get("start_monotonic"))
-    monotonic_end_ns = _time(section(info, "end_info").get("MonotonicTimeEnd"))
+    """Start and end in epoch ns. torch_npu states the start only on the monotonic clock."""
+    end_ns = epoch_time(section(info, "end_info").get("collectionTimeEnd"))
+    monotonic_start_ns = epoch_time(section(info, "start_info").get("start_monotonic"))
+    monotonic_end_ns = epoch_time(section(info, "end_info").get("MonotonicTimeEnd"))
     if not (monotonic_start_ns and monotonic_end_ns):
         return 0, 0
     return end_ns - (monotonic_end_ns - monotonic_start_ns), end_ns
-
-
-def _time(stated: Any) -> int:
-    """0 where none is stated."""
-    text = str(stated)
-    return int(text) if text.isascii() and text.isdigit() and len(text) <= 19 else 0

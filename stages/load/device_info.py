@@ -1,7 +1,6 @@
-"""What the dump beside an export says of its devices. No export has their core counts."""
+"""`devices` from device_N/info.json.N in the dump beside an export, which has the core counts."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import polars as pl
 
@@ -13,7 +12,7 @@ from stages.sources.small_json import read_object
 
 
 def devices_of(used: Iterable[int], context: Context) -> pl.DataFrame:
-    """A row of `devices` for each of these."""
+    """A row of `devices` for each device number. Without a dump, most of its columns are null."""
     folders = {part.name.lower(): part for part in context.profile.parts}
     rows = []
     for device in sorted(used):
@@ -28,6 +27,7 @@ def _described(info: Json) -> Json:
     listed = info.get("DeviceInfo")
     cores = section(listed[0]) if isinstance(listed, list) and listed else {}
     chip = CHIPS.get(whole_number(info.get("platform_version")) or 0)
+    mhz = whole_number(str(cores.get("aic_frequency")).partition(".")[0])
     host = info.get("hostname") or info.get("hostUid")
     return {
         "chip": chip and chip.name,
@@ -35,10 +35,5 @@ def _described(info: Json) -> Json:
         "host": text_of(host or None),
         "cube_cores": whole_number(cores.get("ai_core_num")),
         "vector_cores": whole_number(cores.get("aiv_num")),
-        "rated_mhz": _mhz(cores.get("aic_frequency")),
+        "rated_mhz": float(mhz) if mhz else None,
     }
-
-
-def _mhz(stated: Any) -> float | None:
-    whole = whole_number(str(stated).partition(".")[0])
-    return float(whole) if whole else None

@@ -36,7 +36,7 @@ def metadata(tables: Tables, options: Options, context: Context) -> Tables:
     stated |= read_object(
         file_names.part_named(context.profile, file_names.WORKER_METADATA), context.problems
     )
-    # Of two facts with one key, the later stands.
+    # Where two sources have the same key, the later in this list wins.
     facts = [*_of_dump(context), *_of_job(stated), *_of_worker(info)]
     settings = {_text(key): _text(value) for key, value in facts if value is not None}
     return {
@@ -79,11 +79,9 @@ def _of_dump(context: Context) -> Facts:
 
 
 def _sample_file(context: Context) -> Path | None:
-    """Each folder of a dump has a copy, and a device's has the counters."""
-    parts = (
-        file_names.part_named(context.profile, name)
-        for name in (file_names.DEVICE, file_names.HOST)
-    )
+    """The dump's sample.json. A device's copy is preferred, since it names the PMU metrics."""
+    names = (file_names.DEVICE, file_names.HOST)
+    parts = (file_names.part_named(context.profile, name) for name in names)
     files = (part / "sample.json" for part in parts if part is not None)
     return next((file for file in files if file.is_file()), None)
 
@@ -111,13 +109,13 @@ def _of_worker(info: Json) -> Facts:
 
 
 def _level(stated: Any) -> str | None:
-    """From `Level1`, `level1` or `l1`."""
+    """The profiler level's digit, from `Level1`, `level1` or `l1`."""
     found = re.search(r"[0-9]$", str(stated))
     return found[0] if found else None
 
 
 def _metric_group(stated: Any) -> str:
-    """torch_npu's `ACL_AICORE_PIPE_UTILIZATION` is msprof's `PipeUtilization`."""
+    """The metric group by msprof's name: `ACL_AICORE_PIPE_UTILIZATION` is `PipeUtilization`."""
     plain = re.sub(r"^acl_aicore_|exct$|_", "", str(stated or "none").lower())
     known = {name.lower(): name for name in ("none", *_METRIC_GROUPS)}
     known |= {"memorybandwidth": "Memory", "l0bandwidth": "MemoryL0"}

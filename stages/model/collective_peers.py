@@ -8,10 +8,11 @@ _KEY = ["device", "collective_id"]
 def with_peers(
     rows: pl.DataFrame, transfers: pl.DataFrame | None, groups: pl.DataFrame, rank: int | None
 ) -> pl.DataFrame:
-    """Add `peer` to collectives: the other rank of a pair, or the one that its transfers name."""
+    """Add `peer` to sends and receives: a pair's other rank, or the one that the transfers name."""
     is_one_way = pl.col("kind").is_in(["send", "receive"])
     if rank is None or groups.is_empty() or not rows.select(is_one_way.any()).item():
         return rows
+    # Transfers name a rank by its `place` in the group, and not by its global rank.
     others = (
         groups.select("group", peer="ranks", place=pl.int_ranges(pl.col("ranks").list.len()))
         .explode("peer", "place")

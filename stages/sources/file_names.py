@@ -42,11 +42,14 @@ LAUNCH_SLICE = _name(r".*\.task_track\.slice_\d+")
 TASK_SLICE = _name(r"(?:stars_soc|hwts)\.data\..*slice_\d+")
 DUMP_OUTPUT = _name(r"mindstudio_profiler_output")
 OLD_OUTPUT = _name(r"timeline|summary")
-"""Until CANN 7, msprof exported into these, in the dump and in each of its sides."""
+"""Until CANN 7, msprof exported into these folders, in the dump, `host` and each `device_N`."""
 DUMP_DATABASE = _name(r"msprof(?:_\d+)?\.db")
 _STAMPS = r"(?:_slice|_\d+)*"
 DUMP_EVENTS = _name(rf"(?:op_summary{_STAMPS}\.csv|msprof{_STAMPS}\.json)(?:\.gz)?")
 DUMP_SUMMARIES = _name(rf"(?:task_time|api_statistic|op_statistic){_STAMPS}\.csv")
+
+EVENTS = _name(f"{WORKER_EVENTS.pattern}|{DUMP_EVENTS.pattern}")
+"""A kernel CSV or a timeline, of either kind of export."""
 
 # Files that are a profile on their own.
 MONITOR_DATABASE = _name(r"msmonitor_\d+_\d+_(-?\d{1,9})\.db")

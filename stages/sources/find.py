@@ -11,8 +11,10 @@ from pipeline.profile import Profile
 from stages.formats.sqlite_opening import with_logs
 from stages.model.profile_kinds import DATABASE, KINETO
 from stages.sources import file_names
-from stages.sources.event_files import event_files
-from stages.sources.folders import (
+from stages.sources.listing import Listing
+from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
+from stages.sources.merged_traces import merged_profiles, note_originals
+from stages.sources.profile_folders import (
     Form,
     ProfileFolders,
     dump_forms,
@@ -23,9 +25,6 @@ from stages.sources.folders import (
     old_outputs,
     output_forms,
 )
-from stages.sources.listing import Listing
-from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
-from stages.sources.merged_traces import merged_profiles, note_originals
 from stages.sources.ranks import rank_of
 
 _OUTPUTS = (file_names.WORKER_OUTPUT, file_names.DUMP_OUTPUT)
@@ -75,7 +74,7 @@ class _Finder:
                 (links if child.is_symlink() else pending).append(child)
 
     def _in_folder(self, folder: Listing) -> tuple[list[Profile], list[str]]:
-        """Its profiles, and the folders in it that are no part of one."""
+        """The profiles in a folder, and the names of its subfolders that are still to search."""
         if is_worker(folder):
             dumps = {dump.path.name for dump in dumps_in(folder)}
             rest = [name for name in _others(folder) if name not in dumps]
@@ -107,7 +106,7 @@ class _Finder:
     ) -> Iterator[Profile]:
         if forms := folders.forms() if forms is None else forms:
             profile = folders.profile(path, forms, self.prefer)
-            yield replace(profile, event_files=event_files(forms, folders.dump))
+            yield replace(profile, event_files=folders.event_files(forms))
         elif folders.output and folders.output.has_file(file_names.ANALYSIS_DATABASE):
             self.problems.damage(path, "empty_profile", 1, ANALYSIS_ALONE)
         else:
@@ -115,7 +114,7 @@ class _Finder:
             self.problems.damage(path, "empty_profile", 1, detail)
 
     def inside_a_profile(self, path: Path) -> Iterator[Profile]:
-        """For a user who gave a part of a profile: the whole, in a form of that part."""
+        """If `path` is a part of a profile: the whole profile, in a form that this part has."""
         if file_names.OLD_OUTPUT.fullmatch(path.name):
             yield from self.inside_a_profile(path.parent)
             return
@@ -134,7 +133,7 @@ class _Finder:
                 yield from self._of(folders, home, own)
 
     def _folders_at(self, home: Path) -> ProfileFolders | None:
-        """Those of the profile that a worker's folder or a dump is part of."""
+        """The folders of the profile that `home`, a worker's folder or a dump, belongs to."""
         folder = Listing(home, Problems())
         if is_worker(folder):
             return folders_of(folder)
@@ -176,18 +175,15 @@ class _Finder:
         folders = self._folders_at(home) if given and is_own else None
         parts = [path, *(folders.described_by() if folders else ())]
         if found.kind == DATABASE:
-            summaries = (
-                folders.output.files(file_names.ANALYSIS_DATABASE)
-                if folders and folders.output
-                else []
-            )
+            output = folders and folders.output
+            summaries = output.files(file_names.ANALYSIS_DATABASE) if output else []
             parts[:1] = with_logs([path, *summaries])
         rank = rank_of(parts, [path] if found.kind == DATABASE else [])
         yield Profile(path, found.kind, path, tuple(parts), rank, event_files=((path,),))
 
 
 def _others(folder: Listing) -> list[str]:
-    """Vendor tools leave databases and traces of their own in `analyze` and the log folder."""
+    """The subfolders of a profile to search further: not those where vendor tools leave files."""
     return [
         name
         for name in folder.folder_names
@@ -197,7 +193,7 @@ def _others(folder: Listing) -> list[str]:
 
 
 def _forms_of_one_export(folder: Listing) -> list[Form]:
-    """Empty unless the names show that several files belong together."""
+    """The forms of the folder's files, if their names show that they are of one export."""
     if len(folder.file_names) < 2:
         return []
     of_worker = folder.files(file_names.WORKER_DATABASE, file_names.WORKER_EVENTS)

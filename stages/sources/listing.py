@@ -10,12 +10,12 @@ from stages.sources.file_names import Name
 from stages.sources.regular_files import report_irregular
 
 _PROFILE_FILE = re.compile(r".*\.(?:json|csv|db)(?:\.gz|\.\d+|-wal|-journal)?", re.IGNORECASE)
-"""A pipe or a socket of any other name may lie in a searched folder, and is no loss."""
+"""A pipe or a socket with such a name is reported. One with any other name is ignored."""
 
 
 @dataclass
 class Listing:
-    """Each folder is listed once, however often it is asked about."""
+    """The names of a folder's files and subfolders. Each folder is listed only once."""
 
     path: Path
     problems: Problems

@@ -7,11 +7,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.encodings import encoding_of_start
+from pipeline.encodings import text_of_start
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.formats.sqlite_opening import MAGIC, Committed, connect, pending_logs, table_names
-from stages.formats.text_blocks import GZIP_MAGIC, WORKBOOK_MAGICS
+from stages.formats.sqlite_opening import (
+    MAGIC,
+    CommittedDatabase,
+    connect,
+    pending_logs,
+    table_names,
+)
+from stages.formats.text_blocks import WORKBOOK_MAGICS, read_head
 from stages.model.profile_kinds import DATABASE, KINETO, TEXT_EXPORT
 from stages.sources import file_names
 from stages.sources.merged_traces import is_merged
@@ -63,7 +69,7 @@ class Identified(NamedTuple):
 
 
 def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | None:
-    """A file that was `given` by name is looked into whatever its suffix."""
+    """What profile a file is, if any. One that the user named is `given`: any suffix will do."""
     name = path.name.lower()
     if _ARCHIVE.search(name):
         problems.note(path, "archive", 1, "An archive is not read: unpack it, and give the folder.")
@@ -98,26 +104,23 @@ def is_sqlite(path: Path) -> bool:
 
 
 def _by_content(path: Path, given: bool) -> Identified | str | None:
-    """The kind; or why a file that looks like a profile is none."""
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    if head.startswith(MAGIC):
+    """The file's kind; or a text that says why it only looks like a profile; or else None."""
+    try:
+        head = read_head(path, HEAD_BYTES)
+    except zlib.error as error:
+        return f"Its compression is damaged ({error}). Copy it again."
+    if head.startswith(MAGIC) and is_sqlite(path):  # SQLite cannot open a gzipped one
         found = _database(path)
         if isinstance(found, Identified) or not pending_logs(path):
             return found
         try:  # its tables may still be in the log
-            with closing(Committed(path)) as committed:
+            with closing(CommittedDatabase(path)) as committed:
                 return _database(committed.file)
         except ProfileError as error:
             return str(error)
-    if head.startswith(GZIP_MAGIC):
-        try:
-            head = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
-        except zlib.error as error:
-            return f"Its compression is damaged ({error}). Copy it again."
     if head.startswith(WORKBOOK_MAGICS) or head[257:262] == b"ustar":
         return "An archive or a workbook is not read: unpack it, or save the sheet as CSV."
-    text = head.decode(encoding_of_start(head), "replace").lstrip()
+    text = text_of_start(head).lstrip()
     if text.startswith(("{", "[")):
         return _trace(text, given)
     return Identified(TEXT_EXPORT) if _KERNEL_HEADER.search(text.lower()) else None

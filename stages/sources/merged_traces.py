@@ -27,7 +27,7 @@ _SGLANG_FILE = re.compile(r"merged-(.+)\.trace\.json\.gz")
 
 
 class _Place(NamedTuple):
-    """Of a process in SGLang. Its expert rank follows from its tensor rank."""
+    """An SGLang process's parallel ranks. Its expert rank follows from its tensor rank."""
 
     data: int
     pipeline: int
@@ -35,7 +35,7 @@ class _Place(NamedTuple):
 
 
 def is_merged(head: str) -> bool:
-    """Mergers label every event, so the first ones tell, and no other trace is read further."""
+    """Whether a trace is merged. Mergers label every event, so its `head` is enough to tell."""
     pids = _PID.findall(head.encode())
     return (bool(pids) and all(map(_label_of, pids))) or _has_rank_arguments(head.encode())
 
@@ -61,7 +61,7 @@ def _label_of(pid: bytes) -> str | None:
 
 
 def _labels_in(path: Path) -> list[str]:
-    """The ranks may lie one after another, so all of the file is searched."""
+    """All rank labels in the file. It is searched to its end, since ranks may follow each other."""
     found: set[bytes] = set()
     pattern, rest = None, b""
     try:
@@ -98,7 +98,7 @@ def _names_and_ranks(labels: Collection[str]) -> dict[str, tuple[str, int]]:
 
 
 def note_originals(path: Path, problems: Problems) -> None:
-    """SGLang writes the merged trace into the folder of those that it was made of."""
+    """Note a merged SGLang trace that lies beside the traces that it was made of."""
     if named := _SGLANG_FILE.fullmatch(path.name):
         beside = (one.name for one in path.parent.glob("*TP-*.trace.json.gz"))
         detail = "It was merged from the traces beside it. Both are read: give either it or them."

@@ -14,7 +14,7 @@ MAX_BYTES = 64 << 20
 
 
 def read_object(path: Path | None, problems: Problems) -> Json:
-    """Empty if there is no file, or if it cannot be read, which is counted as damage."""
+    """The JSON object in a file. Empty if there is none, or it is unreadable, which is damage."""
     if path is None or (path.exists() and not is_regular(path, problems)):
         return {}
     try:
@@ -28,6 +28,11 @@ def read_object(path: Path | None, problems: Problems) -> Json:
         detail = f"What it says of the capture is left out ({cause}). Copy the file again."
         problems.damage(path, "unreadable_metadata", 1, detail)
         return {}
+
+
+def peek_object(path: Path) -> Json:
+    """As `read_object`, while finding profiles: the stage that reads the file reports damage."""
+    return read_object(path, Problems())
 
 
 def worker_info(context: Context) -> Json:

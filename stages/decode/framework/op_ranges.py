@@ -6,8 +6,8 @@ from pipeline.table import TEXT
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.module_calls import module_calls
 from stages.formats import framework_records
-from stages.model.finish_rows import finish_host_ops
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
+from stages.model.row_ids_and_steps import finish_host_ops
 from stages.model.tables.host import HOST_OPS, STEPS
 
 

@@ -10,11 +10,11 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.formats.json_values import Json, parse_object
 from stages.formats.text_blocks import text_blocks
-from stages.formats.trace_json.mending import EVENT_START, Mender, compact, with_nulls
-from stages.formats.trace_json.structure import Marks, find_marks
+from stages.formats.trace_json.punctuation import Marks, find_marks
+from stages.formats.trace_json.repair import EVENT_START, EventRepair, compact, with_nulls
 
 MAX_DEPTH = 100
-"""Of arrays and objects within an event or the header. Real traces have 5."""
+"""The deepest nesting of arrays and objects in an event or the header. Real traces have 5."""
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
@@ -29,13 +29,13 @@ class TraceFile:
 
     def __init__(self, path: Path, problems: Problems) -> None:
         self.path, self._problems = path, problems
-        self._mender = Mender(path, problems)
+        self.repair = EventRepair(path, problems)
         self._blocks = text_blocks(path, problems)
         self._head, self._pending = self._up_to_events()
         self._tail: bytes | None = None
 
     def chunks(self) -> Iterator[bytes]:
-        """Arrays of events, as `compact` gives them."""
+        """The file's events, as valid JSON arrays of about one block each, without white space."""
         text, self._pending = self._pending, b""
         while True:
             valid, used = _valid_start(text)
@@ -49,7 +49,7 @@ class TraceFile:
             marks = self._marks(text)
             beyond = marks.at[marks.depth < 0]
             if beyond.size:
-                yield self._sound(text, marks, int(beyond[0]))
+                yield self._valid_events(text, marks, int(beyond[0]))
                 self._tail = self._rest(text[beyond[0] + 1 :])
                 return
             closed = marks.at[(marks.depth == 0) & (marks.change < 0)]
@@ -60,16 +60,16 @@ class TraceFile:
                 starts = [found.start() for found in EVENT_START.finditer(text, used)]
                 used = starts[-1] if len(starts) > 1 else used
             if used:
-                yield self._sound(text, marks, used)
+                yield self._valid_events(text, marks, used)
             elif block is None:
-                # A copy that is under way may have zeros where the rest will be.
+                # A file that is still being copied may end in zeros.
                 self._end_early(len(text.rstrip(b"\0")))
                 return
             text = text[used:] + (block or b"")
 
-    def _sound(self, text: bytes, marks: Marks, end: int) -> bytes:
+    def _valid_events(self, text: bytes, marks: Marks, end: int) -> bytes:
         closed = marks.at[(marks.depth == 0) & (marks.change < 0) & (marks.at < end)]
-        return self._mender.sound_events(text, [*(closed + 1).tolist(), end])
+        return self.repair.valid_events(text, [*(closed + 1).tolist(), end])
 
     def _end_early(self, open_bytes: int) -> None:
         if open_bytes > MAX_EVENT_BYTES:
@@ -83,7 +83,7 @@ class TraceFile:
     def header(self) -> Json:
         """The keys beside the events. Those that follow them are known after the last chunk."""
         if self._head is None:
-            self.lose_events(bool(self._tail and self._tail.strip(b" \t\r\n\0")))
+            self.repair.count_malformed(bool(self._tail and self._tail.strip(b" \t\r\n\0")))
             return {}
         found: Json = {}
         tail = (self._tail or b"}").rstrip(b"\0")
@@ -92,17 +92,14 @@ class TraceFile:
             mended, empty_values = with_nulls(text)
             try:
                 found |= parse_object(mended)
-                self._mender.note_empty_values(empty_values)
+                self.repair.note_empty_values(empty_values)
             except ValueError as error:
                 detail = f"The keys beside the events are left out ({error}). Copy the file again."
                 self._problems.damage(self.path, "unreadable_header", 1, detail)
         return found
 
-    def lose_events(self, count: int) -> None:
-        self._mender.lose_events(count)
-
     def _up_to_events(self) -> tuple[bytes | None, bytes]:
-        """The text before the event array, if that is in an object, and what was read of it."""
+        """The text before the event array (None for a bare array), and what was read after `[`."""
         text = b""
         for block in self._blocks:
             text += block
@@ -145,9 +142,9 @@ class TraceFile:
 
 
 def _valid_start(text: bytes) -> tuple[bytes | None, int]:
-    """The events up to what looks like the last boundary, and their length in the text.
+    """The events up to the last `}, {"` as a compact array, and how many bytes of `text` they take.
 
-    A cut within a string or an event leaves no valid JSON, so validating them proves the guess.
+    The array is None if they are not valid JSON, as when that pattern lay inside a string or event.
     """
     first, last = _FIRST_EVENT.match(text), _LAST_EVENT.match(text)
     if first and last and (valid := compact(memoryview(text)[first.end() : last.end()])):

@@ -1,7 +1,7 @@
 """The events of a trace as frames, with a few chunks in memory at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,10 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.formats.time_units import exact_ns, scaled
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.members import ARGS, OWN, Fields, Members, unescaped
+from stages.formats.trace_json.member_index import ARGS, OWN, Fields, MemberIndex, unescaped
 
 _MAX_THREADS = 4
-"""The one thread that cuts and validates chunks cannot feed more."""
+"""Threads that select from chunks. The one that cuts and validates them cannot feed more."""
 
 _OWN: Fields = {
     **{key: (key, TEXT) for key in ("ph", "cat", "name")},
@@ -33,10 +33,10 @@ OP_ARGS: Fields = {
     "input_dtypes": ("Input type", TEXT),
     "call_stack": ("Call stack", TEXT),
 }
-"""Of a framework op, which torch_npu spells as Kineto does."""
+"""The arguments of a framework op, which torch_npu and Kineto spell alike."""
 
-# Profilers write 0 for a time that they missed, on clocks that have run for hours or decades.
-# A trace that is counted from its own start has other events soon after.
+# A time of 0 means that the profiler missed it, unless the trace is counted from its own start.
+# It is taken to be so if another event starts within this time of 0.
 _CLOCK_STARTS_AT_0_WITHIN_NS = 1_000_000_000
 
 Frames = dict[str, pl.DataFrame]
@@ -44,15 +44,15 @@ Frames = dict[str, pl.DataFrame]
 
 @dataclass(frozen=True)
 class Events:
-    """Some events of a chunk. A member is converted only for the events that it is asked of.
+    """Some events of a chunk. A member (a key and its value) is converted only when asked for.
 
-    Their own members are `ph`, `cat`, `name` and `process` (the pid) as text; `pid`, `tid` (also
-    as `thread`) and a hash of `id` as numbers; and `start_ns` and `duration_ns`.
+    An event's own members, those outside `args`, are `ph`, `cat`, `name` and `process` (the pid) as
+    text; `pid`, `tid` (also as `thread`) and a hash of `id` as numbers; `start_ns`; `duration_ns`.
     """
 
-    members: Members
+    members: MemberIndex
     rows: pl.DataFrame
-    """`event`, its number in the chunk, and the columns that `where` can test."""
+    """One row per event: its number in the chunk (`event`), and the members converted so far."""
 
     def where(self, *conditions: pl.Expr | pl.Series) -> "Events":
         return Events(self.members, self.rows.filter(*conditions))
@@ -71,44 +71,44 @@ class Events:
         return pl.Series(self.members.has(key, ARGS, self.rows["event"].to_numpy()))
 
     def select(self, *names: str, args: Fields | None = None) -> pl.DataFrame:
-        """These columns or own members, and these of the events' `args`."""
+        """A frame with these columns of `rows` or own members, and these members of `args`."""
         rows = self.with_own(*names).rows[list(names)]
         if not args:
             return rows
         return rows.hstack(self.members.read(args, ARGS, self.rows["event"].to_numpy()))
 
 
-Sieve = Callable[[Events], Frames]
-"""What a reader takes from each chunk. The events come with their `ph`."""
+EventSelector = Callable[[Events], Frames]
+"""Takes all events of a chunk, with `ph` converted, and gives the frames that a reader keeps."""
 
 
-def read_events(files: Sequence[TraceFile], sieve: Sieve) -> Frames:
-    """What the sieve keeps of all the chunks, in the order of the files."""
-    parts = [part for file in files for part in _sifted(file, sieve)]
-    parts = parts or [_sift(b"[]", files[0], sieve)]
+def read_events(files: Sequence[TraceFile], selector: EventSelector) -> Frames:
+    """Run `selector` on every chunk of the files, and join its frames by name, in file order."""
+    parts = [part for file in files for part in _select_from_file(file, selector)]
+    parts = parts or [_select_from_chunk(b"[]", files[0], selector)]
     return {
         name: unescaped(pl.concat([part.pop(name) for part in parts], rechunk=True))
         for name in [*parts[0]]
     }
 
 
-def _sifted(file: TraceFile, sieve: Sieve) -> Iterator[Frames]:
+def _select_from_file(file: TraceFile, selector: EventSelector) -> Iterator[Frames]:
     threads = min(pl.thread_pool_size(), _MAX_THREADS)
     running: deque[Future[Frames]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for chunk in file.chunks():
-            running.append(pool.submit(_sift, chunk, file, sieve))
+            running.append(pool.submit(_select_from_chunk, chunk, file, selector))
             if len(running) > threads:
                 yield running.popleft().result()
         yield from (one.result() for one in running)
 
 
-def _sift(chunk: bytes, file: TraceFile, sieve: Sieve) -> Frames:
-    members = Members(chunk)
+def _select_from_chunk(chunk: bytes, file: TraceFile, selector: EventSelector) -> Frames:
+    members = MemberIndex(chunk)
     file.check_depth(members.depth)
-    file.lose_events(members.others)
+    file.repair.count_malformed(members.non_objects)
     numbers = pl.int_range(members.events, eager=True).to_frame("event")
-    return sieve(Events(members, numbers).with_own("ph"))
+    return selector(Events(members, numbers).with_own("ph"))
 
 
 def _converted(texts: pl.Series) -> pl.Series:
@@ -125,7 +125,7 @@ def _converted(texts: pl.Series) -> pl.Series:
 
 
 def _id_numbers(texts: pl.Series) -> pl.Series:
-    """Process or thread ids. Some are text, such as `stream 7` or `Spans`."""
+    """Process or thread ids as numbers: `stream 7` gives 7, and `Spans` a negative hash."""
     numbers = texts.cast(pl.Int64, strict=False)
     if numbers.null_count() == texts.null_count():
         return numbers
@@ -133,6 +133,15 @@ def _id_numbers(texts: pl.Series) -> pl.Series:
     ending = odd.str.extract(r"(\d+)$").cast(pl.Int64, strict=False)
     stand_ins = ending.fill_null(-1 - (odd.hash() // 2**33).cast(pl.Int64))
     return numbers.fill_null(texts.replace_strict(odd, stand_ins, default=None))
+
+
+def list_counts(counts: Iterable[tuple[str, int]], limit: int, more: str) -> str:
+    """`a (12), b (3), 7 more` for a note on skipped events: the `limit` largest counts."""
+    ordered = sorted(counts, key=lambda one: (-one[1], one[0]))
+    listed = [f"{name} ({count:,})" for name, count in ordered if count]
+    if len(listed) > limit:
+        listed[limit:] = [f"{len(listed) - limit:,} {more}"]
+    return ", ".join(listed)
 
 
 def only_timed(frames: Mapping[str, pl.DataFrame], path: Path, problems: Problems) -> Frames:

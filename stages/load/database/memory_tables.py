@@ -1,13 +1,12 @@
-"""Allocations, and samples of the memory in use."""
+"""OP_MEMORY, MEMORY_RECORD, NPU_OP_MEM, NPU_MEM and NPU_MODULE_MEM, as `memory`."""
 
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.load.database.checks import small
-from stages.load.database.reader import Database, named
-from stages.load.spellings import memory_components
-from stages.model.finish_rows import with_allocating_ops, with_host_steps
+from stages.load.database.table_reader import Database, string_id
+from stages.load.vendor_spellings import known_int32, memory_components
 from stages.model.implausible_times import memory_within_capture
+from stages.model.row_ids_and_steps import with_allocating_ops, with_host_steps
 from stages.model.tables.host import MEMORY
 
 
@@ -21,7 +20,7 @@ def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> p
         memory_within_capture(part, database.span, database.path, database.problems)
         for part in parts
     ]
-    memory = pl.concat(MEMORY.conform(part.with_columns(small("device"))) for part in parts)
+    memory = pl.concat(MEMORY.conform(part.with_columns(known_int32("device"))) for part in parts)
     return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
 
 
@@ -32,7 +31,7 @@ def _allocations(database: Database) -> pl.DataFrame:
         size_bytes="size",
         time_ns="allocationTime",
         release_ns="releaseTime",
-        name=named("name"),
+        name=string_id("name"),
         device="deviceId",
         allocated_bytes="allocationTotalAllocated",
         reserved_bytes="allocationTotalReserved",
@@ -70,7 +69,7 @@ def _samples(database: Database) -> list[pl.DataFrame]:
         "MEMORY_RECORD" if database.has("MEMORY_RECORD") else "NPU_OP_MEM",
         2,
         time_ns="timestamp|timestampNs",
-        component=named("component"),
+        component=string_id("component"),
         device="deviceId",
         allocated_bytes="totalAllocated|totalAllocate",
         reserved_bytes="totalReserved|totalReserve",

@@ -8,18 +8,18 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from stages.formats.sqlite_opening import committed_source
 from stages.load.capture_span import span_beside_export
-from stages.load.database import collectives, device, host
-from stages.load.database.checks import check_schema, note_unread_tables, session_span
-from stages.load.database.counters import read_counters
-from stages.load.database.devices import read_devices, read_frequency
+from stages.load.database import api_tables, communication_tables, task_tables
+from stages.load.database.analysis_db import read_summaries
 from stages.load.database.memory_tables import read_memory
-from stages.load.database.reader import Database, open_database
-from stages.load.database.summaries import read_summaries
+from stages.load.database.npu_info_tables import read_devices, read_frequency
+from stages.load.database.pmu_table import read_counters
+from stages.load.database.schema_checks import check_schema, note_unread_tables, session_span
+from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
-from stages.model.finish_rows import finish_kernels, with_host_steps
 from stages.model.implausible_times import with_overruns_cut
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import DATABASE
+from stages.model.row_ids_and_steps import finish_kernels, with_host_steps
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
 from stages.model.tables.communication import (
     COLLECTIVES,
@@ -46,7 +46,7 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
         check_schema(database)
         database.span = session_span(database) or span_beside_export(context)
         note_unread_tables(database)
-        # The search for profiles does not see a rank that is still in a log.
+        # `find_profiles` ignores -wal and -journal files, so it misses a rank that is only there.
         if context.rank is None and (rank := mapped_rank(source.file)) is not None:
             context.state_rank(rank)
         given, launches = _of_host(database, context)
@@ -65,26 +65,26 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _of_host(database: Database, context: Context) -> tuple[Frames, pl.DataFrame]:
-    calls = host.read_calls(database, context.wants(API))
-    ops, steps = host.read_ops(database, context.wants(HOST_OPS))
+    calls = api_tables.read_calls(database, context.wants(API))
+    ops, steps = api_tables.read_ops(database, context.wants(HOST_OPS))
     given = {HOST_OPS: ops, STEPS: steps}
     if context.wants(API):
         given[API] = with_host_steps(calls, steps)
     if context.wants(MEMORY):
         given[MEMORY] = read_memory(database, ops, steps)
-    return given, host.launches(database, calls, ops)
+    return given, api_tables.launches(database, calls, ops)
 
 
 def _of_devices(
     database: Database, launches: pl.DataFrame, steps: pl.DataFrame, context: Context
 ) -> Frames:
-    tasks = device.read_tasks(database, launches, steps)
-    sub_tasks = collectives.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
-    whole = collectives.read_collectives(database, sub_tasks, tasks, launches, steps)
-    compute = device.compute_kernels(database, tasks)
-    device.check_kernels(database, tasks, compute, sub_tasks)
+    tasks = task_tables.read_tasks(database, launches, steps)
+    sub_tasks = communication_tables.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
+    whole = communication_tables.read_collectives(database, sub_tasks, tasks, launches, steps)
+    compute = task_tables.compute_kernels(database, tasks)
+    task_tables.check_kernels(database, tasks, compute, sub_tasks)
     compute = with_overruns_cut(compute, database.path, database.problems)
-    both = pl.concat([compute, collectives.as_kernels(whole)], how="diagonal")
+    both = pl.concat([compute, communication_tables.as_kernels(whole)], how="diagonal")
     kernels = finish_kernels(both, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")
     used = pl.concat([tasks["device"], whole["device"]]).unique().to_list()
@@ -99,10 +99,10 @@ def _of_devices(
             counter_headers=pl.lit(headers, pl.List(pl.String))
         )
     if context.wants(TASKS):
-        rows = device.task_rows(tasks, compute, sub_tasks)
+        rows = task_tables.task_rows(tasks, compute, sub_tasks)
         given[TASKS] = with_overruns_cut(rows, database.path, Problems())  # reported as kernels
     if context.wants(TRANSFERS, COLLECTIVES):
-        given[TRANSFERS] = collectives.transfer_rows(database, sub_tasks, tasks, whole)
+        given[TRANSFERS] = communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
     if context.wants(FREQUENCY):
         given[FREQUENCY] = read_frequency(database)
     return given

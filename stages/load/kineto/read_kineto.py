@@ -10,28 +10,33 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
-from stages.formats.json_values import Json
+from stages.formats.json_values import Json, epoch_time
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.events import Frames, only_timed, read_events
-from stages.load.kineto import collectives, device, header, host, npu
-from stages.load.kineto.kept_events import (
+from stages.formats.trace_json.events import Frames, list_counts, only_timed, read_events
+from stages.load.kineto import (
+    collective_args,
+    kernels_and_copies,
+    npu_backend,
+    ops_and_memory,
+    trace_header,
+)
+from stages.load.kineto.kineto_events import (
     DRIVER_CALLS,
     MESSAGE_COLUMNS,
     SYNC_MARKS,
     UNUSED,
-    kineto_sieve,
+    select_kineto_events,
 )
-from stages.load.kineto.repeats import linkable_calls, without_repeats
-from stages.model.finish_rows import (
-    finish_host_ops,
+from stages.load.kineto.merge_leftovers import linkable_calls, without_repeated_events
+from stages.model.implausible_times import events_within_capture, stated_span, with_overruns_cut
+from stages.model.profile_kinds import KINETO
+from stages.model.row_ids_and_steps import (
     finish_kernels,
     finish_tasks,
     numbered,
+    ops_and_steps,
     with_host_steps,
 )
-from stages.model.host_ops import profiler_steps
-from stages.model.implausible_times import events_within_capture, stated_span, with_overruns_cut
-from stages.model.profile_kinds import KINETO
 from stages.model.tables.communication import COLLECTIVES, GROUPS
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
@@ -43,27 +48,25 @@ _GIVES = (
 )
 
 _MAX_NAMED = 40
-"""Of categories in one note. Kineto has about 30."""
+"""The most categories that one note lists. Kineto has about 30."""
 
 
 def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
     found, stated = _read(context)
-    ops = host.host_ops(found.pop("ops"))
-    steps = profiler_steps(ops).sort("start_ns", "step")
-    ops = finish_host_ops(ops, steps)
-    on_npu = npu.is_npu(found)
+    ops, steps = ops_and_steps(ops_and_memory.host_ops(found.pop("ops")))
+    on_npu = npu_backend.is_npu(found)
     launches = linkable_calls(found["calls"], context)
-    tasks = device.device_tasks(found, launches, ops)
+    tasks = kernels_and_copies.device_tasks(found, launches, ops)
     tasks = with_overruns_cut(tasks, context.profile.source, context.problems)
-    tasks = finish_tasks(npu.with_task_types(tasks) if on_npu else tasks, steps)
-    device.note_loose_ends(tasks, launches, context)
-    kernels = device.kernel_rows(tasks)
-    kernels = finish_kernels(npu.with_kernel_types(kernels) if on_npu else kernels, steps)
+    tasks = finish_tasks(npu_backend.with_task_types(tasks) if on_npu else tasks, steps)
+    kernels_and_copies.note_unpaired(tasks, launches, context)
+    kernels = kernels_and_copies.kernel_rows(tasks)
+    kernels = finish_kernels(npu_backend.with_kernel_types(kernels) if on_npu else kernels, steps)
     platform = "npu" if on_npu else "gpu"
     given = {
         PLATFORM: PLATFORM.conform(pl.DataFrame({"platform": [platform]})),
-        DEVICES: header.devices(stated, tasks["device"].unique(), platform),
-        SETTINGS: header.settings(stated),
+        DEVICES: trace_header.devices(stated, tasks["device"].unique(), platform),
+        SETTINGS: trace_header.settings(stated),
         STEPS: steps,
         TASKS: tasks,
         KERNELS: kernels,
@@ -73,17 +76,19 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
         rows = kernels.drop_nulls("message")
         rows = rows.hstack(found["collectives"].select(MESSAGE_COLUMNS)[rows["message"]])
         if len(rows):
-            rows = collectives.describe(rows, found["messages"], ops)
-            rows = npu.with_groups(rows) if on_npu else rows
+            rows = collective_args.describe(rows, found["messages"], ops)
+            rows = npu_backend.with_groups(rows) if on_npu else rows
         given[COLLECTIVES] = numbered(rows, "collective_id")
-        given[GROUPS] = collectives.groups(stated, rows)
+        given[GROUPS] = collective_args.groups(stated, rows)
     if context.wants(API) and len(found["calls"]):
         is_driver = pl.col("cat").is_in(DRIVER_CALLS)
         level = pl.when(is_driver).then(pl.lit("driver", TEXT)).otherwise(pl.lit("runtime", TEXT))
         calls = found["calls"].sort("start_ns", maintain_order=True).with_columns(level=level)
         given[API] = with_host_steps(calls, steps)
     if context.wants(MEMORY) and len(found["memory"]):
-        given[MEMORY] = with_host_steps(host.memory_rows(found["memory"], ops), steps, "time_ns")
+        given[MEMORY] = with_host_steps(
+            ops_and_memory.memory_rows(found["memory"], ops), steps, "time_ns"
+        )
     return {
         table: table.conform(given.get(table, pl.DataFrame()))
         for table in _GIVES
@@ -94,8 +99,8 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
 def _read(context: Context) -> tuple[Frames, Json]:
     path, problems = context.profile.source, context.problems
     file = TraceFile(path, problems)
-    sieve = partial(kineto_sieve, label=context.profile.label)
-    found = read_events([file], sieve)
+    selector = partial(select_kineto_events, label=context.profile.label)
+    found = read_events([file], selector)
     capture = found.pop("capture").drop_nulls().rows()
     span = stated_span((start, start + duration) for start, duration in capture)
     # Before the check of the span, so that a kernel whose end is stamped late is not lost.
@@ -108,12 +113,12 @@ def _read(context: Context) -> tuple[Frames, Json]:
             f"{path}: has no ops, runtime calls or kernels of a Kineto trace. "
             "Check that the capture covered some work, and export it again."
         )
-    if (rank := header.rank_of(stated, path)) is not None:
+    if (rank := trace_header.rank_of(stated, path)) is not None:
         context.state_rank(rank)
 
     _note_left_out(found.pop("skipped")["cat"], path, problems)
-    found = without_repeats(found, path, problems)
-    if base_ns := header.base_time_ns(stated):
+    found = without_repeated_events(found, path, problems)
+    if base_ns := epoch_time(stated.get("baseTimeNanoseconds")):  # written since May 2024
         found = {
             key: rows.with_columns(pl.col("start_ns") + base_ns) for key, rows in found.items()
         }
@@ -132,11 +137,7 @@ def _note_left_out(categories: pl.Series, path: Path, problems: Problems) -> Non
 
 
 def _listed(counts: dict[str, int]) -> str:
-    largest = sorted(counts, key=lambda name: (-counts[name], name or ""))
-    named = [f"{name or 'none'} ({counts[name]:,})" for name in largest[:_MAX_NAMED]]
-    if len(largest) > _MAX_NAMED:
-        named.append(f"{len(largest) - _MAX_NAMED:,} more")
-    return ", ".join(named)
+    return list_counts([(name or "none", n) for name, n in counts.items()], _MAX_NAMED, "more")
 
 
 KINETO_LOAD = Stage(load_kineto, gives=_GIVES, kinds=[KINETO])

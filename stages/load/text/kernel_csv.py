@@ -9,10 +9,10 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.algorithms.text_columns import each_distinct
-from stages.formats.csv_columns import Sheet
-from stages.load.spellings import known_id, plain_formats, plain_shapes, with_kernel_roles
+from stages.formats.csv_columns import CsvFile
 from stages.load.text.old_layout import device_of_file
-from stages.load.text.repeats import without_repeats
+from stages.load.text.repeated_rows import without_repeats
+from stages.load.vendor_spellings import known_ids, plain_formats, plain_shapes, with_kernel_roles
 from stages.model.counter_columns import counter_column
 from stages.model.implausible_times import CaptureSpan, with_overruns_cut, within_capture
 from stages.model.tables.device import COUNTERS
@@ -20,7 +20,7 @@ from stages.model.tables.device import COUNTERS
 _NAME = ("Name", "Op Name")
 _START = ("Start Time(us)", "Task Start Time(us)")
 _OLD_START = "Task Start Time"
-"""In nanoseconds, in msprof's exports until mid-2023."""
+"""The start's header in msprof's exports until mid-2023, when it was in nanoseconds."""
 _DURATION = ("Duration(us)", "Task Duration(us)")
 
 
@@ -38,44 +38,44 @@ def read_kernels(
     parts: list[pl.DataFrame] = []
     for path in paths:
         is_old = device_of_file(path) is not None
-        sheet = Sheet(path, [*_START, _OLD_START] if is_old else _START, problems)
-        rows = _kernels(sheet)
-        headers = [header for header in map(_as_written, sheet.headers) if counter_column(header)]
+        csv = CsvFile(path, [*_START, _OLD_START] if is_old else _START, problems)
+        rows = _kernels(csv)
+        headers = [header for header in map(_as_written, csv.headers) if counter_column(header)]
         if with_counters:
-            rows = _with_counters(rows, sheet, headers, problems)
+            rows = _with_counters(rows, csv, headers, problems)
         parts.append(_timed(rows, span, path, problems))
     if not any(map(len, parts)):
         raise ProfileError(
             f"{paths[0]}: has no kernel with a start and a duration. "
             "Check that the capture covered some work, and export it again."
         )
-    has_contexts = sheet.has("Context ID") if sheet.has("Task ID") else None
+    has_contexts = csv.has("Context ID") if csv.has("Task ID") else None
     rows = without_repeats(pl.concat(parts, how="diagonal"), paths[0], problems)
     return KernelFile(with_overruns_cut(rows, paths[0], problems), headers, has_contexts)
 
 
-def _kernels(sheet: Sheet) -> pl.DataFrame:
-    sheet.require(*_NAME)
-    sheet.require(*_DURATION)
+def _kernels(csv: CsvFile) -> pl.DataFrame:
+    csv.require(*_NAME)
+    csv.require(*_DURATION)
     rows = pl.DataFrame(
         {
-            "device": _devices(sheet),
-            "stated_step": sheet.whole("Step Id"),
-            "stream": sheet.whole("Stream ID"),
-            "task_id": sheet.whole("Task ID"),
-            "context_id": sheet.whole("Context ID"),
-            "model_id": sheet.whole("Model ID"),
-            "name": _names(sheet),
-            "op_type": sheet.text("Type", "OP Type"),
-            "task_type": _upper(sheet.text("Accelerator Core", "Task Type")),
-            "start_ns": _starts(sheet, _START, _OLD_START),
-            "duration_ns": sheet.duration_ns(*_DURATION),
-            "op_state": each_distinct(sheet.text("OP State"), lambda text: text.str.to_lowercase()),
-            "block_num": sheet.whole("Block Dim", "Block Num"),
-            "mix_block_num": sheet.whole("Mix Block Dim", "Mix Block Num"),
-            "hf32": _upper(sheet.text("HF32 Eligible")).is_in(["YES", "TRUE"]),
+            "device": _devices(csv),
+            "stated_step": csv.integer("Step Id"),
+            "stream": csv.integer("Stream ID"),
+            "task_id": csv.integer("Task ID"),
+            "context_id": csv.integer("Context ID"),
+            "model_id": csv.integer("Model ID"),
+            "name": _names(csv),
+            "op_type": csv.text("Type", "OP Type"),
+            "task_type": _upper(csv.text("Accelerator Core", "Task Type")),
+            "start_ns": _starts(csv, _START, _OLD_START),
+            "duration_ns": csv.duration_ns(*_DURATION),
+            "op_state": each_distinct(csv.text("OP State"), lambda text: text.str.to_lowercase()),
+            "block_num": csv.integer("Block Dim", "Block Num"),
+            "mix_block_num": csv.integer("Mix Block Dim", "Mix Block Num"),
+            "hf32": _upper(csv.text("HF32 Eligible")).is_in(["YES", "TRUE"]),
             **{
-                f"{side}_{column}": clean(sheet.text(f"{side} {header}"))
+                f"{side}_{column}": clean(csv.text(f"{side} {header}"))
                 for side in ("input", "output")
                 for column, header, clean in (
                     ("shapes", "Shapes", plain_shapes),
@@ -89,28 +89,28 @@ def _kernels(sheet: Sheet) -> pl.DataFrame:
     is_described = pl.col("op_type").is_not_null() & (pl.col("role") != "collective")
     has_blocks = is_described | (pl.col("block_num") > 0)
     return with_kernel_roles(rows).with_columns(
-        *(known_id(pl.col(name)) for name in ("stream", "task_id", "context_id", "model_id")),
+        known_ids("stream", "task_id", "context_id", "model_id"),
         *(pl.when(has_blocks).then(name) for name in ("block_num", "mix_block_num")),
     )
 
 
-def _starts(sheet: Sheet, in_us: Sequence[str], in_ns: str) -> pl.Series:
-    return sheet.time_ns(*in_us) if sheet.has(*in_us) else sheet.whole(in_ns)
+def _starts(csv: CsvFile, in_us: Sequence[str], in_ns: str) -> pl.Series:
+    return csv.time_ns(*in_us) if csv.has(*in_us) else csv.integer(in_ns)
 
 
-def _devices(sheet: Sheet) -> pl.Series:
-    stated = sheet.whole("Device_id").cast(pl.Int32, strict=False)
-    device = device_of_file(sheet.path)
+def _devices(csv: CsvFile) -> pl.Series:
+    stated = csv.integer("Device_id").cast(pl.Int32, strict=False)
+    device = device_of_file(csv.path)
     return stated if device is None else stated.fill_null(device)
 
 
-def _names(sheet: Sheet) -> pl.Series:
-    """MindSpore puts the launching op first. With no timeline, only HCCL's names can be told."""
-    return each_distinct(sheet.text(*_NAME), lambda name: name.str.replace(r"^.*/hcom_", "hcom_"))
+def _names(csv: CsvFile) -> pl.Series:
+    """Kernel names. MindSpore's prefix `launching op/` is removed here only before `hcom_`."""
+    return each_distinct(csv.text(*_NAME), lambda name: name.str.replace(r"^.*/hcom_", "hcom_"))
 
 
 def _as_written(header: str) -> str:
-    """A counter's header, which has no spaces until someone retypes it."""
+    """A counter's header as the profiler spells it: with underscores where someone typed spaces."""
     return "_".join(header.replace(" (", "(").split())
 
 
@@ -119,18 +119,18 @@ def _upper(texts: pl.Series) -> pl.Series:
 
 
 def _with_counters(
-    rows: pl.DataFrame, sheet: Sheet, headers: Sequence[str], problems: Problems
+    rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str], problems: Problems
 ) -> pl.DataFrame:
     cycles = {
-        "aic": sheet.whole("aic_total_cycles", "total_cycles"),
-        "aiv": sheet.whole("aiv_total_cycles"),
+        "aic": csv.integer("aic_total_cycles", "total_cycles"),
+        "aiv": csv.integer("aiv_total_cycles"),
     }
     columns: dict[str, pl.Expr] = {}
     for header in headers:
         name = str(counter_column(header))
         if name.endswith("_ns"):
             # The vendor divides cycles by the block count, and prints 0 where it has none.
-            values = sheet.duration_ns(header)
+            values = csv.duration_ns(header)
             side = name.partition("_")[0]
             did_not_run = pl.lit(cycles[side] == 0)
             is_known = pl.col("block_num").is_not_null() | (values > 0) | did_not_run
@@ -138,30 +138,30 @@ def _with_counters(
         elif name.endswith("_total_cycles"):
             columns[name] = pl.lit(cycles[name.partition("_")[0]])
         elif COUNTERS.schema[name] == pl.Int64:
-            columns[name] = pl.lit(sheet.whole(header))
+            columns[name] = pl.lit(csv.integer(header))
         elif COUNTERS.schema[name] == pl.Float64:
-            columns[name] = pl.lit(sheet.number(header))
+            columns[name] = pl.lit(csv.number(header))
     unknown = [
         header
-        for header in map(_as_written, sheet.headers)
+        for header in map(_as_written, csv.headers)
         if header.lower().startswith(("aic_", "aiv_")) and header not in headers
     ]
     detail = f"Counters that npuflow has no column for, such as {', '.join(unknown[:3])}."
-    problems.note(sheet.path, "unknown_counters", len(unknown), detail)
+    problems.note(csv.path, "unknown_counters", len(unknown), detail)
     return rows.with_columns(**columns)
 
 
 def read_tasks(path: Path, span: CaptureSpan | None, problems: Problems) -> pl.DataFrame:
-    sheet = Sheet(path, ["task_start(us)", "task_start(ns)"], problems)
-    sheet.require("task_time(us)")
+    csv = CsvFile(path, ["task_start(us)", "task_start(ns)"], problems)
+    csv.require("task_time(us)")
     columns = {
-        "device": _devices(sheet),
-        "name": sheet.text("kernel_name"),
-        "task_type": sheet.text("kernel_type"),
-        "stream": sheet.whole("stream_id"),
-        "task_id": sheet.whole("task_id"),
-        "start_ns": _starts(sheet, ["task_start(us)"], "task_start(ns)"),
-        "duration_ns": sheet.duration_ns("task_time(us)"),
+        "device": _devices(csv),
+        "name": csv.text("kernel_name"),
+        "task_type": csv.text("kernel_type"),
+        "stream": csv.integer("stream_id"),
+        "task_id": csv.integer("task_id"),
+        "start_ns": _starts(csv, ["task_start(us)"], "task_start(ns)"),
+        "duration_ns": csv.duration_ns("task_time(us)"),
     }
     return without_repeats(_timed(pl.DataFrame(columns), span, path, problems), path, problems)
 

@@ -15,7 +15,7 @@ _PIDS_PER_DEVICE = 1 << 40
 
 
 def device_of_file(path: Path) -> int | None:
-    """Such a file states its device only in the name of its folder, or first in its own name."""
+    """The device of an old export's file, from its folder or its name. None for a newer file."""
     side = path.parent.parent.name
     if file_names.OLD_OUTPUT.fullmatch(path.parent.name) and file_names.DEVICE.fullmatch(side):
         return int(side.partition("_")[2][:4])
@@ -24,7 +24,7 @@ def device_of_file(path: Path) -> int | None:
 
 
 def with_own_pids(events: Frames, device: int) -> Frames:
-    """Every device's files give their lanes the same `pid`, so the device becomes a part of it."""
+    """Add an offset for the device to each `pid`, since all devices' files use the same pids."""
     offset = (device + 1) * _PIDS_PER_DEVICE
     return {key: rows.with_columns(pl.col("pid") + offset) for key, rows in events.items()}
 
@@ -36,14 +36,13 @@ def devices_of_pids(events: Frames) -> dict[int, int]:
 
 
 def without_shared_events(events: Mapping[str, pl.DataFrame]) -> Frames:
-    """Each file repeats the host's events, and a file of the whole dump repeats the devices'."""
+    """Keep each event once. Every file has the host's, and a dump's file repeats the devices'."""
     kept = {}
     for key, rows in events.items():
         ordered = rows.sort("pid", descending=True, maintain_order=True)  # devices' files first
         is_first = pl.struct(pl.exclude("pid")).is_first_distinct()
         if key not in _HOST_EVENTS:
-            is_first |= (pl.col("pid") >= _PIDS_PER_DEVICE) & pl.struct(
-                pl.all()
-            ).is_first_distinct()
+            is_of_device = pl.col("pid") >= _PIDS_PER_DEVICE
+            is_first |= is_of_device & pl.struct(pl.all()).is_first_distinct()
         kept[key] = ordered.filter(is_first)
     return kept

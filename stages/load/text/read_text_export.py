@@ -1,13 +1,28 @@
-"""Loads a text export."""
+"""Loads a text export. Each file is read when a table first needs it, and only once."""
 
+import re
 from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
-from stages.load.text.export import TextExport
+from stages.load.capture_span import span_beside_export
+from stages.load.device_info import devices_of
+from stages.load.text import join_collectives, join_tasks, kernel_csv, memory_csv, summary_files
+from stages.load.text.export_files import list_files
+from stages.load.text.join_launches import with_launches
+from stages.load.text.timeline_json import LAUNCH, TimelineEvents, read_timeline
+from stages.model import row_ids_and_steps as finishing
+from stages.model.collective_peers import with_peers
+from stages.model.implausible_times import memory_within_capture, with_overruns_cut
+from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import TEXT_EXPORT
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
 from stages.model.tables.communication import (
@@ -20,6 +35,235 @@ from stages.model.tables.communication import (
 from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, STEPS
 from stages.model.tables.statistics import REPORTED_API
+
+T = TypeVar("T")
+
+
+class TextExport:
+    """Has a method or property for each table, which gives None if the files do not have it."""
+
+    def __init__(self, context: Context, groups: pl.DataFrame) -> None:
+        self._context, self._groups = context, groups
+        self._problems = context.problems
+        self._files = list_files(context.profile.source, context.problems)
+        self._kernel_paths = self._files["kernel_details"] or self._files["op_summary"]
+        self._trace_paths = self._files["trace_view"] or self._files["msprof"]
+        self._span = span_beside_export(context)
+        self._failures: list[tuple[Path, ProfileError]] = []
+
+    def report_failures(self) -> None:
+        """Count each unreadable file as damage. Raise if neither kernels nor timeline were read."""
+        main = {*self._kernel_paths, *self._trace_paths}
+        for path, error in self._failures:
+            if path in main and self.kernel_file is None and self.timeline is None:
+                raise error
+            self._problems.damage(path, "unreadable_file", 1, str(error).removeprefix(f"{path}: "))
+
+    def _read(self, paths: list[Path], read: Callable[[list[Path]], T]) -> T | None:
+        try:
+            return read(paths) if paths else None
+        except ProfileError as error:
+            self._failures.append((paths[0], error))
+            return None
+
+    def _read_each(
+        self, kind: str, read: Callable[[Path, Problems], pl.DataFrame]
+    ) -> pl.DataFrame | None:
+        return self._read(
+            self._files[kind], lambda paths: pl.concat(read(path, self._problems) for path in paths)
+        )
+
+    @cached_property
+    def timeline(self) -> TimelineEvents | None:
+        return self._read(
+            self._trace_paths, lambda paths: read_timeline(paths, self._span, self._problems)
+        )
+
+    @cached_property
+    def kernel_file(self) -> kernel_csv.KernelFile | None:
+        counters = self._context.wants(COUNTERS)
+        return self._read(
+            self._kernel_paths,
+            lambda paths: kernel_csv.read_kernels(paths, counters, self._span, self._problems),
+        )
+
+    @cached_property
+    def _step_times(self) -> pl.DataFrame | None:
+        return self._read_each("step_trace_time", summary_files.read_step_times)
+
+    @cached_property
+    def main_device(self) -> int:
+        """The device of the rows that name none: the first that any of the files names."""
+        if self.kernel_file and len(named := self.kernel_file.rows["device"].drop_nulls()):
+            return int(named[0])
+        if self.timeline and self.timeline.lanes.devices:
+            return min(self.timeline.lanes.devices.values())
+        if self._step_times is not None and len(named := self._step_times["device"].drop_nulls()):
+            return int(named[0])
+        for path in (*self._files["memory_record"], *self._files["operator_memory"]):
+            with path.open("rb") as file:
+                if found := re.search(rb"NPU:(\d{1,4})", file.read(4096)):
+                    return int(found[1])
+        return 0
+
+    def _with_device(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Set `device`: by the row's `pid`, else as the row states, else to `main_device`."""
+        if self.timeline and "pid" in rows:
+            return rows.with_columns(self.timeline.lanes.device(self.main_device))
+        stated = pl.col("device") if "device" in rows else pl.lit(None, pl.Int32)
+        return rows.with_columns(device=stated.fill_null(self.main_device))
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        return self.timeline.steps if self.timeline else STEPS.empty()
+
+    @cached_property
+    def _timeline_tasks(self) -> pl.DataFrame | None:
+        if self.timeline is None:
+            return None
+        rows = join_tasks.with_task_roles(self._with_device(self.timeline.tasks))
+        return with_overruns_cut(rows, self._trace_paths[0], self._problems)
+
+    @cached_property
+    def _timeline_collectives(self) -> pl.DataFrame | None:
+        return self._on_planes(self.timeline.collectives, self.timeline) if self.timeline else None
+
+    def _on_planes(self, rows: pl.DataFrame, timeline: TimelineEvents) -> pl.DataFrame:
+        planes = timeline.lanes.planes()
+        return self._with_device(rows).join(planes, ["pid", "tid"], "left", maintain_order="left")
+
+    @cached_property
+    def kernels(self) -> pl.DataFrame:
+        """Rows of `kernels`, with the columns of `counters` too."""
+        tasks, collectives = self._timeline_tasks, self._timeline_collectives
+        if self.kernel_file is None:
+            if tasks is None or collectives is None:
+                return KERNELS.empty()
+            rows = join_tasks.kernels_of_timeline(tasks, collectives)
+            return finishing.finish_kernels(rows, self.steps)
+        rows = self._with_device(self.kernel_file.rows)
+        if tasks is None or collectives is None:
+            rows = rows.with_columns(**dict.fromkeys(LAUNCH, pl.lit(None, pl.Int64)))
+        else:
+            rows = with_launches(rows, tasks, collectives, self._kernel_paths[0], self._problems)
+        rows = rows.with_columns(step=pl.coalesce("step", "stated_step"))
+        return finishing.finish_kernels(rows, self.steps)
+
+    def devices(self) -> pl.DataFrame:
+        used = {self.main_device, *self.kernels["device"].unique()}
+        if self.timeline:
+            used |= set(self._with_device(self.timeline.tasks.select("pid").unique())["device"])
+        rows = devices_of(used, self._context)
+        if self.kernel_file is None:
+            return rows
+        return rows.with_columns(
+            has_stars=pl.col("has_stars").fill_null(pl.lit(self.kernel_file.has_contexts)),
+            counter_headers=pl.lit(self.kernel_file.counter_headers, pl.List(pl.String)),
+        )
+
+    def counters(self) -> pl.DataFrame | None:
+        rows = self.kernels
+        measured = [name for name in COUNTERS.schema.names()[3:] if name in rows]
+        return rows.filter(pl.any_horizontal(pl.col(measured).is_not_null())) if measured else None
+
+    def tasks(self) -> pl.DataFrame | None:
+        rows = self._timeline_tasks
+        listed = self._read_each(
+            "task_time", lambda path, problems: kernel_csv.read_tasks(path, self._span, problems)
+        )
+        if listed is not None:
+            listed = self._with_device(listed)
+            listed = listed if rows is None else join_tasks.with_timeline_launches(listed, rows)
+            rows = join_tasks.with_task_roles(listed)
+            rows = with_overruns_cut(rows, self._files["task_time"][0], self._problems)
+        elif rows is not None:
+            rows = join_tasks.with_cores(rows, self.kernels)
+        return None if rows is None else finishing.finish_tasks(rows, self.steps)
+
+    @cached_property
+    def _collectives(self) -> pl.DataFrame | None:
+        reported = self._read_each("communication", summary_files.read_collectives)
+        if reported is None and not (self.kernels["role"] == "collective").any():
+            return None
+        rows = join_collectives.gather_collectives(self.kernels, self._timeline_collectives)
+        if reported is not None:
+            path = self._files["communication"][0]
+            rows = join_collectives.with_reported(
+                rows, self._with_device(reported), path, self._problems
+            )
+        return finishing.finish_collectives(
+            join_collectives.with_kind_and_group(rows, self._groups), self.steps
+        )
+
+    @cached_property
+    def transfers(self) -> pl.DataFrame | None:
+        if not self.timeline or self.timeline.transfers.is_empty() or self._collectives is None:
+            return None
+        events = self._on_planes(self.timeline.transfers, self.timeline)
+        return join_collectives.transfers_of(events, self._collectives)
+
+    def collectives(self) -> pl.DataFrame | None:
+        if self._collectives is None:
+            return None
+        rank = self._context.rank
+        return with_peers(self._collectives, self.transfers, self._groups, rank)
+
+    def reported_times(self) -> pl.DataFrame | None:
+        rows = self._collectives
+        return rows.drop_nulls("transit_ns") if rows is not None and "transit_ns" in rows else None
+
+    def reported_links(self) -> pl.DataFrame | None:
+        links = self._read(
+            self._files["communication_matrix"],
+            lambda paths: summary_files.read_links(paths[0], self._collectives, self._problems),
+        )
+        return None if links is None else self._with_device(links)
+
+    def reported_breakdown(self) -> pl.DataFrame | None:
+        return None if self._step_times is None else self._with_device(self._step_times)
+
+    def reported_api(self) -> pl.DataFrame | None:
+        return self._read_each("api_statistic", summary_files.read_api_statistic)
+
+    def host_ops(self) -> pl.DataFrame | None:
+        return self.timeline.ops if self.timeline else None
+
+    def api(self) -> pl.DataFrame | None:
+        if self.timeline is None:
+            return None
+        calls = self.timeline.calls.sort("start_ns", maintain_order=True)
+        return finishing.with_host_steps(calls, self.steps)
+
+    def frequency(self) -> pl.DataFrame | None:
+        if self.timeline is None:
+            return None
+        rows = finishing.in_device_order(
+            self._with_device(self.timeline.frequency.drop_nulls("mhz"))
+        )
+        return rows.rename({"start_ns": "time_ns"})
+
+    def memory(self) -> pl.DataFrame | None:
+        readers: dict[str, Callable[[Path, Problems], pl.DataFrame]] = {
+            "operator_memory": memory_csv.read_allocations,
+            "memory_record": memory_csv.read_samples,
+            "npu_module_mem": partial(memory_csv.read_samples, of_modules=True),
+        }
+        parts = []
+        for kind, read in readers.items():
+            if (rows := self._read_each(kind, read)) is None:
+                continue
+            rows = memory_within_capture(rows, self._span, self._files[kind][0], self._problems)
+            if self.timeline and kind == "operator_memory":
+                rows = finishing.with_allocating_ops(rows, self.timeline.ops)
+            parts.append(rows)
+        if not parts:
+            return None
+        rows = self._with_device(pl.concat(parts, how="diagonal"))
+        if self.kernel_file or self.timeline:
+            rows = on_profile_devices(rows, self.devices()["device"].to_list(), self._context)
+        rows = rows.sort("device", "time_ns", maintain_order=True)
+        return finishing.with_host_steps(rows, self.steps, "time_ns")
+
 
 _MAKERS: dict[Table, Callable[[TextExport], pl.DataFrame | None]] = {
     DEVICES: TextExport.devices,

@@ -8,7 +8,7 @@ import pytest
 from pipeline.problems import PROBLEMS
 from stages.assemble.batch_id import batches
 from stages.assemble.pmu_merge import in_order
-from stages.model.finish_rows import with_waits
+from stages.model.row_ids_and_steps import with_waits
 from stages.model.tables.communication import COLLECTIVES, TRANSFERS
 from stages.model.tables.device import COUNTERS, KERNELS, TASKS
 from tests.support import tables_of

@@ -14,8 +14,8 @@ from stages.formats import text_blocks
 from stages.formats.trace_json import chunks
 from stages.formats.trace_json.chunks import TraceFile
 from stages.formats.trace_json.events import only_timed, read_events
-from stages.formats.trace_json.members import ARGS, OWN, Members, unescaped
-from stages.formats.trace_json.mending import compact
+from stages.formats.trace_json.member_index import ARGS, OWN, MemberIndex, unescaped
+from stages.formats.trace_json.repair import compact
 
 
 def everything(events):
@@ -109,7 +109,7 @@ VALUES = st.recursive(
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.dictionaries(KEYS, VALUES | st.dictionaries(KEYS, VALUES)), max_size=5))
 def test_members_are_those_that_a_json_parser_finds(events):
-    members = Members(compact(json.dumps(events)[1:-1].encode()))
+    members = MemberIndex(compact(json.dumps(events)[1:-1].encode()))
     key = "a key of some length"
     fields = {"n": ("n", pl.Int64), "long": (key, TEXT)}
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pipeline.problems import Problems
-from stages.sources import contents
+from stages.sources import form_contents
 from stages.sources.find import find_profiles
 from tests.support import DATA, needs_shared
 from tests.support.database import compute, task, write_database
@@ -62,7 +62,7 @@ def test_a_database_without_ops_gives_way_to_a_timeline_with_them(
 def test_a_long_timeline_has_ops_unless_its_exporter_would_have_put_them_in_the_database(
     tmp_path, monkeypatch, framework, kind
 ):
-    monkeypatch.setattr(contents, "HEAD_BYTES", 100)
+    monkeypatch.setattr(form_contents, "HEAD_BYTES", 100)
     database(tmp_path / OUTPUT / f"ascend_{framework}_profiler.db")
     write(tmp_path / OUTPUT / "trace_view.json", json.dumps([KERNEL] * 9))
 

@@ -134,7 +134,7 @@ def test_a_journal_that_is_done_with_needs_no_copy(path):
         writer.execute(LONGER)
 
     assert (path.parent / "a.db-journal").stat().st_size
-    assert sqlite_opening.Committed(path).file == path
+    assert sqlite_opening.CommittedDatabase(path).file == path
 
 
 @pytest.mark.parametrize("suffix", ["-wal", "-journal"])

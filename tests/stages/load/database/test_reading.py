@@ -8,8 +8,8 @@ import pytest
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from stages.formats.sqlite_opening import Committed
-from stages.load.database import reader
+from stages.formats.sqlite_opening import CommittedDatabase
+from stages.load.database import table_reader
 from stages.model.tables.device import KERNELS, TASKS
 from tests.support.database import ONE_KERNEL, Text, compute, load, task, write_database
 
@@ -49,17 +49,17 @@ def test_rows_that_are_still_in_the_log_are_read(tmp_path):
 def test_text_that_is_no_number_is_null_and_not_0(tmp_path, word):
     path = write_database(tmp_path / "a.db", T=[{"n": Text(word)}, {"n": Text("-3")}])
 
-    with reader.open_database(Committed(path), Problems()) as database:
+    with table_reader.open_database(CommittedDatabase(path), Problems()) as database:
         assert database.read("T", n="n", x=("n", "real")).rows() == [(None, None), (-3, -3.0)]
 
 
 def test_types_do_not_depend_on_the_first_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "BATCH_ROWS", 2)
+    monkeypatch.setattr(table_reader, "BATCH_ROWS", 2)
     late = {"n": Text("1736410576398511141"), "x": 0.5, "s": Text("late")}
     rows = [{"n": None, "x": 1}] * 4 + [late]
     path = write_database(tmp_path / "a.db", T=rows)
 
-    with reader.open_database(Committed(path), Problems()) as database:
+    with table_reader.open_database(CommittedDatabase(path), Problems()) as database:
         found = database.read("T", n="n", x=("x", "real"), s=("s", "text"), absent="absent")
 
     assert found.rows()[3:] == [(None, 1.0, None, None), (1736410576398511141, 0.5, "late", None)]
@@ -98,7 +98,7 @@ def test_a_database_that_is_cut_off_is_refused(tmp_path):
 
 
 def test_a_damaged_page_is_an_error_and_not_a_shorter_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "BATCH_ROWS", 100)
+    monkeypatch.setattr(table_reader, "BATCH_ROWS", 100)
     path = write_database(tmp_path / "a.db", TASK=[task(n, 1, 2) for n in range(2000)])
     data = path.read_bytes()
     path.write_bytes(data[: 8 * 4096] + bytes(4096) + data[9 * 4096 :])

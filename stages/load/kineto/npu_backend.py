@@ -1,0 +1,40 @@
+"""What differs in a trace of an NPU, which torch_npu's backend for torch.profiler writes."""
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.trace_json.events import Frames
+from stages.model.collective_names import collective_sequence, group_hash
+from stages.model.task_roles import KERNEL_CORES
+
+
+def is_npu(found: Frames) -> bool:
+    """Whether the trace is of an NPU: only this backend has the argument `streamId`."""
+    return any(found[key]["npu_stream"].count() for key in ("tasks", "collectives"))
+
+
+def with_task_types(tasks: pl.DataFrame) -> pl.DataFrame:
+    is_compute = pl.col("role") == "compute"
+    return tasks.with_columns(task_type=pl.when(is_compute).then("npu_type").otherwise("task_type"))
+
+
+def with_kernel_types(kernels: pl.DataFrame) -> pl.DataFrame:
+    return kernels.with_columns(
+        op_type=each_distinct(kernels["name"], _op_types),
+        task_type=each_distinct(kernels["task_type"], lambda types: types.replace(KERNEL_CORES)),
+    )
+
+
+def _op_types(names: pl.Series) -> pl.Series:
+    """`aclnnMm_MatMulCommon_MatMulV2` and `MatMulV2_ND_FP16_98499` as `MatMulV2`."""
+    of_aclnn = names.str.extract(r"^aclnn.*_([A-Za-z][^_]*)$")
+    return of_aclnn.fill_null(names.str.extract(r"^(hcom_[^_]+_|[^_]+)")).fill_null(names)
+
+
+def with_groups(collectives: pl.DataFrame) -> pl.DataFrame:
+    """Set `group` to the hash of `commName` and `sequence` from the name, as in Ascend exports."""
+    hashes = each_distinct(
+        collectives["npu_group"], lambda names: pl.Series(map(group_hash, names), dtype=TEXT)
+    )
+    return collectives.with_columns(group=hashes, sequence=collective_sequence(pl.col("name")))

@@ -1,0 +1,101 @@
+"""Kernels and tasks, from the CSV files and the timeline together.
+
+The CSV files know what an op is, and the timeline knows what launched it.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
+from stages.load.text.timeline_json import LAUNCH
+from stages.load.vendor_spellings import COLLECTIVE_KERNEL, with_kernel_roles
+from stages.model.task_roles import KERNEL_CORES, role_by_type
+
+_SAME_START_NS = 1000
+"""The files of one export round a start differently: by 1 ns today, and by 250 ns in 2023."""
+
+IDS = ("stream", "task_id", "context_id", "model_id")
+
+# The timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
+_CORES = {
+    **{name: name for name in ("AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "DSA_SQE")},
+    **KERNEL_CORES,
+}
+_TYPE_AS_NAME = r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$"
+
+
+def match_by_start(
+    rows: pl.DataFrame, others: pl.DataFrame, by: str, columns: Sequence[str]
+) -> pl.DataFrame:
+    """For each of `rows`, `columns` of the row of `others` with the same device, `by` and start."""
+    left = rows.select("device", by, "start_ns").with_row_index().sort("start_ns")
+    right = others.select(*dict.fromkeys(["device", by, "start_ns", *columns]))
+    pairs = left.join_asof(
+        right.sort("start_ns", maintain_order=True),
+        on="start_ns",
+        by=["device", by],
+        strategy="nearest",
+        tolerance=_SAME_START_NS,
+        check_sortedness=False,
+    )
+    return pairs.sort("index").select(columns)
+
+
+def fill_missing(rows: pl.DataFrame, more: pl.DataFrame) -> pl.DataFrame:
+    """`rows` with the columns of `more`, where it lacks them or they are null."""
+    return rows.with_columns(rows[c.name].fill_null(c) if c.name in rows else c for c in more)
+
+
+def with_task_roles(tasks: pl.DataFrame) -> pl.DataFrame:
+    # A task whose type is null or `Other` is a kernel, unless its name is a task type.
+    is_vague = pl.col("task_type").is_null() | (pl.col("task_type") == "Other")
+    is_type = each_distinct(tasks["name"], lambda name: name.str.contains(_TYPE_AS_NAME))
+    role = (
+        pl.when(~is_vague)
+        .then(role_by_type(tasks["task_type"]))
+        .when(is_type)
+        .then(role_by_type(tasks["name"]))
+        .when(pl.col("name").is_not_null())
+        .then(pl.lit("compute", TEXT))
+        .fill_null(pl.lit("other", TEXT))
+    )
+    if "in_collective" in tasks:
+        role = pl.when("in_collective").then(pl.lit("communication", TEXT)).otherwise(role)
+    return tasks.with_columns(role=role)
+
+
+def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `kernels` from the timeline's tasks and collectives, where there is no kernel CSV."""
+    rows = tasks.filter(pl.col("role") == "compute")
+    cores = each_distinct(rows["task_type"], lambda name: name.replace_strict(_CORES, default=None))
+    rows = with_kernel_roles(rows.with_columns(task_type=cores))
+    columns = ("device", "name", "task_type", "role", "start_ns", "duration_ns", *IDS, *LAUNCH)
+    return pl.concat([rows.select(columns), as_kernels(collectives)], how="diagonal")
+
+
+def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
+    columns = ("device", "name", "start_ns", "duration_ns", *LAUNCH)
+    return collectives.select(*columns, **COLLECTIVE_KERNEL)
+
+
+def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+    """Give each task that is a kernel the CSV's core type and role, which the timeline lacks."""
+    place = ["device", "stream", "start_ns", "duration_ns"]
+    known = kernels.filter(pl.col("role") != "collective")
+    known = known.select(*place, core="task_type", kernel_role="role")
+    rows = tasks.join(known.unique(place, keep="first"), place, "left", maintain_order="left")
+    role = pl.col("kernel_role")
+    return rows.with_columns(
+        task_type=pl.coalesce("core", "task_type"),
+        role=pl.when(role == "in_collective")
+        .then(pl.lit("communication", TEXT))
+        .otherwise(pl.coalesce(role, "role")),
+    )
+
+
+def with_timeline_launches(listed: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
+    """Add the launches and ids of the timeline's `tasks` to the rows of task_time.csv."""
+    columns = ["context_id", "model_id", "batch_id", "in_collective", *LAUNCH]
+    return fill_missing(listed, match_by_start(listed, tasks, "stream", columns))

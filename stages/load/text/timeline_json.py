@@ -1,0 +1,215 @@
+"""trace_view.json and msprof_*.json: the host's events, and the device's with their launches."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.errors import ProfileError
+from pipeline.problems import Problems
+from pipeline.table import TEXT
+from stages.algorithms.arrays import nullable
+from stages.algorithms.nesting import holder_rows
+from stages.algorithms.text_columns import each_distinct
+from stages.formats.trace_json.chunks import TraceFile
+from stages.formats.trace_json.events import Frames, list_counts, only_timed, read_events
+from stages.load.text import old_layout
+from stages.load.text.repeated_rows import without_repeats
+from stages.load.text.timeline_events import select_ascend_events
+from stages.load.text.timeline_lanes import DEVICE_LANES, Lanes, read_lanes
+from stages.load.vendor_spellings import api_levels, joined_list, known_ids
+from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
+from stages.model.implausible_times import CaptureSpan, events_within_capture
+from stages.model.row_ids_and_steps import ops_and_steps
+from stages.model.steps import step_at
+
+LAUNCH = ("launch_ns", "op_id", "step")
+_PLACE = ("pid", "tid", "start_ns")
+_LANES_IN_A_NOTE = 30
+
+
+@dataclass(frozen=True)
+class TimelineEvents:
+    """What a timeline holds. A device's events have the `pid` of their lane, but no `device`."""
+
+    lanes: Lanes
+    ops: pl.DataFrame
+    steps: pl.DataFrame
+    calls: pl.DataFrame
+    tasks: pl.DataFrame
+    collectives: pl.DataFrame
+    transfers: pl.DataFrame
+    frequency: pl.DataFrame
+
+
+def read_timeline(
+    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems
+) -> TimelineEvents:
+    found, lanes = _read_files(paths, span, problems)
+    for key in ("tasks", "collectives"):
+        found[key] = without_repeats(found[key], paths[0], problems)
+    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
+        raise ProfileError(
+            f"{paths[0]}: has no ops, calls or device tasks of an Ascend timeline. "
+            "Check that the capture covered some work, and export it again."
+        )
+    ops, steps = ops_and_steps(_ops(found.pop("ops")))
+    launches = _Launches(found, ops, steps)
+    collectives = launches.added_to(found["collectives"])
+    tasks = _with_collective_launch(launches.added_to(_tasks(found["tasks"])), collectives)
+    calls = _calls(found["calls"])
+    return TimelineEvents(
+        lanes, ops, steps, calls, tasks, collectives, found["transfers"], found["frequency"]
+    )
+
+
+def _read_files(
+    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems
+) -> tuple[Frames, Lanes]:
+    by_device: dict[int | None, list[TraceFile]] = defaultdict(list)
+    for path in paths:
+        by_device[old_layout.device_of_file(path)].append(TraceFile(path, problems))
+    parts, omitted = [], []
+    for device, files in by_device.items():
+        events = events_within_capture(
+            read_events(files, select_ascend_events), span, paths[0], problems
+        )
+        events = only_timed(events, paths[0], problems)
+        for file in files:
+            file.header()
+        omitted.append(events.pop("omitted"))
+        parts.append(events if device is None else old_layout.with_own_pids(events, device))
+    found = {key: pl.concat([part.pop(key) for part in parts]) for key in [*parts[0]]}
+    lanes = read_lanes(found.pop("names"))
+    unread = pl.concat([found.pop("unread"), _classify_by_lane(found, lanes)])
+    if set(by_device) != {None}:
+        lanes.devices = old_layout.devices_of_pids(found) or lanes.devices
+        found = old_layout.without_shared_events(found) if len(paths) > 1 else found
+    counts = [(lanes.label(pid, tid), count) for pid, tid, count in unread.rows()]
+    _note_lanes(paths[0], "unknown_events", "Events that have no table", counts, problems)
+    what = "Events that no analysis needs, or that follow from the kernels"
+    _note_lanes(paths[0], "omitted_events", what, pl.concat(omitted).rows(), problems)
+    return found, lanes
+
+
+def _note_lanes(
+    path: Path, kind: str, what: str, counts: Sequence[tuple[str, int]], problems: Problems
+) -> None:
+    totals: Counter[str] = Counter()
+    for lane, count in counts:
+        totals[lane] += count
+    listed = list_counts(((k[:80], n) for k, n in totals.items()), _LANES_IN_A_NOTE, "more lanes")
+    problems.note(path, kind, totals.total(), f"{what}, by lane: {listed}.")
+
+
+def _classify_by_lane(found: Frames, lanes: Lanes) -> pl.DataFrame:
+    """Move the events of `found["others"]` to a family by their lane, or by name if they have none.
+
+    Returns, for each thread, the number of events that fit no family.
+    """
+    others = found.pop("others")
+    is_named = each_distinct(others["name"], lambda name: name.str.starts_with("hcom_"))
+    is_sub_task = each_distinct(
+        others["name"], lambda name: name.str.contains(r"^(?:Notify|Memcpy|Reduce_|RDMA)")
+    )
+    in_no_lane = ~pl.col("pid").is_in(list(lanes.names))
+    tests = {
+        "collectives": (lanes.in_lanes("HCCL", "Communication") & ~is_sub_task)
+        | (in_no_lane & is_named),
+        "transfers": lanes.in_lanes("HCCL", "Communication") & is_sub_task,
+        "ops": lanes.in_lanes("Python", "MindSpore", "Python GC"),
+        "calls": lanes.in_lanes("CANN", "AscendCL", "Runtime", "GE"),
+        "tasks": lanes.in_lanes(*DEVICE_LANES) & lanes.on_stream(),
+    }
+    for key, test in tests.items():
+        rows = others.filter(test)
+        if key not in found:
+            found[key] = rows
+        elif len(rows):
+            shared = rows.select(name for name in found[key].columns if name in rows)
+            found[key] = pl.concat([found[key], shared], how="diagonal")
+    rest = others.filter(~pl.any_horizontal(*tests.values()).fill_null(False))
+    return rest.group_by("pid", "tid").len()
+
+
+def _ops(ops: pl.DataFrame) -> pl.DataFrame:
+    category = pl.col("cat")
+    return ops.with_columns(
+        thread="tid",
+        kind=pl.when(category == "GC")
+        .then(pl.lit("gc", TEXT))
+        .when(category == "python_function")
+        .then(pl.lit("module", TEXT))
+        .otherwise(kind_of_op(ops["name"])),
+        **AUTOGRAD,
+        input_shapes=joined_list(ops["input_shapes"]),
+        input_dtypes=joined_list(ops["input_dtypes"]),
+        call_stack=frames_as_lines(ops["call_stack"]),
+    ).drop("pid", "tid", "cat", "forward_thread")
+
+
+def _calls(calls: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `api`. `AscendCL@aclrtFree` gives the name, and the level if no argument has it."""
+    prefixes = each_distinct(calls["name"], lambda name: name.str.extract(r"^(\w+)@"))
+    return calls.select(
+        "start_ns",
+        "duration_ns",
+        thread="tid",
+        name=each_distinct(calls["name"], lambda name: name.str.replace(r"^\w+@", "")),
+        level=api_levels(calls["level"].fill_null(prefixes)),
+    )
+
+
+def _tasks(tasks: pl.DataFrame) -> pl.DataFrame:
+    return tasks.with_columns(
+        known_ids("task_id", "context_id", "model_id"),
+        stream=pl.coalesce("physical_stream", "stream", "tid"),
+    ).drop("physical_stream")
+
+
+class _Launches:
+    """Finds the CANN call and the framework op that launched each event of a device."""
+
+    def __init__(self, found: Frames, ops: pl.DataFrame, steps: pl.DataFrame) -> None:
+        self._steps = steps
+        starts = found.pop("flow_starts").select("id", "of_op", thread="tid", from_ns="start_ns")
+        starts = starts.unique(["id", "of_op"], keep="first")
+        flows = found.pop("flow_ends").join(starts, ["id", "of_op"], maintain_order="left")
+        flows = flows.unique([*_PLACE, "of_op"], keep="first")
+        self._from_calls = flows.filter(~pl.col("of_op")).select(*_PLACE, flow_ns="from_ns")
+        flows = flows.filter("of_op")
+        spans = ops.select("op_id", "thread", "start_ns", "duration_ns", "step").filter(
+            ops["kind"].is_in(["op", "step"])
+        )
+        # The flow leaves its op at the op's start.
+        holders = spans[nullable(holder_rows(spans, flows["thread"], flows["from_ns"]))]
+        self._from_ops = flows.select(*_PLACE, holders["op_id"], holders["step"], op_ns="from_ns")
+        calls = found["calls"].select(known_ids("connection"), call_ns="start_ns")
+        self._calls = calls.drop_nulls().group_by("connection").min()
+
+    def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Add `LAUNCH`. The time is the call's; else, as at level 0, that of a flow's start."""
+        rows = (
+            events.lazy()
+            .with_columns(known_ids("connection"))
+            .join(self._calls.lazy(), "connection", "left", maintain_order="left")
+            .join(self._from_calls.lazy(), _PLACE, "left", maintain_order="left")
+            .join(self._from_ops.lazy(), _PLACE, "left", maintain_order="left")
+            .with_columns(launch_ns=pl.coalesce("call_ns", "flow_ns", "op_ns"))
+            .drop("call_ns", "flow_ns", "op_ns")
+            .collect()
+        )
+        return rows.with_columns(pl.col("step").fill_null(step_at(rows["launch_ns"], self._steps)))
+
+
+def _with_collective_launch(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+    """Give a collective's tasks its launch. They have its connection id, but no flow."""
+    owners = collectives.drop_nulls("connection").unique("connection", keep="first")
+    owners = owners.select("connection", *LAUNCH, in_collective=True)
+    rows = tasks.join(owners, "connection", "left", maintain_order="left")
+    return rows.with_columns(
+        *(pl.coalesce(name, f"{name}_right") for name in LAUNCH),
+        pl.col("in_collective").fill_null(False),
+    ).drop(f"{name}_right" for name in LAUNCH)
