@@ -122,7 +122,7 @@ def _compare(blocks: list[bytes], selector: EventSelector, repeats: int) -> None
             try:
                 found = _read(blocks, parse, selector)
             except (pl.exceptions.PolarsError, pa.ArrowInvalid) as error:
-                report(f"  {name}", f"cannot read it: {str(error):.90}")
+                report(f"  {name}", f"cannot read it: {error!s:.90}")
                 del ways[name]
                 continue
             seconds[name].append((time.perf_counter() - wall, time.process_time() - cpu))
