@@ -19,25 +19,22 @@ if TYPE_CHECKING:
     from stages.model.tables import table
 
 # Each is imported on first use, so that `npuflow --help` loads neither polars nor Dask.
-_HOMES = {
-    "Column": "pipeline.table",
-    "ConfigError": "pipeline.errors",
-    "ExecutorError": "pipeline.errors",
-    "Finding": "stages.advise.rule",
-    "NotChecked": "stages.advise.rule",
-    "NpuflowError": "pipeline.errors",
-    "Options": "pipeline.stage",
-    "OutputError": "pipeline.errors",
-    "ProfileError": "pipeline.errors",
-    "Result": "npuflow._run",
-    "Rule": "stages.advise.rule",
-    "Stage": "pipeline.stage",
-    "Table": "pipeline.table",
-    "Timings": "pipeline.timings",
-    "__version__": "pipeline.version",
-    "compare": "npuflow._compare",
-    "run": "npuflow._run",
-    "table": "stages.model.tables",
+_NAMES_BY_MODULE = {
+    "npuflow._compare": ["compare"],
+    "npuflow._run": ["Result", "run"],
+    "pipeline.errors": [
+        "ConfigError",
+        "ExecutorError",
+        "NpuflowError",
+        "OutputError",
+        "ProfileError",
+    ],
+    "pipeline.stage": ["Options", "Stage"],
+    "pipeline.table": ["Column", "Table"],
+    "pipeline.timings": ["Timings"],
+    "pipeline.version": ["__version__"],
+    "stages.advise.rule": ["Finding", "NotChecked", "Rule"],
+    "stages.model.tables": ["table"],
 }
 
 __all__ = [
@@ -63,9 +60,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'npuflow' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'npuflow' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -79,7 +79,7 @@ def compare(
 
 
 def _refuse_damage(problems: pl.DataFrame) -> None:
-    """A dict has no exit code to say that its numbers are of part of a run."""
+    """Raise ProfileError for damaged input, since the returned dict could not show the damage."""
     for row in problems.filter(pl.col("severity") == "damage").head(1).iter_rows(named=True):
         side = f"The {row['side']} side: " if row["side"] else ""
         raise ProfileError(

@@ -1,4 +1,4 @@
-"""`pipeline` and `stages` are common names: this makes sure that they mean ours."""
+"""Makes sure that `pipeline` and `stages` import npuflow's packages, and not a user's files."""
 
 import sys
 from importlib.machinery import PathFinder

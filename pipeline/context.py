@@ -1,4 +1,4 @@
-"""What a stage is told about where it runs, and how it reports beside its tables."""
+"""The context that a stage is called with: its profile, and where to put problems and files."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -44,11 +44,11 @@ class Context:
         return self.tally.rank if self.profile.rank is None else self.profile.rank
 
     def state_rank(self, rank: int) -> None:
-        """For a reader that learns the rank only from the whole file."""
+        """Set the profile's rank, when a reader learns it only while reading the file."""
         self.tally.rank = rank
 
     def withdraw_rank(self) -> None:
-        """For a reader that finds several ranks in a file that states one."""
+        """Make the rank unknown, when a file that states one rank turns out to hold several."""
         self.tally.mixes_ranks = True
 
     def wants(self, *tables: Table) -> bool:

@@ -51,7 +51,7 @@ def debugging() -> bool:
 
 
 def describe_fault(failure: BaseException) -> str:
-    """The rest of a sentence about a stage that raised something unforeseen."""
+    """Describe an unexpected exception, in words that follow "a stage": "failed with ..."."""
     calls = traceback.extract_tb(failure.__traceback__)
     own = [call for call in calls if "/polars/" not in call.filename][-1]
     return (
@@ -63,7 +63,7 @@ def describe_fault(failure: BaseException) -> str:
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid spelling, or with all of them where none is near."""
     names, word = {name.lower(): name for name in valid}, word[:200]
-    # A Chinese keyboard or a web page gives signs that look like those of YAML, and are not.
+    # A Chinese keyboard or a web page gives full-width look-alikes of YAML's punctuation.
     for sign in word:
         if (usual := normalize("NFKC", sign)) != sign and usual.isascii():
             return f"It has the full-width or no-break character {sign!r}: type {usual!r}."

@@ -1,4 +1,4 @@
-"""The files of one unit of work. They are written aside, and appear when the store commits them."""
+"""The files that stages write. They stay in a scratch folder until the store commits them."""
 
 import errno
 import os
@@ -19,9 +19,9 @@ PRIVATE = ".npuflow"
 """The folder that marks an output folder as ours, and holds what users do not read."""
 
 RUN = "@run"
-"""Stands for the profile id in what run-scope stages store. No id has an @."""
+"""Used in place of a profile id for the files of run-wide stages. No real id has an @."""
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # with no number, it may be that
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error may be a full disk
 
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
@@ -30,7 +30,7 @@ def table_path(table: Table, owner: str) -> PurePosixPath:
 
 
 def checksum(path: Path) -> int:
-    """Tells a result from one that a crash has filled with zeros, which keeps its size and time."""
+    """Return a file's CRC-32. A crash can fill a file with zeros and keep its size and time."""
     value = 0
     with path.open("rb", buffering=0) as file:
         while block := file.read(1 << 18):
@@ -39,7 +39,7 @@ def checksum(path: Path) -> int:
 
 
 def unwritable(path: object, error: BaseException) -> OutputError:
-    # A library gives the system's error only in the words of its own.
+    # Some libraries give the error number only inside their message.
     quoted = re.search(r"(?:os error|\[Errno) (\d+)", str(error))
     number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else None)
     reason = os.strerror(number) if number else error

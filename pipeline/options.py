@@ -23,7 +23,7 @@ class Key(NamedTuple):
 
     path: str
     default: str | None
-    """As YAML. None where it is required, and empty where it only holds other keys."""
+    """The default as YAML text. None for a required key; empty for one that only groups others."""
     choices: tuple[str, ...]
     description: str
 

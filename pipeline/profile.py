@@ -25,8 +25,8 @@ class Profile:
     id: str = ""
     side: Side | None = None
     label: str | None = None
-    """What marks its events in a source that holds several profiles. `path` is then the source's
-    with a name appended, as for a file in an archive."""
+    """If the source holds several profiles, the label on this one's events. `path` is then the
+    source's path with a name appended, as for a file in an archive."""
     event_files: tuple[tuple[Path, ...], ...] = ()
     """Sets of files that hold its events. A profile with an equal set is the same capture."""
 

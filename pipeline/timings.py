@@ -1,4 +1,4 @@
-"""A timing statistician: labelled spans, safe across threads and mergeable across workers."""
+"""Times labelled spans of work, from any thread. Timings from several workers can be merged."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -9,14 +10,18 @@ import typer
 
 
 def path(text: str) -> Path:
-    """An unset shell variable gives an empty word, which `Path` would take for `.`."""
+    """Parse a path argument. Refuses an empty one, which `Path` would read as `.`."""
     if not text:
         raise typer.BadParameter("the path is empty. Write . for the working directory.")
     return Path(text)
 
 
-def _output(text: str) -> object:
-    return typer.Option("-o", "--output", metavar="DIR", parser=path, help=text)
+def path_option(*flags: str, text: str, metavar: str = "PATH") -> object:
+    return typer.Option(*flags, metavar=metavar, parser=path, help=text)
+
+
+def number_option(*flags: str, text: str, least: int = 1) -> object:
+    return typer.Option(*flags, min=least, metavar="N", help=text, show_default=False)
 
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", parser=path, help="A YAML config.")]
@@ -26,16 +31,11 @@ Profiles = Annotated[
 ]
 Inputs = Annotated[
     list[Path] | None,
-    typer.Option(
-        "-i",
-        "--input",
-        metavar="PATH",
-        parser=path,
-        help="Replaces the config's input. Can be repeated.",
-    ),
+    path_option("-i", "--input", text="Replaces the config's input. Can be repeated."),
 ]
-Output = Annotated[Path, _output("The output folder.")]
-OptionalOutput = Annotated[Path | None, _output("Replaces the config's output folder.")]
+_output = partial(path_option, "-o", "--output", metavar="DIR")
+Output = Annotated[Path, _output(text="The output folder.")]
+OptionalOutput = Annotated[Path | None, _output(text="Replaces the config's output folder.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -45,7 +45,7 @@ Settings = Annotated[
 
 
 def preset(name: str) -> Path:
-    """A wheel has the presets inside the package, and a checkout beside it."""
+    """Return the path of a bundled config: inside the package if installed, else in configs/."""
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return folder / f"{name}.yaml"

@@ -18,13 +18,13 @@ MAX_PROBLEM_LINES = 12
 @contextmanager
 def watching() -> Iterator["Watcher"]:
     """A progress bar on a terminal, and timestamped lines in a log."""
-    from npuflow._cli.progress import Bar, Log
+    from npuflow._cli.progress import ProgressBar, ProgressLog
 
     if sys.stderr.isatty():
-        with Bar() as bar:
+        with ProgressBar() as bar:
             yield bar
     else:
-        yield Log()
+        yield ProgressLog()
 
 
 def show_notice(notice: "Notice") -> None:
@@ -53,7 +53,7 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_summary(finished: "Finished") -> None:
-    print("\n".join(map(plain, [*_found(finished), *_skipped(finished)])))
+    print("\n".join(map(plain, [*_count_lines(finished), *_problem_lines(finished)])))
     for notice in finished.notices:
         show_notice(notice)
     output = plain(str(finished.output))
@@ -65,7 +65,7 @@ def show_summary(finished: "Finished") -> None:
         print(f"\nShard {finished.shard} is in {output}. After the last, run without --shard.")
 
 
-def _found(finished: "Finished") -> Iterator[str]:
+def _count_lines(finished: "Finished") -> Iterator[str]:
     outcomes = [one for one in finished.outcomes if one.summary.status != "unselected"]
     kinds = Counter(one.summary.kind for one in outcomes)
     states = {
@@ -87,7 +87,7 @@ def _found(finished: "Finished") -> Iterator[str]:
         )
 
 
-def _skipped(finished: "Finished") -> Iterator[str]:
+def _problem_lines(finished: "Finished") -> Iterator[str]:
     damage = [one for one in finished.problems if one.severity == "damage"]
     if damage:
         yield "Damage (the rest was read):"

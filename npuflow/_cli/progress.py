@@ -9,7 +9,7 @@ from pipeline.execute.profile_task import Outcome
 from pipeline.execute.runner import Watcher
 
 
-class Log(Watcher):
+class ProgressLog(Watcher):
     """Plain timestamped lines, for a batch job's log."""
 
     def found(self, total: int, reused: int) -> None:
@@ -24,7 +24,7 @@ class Log(Watcher):
         log(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(message)}")
 
 
-class Bar(Watcher):
+class ProgressBar(Watcher):
     """A live bar, for a terminal."""
 
     def __enter__(self) -> Self:

@@ -16,7 +16,7 @@ _BATCH_ROWS = 50_000
 
 
 def print_table(answer: pl.DataFrame) -> None:
-    """Cells are never cut or folded: a start time with digits missing is another time."""
+    """Print aligned columns. Cells are never cut or wrapped, so that no digit is lost."""
     columns = []
     for column in answer.head(MAX_TABLE_ROWS).iter_columns():
         cells = [_shown(column.name), *map(_shown, column.to_list())]
@@ -67,7 +67,7 @@ def _batches(answer: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def _write(text: str) -> None:
-    """A file or a pipe gets UTF-8 whatever the locale, and a terminal no control characters."""
+    """Write UTF-8 to a file or pipe, whatever the locale. On a terminal, escape control codes."""
     if sys.stdout.isatty():
         sys.stdout.write(plain(text))
     else:

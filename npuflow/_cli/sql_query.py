@@ -58,7 +58,7 @@ def _answer(tables: StoredTables, query: str) -> pl.DataFrame:
 
 
 def _as_text(scan: pl.LazyFrame) -> pl.LazyFrame:
-    """String functions, and joins with text, refuse dictionary columns."""
+    """Cast categorical columns to strings, which SQL's string functions and joins need."""
     return scan.with_columns(cs.categorical().cast(pl.String))
 
 

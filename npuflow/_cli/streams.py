@@ -1,4 +1,4 @@
-"""Standard streams that are closed, full or no longer read, as a batch job's may be."""
+"""Copes with standard streams that are closed, full or no longer read, as in a batch job."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from pipeline.errors import OutputError
 
 
 def open_closed_streams() -> None:
-    """Or the first file that a run opens would take the number, and get the log."""
+    """Open closed standard streams on /dev/null, so that no result file gets their descriptor."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -21,7 +21,7 @@ def open_closed_streams() -> None:
 
 
 def log(line: str) -> None:
-    """A run outlives its log: the results and the exit code say all that the log does."""
+    """Write a line to stderr. If that fails, the run goes on without a log."""
     try:
         sys.stderr.write(f"{line}\n")
         sys.stderr.flush()
@@ -31,7 +31,7 @@ def log(line: str) -> None:
 
 @contextmanager
 def printing() -> Iterator[None]:
-    """Around a command: output that cannot be written is a failure, unless its reader left."""
+    """Turn a full disk under stdout into OutputError, and ignore a pipe that was closed."""
     try:
         try:
             yield
@@ -42,21 +42,18 @@ def printing() -> Iterator[None]:
         if error.__context__ is not None:
             raise error.__context__ from None  # the command's own exit, or its error
     except OSError as error:
-        if error.filename is not None or error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-        ):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if error.filename is not None or not is_full:
             raise
         _abandon(sys.stdout)
         raise OutputError(f"the standard output cannot be written: {error.strerror}.") from error
 
 
 def _abandon(stream: TextIO) -> None:
-    """Python would try its buffer again at the exit, and complain."""
+    """Point a broken stream at /dev/null, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def plain(text: str) -> str:
-    """Text from a profile, with the characters that would steer a terminal spelled out."""
+    """Return the text with its control characters escaped, so that it is safe on a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda one: f"\\x{ord(one[0]):02x}", text)

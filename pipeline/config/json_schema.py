@@ -1,4 +1,4 @@
-"""The JSON Schema of a config as users write it, which is looser than the model that holds it."""
+"""Builds the JSON Schema of a config file, including the short forms that users may write."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ Schema = dict[str, Any]
 
 
 def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
-    """`stages` has the description and the options of each, by name."""
+    """Return the schema. `stages` maps each stage's name to its description and options model."""
     models: list[type[Options]] = [Config, *dict.fromkeys(model for _, model in stages.values())]
     references, top = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsWritten
@@ -45,7 +45,7 @@ def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
 
 class _AsWritten(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> Schema:
-        """Where a lone value may stand for a list of one, allow it."""
+        """Allow a single value for each field that accepts one in place of a list."""
         described = super().function_before_schema(schema)
         if schema["function"]["function"] is not listed:
             return described

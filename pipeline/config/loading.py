@@ -13,7 +13,7 @@ from pipeline.config.yaml_text import parse_yaml, read_yaml, unshared
 from pipeline.errors import ConfigError, suggest
 
 MAX_PATH_LENGTH = 4096
-"""The longest that Linux opens."""
+"""The longest path that Linux can open."""
 
 _PATH_KEYS = (
     "input",
@@ -33,9 +33,10 @@ def load_config(
     settings: Sequence[str] = (),
     overrides: Mapping[str, object] | None = None,
 ) -> Config:
-    """`settings` are `key.path=value` texts, and win over `overrides`, keyed by `key.path`.
+    """Read and check a config, from a YAML file or a mapping.
 
-    Paths in a file are relative to that file; all others to the working directory.
+    `overrides` maps `key.path` to a value. `settings` are `key.path=value` texts, applied last.
+    Paths in a file are relative to that file, and all others to the working directory.
     """
     if isinstance(source, Path):
         origin, folder, data = str(source), source.parent, read_yaml(source)
@@ -46,7 +47,7 @@ def load_config(
             f"{origin}: must hold keys such as 'input', 'output' and 'stages', "
             "each followed by a plain colon and a space."
         )
-    _require_known(data, origin)
+    _check_top_level(data, origin)
     data["stages"] = _stages_by_name(data.get("stages"), origin)
     changes = [*(overrides or {}).items(), *map(parse_setting, settings)]
     for key, value in changes:
@@ -55,13 +56,13 @@ def load_config(
     given = {key: one for key, one in (("input", input), ("output", output)) if one is not None}
     data |= {key: _resolve(value, Path(), f"{origin}: {key}") for key, value in given.items()}
     for key in _PATH_KEYS:
-        holder, name = _holder(data, key)
+        holder, name = _parent_mapping(data, key)
         if key not in given and holder.get(name) is not None:
             changed = [one for one, _ in changes]
-            holder[name] = _resolve_written(holder[name], key, folder, changed, origin)
-    holder, _ = _holder(data, "executor.address")
+            holder[name] = _resolve_config_path(holder[name], key, folder, changed, origin)
+    holder, _ = _parent_mapping(data, "executor.address")
     if isinstance(holder.get("address"), str):
-        holder["address"] = _expanded(holder["address"], f"{origin}: executor.address")
+        holder["address"] = _expand_variables(holder["address"], f"{origin}: executor.address")
 
     data = {key: value for key, value in data.items() if value is not None}
     data["stages"] = {name: one for name, one in data["stages"].items() if one is not False}
@@ -76,8 +77,8 @@ def load_config(
     return validate(Config, data, origin).coming_from(origin)
 
 
-def _require_known(data: Mapping[Any, Any], origin: str) -> None:
-    """First of all, so that `stage:` is called a misspelling and not a config with no stages."""
+def _check_top_level(data: Mapping[Any, Any], origin: str) -> None:
+    """Check the version and top-level keys first, so that `stage:` is reported as a typo."""
     if data.get("version") not in (None, 1):
         raise ConfigError(
             f"{origin}: version: this npuflow reads version 1, not {data['version']!r}. "
@@ -144,20 +145,20 @@ def _assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
     data[path[-1]] = unshared(value)
 
 
-def _holder(data: Any, key: str) -> tuple[dict[str, Any], str]:
-    """The mapping that holds a dotted key, or an empty one, and the key's last name."""
+def _parent_mapping(data: Any, key: str) -> tuple[dict[str, Any], str]:
+    """For the key `a.b.c`, return the mapping at `a.b` (empty if there is none) and `c`."""
     *parents, name = key.split(".")
     for parent in parents:
         data = data[parent] if isinstance(data.get(parent), dict) else {}
     return data, name
 
 
-def _resolve_written(
+def _resolve_config_path(
     value: object, key: str, folder: Path, changed: Sequence[str], origin: str
 ) -> object:
     if isinstance(value, Mapping):
         return {
-            name: _resolve_written(one, f"{key}.{name}", folder, changed, origin)
+            name: _resolve_config_path(one, f"{key}.{name}", folder, changed, origin)
             for name, one in value.items()
         }
     if any(f"{key}.".startswith(f"{one}.") for one in changed):
@@ -166,7 +167,7 @@ def _resolve_written(
 
 
 def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> object:
-    """Make paths absolute. Those from a shell are not expanded: it has done that."""
+    """Make each path in `value` absolute from `folder`. `expand` also replaces ~ and ${NAME}."""
     if isinstance(value, Mapping):
         return {key: _resolve(one, folder, place, expand) for key, one in value.items()}
     if isinstance(value, list | tuple):
@@ -175,7 +176,7 @@ def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> o
         raise ConfigError(f"{place}: {value!r:.80} is not a path. Put it in quotes.")
     text = os.fspath(value)
     if expand and isinstance(value, str):
-        text = os.path.expanduser(_expanded(text, place))  # noqa: PTH111
+        text = os.path.expanduser(_expand_variables(text, place))  # noqa: PTH111
     if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
         raise ConfigError(f"{place}: {text!r:.80} is not a path.")
     try:
@@ -193,12 +194,12 @@ def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> o
         ) from None
     path = Path()
     for part in whole.parts:
-        # Above a link is the folder above its target. Other links keep their names.
+        # `link/..` is the parent of the link's target. Other links are left unresolved.
         path = Path(os.path.realpath(path)).parent if part == ".." else path / part
     return path
 
 
-def _expanded(text: str, place: str) -> str:
+def _expand_variables(text: str, place: str) -> str:
     def variable(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             raise ConfigError(f"{place}: the environment variable {match[1]} is not set.")

@@ -21,12 +21,12 @@ SIDES: tuple[Side, Side] = ("base", "other")
 
 
 def listed(value: object) -> object:
-    """Lets a lone value stand for a list of one."""
+    """Wrap a single value in a list. None, lists and tuples are returned as they are."""
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
 def _one_number(value: object) -> object:
-    """pydantic would read `yes` as 1, and `0-3` as -3."""
+    """Refuse what pydantic would misread as a number: `yes` as 1, and `0-3` as -3."""
     if isinstance(value, bool) or (isinstance(value, str) and not value.isdecimal()):
         raise ValueError(f"write a number or a list of them, as in [0, 1], not {value!r:.80}.")
     return value
@@ -36,8 +36,8 @@ Number = Annotated[NonNegativeInt, BeforeValidator(_one_number)]
 Numbers = Annotated[
     Annotated[tuple[Number, ...], Field(min_length=1)] | None, BeforeValidator(listed)
 ]
-Width = Annotated[PositiveInt, Field(le=1024)]
-"""The size of a pool. A larger one is a typing mistake that would take the machine down."""
+PoolSize = Annotated[PositiveInt, Field(le=1024)]
+"""A number of threads or processes. More than 1,024 is a typo that would overload the host."""
 Paths = Annotated[tuple[Path, ...], Field(min_length=1), BeforeValidator(listed)]
 
 
@@ -59,7 +59,7 @@ class Executor(Options):
         description="Where profiles are processed: in this process, in processes on this "
         "machine, or on the workers of an existing Dask scheduler.",
     )
-    threads: Width | None = Field(
+    threads: PoolSize | None = Field(
         None, description="Threads for each process. Default: its share of the cores, up to 32."
     )
     profiles_in_flight: PositiveInt | None = Field(
@@ -72,7 +72,7 @@ class Executor(Options):
         description="The memory to plan for, as in 64GiB; with `address`, for each worker. "
         "Default: the least of the machine's, the cgroup's and the Slurm job's.",
     )
-    workers: Width | None = Field(
+    workers: PoolSize | None = Field(
         None, description="For `local`: how many processes. Default: one for each core, up to 32."
     )
     address: str | None = Field(

@@ -16,7 +16,7 @@ GROUP = "npuflow.stages"
 
 @cache
 def extensions() -> list[EntryPoint]:
-    """The entry points of all our groups. Reading them opens a file of every installed package."""
+    """Return the entry points of every `npuflow.*` group. Cached, since it reads each package."""
     found = entry_points()
     groups = sorted(group for group in found.groups if group.startswith("npuflow."))
     return [entry for group in groups for entry in found.select(group=group)]
@@ -30,7 +30,7 @@ def registered() -> dict[str, EntryPoint]:
 def load_entry(noun: str, entry: EntryPoint) -> object:
     try:
         return entry.load()
-    except ConfigError:  # from an entry point that this one loads in turn, and that is to blame
+    except ConfigError:  # it already names the faulty entry point, which this one loaded
         raise
     except Exception as error:
         raise ConfigError(
@@ -40,7 +40,7 @@ def load_entry(noun: str, entry: EntryPoint) -> object:
 
 
 def load_stage(name: str) -> tuple["Stage", ...]:
-    """The parts of a stage."""
+    """Import the stage with this name, and return its parts. Most stages have one."""
     from pipeline.stage import Stage
 
     if name not in registered():

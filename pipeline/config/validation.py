@@ -13,7 +13,7 @@ from pipeline.options import models_in
 M = TypeVar("M", bound=BaseModel)
 
 MAX_MISTAKES = 20
-"""Shown at once."""
+"""The most errors that one message lists."""
 
 
 def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = ()) -> M:
@@ -24,7 +24,7 @@ def validate(model: type[M], data: object, origin: str, prefix: Sequence[str] = 
             f"{origin}: {'.'.join([*prefix, *map(str, found['loc'])]) or 'the config'}: "
             + _explain(model, found)
             for found in error.errors()[:MAX_MISTAKES]
-            # pydantic calls a list too short when its items are wrong, which it has said.
+            # When a list's items are wrong, pydantic also calls it too short. Leave that out.
             if found["type"] != "too_short" or not found["input"] or error.error_count() == 1
         )
         raise ConfigError("\n".join(dict.fromkeys(lines))) from None

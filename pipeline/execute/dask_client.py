@@ -1,4 +1,4 @@
-"""Hands the profiles to Dask workers, and outlives the loss of some."""
+"""Submits profiles to Dask workers. The run goes on if a worker dies."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from distributed import Client, Future, KilledWorker
 from pipeline.config.model import Executor
 from pipeline.errors import ExecutorError, NpuflowError
 from pipeline.execute.dask_cluster import PROCESS_BYTES, connected, local_shape, started
-from pipeline.execute.dask_worker import Order, entry
+from pipeline.execute.dask_worker import RunSetup, worker_function
 from pipeline.execute.profile_task import Job, Outcome, lost
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
 from pipeline.plan.code_version import code_version
@@ -25,7 +25,7 @@ from pipeline.plan.planner import Plan
 from pipeline.version import __version__
 
 MAX_CHECKED_PATHS = 200
-"""At the start, on each worker. Every task checks its own path again."""
+"""How many input paths each worker checks at the start. Each task also checks its own."""
 
 
 def on_workers(
@@ -43,13 +43,13 @@ def on_workers(
         budget_bytes = limit_bytes - workers * PROCESS_BYTES
         cluster = started(workers, threads)
     else:
-        cluster = connected(executor)  # its workers each keep to their own memory
+        cluster = connected(executor)  # each of its workers limits its own memory
     kinds = {job.profile.kind for job in jobs}
     stages = tuple({node.name for kind in kinds for node in plan.for_kind(kind).nodes})
     stages = (*stages, *plan.options())
-    order = pickle.dumps(Order(plan.config, scratch, stages, code_version(stages)))
+    setup = pickle.dumps(RunSetup(plan.config, scratch, stages, code_version(stages)))
     with cluster as client:
-        run = _Dispatch(client, executor, (__version__, threads, order), tell)
+        run = _Dispatcher(client, executor, (__version__, threads, setup), tell)
         try:
             run.check([job.profile.source for job in jobs])
             run.process(jobs, MemoryGate(budget_bytes), on_done)
@@ -59,7 +59,7 @@ def on_workers(
             ) from error
 
 
-class _Dispatch:
+class _Dispatcher:
     def __init__(
         self,
         client: Client,
@@ -74,22 +74,22 @@ class _Dispatch:
         self._demand: Future[int] | None = None
 
     def check(self, paths: Sequence[Path]) -> None:
-        """Every worker has our code, and sees the input and the output."""
+        """Raise unless every worker has the same code and can reach the input and the output."""
         self._slots()
         some = paths[:: math.ceil(len(paths) / MAX_CHECKED_PATHS)]
-        # What we cannot see either is a broken profile, and no fault of a worker.
+        # A path that is missing here too is a broken profile, so no worker is blamed for it.
         sample = pickle.dumps([path for path in some if os.access(path, os.F_OK)])
-        answers = self._client.run(entry(), *self._arguments, sample, on_error="return")
+        answers = self._client.run(worker_function(), *self._arguments, sample, on_error="return")
         for address, answer in sorted(answers.items()):
-            # One that cannot be reached is lost, and the scheduler will drop it.
+            # An OSError means that the worker is unreachable. The scheduler will drop it.
             if not isinstance(answer, bytes | OSError):
                 raise ExecutorError(f"The Dask worker {address} cannot take part: {answer}")
 
     def process(
         self, jobs: Sequence[Job], gate: MemoryGate, on_done: Callable[[Outcome], None]
     ) -> None:
-        """Submits no more than the workers can start, so that the largest do go first."""
-        waiting, task = deque(jobs), entry()
+        """Run the jobs. Only as many are submitted as can start, so that they start in order."""
+        waiting, task = deque(jobs), worker_function()
         running: dict[Future[bytes | str], Job] = {}
         ended: SimpleQueue[Future[bytes | str]] = SimpleQueue()
         while waiting or running:
@@ -133,7 +133,7 @@ class _Dispatch:
 
 
 def _outcome(future: "Future[bytes | str]", job: Job) -> Outcome | None:
-    """None where the worker was lost with the answer, which Dask then computes again."""
+    """Return a finished task's outcome, or None if its worker died and Dask is redoing it."""
     try:
         answer = future.result(timeout=5)
     except TimeoutError:

@@ -37,7 +37,7 @@ def local_shape(executor: Executor, jobs: int, memory_bytes: int) -> tuple[int, 
 
 @contextmanager
 def started(workers: int, threads: int) -> Iterator[Client]:
-    """Spawned workers that take one profile each. All listen on loopback, with no dashboard."""
+    """Start a local cluster and yield its client. It listens on loopback, with no dashboard."""
     pl.thread_pool_size()  # this process sizes its own pool before the variable changes
     settings = {
         "distributed.worker.multiprocessing-method": "spawn",
@@ -50,9 +50,9 @@ def started(workers: int, threads: int) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(_environment(POLARS_MAX_THREADS=str(threads)))
         stack.enter_context(dask.config.set(settings))
-        stack.enter_context(_quiet())
+        stack.enter_context(_silenced_dask_logs())
         try:
-            cluster = _deaf_to_ctrl_c(
+            cluster = _cluster_ignoring_ctrl_c(
                 n_workers=workers,
                 threads_per_worker=1,
                 processes=True,
@@ -81,10 +81,10 @@ def started(workers: int, threads: int) -> Iterator[Client]:
             raise
 
 
-def _deaf_to_ctrl_c(**options: Any) -> LocalCluster:
-    """A terminal sends Ctrl-C to the workers too, and ending them is left to the parent.
+def _cluster_ignoring_ctrl_c(**options: Any) -> LocalCluster:
+    """Start workers with SIGINT blocked: a terminal sends it to all, but the parent ends them.
 
-    Dask's threads inherit this mask, and so does every worker that they start, even as it imports.
+    Dask's threads inherit the signal mask, and so does every worker that they start.
     """
     resource_tracker.ensure_running()  # starting it would clear the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -100,7 +100,7 @@ async def _kill(process: AsyncProcess) -> None:
 
 @contextmanager
 def connected(executor: Executor) -> Iterator[Client]:
-    """The scheduler and its workers are the user's, and are left running."""
+    """Yield a client of the user's scheduler. The scheduler and its workers are left running."""
     address = executor.address or _address_in(executor.scheduler_file or Path(), executor.wait_s)
     security = None
     if tls := executor.tls:
@@ -113,7 +113,7 @@ def connected(executor: Executor) -> Iterator[Client]:
             tls_client_cert=str(tls.cert),
             tls_client_key=str(tls.key) if tls.key else None,
         )
-    with _quiet():
+    with _silenced_dask_logs():
         try:
             timeout = min(CONNECT_S, executor.wait_s)
             client = Client(address, security=security, timeout=timeout, set_as_default=False)
@@ -127,7 +127,7 @@ def connected(executor: Executor) -> Iterator[Client]:
 
 
 def _address_in(path: Path, wait_s: float) -> str:
-    """Dask would wait for this file for ever."""
+    """Read the address from a scheduler file, with a time limit: Dask would wait for ever."""
     deadline = time.monotonic() + min(CONNECT_S, wait_s)
     while True:
         try:
@@ -143,7 +143,7 @@ def _address_in(path: Path, wait_s: float) -> str:
 
 @contextmanager
 def _environment(**values: str) -> Iterator[None]:
-    """Spawned processes inherit it. Dask leaves variables of its own there, which go too."""
+    """Set variables for the spawned workers. Afterwards, undo these and those that Dask set."""
     before = dict(os.environ)
     os.environ.update(values)
     try:
@@ -155,8 +155,8 @@ def _environment(**values: str) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Dask logs a traceback for each failure that we report in a sentence."""
+def _silenced_dask_logs() -> Iterator[None]:
+    """Hide the tracebacks that Dask logs for failures which npuflow reports itself."""
     names = () if debugging() else ("distributed", "distributed.client")
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in levels:

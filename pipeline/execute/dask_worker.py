@@ -17,8 +17,8 @@ from pipeline.plan.planner import Plan
 
 
 @dataclass(frozen=True)
-class Order:
-    """What every task of a run is told."""
+class RunSetup:
+    """The config, scratch folder and code versions that are sent with every task of a run."""
 
     config: Config
     scratch: Path
@@ -26,15 +26,15 @@ class Order:
     code: dict[str, str]
 
 
-def entry() -> Callable[..., bytes | str]:
+def worker_function() -> Callable[..., bytes | str]:
     """The function that workers call. It returns a pickled answer, or why the worker is unfit.
 
-    Being local, it is sent by value. So it runs where npuflow is missing or of another version,
+    A nested function is pickled with its code, so it runs even where npuflow is missing or differs,
     or where a user's own `pipeline.py` comes first on the path.
     """
 
     def npuflow_task(
-        version: str, threads: int | None, order: bytes, request: bytes, dask_worker: Any = None
+        version: str, threads: int | None, setup: bytes, request: bytes, dask_worker: Any = None
     ) -> bytes | str:
         import os
         import sys
@@ -57,16 +57,16 @@ def entry() -> Callable[..., bytes | str]:
         if front.__version__ != version:
             return f"it has npuflow {front.__version__}, and this is {version}. Install the same."
         serve = import_module("pipeline.execute.dask_worker").serve
-        answer: bytes | str = serve(order, request, threads, worker.memory_manager.memory_limit)
+        answer: bytes | str = serve(setup, request, threads, worker.memory_manager.memory_limit)
         return answer
 
     return npuflow_task
 
 
-def serve(order: bytes, request: bytes, threads: int, memory_bytes: int | None) -> bytes | str:
-    """A request is a job, or a list of paths that the worker must be able to see."""
+def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) -> bytes | str:
+    """Process a pickled job, or check that a pickled list of paths is visible from this worker."""
     try:
-        plan, scratch, gate = _prepare(order, memory_bytes)
+        plan, scratch, gate = _prepare(setup, memory_bytes)
     except NpuflowError as error:
         return str(error)
     asked: Job | list[Path] = pickle.loads(request)
@@ -86,19 +86,19 @@ def serve(order: bytes, request: bytes, threads: int, memory_bytes: int | None) 
 
 @lru_cache(maxsize=4)
 def _prepare(raw: bytes, memory_bytes: int | None) -> tuple[Plan, Path, MemoryGate]:
-    order: Order = pickle.loads(raw)
-    code = code_version(order.stages)
-    for package in sorted(code.keys() | order.code.keys()):
-        if code.get(package) != order.code.get(package):
+    setup: RunSetup = pickle.loads(raw)
+    code = code_version(setup.stages)
+    for package in sorted(code.keys() | setup.code.keys()):
+        if code.get(package) != setup.code.get(package):
             raise ExecutorError(
                 f"its package '{package}' is {code.get(package, 'missing')}, and here it is "
-                f"{order.code.get(package, 'missing')}. Install the same and restart the worker."
+                f"{setup.code.get(package, 'missing')}. Install the same and restart the worker."
             )
-    if not os.access(order.scratch, os.W_OK):
+    if not os.access(setup.scratch, os.W_OK):
         raise ExecutorError(
-            f"it cannot write to {order.config.output}. "
+            f"it cannot write to {setup.config.output}. "
             "The output folder must be on shared storage, at the same path."
         )
     own_bytes = min(filter(None, [memory_bytes, memory_limit_bytes()]))
-    gate = MemoryGate(order.config.executor.memory_limit or own_bytes)
-    return Plan(order.config), order.scratch, gate
+    gate = MemoryGate(setup.config.executor.memory_limit or own_bytes)
+    return Plan(setup.config), setup.scratch, gate

@@ -1,4 +1,4 @@
-"""Runs the outer graph: a task for each profile, the largest first."""
+"""Runs one task for each profile, the largest first, on threads or on Dask workers."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from pipeline.execute.resources import MemoryGate, default_threads, memory_limit
 from pipeline.plan.planner import Plan
 
 MAX_IN_FLIGHT = 8
-"""In one process. Beyond it, profiles only queue for the interpreter's lock."""
+"""The most profiles that one process works on by default. More would only wait for the GIL."""
 
 
 def execute(
@@ -20,7 +20,7 @@ def execute(
     on_done: Callable[[Outcome], None],
     tell: Callable[[str], None],
 ) -> None:
-    """`on_done` is called on the caller's thread, so never after this has returned or raised."""
+    """Run the jobs, and pass each outcome to `on_done` on the caller's thread."""
     jobs = sorted(jobs, key=lambda job: -job.files.size_bytes)
     if not jobs:
         return

@@ -24,7 +24,7 @@ from pipeline.timings import Timings
 @dataclass(frozen=True)
 class Computed:
     tables: dict[Table, pl.DataFrame]
-    """With the identity columns; `problems` is always among them."""
+    """Each has the `profile` and `rank` columns. `problems` is always included."""
     context: RunContext
 
 

@@ -35,11 +35,11 @@ class ProfileGraph:
     present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
 
     def compute(self, keep: Callable[[Table, pl.DataFrame], Any]) -> dict[Table, Any]:
-        """Run every node, and return what `keep` makes of each kept table."""
+        """Run every stage. Return `keep(table, frame)` for each table in `plan.kept`."""
         # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
         # block waits for tasks that are still running when another has failed.
-        with self._pool() as leaves, self._pool() as pool:
-            graph, ends = self._build(leaves)
+        with self._pool() as fan_out_pool, self._pool() as pool:
+            graph, ends = self._build(fan_out_pool)
             kept: Any = [("keep", table.name) for table in self.plan.kept]
             for key, table in zip(kept, self.plan.kept, strict=True):
                 graph[key] = (partial(keep, table), ("table", table.name))
@@ -49,8 +49,8 @@ class ProfileGraph:
     def _pool(self) -> AbstractContextManager[Executor | None]:
         return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
 
-    def _build(self, leaves: Executor | None) -> tuple[dict[Any, Any], Any]:
-        """The graph, and the keys of its ends."""
+    def _build(self, fan_out_pool: Executor | None) -> tuple[dict[Any, Any], Any]:
+        """Return the Dask graph, and the keys of the tasks whose results no other task uses."""
         graph: dict[Any, Any] = {}
         ends = []
         used = {*self.plan.kept, *(table for node in self.plan.nodes for table in node.needs)}
@@ -59,29 +59,43 @@ class ProfileGraph:
             for number, needs in enumerate(calls):
                 key = (node.name, index, number)
                 inputs = [(self._form(node, table), table.name) for table in needs]
-                graph[key] = (partial(self._run, node, needs, leaves), *inputs)
+                graph[key] = (partial(self._run, node, needs, fan_out_pool), *inputs)
                 for table in self.plan.gives[node]:
-                    for form in ("table", "all steps") if table in self._whole else ("table",):
+                    for form in (
+                        ("table", "all steps")
+                        if table in self._needed_with_all_steps
+                        else ("table",)
+                    ):
                         graph[form, table.name] = (itemgetter((form, table)), key)
                 if used.isdisjoint(self.plan.gives[node]):
                     ends.append(end := ("end", index, number))
                     graph[end] = (len, key)
         for table in self.plan.wanted:
-            for form in ("table", "all steps") if table in self._whole else ("table",):
+            for form in (
+                ("table", "all steps") if table in self._needed_with_all_steps else ("table",)
+            ):
                 graph.setdefault((form, table.name), (table.empty,))
         return graph, ends
 
     @cached_property
-    def _whole(self) -> set[Table]:
+    def _needed_with_all_steps(self) -> set[Table]:
         """The tables that are also passed on with all their steps."""
         nodes = self.plan.nodes if self.select.steps else ()
         return {table for node in nodes if node.stage.all_steps for table in node.needs}
 
     def _form(self, node: Node, table: Table) -> str:
-        return "all steps" if node.stage.all_steps and table in self._whole else "table"
+        return (
+            "all steps"
+            if node.stage.all_steps and table in self._needed_with_all_steps
+            else "table"
+        )
 
     def _run(
-        self, node: Node, needs: Sequence[Table], leaves: Executor | None, *frames: pl.DataFrame
+        self,
+        node: Node,
+        needs: Sequence[Table],
+        fan_out_pool: Executor | None,
+        *frames: pl.DataFrame,
     ) -> dict[tuple[str, Table], pl.DataFrame]:
         tables = dict(zip(needs, frames, strict=True))
         calls: list[tuple[object, Context]]
@@ -92,17 +106,19 @@ class ProfileGraph:
         else:
             calls = [(tables, self.context)]
         tasks = {(node.name, n): (partial(self._call, node, *one),) for n, one in enumerate(calls)}
-        if len(tasks) > 1 and leaves is not None:
-            parts = list(_get(tasks, list(tasks), leaves))
+        if len(tasks) > 1 and fan_out_pool is not None:
+            parts = list(_get(tasks, list(tasks), fan_out_pool))
         else:
             parts = [task() for (task,) in tasks.values()]
         given = {}
         for table in self.plan.gives[node]:
             frame = _joined(table, [part.pop(table) for part in parts])
-            frame = self._narrowed(table, frame, "device", self.select.devices)
-            if table in self._whole:
+            frame = self._apply_selection(table, frame, "device", self.select.devices)
+            if table in self._needed_with_all_steps:
                 given["all steps", table] = frame
-            given["table", table] = frame = self._narrowed(table, frame, "step", self.select.steps)
+            given["table", table] = frame = self._apply_selection(
+                table, frame, "step", self.select.steps
+            )
             if table.public:
                 self.rows[table.name] = frame.height
         return given
@@ -118,7 +134,7 @@ class ProfileGraph:
             raise TypeError(f"Stage '{node.name}' did not give {', '.join(missing)}.")
         return {table: table.check(given[table], node.name) for table in wanted}
 
-    def _narrowed(
+    def _apply_selection(
         self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None
     ) -> pl.DataFrame:
         """Keep the chosen devices or steps. A row of no device is the host's, and stays."""
@@ -129,8 +145,8 @@ class ProfileGraph:
 
 
 def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:
-    """With no pool, on this thread."""
-    # Here, so that a rerun with nothing to do never imports Dask.
+    """Compute the keys of a Dask graph on the pool, or on this thread if there is none."""
+    # Imported here, so that a rerun with nothing to do never imports Dask.
     import dask.local
     import dask.threaded
 
@@ -145,7 +161,7 @@ def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def by_device(tables: Tables) -> list[tuple[int, Tables]]:
-    """A table with no `device` column goes whole to every device."""
+    """Split the tables by device. A table with no `device` column goes whole to each."""
     held = {t: set(frame["device"].unique()) for t, frame in tables.items() if "device" in frame}
 
     def rows(table: Table, device: int) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, and a gate that shares the memory out."""
+"""The cores and the memory that this process may use, and a gate that limits memory in use."""
 
 import math
 import os
@@ -32,10 +32,10 @@ def memory_limit_bytes(environ: Mapping[str, str] = os.environ, root: Path = Pat
 
     Dask reads only the root cgroup, and a batch job's limit is further down or in no cgroup.
     """
-    per_cpu_mib = _whole(environ.get("SLURM_MEM_PER_CPU")) * max(_slurm_cpus(environ), 1)
+    per_cpu_mib = _int_or_zero(environ.get("SLURM_MEM_PER_CPU")) * max(_slurm_cpus(environ), 1)
     limits = [
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        (_whole(environ.get("SLURM_MEM_PER_NODE")) or per_cpu_mib) << 20,
+        (_int_or_zero(environ.get("SLURM_MEM_PER_NODE")) or per_cpu_mib) << 20,
     ]
     for folder in _cgroups("memory", root):
         limits += _numbers(folder / "memory.max", folder / "memory.limit_in_bytes")
@@ -43,7 +43,7 @@ def memory_limit_bytes(environ: Mapping[str, str] = os.environ, root: Path = Pat
 
 
 class MemoryGate:
-    """Admits work while its estimates fit. One piece always does, however large."""
+    """Lets jobs start while their estimated memory fits a budget. A lone job always starts."""
 
     def __init__(self, budget_bytes: float) -> None:
         self._budget_bytes = budget_bytes
@@ -75,10 +75,12 @@ class MemoryGate:
 
 
 def _slurm_cpus(environ: Mapping[str, str]) -> int:
-    return _whole(environ.get("SLURM_CPUS_PER_TASK")) or _whole(environ.get("SLURM_CPUS_ON_NODE"))
+    return _int_or_zero(environ.get("SLURM_CPUS_PER_TASK")) or _int_or_zero(
+        environ.get("SLURM_CPUS_ON_NODE")
+    )
 
 
-def _whole(text: str | None) -> int:
+def _int_or_zero(text: str | None) -> int:
     return int(text) if text and text.isdecimal() else 0
 
 
@@ -92,7 +94,7 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def _numbers(*paths: Path) -> list[int]:
-    """No limit is written as `max` or -1."""
+    """Return the limits in these cgroup files, without `max` and -1, which mean no limit."""
     return [int(word) for path in paths for word in _text(path).split() if word.isdecimal()]
 
 

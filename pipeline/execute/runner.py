@@ -25,7 +25,7 @@ from pipeline.execute.run_stages import RunSummary, run_stages
 from pipeline.files import RUN, Files, table_path
 from pipeline.plan.discovery import discover, require_present
 from pipeline.plan.planner import Plan
-from pipeline.plan.resume_keys import Keys, snapshot
+from pipeline.plan.resume_keys import ResumeKeys, snapshot
 from pipeline.plan.shard import Shard
 from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Finder, Profile, Summary
@@ -37,16 +37,16 @@ from pipeline.version import FORMAT_VERSION, __version__
 
 
 class Watcher:
-    """Is told how a run advances. This one shows nothing."""
+    """Receives the progress of a run. This base class shows nothing."""
 
     def found(self, total: int, reused: int) -> None:
         """How many profiles there are, and how many of them an earlier run has done."""
 
     def processed(self, outcome: Outcome) -> None:
-        """One of the others is done or has failed."""
+        """Called when a profile that was not reused is done or has failed."""
 
     def tell(self, message: str) -> None:
-        """Something that explains a wait, or that the user should know now."""
+        """Show a message at once, such as the reason for a wait."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Finished:
 
 
 def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = None) -> Finished:
-    """A shard does its share of the profiles, and nothing that is run-wide."""
+    """Run a config. With `shard`, process only that share and skip the run-wide stages."""
     if shard is not None:
         require_shardable(config)
     plan, store = Plan(config), Store(config.output_folder())
@@ -85,16 +85,18 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         )
     with store.claim(shared=shard is not None, warn=watcher.tell):
         if shard is None:
-            _forget_others(store, profiles)
+            _remove_stale_profiles(store, profiles)
         mine = shard.share(profiles) if shard else profiles
         outcomes = _process_all(plan, store, mine, watcher, timings)
         for outcome in outcomes:
             (earlier if outcome.reused else timings).merge(outcome.timings)
-        everyone = [problem for outcome in outcomes for problem in outcome.summary.problems]
+        of_profiles = [problem for outcome in outcomes for problem in outcome.summary.problems]
         if shard is not None:
-            return Finished(store.root, outcomes, everyone, [], timings, shard)
-        own = _finish(plan, store, outcomes, problems, timings, earlier)
-        finished = Finished(store.root, outcomes, [*everyone, *own.problems], own.notices, timings)
+            return Finished(store.root, outcomes, of_profiles, [], timings, shard)
+        own = _run_wide_stages(plan, store, outcomes, problems, timings, earlier)
+        finished = Finished(
+            store.root, outcomes, [*of_profiles, *own.problems], own.notices, timings
+        )
         store.write("timings.txt", _timings_report(timings, earlier).encode())
         store.write(MANIFEST, _manifest(plan, finished, own))
     return finished
@@ -123,17 +125,17 @@ def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
         require_present(place, column, chosen, present)
 
 
-def _forget_others(store: Store, profiles: Sequence[Profile]) -> None:
+def _remove_stale_profiles(store: Store, profiles: Sequence[Profile]) -> None:
     """Remove the output of profiles that are no longer in the input."""
     for owner in set(store.owners()) - {RUN, *(profile.id for profile in profiles)}:
-        store.unfinish()
+        store.remove_manifest()
         store.forget(owner)
 
 
 def _process_all(
     plan: Plan, store: Store, profiles: Sequence[Profile], watcher: Watcher, timings: Timings
 ) -> list[Outcome]:
-    keys, jobs = Keys(plan), []
+    keys, jobs = ResumeKeys(plan), []
     outcomes: dict[str, Outcome] = {}
     threads = plan.config.executor.threads or default_threads()
     with timings.span("check earlier results"), ThreadPoolExecutor(threads) as pool:
@@ -152,7 +154,7 @@ def _process_all(
 
     def commit(outcome: Outcome) -> None:
         summary = outcome.summary
-        store.unfinish()
+        store.remove_manifest()
         records = _records(outcome.timings)
         store.commit(summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records)
         outcomes[summary.id] = replace(outcome, staged={}, checksums={})
@@ -162,7 +164,7 @@ def _process_all(
     return [outcomes[profile.id] for profile in profiles]
 
 
-def _finish(
+def _run_wide_stages(
     plan: Plan,
     store: Store,
     outcomes: Sequence[Outcome],
@@ -170,14 +172,14 @@ def _finish(
     timings: Timings,
     earlier: Timings,
 ) -> RunSummary:
-    # A profile with no key was read afresh. If it failed again, only its problems can differ.
+    # A profile with no resume key failed or changed. Its id and problems stand in for the key.
     inputs = [one.key or (one.summary.id, one.summary.problems) for one in outcomes]
-    key = Keys(plan).of_run(inputs, problems.listed())
+    key = ResumeKeys(plan).of_run(inputs, problems.listed())
     if (state := store.current(RUN, key, RunSummary)) and state.result:
         earlier.merge(_timings(state.timings))
         return state.result
-    store.unfinish()
-    store.forget(RUN)  # a report of other profiles must not outlive a failure here
+    store.remove_manifest()
+    store.forget(RUN)  # if a stage fails below, no outdated report may remain
     require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def command_line(words: Iterable[str | os.PathLike[str]]) -> str:
-    """On one line, and with nothing in it that would steer a terminal."""
+    """Return the words as one line for bash, with control characters escaped."""
     return " ".join(_quoted(os.fspath(word)) for word in words)
 
 

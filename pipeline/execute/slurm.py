@@ -12,12 +12,12 @@ from pipeline.execute.shell_quoting import command_line
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
 PROFILES_PER_SHARD = 16
-"""Enough that starting a job is a small part of it."""
+"""The default. With this many, starting a job is a small part of its time."""
 MAX_DEFAULT_SHARDS = 100
 
 
 @dataclass(frozen=True)
-class Batch:
+class Submission:
     run: Sequence[str]
     """The command of a plain run."""
     workdir: Path
@@ -51,7 +51,7 @@ class Batch:
         return f"--array=0-{self.shards - 1}{throttle}"
 
     def _sbatch(self, log: str) -> list[str]:
-        # Sites set SBATCH_PARTITION and its like, which win over a script and lose to these.
+        # A site's SBATCH_* variables override the script, but not the command line.
         asked = (word for option in self.options for word in _words(option))
         return ["sbatch", "--parsable", self._log(log), *asked]
 
@@ -67,7 +67,7 @@ class Batch:
         return "\n".join(lines) + "\n"
 
     def _log(self, pattern: str) -> str:
-        """On the command line, since a directive cannot hold every path."""
+        """Return sbatch's --output option. An #SBATCH line cannot express every path."""
         folder = str(self.logs)
         if "\\" in folder:  # any backslash turns Slurm's patterns off, so the jobs share a log
             return "--output=" + folder.replace("\\", "\\\\") + "/jobs.log"
@@ -84,27 +84,27 @@ def shard_count(asked: int | None, profiles: int, max_array_tasks: int) -> int:
 
 
 def max_array_tasks() -> int:
-    """Indexes stay below MaxArraySize, and a site may also limit how many an array has."""
+    """Ask Slurm for the largest array allowed: the lesser of MaxArraySize and max_array_tasks."""
     settings = _call(["scontrol", "show", "config"])
     limits = re.findall(r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)", settings, re.MULTILINE)
     return min(map(int, limits), default=DEFAULT_MAX_ARRAY_SIZE)
 
 
-def submit(batch: Batch) -> tuple[str, str]:
+def submit(submission: Submission) -> tuple[str, str]:
     """Returns the ids of the array and of the last job."""
-    array_id = _sbatch(batch.array_command(), batch.array_script())
+    array_id = _sbatch(submission.array_command(), submission.array_script())
     try:
-        return array_id, _sbatch(batch.last_command(array_id), batch.last_script())
+        return array_id, _sbatch(submission.last_command(array_id), submission.last_script())
     except ExecutorError as error:
         error.add_note(
             f"The array {array_id} is submitted. Cancel it, or when it has ended, finish with: "
-            + command_line(batch.run)
+            + command_line(submission.run)
         )
         raise
 
 
 def _parts(option: str) -> tuple[str, str, str]:
-    """The name, `=` or a space, and the value."""
+    """Split an sbatch option into its name, its separator (`=`, a space or none) and its value."""
     match = re.fullmatch(r"(-[^= ]+)(=?) *(.*)", option)
     if not match or not option.isprintable():
         raise ConfigError(f"{option!r} is no option of sbatch. Write it as in --qos=high.")

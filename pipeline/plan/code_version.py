@@ -1,4 +1,4 @@
-"""Tells one version of the code from another, by content: an edited stage keeps its number."""
+"""Identifies the code by a hash of its files, since an edit does not change a version number."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ MAX_READ_BYTES = 1 << 20
 
 
 def code_version(stages: Iterable[str]) -> dict[str, str]:
-    """By package: the engine, the packages of these stages, and those that extend any stage."""
+    """Return `version+hash` by package: the engine, these stages, and other npuflow plugins."""
     names = set(stages)
     versions = {"pipeline": __version__}
     for entry in extensions():
@@ -27,7 +27,7 @@ def code_version(stages: Iterable[str]) -> dict[str, str]:
 
 @cache
 def _digest(package: str) -> str:
-    """Cached, like the imported code that it stands for."""
+    """Hash a package's files, once: the code that is already imported does not change either."""
     spec, digest = find_spec(package), sha256()
     places = (spec.submodule_search_locations or filter(None, [spec.origin])) if spec else ()
     for place in map(Path, places):

@@ -1,4 +1,4 @@
-"""From the config's inputs to the profiles of the run, each with its id."""
+"""Finds the profiles under the config's inputs, and gives each a unique id."""
 
 import glob
 import os
@@ -14,7 +14,7 @@ from pipeline.errors import ConfigError, ProfileError
 from pipeline.plan.repeated_captures import note_copies
 from pipeline.problems import Problems, printable
 from pipeline.profile import Finder, Profile
-from pipeline.storage.input_overlap import Overlap
+from pipeline.storage.input_overlap import OverlapCheck
 
 MAX_ID_BYTES = 200
 """File names may have 255 bytes, and an id gets suffixes."""
@@ -23,7 +23,7 @@ MAX_ID_BYTES = 200
 def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     """The selected profiles, in order of side and id."""
     profiles = []
-    overlap = Overlap(config.output) if config.output else None
+    overlap = OverlapCheck(config.output) if config.output else None
     for side, patterns in config.inputs():
         found: dict[Path, tuple[Profile, int]] = {}
         where = f"The {side} side: " if side else ""
@@ -67,7 +67,7 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
 def require_present(
     place: str, noun: str, chosen: Sequence[int] | None, present: Iterable[int | None]
 ) -> None:
-    """`place` has a key for the plural of `noun`, such as `ranks`, under which these are chosen."""
+    """Raise ConfigError if a chosen rank, device or step (the `noun`) is not in the input."""
     known = sorted({value for value in present if value is not None})
     if unknown := sorted(set(chosen or ()) - set(known)):
         raise ConfigError(
@@ -77,7 +77,7 @@ def require_present(
 
 
 def _expand(pattern: Path, config: Config) -> list[Path]:
-    """What exists is taken as it is spelled, so a folder may have brackets in its name."""
+    """Expand a glob. The part of the path that exists is literal, so it may contain brackets."""
     base = next(one for one in (pattern, *pattern.parents) if os.path.exists(one))  # noqa: PTH110
     if base == pattern:
         return [pattern]
@@ -94,7 +94,7 @@ def _expand(pattern: Path, config: Config) -> list[Path]:
 
 
 def _with_ids(found: list[tuple[Profile, int]]) -> list[Profile]:
-    """An id is the path below the input. Where two agree, both take in more of their parents."""
+    """Name each profile by the last `depth` parts of its path, or more where names collide."""
     depths = [depth for _, depth in found]
     while True:
         ids = [_id(profile, depth) for (profile, _), depth in zip(found, depths, strict=True)]

@@ -32,9 +32,9 @@ class ProfilePlan:
     wanted: frozenset[Table]
     """Every table that is used. One that no node gives is empty."""
     kept: tuple[Table, ...]
-    """The tables that outlive the profile's task."""
+    """The tables that are stored for the run-wide stages, or returned to the caller."""
     gives: dict[Node, list[Table]]
-    """What is taken from each node. Another may stand in for it with some of its tables."""
+    """The tables that are used from each node. Another node may give the rest of its tables."""
 
 
 class Plan:
@@ -100,7 +100,7 @@ class Plan:
         return nodes
 
     def _add_prerequisites(self) -> None:
-        """Until nothing is missing: a stage that is added offers tables, which sinks then need."""
+        """Add stages until every needed table is given. Each can make the sinks need more."""
         while True:
             parts = [part for name in self._chosen for part in self._load(name)[0]]
             given = {PROBLEMS, *(table for part in parts for table in part.gives)}
@@ -192,9 +192,9 @@ class Plan:
 
 
 def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
-    """What only some kinds of profile need is found when one of them is planned.
+    """Return the needs to resolve at once. Those of a stage with `kinds` wait for such a profile.
 
-    So a run of raw dumps neither imports the readers of exports nor offers their tables.
+    That way, a run of raw dumps does not import the readers of exports or offer their tables.
     """
     return [table for table in needs if stage.kinds is None or not table.made_by]
 

@@ -14,13 +14,13 @@ from pipeline.profile import Profile
 
 _SAMPLE_BYTES = 1 << 14
 _ROW_OR_TIME = re.compile(rb'\n.*\d|"ts"|\A\x1f\x8b|\0')
-"""Different captures have equal files where those have only a CSV header or an empty list."""
+"""Matches a file with data. Files with only a header or `[]` are equal in any two captures."""
 
 _Files = tuple[Path, ...]
 
 
 def note_copies(profiles: Sequence[Profile], problems: Problems) -> None:
-    """Files are opened only if their sizes agree, and read through only if their ends do too."""
+    """Note each profile that is a copy of another. Compares sizes, then ends, then whole files."""
     by_size: dict[tuple[int, ...], list[tuple[Profile, _Files]]] = defaultdict(list)
     for profile in profiles:
         for files in profile.event_files:
@@ -52,7 +52,7 @@ def _copies(alike: Iterable[tuple[Profile, _Files]]) -> Iterator[tuple[Path, Pat
 
 
 def _ends(path: Path) -> bytes:
-    if not path.is_file():  # a pipe would never answer
+    if not path.is_file():  # reading a named pipe would block
         return b""
     with path.open("rb") as file:
         start = file.read(_SAMPLE_BYTES)

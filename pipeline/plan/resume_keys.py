@@ -19,10 +19,10 @@ GZIP_RATIO = 12
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Some files at one moment."""
+    """The state of a set of files, to tell later whether they have changed."""
 
     digest: str
-    """Of their names, sizes, times and permissions to read."""
+    """A hash of their names, sizes, modification times and read permissions."""
     size_bytes: int
 
 
@@ -33,8 +33,8 @@ def snapshot(paths: Iterable[Path]) -> Snapshot:
     return Snapshot(_digest(files), sum(sizes))
 
 
-class Keys:
-    """Each covers the code, the options that reach the result, and its inputs."""
+class ResumeKeys:
+    """Hashes all that a result depends on: the code, the stages' options and the inputs."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -69,7 +69,7 @@ class Keys:
 
 
 def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int, int]]:
-    """Follows links, each folder once. An output folder inside the input is not part of it."""
+    """Yield each file's name, size, time and read bits. Follows links; skips output folders."""
     try:
         status = os.stat(path)  # noqa: PTH116
         if not stat.S_ISDIR(status.st_mode):

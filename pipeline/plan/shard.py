@@ -23,7 +23,7 @@ class Shard:
         return cls(int(match[1]), int(match[2]))
 
     def share(self, profiles: Sequence[T]) -> list[T]:
-        """Every shard finds the same profiles in the same order, so they need not talk."""
+        """Return every Nth profile. All shards list the profiles in the same order."""
         return list(profiles[self.index :: self.count])
 
     def __str__(self) -> str:

@@ -9,8 +9,8 @@ from pipeline.profile import Profile
 from pipeline.storage.store import Store
 
 
-class Overlap:
-    """An output folder is never searched, so making one must not hide a profile from a rerun."""
+class OverlapCheck:
+    """Refuses an output folder that would hide a profile: output folders are never searched."""
 
     def __init__(self, output: Path) -> None:
         self._output = _real(output)

@@ -19,11 +19,11 @@ T = TypeVar("T")
 
 MANIFEST = "manifest.json"
 OUR_NAMES = (MANIFEST, "timings.txt", "report.html", "csv", "tables", PRIVATE)
-"""Marking a folder claims these. Any other name is ours once a state file lists it."""
+"""The names that npuflow may overwrite in an output folder, beside those in a state file."""
 
 
 class State(msgspec.Struct, Generic[T]):
-    """What one profile, or the run, has written. With no key, it must be redone."""
+    """What an owner (a profile id, or RUN) has written. With no key, it must be redone."""
 
     key: str | None
     files: dict[str, int]
@@ -43,7 +43,7 @@ class Store:
         self._states = root / PRIVATE / "state"
 
     def mark(self) -> None:
-        """Make the folder ours, unless it holds something that we would overwrite."""
+        """Create `.npuflow` in the folder. Raises if a run would overwrite the user's files."""
         with self._writing():
             # In this order, since another shard may be marking it and then writing.
             taken = [name for name in OUR_NAMES if os.path.lexists(self.root / name)]
@@ -56,7 +56,7 @@ class Store:
 
     @contextmanager
     def claim(self, shared: bool, warn: Callable[[str], None]) -> Iterator[None]:
-        """Hold the folder, alone or with other shards. The lock dies with the process."""
+        """Lock the folder, alone or shared with other shards, until the block or process ends."""
         self.mark()
         with self._writing():
             lock = (self.root / PRIVATE / "lock").open("a+")
@@ -112,7 +112,7 @@ class Store:
             return [path.stem for path in self._states.glob("*.json")]
 
     def names(self) -> set[str]:
-        """Those directly under the folder that hold results."""
+        """Return the names of the top-level files and folders that hold results."""
         files = (name for owner in self.owners() for name in self._state(owner, object).files)
         return {name.partition("/")[0] for name in files}
 
@@ -125,8 +125,8 @@ class Store:
             if not (state.lost and owner == RUN):
                 (self._states / f"{owner}.json").unlink(missing_ok=True)
 
-    def unfinish(self) -> None:
-        """A manifest says that the folder is whole, so it goes before anything else changes."""
+    def remove_manifest(self) -> None:
+        """Call this before any change, since a manifest says that the folder is complete."""
         with self._writing():
             (self.root / MANIFEST).unlink(missing_ok=True)
 

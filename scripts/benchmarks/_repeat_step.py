@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scripts.benchmarks.measure import report
+
 Event = dict[str, Any]
 
 _OUTPUT = "ASCEND_PROFILER_OUTPUT"
@@ -31,14 +33,14 @@ class _Step:
     copies: int
 
     def belongs(self, time: object, copy: int) -> bool:
-        """What precedes the step goes in the first copy alone, and what follows it in the last."""
+        """Whether a copy has this event. Only the first and last have those outside the step."""
         offset_us = int(str(time).partition(".")[0]) - self.start_us
         if offset_us < 0:
             return copy == 0
         return offset_us < self.period_us or copy == self.copies - 1
 
     def later(self, time: object, copy: int) -> str:
-        """As text, since a float cannot hold the nanoseconds."""
+        """Shift a time into this copy. It stays text, since a float would lose nanoseconds."""
         whole, point, rest = str(time).partition(".")
         return f"{int(whole) + copy * self.period_us}{point}{rest}"
 
@@ -48,9 +50,9 @@ class _Step:
         return _COLLECTIVE.sub(lambda m: f"{m[1]}{int(m[2]) + copy * self.collectives}", name)
 
 
-def repeat_step(source: Path, target: Path, trace_bytes: int) -> int:
+def repeat_step(source: Path, target: Path, trace_bytes: int) -> None:
     """Copy the `*_ascend_pt` folder `source` to `target`, with its step repeated until
-    trace_view.json has at least `trace_bytes`. Returns the number of steps."""
+    trace_view.json has at least `trace_bytes`."""
     trace = source / _OUTPUT / "trace_view.json"
     if not trace.is_file():
         raise SystemExit(f"{trace} is missing. Give one rank's folder of a torch_npu text export.")
@@ -84,7 +86,8 @@ def repeat_step(source: Path, target: Path, trace_bytes: int) -> int:
             _repeat_rows(path, target / _OUTPUT / path.name, step)
         elif path.name.startswith("communication"):
             _repeat_summary(path, target / _OUTPUT / path.name, step)
-    return step.copies
+    megabytes = (target / _OUTPUT / trace.name).stat().st_size / 1e6
+    report(target.name, f"{step.copies} steps, a trace of {megabytes:,.0f} MB")
 
 
 def _copy_of(events: list[Event], step: _Step, copy: int) -> Iterator[Event]:

@@ -22,9 +22,7 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
         scratch = Path(name)
         profile, output = scratch / "rank0_ascend_pt", scratch / "out"
-        steps = repeat_step(options.profile, profile, round(options.megabytes * 1e6))
-        (trace,) = profile.rglob("trace_view.json")
-        report("input", f"{steps} steps, a trace of {size_bytes(trace) / 1e6:,.0f} MB")
+        repeat_step(options.profile, profile, round(options.megabytes * 1e6))
 
         ours = measure([*NPUFLOW, "analyze", profile, "-o", output], options.repeats, clear=output)
         report("npuflow analyze", ours)

@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.table import TEXT
 from scripts.benchmarks._repeat_step import repeat_step
 from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
-from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, Command, measure, report
 from stages.compare.compare_options import CompareOptions
 from stages.compare.operators import TypicalStep, operator_pairs
 from stages.model.tables.compare_sums import OP_SUMS
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> None:
 
 
 def pair_ops(count: int) -> None:
-    """The hard case: identical layers, so that no op is a landmark, and edits on both sides."""
+    """Pair two synthetic runs in the hard case: all layers alike, and ops missing from both."""
     random = np.random.default_rng(0)
     names = pl.Series([f"aten::op{number}" for number in range(DISTINCT_NAMES)], dtype=TEXT)
     layer = random.integers(0, DISTINCT_NAMES, OPS_IN_A_LAYER)
@@ -62,9 +62,7 @@ def _whole_command(options: argparse.Namespace) -> None:
         scratch = Path(name)
         sides, output = [scratch / "base_ascend_pt", scratch / "other_ascend_pt"], scratch / "out"
         for source, side in zip(options.profiles, sides, strict=True):
-            steps = repeat_step(source, side, round(options.megabytes * 1e6))
-            (trace,) = side.rglob("trace_view.json")
-            report(side.name, f"{steps} steps, a trace of {size_bytes(trace) / 1e6:,.0f} MB")
+            repeat_step(source, side, round(options.megabytes * 1e6))
         ours = measure([*NPUFLOW, "compare", *sides, "-o", output], options.repeats, clear=output)
         report("npuflow compare", ours)
         theirs: Command = ["compare", "-bp", sides[0], "-d", sides[1]]

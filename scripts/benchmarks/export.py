@@ -17,7 +17,7 @@ start = time.perf_counter()
 pl.read_csv(sys.argv[1], infer_schema_length=10000).write_csv(sys.argv[2])
 print(time.perf_counter() - start)
 """
-"""It times the statement alone, with no start-up or import."""
+"""The baseline: polars rewrites the op summary. Start-up and imports are not timed."""
 
 _IMPORTS = "import polars, dask, pyarrow, pydantic"
 
@@ -37,8 +37,8 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
         scratch, dump, tenth = Path(name), options.dump, options.tenth
         if dump is None:
-            dump = _simulate(scratch / "whole", options.tasks)
-            tenth = _simulate(scratch / "tenth", options.tasks // 10)
+            dump = simulate_dump(scratch / "whole", options.tasks)
+            tenth = simulate_dump(scratch / "tenth", options.tasks // 10)
         report("input", options.dump or f"synthetic, about {options.tasks:,} tasks")
         export = _against_yardstick(dump, tenth, scratch, options.repeats)
         _start_up(scratch, 2 * options.repeats + 1)
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
             _beside_vendor(shlex.split(options.vendor), dump, scratch / "copy", export)
 
 
-def _simulate(folder: Path, tasks: int) -> Path:
+def simulate_dump(folder: Path, tasks: int) -> Path:
     size = ["--ranks", "1", "--tasks", str(tasks), "--set", "framework=false"]
     measure([*NPUFLOW, "simulate", "-o", folder, *size])
     return next(folder.glob("*/PROF_*"))
@@ -92,7 +92,7 @@ def _against_yardstick(dump: Path, tenth: Path | None, scratch: Path, repeats: i
 
 
 def _start_up(scratch: Path, repeats: int) -> None:
-    dump, python = _simulate(scratch / "tiny", 100), [sys.executable, "-c", _IMPORTS]
+    dump, python = simulate_dump(scratch / "tiny", 100), [sys.executable, "-c", _IMPORTS]
     turns = [(_run("export", dump, scratch / "out"), measure(python)) for _ in range(repeats)]
     tiny, imports = map(middle, zip(*turns, strict=True))
     report("npuflow export of a tiny dump", tiny)

@@ -11,7 +11,7 @@ from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_byte
 _FILES = {"ascend": "trace_view.json", "kineto": "rank-0.pt.trace.json"}
 _CONFIG = "version: 1\nstages: [load, parquet]\n"
 _JSON_LOAD = "import json, os, sys; events = json.load(open(sys.argv[1])); os._exit(0)"
-"""It exits at once, so that freeing the events is not counted against it."""
+"""The baseline. It exits at once, so that its time does not include freeing the events."""
 
 
 def main(arguments: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The surface as a set of lines, so that whatever disappears from it can be named."""
+"""Lists all that is public, one line each, so that a test can name anything that is removed."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator

@@ -43,7 +43,7 @@ HANDED_OUT: dict[type, tuple[str, ...]] = {
 class Member:
     name: str
     spelled: str
-    """With its type and default, or its parameters."""
+    """The member as the source declares it: with its type and default, or its parameters."""
     doc: str
     call: Callable[..., Any] | None = None
 
@@ -82,7 +82,7 @@ def handed_out() -> Iterator[Name]:
 
 
 def members(kind: type) -> Iterator[Member]:
-    """In the order of the source. A field's doc is the string below it."""
+    """Yield a class's fields and methods in source order. A field's doc is the string below."""
     for node, below in pairwise([*_tree(kind).body, None]):
         if isinstance(node, ast.AnnAssign | ast.Assign):
             target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]

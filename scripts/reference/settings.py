@@ -22,7 +22,7 @@ ENVIRONMENT = {
 
 
 def commands() -> dict[str, Any]:
-    """typer's objects, by the words that start each command."""
+    """Return typer's command objects, with keys such as "npuflow export"."""
     top: Any = get_command(app)
     return {"npuflow": top} | {f"npuflow {name}": one for name, one in top.commands.items()}
 
@@ -36,7 +36,7 @@ def config_keys() -> list[Key]:
 
 
 def stages() -> Iterator[tuple[str, str, list[Key]]]:
-    """Our own, each with its description and its options."""
+    """Yield the name, description and options of each stage that comes with npuflow."""
     for name, entry in sorted(registered().items()):
         if entry.dist and entry.dist.name == "npuflow":
             parts = load_stage(name)

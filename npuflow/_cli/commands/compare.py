@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from npuflow._cli.arguments import Settings, path, preset, run_and_exit
+from npuflow._cli.arguments import Settings, path, path_option, preset, run_and_exit
 from pipeline.errors import ConfigError
 
 
 def _option(name: str, text: str, **more: Any) -> Any:
-    """The vendor spells its flags with underscores."""
+    """An option that is accepted with hyphens, and with underscores as the vendor spells it."""
     spellings = dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"])
     return typer.Option(*spellings, help=text, **more)
 
@@ -28,31 +28,13 @@ def command(
         ),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "-o",
-            "--output",
-            "--output_path",
-            metavar="PATH",
-            parser=path,
-            help="The output folder.",
-        ),
+        Path | None, path_option("-o", "--output", "--output_path", text="The output folder.")
     ] = None,
     base: Annotated[
-        Path | None,
-        typer.Option(
-            "-bp",
-            "--benchmark_profiling_path",
-            metavar="PATH",
-            parser=path,
-            help="BASE, as a flag.",
-        ),
+        Path | None, path_option("-bp", "--benchmark_profiling_path", text="BASE, as a flag.")
     ] = None,
     other: Annotated[
-        Path | None,
-        typer.Option(
-            "-d", "--profiling_path", metavar="PATH", parser=path, help="OTHER, as a flag."
-        ),
+        Path | None, path_option("-d", "--profiling_path", text="OTHER, as a flag.")
     ] = None,
     base_step: Annotated[int | None, _option("base-step", "Only this step of BASE.")] = None,
     comparison_step: Annotated[

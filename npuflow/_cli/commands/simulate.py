@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from npuflow._cli.arguments import Output
+from npuflow._cli.arguments import Output, number_option
 
 if TYPE_CHECKING:
     from stages.simulate import Answers, Job
@@ -15,17 +15,15 @@ _ORIGIN = "simulate"
 _SIZES = ("tensor_parallel", "pipeline_parallel", "data_parallel")
 
 
-def _number(flag: str, text: str, least: int = 1) -> object:
-    return typer.Option(flag, min=least, metavar="N", help=text, show_default=False)
-
-
 def command(
     output: Output,
-    ranks: Annotated[int | None, _number("--ranks", f"Ranks [default: {DEFAULT_RANKS}].")] = None,
-    devices: Annotated[int | None, _number("--devices", "Devices of each rank.")] = None,
-    steps: Annotated[int | None, _number("--steps", "Steps to capture.")] = None,
-    tasks: Annotated[int | None, _number("--tasks", "Grow to about N device tasks a rank.")] = None,
-    seed: Annotated[int | None, _number("--seed", "Fixes the jitter and the clocks.", 0)] = None,
+    ranks: Annotated[int | None, number_option(text=f"Ranks [default: {DEFAULT_RANKS}].")] = None,
+    devices: Annotated[int | None, number_option(text="Devices of each rank.")] = None,
+    steps: Annotated[int | None, number_option(text="Steps to capture.")] = None,
+    tasks: Annotated[int | None, number_option(text="Grow to about N device tasks a rank.")] = None,
+    seed: Annotated[
+        int | None, number_option(text="Fixes the jitter and the clocks.", least=0)
+    ] = None,
     faults: Annotated[
         list[str] | None,
         typer.Option("--fault", metavar="KIND[:RANK]", help="Plant a fault. Can be repeated."),

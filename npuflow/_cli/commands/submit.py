@@ -4,15 +4,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
-from npuflow._cli.arguments import ConfigFile, Inputs, OptionalOutput, Settings
-from npuflow._cli.streams import log
+from npuflow._cli.arguments import ConfigFile, Inputs, OptionalOutput, Settings, number_option
+from npuflow._cli.streams import log, plain
 
 if TYPE_CHECKING:
     from pipeline.config.model import Config
-    from pipeline.execute.slurm import Batch
+    from pipeline.execute.slurm import Submission
 
 FOLDER = "slurm"
 """Under the output folder, for the jobs' logs."""
@@ -25,14 +24,10 @@ def command(
     settings: Settings = None,
     shards: Annotated[
         int | None,
-        Option(
-            min=1, metavar="N", help="Tasks in the array. Default: one for 16 profiles, up to 100."
-        ),
+        number_option(text="Tasks in the array. Default: one for 16 profiles, up to 100."),
     ] = None,
-    max_running: Annotated[
-        int | None, Option(min=1, metavar="N", help="The most shards at once.")
-    ] = None,
-    cpus: Annotated[int | None, Option(min=1, metavar="N", help="CPUs for each job.")] = None,
+    max_running: Annotated[int | None, number_option(text="The most shards at once.")] = None,
+    cpus: Annotated[int | None, number_option(text="CPUs for each job.")] = None,
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="Memory for each job, as in 32G.")
     ] = None,
@@ -49,16 +44,15 @@ def command(
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the scripts, and submit nothing.")
+        bool, Option("--dry-run", help="Print the scripts, and submit nothing.")
     ] = False,
 ) -> None:
     """Hand a run to Slurm, as an array of shards and a last job."""
-    from npuflow._cli.streams import plain
     from pipeline.config.loading import load_config
     from pipeline.execute import slurm
 
     loaded = load_config(config, input=inputs, output=output, settings=settings or ())
-    profiles = _checked_profiles(loaded)
+    profiles = _check_and_count_profiles(loaded)
     limit = slurm.DEFAULT_MAX_ARRAY_SIZE if dry_run else slurm.max_array_tasks()
     count = slurm.shard_count(shards, profiles, limit)
     if shards and count < shards:
@@ -77,18 +71,20 @@ def command(
     }
     options = [f"--{name}={value}" for name, value in resources.items() if value is not None]
     logs = loaded.output_folder() / FOLDER
-    batch = slurm.Batch(run, Path.cwd(), logs, count, max_running, [*options, *(sbatch or ())])
+    submission = slurm.Submission(
+        run, Path.cwd(), logs, count, max_running, [*options, *(sbatch or ())]
+    )
     if dry_run:
-        _show(batch)
+        _show(submission)
         return
-    _prepare(batch)
-    array_id, last_id = slurm.submit(batch)
+    _write_scripts(submission)
+    array_id, last_id = slurm.submit(submission)
     print(f"Submitted array {array_id} ({count} shards of {profiles} profiles), then job {last_id}")
     print(f"Logs and scripts are in {plain(str(logs))}")
 
 
-def _checked_profiles(config: "Config") -> int:
-    """A mistake should show now, and not in a hundred logs."""
+def _check_and_count_profiles(config: "Config") -> int:
+    """Check the config and the input before anything is submitted. Return the profile count."""
     from pipeline.execute.runner import require_shardable
     from pipeline.plan.discovery import discover
     from pipeline.plan.planner import Plan
@@ -103,23 +99,28 @@ def _checked_profiles(config: "Config") -> int:
     return len(profiles)
 
 
-def _prepare(batch: "Batch") -> None:
+def _write_scripts(submission: "Submission") -> None:
     from pipeline.files import unwritable
     from pipeline.storage.store import Store
 
-    scripts = {"npuflow-shard.sh": batch.array_script(), "npuflow-last.sh": batch.last_script()}
-    Store(batch.logs.parent).mark()
+    scripts = {
+        "npuflow-shard.sh": submission.array_script(),
+        "npuflow-last.sh": submission.last_script(),
+    }
+    Store(submission.logs.parent).mark()
     try:
-        batch.logs.mkdir(exist_ok=True)  # Slurm fails a job whose log has no folder, in silence
+        submission.logs.mkdir(
+            exist_ok=True
+        )  # Slurm fails a job whose log has no folder, in silence
         for name, script in scripts.items():
-            (batch.logs / name).write_text(script)
+            (submission.logs / name).write_text(script)
     except OSError as error:
-        raise unwritable(batch.logs, error) from error
+        raise unwritable(submission.logs, error) from error
 
 
-def _show(batch: "Batch") -> None:
+def _show(submission: "Submission") -> None:
     from pipeline.execute.shell_quoting import command_line
 
-    array, last = batch.array_script(), batch.last_script()
-    print(f"# The shards: {command_line(batch.array_command())}\n{array}")
-    print(f"# The last job: {command_line(batch.last_command('ARRAY_ID'))}\n{last}", end="")
+    array, last = submission.array_script(), submission.last_script()
+    print(f"# The shards: {command_line(submission.array_command())}\n{array}")
+    print(f"# The last job: {command_line(submission.last_command('ARRAY_ID'))}\n{last}", end="")
