@@ -194,7 +194,7 @@ def _struct_parser(types: Types) -> Callable[[bytes], _Parsed]:
     names = {key: f"field{number}" for number, key in enumerate(types[OWN] | types[ARGS])}
 
     def struct(depth: int, *more: Any) -> Any:
-        fields = [
+        fields: list[Any] = [
             (names[key], *((kind, kind(b"null")) if kind is msgspec.Raw else (kind | None, None)))
             for key, kind in types[depth].items()
         ]
@@ -218,7 +218,7 @@ def _struct_parser(types: Types) -> Callable[[bytes], _Parsed]:
             values = list(map(attrgetter(names[key]), chosen[which]))
             if kind is not msgspec.Raw:
                 return pl.Series(values, dtype=kind)
-            texts = pl.Series([b"\0".join(values).decode()]).str.split("\0")[0]
+            texts: pl.Series = pl.Series([b"\0".join(values).decode()]).str.split("\0")[0]
             return texts.set(texts == "null", None).str.strip_chars('"')
 
         return _Parsed(len(objects), column)

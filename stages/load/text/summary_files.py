@@ -14,7 +14,7 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from pipeline.table import TEXT
+from pipeline.table import TEXT, DataType
 from stages.formats.csv_columns import CsvFile
 from stages.formats.text_blocks import text_blocks
 from stages.formats.time_units import exact_ns, scaled
@@ -23,6 +23,7 @@ from stages.load.vendor_spellings import STEP_TIME_HEADERS, api_levels, link_kin
 from stages.model.tables.communication import COLLECTIVES
 
 T = TypeVar("T")
+_Schema = dict[str, DataType]
 
 _PER_MS = _PER_MB = 1e6
 """Nanoseconds and bytes. These files count in decimal megabytes."""
@@ -96,8 +97,8 @@ def read_collectives(path: Path, problems: Problems) -> pl.DataFrame:
         *("duration_ns", "transit_ns", "wait_ns", "synchronization_ns"),
         *("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns"),
     )
-    keys = [("step", pl.Int64), ("name", TEXT), ("group", TEXT), ("start_ns", pl.String)]
-    frame = pl.DataFrame(rows, [*keys, *((name, pl.Float64) for name in figures)], orient="row")
+    keys: _Schema = {"step": pl.Int64, "name": TEXT, "group": TEXT, "start_ns": pl.String}
+    frame = pl.DataFrame(rows, {**keys, **dict.fromkeys(figures, pl.Float64)}, orient="row")
     frame = frame.with_columns(exact_ns(pl.col("start_ns")), scaled(pl.col(figures), _PER_MS))
     timed = frame.drop_nulls(["start_ns", "duration_ns"])
     detail = "Collectives with no start or no duration. They are left out."
@@ -115,9 +116,9 @@ def read_links(path: Path, collectives: pl.DataFrame | None, problems: Problems)
         for pair, one in links.items()
         if (ends := re.fullmatch(r"(\d{1,9})-(\d{1,9})", pair))
     ]
-    columns = ("step", "group", "name", "source", "target", "link", "size_bytes", "transit_ns")
-    dtypes = (pl.Int64, TEXT, TEXT, pl.Int32, pl.Int32, TEXT, pl.Float64, pl.Float64)
-    frame = pl.DataFrame(rows, [*zip(columns, dtypes, strict=True)], orient="row")
+    schema: _Schema = {"step": pl.Int64, "group": TEXT, "name": TEXT, "source": pl.Int32}
+    schema |= {"target": pl.Int32, "link": TEXT, "size_bytes": pl.Float64, "transit_ns": pl.Float64}
+    frame = pl.DataFrame(rows, schema, orient="row")
     known = COLLECTIVES.empty() if collectives is None else collectives
     return (
         frame.with_columns(link_kinds(frame, known))
