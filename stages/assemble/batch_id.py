@@ -59,9 +59,8 @@ def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     tasks = tables[raw.HOST_TRACK]
     if _has_batches(tables):
         limit = pl.when(pl.col("number") != DESTROYED).then("task").otherwise(0)
-        tasks = tasks.with_columns(
-            batch=batches(tasks, tables[raw.HOST_FLIPS].with_columns(limit=limit))
-        )
+        flips = tables[raw.HOST_FLIPS].with_columns(limit=limit)
+        tasks = tasks.with_columns(batch=batches(tasks, flips))
     return {raw.BATCHED_HOST: tasks}
 
 
@@ -70,19 +69,13 @@ def device_batch_id(tables: Tables, options: Options, context: Context) -> Table
     blocks = tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True)
     # The scheduler's track may keep flags above a stream id of 11 bits.
     stream = pl.col("stream")
-    as_logged = (
-        pl.when(stream.is_in(tasks["stream"].unique().implode()))
-        .then(stream)
-        .otherwise(stream & PLAIN_STREAM_BITS)
-    )
+    is_logged = stream.is_in(tasks["stream"].unique().implode())
+    as_logged = pl.when(is_logged).then(stream).otherwise(stream & PLAIN_STREAM_BITS)
     block_batches = np.zeros(blocks.height, np.uint16)
     if _has_batches(tables):
         native = device_info(tables, context.device).native_decoder
-        limit = (
-            pl.when(~pl.col("task").is_in([0, DESTROYED]))
-            .then(pl.col("task") + int(native))
-            .otherwise(0)
-        )
+        has_limit = ~pl.col("task").is_in([0, DESTROYED])
+        limit = pl.when(has_limit).then(pl.col("task") + int(native)).otherwise(0)
         flips = tables[raw.DEVICE_FLIPS].with_columns(as_logged, limit=limit)
         tasks = tasks.with_columns(batch=batches(tasks, flips, flip_goes_first=not native))
         block_batches = batches(blocks, flips, flip_goes_first=not native)
@@ -91,19 +84,10 @@ def device_batch_id(tables: Tables, options: Options, context: Context) -> Table
     return {raw.BATCHED_DEVICE: tasks, raw.BATCHED_BLOCKS: raw.BATCHED_BLOCKS.conform(by_key)}
 
 
+_HOST = (raw.HOST_TRACK, raw.HOST_FLIPS, raw.DUMP_INFO)
+_DEVICE = (raw.DEVICE_TASKS, raw.DEVICE_FLIPS, raw.DEVICE_BLOCKS, raw.DUMP_INFO, raw.DEVICE_INFO)
+_BATCHED = (raw.BATCHED_DEVICE, raw.BATCHED_BLOCKS)
 BATCH_ID = (
-    Stage(
-        host_batch_id,
-        [raw.HOST_TRACK, raw.HOST_FLIPS, raw.DUMP_INFO],
-        [raw.BATCHED_HOST],
-        "device",
-        kinds=[RAW],
-    ),
-    Stage(
-        device_batch_id,
-        [raw.DEVICE_TASKS, raw.DEVICE_FLIPS, raw.DEVICE_BLOCKS, raw.DUMP_INFO, raw.DEVICE_INFO],
-        [raw.BATCHED_DEVICE, raw.BATCHED_BLOCKS],
-        "device",
-        kinds=[RAW],
-    ),
+    Stage(host_batch_id, _HOST, [raw.BATCHED_HOST], "device", kinds=[RAW]),
+    Stage(device_batch_id, _DEVICE, _BATCHED, "device", kinds=[RAW]),
 )

@@ -60,12 +60,9 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
     origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
     runs = _named(runs.hstack(origins).with_row_index("row"))
     kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
-    context.problems.note(
-        device.folder,
-        "collectives_without_time",
-        runs.height - kept.height,
-        "skipped: collectives with no task on their main stream within the capture.",
-    )
+    untimed = runs.height - kept.height
+    detail = "skipped: collectives with no task on their main stream within the capture."
+    context.problems.note(device.folder, "collectives_without_time", untimed, detail)
     kept = with_origins(kept, tables[STEPS]).with_columns(
         device=context.device,
         collective_id=pl.int_range(pl.len()),

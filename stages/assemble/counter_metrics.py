@@ -92,15 +92,10 @@ def counters_of(
         )
         # A core that did not run has zeros. A mix op's second core with no records is unknown.
         blank, rows = np.where(is_mix, np.nan, 0.0), ran.rows
-        counts = {
-            event: ran.total(measured.records[name].to_numpy())
-            for event, name in zip(
-                core.group.events, PMU_COUNTERS[: 10 if chip.is_v6 else 8], strict=False
-            )
-        }
-        readings = PmuReadings(
-            ran.total(measured.records["cycles"].to_numpy()), counts, device.rated_mhz
-        )
+        counters = zip(core.group.events, PMU_COUNTERS[: 10 if chip.is_v6 else 8], strict=False)
+        counts = {event: ran.total(measured.records[name].to_numpy()) for event, name in counters}
+        cycles = ran.total(measured.records["cycles"].to_numpy())
+        readings = PmuReadings(cycles, counts, device.rated_mhz)
         time_us = _time_us(ran, readings.cycles, core, chip, device, mhz[rows])
         for name, own in _metrics(core, readings, time_us):
             values[name] = blank.copy()
@@ -182,12 +177,10 @@ def _overall(
     if "cube_utilization(%)" in headers:
         occupied_us = values["aic_total_cycles"] / (device.rated_mhz * max(device.cube_cores, 1))
         if chip.native_writer:
-            percent = divide(
-                np.rint(occupied_us * 100 * 1e6) / 1e6, kernels["duration_ns"].to_numpy() / 1000
-            )
+            duration_us = kernels["duration_ns"].to_numpy() / 1000
+            percent = divide(np.rint(occupied_us * 100 * 1e6) / 1e6, duration_us)
         else:
-            percent = divide(occupied_us * 1e5, kernels["exact_duration"].to_numpy()) * (
-                printed("mac") != 0
-            )
+            percent = divide(occupied_us * 1e5, kernels["exact_duration"].to_numpy())
+            percent *= printed("mac") != 0
         overall["cube_utilization"] = percent
     return overall

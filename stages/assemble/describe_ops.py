@@ -5,7 +5,7 @@ import polars as pl
 
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Ints, find, nullable, order_by, run_starts
-from stages.assemble.host_tree import HostTree
+from stages.assemble.span_levels import HostTree
 from stages.formats.tensor_lists import combine_signatures, tensor_texts
 from stages.model.tables import raw
 from stages.model.task_roles import KERNEL_CORES
@@ -42,10 +42,8 @@ def describe(
     ops = _with_bare_kernels(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
     # The task's own record overrides the op's block counts.
     own = pl.lit(tree.track["block_num"] >= 0)
-    blocks = {
-        n: pl.when(own).then(tree.track[n]).otherwise(n) for n in ("block_num", "mix_block_num")
-    }
-    return ops.with_columns(**blocks)
+    names = ("block_num", "mix_block_num")
+    return ops.with_columns(pl.when(own).then(tree.track[n]).otherwise(n).alias(n) for n in names)
 
 
 def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
@@ -84,6 +82,7 @@ def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
     hides."""
     inside = tree.is_compute & (tree.call >= 0)
     on_ai_cpu = pl.lit(tree.track["runtime_type"] == "KERNEL_AICPU")
+    on_ai_core = pl.lit(tree.track["runtime_type"] == "KERNEL_AICORE")
     task_type = pl.col("task_type")
     if inside.any():
         ops = ops.with_columns(name=_call_names(tree).fill_null(ops["name"]))
@@ -91,9 +90,7 @@ def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
     return ops.with_columns(
         task_type=pl.when(within & on_ai_cpu)
         .then(pl.lit("HCCL_AI_CPU", TEXT))
-        .when(
-            within & (pl.lit(tree.track["runtime_type"] == "KERNEL_AICORE") | task_type.is_null())
-        )
+        .when(within & (on_ai_core | task_type.is_null()))
         .then(pl.lit("COMMUNICATION", TEXT))
         .when(on_ai_cpu & (task_type == "COMMUNICATION"))
         .then(pl.lit("AI_CPU", TEXT))
@@ -109,13 +106,8 @@ def _with_bare_kernels(
     if named.any():
         kernels = tree.track.gather(nullable(np.where(named, np.arange(len(named)), -1)))
         core = kernels["runtime_type"].replace_strict(KERNEL_CORES, default=None, return_dtype=TEXT)
-        ops = _overlay(
-            ops,
-            pl.DataFrame(
-                {"name": kernels["kernel"], "op_type": kernels["kernel"], "task_type": core}
-            ),
-            level_0,
-        )
+        own = kernels.select(name="kernel", op_type="kernel", task_type=core)
+        ops = _overlay(ops, own, level_0)
     if (captured_row >= 0).any():
         ops = _overlay(ops, captured.select(ops.columns).gather(nullable(captured_row)), level_0)
     return ops

@@ -10,7 +10,7 @@ import polars as pl
 
 from pipeline.table import Tables
 from stages.algorithms.arrays import Flags, Ints, find, frame_of, order_by, pick, places, run_starts
-from stages.assemble.host_tree import HostTree
+from stages.assemble.span_levels import HostTree
 from stages.model.tables import raw
 
 _NO_CONTEXT = -1

@@ -18,7 +18,8 @@ from stages.model.task_roles import copy_or_wait
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
-DAMAGE_TABLES = (raw.DECODE_DAMAGE, raw.LAUNCH_DAMAGE, raw.MATCH_DAMAGE)
+_DAMAGE = (raw.DECODE_DAMAGE, raw.LAUNCH_DAMAGE, raw.MATCH_DAMAGE)
+CHECK_NEEDS = (raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *_DAMAGE)
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
@@ -28,8 +29,7 @@ def _text(value: str) -> pl.Expr:
 
 def _in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
     ends = tasks["start_ns"].to_numpy() + tasks["duration_ns"].to_numpy()
-    inside: Flags = ends >= begin_ns
-    return inside
+    return np.asarray(ends >= begin_ns)
 
 
 def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
@@ -43,11 +43,8 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
     hidden |= is_communication & ~ops["name"].cat.ends_with("AivKernel")
-    role = (
-        pl.when((pl.col("collective") >= 0) | is_communication)
-        .then(_text("in_collective"))
-        .otherwise(_text("compute"))
-    )
+    in_collective = (pl.col("collective") >= 0) | is_communication
+    role = pl.when(in_collective).then(_text("in_collective")).otherwise(_text("compute"))
     shown = raw.JOINED_KERNELS.conform(ops.with_columns(**_IDS, role=role))
     whole = runs.drop("stream").with_columns(
         task_type=_text("COMMUNICATION"), role=_text("collective")
@@ -58,10 +55,8 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     kernel_ids[rows] = np.arange(len(rows))
     kernels = _merged(shown, raw.JOINED_KERNELS.conform(whole), rows)
 
-    skipped = count(~inside)
-    context.problems.note(
-        device.folder, "before_capture", skipped, "skipped: tasks from before the capture began."
-    )
+    detail = "skipped: tasks from before the capture began."
+    context.problems.note(device.folder, "before_capture", count(~inside), detail)
     context.count("with_op", ops.height)
     has_shapes = ops["input_shapes"].is_not_null() | ops["output_shapes"].is_not_null()
     context.count("with_shapes", int(has_shapes.sum()))
@@ -153,7 +148,7 @@ def require_kernels(tables: Tables, options: Options, context: Context) -> Table
         cause = f"the host side is empty: it describes none of the {logged:,} device tasks as an op"
     else:
         cause = f"none of the {logged:,} device tasks is one of the host's {ops:,} ops"
-    damage = pl.concat(tables[table] for table in DAMAGE_TABLES).sort("path", "kind")["detail"]
+    damage = pl.concat(tables[table] for table in _DAMAGE).sort("path", "kind")["detail"]
     headline = f"{dump_info(tables).folder}: no op or collective was found: {cause}."
     remedy = "Check that the dump was copied whole, and that an op ran while it was captured."
     raise ProfileError(" ".join([headline, *damage, remedy]))

@@ -6,18 +6,18 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Ints, SpanIndex, nullable, order_by, pick, run_starts
+from stages.algorithms.arrays import Flags, Ints, SpanIndex, nullable, order_by, pick, run_starts
 from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
-from stages.assemble.host_tree import HostTree
 from stages.assemble.lost_records import lost_at_end, lost_in_a_row, report_missing_file
+from stages.assemble.span_levels import HostTree
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
 from stages.model.dump_metadata import DumpInfo, dump_info
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS
 
-NEEDS = (
+LAUNCH_NEEDS = (
     *(raw.BATCHED_HOST, raw.SPANS, raw.NODES, raw.TENSOR_RECORDS, raw.TENSOR_WORDS),
     *(raw.CONTEXT_LISTS, raw.CONTEXT_RANGES, raw.HCCL_OPS, raw.HCCL_TASKS),
     *(raw.CAPTURED_OPS, raw.CAPTURED_STREAMS, raw.API_CALLS, LAUNCHERS, STEPS, raw.DUMP_INFO),
@@ -33,6 +33,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
     detail = "ops have lost their type and shapes: api_event has no launch. Copy it again."
     damage = report_missing_file(context.problems, dump.folder / "host", orphans, detail)
     node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
+    _report_lost_records(tree, tables, node_spans, node_row >= 0, context)
     # A description of this type marks an FFTS+ graph, and is no op.
     node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
     contexts = op_contexts(tree, lists, dump.chip.is_v6)
@@ -52,7 +53,6 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         (tree.is_compute & ~described).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
-    _report_lost_records(tree, tables, node_spans, context)
     collective, collectives = _collectives(tree, tables, first_node)
     is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
     launches = ops.with_columns(
@@ -71,7 +71,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
 
 
 def _report_lost_records(
-    tree: HostTree, tables: Tables, node_spans: Ints, context: Context
+    tree: HostTree, tables: Tables, node_spans: Ints, has_record: Flags, context: Context
 ) -> None:
     """Report `api_event` or `node_basic_info` if it stops while the host's other records go on."""
     dump, ticks = dump_info(tables), tree.track["tick"].to_numpy()
@@ -81,10 +81,7 @@ def _report_lost_records(
         or _kernels_after_last_call(tree, tables[raw.API_CALLS], dump)
     }
     if not dump.level_0:
-        described = tree.nodes.last_of(nodes, node_spans)[tree.node] >= 0
-        lost["node_basic_info"] = lost_at_end(
-            ticks, tree.is_compute & ~described, tree.is_compute & described
-        )
+        lost["node_basic_info"] = lost_at_end(ticks, tree.is_compute & ~has_record, has_record)
     for name, size in lost.items():
         detail = f"a run of the host's ops is not in {name}. Copy the dump again."
         context.problems.damage(dump.folder / "host", "lost_records", size, detail)
@@ -107,11 +104,8 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
     if captured.is_empty():
         return np.full(tree.track.height, -1)
     key = ["device", "stream", "task"]
-    rows = (
-        captured.with_row_index()
-        .select("index", *key[1:], device="device_id")
-        .unique(key, keep="last")
-    )
+    rows = captured.with_row_index().rename({"device_id": "device"}).select("index", *key)
+    rows = rows.unique(key, keep="last")
     found = tree.track.select(key).join(rows, on=key, how="left", maintain_order="left")["index"]
     return np.where(tree.is_bare_kernel, found.cast(pl.Int64).fill_null(-1), -1)
 
@@ -137,11 +131,8 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo)
     by_launch = step_at(pl.Series(launch_ns), tables[STEPS]).set(pl.Series(launcher >= 0), None)
 
     # A graph's tasks are sent when it is loaded or captured, which is not when they are launched.
-    recorded = (
-        in_capture.is_not_null()
-        | on_stream.is_not_null()
-        | (track["static"] & in_span.is_not_null())
-    )
+    loaded = track["static"] & in_span.is_not_null()
+    recorded = loaded | in_capture.is_not_null() | on_stream.is_not_null()
     origins = owners.with_columns(step=owners["step"].fill_null(by_launch), launch_ns=launch_ns)
     if recorded.any():
         origins = origins.select(pl.when(~recorded).then(pl.all()))

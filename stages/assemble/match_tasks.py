@@ -121,12 +121,9 @@ def _report_lost_records(
         streams = tasks["stream"].to_numpy()
         lost = device_only & (tasks["context"].to_numpy() < 0)
         lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
-        context.problems.damage(
-            dump_info(tables).folder / "host",
-            "lost_records",
-            lost_in_a_row(tasks["tick"].to_numpy(), lost, matched),
-            "a run of the device's tasks is not in task_track. Copy the dump again.",
-        )
+        size = lost_in_a_row(tasks["tick"].to_numpy(), lost, matched)
+        detail = "a run of the device's tasks is not in task_track. Copy the dump again."
+        context.problems.damage(dump_info(tables).folder / "host", "lost_records", size, detail)
 
 
 def _with_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:

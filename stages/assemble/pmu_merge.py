@@ -86,10 +86,5 @@ def _keys(rows: pl.DataFrame, stream: str) -> Ints:
     return task_keys(*(rows[name].to_numpy() for name in (stream, "task", "context")))
 
 
-PMU_MERGE = Stage(
-    pmu_merge,
-    [raw.OP_TASKS, raw.PMU_RECORDS, raw.CLOCK_READINGS, raw.DUMP_INFO, raw.DEVICE_INFO],
-    [COUNTERS],
-    "device",
-    kinds=[RAW],
-)
+_NEEDS = (raw.OP_TASKS, raw.PMU_RECORDS, raw.CLOCK_READINGS, raw.DUMP_INFO, raw.DEVICE_INFO)
+PMU_MERGE = Stage(pmu_merge, _NEEDS, [COUNTERS], "device", kinds=[RAW])

@@ -15,7 +15,6 @@ from stages.decode import (
     pmu_records,
     task_log,
     task_track,
-    tensor_info,
     ts_track,
 )
 from stages.decode.clock_checks import checked_metadata
@@ -31,7 +30,6 @@ _FAMILY_PARTS = (
     *api_events.PARTS,
     *task_track.PARTS,
     *node_info.PARTS,
-    *tensor_info.PARTS,
     *hccl_info.PARTS,
     *captured_graphs.PARTS,
     *task_log.PARTS,

@@ -47,13 +47,8 @@ class Dictionaries:
 def read_dictionaries(context: Context) -> Dictionaries:
     """Call it through `context.once`."""
     number = pl.col("key").cast(pl.UInt64, strict=False)
-    level, kind = (
-        pl.col("key")
-        .str.extract(r"^(\d+)_(\d+)$", part)
-        .cast(pl.UInt32, strict=False)
-        .cast(pl.UInt64)
-        for part in (1, 2)
-    )
+    halves = (pl.col("key").str.extract(r"^(\d+)_(\d+)$", part) for part in (1, 2))
+    level, kind = (half.cast(pl.UInt32, strict=False).cast(pl.UInt64) for half in halves)
     unlisted = pl.DataFrame(
         [(RUNTIME_LEVEL << 32 | key, name) for key, name in _UNLISTED_TASK_TYPES.items()],
         {"key": pl.UInt64, "name": pl.String},
@@ -81,18 +76,11 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
     frames = []
     for file in files:
         lines = pl.Series(_text(file, context.problems).splitlines()).cast(pl.String)
-        entries = (
-            (lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"]))
-            .struct.unnest()
-            .with_columns(key=key)
-        )
+        parts = lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"])
+        entries = parts.struct.unnest().with_columns(key=key)
         frames.append(entries.drop_nulls())
-        context.problems.note(
-            file.slices[0].path,
-            "bad_dictionary_lines",
-            entries.height - frames[-1].height,
-            "skipped: lines that are not key:name.",
-        )
+        bad, detail = entries.height - frames[-1].height, "skipped: lines that are not key:name."
+        context.problems.note(file.slices[0].path, "bad_dictionary_lines", bad, detail)
     return frames
 
 

@@ -21,7 +21,8 @@ OP_FAMILY = RecordFamily("compact.hccl_op_info", cann_records.HCCL_OP)
 TASK_FAMILY = RecordFamily("additional.hccl_info", cann_records.HCCL_INFO)
 
 _RETRY_BIT = 2
-_DETAILS = ("name", "plane", "source", "target", "size", "link", "transport", "rdma_type")
+_NUMBERS = ("plane", "source", "target")
+_DETAILS = ("name", *_NUMBERS, "size", "link", "transport", "rdma_type")
 
 
 def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -49,10 +50,7 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
             "link": _named(cann_enums.HCCL_LINKS, found["link"]),
             "transport": _named(cann_enums.HCCL_TRANSPORTS, found["transport"]),
             "rdma_type": _named(cann_enums.RDMA_TYPES, found["rdma_type"]),
-            **{
-                n: pl.Series(found[n]).cast(pl.Int32, strict=False)
-                for n in ("plane", "source", "target")
-            },
+            **{name: pl.Series(found[name]).cast(pl.Int32, strict=False) for name in _NUMBERS},
         }
         tables[HCCL_DETAILS] = records.table(HCCL_DETAILS, details)
     return tables

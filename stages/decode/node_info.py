@@ -1,4 +1,4 @@
-"""`node_basic_info` and `context_id_info` records: an op's name and type, and its contexts."""
+"""The records that describe an op: `node_basic_info`, `context_id_info` and `tensor_info`."""
 
 import numpy as np
 
@@ -11,11 +11,19 @@ from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, Columns, RecordFamily
 from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
+from stages.formats.tensor_lists import tensor_signatures
 from stages.model.cann_enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES
-from stages.model.tables.raw import CONTEXT_LISTS, CONTEXT_RANGES, NODES
+from stages.model.tables.raw import (
+    CONTEXT_LISTS,
+    CONTEXT_RANGES,
+    NODES,
+    TENSOR_RECORDS,
+    TENSOR_WORDS,
+)
 
 NODE_FAMILY = RecordFamily("compact.node_basic_info", cann_records.NODE_INFO)
 CONTEXT_FAMILY = RecordFamily("additional.context_id_info", cann_records.CONTEXT_INFO)
+TENSOR_FAMILY = RecordFamily("additional.tensor_info", cann_records.TENSOR_INFO)
 
 OP_FIELDS = ("name", "op_type", "task_type", "blocks", "block_ratio", "flag")
 
@@ -79,7 +87,21 @@ def decode_contexts(chunk: Chunk, options: Options, context: Context) -> Tables:
     }
 
 
+def decode_tensors(chunk: Chunk, options: Options, context: Context) -> Tables:
+    records = chunk.read(context)
+    counts = records.fields["count"].astype(np.int64)
+    records.skip_bad_counts(counts > cann_records.TENSORS_PER_RECORD)
+    rows = np.flatnonzero(records.good)
+    counts = counts[rows]
+    slots = records.fields["tensors"].reshape(-1, cann_records.TENSOR_WORDS)
+    used = np.repeat(rows * cann_records.TENSORS_PER_RECORD, counts) + places(counts)
+    signatures, words = tensor_signatures(slots.take(used, axis=0), counts)
+    fields = records.columns("thread", "tick", "name") | {"signature": signatures}
+    return {TENSOR_RECORDS: records.table(TENSOR_RECORDS, fields), TENSOR_WORDS: words}
+
+
 PARTS = (
     chunked_part(decode_nodes, [NODE_FAMILY], NODES),
     chunked_part(decode_contexts, [CONTEXT_FAMILY], CONTEXT_LISTS, CONTEXT_RANGES),
+    chunked_part(decode_tensors, [TENSOR_FAMILY], TENSOR_RECORDS, TENSOR_WORDS),
 )

@@ -41,7 +41,8 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
     # A table of every type, because one gather is cheaper than a search for each task.
     every = np.arange(2 * SUBTASK_BASE)
     names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
-    columns = found | times._asdict() | {"end_tick": end_ticks, "device_type": names[found["type"]]}
+    found |= times._asdict()
+    columns = found | {"end_tick": end_ticks, "device_type": names[found["type"]]}
     return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
 
 

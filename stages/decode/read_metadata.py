@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 MAX_METADATA_BYTES = 16 << 20
 _REMEDY = "Copy the dump again, whole."
+_USE_MSPROF = "Export this profile with msprof and give npuflow the exported folder."
 
 
 def read_metadata(context: Context) -> DumpMetadata:
@@ -37,13 +38,12 @@ def read_metadata(context: Context) -> DumpMetadata:
     if platform not in CHIPS:
         raise ProfileError(
             f"{host.info.path}: platform_version {platform} is not a chip that npuflow can decode "
-            f"({', '.join(chip.name for chip in CHIPS.values())}). "
-            "Export this profile with msprof and give npuflow the exported folder."
+            f"({', '.join(chip.name for chip in CHIPS.values())}). " + _USE_MSPROF
         )
     if (version := host.info.get("version", str, "1.0")) != "1.0":
         raise ProfileError(
             f"{host.info.path}: the collection format is {version}, and npuflow knows only 1.0. "
-            "Export this profile with msprof and give npuflow the exported folder."
+            + _USE_MSPROF
         )
     chip = CHIPS[platform]
     all_export = (

@@ -80,12 +80,9 @@ def _files_in(folder: Path, device: int | None, problems: Problems) -> Iterator[
         for stem, numbered in _without_repeats(files, problems).items():
             static = stem.startswith("unaging.")
             first, last = 0 if static else min(numbered), max(numbered)
-            problems.damage(
-                folder / stem,
-                "missing_slices",
-                last - first + 1 - len(numbered),
-                f"slices are missing among {first} to {last}. Copy the dump again.",
-            )
+            missing = last - first + 1 - len(numbered)
+            detail = f"slices are missing among {first} to {last}. Copy the dump again."
+            problems.damage(folder / stem, "missing_slices", missing, detail)
             problems.note(folder / stem, "aged_out", first, "slices that the collector deleted.")
             if slices := tuple(filter(None, map(numbered.get, sorted(numbered)))):
                 yield SlicedFile(kind, device, static, slices)
@@ -147,10 +144,7 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     if not size:
         problems.damage(path, "empty_file", 1, "the file is empty. Copy it again.")
     elif true_size is not None:
-        problems.damage(
-            path,
-            "slice_cut_off" if size < true_size else "overlong_slice",
-            abs(true_size - size),
-            f"it has {size:,} bytes, and its .done file says {true_size:,}. Copy it again.",
-        )
+        kind = "slice_cut_off" if size < true_size else "overlong_slice"
+        detail = f"it has {size:,} bytes, and its .done file says {true_size:,}. Copy it again."
+        problems.damage(path, kind, abs(true_size - size), detail)
     return Slice(path, number, size, true_size) if size or true_size == 0 else None

@@ -32,13 +32,8 @@ _PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never swap bits betwe
 
 
 def type_names(chip: Chip) -> NameLookup:
-    sqe = {
-        "stars": cann_enums.SQE_TYPES,
-        "stars_v6": cann_enums.SQE_TYPES_V6,
-        "hwts": cann_enums.HWTS_TYPES,
-    }
     subtasks = {SUBTASK_BASE + number: name for number, name in cann_enums.SUBTASK_TYPES.items()}
-    return NameLookup.of_enum(sqe[chip.scheduler] | subtasks)
+    return NameLookup.of_enum(cann_enums.TASK_LOG_TYPES[chip.scheduler] | subtasks)
 
 
 def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:

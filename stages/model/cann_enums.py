@@ -96,6 +96,7 @@ SQE_TYPES_V6 = _runs(
     }
 )
 HWTS_TYPES = {**{number: SQE_TYPES[number] for number in range(9)}, 9: "SDMA_SQE"}
+TASK_LOG_TYPES = {"stars": SQE_TYPES, "stars_v6": SQE_TYPES_V6, "hwts": HWTS_TYPES}
 SUBTASK_TYPES = {
     0: "AIC",
     1: "AIV",

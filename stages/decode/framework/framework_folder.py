@@ -52,7 +52,7 @@ class FrameworkFolder:
         times = [column for column in _TIMES if column in records]
         if not times:
             return records
-        records = self._without_repeats(name, records)
+        records = self._without_repeats(name, records, records[times[0]])
         first, last = records[times[0]].to_numpy(), records[times[-1]].to_numpy()
         clock = self._record_clock.clock_of(first)
         sound = (
@@ -80,18 +80,14 @@ class FrameworkFolder:
     def _record_clock(self) -> RecordClock:
         return read_record_clock(self.context)
 
-    def _without_repeats(self, name: str, records: pl.DataFrame) -> pl.DataFrame:
+    def _without_repeats(self, name: str, records: pl.DataFrame, times: pl.Series) -> pl.DataFrame:
         """Drop repeated records, if the file was appended to a copy of itself."""
-        times = records[next(column for column in _TIMES if column in records)]
         # Two records in a row may be equal, within one tick. A later record never equals the first.
         restarts = records.filter((times == times[0]) & (times != times.shift()))
         if restarts.is_empty() or not pl.concat([records.head(1), restarts]).is_duplicated()[0]:
             return records
         kept = records.unique(keep="first", maintain_order=True)
-        self.problems.damage(
-            self.path / name,
-            "framework_repeats",
-            records.height - kept.height,
-            "Records that are in the file more than once. Each is read once. Copy it again.",
-        )
+        repeats = records.height - kept.height
+        detail = "Records that are in the file more than once. Each is read once. Copy it again."
+        self.problems.damage(self.path / name, "framework_repeats", repeats, detail)
         return kept

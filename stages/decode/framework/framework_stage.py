@@ -7,9 +7,8 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
-from stages.decode.framework.launchers import launchers
+from stages.decode.framework.launchers import launchers, queued_jobs
 from stages.decode.framework.op_ranges import read_ops
-from stages.decode.framework.task_queue import queued_jobs
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.steps import step_at

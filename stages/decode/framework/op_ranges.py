@@ -26,9 +26,7 @@ def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
         return None
     # A range is written when it ends. Reversed, the outer of two with equal times is first.
     ops = records.reverse().with_columns(
-        start_ns="start",
-        duration_ns=pl.col("end") - pl.col("start"),
-        **AUTOGRAD,
+        start_ns="start", duration_ns=pl.col("end") - pl.col("start"), **AUTOGRAD
     )
     ops = ops.with_columns(kind=kind_of_op(ops["name"]))
     if not in_full:

@@ -31,6 +31,11 @@ def _like(table: Table, name: str, made_by: str = "decode") -> Table:
 
 _Types = dict[str, DataType]
 
+
+def _all(dtype: DataType, *names: str) -> _Types:
+    return dict.fromkeys(names, dtype)
+
+
 TENSOR_COLUMNS: _Types = {
     f"{side}_{what}": TEXT
     for side in ("input", "output")
@@ -41,25 +46,13 @@ PMU_COUNTERS = tuple(f"counter_{place}" for place in range(10))
 _WHEN: _Types = {"thread": pl.UInt32, "tick": pl.Int64}
 _TASK: _Types = {"device": pl.Int32, "stream": pl.UInt16, "task": pl.UInt32}
 _BLOCKS: _Types = {"block_num": pl.Int64, "mix_block_num": pl.Int64}
-_OP: _Types = {
-    "name": TEXT,
-    "op_type": TEXT,
-    "task_type": TEXT,
-    "op_state": TEXT,
-    "hf32": pl.Boolean,
-    **_BLOCKS,
-}
+_OP = _all(TEXT, "name", "op_type", "task_type", "op_state") | {"hf32": pl.Boolean} | _BLOCKS
 _TIMES: _Types = {"start_ns": pl.Int64, "duration_ns": pl.Int64}
 
 _KEY: _Types = {**_TASK, "batch": pl.UInt16, "context": pl.Int32}
-_ORIGIN: _Types = dict.fromkeys(["model_id", "step", "op_id", "launch_ns"], pl.Int64)
+_ORIGIN: _Types = _all(pl.Int64, "model_id", "step", "op_id", "launch_ns")
 _PAYLOAD: _Types = {"dtype": TEXT, "algorithm": TEXT, "count": pl.Int64, "retried": pl.Boolean}
-_HOST_TASK: _Types = {
-    "launch": pl.Int32,
-    "is_op": pl.Boolean,
-    "is_subtask": pl.Boolean,
-    "hccl_row": pl.Int32,
-}
+_HOST_TASK = _all(pl.Int32, "launch", "hccl_row") | _all(pl.Boolean, "is_op", "is_subtask")
 
 # The metadata, whose columns are described in `stages.model.dump_metadata`. These tables, and those
 # of captured graphs, name the device `device_id`, so that the engine never splits them by device.
@@ -79,15 +72,15 @@ DEVICE_INFO = _decoded(
     "device_info",
     "A device whose metadata can be read.",
     folder=pl.String,
-    **dict.fromkeys(["device_id", "begin_ns", "cube_cores", "vector_cores"], pl.Int64),
-    **dict.fromkeys(["tick_mhz", "rated_mhz"], pl.Float64),
-    **dict.fromkeys(["cube_metrics", "vector_metrics"], _METRIC_GROUP),
-    **dict.fromkeys(["native_decoder", "attached", "has_ts_track"], pl.Boolean),
+    **_all(pl.Int64, "device_id", "begin_ns", "cube_cores", "vector_cores"),
+    **_all(pl.Float64, "tick_mhz", "rated_mhz"),
+    **_all(_METRIC_GROUP, "cube_metrics", "vector_metrics"),
+    **_all(pl.Boolean, "native_decoder", "attached", "has_ts_track"),
 )
 DECODE_DAMAGE = _decoded(
     "decode_damage",
     "Damage that can explain why a dump gives no kernel.",
-    **dict.fromkeys(["path", "kind", "detail"], pl.String),
+    **_all(pl.String, "path", "kind", "detail"),
 )
 
 # The host's records.
@@ -180,13 +173,7 @@ CONTEXT_RANGES = _decoded(
     first=pl.Int32,
     last=pl.Int32,
 )
-HCCL_OPS = _decoded(
-    "hccl_ops",
-    "A collective's description.",
-    **_WHEN,
-    group=pl.UInt64,
-    **_PAYLOAD,
-)
+HCCL_OPS = _decoded("hccl_ops", "A collective's description.", **_WHEN, group=pl.UInt64, **_PAYLOAD)
 HCCL_TASKS = _decoded(
     "hccl_tasks", "A collective's sub-task.", **_WHEN, context=pl.Int32, group=pl.UInt64
 )
@@ -194,12 +181,8 @@ HCCL_DETAILS = _decoded(
     "hccl_details",
     "More columns of `hccl_tasks`, row for row.",
     name=TEXT,
-    plane=pl.Int32,
-    source=pl.Int32,
-    target=pl.Int32,
-    transport=TEXT,
-    link=TEXT,
-    rdma_type=TEXT,
+    **_all(pl.Int32, "plane", "source", "target"),
+    **_all(TEXT, "transport", "link", "rdma_type"),
     size_bytes=pl.Int64,
 )
 CAPTURED_STREAMS = _decoded(
@@ -260,9 +243,7 @@ PMU_RECORDS = _decoded(
     context=pl.Int32,
     start=pl.Int64,
     end=pl.Int64,
-    main=pl.Boolean,
-    mix=pl.Boolean,
-    vector=pl.Boolean,
+    **_all(pl.Boolean, "main", "mix", "vector"),
     cycles=pl.UInt64,
     **dict.fromkeys(PMU_COUNTERS, pl.UInt64),
 )
@@ -336,9 +317,7 @@ COLLECTIVE_RUNS = _joined(
     "A run of a collective, in start order.",
     device=pl.Int32,
     collective_id=pl.Int64,
-    name=TEXT,
-    op_type=TEXT,
-    group=TEXT,
+    **_all(TEXT, "name", "op_type", "group"),
     sequence=pl.Int64,
     stream=pl.Int64,
     **_ORIGIN,
@@ -367,9 +346,7 @@ OP_TASKS = _joined(
     kernel_id=pl.Int64,
     step=pl.Int64,
     task_type=TEXT,
-    tick=pl.Int64,
-    end_tick=pl.Int64,
-    duration_ns=pl.Int64,
+    **_all(pl.Int64, "tick", "end_tick", "duration_ns"),
     exact_duration=pl.Float64,
     **_BLOCKS,
 )
