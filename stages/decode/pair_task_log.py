@@ -8,6 +8,7 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Ints, find, frame_of, order_by, pick, places, run_starts
 from stages.decode.clock_checks import checked_metadata, device_of
+from stages.decode.record_chunks import Columns
 from stages.decode.stage_parts import DecodePart
 from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
@@ -42,7 +43,7 @@ def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
     every = np.arange(2 * SUBTASK_BASE)
     names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
     found |= times._asdict()
-    columns = found | {"end_tick": end_ticks, "device_type": names[found["type"]]}
+    columns: Columns = {**found, "end_tick": end_ticks, "device_type": names[found["type"]]}
     return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
 
 
