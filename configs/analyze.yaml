@@ -12,9 +12,11 @@ stages:
   - metadata
   - op_tree
   - statistics
+  - clock_skew
   - breakdown
   - efficiency
   - communication
+  - segments
   - advisor
   - cluster
   - report

@@ -97,5 +97,7 @@ class Files:
     def store(self, table: Table, frame: pl.DataFrame) -> Path:
         """Write a table as Parquet, with the identity columns. Returns where it is for now."""
         with self.create(table_path(table, self._owner)) as path, path.open("wb") as file:
-            self._identify(frame).write_parquet(file, compression="snappy")
+            self._identify(table.settled(frame) if self._owner != RUN else frame).write_parquet(
+                file, compression="snappy"
+            )
         return path

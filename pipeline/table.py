@@ -44,6 +44,9 @@ class Table:
     summary: bool = False
     narrowed: bool = False
     """The config's `select` narrows it, as it does every public table."""
+    provisional: pl.Expr | None = None
+    """Picks the rows that only the profile's own stages see. A run-scope stage of the table's
+    maker adds the final rows in their place."""
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
@@ -75,6 +78,10 @@ class Table:
             if name not in found or found[name] != dtype
         ]
         return (frame.with_columns(changes) if changes else frame)[self.schema.names()]
+
+    def settled(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The rows of a profile that outlive its task."""
+        return frame if self.provisional is None else frame.filter(~self.provisional)
 
     def check(self, frame: pl.DataFrame, stage: str) -> pl.DataFrame:
         if not isinstance(frame, pl.DataFrame):

@@ -36,7 +36,7 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     for profile in discover(config, find, problems):
         graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files())
         try:
-            kept = graph.compute(lambda _, frame: frame)
+            kept = graph.compute(Table.settled)
         except (ProfileError, OSError) as error:
             side = f"The {profile.side} side: " if profile.side else ""
             raise ProfileError(f"{side}{error}") from error

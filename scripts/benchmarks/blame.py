@@ -16,13 +16,13 @@ from pipeline.config.loading import load_config
 from pipeline.context import Context, RunContext
 from pipeline.execute.in_memory import compute
 from pipeline.profile import Profile
-from pipeline.stage import Options
 from pipeline.table import Table, Tables, identify
 from scripts.benchmarks.measure import report
 from stages.analyze.communication import COMMUNICATION
 from stages.cluster.analyse_jobs import GIVES
 from stages.cluster.cluster_stage import CLUSTER
 from stages.cluster.options import ClusterOptions
+from stages.cluster.rank_summary import RANK_SUMMARY
 from stages.model.tables.cluster import JOBS, STRAGGLERS, WHAT_IF
 from stages.simulate import Answers, Fault, Job, simulate, write_job
 from stages.sources.find import find_profiles
@@ -82,10 +82,10 @@ def analyse_tables(ranks: dict[int, Tables], context: RunContext | None = None) 
     for rank, given in ranks.items():
         tables, path = dict(given), Path(f"rank{rank}")
         own = Context(Profile(path, "raw", path, rank=rank))
-        for stage in (COMMUNICATION, *CLUSTER[:-1]):
+        for stage in (COMMUNICATION, RANK_SUMMARY, *CLUSTER[:-1]):
             assert not callable(stage.needs)
             needed = {table: tables.get(table, table.empty()) for table in stage.needs}
-            options = Options() if stage is COMMUNICATION else ClusterOptions()
+            options = stage.options()
             for table, rows in (stage.function(needed, options, own) or {}).items():
                 tables[table] = rows
                 parts.setdefault(table, []).append(identify(rows, path.name, rank, None, False))

@@ -8,6 +8,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import Intervals
+from stages.analyze.clock_skew import skew_of
 from stages.analyze.device_kernels import IS_COUNTED, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import (
     Causes,
@@ -18,6 +19,7 @@ from stages.analyze.idle_gaps import (
     tasks_of_role,
 )
 from stages.model.collective_names import collective_kind
+from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.analysis import (
     BREAKDOWN,
     COMPUTED_BREAKDOWN,
@@ -62,7 +64,7 @@ class _Steps:
 
 def device_breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each step into computing, communication and free time, and find why it was free."""
-    kernels = DeviceKernels(tables[KERNELS])
+    kernels = DeviceKernels(tables[KERNELS], skew_of(tables))
     context.problems.note(
         context.profile.path,
         "kernels_without_time",
@@ -76,7 +78,7 @@ def device_breakdown(tables: Tables, options: Options, context: Context) -> Tabl
     causes = find_causes(kernels, gaps, tables[TASKS])
     copies = Intervals.of(tasks_of_role(tables[TASKS], "copy"))
     figures = _busy_figures(kernels, steps) | _free_figures(steps, gaps, gap_steps, causes, copies)
-    if kernels.rows["launch_ns"].null_count() == len(kernels):
+    if not kernels.has_launches:
         del figures["idle_host_ns"]
         if not causes.wait_ns.any():
             del figures["idle_wait_ns"]
@@ -205,7 +207,7 @@ def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, contex
 BREAKDOWN_STAGE = (
     Stage(
         device_breakdown,
-        [KERNELS, TASKS, STEPS],
+        [KERNELS, TASKS, STEPS, CLOCK_SKEW],
         [COMPUTED_BREAKDOWN, IDLE_GAPS],
         "device",
         all_steps=True,

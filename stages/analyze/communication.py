@@ -5,9 +5,11 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
-from stages.analyze.planes import OWNER, classify, collective_times
+from stages.analyze.moves import moves_of, with_transfer_times
+from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
 from stages.analyze.row_lookup import matching_rows
 from stages.model.collective_names import POINT_TO_POINT
+from stages.model.tables.account import MOVES
 from stages.model.tables.communication import (
     COLLECTIVE_TIMES,
     COLLECTIVES,
@@ -31,9 +33,11 @@ _LINK_KEY = ("device", "step", "group", "kind", "source", "target", "link")
 def communication(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each collective into transit and waiting, and add up the traffic of each link."""
     times, links = tables[REPORTED_TIMES], tables[REPORTED_LINKS]
+    collectives = tables[COLLECTIVES]
     tasks = _described_tasks(tables, context)
     if tasks.is_empty():
-        return {COLLECTIVE_TIMES: times, LINKS: links}
+        times = with_transfer_times(times, collectives, links)
+        return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
 
     tasks = classify(tasks)
     context.problems.note(
@@ -42,13 +46,17 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
         int(tasks["is_cut"].sum()),
         "RDMA payloads without the tasks that confirm them have no known end, and are left out.",
     )
-    computed = COLLECTIVE_TIMES.conform(collective_times(tasks))
+    moving, links = moving_tasks(tasks), _links(tasks)
+    computed = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
     if not times.is_empty():
         if not tasks["is_master"].any():
             # The exporter knew which plane is the main one, and did not write that down.
             computed = computed.update(times.select(*OWNER, *_MAIN_PLANE), on=OWNER)
-        computed = pl.concat([computed, times.join(computed, on=OWNER, how="anti")]).sort(OWNER)
-    return {COLLECTIVE_TIMES: computed, LINKS: _links(tasks)}
+        rest = times.join(computed, on=OWNER, how="anti")
+        rest = with_transfer_times(rest, collectives, tables[REPORTED_LINKS])
+        computed = pl.concat([computed, rest]).sort(OWNER)
+    moves = moves_of(computed, collectives, moving) if context.wants(MOVES) else MOVES.empty()
+    return {COLLECTIVE_TIMES: computed, LINKS: links, MOVES: moves}
 
 
 def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
@@ -97,5 +105,6 @@ def _links(tasks: pl.DataFrame) -> pl.DataFrame:
 COMMUNICATION = Stage(
     communication,
     [COLLECTIVES, TRANSFERS, REPORTED_TIMES, REPORTED_LINKS],
-    [COLLECTIVE_TIMES, LINKS],
+    [COLLECTIVE_TIMES, LINKS, MOVES],
+    all_steps=True,
 )

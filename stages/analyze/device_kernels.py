@@ -55,8 +55,11 @@ class Stretches:
 class DeviceKernels:
     """The timed kernels of a device in start order. Each array has one entry per kernel."""
 
-    def __init__(self, kernels: pl.DataFrame) -> None:
-        self.rows = sorted_by(kernels.select(_COLUMNS).filter(IS_COUNTED, IS_TIMED), "start_ns")
+    def __init__(self, kernels: pl.DataFrame, skew_ns: int) -> None:
+        """`skew_ns` is the device's `clock_skew`. Launch times are moved to the device's clock."""
+        rows = sorted_by(kernels.select(_COLUMNS).filter(IS_COUNTED, IS_TIMED), "start_ns")
+        self.rows = rows.with_columns(rows["launch_ns"] - skew_ns)
+        self.has_launches = rows["launch_ns"].null_count() < rows.height
         self.starts, self.ends = bounds(self.rows)
         self.is_collective: Flags = self.rows["role"].eq_missing("collective").to_numpy()
 

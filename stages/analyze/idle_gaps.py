@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints, search
 from stages.algorithms.intervals import Intervals
 from stages.analyze.device_kernels import DeviceKernels
 
@@ -42,10 +42,21 @@ class Causes:
 def find_gaps(kernels: DeviceKernels) -> Gaps:
     """The gaps between a device's first kernel and its last."""
     busy_until = np.maximum.accumulate(kernels.ends)
-    rows = np.arange(len(kernels))
-    ends_last = np.maximum.accumulate(np.where(kernels.ends == busy_until, rows, 0))
     after = np.flatnonzero(kernels.starts[1:] > busy_until[:-1]) + 1
-    return Gaps(busy_until[after - 1], kernels.starts[after], ends_last[after - 1], after)
+    return Gaps(busy_until[after - 1], kernels.starts[after], _last_to_end(kernels, after), after)
+
+
+def gaps_in(kernels: DeviceKernels, idle: Intervals) -> Gaps:
+    """`idle` as gaps. One before the first kernel or after the last names that kernel twice."""
+    after = np.minimum(search(kernels.starts, idle.ends), len(kernels) - 1)
+    return Gaps(idle.starts, idle.ends, _last_to_end(kernels, np.maximum(after, 1)), after)
+
+
+def _last_to_end(kernels: DeviceKernels, rows: Ints) -> Ints:
+    """For each of `rows`, which of the kernels before it ends last."""
+    is_latest = kernels.ends == np.maximum.accumulate(kernels.ends)
+    latest: Ints = np.maximum.accumulate(np.where(is_latest, np.arange(len(kernels)), 0))
+    return latest[rows - 1]
 
 
 def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Causes:

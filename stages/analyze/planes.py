@@ -84,8 +84,8 @@ def _with_rdma_runs(tasks: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
-    """The figures of `collective_times`, from classified tasks."""
+def collective_times(tasks: pl.DataFrame, moving: pl.DataFrame) -> pl.DataFrame:
+    """The figures of `collective_times`, from classified tasks and their `moving_tasks`."""
     sdma, rdma, wait = pl.col("is_sdma"), pl.col("is_rdma"), pl.col("is_wait")
     moves = (sdma & ~pl.col("is_closing")) | rdma
     main = pl.Series(_on_main_plane(tasks))
@@ -107,7 +107,9 @@ def collective_times(tasks: pl.DataFrame) -> pl.DataFrame:
     times = parts.group_by(pl.col("owner").set_sorted(), maintain_order=True).agg(
         pl.col(*OWNER, "step").first(), pl.col("^.*_(ns|bytes)$").sum()
     )
-    return times.with_columns(stalled_ns=_stalled(tasks))
+    is_shown = pl.col("owner").is_in(moving["owner"].unique().implode())
+    times = times.with_columns(**_on_any_plane(tasks))
+    return times.with_columns(transfer_ns=pl.when(is_shown).then("transfer_ns"))
 
 
 def _on_main_plane(tasks: pl.DataFrame) -> Flags:
@@ -134,8 +136,24 @@ def _on_main_plane(tasks: pl.DataFrame) -> Flags:
     return on_main
 
 
-def _stalled(tasks: pl.DataFrame) -> pl.Series:
-    """For each collective, the time in which some plane waited and none moved data."""
+def moving_tasks(tasks: pl.DataFrame) -> pl.DataFrame:
+    """The classified tasks that moved data, of the collectives whose tasks show their transfer.
+
+    A collective that waits for a peer and sends nothing may be receiving, which no task shows.
+    """
+    owners = tasks["owner"].to_numpy()
+
+    def in_collective(flags: pl.Series) -> Flags:
+        return np.bincount(owners[flags.to_numpy()], minlength=owners[-1] + 1)[owners] > 0
+
+    shown = in_collective(tasks["is_sdma"] | tasks["is_rdma"]) | ~in_collective(tasks["is_wait"])
+    return tasks.select("owner", *OWNER, "start_ns", "duration_ns").filter(
+        shown & (tasks["is_copy"] | tasks["is_rdma"]).to_numpy()
+    )
+
+
+def _on_any_plane(tasks: pl.DataFrame) -> dict[str, pl.Series]:
+    """For each collective, the time in which data moved, and that in which planes only waited."""
     # Collectives overlap in time, so they are first laid end to end.
     owners, (starts, ends) = tasks["owner"].to_numpy(), bounds(tasks)
     firsts = np.flatnonzero(np.diff(owners, prepend=-1))
@@ -145,7 +163,9 @@ def _stalled(tasks: pl.DataFrame) -> pl.Series:
     shift = (places - begins)[owners]
     starts, ends = starts + shift, ends + shift
     waits, moves = tasks["is_wait"].to_numpy(), (tasks["is_copy"] | tasks["is_rdma"]).to_numpy()
-    stalled = Intervals.union(starts[waits], ends[waits]) - Intervals.union(
-        starts[moves], ends[moves]
-    )
-    return pl.Series(stalled.covered(places, places + lengths))
+    moving = Intervals.union(starts[moves], ends[moves])
+    stalled = Intervals.union(starts[waits], ends[waits]) - moving
+    return {
+        "transfer_ns": pl.Series(moving.covered(places, places + lengths)),
+        "stalled_ns": pl.Series(stalled.covered(places, places + lengths)),
+    }

@@ -3,9 +3,9 @@
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.intervals import IS_TIMED
-from stages.cluster.options import ClusterOptions
 from stages.cluster.own_time import own_time
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
@@ -23,7 +23,7 @@ from stages.model.tables.rank_summary import (
 _MOST_RANKS = 2**20
 
 
-def summarize_profile(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
+def summarize_profile(tables: Tables, options: Options, context: Context) -> Tables:
     collectives = tables[COLLECTIVES]
     reported = tables[BREAKDOWN].with_columns(
         pl.col("step").fill_null(NO_STEP), step_ns=pl.coalesce("step_ns", "span_ns")
@@ -161,3 +161,10 @@ def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
         .sort(keys)
         .collect()
     )
+
+
+RANK_SUMMARY = Stage(
+    summarize_profile,
+    (KERNELS, COLLECTIVES, COLLECTIVE_TIMES, STEPS, BREAKDOWN, GROUPS, LINKS, DEVICES, SETTINGS),
+    (DEVICE_STEPS, CALLS, MEMBERSHIPS, TRAFFIC),
+)

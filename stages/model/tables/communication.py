@@ -110,6 +110,12 @@ COLLECTIVE_TIMES = Table(
             "Some plane waited and none moved data. Unlike `wait_ns`, it sees a late peer on any "
             "plane. Null without `transfers`.",
         ),
+        Column(
+            "transfer_ns",
+            pl.Int64,
+            "Data moved on some plane. `segments` counts the rest as waiting. Null where this "
+            "profile cannot tell.",
+        ),
     ],
     made_by=("communication",),
 )

@@ -17,8 +17,8 @@ BREAKDOWN_COLUMNS = (
 )
 
 
-def _private(name: str, doc: str, *columns: Column) -> Table:
-    return Table(name, doc, columns, made_by=("cluster",), public=False)
+def _private(name: str, doc: str, *columns: Column, maker: str = "segments") -> Table:
+    return Table(name, doc, columns, made_by=(maker,), public=False)
 
 
 DEVICE_STEPS = _private(
@@ -88,4 +88,5 @@ DURATION_SAMPLES = _private(
     "`rank_statistic`, with evenly spaced samples of the sorted durations, or all if they are few.",
     *RANK_STATISTIC.columns,
     Column("samples", pl.List(pl.Int64)),
+    maker="cluster",
 )

@@ -6,7 +6,7 @@ import sys
 import polars as pl
 import pytest
 
-from stages.cluster.cluster_stage import CLUSTER
+from stages.cluster.rank_summary import RANK_SUMMARY
 from stages.model.tables.communication import COLLECTIVES, LINKS
 from tests.support import DATA, SHARED, needs_shared, tables_of
 from tests.support.cluster import analysed, flagged
@@ -17,7 +17,7 @@ pytestmark = needs_shared
 def real_job(name, steps, folder):
     tool, job = SHARED / "tools/jobs_to_kineto.py", DATA / f"stragglers/trace-{name}.parquet"
     subprocess.run([sys.executable, tool, job, folder, "--steps", str(steps)], check=True)
-    return tables_of(folder, *(table for table in CLUSTER[0].needs if table is not LINKS))
+    return tables_of(folder, *(table for table in RANK_SUMMARY.needs if table is not LINKS))
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,241 @@
+"""Says what each moment of a device was spent on, as far as its own profile can tell."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import TEXT, Tables
+from stages.algorithms.arrays import Ints, nullable, order_by
+from stages.algorithms.intervals import Intervals
+from stages.analyze.clock_skew import marks_on_device_clock, skew_of
+from stages.analyze.device_kernels import DeviceKernels, Stretches
+from stages.analyze.idle_gaps import find_causes, gaps_in
+from stages.analyze.step_window import StepWindow
+from stages.model.kernel_kinds import KERNEL_KINDS
+from stages.model.steps import step_at
+from stages.model.tables.account import (
+    CLOCK_SKEW,
+    IDLE_CAUSES,
+    MOVES,
+    OWN_STEP_TIME,
+    SEGMENTS,
+    STATES,
+    SUMMED_SEGMENTS,
+    UNSPLIT_SEGMENTS,
+)
+from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import STEPS
+
+
+class _Part(NamedTuple):
+    """The segments of one state, and of one kernel kind or idle cause within it."""
+
+    state: str
+    detail: str | None
+    stretches: Stretches
+    """A row of -1 is no kernel."""
+    steps: Ints
+    """The step index of each stretch."""
+
+
+def device_segments(tables: Tables, options: Options, context: Context) -> Tables:
+    """Account for each device's time as computing, transfer, waiting and idle, step by step."""
+    skew_ns = skew_of(tables)
+    kernels = DeviceKernels(tables[KERNELS], skew_ns)
+    if not kernels:
+        return {table: table.empty() for table in _GIVES}
+    window = StepWindow(kernels, marks_on_device_clock(tables[STEPS], skew_ns))
+    context.problems.note(
+        context.profile.path,
+        "kernels_outside_steps",
+        int(np.count_nonzero(window.moments.covered(kernels.starts - 1, kernels.ends + 1) == 0))
+        if window.moments
+        else 0,
+        "Kernels that ran before the first step or after the last are not in the step time.",
+    )
+    ends_on_host = "device" not in tables[STEPS]["marked_on"]
+    parts = [
+        *_busy_parts(kernels, window, tables[MOVES]),
+        *_idle_parts(kernels, window, tables[TASKS], ends_on_host),
+    ]
+    segments = _segments(parts, kernels, window).with_columns(device=context.device)
+    sums = _sums(parts, window).with_columns(device=context.device, source=pl.lit("events"))
+    if not kernels.has_launches:
+        sums = sums.drop("idle_host_ns")
+    segments = SEGMENTS.conform(segments)
+    return {
+        SEGMENTS: segments,
+        UNSPLIT_SEGMENTS: segments.filter(state="unsplit"),
+        SUMMED_SEGMENTS: SUMMED_SEGMENTS.conform(sums),
+    }
+
+
+def split_communication(
+    exposed: Stretches, moving: Intervals, unknown: Intervals
+) -> dict[str, Stretches]:
+    """Split the time in which only collectives ran into `transfer`, `waiting` and `unsplit`.
+
+    `moving` is when some collective moved data, and `unknown` when one ran that may have. The
+    device waits only while every collective that runs is known to wait.
+    """
+    still = exposed.outside(moving)
+    return {
+        "transfer": exposed.inside(moving),
+        "waiting": still.outside(unknown),
+        "unsplit": still.inside(unknown),
+    }
+
+
+def _busy_parts(kernels: DeviceKernels, window: StepWindow, moves: pl.DataFrame) -> Iterator[_Part]:
+    def part(state: str, detail: str | None, stretches: Stretches) -> _Part:
+        stretches = stretches.inside(window.moments)
+        return _Part(state, detail, stretches, window.of_kernel[stretches.rows])
+
+    for kind, stretches in kernels.computing_by_kind().items():
+        yield part("computing", kind, stretches)
+    is_known = kernels.rows["kernel_id"].is_in(moves["kernel_id"].unique().implode())
+    unknown = kernels.is_collective & ~is_known.fill_null(False).to_numpy()
+    by_state = split_communication(
+        kernels.communicating().outside(kernels.computing),
+        Intervals.of(moves),
+        Intervals.union(kernels.starts[unknown], kernels.ends[unknown]),
+    )
+    for state, stretches in by_state.items():
+        yield part(state, None, stretches)
+
+
+def _idle_parts(
+    kernels: DeviceKernels, window: StepWindow, tasks: pl.DataFrame, ends_on_host: bool
+) -> Iterator[_Part]:
+    """A gap belongs to the step of the kernel that ends it, but a step with no kernel has its mark.
+
+    After the last kernel nothing is queued, so the rest of the last step is the host's.
+    """
+    gaps = gaps_in(kernels, window.moments - Intervals.union(kernels.starts, kernels.ends))
+    causes = find_causes(kernels, gaps, tasks)
+    is_ended = kernels.starts[gaps.after] == gaps.ends
+    tail_ns = (gaps.ends - gaps.starts) * (ends_on_host and kernels.has_launches)
+    launched = gaps.starts + np.where(is_ended, causes.host_ns, tail_ns)
+    released = launched + causes.wait_ns * is_ended
+    next_kernels = np.where(is_ended, gaps.after, -1)
+    steps = np.where(is_ended, window.of_kernel[gaps.after], window.begun_by(gaps.starts))
+
+    marks = Intervals.of(window.empty_marks)
+    edges = (gaps.starts, launched, released, gaps.ends)
+    for cause, starts, ends in zip((*IDLE_CAUSES, None), edges, edges[1:], strict=False):
+        numbers = np.flatnonzero(starts < ends)
+        of_gaps = Stretches(starts[numbers], ends[numbers], numbers)
+        own = of_gaps.outside(marks)
+        yield _Part("idle", cause, _ended_by(own, next_kernels), steps[own.rows])
+        if marks:
+            own = _cut_at(of_gaps.inside(marks), window.empty_marks["start_ns"].sort().to_numpy())
+            indexes = step_at(pl.Series(own.starts), window.empty_marks)
+            indexes = indexes.fill_null(pl.Series(steps[own.rows]))
+            yield _Part("idle", cause, _ended_by(own, next_kernels), indexes.to_numpy())
+
+
+def _ended_by(of_gaps: Stretches, next_kernels: Ints) -> Stretches:
+    return Stretches(of_gaps.starts, of_gaps.ends, next_kernels[of_gaps.rows])
+
+
+def _cut_at(stretches: Stretches, times: Ints) -> Stretches:
+    """The stretches from the first of the sorted `times` on, each cut in two at any of them."""
+    times = np.unique(times)
+    return stretches.inside(Intervals(times, np.append(times[1:], np.iinfo(np.int64).max)))
+
+
+def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) -> pl.DataFrame:
+    joined = Stretches.joined([one.stretches for one in parts])
+    order = order_by(joined.starts)
+    part = np.repeat(np.arange(len(parts)), [len(one.steps) for one in parts])[order]
+    causes = [one.detail if one.state == "idle" else None for one in parts]
+    return pl.DataFrame(
+        {
+            "step": window.numbers.gather(np.concatenate([one.steps for one in parts])[order]),
+            "start_ns": joined.starts[order],
+            "duration_ns": joined.lengths[order],
+            "state": pl.Series([one.state for one in parts], dtype=TEXT).gather(part),
+            "cause": pl.Series(causes, dtype=TEXT).gather(part),
+            "kernel_id": kernels.rows["kernel_id"].gather(nullable(joined.rows[order])),
+        }
+    )
+
+
+def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
+    """The rows of `step_time`."""
+    names = (*STATES, *KERNEL_KINDS, *(f"idle_{cause}" for cause in IDLE_CAUSES))
+    sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
+    starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
+    for state, detail, stretches, steps in parts:
+        totals = np.zeros(len(window.numbers), np.int64)
+        np.add.at(totals, steps, stretches.lengths)
+        np.minimum.at(starts, steps, stretches.starts)
+        sums[f"{state}_ns"] += totals
+        if detail:
+            sums[f"idle_{detail}_ns" if state == "idle" else f"{detail}_ns"] += totals
+    step_ns = sum(sums[f"{state}_ns"] for state in STATES)
+    rows = pl.DataFrame({"step": window.numbers, "start_ns": starts, "step_ns": step_ns, **sums})
+    return rows.filter(pl.col("step_ns") > 0).sort("step")
+
+
+def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
+    """The sums of the segments; for a profile with no kernels, the totals that its files report."""
+    reported = tables[BREAKDOWN].filter(source="reported")
+    if reported.is_empty():
+        return {OWN_STEP_TIME: tables[SUMMED_SEGMENTS]}
+    rows = reported.join(
+        _transfer_shares(tables),
+        ["device", "step"],
+        "left",
+        nulls_equal=True,
+        maintain_order="left",
+    )
+    exposed = pl.col("not_overlapped_ns").fill_null(0)
+    known, transfer = (
+        (exposed * pl.col(share).fill_nan(0).fill_null(0)).round().cast(pl.Int64)
+        for share in ("known", "transfer")
+    )
+    rows = rows.with_columns(
+        pl.col("computing_ns").fill_null(0),
+        transfer_ns=transfer,
+        waiting_ns=known - transfer,
+        unsplit_ns=exposed - known,
+        idle_ns=pl.col("free_ns").fill_null(0),
+    )
+    step_ns = pl.sum_horizontal(f"{state}_ns" for state in STATES)
+    return {OWN_STEP_TIME: OWN_STEP_TIME.conform(rows.with_columns(step_ns=step_ns))}
+
+
+def _transfer_shares(tables: Tables) -> pl.DataFrame:
+    """Of each step's time in collectives, the share whose split is `known`, and the `transfer`."""
+    keys = ["device", "collective_id"]
+    times = tables[COLLECTIVES].join(
+        tables[COLLECTIVE_TIMES].select(*keys, "transfer_ns"), keys, "left"
+    )
+    duration, transfer = pl.col("duration_ns"), pl.col("transfer_ns")
+    return times.group_by("device", "step").agg(
+        known=duration.filter(transfer.is_not_null()).sum() / duration.sum(),
+        transfer=transfer.sum() / duration.sum(),
+    )
+
+
+_GIVES = (SEGMENTS, UNSPLIT_SEGMENTS, SUMMED_SEGMENTS)
+
+OWN_ACCOUNT = (
+    Stage(
+        device_segments,
+        [KERNELS, TASKS, STEPS, MOVES, CLOCK_SKEW],
+        _GIVES,
+        "device",
+        all_steps=True,
+    ),
+    Stage(
+        own_step_time, [SUMMED_SEGMENTS, BREAKDOWN, COLLECTIVES, COLLECTIVE_TIMES], [OWN_STEP_TIME]
+    ),
+)

@@ -1,0 +1,60 @@
+"""The time that a device's steps cover, and the step of each of its kernels."""
+
+import numpy as np
+import polars as pl
+
+from stages.algorithms.arrays import Ints
+from stages.algorithms.intervals import END, Intervals
+from stages.analyze.device_kernels import DeviceKernels
+from stages.analyze.idle_gaps import precedes_unrecorded
+
+
+class StepWindow:
+    """A step covers its mark and its kernels. A device with no steps has one, numbered null.
+
+    A step's index is its place in `numbers`, which lists the steps that have kernels, and then
+    the marked steps between them that have none.
+    """
+
+    moments: Intervals
+    """From the start of the first step to the end of the last, less any pause of the capture."""
+    of_kernel: Ints
+    """Each kernel's step index. A kernel in no step gets that of the last step to have begun."""
+    empty_marks: pl.DataFrame
+    """The `start_ns`, `duration_ns` and index, as `step`, of the steps that have no kernel."""
+
+    def __init__(self, kernels: DeviceKernels, marks: pl.DataFrame) -> None:
+        spans = kernels.rows.select("step", "start_ns", "duration_ns")
+        if spans["step"].null_count() < spans.height:
+            spans = spans.drop_nulls("step")
+        marks = marks.select(spans.columns).drop_nulls()
+        has_kernels = marks["step"].is_in(spans["step"].unique().implode())
+        steps = _extents(pl.concat([spans, marks.filter(has_kernels)]))
+        numbers, starts, ends = steps["step"], steps["start"].to_numpy(), steps["end"].to_numpy()
+
+        pauses = precedes_unrecorded(numbers.fill_null(0).to_numpy(), marks["step"])
+        firsts = np.flatnonzero(np.append(True, pauses[:-1]))
+        self.moments = Intervals.union(
+            np.minimum.reduceat(starts, firsts), np.maximum.reduceat(ends, firsts)
+        )
+        self._starts = np.maximum.accumulate(starts)
+
+        own = kernels.rows["step"]
+        self.of_kernel = np.searchsorted(
+            numbers.fill_null(0).to_numpy(), own.fill_null(0).to_numpy()
+        )
+        in_none = np.flatnonzero(own.is_null().to_numpy())
+        self.of_kernel[in_none] = self.begun_by(kernels.starts[in_none])
+
+        between = marks["step"].is_between(numbers[0] or 0, numbers[-1] or 0, closed="none")
+        empty = marks.filter(~has_kernels & between).unique("step", keep="first").sort("step")
+        self.numbers = pl.concat([numbers, empty["step"]])
+        self.empty_marks = empty.with_columns(step=pl.int_range(pl.len()) + len(numbers))
+
+    def begun_by(self, times: Ints) -> Ints:
+        """For each time, the index of the last step with kernels to have begun, else the first."""
+        return np.maximum(np.searchsorted(self._starts, times, "right") - 1, 0)
+
+
+def _extents(spans: pl.DataFrame) -> pl.DataFrame:
+    return spans.group_by("step").agg(start=pl.col("start_ns").min(), end=END.max()).sort("step")

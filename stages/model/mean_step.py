@@ -1,0 +1,67 @@
+"""The mean step of a job, and what bounds it. Every summary of step time is made here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from stages.model.kernel_kinds import KERNEL_KINDS
+from stages.model.messages import say
+from stages.model.messages.number_text import percent, time_text
+from stages.model.tables.account import IDLE_CAUSES, STATES
+
+_BOUNDING_SHARE = 1 / 3
+"""Idle time or communication bounds a step if it takes this much of it."""
+
+_STATES = [f"{state}_ns" for state in STATES]
+_DETAILS = [f"{name}_ns" for name in (*KERNEL_KINDS, *(f"idle_{one}" for one in IDLE_CAUSES))]
+COMMUNICATION_NS = pl.sum_horizontal("transfer_ns", "waiting_ns", "unsplit_ns")
+
+
+def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The figures of `step_time` as means over its rows, for each value of `keys`, in their order.
+
+    `step_ns` is the sum of the rounded states. There are also `step_count`, `device_count` and
+    `bound`: `compute`, `communication`, `host`, `idle` (for another cause than the host), or
+    `probably_host` (idle, in a profile with no launch times).
+    """
+    figures = (
+        pl.col(*_STATES, *_DETAILS).mean().round().cast(pl.Int64),
+        pl.col("step").n_unique().alias("step_count"),
+        pl.struct("profile", "device").n_unique().alias("device_count"),
+    )
+    means = step_time.group_by(keys).agg(figures).sort(keys) if keys else step_time.select(figures)
+    means = means.filter(pl.col("step_count") > 0).with_columns(step_ns=pl.sum_horizontal(_STATES))
+    idle, by_host = pl.col("idle_ns"), pl.col("idle_host_ns")
+    bound = (
+        pl.when(pl.max_horizontal(idle, COMMUNICATION_NS) < _BOUNDING_SHARE * pl.col("step_ns"))
+        .then(pl.lit("compute"))
+        .when(idle < COMMUNICATION_NS)
+        .then(pl.lit("communication"))
+        .when(by_host.is_null())
+        .then(pl.lit("probably_host"))
+        .when(2 * by_host >= idle)
+        .then(pl.lit("host"))
+        .otherwise(pl.lit("idle"))
+    )
+    return means.with_columns(bound=bound)
+
+
+def bound_sentence(mean: Mapping[str, Any], language: str) -> str:
+    """One sentence on what bounds the step, for a row of `mean_steps`."""
+    lost = {
+        "compute": mean["computing_ns"],
+        "communication": mean["step_ns"] - mean["computing_ns"] - mean["idle_ns"],
+    }
+    share = lost.get(mean["bound"], mean["idle_ns"]) / max(mean["step_ns"], 1)
+    return say(f"account.bound.{mean['bound']}", language, step=mean["step_ns"], share=share)
+
+
+def split_text(mean: Mapping[str, Any], language: str) -> str:
+    """The time and share of each state that a row of `mean_steps` has."""
+    return ", ".join(
+        f"{say(f'account.state.{state}', language)} {time_text(time_ns)} "
+        f"({percent(time_ns / mean['step_ns'])})"
+        for state in STATES
+        if (time_ns := mean[f"{state}_ns"])
+    )
