@@ -88,20 +88,19 @@ def _read_files(
         lanes.devices = old_layout.devices_of_pids(found) or lanes.devices
         found = old_layout.without_shared_events(found) if len(paths) > 1 else found
     counts = [(lanes.label(pid, tid), count) for pid, tid, count in unread.rows()]
-    _note_lanes(paths[0], "unknown_events", "Events that have no table", counts, problems)
+    problems.note(paths[0], "unknown_events", *_by_lane("Events that have no table", counts))
     what = "Events that no analysis needs, or that follow from the kernels"
-    _note_lanes(paths[0], "omitted_events", what, pl.concat(omitted).rows(), problems)
+    problems.note(paths[0], "omitted_events", *_by_lane(what, pl.concat(omitted).rows()))
     return found, lanes
 
 
-def _note_lanes(
-    path: Path, kind: str, what: str, counts: Sequence[tuple[str, int]], problems: Problems
-) -> None:
+def _by_lane(what: str, counts: Sequence[tuple[str, int]]) -> tuple[int, str]:
+    """The count and the detail of a note on events that were left out."""
     totals: Counter[str] = Counter()
     for lane, count in counts:
         totals[lane] += count
     listed = list_counts(((k[:80], n) for k, n in totals.items()), _LANES_IN_A_NOTE, "more lanes")
-    problems.note(path, kind, totals.total(), f"{what}, by lane: {listed}.")
+    return totals.total(), f"{what}, by lane: {listed}."
 
 
 def _classify_by_lane(found: Frames, lanes: Lanes) -> pl.DataFrame:

@@ -63,8 +63,8 @@ def kinds_in_source():
             match node:
                 case ast.Call(func=ast.Attribute(attr="skip"), args=[_, _, kind, _]):
                     pass
-                case ast.Call(func=called, args=[_, kind, _, _]) if re.search(
-                    r"\b(note|damage|report)$", ast.unparse(called)
+                case ast.Call(func=called, args=[_, kind, _, _] | [_, kind, ast.Starred()]) if (
+                    re.search(r"\b(note|damage|report)$", ast.unparse(called))
                 ):
                     pass
                 case ast.For(target=ast.Tuple(elts=[ast.Name("kind"), _, ast.Name("detail")])):
