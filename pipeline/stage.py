@@ -47,6 +47,8 @@ class Stage:
     """Its inputs are not narrowed by `select.steps`, for a figure that depends on the next step."""
     sided: bool = False
     """It needs a base and an other run."""
+    as_recorded: bool = False
+    """It takes tables as the profile's files have them, with no inferred steps or collectives."""
 
     def __post_init__(self) -> None:
         if self.scope not in get_args(Scope):

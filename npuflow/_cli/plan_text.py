@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from npuflow._cli.streams import plain
-from pipeline.plan.planner import Node, Plan
+from pipeline.plan.planner import Plan
+from pipeline.plan.profile_plan import Node
 from pipeline.problems import Problem
 from pipeline.profile import Profile
 from pipeline.table import Table

@@ -13,7 +13,7 @@ import polars as pl
 
 from pipeline.config.model import Selection
 from pipeline.context import Context
-from pipeline.plan.planner import Node, ProfilePlan
+from pipeline.plan.profile_plan import Node, ProfilePlan
 from pipeline.table import Table, Tables
 from pipeline.timings import Timings
 
@@ -42,7 +42,7 @@ class ProfileGraph:
             graph, ends = self._build(fan_out_pool)
             kept: Any = [("keep", table.name) for table in self.plan.kept]
             for key, table in zip(kept, self.plan.kept, strict=True):
-                graph[key] = (partial(keep, table), ("table", table.name))
+                graph[key] = (partial(keep, table), self._input(graph, None, table))
             results, _ = _get(graph, [kept, ends], pool)
         return dict(zip(self.plan.kept, results, strict=True))
 
@@ -53,42 +53,35 @@ class ProfileGraph:
         """Return the Dask graph, and the keys of the tasks whose results no other task uses."""
         graph: dict[Any, Any] = {}
         ends = []
-        used = {*self.plan.kept, *(table for node in self.plan.nodes for table in node.needs)}
+        used = {source for own in self.plan.sources.values() for source in own.values()}
         for index, node in enumerate(self.plan.nodes):
             calls = [(table,) for table in node.needs] if node.stage.each_table else [node.needs]
             for number, needs in enumerate(calls):
                 key = (node.name, index, number)
-                inputs = [(self._form(node, table), table.name) for table in needs]
+                inputs = [self._input(graph, node, table) for table in needs]
                 graph[key] = (partial(self._run, node, needs, fan_out_pool), *inputs)
-                for table in self.plan.gives[node]:
-                    for form in (
-                        ("table", "all steps")
-                        if table in self._needed_with_all_steps
-                        else ("table",)
-                    ):
-                        graph[form, table.name] = (itemgetter((form, table)), key)
-                if used.isdisjoint(self.plan.gives[node]):
+                if node not in used:
                     ends.append(end := ("end", index, number))
                     graph[end] = (len, key)
-        for table in self.plan.wanted:
-            for form in (
-                ("table", "all steps") if table in self._needed_with_all_steps else ("table",)
-            ):
-                graph.setdefault((form, table.name), (table.empty,))
         return graph, ends
 
-    @cached_property
-    def _needed_with_all_steps(self) -> set[Table]:
-        """The tables that are also passed on with all their steps."""
-        nodes = self.plan.nodes if self.select.steps else ()
-        return {table for node in nodes if node.stage.all_steps for table in node.needs}
-
-    def _form(self, node: Node, table: Table) -> str:
-        return (
-            "all steps"
-            if node.stage.all_steps and table in self._needed_with_all_steps
-            else "table"
+    def _input(self, graph: dict[Any, Any], taker: Node | None, table: Table) -> Any:
+        """Add the task that picks a table out of its source's results, and return its key."""
+        source = self.plan.sources[taker][table]
+        if source is None:
+            graph[key := ("empty", table.name, 0)] = (table.empty,)
+            return key
+        form = "all steps" if self.select.steps and taker and taker.stage.all_steps else "table"
+        index = self._indexes[source]
+        graph[key := (form, table.name, index)] = (
+            itemgetter((form, table)),
+            (source.name, index, 0),
         )
+        return key
+
+    @cached_property
+    def _indexes(self) -> dict[Node, int]:
+        return {node: index for index, node in enumerate(self.plan.nodes)}
 
     def _run(
         self,
@@ -114,8 +107,7 @@ class ProfileGraph:
         for table in self.plan.gives[node]:
             frame = _joined(table, [part.pop(table) for part in parts])
             frame = self._apply_selection(table, frame, "device", self.select.devices)
-            if table in self._needed_with_all_steps:
-                given["all steps", table] = frame
+            given["all steps", table] = frame
             given["table", table] = frame = self._apply_selection(
                 table, frame, "step", self.select.steps
             )

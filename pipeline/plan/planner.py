@@ -1,7 +1,7 @@
 """Orders the stages by their tables, adds missing prerequisites and drops what nothing needs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
@@ -9,32 +9,10 @@ from pipeline.config.model import Config
 from pipeline.config.registry import load_stage, options_model
 from pipeline.config.validation import validate
 from pipeline.errors import ConfigError
+from pipeline.plan.profile_plan import Node, ProfilePlan, connect, revised
 from pipeline.problems import PROBLEMS
 from pipeline.stage import Options, Stage
 from pipeline.table import Table
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """A part of a stage in the graph, with its options checked and its needs worked out."""
-
-    name: str
-    stage: Stage
-    options: Options
-    needs: tuple[Table, ...]
-
-
-@dataclass(frozen=True)
-class ProfilePlan:
-    """What is done to one kind of profile, in order."""
-
-    nodes: tuple[Node, ...]
-    wanted: frozenset[Table]
-    """Every table that is used. One that no node gives is empty."""
-    kept: tuple[Table, ...]
-    """The tables that are stored for the run-wide stages, or returned to the caller."""
-    gives: dict[Node, list[Table]]
-    """The tables that are used from each node. Another node may give the rest of its tables."""
 
 
 class Plan:
@@ -56,7 +34,7 @@ class Plan:
 
     def offered(self) -> list[Table]:
         """The public tables that the chosen stages give."""
-        given = (t for name in self._chosen for part in self._load(name)[0] for t in part.gives)
+        given = (t for name in self._chosen for part in self._load(name)[0] for t in _made(part))
         return [*dict.fromkeys(table for table in given if table.public), PROBLEMS]
 
     def keeps_nothing(self) -> bool:
@@ -103,7 +81,7 @@ class Plan:
         """Add stages until every needed table is given. Each can make the sinks need more."""
         while True:
             parts = [part for name in self._chosen for part in self._load(name)[0]]
-            given = {PROBLEMS, *(table for part in parts for table in part.gives)}
+            given = {PROBLEMS, *(table for part in parts for table in _made(part))}
             # Fixed needs first, so that a sink can name the table of a stage that they add.
             needed = chain(
                 self._returned,
@@ -149,24 +127,22 @@ class Plan:
         for_run = [*self._returned, *(table for node in self.run_nodes for table in node.needs)]
         kept = tuple(dict.fromkeys(table for table in for_run if not table.run_wide))
         sinks = [s for s in self._all_nodes() if _serves(s, kind) and not s.stage.gives]
-        producers: dict[Table, Node | None] = {}
-        pending = [*kept, *(table for sink in sinks for table in sink.needs)]
-        if not pending:
-            pending = [table for table in self.offered() if not table.run_wide]
-        while pending:
-            table = pending.pop()
-            if table not in producers:
-                producers[table] = producer = self._producer(table, kind)
-                pending.extend(producer.needs if producer else ())
-        nodes = dict.fromkeys([*filter(None, producers.values()), *sinks])
-        graph = {node: list(filter(None, map(producers.get, node.needs))) for node in nodes}
-        gives = {node: [t for t in node.stage.gives if producers.get(t) is node] for node in nodes}
-        return ProfilePlan(self._ordered(graph), frozenset(producers), kept, gives)
+        # With no sink, every stage still runs, for its problems.
+        used = kept or any(sink.needs for sink in sinks)
+        ends = kept if used else [table for table in self.offered() if not table.run_wide]
+        serving = [node for node in self._all_nodes() if _serves(node, kind)]
+        sources = connect(ends, sinks, serving, cache(partial(self._producer, kind=kind)))
+        graph = {node: list(filter(None, own.values())) for node, own in sources.items() if node}
+        taken = {pair for own in sources.values() for pair in own.items()}
+        gives = {node: [t for t in node.stage.gives if (t, node) in taken] for node in graph}
+        wanted = frozenset(table for table, _ in taken)
+        sources[None] = {table: sources[None][table] for table in kept}
+        return ProfilePlan(self._ordered(graph), wanted, kept, gives, sources)
 
     def _producer(self, table: Table, kind: str) -> Node | None:
         def giving(names: Iterable[str]) -> list[Node]:
             nodes = (node for name in names for node in self._nodes[name])
-            return [node for node in nodes if table in node.stage.gives and _serves(node, kind)]
+            return [node for node in nodes if table in _made(node.stage) and _serves(node, kind)]
 
         found = giving(self._chosen)
         for name in table.made_by:
@@ -196,7 +172,13 @@ def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
 
     That way, a run of raw dumps does not import the readers of exports or offer their tables.
     """
+    needs = [table for table in needs if table not in revised(stage)]
     return [table for table in needs if stage.kinds is None or not table.made_by]
+
+
+def _made(stage: Stage) -> list[Table]:
+    """The tables that a stage is the first to give."""
+    return [table for table in stage.gives if table not in revised(stage)]
 
 
 def _serves(node: Node, kind: str) -> bool:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pipeline.files import PRIVATE
 from pipeline.plan.code_version import code_version
-from pipeline.plan.planner import Node, Plan
+from pipeline.plan.planner import Plan
+from pipeline.plan.profile_plan import Node
 from pipeline.profile import Profile
 
 GZIP_RATIO = 12

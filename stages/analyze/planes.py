@@ -144,7 +144,8 @@ def moving_tasks(tasks: pl.DataFrame) -> pl.DataFrame:
     owners = tasks["owner"].to_numpy()
 
     def in_collective(flags: pl.Series) -> Flags:
-        return np.bincount(owners[flags.to_numpy()], minlength=owners[-1] + 1)[owners] > 0
+        counts = np.bincount(owners[flags.to_numpy()], minlength=owners[-1] + 1)
+        return np.asarray(counts[owners] > 0)
 
     shown = in_collective(tasks["is_sdma"] | tasks["is_rdma"]) | ~in_collective(tasks["is_wait"])
     return tasks.select("owner", *OWNER, "start_ns", "duration_ns").filter(

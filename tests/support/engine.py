@@ -29,6 +29,8 @@ whole = toy_stages:WHOLE
 sided = toy_stages:SIDED
 loop = toy_stages:LOOP
 sloppy = toy_stages:SLOPPY
+revise = toy_stages:REVISE
+recorded_listing = toy_stages:RECORDED_LIST
 """
 
 

@@ -87,3 +87,18 @@ WHOLE = Stage(sums, [NUMBERS], [SUMS], "device", all_steps=True)
 SIDED = Stage(listing, [NUMBERS], sided=True)
 LOOP = Stage(numbers, [SUMS], [NUMBERS])
 SLOPPY = Stage(lambda tables, options, context: {SUMS: tables[NUMBERS]}, [NUMBERS], [SUMS])
+
+
+def plus_sum(tables, options, context):
+    return {NUMBERS: tables[NUMBERS].with_columns(pl.col("value") + tables[SUMS]["value"].sum())}
+
+
+def later_step(tables, options, context):
+    return {NUMBERS: tables[NUMBERS].with_columns(pl.col("step") + 10, pl.col("value") * 2)}
+
+
+REVISE = (
+    Stage(plus_sum, [NUMBERS, SUMS], [NUMBERS], all_steps=True),
+    Stage(later_step, [NUMBERS], [NUMBERS], all_steps=True),
+)
+RECORDED_LIST = Stage(listing, [NUMBERS], as_recorded=True)

@@ -63,3 +63,25 @@ def test_package_cannot_take_the_name_of_another_s_stage(toys):
 
     with pytest.raises(ConfigError, match="two packages provide a stage 'parquet'"):
         Plan(toys.load())
+
+
+def test_revisions_follow_one_another_and_what_they_need_sees_the_first_version(toys):
+    toys.run("stages=[revise, recorded_listing, total, parquet]")
+
+    # Rank 0 has 1 to 4, which add up to 10.
+    assert toys.table("numbers").filter(rank=0)["value"].to_list() == [22, 24, 26, 28]
+    assert toys.total() == 60
+    [listing, *_] = sorted(toys.output.glob("listing/*/numbers.csv"))
+    assert listing.read_text().split()[1:] == ["0,1,1", "0,2,2", "1,1,3", "1,2,4"]
+
+
+def test_steps_are_selected_by_their_revised_numbers(toys):
+    toys.run("stages=[revise, parquet: {tables: numbers}]", "select.steps=[12]")
+
+    assert toys.table("numbers").filter(rank=0)["step"].to_list() == [12, 12]
+
+
+def test_a_revision_of_a_table_that_nothing_needs_is_not_run(toys):
+    plan = Plan(toys.load("stages=[revise, total]"))
+
+    assert names(plan.for_kind("raw").nodes) == ["numbers", "sums"]

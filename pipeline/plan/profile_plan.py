@@ -1,0 +1,97 @@
+"""The graph of one kind of profile: which part of which stage takes each table from which."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from pipeline.stage import Options, Stage
+from pipeline.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A part of a stage in the graph, with its options checked and its needs worked out."""
+
+    name: str
+    stage: Stage
+    options: Options
+    needs: tuple[Table, ...]
+
+
+Sources = dict[Node | None, dict[Table, Node | None]]
+"""The node that each node takes each table from. The key None stands for the kept tables."""
+
+
+@dataclass(frozen=True)
+class ProfilePlan:
+    """What is done to one kind of profile, in order."""
+
+    nodes: tuple[Node, ...]
+    wanted: frozenset[Table]
+    """Every table that is used. One that no node gives is empty."""
+    kept: tuple[Table, ...]
+    """The tables that are stored for the run-wide stages, or returned to the caller."""
+    gives: dict[Node, list[Table]]
+    """The tables that are used from each node. Another node may give the rest of its tables."""
+    sources: Sources
+
+
+def revised(stage: Stage) -> list[Table]:
+    """The tables that a stage both needs and gives. Later stages take them from it."""
+    if stage.scope == "run" or callable(stage.needs):
+        return []
+    return [table for table in stage.gives if table in stage.needs]
+
+
+def connect(
+    kept: Sequence[Table],
+    sinks: Sequence[Node],
+    nodes: Sequence[Node],
+    first_maker: Callable[[Table], Node | None],
+) -> Sources:
+    """Walk back from `kept` and the sinks, and return the `sources` of the nodes that are needed.
+
+    A table has one first maker, and `nodes` may revise it, in their order. A node takes the last
+    revision, except that:
+    - a part of the revising stage takes the last that is declared before it;
+    - a node that a revision depends on takes the first maker's, as does one that is `as_recorded`.
+    """
+    revisers: dict[Table, list[Node]] = {}
+    for node in nodes:
+        for table in revised(node.stage):
+            revisers.setdefault(table, []).append(node)
+
+    def first_makers(node: Node) -> Iterable[Node | None]:
+        return map(first_maker, node.needs)
+
+    def makers(tables: Iterable[Table]) -> list[Node | None]:
+        return [one for table in tables for one in (first_maker(table), *revisers.get(table, ()))]
+
+    possible = _reached([*makers(kept), *sinks], lambda node: makers(node.needs))
+    before_revisions = _reached((node for node in possible if revised(node.stage)), first_makers)
+
+    def source(taker: Node | None, table: Table) -> Node | None:
+        found = revisers.get(table, [])
+        if taker is not None and any(one.name == taker.name for one in found):
+            found = [one for one in found if nodes.index(one) < nodes.index(taker)]
+        elif taker is not None and (taker.stage.as_recorded or taker in before_revisions):
+            found = []
+        return found[-1] if found else first_maker(table)
+
+    def sources(taker: Node | None) -> dict[Table, Node | None]:
+        return {table: source(taker, table) for table in (taker.needs if taker else kept)}
+
+    needed = _reached([*sources(None).values(), *sinks], lambda node: sources(node).values())
+    return {taker: sources(taker) for taker in (None, *needed)}
+
+
+def _reached(
+    starts: Iterable[Node | None], inputs: Callable[[Node], Iterable[Node | None]]
+) -> dict[Node, None]:
+    """`starts` and every node that they take tables from, as an ordered set."""
+    found: dict[Node, None] = {}
+    pending = list(starts)
+    while pending:
+        if (node := pending.pop()) is not None and node not in found:
+            found[node] = None
+            pending.extend(inputs(node))
+    return found
