@@ -18,13 +18,26 @@ _DETAILS = [f"{name}_ns" for name in (*KERNEL_KINDS, *(f"idle_{one}" for one in 
 COMMUNICATION_NS = pl.sum_horizontal("transfer_ns", "waiting_ns", "unsplit_ns")
 
 
+def comparable_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The rows that a mean is taken of, for each value of `keys`.
+
+    The one row of a device that marks no steps is its whole capture, so it is left out beside
+    devices that mark them.
+    """
+    has_step = pl.col("step").is_not_null()
+    any_has_step = has_step.any().over(keys) if keys else has_step.any()
+    return step_time.filter(has_step | ~any_has_step)
+
+
 def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """The figures of `step_time` as means over its rows, for each value of `keys`, in their order.
 
-    `step_ns` is the sum of the rounded states. There are also `step_count`, `device_count` and
-    `bound`: `compute`, `communication`, `host`, `idle` (for another cause than the host), or
-    `probably_host` (idle, in a profile with no launch times).
+    `step_ns` is the sum of the rounded states. There are also `step_count`, `device_count`,
+    `idle_other_ns` (idle for no known cause) and `bound`: `compute`, `communication`, `host`,
+    `idle` (for another cause than the host), or `probably_host` (idle, in a profile with no launch
+    times).
     """
+    step_time = comparable_steps(step_time, *keys)
     figures = (
         pl.col(*_STATES, *_DETAILS).mean().round().cast(pl.Int64),
         pl.col("step").n_unique().alias("step_count"),
@@ -44,7 +57,8 @@ def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
         .then(pl.lit("host"))
         .otherwise(pl.lit("idle"))
     )
-    return means.with_columns(bound=bound)
+    explained = pl.sum_horizontal(f"idle_{cause}_ns" for cause in IDLE_CAUSES)
+    return means.with_columns(idle_other_ns=(idle - explained).clip(0), bound=bound)
 
 
 def bound_sentence(mean: Mapping[str, Any], language: str) -> str:

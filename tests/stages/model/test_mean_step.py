@@ -9,7 +9,7 @@ from tests.support import frame
 def mean_of(**columns):
     count = len(columns["computing_ns"])
     zeros = {f"{state}_ns": [0] * count for state in STATES}
-    rows = frame(STEP_TIME, step=list(range(count)), **zeros | columns)
+    rows = frame(STEP_TIME, **{"step": list(range(count))} | zeros | columns)
     [mean] = mean_steps(identify(rows, "profile", 0, None, False)).to_dicts()
     return mean
 
@@ -35,3 +35,7 @@ def test_the_mean_step_in_words():
     assert split_text(mean, "en") == (
         "computing 3.00 ms (75.0%), waiting for other ranks 1.00 ms (25.0%)"
     )
+
+
+def test_a_whole_capture_is_not_averaged_with_steps():
+    assert mean_of(computing_ns=[10, 20, 900], step=[1, 2, None])["step_ns"] == 15
