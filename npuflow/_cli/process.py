@@ -1,4 +1,4 @@
-"""What only the command may do to its process: encodings, thread pools, signals and the exit."""
+"""Sets up the command's own process: encodings, thread pools, allocators, signals and the exit."""
 
 import atexit
 import ctypes
@@ -18,13 +18,13 @@ from pipeline.execute.shell_quoting import command_line
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _JEMALLOC = "dirty_decay_ms:10000,oversize_threshold:0,lg_extent_max_active_fit:20"
-"""Keep what is freed for ten seconds, large blocks too, and split them for small requests."""
+"""For polars: keep freed memory for ten seconds, large blocks too, and reuse it for any size."""
 _GLIBC_MALLOC = {-8: 1, -4: 0, -1: 1 << 30}
-"""M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD: one heap for all threads and all sizes."""
+"""For numpy, M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD: one heap for all threads and sizes."""
 
 
 class Stopped(BaseException):
-    """Ctrl-C or SIGTERM. It is no KeyboardInterrupt, which typer would take for its own."""
+    """Raised on Ctrl-C or SIGTERM. Not a KeyboardInterrupt, since typer would catch that."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -34,10 +34,6 @@ class Stopped(BaseException):
 def as_command() -> Iterator[None]:
     """Turns errors and signals into a message and an exit code."""
     _use_utf8()
-    # Imports make a million objects that all live on, and the tables are not Python's to trace.
-    gc.set_threshold(200_000, 20, 50)
-    # A thread that is back from numpy or polars would wait 5 ms for one that runs Python.
-    sys.setswitchinterval(0.0002)
     _catch_signals()
     try:
         yield
@@ -48,11 +44,11 @@ def as_command() -> Iterator[None]:
             raise
         _fail(str(error), error, error.exit_code)
     finally:
-        gc.freeze()  # or the interpreter's exit would trace them all once more
+        gc.freeze()  # so that Python's exit does not scan every object for garbage
 
 
 def size_thread_pools(threads: int | None) -> None:
-    """Before polars and numpy start, or each takes every core of the host, in a batch job too."""
+    """Call before importing polars and numpy, or each starts a thread per core of the host."""
     from pipeline.execute.resources import default_threads
 
     if threads is not None:
@@ -63,21 +59,21 @@ def size_thread_pools(threads: int | None) -> None:
 
 
 def _reuse_memory(threads: int) -> None:
-    """Left alone, the allocators of polars and numpy hand each freed column back to the kernel,
-    and a tenth of an export is page faults for the next."""
+    """Make the allocators keep freed memory, so that the next column causes no page faults."""
     if sys.platform != "linux":
         return
     # With the 64 KiB pages of some Arm kernels, a huge page is 512 MiB.
     huge = ",thp:always" if os.sysconf("SC_PAGE_SIZE") == 4096 else ""
     os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{threads // 4 + 1},{_JEMALLOC}{huge}")
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    # All threads share the lock of a single heap, and its gain is measured only for two.
+    if threads <= 2 and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in _GLIBC_MALLOC.items():
             mallopt(option, value)
 
 
 @contextmanager
 def resumable(output: Path | None) -> Iterator[None]:
-    """Around a run: if it is cut short, say how to continue it."""
+    """If the run in this block is cut short, add the command that continues it to the error."""
     # Importing polars replaced our Ctrl-C handler with one that wakes no waiting thread.
     _catch_signals()
     try:
