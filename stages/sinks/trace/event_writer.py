@@ -17,8 +17,11 @@ class EventWriter:
         self._file = file
         self._processes = self._tracks = self._arrows = self.events = 0
 
-    def add(self, slices: pl.DataFrame, title: str) -> None:
-        """Write one profile. `slices` need `track`, and times from the start of the timeline."""
+    def add(self, slices: pl.DataFrame, title: str) -> int:
+        """Write one profile. `slices` need `track`, and times from the start of the timeline.
+
+        Returns how many arrows were left out because Perfetto cannot draw one back in time.
+        """
         tracks = self._numbered(slices.select(_TRACK).unique().sort(_TRACK))
         self._name(tracks, title)
         slices = slices.join(tracks, on=_TRACK, nulls_equal=True, maintain_order="left")
@@ -33,13 +36,16 @@ class EventWriter:
             dur=_microseconds("duration_ns"),
             args=pl.struct(ARGUMENTS),
         )
-        arrows = launches(slices).with_row_index("id", self._arrows + 1)
+        launched = launches(slices)
+        arrows = launched.filter(pl.col("from_ns") <= pl.col("start_ns"))
+        arrows = arrows.with_row_index("id", self._arrows + 1)
         self._arrows += arrows.height
         arrow = {"name": pl.lit("launch"), "cat": pl.lit("launch"), "id": pl.col("id")}
         self._write(arrows, ph=pl.lit("s"), **arrow, **_place("from_pid", "from_tid", "from_ns"))
         self._write(
             arrows, ph=pl.lit("f"), bp=pl.lit("e"), **arrow, **_place("pid", "tid", "start_ns")
         )
+        return launched.height - arrows.height
 
     def _numbered(self, tracks: pl.DataFrame) -> pl.DataFrame:
         tracks = tracks.with_row_index("tid", self._tracks + 1).with_columns(

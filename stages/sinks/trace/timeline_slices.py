@@ -7,6 +7,7 @@ import polars as pl
 
 from pipeline.table import TEXT, DataType, Table
 from stages.algorithms.intervals import END, bounds
+from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
@@ -20,6 +21,7 @@ LANE_NAMES = {
     "step": "Steps",
     "op": "Ops",
     "api": "Runtime calls",
+    "segment": "Account of time",
     "kernel": "Stream",
     "collective": "Collectives",
     "task": "Copies and waits",
@@ -40,8 +42,11 @@ _COLUMNS: dict[str, DataType] = {
 }
 
 
-def slices_of(scans: Mapping[Table, pl.LazyFrame]) -> pl.LazyFrame:
-    """The rows of every table, in common columns."""
+def slices_of(scans: Mapping[Table, pl.LazyFrame], skews_ns: Mapping[int, int]) -> pl.LazyFrame:
+    """The rows of every table, in common columns and on the host's clock.
+
+    `skews_ns` says how far behind the host's each device's clock is, if it is.
+    """
     is_collective = pl.col("role") == "collective"
     kernel = pl.when(is_collective).then(pl.lit("collective")).otherwise(pl.lit("kernel"))
     host, stream, thread = pl.lit(HOST), pl.col("stream"), pl.col("thread")
@@ -56,12 +61,17 @@ def slices_of(scans: Mapping[Table, pl.LazyFrame]) -> pl.LazyFrame:
             "name": pl.coalesce("name", "task_type"),
         },
         TRANSFERS: {"category": pl.lit("transfer"), "lane": pl.col("plane")},
+        SEGMENTS: {
+            "category": pl.lit("segment"),
+            "name": pl.concat_str("state", "cause", separator=": ", ignore_nulls=True),
+        },
     }
     parts = []
     for table, scan in scans.items():
         # Kernels and the parts of collectives are tasks too, and have lanes of their own.
         rows = scan.filter(pl.col("role").is_in(["copy", "wait"])) if table is TASKS else scan
         own = {name: pl.col(name) for name in table.schema} | changes[table]
+        own["start_ns"] += _skew_ns(table, skews_ns)
         parts.append(
             rows.select(
                 own.get(name, pl.lit(None)).cast(dtype).alias(name)
@@ -69,6 +79,16 @@ def slices_of(scans: Mapping[Table, pl.LazyFrame]) -> pl.LazyFrame:
             )
         )
     return pl.concat(parts)
+
+
+def _skew_ns(table: Table, skews_ns: Mapping[int, int]) -> pl.Expr:
+    """What to add to the times of a table's rows to have them on the host's clock."""
+    if not skews_ns or table in (OPS, API):
+        return pl.lit(0)
+    if table is STEPS:
+        # A step that a device marked does not say which device that was.
+        return pl.when(marked_on="device").then(max(skews_ns.values())).otherwise(0)
+    return pl.col("device").replace_strict(skews_ns, default=0, return_dtype=pl.Int64)
 
 
 def on_tracks(slices: pl.DataFrame) -> pl.DataFrame:
@@ -107,6 +127,4 @@ def launches(slices: pl.DataFrame) -> pl.DataFrame:
         )
         .filter(pl.col("launch_ns") <= pl.col("call_end_ns"))
     )
-    arrows = pl.concat([by_op, by_call.select(by_op.columns)])
-    # Perfetto cannot draw an arrow back in time, which a skewed clock would ask for.
-    return arrows.filter(pl.col("from_ns") <= pl.col("start_ns"))
+    return pl.concat([by_op, by_call.select(by_op.columns)])

@@ -1,5 +1,6 @@
 """Chooses what goes into trace.json, and writes it a profile at a time."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,15 +15,22 @@ from pipeline.profile import Summary
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
 from stages.algorithms.intervals import IS_TIMED
+from stages.model.tables.account import CLOCK_SKEW, SEGMENTS
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.sinks.trace.event_writer import EventWriter
 from stages.sinks.trace.timeline_slices import on_tracks, slices_of
 
-Lane = Literal["ops", "api", "tasks", "transfers"]
+Lane = Literal["ops", "api", "tasks", "transfers", "segments"]
 
-_LANE_TABLES: dict[Lane, Table] = {"ops": OPS, "api": API, "tasks": TASKS, "transfers": TRANSFERS}
+_LANE_TABLES: dict[Lane, Table] = {
+    "ops": OPS,
+    "api": API,
+    "tasks": TASKS,
+    "transfers": TRANSFERS,
+    "segments": SEGMENTS,
+}
 _MANY_EVENTS = 5_000_000
 
 
@@ -30,9 +38,9 @@ class TraceOptions(Options):
     ranks: Numbers = Field(None, description="Only these ranks. Default: all.")
     steps: Numbers = Field(None, description="Only what these steps launched. Default: all.")
     lanes: Annotated[tuple[Lane, ...], BeforeValidator(listed)] = Field(
-        ("ops", "api", "tasks"),
+        ("ops", "api", "tasks", "segments"),
         description="What to draw beside steps, kernels and collectives: `ops`, `api`, `tasks` "
-        "(copies and waits) and `transfers`.",
+        "(copies and waits), `segments` (the account of time) and `transfers`.",
     )
     align: Literal["clock", "start"] = Field(
         "clock",
@@ -45,7 +53,8 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
     """Write one timeline of the chosen ranks and steps to trace.json, for Perfetto."""
     profiles = _chosen_profiles(context.profiles, options)
     _check_steps(tables, profiles, options)
-    slices = [_slices(tables, profile, options) for profile in profiles]
+    skews = tables[CLOCK_SKEW].collect()
+    slices = [_slices(tables, skews, profile, options) for profile in profiles]
     firsts = [
         one.filter(IS_TIMED).select(pl.col("start_ns").min()).collect().item() for one in slices
     ]
@@ -65,8 +74,16 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
                 rows.height - timed.height,
                 "Rows with no start or no duration are not in trace.json.",
             )
-            writer.add(on_tracks(timed), _title(profile))
-        file.write(b"\n]}\n")
+            backwards = writer.add(on_tracks(timed), _title(profile))
+            context.problems.note(
+                Path(profile.path),
+                "undrawn_arrows",
+                backwards,
+                "Work that starts before its launch, even with the clocks' skew corrected, has no "
+                "arrow in trace.json.",
+            )
+        metadata = json.dumps(_metadata(skews, profiles))
+        file.write(f'\n],"otherData":{metadata}}}\n'.encode())
     if writer.events > _MANY_EVENTS:
         advice = "If a browser cannot open it, narrow trace.ranks, trace.steps or trace.lanes."
         context.notices.append(Notice(f"trace.json has {writer.events:,} events", [advice]))
@@ -86,13 +103,32 @@ def _check_steps(tables: Scans, profiles: Sequence[Summary], options: TraceOptio
         require_present("trace", "step", options.steps, steps.unique().collect()["step"])
 
 
-def _slices(tables: Scans, profile: Summary, options: TraceOptions) -> pl.LazyFrame:
-    chosen = [pl.col("profile") == profile.id]
-    if profile.side is not None:
-        chosen.append(pl.col("side") == profile.side)
+def _rows_of(profile: Summary) -> pl.Expr:
+    is_its = pl.col("profile") == profile.id
+    return is_its if profile.side is None else is_its & (pl.col("side") == profile.side)
+
+
+def _slices(
+    tables: Scans, skews: pl.DataFrame, profile: Summary, options: TraceOptions
+) -> pl.LazyFrame:
+    chosen = _rows_of(profile)
+    skews_ns = dict(skews.filter(chosen).select("device", "skew_ns").rows())
     if options.steps is not None:
-        chosen.append(pl.col("step").is_in(options.steps))
-    return slices_of({table: scan.filter(chosen) for table, scan in tables.items()})
+        chosen &= pl.col("step").is_in(options.steps)
+    drawn = {
+        table: scan.filter(chosen) for table, scan in tables.items() if table is not CLOCK_SKEW
+    }
+    return slices_of(drawn, skews_ns)
+
+
+def _metadata(skews: pl.DataFrame, profiles: Sequence[Summary]) -> dict[str, object]:
+    """Says which clock the times are on, and by how much each device's events were moved."""
+    moved = [
+        {"profile": _title(profile), "device": device, "moved_later_ns": skew_ns}
+        for profile in profiles
+        for device, skew_ns in skews.filter(_rows_of(profile)).select("device", "skew_ns").rows()
+    ]
+    return {"clock": "host", "clock_skew": moved}
 
 
 def _title(profile: Summary) -> str:
@@ -104,6 +140,7 @@ def _needs(options: TraceOptions, offered: Sequence[Table]) -> list[Table]:
     return [
         STEPS,
         KERNELS,
+        CLOCK_SKEW,
         *(table for lane, table in _LANE_TABLES.items() if lane in options.lanes),
     ]
 

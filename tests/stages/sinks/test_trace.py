@@ -7,20 +7,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import npuflow
 from pipeline.context import RunContext
 from pipeline.errors import ConfigError
 from pipeline.files import Files
 from pipeline.profile import Summary
 from pipeline.table import identify
+from stages.model.tables.account import CLOCK_SKEW, SEGMENTS
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.sinks.trace.trace_stage import TraceOptions, write_trace
 from stages.sinks.trace.track_layout import disjoint_tracks, nesting_tracks
-from tests.support import frame
+from tests.support import DATA, frame, needs_shared
 
 T = 1_736_408_883_704_643_212
 ODD_NAME = 'a "b"\n,"op_type":null \\ 算子'
 TABLES = {
+    CLOCK_SKEW: CLOCK_SKEW.empty(),
     STEPS: frame(STEPS, step=[1], start_ns=[T], duration_ns=[5000]),
     OPS: frame(
         OPS,
@@ -46,16 +49,21 @@ TABLES = {
 }
 
 
-def events_of(folder, **options):
+def trace_of(folder, tables, **options):
     scans = {
         table: pl.concat(identify(rows, f"r{rank}", rank, None, False) for rank in (0, 1)).lazy()
-        for table, rows in TABLES.items()
+        for table, rows in (TABLES | tables).items()
     }
     profiles = [Summary(f"r{rank}", "path", "raw", rank, None, "done") for rank in (0, 1)]
     context = RunContext(profiles, files=Files(folder))
     write_trace(scans, TraceOptions(**options), context)
     (path,) = context.files.staged.values()
-    return json.loads(path.read_bytes())["traceEvents"]
+    return json.loads(path.read_bytes()), context.problems
+
+
+def events_of(folder, **options):
+    trace, _ = trace_of(folder, {}, **options)
+    return trace["traceEvents"]
 
 
 def test_times_are_exact_relative_numbers_and_names_survive(tmp_path):
@@ -78,6 +86,41 @@ def test_arrows_join_each_kernel_to_its_op_or_call_with_small_ids(tmp_path):
     both = [["aten::mm", "MatMul"], ["launch", ODD_NAME]]
     assert arrows == dict(enumerate(both * 2, 1))
     assert max(e["tid"] for e in events) == 10
+
+
+def test_device_events_move_onto_the_hosts_clock_and_keep_their_arrows(tmp_path):
+    early = {"device": [0, 1], "start_ns": T + 60, "duration_ns": 5}
+    tables = {
+        KERNELS: frame(KERNELS, **early, name="MatMul", op_id=4),
+        SEGMENTS: frame(SEGMENTS, **early, state="idle", cause=["host", None]),
+        CLOCK_SKEW: frame(CLOCK_SKEW, device=[0], skew_ns=[70]),
+    }
+
+    trace, problems = trace_of(tmp_path, tables, ranks=0)
+
+    events = trace["traceEvents"]
+    assert [(e["name"], e["ts"]) for e in events if e["ph"] == "X"] == [
+        *(("Step 1", 0), ("aten::mm", 0.1), ("launch", 0.2)),
+        *(("idle: host", 0.13), ("MatMul", 0.13)),
+        *(("idle", 0.06), ("MatMul", 0.06)),
+    ]
+    assert [e["ts"] for e in events if e["ph"] in "sf"] == [0.1, 0.13]
+    assert trace["otherData"]["clock_skew"] == [
+        {"profile": "Rank 0 (r0)", "device": 0, "moved_later_ns": 70}
+    ]
+    assert [(one.kind, one.count) for one in problems.listed()] == [("undrawn_arrows", 1)]
+
+
+@needs_shared
+def test_every_kernel_of_a_real_profile_with_skewed_clocks_has_its_arrow(tmp_path):
+    npuflow.run({"stages": ["trace"]}, input=DATA / "raw/910b-l0-qwen/dump", output=tmp_path)
+
+    events = json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
+
+    arrow_ends = {(e["tid"], e["ts"]) for e in events if e["ph"] == "f"}
+    kernels = {(e["tid"], e["ts"]) for e in events if e.get("cat") == "kernel"}
+    assert len(kernels) == 3957
+    assert kernels <= arrow_ends
 
 
 def test_a_step_brings_what_it_launched(tmp_path):
