@@ -14,8 +14,8 @@ from pipeline.problems import PROBLEMS
 from pipeline.profile import Summary
 from pipeline.stage import Options
 from pipeline.table import IDENTITY
+from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
 from stages.model.tables.report import MEMORY_CURVES, TOTALS
 from stages.sinks.report import cluster_section, findings_section
@@ -36,9 +36,16 @@ def rows(table, frame=None, **columns):
     return identity.hstack(table.conform(given).drop(IDENTITY, strict=False))
 
 
+def step_time(frame=None, **columns):
+    """Rows of `step_time`. A state that is not given takes no time."""
+    states = [f"{state}_ns" for state in STATES]
+    given = rows(STEP_TIME, frame, **columns).with_columns(pl.col(states).fill_null(0))
+    return given.with_columns(step_ns=pl.sum_horizontal(states))
+
+
 def report_of(folder, tables, ranks=1, language="en"):
     """Write the report of these tables. Those that belong with them are empty."""
-    needed = [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS]
+    needed = [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS]
     for group in (findings_section.TABLES, cluster_section.TABLES):
         needed += group if set(group) & set(tables) else ()
     scans = {one: tables.get(one, rows(one, rank=[0]).clear()).lazy() for one in needed}
@@ -67,17 +74,15 @@ def large_job(ranks, steps, slow):
     times = everyone.join(pl.DataFrame({"step": np.arange(steps)}), how="cross").with_columns(
         computing_ns=either(90 * MS, 60 * MS + rank * 7919 % 1000 * 1000),
         delay_caused_ns=either(30 * MS * (ranks - 1), 0),
-        free_ns=2 * MS,
         step_ns=100 * MS,
-        span_ns=100 * MS,
     )
     rest = 98 * MS - pl.col("computing_ns")
     waited_for = pl.when(rank // 8 == slow // 8).then(slow).otherwise(slow // 8 * 8 + rank % 8)
     kernels = everyone.join(pl.DataFrame({"kernel": np.arange(41)}), how="cross")
     advice = finding(ranks=list(range(ranks)), profile_count=ranks, cost_ns=MS, own_cost_ns=MS)
     return {
-        BREAKDOWN: rows(BREAKDOWN, times, not_overlapped_ns=rest),
-        RANK_STEPS: rows(RANK_STEPS, times, wait_ns=rest),
+        STEP_TIME: step_time(times.with_columns(waiting_ns=rest, idle_ns=2 * MS)),
+        RANK_STEPS: rows(RANK_STEPS, times),
         JOBS: rows(
             JOBS,
             rank_count=[ranks],

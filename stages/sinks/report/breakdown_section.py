@@ -1,159 +1,72 @@
-"""Where the step went: the first screen's bar, and the Breakdown section by step and device."""
+"""The Breakdown section: the account of time by step and by device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.table import STREAMING
-from stages.model.kernel_kinds import KERNEL_KINDS
-from stages.model.messages.number_text import time_text
+from stages.model.mean_step import mean_steps
+from stages.model.tables.account import STATES
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
 from stages.sinks.report.device_labels import DEVICE, DeviceLabels, in_rank_order
-from stages.sinks.report.page_model import Bar, BarPart, Block, Chart, Overview, Section
+from stages.sinks.report.page_model import Block, Chart, Section
 from stages.sinks.report.page_tables import Field, page_table
-from stages.sinks.report.wording import Row, Wording
+from stages.sinks.report.run_jobs import RunJobs, ShownJob
+from stages.sinks.report.wording import Wording
 
 BARS = 128
 ROWS = 100
 
-IDLE_CAUSES = ("idle_host", "idle_wait", "idle_other", "idle_unsplit", "edges")
-_AREAS = {
-    "computing": (*KERNEL_KINDS, "computing_unsplit"),
-    "communication": (),
-    "idle": IDLE_CAUSES,
-}
+_STATE_COLUMNS = [f"{state}_ns" for state in STATES]
 
 
-def _ns(name: str) -> pl.Expr:
-    return pl.col(f"{name}_ns").fill_null(0)
+class Layer(NamedTuple):
+    """One colour of a chart of stacked bars."""
+
+    column: str
+    name: str
+    color: str
 
 
-# Without launch times the host may have caused any gap, so none is called `other`.
-_OTHER = pl.when(pl.col("idle_host_ns").is_not_null()).then(_ns("idle_other")).otherwise(0)
-_PARTS = {
-    **{name: _ns(name) for name in (*KERNEL_KINDS, "computing", "overlapped", "free", "span")},
-    **{name: _ns(name) for name in ("idle_host", "idle_wait")},
-    "computing_unsplit": _ns("computing") - pl.sum_horizontal(map(_ns, KERNEL_KINDS)),
-    "communication": _ns("not_overlapped"),
-    "idle_other": _OTHER,
-    "idle_unsplit": _ns("free") - _ns("idle_host") - _ns("idle_wait") - _OTHER,
-    "marked": pl.coalesce("step_ns", "span_ns", 0),
-}
+def section(jobs: RunJobs, devices: DeviceLabels, words: Wording) -> Section:
+    blocks = jobs.blocks_apart(_blocks(job, devices, words) for job in jobs.in_detail)
+    lead = words.join([words("breakdown.lead"), jobs.detail_note(words)])
+    return Section("breakdown", words("section.breakdown"), blocks, lead)
 
 
-@dataclass(frozen=True)
-class StepTimes:
-    """Means for one step on one device, in nanoseconds. `computing`, `communication` (what
-    computing does not hide) and `idle` add up to `total`."""
-
-    devices: pl.DataFrame
-    steps: pl.DataFrame
-    stepless: int
-    """How many devices are left out because they mark no steps while others do."""
-    outside_ns: int
-    """Kernel time in no step, on the devices that mark steps."""
-
-    @classmethod
-    def of(cls, breakdown: pl.LazyFrame) -> "StepTimes":
-        rows = breakdown.select(*DEVICE, "step", **_PARTS)
-        sums = pl.col(*_PARTS).sum(), pl.len()
-        devices, steps = pl.collect_all(
-            [
-                rows.group_by(*DEVICE, stepped=pl.col("step").is_not_null()).agg(sums),
-                rows.drop_nulls("step").group_by("step").agg(sums).sort("step"),
-            ],
-            engine=STREAMING,
-        )
-        kept = devices.filter(stepped=not steps.is_empty())
-        rest = devices.filter(stepped=steps.is_empty())
-        stepless = rest.join(kept, on=DEVICE, how="anti", nulls_equal=True)
-        outside = rest.join(kept, on=DEVICE, how="semi", nulls_equal=True)
-        outside_ns = int((outside["computing"] + outside["communication"]).sum())
-        return cls(in_rank_order(_means(kept)), _means(steps), stepless.height, outside_ns)
-
-    @property
-    def mean(self) -> Row:
-        return self.devices.select(pl.col(pl.Float64).mean()).row(0, named=True)
+def device_means(job: ShownJob, devices: DeviceLabels) -> pl.DataFrame:
+    """The mean step of each device of a job, with its `label`."""
+    return devices.labelled(in_rank_order(mean_steps(job.steps, *DEVICE)))
 
 
-def _means(sums: pl.DataFrame) -> pl.DataFrame:
-    edges = (pl.col("marked") - pl.col("span")).clip(0)
-    return sums.with_columns(pl.col(*_PARTS) / pl.col("len")).with_columns(
-        edges=edges, idle=pl.col("free") + edges, total=pl.col("span") + edges
-    )
-
-
-def overview(times: StepTimes, words: Wording) -> Overview:
-    question = words("step.question")
-    if times.devices.is_empty() or not (total := (mean := times.mean)["total"]):
-        return Overview(question, words("step.no_kernels"), words("step.no_kernels_lead"))
-
-    def part(name: str, parts: Sequence[BarPart] = ()) -> BarPart:
-        return BarPart(
-            words(f"step_part.{name}"), name, time_text(mean[name]), mean[name] / total, parts
-        )
-
-    def parts_of(area: str) -> list[BarPart]:
-        if area == "communication":
-            return [part("overlapped")] if mean["overlapped"] else []
-        names = sorted((name for name in _AREAS[area] if mean[name] > 0), key=lambda n: -mean[n])
-        return [part(name) for name in names]
-
-    areas = [part(area, parts_of(area)) for area in _AREAS]
-    largest = max(_AREAS, key=lambda area: mean[area])
-    whole = "capture" if times.steps.is_empty() else "step"
-    answer = words(f"step.{whole}.{largest}", total=total, share=mean[largest] / total)
-    return Overview(question, answer, _lead(times, words), [Bar("", "", 1, areas)], areas)
-
-
-def _lead(times: StepTimes, words: Wording) -> str:
-    devices, mean = words.count("device", times.devices.height), times.mean
-    if times.steps.is_empty():
-        return words("step.lead.no_steps", devices=devices)
-    steps = words.count("step", times.steps.height)
-    alone = times.steps.height == times.devices.height == 1
-    lines = [words("step.lead.alone" if alone else "step.lead.mean", steps=steps, devices=devices)]
-    if mean["total"] > 1.01 * mean["marked"]:
-        lines.append(words("step.lead.behind", marked=mean["marked"]))
-    if times.stepless:
-        lines.append(words("step.lead.stepless", devices=words.count("device", times.stepless)))
-    if times.outside_ns:
-        lines.append(words("step.lead.outside", time=times.outside_ns / times.devices.height))
-    return words.join(lines)
-
-
-def section(times: StepTimes, devices: DeviceLabels, words: Wording) -> Section:
-    steps = times.steps.with_columns(label=pl.col("step").cast(pl.String))
-    ranks = devices.labelled(times.devices)
-    axes = {"step": steps, devices.noun: ranks}
-    axes = {noun: rows for noun, rows in axes.items() if rows.height > 1}
-    blocks: list[Block | None] = [
-        stacked_bars(rows, noun, list(_AREAS), words, half=len(axes) > 1)
-        for noun, rows in axes.items()
+def state_fields(means: pl.DataFrame, words: Wording) -> list[Field]:
+    """The columns of a table that shows rows of `mean_steps`: the step, and each state it has."""
+    states = [
+        Field(f"{state}_ns", "time", bar=True, title=words.state(state))
+        for state in STATES
+        if means[f"{state}_ns"].sum()
     ]
-    blocks += [_figures(rows, noun, words) for noun, rows in axes.items()]
-    return Section("breakdown", words("section.breakdown"), blocks, words("breakdown.lead"))
+    return [Field("step_ns", "time", "total"), *states]
 
 
 def stacked_bars(
-    rows: pl.DataFrame, noun: str, parts: Sequence[str], words: Wording, half: bool
+    rows: pl.DataFrame, noun: str, layers: Sequence[Layer], words: Wording, half: bool
 ) -> Chart:
-    """A chart with one bar for each row or bin of rows. `parts` are the columns to stack."""
-    rows, labels, width = binned(rows, BARS)
+    """A chart with one bar for each row or bin of rows."""
+    layers = [one for one in layers if rows[one.column].sum()] or layers
+    columns = [one.column for one in layers]
+    rows, labels, width = binned(rows.with_columns(pl.col(columns).fill_null(0)), BARS)
     # A mean would hide one slow rank among its neighbours.
-    rows = rows.with_columns(unusual=_unusual(parts))
+    rows = rows.with_columns(unusual=_unusual(columns))
     bins = rows.filter(pl.col("unusual").rank("ordinal", descending=True).over("bin") == 1)
-    unit = time_unit(bins.select(pl.sum_horizontal(parts)).to_series())
+    unit = time_unit(bins.select(pl.sum_horizontal(columns)).to_series())
     series = [
-        {"name": words(f"step_part.{part}"), "color": part, "values": in_unit(bins[part], unit)}
-        for part in parts
-        if bins[part].sum() > 0
+        {"name": one.name, "color": one.color, "values": in_unit(bins[one.column], unit)}
+        for one in layers
     ]
-    names = bins["label"].to_list()
     view = {
         "labels": labels,
-        "names": names,
+        "names": bins["label"].to_list(),
         "axis": words(f"column.{noun}"),
         "unit": unit[0],
         "series": series,
@@ -162,13 +75,23 @@ def stacked_bars(
     return Chart(words(f"breakdown.by.{noun}"), "stack", [view], note, half)
 
 
-def _unusual(parts: Sequence[str]) -> pl.Expr:
-    return pl.max_horizontal((pl.col(part) - pl.col(part).median()).abs() for part in parts)
+def _blocks(job: ShownJob, devices: DeviceLabels, words: Wording) -> list[Block | None]:
+    steps = mean_steps(job.steps, "step").with_columns(label=pl.col("step").cast(pl.String))
+    axes = {"step": steps, devices.noun: device_means(job, devices)}
+    axes = {noun: rows for noun, rows in axes.items() if rows.height > 1}
+    layers = [Layer(f"{state}_ns", words.state(state), state) for state in STATES]
+    return [
+        *(stacked_bars(rows, noun, layers, words, len(axes) > 1) for noun, rows in axes.items()),
+        *(_figures(rows, noun, words) for noun, rows in axes.items()),
+    ]
+
+
+def _unusual(columns: Sequence[str]) -> pl.Expr:
+    return pl.max_horizontal((pl.col(name) - pl.col(name).median()).abs() for name in columns)
 
 
 def _figures(rows: pl.DataFrame, noun: str, words: Wording) -> Block | None:
-    shown = rows.filter(_unusual(list(_AREAS)).rank("ordinal", descending=True) <= ROWS)
+    shown = rows.filter(_unusual(_STATE_COLUMNS).rank("ordinal", descending=True) <= ROWS)
     note = words("breakdown.unusual", shown=ROWS, total=rows.height) if rows.height > ROWS else ""
-    times = [Field(name, "time", bar=name in _AREAS) for name in ("total", *_AREAS, "overlapped")]
-    fields = [Field("label", "word", noun), *times]
+    fields = [Field("label", "word", noun), *state_fields(rows, words)]
     return page_table(words, words(f"breakdown.figures.{noun}"), shown, fields, note, folded=True)

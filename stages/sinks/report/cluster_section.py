@@ -6,7 +6,9 @@ import polars as pl
 
 from pipeline.table import Scans, Tables
 from stages.cluster.notices import verdict_lines
+from stages.model.mean_step import mean_steps
 from stages.model.messages.number_text import ranges_text
+from stages.model.tables.account import STEP_TIME
 from stages.model.tables.cluster import (
     BLAME_CHAIN,
     CLUSTER_GROUPS,
@@ -26,12 +28,15 @@ TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LI
 JOBS_SHOWN = 4
 ROWS = 50
 CULPRITS = 4
+LEAST_LINK_BYTES = 2**20
 _HOPS = 3
 _BANNER_LINES = 2
 _NO_FAULT = ("healthy", "unknown")
 
 
-def job_sections(scans: Scans, words: Wording) -> tuple[list[Banner], list[Section]]:
+def job_sections(
+    scans: Scans, step_time: pl.DataFrame, words: Wording
+) -> tuple[list[Banner], list[Section]]:
     """A verdict for the first screen, and a section for each job of several ranks."""
     every = scans[JOBS].collect()
     jobs = every.filter(pl.col("rank_count") > 1)
@@ -39,12 +44,12 @@ def job_sections(scans: Scans, words: Wording) -> tuple[list[Banner], list[Secti
     banners, sections = list[Banner](), list[Section]()
     for job in jobs.sort(troubled_first).head(JOBS_SHOWN).iter_rows(named=True):
         tables = {table: scans[table].filter(job=job["job"]).collect() for table in TABLES}
+        tables[STEP_TIME] = step_time.filter(job=job["job"])
         title = words.say("cluster.job_title" if every.height > 1 else "cluster.title", **job)
         lines, tone = verdict_lines(job, tables, words.language), _tone(job)
         target = f"job-{job['job']}"
         if not banners:
-            more = [words("cluster.several", count=every.height)] * (every.height > 1)
-            banners.append(Banner(target, Text([*lines[:_BANNER_LINES], *more], tone, title)))
+            banners.append(Banner(target, Text(lines[:_BANNER_LINES], tone, title)))
         menu = words("cluster.job", job=job["job"]) if jobs.height > 1 else words("section.cluster")
         profile = min(tables[STRAGGLERS]["profile"], default="")
         which = words("cluster.which", profile=profile) * (every.height > 1)
@@ -63,13 +68,16 @@ def _tone(job: Row) -> Tone:
 
 def _blocks(tables: Tables, words: Wording) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
+    # Only a link that moved enough data has a bandwidth to speak of.
+    is_timed = (pl.col("size_bytes") >= LEAST_LINK_BYTES) | pl.col("is_slow")
+    links = links.with_columns(gb_s=pl.when(is_timed).then("gb_s"))
     return [
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
-        rank_step_map(tables[RANK_STEPS], words),
+        rank_step_map(tables[STEP_TIME], tables[RANK_STEPS], words),
         _what_if(tables[WHAT_IF], words),
         link_map(links, words),
         _links(links, words),
-        _ranks(tables[STRAGGLERS], words),
+        _ranks(tables[STRAGGLERS], tables[STEP_TIME], words),
         _groups(tables[CLUSTER_GROUPS], words),
     ]
 
@@ -144,8 +152,10 @@ def _what_if(fixes: pl.DataFrame, words: Wording) -> Block | None:
     return page_table(words, words("cluster.what_if"), rows, fields, note)
 
 
-def _ranks(ranks: pl.DataFrame, words: Wording) -> Block | None:
-    rows = ranks.head(ROWS)
+def _ranks(ranks: pl.DataFrame, step_time: pl.DataFrame, words: Wording) -> Block | None:
+    keys = ["profile", "device"]
+    waits = mean_steps(step_time, *keys).select(*keys, "waiting_ns")
+    rows = ranks.head(ROWS).join(waits, keys, "left", nulls_equal=True, maintain_order="left")
     rows = rows.with_columns(
         words.each("cluster.cause", rows["cause"]),
         pl.when(pl.col("rank").is_null()).then("profile"),
@@ -156,7 +166,8 @@ def _ranks(ranks: pl.DataFrame, words: Wording) -> Block | None:
         *(Field("rank", "id"), Field("profile", "name")),
         *(Field("device", "id"), Field("stage", "id")),
         Field("cause", "word", tone=lambda row: "bad" if row["is_straggler"] else "warn"),
-        *(Field(name, "time", bar=True) for name in ("delay_caused_ns", "gain_ns", "wait_ns")),
+        *(Field(name, "time", bar=True) for name in ("delay_caused_ns", "gain_ns")),
+        Field("waiting_ns", "time", bar=True, title=words.state("waiting")),
         *(Field(name, "time_change") for name in excesses),
     ]
     note = words.join([words("cluster.ranks_note"), words.cut(ROWS, ranks.height, "stragglers")])
@@ -169,14 +180,16 @@ def _slow(row: Row) -> Tone:
 
 def _links(links: pl.DataFrame, words: Wording) -> Block | None:
     rows = links.with_columns(relative=(pl.col("gb_s") / pl.col("typical_gb_s")).fill_nan(None))
-    order = ~pl.col("is_slow"), "relative", "source", "target", pl.col("link").cast(pl.String)
+    link = pl.col("link").cast(pl.String)
+    order = ~pl.col("is_slow"), "relative", pl.col("gb_s").is_null(), "source", "target", link
     fields = [
         *(Field("source", "id"), Field("target", "id"), Field("link", "word")),
         Field("gb_s", "rate", tone=_slow),
         *(Field("relative", "share"), Field("size_bytes", "bytes")),
     ]
     rows = rows.sort(order, nulls_last=True).head(ROWS)
-    note = words.cut(ROWS, links.height, "link_matrix")
+    small = words("cluster.small_links", size=LEAST_LINK_BYTES) * links["gb_s"].has_nulls()
+    note = words.join([small, words.cut(ROWS, links.height, "link_matrix")])
     return page_table(words, words("cluster.links"), rows, fields, note, half=True)
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from stages.model.mean_step import comparable_steps
 from stages.model.messages.number_text import Unit
+from stages.model.tables.account import STATES
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
 from stages.sinks.report.device_labels import DEVICE, in_rank_order
 from stages.sinks.report.page_model import Chart
@@ -20,10 +22,19 @@ LINK_CELLS = 64
 
 # The colours span at least this share of a step, so that jitter does not look like a fault.
 _LEAST_SPAN = 0.2
-_MEASURES = ("delay_caused_ns", "computing_ns", "wait_ns", "transit_ns", "free_ns", "step_ns")
 
 
-def rank_step_map(rank_steps: pl.DataFrame, words: Wording) -> Chart | None:
+def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording) -> Chart | None:
+    """A job's `step_time` as a heat map. `delays` are its rows of `rank_steps`."""
+    keys = [*DEVICE, "step"]
+    rank_steps = comparable_steps(step_time).join(
+        delays.select(*keys, "delay_caused_ns"), keys, "left", nulls_equal=True
+    )
+    measures = {
+        "delay_caused_ns": words("heat.delay_caused_ns"),
+        **{f"{state}_ns": words.state(state) for state in STATES},
+        "step_ns": words("column.total"),
+    }
     rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
     whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
     label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
@@ -40,13 +51,13 @@ def rank_step_map(rank_steps: pl.DataFrame, words: Wording) -> Chart | None:
     axes = _axes(columns, lines, words("column.rank"), words("column.step"))
     least_span_ns = rank_steps.select(pl.col("step_ns").median().fill_null(0)).item() * _LEAST_SPAN
     views = []
-    for measure in _MEASURES:
+    for measure, name in measures.items():
         if rank_steps[measure].sum() > 0:
             worst = _worst(cells, pl.col(measure), pl.col(measure).max())
             unit = time_unit(worst["value"])
             view = _view(worst, unit, words("named.rank", label=""))
             scale = {"span": least_span_ns / unit[1]}
-            views.append({"label": words(f"heat.{measure}"), **axes, **view, **scale})
+            views.append({"label": name, **axes, **view, **scale})
     note = words("heat.note")
     if ranks_wide > 1 or steps_high > 1:
         sizes = {"ranks": words.count("rank", ranks_wide), "steps": words.count("step", steps_high)}

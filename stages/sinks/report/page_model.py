@@ -119,6 +119,8 @@ class Bar:
     length: float
     """Its length over that of the longest bar."""
     slices: Sequence[BarPart]
+    caption: tuple[str, str] | None = None
+    """A name and a sentence, shown above it."""
 
 
 @dataclass(frozen=True)

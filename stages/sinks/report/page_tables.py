@@ -42,6 +42,8 @@ class Field:
     bar: bool = False
     tone: Callable[[Row], Tone] | None = None
     depth: str | None = None
+    title: str = ""
+    """Its heading in words, for one that `report.column` does not have."""
 
 
 def page_table(
@@ -61,7 +63,7 @@ def page_table(
         return None
     headings = [
         Heading(
-            words(f"column.{one.heading or one.column}"),
+            one.title or words(f"column.{one.heading or one.column}"),
             "number" if one.style in _NUMBERS else one.style,
         )
         for one in fields

@@ -10,7 +10,7 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.analyze.allocator_totals import allocator_readings
-from stages.model.tables.analysis import IDLE_GAPS
+from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
@@ -46,10 +46,13 @@ def profile_totals(tables: Tables, options: Options, context: Context) -> Tables
 
 def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
     """Sum one device's kernels, collectives and idle gaps by name."""
-    kernels, gaps = tables[KERNELS], tables[IDLE_GAPS].lazy()
+    kernels, segments = tables[KERNELS], tables[SEGMENTS]
     if kernels.is_empty():
         return {DEVICE_TOTALS: DEVICE_TOTALS.empty()}
     compute = kernels.lazy().filter(role="compute")
+    # A gap has one segment for each of its causes, and they all name the kernel that ended it.
+    idle = segments.lazy().filter(state="idle")
+    gaps = idle.group_by("step", "kernel_id").agg(pl.col("duration_ns").sum()).collect().lazy()
     length = pl.sum_horizontal(pl.col("duration_ns") >= limit for limit in GAP_LIMITS_NS)
     names = kernels.lazy().select("kernel_id", "name")
     events: dict[str, _Events] = {
@@ -60,7 +63,7 @@ def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
         "gap_length": (gaps, [length.alias("name")]),
     }
     chip = next(iter(tables[DEVICES]["chip"]), None)
-    return {DEVICE_TOTALS: _totals(events, kernels["step"], context.device, chip)}
+    return {DEVICE_TOTALS: _totals(events, segments["step"], context.device, chip)}
 
 
 def _host_totals(ops: pl.DataFrame) -> pl.DataFrame:

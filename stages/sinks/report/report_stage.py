@@ -6,7 +6,7 @@ from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
-from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
+from stages.model.tables.account import SEGMENTS, STEP_TIME
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
@@ -35,7 +35,7 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     optional = [
         table for table in (*findings_section.TABLES, *cluster_section.TABLES) if table in offered
     ]
-    return [BREAKDOWN, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
+    return [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
 
 
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
@@ -46,6 +46,6 @@ def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
 
 REPORT = (
     Stage(write_report, _run_needs, scope="run"),
-    Stage(device_totals, (KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS), (DEVICE_TOTALS,), "device"),
+    Stage(device_totals, (KERNELS, COLLECTIVES, DEVICES, SEGMENTS), (DEVICE_TOTALS,), "device"),
     Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
 )

@@ -4,22 +4,25 @@ from dataclasses import replace
 
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
-from pipeline.table import Scans
+from pipeline.table import STREAMING, Scans
 from stages.model.messages.number_text import shortened
+from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE
-from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.report import MEMORY_CURVES, TOTALS
-from stages.sinks.report import breakdown_section, cluster_section, inputs_section, memory_section
+from stages.sinks.report import (
+    breakdown_section,
+    cluster_section,
+    inputs_section,
+    kernel_idle_host_sections,
+    memory_section,
+    step_overview,
+)
 from stages.sinks.report.device_labels import DeviceLabels
 from stages.sinks.report.findings_section import AdvisorSections
-from stages.sinks.report.kernel_idle_host_sections import (
-    RunTotals,
-    host_section,
-    idle_section,
-    kernel_section,
-)
+from stages.sinks.report.job_totals import job_totals
 from stages.sinks.report.page_model import Page, Section
+from stages.sinks.report.run_jobs import RunJobs
 from stages.sinks.report.wording import Wording
 
 _CHIPS_SHOWN = 3
@@ -27,9 +30,10 @@ _CHIPS_SHOWN = 3
 
 def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     profiles, problems = context.profiles, scans[PROBLEMS].collect()
-    times = breakdown_section.StepTimes.of(scans[BREAKDOWN])
-    devices = DeviceLabels(profiles, times.devices, words)
-    overview = breakdown_section.overview(times, words)
+    step_time = scans[STEP_TIME].collect(engine=STREAMING)
+    jobs = RunJobs.of(step_time, profiles, words)
+    devices = DeviceLabels(profiles, jobs.devices, words)
+    overview = step_overview.overview(jobs, problems, words)
     banners = inputs_section.banners(problems, profiles, words)
     sections: list[Section] = []
     checks: list[Section] = []
@@ -41,23 +45,23 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
         sections, checks = [advice.findings()], [advice.checks()]
     else:
         overview = replace(overview, cards_title=words("best.title"), cards_note=words("best.off"))
+    sections.append(step_overview.jobs_section(jobs, words))
     if JOBS in scans:
-        verdicts, jobs = cluster_section.job_sections(scans, words)
-        banners, sections = [*banners, *verdicts], [*sections, *jobs]
-    sums = RunTotals.of(scans[TOTALS], times)
+        verdicts, clusters = cluster_section.job_sections(scans, step_time, words)
+        banners, sections = [*banners, *verdicts], [*sections, *clusters]
+    totals = job_totals(scans[TOTALS], jobs.in_detail)
     sections += [
-        breakdown_section.section(times, devices, words),
-        kernel_section(sums, times, devices, words),
-        idle_section(sums, times, devices, words),
-        host_section(sums, words),
+        breakdown_section.section(jobs, devices, words),
+        *kernel_idle_host_sections.sections(jobs, totals, devices, words),
         memory_section.section(scans[MEMORY_CURVES], devices, words),
         *checks,
         inputs_section.section(problems, profiles, words),
     ]
     facts = [words.count("profile", len(profiles))]
-    if steps := times.steps["step"].to_list():
+    if jobs.means.height == 1 and (steps := jobs.listed[0].step_numbers):
         facts.append(words.numbered("step", steps))
-    facts += [shortened(chip, 40) for chip in sums.chips[:_CHIPS_SHOWN]]
+    chips = sorted({chip for one in totals for chip in one.chips})
+    facts += [shortened(chip, 40) for chip in chips[:_CHIPS_SHOWN]]
     return Page(
         inputs_section.folder_name(profiles), facts, replace(overview, banners=banners), sections
     )

@@ -33,6 +33,11 @@ class Wording:
         texts = [key and self.say(f"{prefix}.{key}") for key in keys]
         return pl.Series(keys.name, texts, pl.String)
 
+    def state(self, state: str) -> str:
+        """The account's word for a state, as a heading."""
+        word = self.say(f"account.state.{state}")
+        return word[0].upper() + word[1:]
+
     def count(self, noun: str, number: int) -> str:
         return self(f"count.{noun}.{'one' if number == 1 else 'many'}", count=number)
 

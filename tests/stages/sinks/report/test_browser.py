@@ -76,7 +76,7 @@ def hover_text(page, chart, target, x=0.5, y=0.5):
 def test_the_first_screen_answers_and_every_chart_is_drawn(visit, report):
     page = visit(report)
 
-    for text in ("A step takes", "Rank 2 is a straggler: slow kernels"):
+    for text in ("The step is", "Rank 2 is a straggler: slow kernels"):
         expect(page.locator("#overview").get_by_text(text)).to_be_in_viewport(ratio=1)
     cards = page.locator(".cards li")
     assert cards.count() == 3

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.stage import Options
-from stages.model.tables.analysis import IDLE_GAPS
+from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
@@ -20,7 +20,7 @@ from tests.support.compare import kernels
 
 
 def summed(tables):
-    empty = {one: one.empty() for one in (KERNELS, COLLECTIVES, DEVICES, IDLE_GAPS, MEMORY)}
+    empty = {one: one.empty() for one in (KERNELS, COLLECTIVES, DEVICES, SEGMENTS, MEMORY)}
     tables, parts = empty | tables, [DEVICE_TOTALS.empty()]
     for device in tables[KERNELS]["device"].unique().sort():
         own = {one: rows.filter(device=device) for one, rows in tables.items() if "device" in rows}
@@ -40,7 +40,9 @@ def test_kernels_outside_the_steps_or_inside_a_collective_are_not_counted():
         role=["compute", "compute", "compute", "in_collective"],
     )
 
-    figures = totals({KERNELS: ran}, "kernel", "name", "count", "total_ns", "max_ns", "steps")
+    tables = {KERNELS: ran, SEGMENTS: frame(SEGMENTS, device=0, step=[1, 2])}
+
+    figures = totals(tables, "kernel", "name", "count", "total_ns", "max_ns", "steps")
 
     assert figures == [("Add", 2, 40, 30, 2)]
 
@@ -65,8 +67,15 @@ def test_only_the_longest_shapes_are_kept():
 
 
 def test_a_gap_counts_for_the_kernel_that_ended_it_and_for_its_length():
-    gaps = frame(IDLE_GAPS, device=0, kernel_id=[1, 2], duration_ns=[9_999, 10_000])
-    tables = {KERNELS: kernels(("A", 0, 1), ("B", 0, 1), ("C", 0, 1)), IDLE_GAPS: gaps}
+    gaps = frame(
+        SEGMENTS,
+        device=0,
+        state=["idle", "computing", "idle", "idle"],
+        cause=["host", None, "host", "stream"],
+        kernel_id=[1, 1, 2, 2],
+        duration_ns=[9_999, 1, 4_000, 6_000],
+    )
+    tables = {KERNELS: kernels(("A", 0, 1), ("B", 0, 1), ("C", 0, 1)), SEGMENTS: gaps}
 
     assert totals(tables, "gap", "name", "total_ns") == [("B", 9_999), ("C", 10_000)]
     assert totals(tables, "gap_length", "name", "total_ns") == [("0", 9_999), ("1", 10_000)]

@@ -3,9 +3,9 @@ import pytest
 
 import npuflow
 from pipeline.problems import PROBLEMS
+from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
-from stages.model.tables.analysis import BREAKDOWN
-from stages.model.tables.cluster import JOBS, RANK_STEPS
+from stages.model.tables.cluster import JOBS, LINK_MATRIX
 from stages.model.tables.report import TOTALS
 from tests.support import DATA, needs_shared
 from tests.support.report import (
@@ -16,16 +16,13 @@ from tests.support.report import (
     report_of,
     rows,
     run_preset,
+    step_time,
     write_trace,
 )
 
 
-def breakdown(computing, exposed, free, **columns):
-    times = {"computing_ns": computing, "not_overlapped_ns": exposed, "free_ns": free}
-    given = rows(
-        BREAKDOWN, **{name: [ms * MS for ms in one] for name, one in times.items()}, **columns
-    )
-    return given.with_columns(span_ns=pl.sum_horizontal(*times))
+def ms(*values):
+    return [value * MS for value in values]
 
 
 def advice(*findings):
@@ -33,32 +30,119 @@ def advice(*findings):
     return rows(ADVICE, pl.DataFrame(numbered))
 
 
-def test_the_parts_add_up_to_the_marked_step_and_hidden_communication_is_not_among_them(tmp_path):
-    steps = breakdown([10, 30], [50, 50], [10, 10], step=[1, 2], step_ns=100 * MS, overlapped_ns=MS)
+def test_the_first_screen_and_the_idle_section_show_the_mean_of_the_account(tmp_path):
+    steps = step_time(
+        step=[1, 2],
+        computing_ns=ms(10, 30),
+        transfer_ns=ms(10, 10),
+        waiting_ns=ms(40, 40),
+        idle_ns=ms(30, 30),
+        idle_host_ns=ms(10, 30),
+    )
 
-    first = Read(report_of(tmp_path, {BREAKDOWN: steps})).text["overview"]
+    page = Read(report_of(tmp_path, {STEP_TIME: steps}))
 
-    assert "A step takes 100.00 ms, and 50% of it is exposed communication." in first
-    assert "Computing 20.00 ms 20.0%" in first
-    assert "Idle 30.00 ms 30.0% Start and end of the step 20.00 ms 20.0%" in first
-    # With no launch times, the gaps are not put down to any cause.
-    assert "Cause not recorded 10.00 ms" in first
+    first = page.text["overview"]
+    assert "communication-bound: the device only communicates for 50% of its 100.00 ms" in first
+    assert "Computing 20.00 ms 20.0% Transfer 10.00 ms 10.0% Waiting for other ranks 40.00" in first
+    assert "Idle 30.00 ms 30.0% Waiting for the host 20.00 ms 20.0% Other gaps 10.00 ms" in first
+    assert [row[:2] for row in page.rows["idle"][1:]] == [
+        ["Waiting for the host", "20.00 ms"],
+        ["Other gaps", "10.00 ms"],
+    ]
 
 
-def test_work_in_no_step_stays_out_of_the_mean_and_is_named(tmp_path):
-    steps = breakdown([10, 7, 900], [0, 0, 0], [0, 0, 0], rank=[0, 0, 1], step=[1, None, None])
+def test_without_launch_times_idle_time_has_no_cause(tmp_path):
+    page = Read(report_of(tmp_path, {STEP_TIME: step_time(idle_ns=ms(10))}))
 
-    first = Read(report_of(tmp_path, {BREAKDOWN: steps}, ranks=2)).text["overview"]
+    assert "Idle 10.00 ms 100.0% Cause not recorded 10.00 ms" in page.text["overview"]
 
-    assert "A step takes 10.00 ms" in first
+
+def test_what_is_not_in_the_mean_is_named(tmp_path):
+    steps = step_time(
+        computing_ns=ms(10, 900, 7),
+        rank=[0, 1, 0],
+        device=[0, 1, 5],
+        step=[1, None, 1],
+        job=[0, 0, None],
+    )
+    outside = rows(PROBLEMS, kind=["kernels_outside_steps"], count=3, severity="note", path="a")
+
+    page = Read(report_of(tmp_path, {STEP_TIME: steps, PROBLEMS: outside}, ranks=3))
+
+    first = page.text["overview"]
+    assert "of its 10.00 ms" in first
     assert "Left out for marking no steps: 1 device." in first
-    assert "Kernels outside the steps are left out: 7.00 ms a device." in first
+    assert "Left out for having no kernel: 1 profile." in first
+    assert "Left out for being in no job, and listed under Jobs: 1 device." in first
+    assert "after the last are left out: 3." in first
+    assert page.rows["jobs"][2][:4] == ["Device 5 of p0", "1", "1", "7.00 ms"]
+
+
+def test_a_capture_with_no_kernel_says_that_first(tmp_path):
+    first = Read(report_of(tmp_path, {})).text["overview"]
+
+    assert "Where did the step go? The capture has no kernel" in first
+
+
+def unrelated_captures(count):
+    """Job N is one profile whose only kernel takes N + 1 ms in each of two steps."""
+    jobs = pl.DataFrame({"rank": range(count), "job": range(count)})
+    time = (pl.col("job") + 1) * MS
+    subjects = pl.DataFrame({"subject": ["device", "kernel"], "name": [None, "Add"]})
+    return {
+        STEP_TIME: step_time(
+            jobs.join(pl.DataFrame({"step": [1, 2]}), how="cross"), computing_ns=time
+        ),
+        TOTALS: rows(TOTALS, jobs.join(subjects, how="cross"), count=2, total_ns=2 * time, steps=2),
+    }
+
+
+def test_jobs_are_shown_apart_and_never_averaged(tmp_path):
+    page = Read(report_of(tmp_path, unrelated_captures(2), ranks=2))
+
+    assert "The input holds 2 separate jobs." in page.text["overview"]
+    assert "Job 1 (p1) The step is compute-bound" in page.text["overview"]
+    assert [row[3] for row in page.rows["jobs"][1:]] == ["1.00 ms", "2.00 ms"]
+    assert [row[1] for row in page.rows["kernels"] if row[0] == "Add"] == ["1.00 ms", "2.00 ms"]
+    by_step = page.charts["breakdown"]["By step"]
+    assert [(view["label"], view["series"][0]["values"]) for view in by_step] == [
+        ("Job 0 (p0)", [1, 1]),
+        ("Job 1 (p1)", [2, 2]),
+    ]
+    assert not any("1.50 ms" in text for text in page.text.values())
+
+
+def test_the_size_stops_growing_with_jobs(tmp_path):
+    few, many = (report_of(tmp_path, unrelated_captures(n), n).read_text() for n in (120, 900))
+
+    assert len(many) - len(few) < 1000
+    assert "The first 8 of 900 jobs are shown" in many
+
+
+def test_a_link_that_moved_a_few_bytes_is_not_the_slowest(tmp_path):
+    links = rows(
+        LINK_MATRIX,
+        source=[0, 1],
+        target=[1, 0],
+        size_bytes=[96, 2**30],
+        gb_s=[0.01, 18.0],
+        typical_gb_s=[0.1, 20.0],
+        is_slow=False,
+    )
+    tables = large_job(2, 1, slow=0) | {LINK_MATRIX: links}
+
+    page = Read(report_of(tmp_path, tables, ranks=2))
+
+    listed = [row for row in page.rows["job-0"] if row[-1] in ("96 B", "1.00 GiB")]
+    assert listed == [["1", "0", "18.00 GB/s", "90.0%", "1.00 GiB"], ["0", "1", "", "", "96 B"]]
+    assert page.charts["job-0"]["Link matrix"][0]["values"] == [90]
 
 
 def test_the_devices_of_one_rank_are_told_apart(tmp_path):
-    steps = breakdown([1, 2, 3], [0, 0, 0], [0, 0, 0], rank=[1, 0, 0], device=[2, 1, 0], step=1)
+    steps = step_time(computing_ns=ms(1, 2, 3), rank=[1, 0, 0], device=[2, 1, 0], step=1)
 
-    page = Read(report_of(tmp_path, {BREAKDOWN: steps}, ranks=2))
+    page = Read(report_of(tmp_path, {STEP_TIME: steps}, ranks=2))
 
     (bars,) = page.charts["breakdown"]["By rank"]
     assert (bars["labels"], bars["series"][0]["values"]) == (["0:0", "0:1", "1"], [3, 2, 1])
@@ -75,7 +159,9 @@ def test_a_kernel_of_one_device_is_averaged_over_all_of_them(tmp_path):
         steps=3,
     )
 
-    table = Read(report_of(tmp_path, {TOTALS: totals}, ranks=2)).rows["kernels"]
+    steps = step_time(rank=[0, 1], step=1, computing_ns=MS)
+
+    table = Read(report_of(tmp_path, {TOTALS: totals, STEP_TIME: steps}, ranks=2)).rows["kernels"]
 
     assert table == [
         ["Type", "Time a step", "Share", "Calls a step", "Mean"],
@@ -194,12 +280,12 @@ def test_the_order_of_the_rows_does_not_change_a_byte(tmp_path):
 
 
 def test_a_job_with_no_ranks_and_no_steps_is_shown_by_profile(tmp_path):
-    times = rows(RANK_STEPS, rank=[0, 1], computing_ns=MS).with_columns(rank=pl.lit(None, pl.Int32))
+    times = step_time(rank=[0, 1], computing_ns=MS).with_columns(rank=pl.lit(None, pl.Int32))
     jobs = rows(JOBS, rank_count=[2], step_ns=MS, verdict="unknown")
 
-    page = Read(report_of(tmp_path, {JOBS: jobs, RANK_STEPS: times}, ranks=2))
+    page = Read(report_of(tmp_path, {JOBS: jobs, STEP_TIME: times}, ranks=2))
 
-    (view,) = page.charts["job-0"]["Ranks by step"]
+    view = page.charts["job-0"]["Ranks by step"][0]
     assert (view["columns"], view["lines"]) == (["p0", "p1"], ["all"])
 
 
@@ -211,7 +297,7 @@ def test_a_profile_that_failed_is_on_the_first_screen_and_the_rest_is_shown(tmp_
     page = Read(run_preset("analyze", tmp_path / "job", tmp_path / "out"))
 
     assert "could not be read" in page.text["overview"]
-    assert "A step takes 10.00 ms" in page.text["overview"]
+    assert "of its 10.00 ms" in page.text["overview"]
     assert str(broken) in page.text["input"]
 
 
@@ -231,12 +317,12 @@ def test_notes_of_one_kind_are_one_row_with_a_title_in_the_language(tmp_path):
 @pytest.mark.parametrize(
     ("source", "answer", "section"),
     [
-        ("exported/two-ranks/db/level1", "64% of it is exposed communication", "memory"),
+        ("exported/two-ranks/db/level1", "The step is communication-bound", "memory"),
         ("exported/four-ranks-partial", "The mean of", "job-0"),
         ("exported/lone-files/kernel_details.csv", "Cause not recorded", "kernels"),
         ("exported/gpu/cpu-only.json.gz", "no time on a device", "host"),
         ("exported/gpu/rocm.json.gz", "1 device", "kernels"),
-        ("raw/910b-l0-qwen/dump", "The capture spans 74.94 ms", "idle"),
+        ("raw/910b-l0-qwen/dump", "of its 74.94 ms", "idle"),
     ],
 )
 def test_real_profiles_with_any_subset_of_the_tables(tmp_path, source, answer, section):
