@@ -18,7 +18,7 @@ from pipeline.config.model import Executor
 from pipeline.errors import ExecutorError, NpuflowError
 from pipeline.execute.dask_cluster import PROCESS_BYTES, connected, local_shape, started
 from pipeline.execute.dask_worker import RunSetup, worker_function
-from pipeline.execute.profile_task import Job, Outcome, lost
+from pipeline.execute.profile_task import Outcome, ProfileJob, lost
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
 from pipeline.plan.code_version import code_version
 from pipeline.plan.planner import Plan
@@ -31,7 +31,7 @@ MAX_CHECKED_PATHS = 200
 def on_workers(
     plan: Plan,
     scratch: Path,
-    jobs: Sequence[Job],
+    jobs: Sequence[ProfileJob],
     on_done: Callable[[Outcome], None],
     tell: Callable[[str], None],
 ) -> None:
@@ -86,11 +86,11 @@ class _Dispatcher:
                 raise ExecutorError(f"The Dask worker {address} cannot take part: {answer}")
 
     def process(
-        self, jobs: Sequence[Job], gate: MemoryGate, on_done: Callable[[Outcome], None]
+        self, jobs: Sequence[ProfileJob], gate: MemoryGate, on_done: Callable[[Outcome], None]
     ) -> None:
         """Run the jobs. Only as many are submitted as can start, so that they start in order."""
         waiting, task = deque(jobs), worker_function()
-        running: dict[Future[bytes | str], Job] = {}
+        running: dict[Future[bytes | str], ProfileJob] = {}
         ended: SimpleQueue[Future[bytes | str]] = SimpleQueue()
         while waiting or running:
             slots = min(self._slots(), self._executor.profiles_in_flight or len(jobs))
@@ -132,7 +132,7 @@ class _Dispatcher:
         raise ConnectionError("it has closed")
 
 
-def _outcome(future: "Future[bytes | str]", job: Job) -> Outcome | None:
+def _outcome(future: "Future[bytes | str]", job: ProfileJob) -> Outcome | None:
     """Return a finished task's outcome, or None if its worker died and Dask is redoing it."""
     try:
         answer = future.result(timeout=5)

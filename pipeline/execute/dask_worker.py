@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.config.model import Config
 from pipeline.errors import ExecutorError, NpuflowError
-from pipeline.execute.profile_task import Job, Outcome, process
+from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
 from pipeline.plan.code_version import code_version
 from pipeline.plan.planner import Plan
@@ -69,13 +69,13 @@ def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) 
         plan, scratch, gate = _prepare(setup, memory_bytes)
     except NpuflowError as error:
         return str(error)
-    asked: Job | list[Path] = pickle.loads(request)
+    asked: ProfileJob | list[Path] = pickle.loads(request)
     # A worker that joins later has missed the check at the start.
-    for path in [asked.profile.source.parent] if isinstance(asked, Job) else asked:
+    for path in [asked.profile.source.parent] if isinstance(asked, ProfileJob) else asked:
         if not os.access(path, os.F_OK):
             return f"it cannot see {path}. The input must be on shared storage, at the same path."
     answer: Outcome | NpuflowError | None = None
-    if isinstance(asked, Job):
+    if isinstance(asked, ProfileJob):
         try:
             with gate.holding(asked.memory_bytes):
                 answer = process(plan, scratch, asked, threads)

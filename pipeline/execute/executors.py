@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from pipeline.execute.profile_task import Job, Outcome, process
+from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, default_threads, memory_limit_bytes
 from pipeline.plan.planner import Plan
 
@@ -16,7 +16,7 @@ MAX_IN_FLIGHT = 8
 def execute(
     plan: Plan,
     scratch: Path,
-    jobs: Sequence[Job],
+    jobs: Sequence[ProfileJob],
     on_done: Callable[[Outcome], None],
     tell: Callable[[str], None],
 ) -> None:
@@ -33,7 +33,7 @@ def execute(
 
 
 def _on_threads(
-    plan: Plan, scratch: Path, jobs: Sequence[Job], on_done: Callable[[Outcome], None]
+    plan: Plan, scratch: Path, jobs: Sequence[ProfileJob], on_done: Callable[[Outcome], None]
 ) -> None:
     import dask.threaded
 

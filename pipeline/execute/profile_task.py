@@ -24,7 +24,7 @@ SMALL_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Job:
+class ProfileJob:
     """A profile that has to be processed."""
 
     profile: Profile
@@ -48,7 +48,7 @@ class Outcome:
     checksums: dict[str, int] = field(default_factory=dict)
 
 
-def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
+def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome:
     """Compute one profile and write its files aside. Its failure is part of the outcome."""
     profile = job.profile
 
@@ -86,7 +86,7 @@ def process(plan: Plan, scratch: Path, job: Job, threads: int) -> Outcome:
     return Outcome(summary, key, False, graph.timings, files.staged, files.checksums)
 
 
-def lost(job: Job, error: str) -> Outcome:
+def lost(job: ProfileJob, error: str) -> Outcome:
     """The outcome of a profile whose task never returned."""
     one, path = job.profile, printable(job.profile.path)
     problems = [Problem(path, "failed_profile", 1, "damage", error := f"{path}: {error}")]

@@ -19,7 +19,7 @@ from pipeline.errors import (
     describe_fault,
 )
 from pipeline.execute.executors import execute
-from pipeline.execute.profile_task import Job, Outcome
+from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
 from pipeline.files import RUN, Files, table_path
@@ -142,7 +142,7 @@ def _process_all(
         candidates = []
         for profile in profiles:
             files = snapshot(profile.parts)
-            candidates.append(Job(profile, keys.of_profile(profile, files), files))
+            candidates.append(ProfileJob(profile, keys.of_profile(profile, files), files))
         states = pool.map(lambda job: store.current(job.profile.id, job.key, Summary), candidates)
         for job, state in zip(candidates, states, strict=True):
             if state and state.result:
