@@ -12,7 +12,6 @@ from stages.advise.instances import wasted_bounds
 from stages.advise.rule import During, Finding, NotChecked
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import END, Intervals
-from stages.model.kernel_kinds import kernel_kinds
 from stages.model.messages import messages, say
 from stages.model.steps import step_at
 from stages.model.tables.analysis import BREAKDOWN
@@ -25,6 +24,7 @@ SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS)
 _KERNEL_COLUMNS = (
     *("kernel_id", "step", "stream", "op_id", "name", "op_type", "task_type", "op_state"),
     *("start_ns", "duration_ns", "block_num", "input_shapes", "input_dtypes", "output_shapes"),
+    *("kind", "core"),
 )
 
 
@@ -123,8 +123,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     @cached_property
     def _compute(self) -> pl.DataFrame:
         rows = self[KERNELS].select("role", *_KERNEL_COLUMNS)
-        rows = rows.filter(pl.col("role") == "compute", END.is_not_null())
-        return rows if rows.is_empty() else rows.with_columns(kernel_kinds(rows))
+        return rows.filter(pl.col("role") == "compute", END.is_not_null())
 
     @cached_property
     def has_launches(self) -> bool:

@@ -9,10 +9,10 @@ import polars as pl
 
 from stages.algorithms.arrays import Flags, Ints, search, sorted_by
 from stages.algorithms.intervals import IS_TIMED, Intervals, bounds, own_starts
-from stages.model.kernel_kinds import KERNEL_KINDS, kernel_kinds
+from stages.model.kernel_kinds import KERNEL_KINDS
 
 _COLUMNS = (
-    *("kernel_id", "step", "stream", "name", "op_type", "task_type", "role"),
+    *("kernel_id", "step", "stream", "name", "kind", "role"),
     *("start_ns", "duration_ns", "launch_ns"),
 )
 
@@ -73,7 +73,8 @@ class DeviceKernels:
 
     def computing_by_kind(self) -> dict[str, Stretches]:
         """Gives each moment of computing to one kernel: the first by kind, then the earliest."""
-        kinds, taken, found = kernel_kinds(self.rows), Intervals.empty(), {}
+        # A plug-in's reader may give kernels no kind, and their time is computing all the same.
+        kinds, taken, found = self.rows["kind"].fill_null("vector"), Intervals.empty(), {}
         for kind in KERNEL_KINDS:
             stretches = self._earliest_of((kinds == kind).to_numpy() & ~self.is_collective)
             found[kind] = stretches.outside(taken)

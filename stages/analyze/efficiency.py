@@ -9,7 +9,7 @@ from pipeline.table import TEXT, DataType, Tables
 from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
 from stages.analyze.row_lookup import matching_rows
 from stages.model.counter_columns import PIPES
-from stages.model.kernel_kinds import kernel_kinds, operator_type
+from stages.model.kernel_kinds import MATRIX_KINDS
 from stages.model.peak_rates import Precision, default_peaks, precision_of
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
@@ -17,7 +17,7 @@ from stages.model.tables.host import HOST_OPS
 
 _KEY = ("device", "kernel_id")
 _SIGNATURE = (
-    *("kind", "label", "input_shapes", "input_formats", "output_shapes", "output_formats"),
+    *("kind", "op_type", "input_shapes", "input_formats", "output_shapes", "output_formats"),
     *("input_dtypes", "reduced"),
 )
 _COUNTED = {"flops": pl.Float64, "precision": pl.String}
@@ -80,13 +80,10 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     ops = ops.select("op_id", "name", "input_shapes", "input_dtypes").drop_nulls("input_shapes")
     if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
         return parts[0]
-    kernels = kernels.with_columns(kernel_kinds(kernels)).filter(
-        pl.col("kind").is_in(["matmul", "conv", "attention"]), pl.col("role") == "compute"
-    )
+    kernels = kernels.filter(pl.col("kind").is_in(MATRIX_KINDS))
     names = kernels["name"].unique()
     on_tensor_cores = names.filter(names.cast(pl.String).str.contains(_TENSOR_CORES))
     kernels = kernels.with_columns(
-        label=pl.coalesce("op_type", "name"),
         reduced=pl.col("hf32").fill_null(False) | pl.col("name").is_in(on_tensor_cores.implode()),
     )
     has_shapes = pl.col("input_shapes").is_not_null()
@@ -99,7 +96,7 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
 
 def _from_own_shapes(kernels: pl.DataFrame) -> pl.DataFrame:
     distinct = kernels.select(_SIGNATURE).unique()
-    rows = distinct.with_columns(operator_type(pl.col("label")).alias("label")).iter_rows()
+    rows = distinct.with_columns(pl.col("op_type").cast(pl.String).str.to_lowercase()).iter_rows()
     counts = []
     for kind, op_type, shapes, formats, results, result_formats, dtypes, reduced in rows:
         inputs = tensors(shapes, formats)

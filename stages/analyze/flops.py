@@ -49,6 +49,8 @@ def kernel_flops(
     if kind == "matmul" and "grouped" in op_type:
         return _grouped_matmul(op_type, inputs, outputs)
     if kind == "matmul":
+        if not op_type.endswith("mm") and "matmul" not in op_type and "gemm" not in op_type:
+            return None  # A custom or fused kernel's first two inputs need not be its factors.
         return _matmul(inputs[0].matrix, inputs[1].matrix, outputs[0].matrix)
     if kind == "conv":
         return _convolution(op_type, inputs, outputs[0])

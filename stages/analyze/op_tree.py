@@ -22,14 +22,21 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     parents = _parents(ops)
     forest = Forest(parents)
     count, device_ns = _launched(ops["op_id"], tables[KERNELS])
+    modules = _modules(ops)
+    counts, totals_ns = forest.with_descendants(count), forest.with_descendants(device_ns)
+    if (is_module := ops["kind"].eq_missing("module").to_numpy()).any():
+        # A module is no op's parent, so its sums go by `module_id`, and reach no op around it.
+        by_module = Forest(modules)
+        counts = np.where(is_module, by_module.with_descendants(count), counts)
+        totals_ns = np.where(is_module, by_module.with_descendants(device_ns), totals_ns)
     tree = ops.with_columns(
         parent_id=ops["op_id"].gather(nullable(parents)),
-        module_id=ops["op_id"].gather(nullable(_modules(ops))),
+        module_id=ops["op_id"].gather(nullable(modules)),
         depth=forest.depths,
         self_ns=_self_times(ops, parents),
-        kernel_count=forest.with_descendants(count),
+        kernel_count=counts,
         device_self_ns=device_ns,
-        device_total_ns=forest.with_descendants(device_ns),
+        device_total_ns=totals_ns,
     )
     return {OPS: OPS.conform(tree)}
 

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from stages.model.op_types import RECORDED_TYPE
 from stages.model.profile_kinds import EXPORTED, RAW
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API
@@ -57,7 +58,7 @@ def op_statistics(tables: Tables, options: Options, context: Context) -> Tables:
 
 def exported_op_statistics(tables: Tables, options: Options, context: Context) -> Tables:
     durations = tables[KERNELS].with_columns(
-        exact_ns="duration_ns", is_collective=pl.col("role") == "collective"
+        RECORDED_TYPE, exact_ns="duration_ns", is_collective=pl.col("role") == "collective"
     )
     return op_statistics({OP_DURATIONS: OP_DURATIONS.conform(durations)}, options, context)
 

@@ -14,7 +14,7 @@ from stages.model.tables import raw
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
 from stages.model.task_keys import task_keys
-from stages.model.task_roles import copy_or_wait
+from stages.model.task_roles import copy_or_wait, core_by_type
 
 HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
@@ -39,6 +39,9 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     ops = matched.filter(is_op & inside)
     ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
     ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS])
+    if ops["task_type"].has_nulls():  # level 0
+        cores = (core_by_type(ops[name]) for name in ("device_type", "runtime_type"))
+        ops = ops.with_columns(core=pl.coalesce(cores))
 
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)

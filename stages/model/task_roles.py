@@ -14,6 +14,12 @@ KERNEL_CORES = {
 }
 """The runtime types of kernels, each with its `task_type`. They are ops even with no launch."""
 
+# A device's or a timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
+_CORES = {
+    **{name: name for name in ("AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "DSA_SQE")},
+    **KERNEL_CORES,
+}
+
 # The first match wins.
 _OF_ANY_TASK = {
     "copy": r"^(?:MEMCPY|SDMA|PCIE_DMA|UBDMA|ASYNCDMA)",
@@ -24,6 +30,13 @@ _WITHOUT_A_LAUNCH = {
     "communication": r"^(?:COMMUNICATION|HCCL|Notify |Write Value|SDMA$)",
     **_OF_ANY_TASK,
 }
+
+
+def core_by_type(types: pl.Series) -> pl.Series:
+    """The kind of core for each type of task, or null where the type does not tell."""
+    return each_distinct(
+        types, lambda own: own.replace_strict(_CORES, default=None, return_dtype=pl.String)
+    )
 
 
 def copy_or_wait(types: pl.Series) -> pl.Series:

@@ -56,18 +56,28 @@ def shapes_text(shapes: tuple[ops.Shape, ...]) -> str | None:
     return _joined(lambda shape: ",".join(map(str, shape)), shapes)
 
 
+def _kind(op: Op) -> str:
+    """The simulated model runs only products on the cube, and only attention on both cores."""
+    by_core = {"AI_CORE": "matmul", "MIX_AIC": "attention", "AI_CPU": "ai_cpu"}
+    return by_core.get(op.core, "copy" if op.op_type == "TensorMove" else "vector")
+
+
 def _description(op: Op, level: int) -> dict[str, object]:
     is_kernel = op.kind == Kind.KERNEL
     row: dict[str, object] = {
         "name": op.name,
         "role": "compute" if is_kernel else "collective",
         "task_type": None if is_kernel else op.core,
+        "op_type": op.op_type,
+        "type_from_name": level == 0,
+        "core": op.core,
+        "kind": _kind(op) if is_kernel else None,
         "context_id": 0 if op.mix_blocks else None,
         "payload_bytes": op.size_bytes,
         "is_point_to_point": bool(op.peer),
     }
     if level > 0:
-        row |= {"op_type": op.op_type, "task_type": op.core}
+        row["task_type"] = op.core
     if level > 0 and is_kernel:
         state = "dynamic" if op.dynamic else "static"
         row |= {"op_state": state, "block_num": op.blocks, "mix_block_num": op.mix_blocks}
@@ -109,7 +119,7 @@ def _kernels(job_events: JobEvents, events: Rows) -> pl.DataFrame:
 def _collectives(job_events: JobEvents, kernels: pl.DataFrame) -> pl.DataFrame:
     names = pl.Series("base_name", sorted({op.name for op in job_events.program.ops}), TEXT)
     kinds = names.to_frame().with_columns(kind=collective_kind(pl.col("base_name")))
-    rows = kernels.filter(pl.col("role") == "collective")
+    rows = kernels.drop("kind").filter(pl.col("role") == "collective")
     return rows.join(kinds, "base_name", maintain_order="left").with_columns(
         collective_id=pl.int_range(pl.len()).over(_LANE),
         stream="own_stream",

@@ -7,6 +7,7 @@ from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scaled_round
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
+from stages.model.op_types import RECORDED_TYPE
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.sinks.vendor_formatting import microseconds, shapes, text, thousandths, timestamp
 
@@ -23,7 +24,7 @@ def op_summary(tables: Tables) -> pl.DataFrame:
         "Task ID": kernels["task_id"].set(~is_task, None),
         "Stream ID": kernels["stream"].set(~is_task, None),
         "Op Name": text(kernels["name"]),
-        "OP Type": text(kernels["op_type"]),
+        "OP Type": text(kernels.select(RECORDED_TYPE).to_series()),
         "OP State": text(kernels["op_state"]),
         "Task Type": text(kernels["task_type"]),
         "Task Start Time(us)": timestamp(kernels["start_ns"]),

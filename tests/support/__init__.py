@@ -13,6 +13,8 @@ from pipeline.context import Context
 from pipeline.execute.in_memory import compute
 from pipeline.execute.profile_graph import by_device
 from pipeline.profile import Profile
+from stages.model.kernel_kinds import classified
+from stages.model.tables.device import COUNTERS
 from stages.sources.find import find_profiles
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +31,12 @@ def context_of(path=Path("profile"), kind="raw", rank=None):
 def frame(table, **columns):
     """Rows of a table from a few of its columns. The others are null."""
     return table.conform(pl.DataFrame(columns))
+
+
+def with_kinds(kernels):
+    """Rows of `kernels` as a reader leaves them. A `kind` that they state is kept."""
+    found = classified(kernels, COUNTERS.empty)
+    return found.with_columns(kernels["kind"].fill_null(found["kind"]))
 
 
 def through(parts, given, context=None):

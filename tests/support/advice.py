@@ -13,7 +13,7 @@ from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, SETTINGS, STEPS
 from stages.model.tables.platform import PLATFORM
-from tests.support import context_of, through
+from tests.support import context_of, through, with_kinds
 
 US = 1_000
 
@@ -32,7 +32,8 @@ def rows(table, *given, number=None, **shared):
 
 def kernels(*given, **shared):
     defaults = {"device": 0, "stream": 1, "role": "compute", "task_type": "AI_VECTOR_CORE"}
-    return rows(KERNELS, *given, number="kernel_id", **defaults | shared)
+    [listed] = rows(KERNELS, *given, number="kernel_id", **defaults | shared).values()
+    return {KERNELS: with_kinds(listed)}
 
 
 def calls(*given, **shared):

@@ -86,7 +86,7 @@ def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     """Operators that fell back on the AI CPU."""
     kernels = view.compute_kernels()
     on_cpu = kernels.filter(pl.col("kind") == "ai_cpu")
-    if on_cpu.is_empty() and kernels["task_type"].null_count() == kernels.height:
+    if on_cpu.is_empty() and kernels["core"].null_count() == kernels.height:
         raise view.lacks("cores")
     if not (on_cpu["duration_ns"] >= options.min_duration_us * 1e3).any():
         return None

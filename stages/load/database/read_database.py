@@ -1,5 +1,7 @@
 """Loads a SQLite export."""
 
+from functools import cache, partial
+
 import polars as pl
 
 from pipeline.context import Context
@@ -17,6 +19,7 @@ from stages.load.database.schema_checks import check_schema, note_unread_tables,
 from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
 from stages.model.implausible_times import with_overruns_cut
+from stages.model.kernel_kinds import classified
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import DATABASE
 from stages.model.row_ids_and_steps import finish_kernels, with_host_steps
@@ -88,13 +91,15 @@ def _of_devices(
     kernels = finish_kernels(both, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")
     used = pl.concat([tasks["device"], whole["device"]]).unique().to_list()
+    devices = read_devices(database, used, context)
+    counters = cache(partial(read_counters, database, kernels, devices))
     given = {
-        KERNELS: kernels,
+        KERNELS: classified(kernels, lambda: COUNTERS.conform(counters()[0])),
         COLLECTIVES: whole.join(ids, ["device", "collective_id"], maintain_order="left"),
-        DEVICES: read_devices(database, used, context),
+        DEVICES: devices,
     }
     if context.wants(COUNTERS):
-        given[COUNTERS], headers = read_counters(database, kernels, given[DEVICES])
+        given[COUNTERS], headers = counters()
         given[DEVICES] = given[DEVICES].with_columns(
             counter_headers=pl.lit(headers, pl.List(pl.String))
         )

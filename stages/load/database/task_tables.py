@@ -15,7 +15,7 @@ from stages.load.vendor_spellings import (
     with_kernel_roles,
 )
 from stages.model.row_ids_and_steps import finish_tasks
-from stages.model.task_roles import copy_or_wait
+from stages.model.task_roles import copy_or_wait, core_by_type
 
 _ON_CORE = r"^(KERNEL_|AI_CORE$|AI_VECTOR_CORE$|MIX_AI)"
 _TENSORS = {
@@ -77,6 +77,7 @@ def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
         *(plain_formats(kernels[c]).alias(c) for c in ("input_formats", "output_formats")),
         pl.when(pl.col("block_num") > 0).then(pl.col("block_num", "mix_block_num")),  # 0 at level 0
         hf32=pl.col("hf32") == "YES",
+        core=core_by_type(kernels["runtime_type"]),
     )
     kernels = with_kernel_roles(kernels)
     role = pl.when("schedules").then(pl.lit("in_collective", TEXT)).otherwise("role")

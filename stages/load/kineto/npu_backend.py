@@ -6,6 +6,7 @@ from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import Frames
 from stages.model.collective_names import collective_sequence, group_hash
+from stages.model.op_types import types_in_names
 from stages.model.task_roles import KERNEL_CORES
 
 
@@ -21,15 +22,9 @@ def with_task_types(tasks: pl.DataFrame) -> pl.DataFrame:
 
 def with_kernel_types(kernels: pl.DataFrame) -> pl.DataFrame:
     return kernels.with_columns(
-        op_type=each_distinct(kernels["name"], _op_types),
+        op_type=each_distinct(kernels["name"], types_in_names),
         task_type=each_distinct(kernels["task_type"], lambda types: types.replace(KERNEL_CORES)),
     )
-
-
-def _op_types(names: pl.Series) -> pl.Series:
-    """`aclnnMm_MatMulCommon_MatMulV2` and `MatMulV2_ND_FP16_98499` as `MatMulV2`."""
-    of_aclnn = names.str.extract(r"^aclnn.*_([A-Za-z][^_]*)$")
-    return of_aclnn.fill_null(names.str.extract(r"^(hcom_[^_]+_|[^_]+)")).fill_null(names)
 
 
 def with_groups(collectives: pl.DataFrame) -> pl.DataFrame:

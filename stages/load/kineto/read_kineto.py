@@ -29,6 +29,7 @@ from stages.load.kineto.kineto_events import (
 )
 from stages.load.kineto.merge_leftovers import linkable_calls, without_repeated_events
 from stages.model.implausible_times import events_within_capture, stated_span, with_overruns_cut
+from stages.model.kernel_kinds import classified
 from stages.model.profile_kinds import KINETO
 from stages.model.row_ids_and_steps import (
     finish_kernels,
@@ -38,7 +39,7 @@ from stages.model.row_ids_and_steps import (
     with_host_steps,
 )
 from stages.model.tables.communication import COLLECTIVES, GROUPS
-from stages.model.tables.device import DEVICES, KERNELS, TASKS
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
 from stages.model.tables.platform import PLATFORM
 
@@ -69,7 +70,7 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
         SETTINGS: trace_header.settings(stated),
         STEPS: steps,
         TASKS: tasks,
-        KERNELS: kernels,
+        KERNELS: classified(kernels, COUNTERS.empty),
         HOST_OPS: ops,
     }
     if context.wants(COLLECTIVES, GROUPS):

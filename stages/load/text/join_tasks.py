@@ -11,18 +11,13 @@ from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import COLLECTIVE_KERNEL, with_kernel_roles
-from stages.model.task_roles import KERNEL_CORES, role_by_type
+from stages.model.task_roles import core_by_type, role_by_type
 
 _SAME_START_NS = 1000
 """The files of one export round a start differently: by 1 ns today, and by 250 ns in 2023."""
 
 IDS = ("stream", "task_id", "context_id", "model_id")
 
-# The timeline's `AI_CORE` is any core, and in early 2024 most tasks were `Other`.
-_CORES = {
-    **{name: name for name in ("AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "DSA_SQE")},
-    **KERNEL_CORES,
-}
 _TYPE_AS_NAME = r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$"
 
 
@@ -69,8 +64,7 @@ def with_task_roles(tasks: pl.DataFrame) -> pl.DataFrame:
 def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
     """Rows of `kernels` from the timeline's tasks and collectives, where there is no kernel CSV."""
     rows = tasks.filter(pl.col("role") == "compute")
-    cores = each_distinct(rows["task_type"], lambda name: name.replace_strict(_CORES, default=None))
-    rows = with_kernel_roles(rows.with_columns(task_type=cores))
+    rows = with_kernel_roles(rows.with_columns(task_type=core_by_type(rows["task_type"])))
     columns = ("device", "name", "task_type", "role", "start_ns", "duration_ns", *IDS, *LAUNCH)
     return pl.concat([rows.select(columns), as_kernels(collectives)], how="diagonal")
 
@@ -78,6 +72,14 @@ def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.Da
 def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
     columns = ("device", "name", "start_ns", "duration_ns", *LAUNCH)
     return collectives.select(*columns, **COLLECTIVE_KERNEL)
+
+
+def with_task_cores(kernels: pl.DataFrame, tasks: pl.DataFrame, by: str) -> pl.DataFrame:
+    """Fill in each kernel's `core` from the task with the same start and the same `by`."""
+    told = tasks.with_columns(core=core_by_type(tasks["task_type"])).drop_nulls("core")
+    if told.is_empty():
+        return kernels
+    return fill_missing(kernels, match_by_start(kernels, told, by, ["core"]))
 
 
 def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from stages.load.text.repeated_rows import without_repeats
 from stages.load.vendor_spellings import known_ids, plain_formats, plain_shapes, with_kernel_roles
 from stages.model.counter_columns import counter_column
 from stages.model.implausible_times import CaptureSpan, with_overruns_cut, within_capture
+from stages.model.kernel_kinds import CUBE_COUNTERS
 from stages.model.tables.device import COUNTERS
 
 _NAME = ("Name", "Op Name")
@@ -42,7 +43,11 @@ def read_kernels(
         rows = _kernels(csv)
         headers = [header for header in map(_as_written, csv.headers) if counter_column(header)]
         if with_counters:
-            rows = _with_counters(rows, csv, headers, problems)
+            rows = _with_counters(rows, csv, headers)
+            _note_unknown_counters(csv, headers, problems)
+        else:  # A kernel's kind must not depend on which tables are wanted.
+            telling = [header for header in headers if counter_column(header) in CUBE_COUNTERS]
+            rows = _with_counters(rows, csv, telling)
         parts.append(_timed(rows, span, path, problems))
     if not any(map(len, parts)):
         raise ProfileError(
@@ -118,9 +123,7 @@ def _upper(texts: pl.Series) -> pl.Series:
     return each_distinct(texts, lambda text: text.str.to_uppercase())
 
 
-def _with_counters(
-    rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str], problems: Problems
-) -> pl.DataFrame:
+def _with_counters(rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str]) -> pl.DataFrame:
     cycles = {
         "aic": csv.integer("aic_total_cycles", "total_cycles"),
         "aiv": csv.integer("aiv_total_cycles"),
@@ -141,6 +144,10 @@ def _with_counters(
             columns[name] = pl.lit(csv.integer(header))
         elif COUNTERS.schema[name] == pl.Float64:
             columns[name] = pl.lit(csv.number(header))
+    return rows.with_columns(**columns)
+
+
+def _note_unknown_counters(csv: CsvFile, headers: Sequence[str], problems: Problems) -> None:
     unknown = [
         header
         for header in map(_as_written, csv.headers)
@@ -148,7 +155,6 @@ def _with_counters(
     ]
     detail = f"Counters that npuflow has no column for, such as {', '.join(unknown[:3])}."
     problems.note(csv.path, "unknown_counters", len(unknown), detail)
-    return rows.with_columns(**columns)
 
 
 def read_tasks(path: Path, span: CaptureSpan | None, problems: Problems) -> pl.DataFrame:

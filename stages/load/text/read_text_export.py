@@ -22,6 +22,7 @@ from stages.load.text.timeline_json import LAUNCH, TimelineEvents, read_timeline
 from stages.model import row_ids_and_steps as finishing
 from stages.model.collective_peers import with_peers
 from stages.model.implausible_times import memory_within_capture, with_overruns_cut
+from stages.model.kernel_kinds import classified
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import TEXT_EXPORT
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
@@ -135,6 +136,10 @@ class TextExport:
     @cached_property
     def kernels(self) -> pl.DataFrame:
         """Rows of `kernels`, with the columns of `counters` too."""
+        rows = self._unclassified_kernels()
+        return classified(rows, lambda: COUNTERS.conform(rows))
+
+    def _unclassified_kernels(self) -> pl.DataFrame:
         tasks, collectives = self._timeline_tasks, self._timeline_collectives
         if self.kernel_file is None:
             if tasks is None or collectives is None:
@@ -147,6 +152,9 @@ class TextExport:
         else:
             rows = with_launches(rows, tasks, collectives, self._kernel_paths[0], self._problems)
         rows = rows.with_columns(step=pl.coalesce("step", "stated_step"))
+        if rows["task_type"].has_nulls():  # level 0
+            for others, by in ((tasks, "name"), (self._listed_tasks, "stream")):
+                rows = rows if others is None else join_tasks.with_task_cores(rows, others, by)
         return finishing.finish_kernels(rows, self.steps)
 
     def devices(self) -> pl.DataFrame:
@@ -166,13 +174,16 @@ class TextExport:
         measured = [name for name in COUNTERS.schema.names()[3:] if name in rows]
         return rows.filter(pl.any_horizontal(pl.col(measured).is_not_null())) if measured else None
 
-    def tasks(self) -> pl.DataFrame | None:
-        rows = self._timeline_tasks
+    @cached_property
+    def _listed_tasks(self) -> pl.DataFrame | None:
         listed = self._read_each(
             "task_time", lambda path, problems: kernel_csv.read_tasks(path, self._span, problems)
         )
+        return None if listed is None else self._with_device(listed)
+
+    def tasks(self) -> pl.DataFrame | None:
+        rows, listed = self._timeline_tasks, self._listed_tasks
         if listed is not None:
-            listed = self._with_device(listed)
             listed = listed if rows is None else join_tasks.with_timeline_launches(listed, rows)
             rows = join_tasks.with_task_roles(listed)
             rows = with_overruns_cut(rows, self._files["task_time"][0], self._problems)

@@ -48,7 +48,7 @@ KERNELS = Table(
         STEP,
         *_IDS,
         Column("name", TEXT, "The op's name."),
-        Column("op_type", TEXT, "The operator, such as `MatMulV2`. Null at level 0."),
+        Column("op_type", TEXT, "The operator, such as `MatMulV2`. At level 0, from the name."),
         Column("task_type", TEXT, "The core, such as `AI_CORE`, or `COMMUNICATION`."),
         Column(
             "role",
@@ -71,6 +71,18 @@ KERNELS = Table(
         Column("output_shapes", TEXT, "As the inputs."),
         Column("output_dtypes", TEXT, "As the inputs."),
         Column("output_formats", TEXT, "As the inputs."),
+        Column(
+            "kind",
+            TEXT,
+            "`matmul`, `attention`, `conv`, `vector`, `ai_cpu` or `copy`. Null unless the `role` "
+            "is `compute`.",
+        ),
+        Column("core", TEXT, "`task_type`, or at level 0 the core that the kernel's task shows."),
+        Column(
+            "type_from_name",
+            pl.Boolean,
+            "Whether the op summary has `N/A` for the type, so that `op_type` is from the name.",
+        ),
     ],
     made_by=("wait_time", "load"),
 )

@@ -71,9 +71,13 @@ OPS = Table(
         Column("module_id", pl.Int64, "The innermost module around it."),
         Column("depth", pl.Int32, "How many parents it has."),
         Column("self_ns", pl.Int64, "Its duration less that of its children."),
-        Column("kernel_count", pl.Int64, "Rows of `kernels` that it and its children launched."),
+        Column(
+            "kernel_count",
+            pl.Int64,
+            "Rows of `kernels` that it and the ops inside it launched.",
+        ),
         Column("device_self_ns", pl.Int64, "Summed duration of the kernels that name its id."),
-        Column("device_total_ns", pl.Int64, "The same with its children's."),
+        Column("device_total_ns", pl.Int64, "The same with those of the ops inside it."),
     ],
     made_by=("op_tree",),
 )

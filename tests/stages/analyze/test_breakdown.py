@@ -7,7 +7,7 @@ from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS, REPORTED_BREAKDOWN
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
-from tests.support import context_of, frame, through
+from tests.support import context_of, frame, through, with_kinds
 
 
 def kernel(name, start, end, **columns):
@@ -18,8 +18,8 @@ def kernel(name, start, end, **columns):
 
 def run(*kernels, tasks=(), steps=None, reported=None, context=None):
     tables = {
-        KERNELS: KERNELS.conform(
-            pl.DataFrame([{"kernel_id": n, **k} for n, k in enumerate(kernels)])
+        KERNELS: with_kinds(
+            KERNELS.conform(pl.DataFrame([{"kernel_id": n, **k} for n, k in enumerate(kernels)]))
         ),
         TASKS: TASKS.conform(pl.DataFrame(list(tasks))),
         STEPS: STEPS.empty() if steps is None else steps,

@@ -4,7 +4,7 @@ from stages.analyze.efficiency import EfficiencyOptions, efficiency
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.model.tables.host import HOST_OPS
-from tests.support import context_of, frame
+from tests.support import context_of, frame, with_kinds
 
 NPU = frame(DEVICES, device=[0], platform=["npu"], cube_cores=[20], rated_mhz=[1000])
 
@@ -17,7 +17,7 @@ def rows_of(table, **columns):
 
 def run(kernels, counters=None, devices=NPU, ops=None, **options):
     tables = {
-        KERNELS: kernels,
+        KERNELS: with_kinds(kernels),
         COUNTERS: COUNTERS.empty() if counters is None else counters,
         DEVICES: devices,
         HOST_OPS: HOST_OPS.empty() if ops is None else ops,

@@ -64,6 +64,23 @@ def test_another_threads_op_is_under_the_step_and_not_under_the_op_beside_it():
     assert ops["device_total_ns"].to_list() == [9, 0, 9, 9, 0]
 
 
+def test_a_module_has_the_kernels_of_its_ops_and_the_step_counts_them_once():
+    ops = tree(
+        (0, "step", 1, 0, 100),
+        (1, "module", 1, 10, 80),
+        (2, "module", 1, 20, 50),
+        (3, "op", 1, 25, 45),
+        (4, "op", 1, 30, 40),
+        (5, "op", 1, 60, 70),
+        (6, "op", 1, 85, 90),
+        kernels=[(3, 1, "compute"), (4, 10, "compute"), (5, 100, "compute"), (6, 1000, "compute")],
+    )
+
+    assert ops["kernel_count"].to_list() == [4, 3, 2, 2, 1, 1, 1]
+    assert ops["device_total_ns"].to_list() == [1111, 111, 11, 11, 10, 100, 1000]
+    assert ops["device_self_ns"].sum() == 1111
+
+
 def test_a_module_groups_ops_and_is_never_their_parent():
     ops = tree(
         (0, "step", 1, 0, 100),

@@ -20,7 +20,7 @@ from stages.model.tables.communication import (
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import STEPS
 from tests.stages.analyze.test_breakdown import kernel
-from tests.support import context_of, frame, through
+from tests.support import context_of, frame, through, with_kinds
 
 
 def rows_of(table, rows):
@@ -36,7 +36,11 @@ def marks(*spans, on="host"):
 def accounted(*kernels, steps=None, more=None, context=None):
     rows = rows_of(KERNELS, ({"kernel_id": n, **one} for n, one in enumerate(kernels)))
     collectives = rows.filter(role="collective").with_columns(collective_id=pl.int_range(pl.len()))
-    tables = {KERNELS: rows, COLLECTIVES: COLLECTIVES.conform(collectives), **(more or {})}
+    tables = {
+        KERNELS: with_kinds(rows),
+        COLLECTIVES: COLLECTIVES.conform(collectives),
+        **(more or {}),
+    }
     tables[STEPS] = STEPS.empty() if steps is None else steps
     communication = () if MOVES in tables else (COMMUNICATION,)
     parts = (CLOCK_SKEW_STAGE, *BREAKDOWN_STAGE, *communication, *OWN_ACCOUNT)

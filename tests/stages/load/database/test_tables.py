@@ -50,7 +50,8 @@ def test_the_vendors_spellings_become_our_meanings(tmp_path, version, blocks):
         (None, None, None, None, 10),
     ]
     assert kernels.select("task_type", "role").row(2) == ("COMMUNICATION", "in_collective")
-    assert kernels.select("op_type", "model_id", "context_id").count().row(0) == (0, 0, 0)
+    assert kernels.select("model_id", "context_id").count().row(0) == (0, 0)
+    assert kernels["type_from_name"].all()
 
 
 def test_a_kernel_is_in_the_step_of_the_op_that_launched_it(tmp_path):
