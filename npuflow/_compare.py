@@ -1,5 +1,6 @@
 """Compares two runs from Python."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from pipeline.problems import PROBLEMS
 from pipeline.table import Table
 from stages.compare.compare_options import KINDS
 from stages.model.tables import table
-from stages.model.tables.comparison import COMPARE_PEAK_MEMORY
+from stages.model.tables.comparison import COMPARE_NOTES, COMPARE_PEAK_MEMORY
 from stages.sources.find import find_profiles
 
 _KEYS = {
@@ -50,6 +51,7 @@ def compare(
 
     `options` are those of the `compare` stage, such as `base_step=3`. Raises ConfigError for a
     wrong argument, and ProfileError for a side that is damaged or did not record this kind.
+    Warns if the step time of a side is a mean over several jobs.
     """
     if kind not in KINDS:
         raise ConfigError(f"compare: there is no kind {kind!r}. {suggest(str(kind), KINDS)}")
@@ -60,6 +62,8 @@ def compare(
     wanted = table(f"compare_{kind}")
     tables = compute(config, find_profiles, [wanted]).tables
     _refuse_damage(tables[PROBLEMS])
+    for text in tables[COMPARE_NOTES].filter(kind="several_jobs")["text"]:
+        warnings.warn(text, stacklevel=2)
     rows = tables[wanted]
     for side in SIDES:
         figure = rows[f"{side}_bytes" if kind == "memory" else f"{side}_ns"]

@@ -1,24 +1,26 @@
-"""The `compare` stage: one part sums each profile, and one compares the two runs."""
+"""The `compare` stage: its first parts sum each profile, and the last compares the two runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import polars as pl
 
 from pipeline.context import RunContext
-from pipeline.errors import ProfileError
 from pipeline.stage import Stage
-from pipeline.table import Scans, Tables
+from pipeline.table import Scans, Table, Tables
 from stages.compare import detail_tables, operators
+from stages.compare.capture_edges import capture_edges
 from stages.compare.compare_options import CompareOptions, Kind
-from stages.compare.compared_run import ComparedRun, Runs
+from stages.compare.compared_run import Runs, compared_runs
 from stages.compare.overall import overall, peak_memory
 from stages.compare.profile_sums import profile_needs, sum_profile
 from stages.compare.sides_and_notes import caveats, describe_sides
 from stages.compare.terminal_summary import notices
 from stages.compare.waterfall import waterfall
-from stages.model.tables.compare_sums import MODULE_SUMS, PROFILE_SUMS, TRANSFER_SUMS
+from stages.model.tables.account import CLOCK_SKEW, SEGMENTS, STEP_TIME
+from stages.model.tables.compare_sums import CAPTURE_EDGES, MODULE_SUMS, PROFILE_SUMS, TRANSFER_SUMS
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
+from stages.model.tables.host import STEPS
 
 _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
     "kernels": detail_tables.kernels,
@@ -36,10 +38,7 @@ _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
 
 def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> Tables:
     """Compare two runs, and explain the difference in step time."""
-    runs = ComparedRun.of("base", scans, options), ComparedRun.of("other", scans, options)
-    for run in runs:
-        if run.samples.is_empty():
-            raise ProfileError(f"The {run.side} side has no profile left. Check `select`.")
+    runs = compared_runs(scans, options)
     found: dict[str, pl.DataFrame] = {
         kind: compute(runs, options) for kind, compute in _DETAILS.items() if options.wants(kind)
     }
@@ -54,7 +53,7 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     if options.wants("operator_pairs"):
         paired = operators.typical_steps(runs, options)
         found["operator_pairs"] = operators.operator_pairs(paired, options)
-    found["sides"] = describe_sides(runs, context.profiles, paired)
+    found["sides"] = describe_sides(runs, context, paired)
     tables = {
         table: table.conform(found.get(table.name.removeprefix("compare_"), pl.DataFrame()))
         for table in COMPARISON
@@ -64,7 +63,19 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     return tables
 
 
+def run_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
+    return [*PROFILE_SUMS, *([STEP_TIME] if options.needs_step_time else [])]
+
+
 COMPARE = (
+    Stage(
+        capture_edges,
+        [SEGMENTS, STEPS, CLOCK_SKEW],
+        [CAPTURE_EDGES],
+        "device",
+        options=CompareOptions,
+        all_steps=True,
+    ),
     Stage(sum_profile, profile_needs, PROFILE_SUMS, options=CompareOptions, sided=True),
-    Stage(compare_runs, PROFILE_SUMS, COMPARISON, scope="run", options=CompareOptions),
+    Stage(compare_runs, run_needs, COMPARISON, scope="run", options=CompareOptions),
 )

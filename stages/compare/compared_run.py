@@ -1,14 +1,18 @@
 """One run of a comparison: the steps that count, and what its profiles recorded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
-from pipeline.errors import ConfigError
+from pipeline.config.model import SIDES
+from pipeline.errors import ConfigError, ProfileError
 from pipeline.options import Side
 from pipeline.table import Scans, Table
 from stages.compare.compare_options import CompareOptions
+from stages.model.mean_step import mean_steps
+from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.compare_sums import STEP_SAMPLES
 
 _STEPS_LISTED = 30
@@ -18,10 +22,12 @@ _STEPS_LISTED = 30
 class ComparedRun:
     side: Side
     samples: pl.DataFrame
-    """One row for each chosen step of each device."""
+    """One row for each chosen step of each device, with its columns of `step_time`."""
     scans: Scans
     stepless_profiles: int
     """How many profiles were left out because they mark no steps while others do."""
+    by_span: bool = False
+    """Whether each step is cut to the span of its kernels. See `compared_runs`."""
 
     @classmethod
     def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "ComparedRun":
@@ -34,7 +40,33 @@ class ComparedRun:
             if chosen not in steps.to_list():
                 raise ConfigError(_unknown_step(side, chosen, steps.to_list()))
             samples = samples.filter(pl.col("step") == chosen)
+        if options.needs_step_time:
+            samples = _with_step_time(samples, scans[STEP_TIME].filter(pl.col("side") == side))
         return cls(side, samples, scans, stepless)
+
+    @cached_property
+    def mean_step(self) -> dict[str, Any] | None:
+        """Its row of `mean_steps`; None unless the account has every one of its samples."""
+        if "idle_ns" not in self.samples or not self.has("idle_ns"):
+            return None
+        return mean_steps(self.samples).row(0, named=True)
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether its step times reach from mark to mark, and not just from kernel to kernel."""
+        return self.has("mark_ns") and "reported" not in self.samples["source"]
+
+    def cut_to_spans(self) -> "ComparedRun":
+        """Without the idle time before each step's first kernel and after its last."""
+        samples = self.samples.with_columns(
+            idle_ns="free_ns",
+            idle_host_ns="free_host_ns",
+            idle_stream_ns="free_stream_ns",
+            edge_ns=0,
+        )
+        states = pl.sum_horizontal((f"{state}_ns" for state in STATES), ignore_nulls=False)
+        samples = samples.with_columns(step_ns=pl.coalesce(states, "step_ns"))
+        return replace(self, samples=samples, by_span=True)
 
     @cached_property
     def steps(self) -> list[int]:
@@ -64,6 +96,39 @@ class ComparedRun:
 
 Runs = tuple[ComparedRun, ComparedRun]
 """The base, then the other."""
+
+
+def compared_runs(scans: Scans, options: CompareOptions) -> Runs:
+    """Both sides, with step times that are measured alike.
+
+    With no marks, nothing shows the idle time before the first step or after the last. Such a side
+    would look faster than a marked one, and than one with more steps. In those cases the time
+    between steps is left out on both sides.
+    """
+    base, other = (ComparedRun.of(side, scans, options) for side in SIDES)
+    for run in (base, other):
+        if run.samples.is_empty():
+            raise ProfileError(f"The {run.side} side has no profile left. Check `select`.")
+    if not options.needs_step_time or (base.is_marked and other.is_marked):
+        return base, other
+    alike = len(base.steps) == len(other.steps) and options.base_step == options.comparison_step
+    if alike and not base.is_marked and not other.is_marked:
+        return base, other
+    return base.cut_to_spans(), other.cut_to_spans()
+
+
+def _with_step_time(samples: pl.DataFrame, step_time: pl.LazyFrame) -> pl.DataFrame:
+    """A capture with no kernels and no totals has no row of `step_time`: its step is its mark."""
+    figures = step_time.select("profile", *STEP_TIME.schema).cast({"device": pl.Int64}).collect()
+    rows = samples.join(figures, ["profile", "device", "step"], "left", nulls_equal=True)
+    # The vendor's view has no row for a step with no kernels.
+    vendor = pl.col("overlapped_ns", "free_ns", "free_host_ns", "free_stream_ns", "free_copy_ns")
+    is_empty = pl.col("source").eq_missing("events") & pl.col("free_ns").is_null()
+    return rows.with_columns(
+        pl.when(~is_empty).then(vendor).otherwise(0).name.keep(),
+        pl.col("step_ns").fill_null(pl.col("mark_ns")),
+        pl.col("edge_ns").fill_null(0),
+    )
 
 
 def _unknown_step(side: Side, chosen: int, steps: list[int]) -> str:

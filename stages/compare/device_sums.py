@@ -10,12 +10,14 @@ from stages.model.tables.compare_sums import SUMS
 _SAMPLE = ["device", "step"]
 
 
-def step_times(breakdown: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
-    """The breakdown, without the idle time between one step's last kernel and the next step.
-
-    A capture's last step has no such time, so with it 3 steps would look shorter than 5.
-    """
-    rows = breakdown.with_columns(pl.col("between_steps_ns").fill_null(0))
+def vendor_times(breakdown: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
+    """The vendor's view of each step: free time counts only from its first kernel to its last."""
+    rows = breakdown.select(
+        *(*_SAMPLE, "overlapped_ns", "free_ns", "free_copy_ns"),
+        between_steps_ns=pl.col("between_steps_ns").fill_null(0),
+        free_host_ns="idle_host_ns",
+        free_stream_ns="idle_wait_ns",
+    )
     if not rows["between_steps_ns"].sum():
         return rows
     to_the_end = pl.col("duration_ns").cum_sum(reverse=True).over(_SAMPLE, order_by="start_ns")
@@ -26,45 +28,31 @@ def step_times(breakdown: pl.DataFrame, gaps: pl.DataFrame) -> pl.DataFrame:
         .agg(pl.col("host_ns", "wait_ns").sum())
     )
     return rows.join(between, _SAMPLE, "left", nulls_equal=True).with_columns(
-        pl.col("span_ns", "free_ns") - pl.col("between_steps_ns"),
-        pl.col("idle_host_ns") - pl.col("host_ns").fill_null(0),
-        pl.col("idle_wait_ns") - pl.col("wait_ns").fill_null(0),
+        pl.col("free_ns") - pl.col("between_steps_ns"),
+        pl.col("free_host_ns") - pl.col("host_ns").fill_null(0),
+        pl.col("free_stream_ns") - pl.col("wait_ns").fill_null(0),
     )
 
 
-def with_uncovered(
-    collectives: pl.DataFrame, times: pl.DataFrame, kernels: pl.DataFrame
-) -> pl.DataFrame:
-    """Add `uncovered_ns` (no compute kernel ran) and `moving_ns` (the part of that in transit).
+def in_accounted_steps(kernels: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
+    """Give a kernel that no step launched the step that the account charges its time to."""
+    if kernels["step"].null_count() in (0, kernels.height):
+        return kernels
+    keys = ["device", "kernel_id"]
+    charged = segments.filter(pl.col("state") != "idle").group_by(keys).agg(pl.col("step").min())
+    steps = kernels.select(keys).join(charged, keys, "left", maintain_order="left")["step"]
+    return kernels.with_columns(pl.col("step").fill_null(steps))
 
-    Data moves only once all peers have arrived, so the transit is at the collective's end.
-    """
-    keys = ["device", "collective_id"]
-    collectives = collectives.join(
-        times.select(*keys, "transit_ns"), keys, "left", maintain_order="left"
-    )
+
+def with_uncovered(collectives: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+    """Add `uncovered_ns`: the part of each collective in which no compute kernel ran."""
     starts, ends = bounds(collectives)
-    turns = np.clip(ends - collectives["transit_ns"].fill_null(0).to_numpy(), starts, ends)
-    uncovered, moving = ends - starts, ends - turns
+    uncovered = ends - starts
     for device in collectives["device"].unique():
         mine = np.flatnonzero(collectives["device"].eq_missing(device).to_numpy())
         computing = Intervals.of(kernels.filter(pl.col("device").eq_missing(device)))
         uncovered[mine] -= computing.covered(starts[mine], ends[mine])
-        moving[mine] -= computing.covered(turns[mine], ends[mine])
-    return collectives.with_columns(uncovered_ns=uncovered, moving_ns=moving)
-
-
-def with_transmit(samples: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
-    """Add `transmit_ns`: the part of each step's uncovered communication that moved data.
-
-    It is scaled from a share, since collectives can overlap and some have no known transit time.
-    """
-    share = pl.col("moving_ns").sum() / pl.col("uncovered_ns").sum()
-    shares = collectives.drop_nulls("transit_ns").group_by(_SAMPLE).agg(share=share.fill_nan(None))
-    whole = pl.col("not_overlapped_ns")
-    transmit = pl.when(whole == 0).then(0).otherwise((whole * pl.col("share")).round())
-    joined = samples.join(shares, _SAMPLE, "left", nulls_equal=True)
-    return joined.with_columns(transmit_ns=transmit.cast(pl.Int64))
+    return collectives.with_columns(uncovered_ns=uncovered)
 
 
 def kernel_sums(kernels: pl.DataFrame, on_gpu: bool, categorised: bool) -> pl.DataFrame:

@@ -14,18 +14,15 @@ from stages.compare.step_parts import (
     ancestry,
     parts_of,
 )
+from stages.model.mean_step import COMMUNICATION_NS
 from stages.model.tables.compare_sums import KERNEL_SUMS, PEAKS
 
+_HOLD_EDGES = ("step", "idle", "idle_host", "outside_e2e")
 _PEAKS = {
     "peak_allocated": "Peak Allocated Memory",
     "peak_reserved": "Peak Reserved Memory",
     "peak_process": "Peak Process Memory",
 }
-
-
-def steps_are_timed(runs: Runs) -> bool:
-    """Whether both sides time their steps. If not, both use the span of the kernels instead."""
-    return all(run.has("step_ns") for run in runs)
 
 
 def by_launching_op(runs: Runs) -> bool:
@@ -34,28 +31,40 @@ def by_launching_op(runs: Runs) -> bool:
     return all(run.kernels_have("has_launchers") for run in runs)
 
 
-def _step_parts(timed: bool) -> dict[str, pl.Expr]:
-    span, uncovered, free = pl.col("span_ns"), pl.col("not_overlapped_ns"), pl.col("free_ns")
-    step = pl.col("step_ns") if timed else span.fill_null(pl.col("step_ns"))
-    host = pl.col("idle_host_ns")
-    stream = pl.when(host.is_not_null()).then(pl.col("idle_wait_ns").fill_null(0))
+def _step_parts() -> dict[str, pl.Expr]:
+    """Each metric from the columns of a sample, or from their means."""
+    step, idle, free = pl.col("step_ns"), pl.col("idle_ns"), pl.col("free_ns")
+    uncovered = pl.when(idle.is_not_null()).then(COMMUNICATION_NS)
     return {
         "step": step,
-        "e2e": span,
         "computing": pl.col("computing_ns"),
         "uncovered_communication": uncovered,
-        "wait": uncovered - pl.col("transmit_ns"),
-        "transmit": pl.col("transmit_ns"),
-        "free": free,
-        "free_host": host,
-        "free_stream": stream,
-        "free_other": free - host - stream,
-        "outside_e2e": step - span,
-        "communication": pl.col("communication_ns"),
+        "wait": pl.col("waiting_ns"),
+        "transmit": pl.col("transfer_ns"),
+        "unsplit": pl.col("unsplit_ns"),
+        **_with_causes("idle"),
+        **_with_causes("free"),
+        "e2e": step - idle + free,
+        "outside_e2e": idle - free,
+        "communication": uncovered + pl.col("overlapped_ns"),
         "overlapped": pl.col("overlapped_ns"),
         "not_overlapped": uncovered,
         "idle_copies": pl.col("free_copy_ns"),
     }
+
+
+def _with_causes(metric: str) -> dict[str, pl.Expr]:
+    whole, host = pl.col(f"{metric}_ns"), pl.col(f"{metric}_host_ns")
+    stream = pl.when(host.is_not_null()).then(pl.col(f"{metric}_stream_ns").fill_null(0))
+    parts = {"host": host, "stream": stream, "other": whole - host - stream}
+    return {metric: whole} | {f"{metric}_{cause}": part for cause, part in parts.items()}
+
+
+def _known_parts(times: pl.DataFrame) -> list[str]:
+    known = [name for name in _step_parts() if not times[name].has_nulls()]
+    if times["unsplit"].sum() and not times["wait"].sum() + times["transmit"].sum():
+        return [name for name in known if name not in ("wait", "transmit")]
+    return known
 
 
 def with_concurrent(kernels: pl.DataFrame, run: ComparedRun, key: str) -> pl.DataFrame:
@@ -71,12 +80,16 @@ def with_concurrent(kernels: pl.DataFrame, run: ComparedRun, key: str) -> pl.Dat
 
 def _sums(run: ComparedRun, runs: Runs, options: CompareOptions) -> tuple[StepSums, list[str]]:
     """A side's sums by metric and step, and the metrics that are known for all its samples."""
-    times = run.samples.select(number="step", **_step_parts(steps_are_timed(runs)))
-    known = [name for name in times.columns[1:] if not times[name].has_nulls()]
+    times = run.samples.select("edge_ns", number="step", **_step_parts())
+    known = _known_parts(times)
     rows = (
-        times.unpivot(known, index="number", variable_name="metric", value_name="total_ns")
+        times.unpivot(
+            known, index=["number", "edge_ns"], variable_name="metric", value_name="total_ns"
+        )
         .rename({"number": "step"})
-        .with_columns(calls=pl.lit(None, pl.Int64))
+        .with_columns(
+            pl.col("edge_ns") * pl.col("metric").is_in(_HOLD_EDGES), calls=pl.lit(None, pl.Int64)
+        )
     )
     if options.wants("overall", "waterfall") and run.has("has_kernels"):
         category = "category" if by_launching_op(runs) else "own_category"
@@ -93,7 +106,7 @@ def _sums(run: ComparedRun, runs: Runs, options: CompareOptions) -> tuple[StepSu
         known += [name for name in CATEGORIES if run.has("has_cores") or name not in NEED_CORES]
     every = pl.DataFrame({"metric": list(METRICS), "step": run.samples["step"][0], "total_ns": 0})
     rows = pl.concat([rows, every], how="diagonal_relaxed")
-    sums = rows.group_by("step", "metric").agg(pl.col("total_ns", "calls").sum())
+    sums = rows.group_by("step", "metric").agg(pl.col("total_ns", "calls", "edge_ns").sum())
     return StepSums(sums, run.samples), known
 
 
@@ -128,19 +141,21 @@ def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
 
 
 def _rounded_means(rows: pl.DataFrame, run: ComparedRun) -> list[int]:
-    """The side's mean for each of `METRICS`, rounded so that parts add up to their whole."""
+    """The side's mean for each of `METRICS`. Those of the account are as `mean_steps` gives them,
+    and the categories are rounded so that they add up to the computing time."""
     sums = dict(rows.select("metric", f"{run.side}_sum").iter_rows())
     means = dict(rows.select("metric", f"{run.side}_ns").iter_rows())
-    for metric in METRICS:
+    if run.mean_step is not None:
+        own = run.samples.select(pl.col("^(free|overlapped)_.*$").mean().round().cast(pl.Int64))
+        figures = pl.DataFrame([own.row(0, named=True) | run.mean_step]).cast({pl.Null: pl.Int64})
+        stated = figures.select(**_step_parts()).row(0, named=True)
+        means |= {metric: mean for metric, mean in stated.items() if mean is not None}
+    for metric in ("computing", *CATEGORIES):
         parts = parts_of(metric)
         amounts = [sums[part] for part in parts]
         if parts and sum(amounts) == sums[metric]:
             rounded = apportion(means[metric], amounts, run.samples.height)
             means.update(zip(parts, rounded, strict=True))
-    # This is one time under two names, so it has to be rounded alike.
-    means["not_overlapped"] = means["uncovered_communication"]
-    if sums["communication"] == sums["overlapped"] + sums["not_overlapped"]:
-        means["communication"] = means["overlapped"] + means["not_overlapped"]
     return list(means.values())
 
 

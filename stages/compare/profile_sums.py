@@ -14,13 +14,15 @@ from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.kernel_categories import on_cube, op_families
 from stages.compare.op_forest import call_forest
 from stages.model.tables import compare_sums as sums
+from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
-from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
 from stages.model.tables.platform import PLATFORM, platform_of
 
-_CATEGORISED = (OPS, TASKS, COLLECTIVES, COLLECTIVE_TIMES)
+_CATEGORISED = (OPS, TASKS)
+_TIMED = (OWN_STEP_TIME, SEGMENTS, sums.CAPTURE_EDGES, BREAKDOWN, IDLE_GAPS)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {
     "overall": (*_CATEGORISED, MEMORY),
     "waterfall": _CATEGORISED,
@@ -35,12 +37,12 @@ _NEEDS: dict[Kind, tuple[Table, ...]] = {
 }
 _KERNEL_COLUMNS = (
     *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "mix_block_num"),
-    *("start_ns", "duration_ns", "launch_ns", "op_id"),
+    *("start_ns", "duration_ns", "launch_ns", "op_id", "kernel_id"),
 )
 
 
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
-    timed = (BREAKDOWN, IDLE_GAPS) if options.needs_step_time else ()
+    timed = _TIMED if options.needs_step_time else ()
     of_kinds = (table for kind in options.kinds for table in _NEEDS.get(kind, ()))
     return [DEVICES, KERNELS, STEPS, *timed, *of_kinds, PLATFORM]
 
@@ -49,6 +51,8 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
     everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
+    if options.needs_step_time:
+        everything = device_sums.in_accounted_steps(everything, given[SEGMENTS])
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
     ops, on_gpu = given[OPS], platform_of(tables) == "gpu"
     forest = call_forest(ops)
@@ -62,9 +66,7 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
         samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
         found[sums.KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
-    collectives = device_sums.with_uncovered(given[COLLECTIVES], given[COLLECTIVE_TIMES], kernels)
-    if explained and "not_overlapped_ns" in samples:
-        samples = device_sums.with_transmit(samples, collectives)
+    collectives = device_sums.with_uncovered(given[COLLECTIVES], kernels)
     if options.wants("collectives", "groups"):
         found[sums.COLLECTIVE_SUMS] = device_sums.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):
@@ -95,13 +97,17 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
 def _samples(
     tables: Tables, kernels: pl.DataFrame, options: CompareOptions, context: Context
 ) -> pl.DataFrame:
-    """One row for each device and step with kernels; for a capture with none, for each step."""
+    """One row for each step of each device; for a capture with no kernels, for each mark."""
+    marks = tables[STEPS].select("step", mark_ns="duration_ns").unique("step", keep="first")
+    keys = ["device", "step"]
     if options.needs_step_time:
-        samples = device_sums.step_times(tables[BREAKDOWN], tables[IDLE_GAPS])
+        vendor = device_sums.vendor_times(tables[BREAKDOWN], tables[IDLE_GAPS])
+        samples = tables[OWN_STEP_TIME].select(keys)
+        for more in (vendor, tables[sums.CAPTURE_EDGES]):
+            samples = samples.join(more, keys, "left", nulls_equal=True)
     else:
-        samples = kernels.select("device", "step").unique()
-    if samples.is_empty():
-        samples = tables[STEPS].select("step", step_ns="duration_ns").unique("step", keep="first")
+        samples = _with_steps_between(kernels.select(keys).unique(), marks)
+    samples = marks if samples.is_empty() else samples.join(marks, "step", "left")
     if samples.is_empty():
         ops = tables[OPS]
         if ops.is_empty() and options.needs_step_time:
@@ -110,7 +116,7 @@ def _samples(
                 "time to compare. Give a whole profile, or its kernel CSV, trace or database."
             )
         extent = END.max() - pl.col("start_ns").min()
-        samples = ops.select(step=pl.lit(None, pl.Int64), step_ns=extent)
+        samples = ops.select(step=pl.lit(None, pl.Int64), mark_ns=extent)
     if samples["step"].null_count() == samples.height:
         return samples
     context.problems.note(
@@ -120,3 +126,12 @@ def _samples(
         "Kernels that no step launched are left out of the comparison, which is per step.",
     )
     return samples.drop_nulls("step")
+
+
+def _with_steps_between(samples: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:
+    """Add each device's marked steps that lie between others and have no kernel, as the account
+    does, so that a mean is over the same steps whichever kinds are compared."""
+    step = pl.col("step")
+    ranges = samples.group_by("device").agg(first=step.min(), last=step.max())
+    between = ranges.join(marks, how="cross").filter(step.is_between("first", "last"))
+    return pl.concat([samples, between.select(samples.columns)]).unique()

@@ -18,7 +18,8 @@ _RENAMED = {"total_ns": "ns", "size_bytes": "bytes"}
 
 @dataclass(frozen=True)
 class StepSums:
-    """One side's sums for each key and step."""
+    """One side's sums for each key and step. The part of `total_ns` in `edge_ns`, if there is such
+    a column, comes from where the capture starts or ends, and is left out of the test for noise."""
 
     rows: pl.DataFrame
     samples: pl.DataFrame
@@ -96,7 +97,8 @@ def _spread(rows: pl.DataFrame, height: int, samples: pl.DataFrame, trim: float)
     steps = samples.group_by("step").len("devices").sort("step").with_row_index("column")
     cells = rows.join(steps, "step", nulls_equal=True)
     by_step = np.zeros((height, max(steps.height, 1)))
-    means = cells["total_ns"] / cells["devices"]
+    steady = cells["total_ns"] - cells["edge_ns"] if "edge_ns" in cells else cells["total_ns"]
+    means = steady / cells["devices"]
     by_step[cells["row"].to_numpy(), cells["column"].to_numpy()] = means.to_numpy()
     return noise_verdict.spread(by_step, trim)
 

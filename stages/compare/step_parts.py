@@ -37,11 +37,17 @@ METRICS = {
     "uncovered_communication": Metric("Uncovered Communication Time", "e2e"),
     "wait": Metric("Wait", "uncovered_communication"),
     "transmit": Metric("Transmit", "uncovered_communication"),
+    "unsplit": Metric("Wait or Transmit", "uncovered_communication"),
     "free": Metric("Free Time", "e2e"),
     "free_host": Metric("Waiting for the Host", "free"),
     "free_stream": Metric("Waiting for a Stream", "free"),
     "free_other": Metric("Other Gaps", "free"),
     "outside_e2e": Metric("Between Steps", "step"),
+    # The account's idle time: `free` and `outside_e2e` together.
+    "idle": Metric("Idle Time"),
+    "idle_host": Metric("Idle: Waiting for the Host", "idle"),
+    "idle_stream": Metric("Idle: Waiting for a Stream", "idle"),
+    "idle_other": Metric("Idle: Other Gaps", "idle"),
     "communication": Metric("Communication Time"),
     "overlapped": Metric("Overlapped with Computing", "communication"),
     "not_overlapped": Metric("Not Overlapped", "communication"),
@@ -49,7 +55,7 @@ METRICS = {
 }
 
 ALWAYS_SHOWN = (
-    *("step", "e2e", "computing", "uncovered_communication", "free", "outside_e2e"),
+    *("step", "e2e", "computing", "uncovered_communication", "free", "outside_e2e", "idle"),
     *("communication", "overlapped", "not_overlapped"),
 )
 """Any other row is left out where no side has time in it."""

@@ -10,26 +10,29 @@ from pipeline.context import Notice
 from pipeline.errors import ProfileError
 from pipeline.table import Tables
 from stages.compare.compare_options import CompareOptions
+from stages.model.compared_step import account_view, with_cause_names
 from stages.model.messages.number_text import shortened
 from stages.model.tables import comparison
 
 CAUSES_SHOWN = 8
 _NAME_WIDTH = 60
-_MAX_DEPTH = 3
+_MAX_DEPTH = 2
 _UNKNOWN = "n/a"
 Row = dict[str, Any]
 
 
 def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterator[Notice]:
     """`step` is the first row of `compare_overall`, or None if step time was not computed."""
-    sides = map(_side, tables[comparison.COMPARE_SIDES].iter_rows(named=True))
+    sides = [line for row in tables[comparison.COMPARE_SIDES].to_dicts() for line in _side(row)]
     yield Notice("Compared", [*sides, *tables[comparison.COMPARE_NOTES]["text"]])
-    overall = tables[comparison.COMPARE_OVERALL].filter(pl.col("depth") <= _MAX_DEPTH)
+    overall = account_view(tables[comparison.COMPARE_OVERALL], "en")
+    overall = overall.filter(pl.col("depth") <= _MAX_DEPTH)
     if not overall.is_empty():
         peaks = tables[comparison.COMPARE_PEAK_MEMORY].iter_rows(named=True)
         rows = [_times("  " * row["depth"] + row["label"], row) for row in overall.to_dicts()]
         yield _table("Overall, for one step on one device", [*rows, *map(_sizes, peaks)])
-    waterfall = tables[comparison.COMPARE_WATERFALL].filter(pl.col("diff_ns") != 0)
+    waterfall = with_cause_names(tables[comparison.COMPARE_WATERFALL], "en")
+    waterfall = waterfall.filter(pl.col("diff_ns") != 0)
     if not waterfall.is_empty():
         rows = [_times(row["cause"], row) for row in waterfall.head(CAUSES_SHOWN).to_dicts()]
         if rest := waterfall["diff_ns"][CAUSES_SHOWN:].to_list():
@@ -39,13 +42,15 @@ def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterat
         yield _result(step, options.fail_over)
 
 
-def _side(row: Row) -> str:
+def _side(row: Row) -> Iterator[str]:
     steps = row["steps"]
     which = (
         f"step {steps[0]}" if len(steps) == 1 else f"{len(steps):,} steps" if steps else "no steps"
     )
     devices = f"{row['device_count']:,} {row['platform'].upper()}{'s' * (row['device_count'] != 1)}"
-    return f"{row['side']:<5}  {row['path']} ({devices}, {which})"
+    yield f"{row['side']:<5}  {row['path']} ({devices}, {which})"
+    if row["bound_text"]:
+        yield f"{'':<5}  {row['bound_text']}"
 
 
 def _ms(time_ns: int | None, sign: str = "") -> str:

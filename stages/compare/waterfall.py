@@ -12,14 +12,22 @@ from stages.compare.overall import with_concurrent
 from stages.compare.side_by_side import StepSums, apportion, side_by_side, with_difference
 from stages.compare.step_parts import METRICS, ancestry, parts_of
 
-_AREAS = ("computing", "uncovered_communication", "free", "outside_e2e")
+_AREAS = {
+    "computing": "computing",
+    "uncovered_communication": "uncovered_communication",
+    "idle": "free",
+}
+"""The parts of the step in the account, each with its value in the column `area`."""
+
 # The waterfall has no parent rows, so these labels name the parent too.
 _CAUSES = {
     "wait": "Uncovered Communication: Wait",
     "transmit": "Uncovered Communication: Transmit",
-    "free_host": "Free: Waiting for the Host",
-    "free_stream": "Free: Waiting for a Stream",
-    "free_other": "Free: Other Gaps",
+    "unsplit": "Uncovered Communication: Wait or Transmit",
+    "idle": "Free Time",
+    "idle_host": "Free: Waiting for the Host",
+    "idle_stream": "Free: Waiting for a Stream",
+    "idle_other": "Free: Other Gaps",
 }
 
 
@@ -27,9 +35,10 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
     by_metric = {row["metric"]: row for row in overall.iter_rows(named=True)}
 
     def leaves(metric: str) -> list[str]:
-        parts = [part for part in parts_of(metric) if part in by_metric]
+        parts = list(_AREAS) if metric == "step" else parts_of(metric)
+        parts = [part for part in parts if part in by_metric]
         known = [part for part in parts if by_metric[part]["diff_ns"] is not None]
-        whole = known and all(
+        whole = known not in ([], ["unsplit"]) and all(
             sum(by_metric[part][time] for part in known) == by_metric[metric][time]
             for time in ("base_ns", "other_ns")
         )
@@ -38,7 +47,7 @@ def waterfall(runs: Runs, overall: pl.DataFrame, options: CompareOptions) -> pl.
     # Kernels of an NPU and of a GPU share no names, so categories stand for op types there.
     by_type = runs[0].platforms == runs[1].platforms and all(run.has("has_kernels") for run in runs)
     areas = {
-        metric: next((area for area in _AREAS if area in ancestry(metric)), None)
+        metric: next((_AREAS[one] for one in ancestry(metric) if one in _AREAS), None)
         for metric in leaves("step")
     }
     areas = {metric: area for metric, area in areas.items() if not by_type or area != "computing"}

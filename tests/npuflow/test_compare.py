@@ -9,9 +9,12 @@ from npuflow import compare
 from npuflow._cli.app import app
 from pipeline.errors import ConfigError, ProfileError
 from stages.compare.compare_options import KINDS
+from stages.model.mean_step import mean_steps
+from stages.model.tables.account import STEP_TIME
+from stages.model.tables.comparison import COMPARE_OVERALL
 from stages.model.tables.device import KERNELS
 from stages.simulate import Fault, Job, write_job
-from tests.support import cli
+from tests.support import cli, tables_of
 from tests.support.compare import write_trace
 
 STEP = {"aten::mm": 500, "=aten::add": 400}
@@ -45,6 +48,12 @@ def test_the_command_explains_a_slowdown_and_fails_its_gate(base, slower, tmp_pa
     book = openpyxl.load_workbook(out / "comparison.xlsx")
     step = [cell.value for cell in book["OverallMetrics"][3]]
     assert (step[0], step[1], step[4], step[7], step[8]) == ("Step Time", 1, 1.1, 0.1, 1.1)
+    vendors, accounts = (
+        [cell.value.strip() for cell in book[sheet]["A"][2:]]
+        for sheet in ("OverallMetrics", "StepTime")
+    )
+    assert ("Free Time" in vendors, "Idle" in vendors) == (True, False)
+    assert ("Free Time" in accounts, "Idle" in accounts) == (False, True)
     name = book["OperatorCompare"]["B4"]
     assert (name.value, name.data_type) == ("=aten::add", "s")
 
@@ -134,6 +143,28 @@ def test_a_planted_slowdown_in_raw_dumps_tops_the_waterfall_at_its_true_size(job
 
     assert cause == "MatMulV3"
     assert figures["diff_ns"] == pytest.approx(0.2 * per_step, rel=0.001)
+
+
+@pytest.mark.parametrize("select", [{}, {"ranks": [1]}, {"steps": [2]}])
+def test_a_stalled_host_has_the_idle_time_of_the_account(jobs, tmp_path, select):
+    fault = Fault(kind="stalled_host", rank=1)
+    write_job(Job(data_parallel=2, layers=1, faults=[fault]), tmp_path)
+    config = {"stages": ["compare"], "select": select}
+    sides = {"base": jobs[0], "other": tmp_path}
+
+    tables = tables_of(sides, COMPARE_OVERALL, **config)
+
+    shown = dict(tables[COMPARE_OVERALL].select("metric", "other_ns").rows())
+    mean = mean_steps(tables_of(tmp_path, STEP_TIME, select=select)[STEP_TIME]).row(0, named=True)
+    same = {name: name for name in ("step", "computing", "unsplit", "idle", "idle_host")}
+    for metric, state in (same | {"transmit": "transfer", "wait": "waiting"}).items():
+        assert (shown.get(metric) or 0) == mean[f"{state}_ns"], metric
+    assert shown["idle"] > 10 * shown["free"]
+
+
+def test_python_warns_of_a_side_with_several_jobs(base, slower):
+    with pytest.warns(UserWarning, match="The base side holds 2 separate jobs"):
+        compare([base, slower], base)
 
 
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"modules", "waterfall"}))

@@ -10,10 +10,11 @@ from pipeline.profile import Profile
 from pipeline.table import identify
 from stages.analyze.breakdown import BREAKDOWN_STAGE
 from stages.analyze.op_tree import OP_TREE
+from stages.analyze.segments import OWN_ACCOUNT
 from stages.compare.compare_options import CompareOptions
-from stages.compare.compare_stage import compare_runs
+from stages.compare.compare_stage import COMPARE, compare_runs
 from stages.compare.profile_sums import profile_needs, sum_profile
-from stages.model.tables.compare_sums import PROFILE_SUMS
+from stages.model.tables.account import OWN_STEP_TIME, STEP_TIME
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
 from stages.model.tables.platform import PLATFORM
@@ -21,7 +22,7 @@ from tests.support import frame, through
 
 
 class Compared:
-    """Two sides, each one profile or a list. A profile is tables, and maybe a `platform`."""
+    """Two sides, each one profile or a list. A profile is tables, a `platform` and a `job`."""
 
     def __init__(self, base, other, language="en", **options):
         options, parts = CompareOptions(**options), []
@@ -29,10 +30,8 @@ class Compared:
             for rank, given in enumerate(profiles if isinstance(profiles, list) else [profiles]):
                 reduced = _reduced(given, side, options)
                 name = f"{side}{rank}"
-                parts.append(
-                    {t: identify(reduced[t], name, rank, side, True) for t in PROFILE_SUMS}
-                )
-        scans = {table: pl.concat(part[table] for part in parts).lazy() for table in PROFILE_SUMS}
+                parts.append({t: identify(reduced[t], name, rank, side, True) for t in reduced})
+        scans = {table: pl.concat(part[table] for part in parts).lazy() for table in parts[0]}
         self.context = RunContext(language=language)
         self.tables = compare_runs(scans, options, self.context)
         for table, rows in self.tables.items():
@@ -56,11 +55,15 @@ def _reduced(given, side, options):
     context = Context(Profile(path, "text", path, side=side))
     tables[PLATFORM] = frame(PLATFORM, platform=[tables.pop("platform", "npu")])
 
+    job = tables.pop("job", 0)
+
     def taken(needs):
         return {table: tables.get(table, table.empty()) for table in needs}
 
-    tables = through((OP_TREE, *BREAKDOWN_STAGE), tables, context)
-    return sum_profile(taken(profile_needs(options, ())), options, context)
+    tables = through((OP_TREE, *BREAKDOWN_STAGE, *OWN_ACCOUNT, COMPARE[0]), tables, context)
+    step_time = STEP_TIME.conform(tables[OWN_STEP_TIME].with_columns(job=job))
+    sums = sum_profile(taken(profile_needs(options, ())), options, context)
+    return {**sums, STEP_TIME: step_time}
 
 
 def kernels(*rows, **columns):

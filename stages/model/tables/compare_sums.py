@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT, Column, Table
+from stages.model.tables.columns import DEVICE
 
 SUMS = (
     pl.len().alias("calls"),
@@ -26,10 +27,10 @@ def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Ta
 
 STEP_SAMPLES = _table(
     "samples",
-    "One step on one device, with what the profile recorded. The span ends at its last kernel.",
+    "One step on one device: what the profile recorded, and the vendor's view of its time. "
+    "`mark_ns` is the length of the step's mark, and `edge_ns` is as in `compared_edges`.",
     "platform",
-    "device step_ns span_ns computing_ns communication_ns overlapped_ns not_overlapped_ns "
-    "transmit_ns free_ns idle_host_ns idle_wait_ns free_copy_ns",
+    "mark_ns edge_ns overlapped_ns free_ns free_host_ns free_stream_ns free_copy_ns device",
     "has_kernels has_launchers has_cores has_types has_shapes",
 )
 KERNEL_SUMS = _table(
@@ -54,3 +55,11 @@ TRANSFER_SUMS = _table("transfers", "Link-level tasks.", "kind name", _SUMS)
 PEAKS = _table("peaks", "The most memory in a step.", "metric", "size_bytes")
 
 PROFILE_SUMS = tuple(one for one in globals().values() if isinstance(one, Table))
+
+CAPTURE_EDGES = Table(
+    "compared_edges",
+    "How much more idle time a step holds because the capture starts or ends with it.",
+    [DEVICE, Column("step", pl.Int64), Column("edge_ns", pl.Int64)],
+    made_by=("compare",),
+    public=False,
+)

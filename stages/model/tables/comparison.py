@@ -61,6 +61,8 @@ COMPARE_SIDES = _table(
     Column("steps", pl.List(pl.Int64), "The steps that were compared; empty if it has none."),
     Column("paired_profile", pl.String, "The profile whose ops are in `compare_operator_pairs`."),
     Column("paired_steps", pl.List(pl.Int64), "The steps of it that those figures are means of."),
+    Column("bound", TEXT, "What bounds its step: `compute`, `communication`, `host` and so on."),
+    Column("bound_text", pl.String, "The same in a sentence, as `analyze` says it."),
 )
 
 COMPARE_NOTES = _table(
@@ -76,8 +78,9 @@ COMPARE_OVERALL = _table(
     Column(
         "metric",
         TEXT,
-        "`step`, `e2e`, `computing`, `uncovered_communication`, `free`, `outside_e2e`, "
-        "`communication`, `overlapped`, or one of their parts, such as `matmul` or `wait`.",
+        "From `step_time`: `step`, `computing`, `uncovered_communication` and `idle`. The vendor's "
+        "view: `e2e`, `free`, `outside_e2e`, `communication` and `overlapped`. Or a part of one, "
+        "such as `matmul` or `wait`. `idle` is `free` plus `outside_e2e`.",
     ),
     Column("label", TEXT, "Its title, as msprof-analyze has it where it has one."),
     Column("parent", TEXT, "The metric that it is a part of."),
@@ -100,12 +103,13 @@ COMPARE_WATERFALL = _table(
     "waterfall",
     "A cause of the change in step time, largest first. Each column of time adds up exactly to "
     "that of `step` in `compare_overall`.",
-    Column("cause", TEXT, "An op type, or the label of a row of `compare_overall`."),
-    Column("area", TEXT, "`computing`, `uncovered_communication`, `free` or `outside_e2e`."),
+    Column("cause", TEXT, "An op type, or a part of the step."),
+    Column("area", TEXT, "`computing`, `uncovered_communication`, or `free` for all idle time."),
     _ONLY_IN,
     *_compared("ns", "Time in a step."),
     Column("running_ns", pl.Int64, "The base's step time plus the differences up to this one."),
     *_NOISE,
+    Column("metric", TEXT, "Its row of `compare_overall`; null for an op type."),
 )
 
 COMPARE_KERNELS = _table(

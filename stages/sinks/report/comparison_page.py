@@ -10,7 +10,7 @@ from pipeline.config.model import SIDES
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.table import Scans
-from stages.model.messages import messages
+from stages.model.compared_step import account_view, with_cause_names
 from stages.model.messages.number_text import shortened, time_text
 from stages.model.tables import comparison
 from stages.sinks.report import changes_section, inputs_section
@@ -33,26 +33,28 @@ CAUSES_DRAWN = 14
 CAUSE_CARDS = 3
 _COLORS = {
     "computing": "computing",
-    "uncovered_communication": "communication",
-    "free": "idle",
-    "outside_e2e": "edges",
+    "transmit": "transfer",
+    "wait": "waiting",
+    "unsplit": "unsplit",
+    "idle": "idle",
 }
 
 
 def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     sides = scans[comparison.COMPARE_SIDES].collect()
     notes = scans[comparison.COMPARE_NOTES].collect()
-    overall = scans[comparison.COMPARE_OVERALL].collect()
+    overall = account_view(scans[comparison.COMPARE_OVERALL].collect(), words.language)
     causes, problems = scans[comparison.COMPARE_WATERFALL].collect(), scans[PROBLEMS].collect()
     parts = {row["metric"]: row for row in overall.iter_rows(named=True)}
-    causes = causes.filter(pl.col("diff_ns") != 0).with_columns(_cause_names(words))
+    causes = with_cause_names(causes.filter(pl.col("diff_ns") != 0), words.language)
+    causes = causes.with_columns(pl.col("cause").fill_null("?"))
     banners = inputs_section.banners(problems, context.profiles, words)
     if any(notice.fails_gate for notice in context.notices):
         banners.append(Banner("overall", Text([words.compared("gate")], "bad")))
     if notes.height:
         caveat = words.compared("caveats", count=notes.height)
         banners.append(Banner("sides", Text([caveat], "warn")))
-    overview = _overview(parts, words)
+    overview = _overview(parts, sides, words)
     if cards := [_card(row, words) for row in causes.head(CAUSE_CARDS).iter_rows(named=True)]:
         title, note = (words.compared(f"causes.{key}") for key in ("title", "note"))
         overview = replace(overview, cards_title=title, cards=cards, cards_note=note)
@@ -85,16 +87,7 @@ def _side_fact(side: Row, words: Wording) -> str:
     )
 
 
-def _cause_names(words: Wording) -> pl.Expr:
-    """The column `cause`, with the parts of the step translated. Op types stay as they are."""
-    english, own = (messages("report_compare", language) for language in ("en", words.language))
-    titles = {
-        text: own[key] for key, text in english.items() if key.startswith(("metric.", "cause."))
-    }
-    return pl.col("cause").cast(pl.String).fill_null("?").replace(titles)
-
-
-def _overview(parts: Mapping[str, Row], words: Wording) -> Overview:
+def _overview(parts: Mapping[str, Row], sides: pl.DataFrame, words: Wording) -> Overview:
     say, step = words.compared, parts.get("step")
     if step is None or step["diff_ns"] is None:
         return Overview(say("question"), say("answer.unknown"), say("lead.unknown"))
@@ -108,34 +101,42 @@ def _overview(parts: Mapping[str, Row], words: Wording) -> Overview:
         lead.append(say("lead.untested"))
     elif step["verdict"] in ("noise", "slower", "faster"):
         lead.append(say("lead.within" if step["verdict"] == "noise" else "lead.beyond", **step))
-    areas = [
-        parts[metric] for metric in _COLORS if parts.get(metric, {}).get("diff_ns") is not None
-    ]
-    # Time between steps is below 0 where the device runs behind the host, and has no length.
-    lengths = {side: sum(max(area[f"{side}_ns"], 0) for area in areas) for side in SIDES}
+    for side, text in sides.select("side", "bound_text").drop_nulls().iter_rows():
+        lead.append(say("lead.bound", side=words(f"column.{side}"), text=text))
+    areas = [parts[metric] for metric in _COLORS if metric in parts]
+    lengths = {side: sum(area[f"{side}_ns"] or 0 for area in areas) for side in SIDES}
 
     def piece(area: Row, value: str, share: float) -> BarPart:
-        return BarPart(say(f"area.{area['metric']}"), _COLORS[area["metric"]], value, share)
+        return BarPart(area["label"], _COLORS[area["metric"]], value, share)
+
+    def known(area: Row) -> dict[str, int]:
+        return {side: area[f"{side}_ns"] for side in SIDES if area[f"{side}_ns"] is not None}
 
     bars = [
         Bar(
             words(f"column.{side}"),
             time_text(step[f"{side}_ns"]),
             length / max(lengths.values()),
-            [piece(a, time_text(a[f"{side}_ns"]), a[f"{side}_ns"] / length) for a in areas],
+            [
+                piece(a, time_text(a[f"{side}_ns"]), a[f"{side}_ns"] / length)
+                for a in areas
+                if side in known(a)
+            ],
         )
         for side, length in lengths.items()
         if length
     ]
     legend = [
         replace(
-            piece(area, signed(time_text)(area["diff_ns"]), 0),
+            piece(area, "" if area["diff_ns"] is None else signed(time_text)(area["diff_ns"]), 0),
             share=None,
             parts=[
-                BarPart(words(f"column.{s}"), "", time_text(area[f"{s}_ns"]), None) for s in SIDES
+                BarPart(words(f"column.{s}"), "", time_text(ns), None)
+                for s, ns in known(area).items()
             ],
         )
         for area in areas
+        if known(area)
     ]
     return Overview(say("question"), answer, words.join(lead), bars, legend)
 
@@ -178,7 +179,7 @@ def _waterfall(causes: pl.DataFrame, words: Wording) -> Chart | None:
 
 
 def _overall(overall: pl.DataFrame, words: Wording) -> Section:
-    rows = changes_section.with_remarks(changes_section.with_titles(overall, words), words)
+    rows = changes_section.with_remarks(overall, words)
     label = Field("label", "word", "part", depth="depth")
     fields = [label, *changes_section.figures("ns"), changes_section.REMARK]
     title, note = (words.compared(f"overall.{key}") for key in ("title", "note"))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pipeline.table import Table, Tables
+from stages.model.compared_step import account_view, vendor_view, with_cause_names
 from stages.model.tables import comparison as compared
 from stages.sinks.xlsx.workbook import Sheet, SheetColumn, Style
 
@@ -77,6 +78,10 @@ def _layouts() -> Iterator[tuple[str, Table, list[SheetColumn]]]:
     fields += [*_difference("Diff Duration(ms)"), _figure("Step Time So Far(ms)", "running_ns")]
     yield "Waterfall", compared.COMPARE_WATERFALL, [*fields, _ONLY_IN, *_noise()]
 
+    fields = [_text("Part", indented), *_sides({"Duration(ms)": "ns"})]
+    fields += _difference("Diff Duration(ms)")
+    yield "StepTime", compared.COMPARE_OVERALL, [*fields, *_noise()]
+
     fields = [_ORDER, _text("Top", "name")]
     fields += _sides({"Device Duration(ms)": "ns", "Operator Number": "calls"})
     fields += [*_difference("Diff Duration(ms)"), _ONLY_IN, _VERDICT]
@@ -147,6 +152,9 @@ def sheets_of(tables: Tables) -> Iterator[Sheet]:
     has_sizes = pairs["base_bytes"].count() or pairs["other_bytes"].count()
     with_tasks = [tables[compared.COMPARE_COLLECTIVES], tables[compared.COMPARE_TRANSFERS]]
     special = {
+        "OverallMetrics": vendor_view(tables[compared.COMPARE_OVERALL]),
+        "StepTime": account_view(tables[compared.COMPARE_OVERALL], "en"),
+        "Waterfall": with_cause_names(tables[compared.COMPARE_WATERFALL], "en"),
         # This sheet is in tree order; ModuleCompareStatistic has the largest change first.
         "ModuleCompare": tables[compared.COMPARE_MODULES].sort(
             pl.col("phase") == "backward", pl.col("path").cast(pl.String).str.split("/")

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from pipeline.errors import ConfigError
 from stages.compare.noise_verdict import critical_t
+from stages.model.tables.account import MOVES
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
-from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS
-from stages.model.tables.host import MEMORY
+from stages.model.tables.host import MEMORY, STEPS
 from tests.support import compare, frame
 from tests.support.compare import called, kernels, looped
 
@@ -36,8 +36,10 @@ def test_the_step_splits_into_computing_communication_and_free_time():
         "vector_trans": (40, 0),
         "concurrent": (-20, 0),
         "uncovered_communication": (40, 50),
+        "unsplit": (40, 50),
         "free": (0, 20),
         "outside_e2e": (0, 0),
+        "idle": (0, 20),
         "communication": (50, 50),
         "overlapped": (10, 0),
         "not_overlapped": (40, 50),
@@ -71,6 +73,86 @@ def test_three_steps_of_one_rank_equal_five_of_two():
     assert compared.notes == ["profile_counts_differ"]
 
 
+def test_the_first_and_last_step_do_not_pass_for_noise():
+    # The account's steps are 1000, 1500 and 2000 long, though each mark is 1500.
+    base, other = (looped(*[{"Add": 1000}] * n, between=gap) for n, gap in ((3, 500), (5, 530)))
+
+    compared = Compared(base, other)
+
+    overall = compared.by_key("overall", "diff_ns", "base_spread_ns", "other_spread_ns", "verdict")
+    assert overall["step"] == overall["idle"] == (30, 0, 0, "slower")
+    assert compared.notes == []
+
+
+def test_a_lead_in_that_later_steps_hide_is_no_change():
+    def behind_the_host(count):
+        profile = looped(*[{"Add": 10_000}] * count, between=0)
+        return profile | {STEPS: profile[STEPS].with_columns(pl.col("start_ns") - 3000)}
+
+    compared = Compared(behind_the_host(3), behind_the_host(5))
+
+    columns = "base_ns", "other_ns", "base_trimmed_ns", "other_trimmed_ns", "verdict"
+    assert compared.by_key("overall", *columns)["step"] == (11000, 10600, 10000, 10000, "noise")
+    assert "0.4 µs longer" in compared.by_key("notes", "text")["edges_lengthen_base"]
+
+
+def test_choosing_the_last_step_says_that_it_holds_the_tail():
+    profile = looped(*[{"Add": 1000}] * 3, between=500)
+
+    compared = Compared(profile, profile, base_step=2, comparison_step=3)
+
+    assert compared.by_key("overall", "base_ns", "other_ns")["step"] == (1500, 2000)
+    assert "0.5 µs longer" in compared.by_key("notes", "text")["edges_lengthen_other"]
+
+
+def test_steps_with_no_marks_go_by_their_spans_unless_both_sides_have_as_many():
+    three, five = ({KERNELS: looped(*[{"Add": 1000}] * n, between=300)[KERNELS]} for n in (3, 5))
+
+    unlike, alike = Compared(three, five), Compared(three, three)
+
+    assert unlike.by_key("overall", "base_ns", "other_ns")["step"] == (1000, 1000)
+    assert unlike.notes == ["span_for_step"]
+    assert alike.by_key("overall", "base_ns", "base_spread_ns")["step"] == (1200, 0)
+
+
+def test_a_step_with_no_kernels_counts_in_every_mean():
+    profile = looped({"Add": 300}, {}, {"Add": 300}, between=100)
+
+    overall = Compared(profile, profile).by_key("overall", "base_ns")
+
+    assert (overall["step"], overall["computing"], overall["idle"]) == (300, 200, 100)
+    alone = Compared(profile, profile, kinds="kernels")
+    assert alone.by_key("kernels", "base_ns") == {"Add": 200}
+
+
+def test_a_kernel_between_two_steps_is_a_cause_under_its_own_type():
+    base = looped({"Add": 100}, {"Add": 100}, between=100)
+    rows = kernels(("Add", 0, 100), ("Cast", 120, 40), ("Add", 200, 100), step=[1, None, 2])
+
+    causes = Compared(base, base | {KERNELS: rows}).by_key("waterfall", "diff_ns")
+
+    assert causes == {"Cast": 20, "Free Time": -20, "Add": 0}
+
+
+def test_a_side_with_no_kernels_has_the_hosts_step_time_and_no_parts():
+    compared = Compared({STEPS: looped(STEP, STEP)[STEPS]}, looped(STEP))
+
+    overall = compared.by_key("overall", "base_ns", "other_ns")
+    assert (overall["step"], overall["idle"]) == ((1510, 1510), (None, 10))
+    assert "host_time_for_step" in compared.notes
+
+
+def test_several_jobs_on_a_side_are_named_with_their_step_times():
+    jobs = [looped({"Add": 90}), looped({"Add": 490}) | {"job": 1}]
+
+    notes = Compared(jobs, [looped(STEP)] * 2).by_key("notes", "text")
+
+    assert list(notes) == ["several_jobs"]
+    assert (
+        "base side holds 2 separate jobs, whose steps take 0.1 µs, 0.5 µs" in notes["several_jobs"]
+    )
+
+
 def test_a_slower_op_type_tops_the_waterfall_even_if_it_only_ate_into_a_gap():
     base = {KERNELS: kernels(("MatMul", 0, 100), ("Add", 200, 10))}
     other = {KERNELS: kernels(("MatMul", 0, 120), ("Add", 200, 10))}
@@ -81,13 +163,13 @@ def test_a_slower_op_type_tops_the_waterfall_even_if_it_only_ate_into_a_gap():
 
 
 def test_chosen_steps_reach_every_table():
-    profile = looped(STEP, STEP | {"Add": 350}, STEP)
+    profile = looped(STEP, STEP, STEP | {"Add": 350}, STEP)
 
-    compared = Compared(profile, profile, base_step=1, comparison_step=2)
+    compared = Compared(profile, profile, base_step=2, comparison_step=3)
 
     assert compared.by_key("overall", "diff_ns")["step"] == 50
     assert compared.by_key("kernels", "diff_ns") == {"Add": 50, "MatMul": 0}
-    assert compared["sides"]["steps"].to_list() == [[1], [2]]
+    assert compared["sides"]["steps"].to_list() == [[2], [3]]
 
 
 def test_an_unknown_step_is_refused_with_those_that_exist():
@@ -165,13 +247,10 @@ def test_the_gate_fails_only_past_its_limit(slower, fails):
 
 
 def test_waiting_is_known_only_where_a_side_recorded_the_transit():
-    level_0 = {
-        KERNELS: kernels(("Add", 0, 20), ("hcom_allReduce", 0, 100)),
-        COLLECTIVES: frame(COLLECTIVES, device=[0], collective_id=0, start_ns=0, duration_ns=100),
-    }
-    times = frame(COLLECTIVE_TIMES, device=[0], collective_id=0, transit_ns=25)
+    level_0 = {KERNELS: kernels(("Add", 0, 20), ("hcom_allReduce", 0, 100))}
+    moves = frame(MOVES, device=[0], kernel_id=1, start_ns=75, duration_ns=25)
 
-    compared = Compared(level_0, level_0 | {COLLECTIVE_TIMES: times})
+    compared = Compared(level_0, level_0 | {MOVES: moves})
 
     overall = compared.by_key("overall", "base_ns", "other_ns", "ratio")
     assert (overall["wait"], overall["transmit"]) == ((None, 55, None), (None, 25, None))

@@ -1,8 +1,8 @@
+import polars as pl
 import pytest
 
-from stages.compare import waterfall
 from stages.compare.step_parts import METRICS
-from stages.model.messages import messages
+from stages.model.compared_step import account_view
 from tests.support.report import Read, run_preset, write_trace
 
 
@@ -58,9 +58,9 @@ def test_a_longer_step_and_the_gate_that_it_fails_are_on_the_first_screen(tmp_pa
 
 
 def test_the_catalogue_has_every_title_that_the_comparison_gives():
-    english = messages("report_compare", "en")
+    overall = pl.DataFrame({"metric": list(METRICS), "depth": 0})
 
-    assert {name: english[f"metric.{name}"] for name in METRICS} == {
-        name: metric.label for name, metric in METRICS.items()
-    }
-    assert {name: english[f"cause.{name}"] for name in waterfall._CAUSES} == waterfall._CAUSES
+    shown = account_view(overall, "zh")
+
+    assert shown.filter(pl.col("label") == pl.col("metric")).is_empty()
+    assert dict(shown.select("metric", "label").rows())["wait"] == "等待其他 rank"
