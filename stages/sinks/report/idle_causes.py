@@ -2,8 +2,8 @@
 
 from stages.sinks.report.wording import Row
 
-_ROUNDING_NS = 2
-"""Means are rounded one by one, so this much may be left over where nothing is."""
+_LEAST_NS = 50
+"""Less would be printed as 0, and may be only what is left over from rounding the means."""
 
 
 def cause_columns(mean: Row) -> dict[str, str]:
@@ -16,4 +16,4 @@ def cause_columns(mean: Row) -> dict[str, str]:
 def idle_causes(mean: Row) -> dict[str, int]:
     """The time of each cause that a row of `mean_steps` has."""
     times = {cause: mean[column] or 0 for cause, column in cause_columns(mean).items()}
-    return {cause: time_ns for cause, time_ns in times.items() if time_ns > _ROUNDING_NS}
+    return {cause: time_ns for cause, time_ns in times.items() if time_ns >= _LEAST_NS}

@@ -89,5 +89,7 @@ def _gap_lengths(totals: JobTotals, words: Wording) -> PageTable | None:
     rows = totals.by_name.filter(subject="gap_length").sort("name")
     names = words.each("report.idle.length", rows["name"])
     fields = [Field("length", "word"), *_GAPS]
-    title, note = words("idle.lengths"), words("idle.lengths_note")
+    in_part = "reported" in totals.job.steps["source"]
+    title = words("idle.lengths")
+    note = words.join([words("idle.lengths_note"), words("idle.listed_only") * in_part])
     return page_table(words, title, rows.with_columns(length=names), fields, note, sortable=False)

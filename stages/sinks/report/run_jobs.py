@@ -105,10 +105,16 @@ class RunJobs:
 def _job(mean: Row, step_time: pl.DataFrame, words: Wording) -> ShownJob:
     rows = step_time.filter(pl.col(key).eq_missing(mean[key]) for key in _KEYS)
     profiles = sorted(rows["profile"].unique())
-    first = shortened(profiles[0], _NAME_LENGTH)
+    first = profiles[0]
     if mean["job"] is None:
-        name, profiles = words("jobs.lone_device", device=rows["device"][0], profile=first), []
+        name, profiles = (
+            words(
+                "jobs.lone_device", device=rows["device"][0], profile=shortened(first, _NAME_LENGTH)
+            ),
+            [],
+        )
     else:
-        name = words("jobs.name", job=mean["job"], profile=first + ", …" * (len(profiles) > 1))
+        which = shortened(first + ", …" * (len(profiles) > 1), _NAME_LENGTH)
+        name = words("jobs.name", job=mean["job"], profile=which)
     left_out = rows.n_unique(["profile", "device"]) - mean["device_count"]
     return ShownJob(name, mean, comparable_steps(rows), left_out, profiles)
