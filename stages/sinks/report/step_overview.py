@@ -1,6 +1,7 @@
 """The first screen's answer to where the step went, and the list of a run's jobs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -49,16 +50,14 @@ def jobs_section(jobs: RunJobs, words: Wording) -> Section:
     """The mean step of each job. It is empty for a run of one job, which the first screen has."""
     table = None
     if jobs.means.height > 1:
-        listed = [(job.name, job.mean) for job in jobs.listed if job.mean]
-        rows = jobs.means.head(len(listed)).with_columns(
-            name=pl.Series([name for name, _ in listed]),
-            bound=pl.Series([bound_sentence(mean, words.language) for _, mean in listed]),
-        )
+        names = [job.name for job in jobs.listed if job.mean]
+        rows = jobs.means.head(len(names))
+        rows = rows.with_columns(words.each("report.bound", rows["bound"]), name=pl.Series(names))
         fields = [
             Field("name", "name", "job"),
             *(Field("device_count", "count", "devices"), Field("step_count", "count", "steps")),
-            *state_fields(rows, words),
-            Field("bound", "text"),
+            *(replace(one, bar=False) for one in state_fields(rows, words)),
+            Field("bound", "word"),
         ]
         note = words.cut(rows.height, jobs.means.height, "step_time")
         table = page_table(words, words("jobs.title"), rows, fields, note)
