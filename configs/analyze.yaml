@@ -10,6 +10,7 @@ stages:
   - wait_time
   - framework
   - metadata
+  - structure
   - op_tree
   - statistics
   - clock_skew

@@ -211,6 +211,7 @@ BREAKDOWN_STAGE = (
         [COMPUTED_BREAKDOWN, IDLE_GAPS],
         "device",
         all_steps=True,
+        as_recorded=True,
     ),
     Stage(breakdown, [COMPUTED_BREAKDOWN, REPORTED_BREAKDOWN], [BREAKDOWN]),
 )

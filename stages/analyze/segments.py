@@ -31,6 +31,7 @@ from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
+from stages.model.tables.structure import STEP_LABELS
 
 
 class _Part(NamedTuple):
@@ -66,6 +67,9 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
     ]
     segments = _segments(parts, kernels, window).with_columns(device=context.device)
     sums = _sums(parts, window).with_columns(device=context.device, source=pl.lit("events"))
+    labels = tables[STEP_LABELS].select("step", "phase", "is_partial")
+    sums = sums.join(labels, "step", "left", maintain_order="left")
+    sums = sums.with_columns(pl.col("is_partial").fill_null(False))
     if not kernels.has_launches:
         sums = sums.drop("idle_host_ns")
     segments = SEGMENTS.conform(segments)
@@ -207,6 +211,7 @@ def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
         waiting_ns=known - transfer,
         unsplit_ns=exposed - known,
         idle_ns=pl.col("free_ns").fill_null(0),
+        is_partial=False,
     )
     step_ns = pl.sum_horizontal(f"{state}_ns" for state in STATES)
     return {OWN_STEP_TIME: OWN_STEP_TIME.conform(rows.with_columns(step_ns=step_ns))}
@@ -230,7 +235,7 @@ _GIVES = (SEGMENTS, UNSPLIT_SEGMENTS, SUMMED_SEGMENTS)
 OWN_ACCOUNT = (
     Stage(
         device_segments,
-        [KERNELS, TASKS, STEPS, MOVES, CLOCK_SKEW],
+        [KERNELS, TASKS, STEPS, STEP_LABELS, MOVES, CLOCK_SKEW],
         _GIVES,
         "device",
         all_steps=True,

@@ -6,6 +6,7 @@ import polars as pl
 
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.columns import DEVICE, DURATION, KERNEL_ID, START
+from stages.model.tables.host import IS_PARTIAL, PHASE
 
 STATES = ("computing", "transfer", "waiting", "unsplit", "idle")
 IDLE_CAUSES = ("host", "stream")
@@ -72,6 +73,8 @@ _FIGURES = (
         TEXT,
         "`events`; or `reported` for a profile that has totals but no kernels, and so no segments.",
     ),
+    PHASE,
+    IS_PARTIAL,
 )
 
 STEP_TIME = Table(

@@ -5,6 +5,25 @@ import polars as pl
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.columns import DEVICE, DURATION, HOST_STEP, START, THREAD
 
+PHASES = ("prefill", "mixed", "decode")
+
+PHASE = Column("phase", TEXT, "`prefill`, `decode` or `mixed`; null for training, or if unknown.")
+IS_PARTIAL = Column(
+    "is_partial",
+    pl.Boolean,
+    "The start or the end of the capture cut it short. Means and gates leave it out.",
+)
+STEP_LABEL_COLUMNS = (
+    Column(
+        "source",
+        TEXT,
+        "What showed it: `marks`, `annotations`, `other_ranks`, `repetition`, or the config's "
+        "`kernel` or `window`.",
+    ),
+    PHASE,
+    IS_PARTIAL,
+)
+
 STEPS = Table(
     "steps",
     "A step of the training or inference loop.",
@@ -12,7 +31,8 @@ STEPS = Table(
         Column("step", pl.Int64, "Its number."),
         START,
         DURATION,
-        Column("marked_on", TEXT, "`host` for a `ProfilerStep`, `device` for step marks."),
+        Column("marked_on", TEXT, "Whose times these are: the `host`'s or the `device`'s."),
+        *STEP_LABEL_COLUMNS,
     ],
     made_by=("framework", "load"),
     summary=True,
