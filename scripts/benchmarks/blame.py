@@ -16,14 +16,18 @@ from pipeline.config.loading import load_config
 from pipeline.context import Context, RunContext
 from pipeline.execute.in_memory import compute
 from pipeline.profile import Profile
+from pipeline.stage import Options
 from pipeline.table import Table, Tables, identify
 from scripts.benchmarks.measure import report
 from stages.analyze.communication import COMMUNICATION
 from stages.cluster.analyse_jobs import GIVES
 from stages.cluster.cluster_stage import CLUSTER
 from stages.cluster.options import ClusterOptions
-from stages.cluster.rank_summary import RANK_SUMMARY
+from stages.cluster.segments_stage import SEGMENTS_STAGE
+from stages.model.tables.account import SEGMENTS
 from stages.model.tables.cluster import JOBS, STRAGGLERS, WHAT_IF
+from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.device import KERNELS
 from stages.simulate import Answers, Fault, Job, simulate, write_job
 from stages.sources.find import find_profiles
 
@@ -32,6 +36,8 @@ KINDS = (*RANK_FAULTS, "overloaded_stage", "uneven_work", "healthy")
 _SIZES = {"slow_link": (4.0, 20.0)}
 _FIXES = {"overloaded_stage": "stage", "uneven_work": "late_ranks"}
 _GAIN_TOLERANCE = 0.1
+_HARMLESS_SHARE = 0.01
+"""A fault that costs less of the step makes no straggler."""
 
 
 @dataclass(frozen=True)
@@ -77,20 +83,32 @@ def seeded_job(seed: int, kind: str, most_ranks: int = 64) -> Job:
 
 
 def analyse_tables(ranks: dict[int, Tables], context: RunContext | None = None) -> Tables:
-    """The cluster tables from each rank's own, with no files. A table that is left out is empty."""
+    """The account and the cluster tables from the tables of ranks with one device each.
+
+    No files are written. A table that is left out is empty.
+    """
     parts: dict[Table, list[pl.DataFrame]] = {}
     for rank, given in ranks.items():
         tables, path = dict(given), Path(f"rank{rank}")
-        own = Context(Profile(path, "raw", path, rank=rank))
-        for stage in (COMMUNICATION, RANK_SUMMARY, *CLUSTER[:-1]):
+        own = Context(Profile(path, "raw", path, rank=rank), device=_device_of(given))
+        for stage in (COMMUNICATION, *SEGMENTS_STAGE[:-1], *CLUSTER[:-1]):
             assert not callable(stage.needs)
             needed = {table: tables.get(table, table.empty()) for table in stage.needs}
-            options = stage.options()
-            for table, rows in (stage.function(needed, options, own) or {}).items():
+            for table, rows in (stage.function(needed, stage.options(), own) or {}).items():
                 tables[table] = rows
-                parts.setdefault(table, []).append(identify(rows, path.name, rank, None, False))
+                stored = identify(table.settled(rows), path.name, rank, None, False)
+                parts.setdefault(table, []).append(stored)
     scans = {table: pl.concat(rows).lazy() for table, rows in parts.items()}
-    return CLUSTER[-1].function(scans, ClusterOptions(), context or RunContext()) or {}
+    context = context or RunContext()
+    account = dict(SEGMENTS_STAGE[-1].function(scans, Options(), context) or {})
+    account[SEGMENTS] = pl.concat([*parts[SEGMENTS], account[SEGMENTS]])
+    scans |= {table: rows.lazy() for table, rows in account.items()}
+    return {**account, **(CLUSTER[-1].function(scans, ClusterOptions(), context) or {})}
+
+
+def _device_of(tables: Tables) -> int:
+    (device,) = {*tables[KERNELS]["device"].unique(), *tables[COLLECTIVES]["device"].unique()}
+    return int(device)
 
 
 def tables_by_rank(answers: Answers) -> dict[int, Tables]:
@@ -119,6 +137,8 @@ def run_trial(job: Job, *, dumps: bool = False) -> Trial:
     else:
         gains = tables[WHAT_IF].filter(fix=_FIXES[kind])["gain_ns"]
     is_named = verdict == kind and flagged == (planted.ranks if kind in RANK_FAULTS else ())
+    if kind in RANK_FAULTS and planted.cost_ns < _HARMLESS_SHARE * answers.step_ns:
+        is_named = verdict == "healthy" and not flagged
     is_first = ranks["rank"][0] in planted.ranks
     return Trial(job, kind, is_first, is_named, sum(gains[:1]), planted.cost_ns, answers.step_ns)
 

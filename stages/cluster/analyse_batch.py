@@ -1,5 +1,6 @@
 """Runs matching, blame and replay on a few steps of one job, and keeps only small results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from stages.algorithms.group_ids import (
     varies_by_id,
 )
 from stages.cluster.blame import trace_blame
+from stages.cluster.call_transfers import has_every_rank, transfer_times
 from stages.cluster.hidden_waits import hidden_waits
 from stages.cluster.match_collectives import Matches, match
 from stages.cluster.options import ClusterOptions
@@ -42,9 +44,16 @@ class BatchResult:
 
 
 def analyse_batch(
-    batch: StepBatch, stages: Ints | None, slow_links: pl.DataFrame, options: ClusterOptions
+    batch: StepBatch,
+    stages: Ints | None,
+    slow_links: pl.DataFrame,
+    options: ClusterOptions,
+    rank_sets: Sequence[Sequence[int]] = (),
 ) -> BatchResult:
-    """Analyse the batch. `stages` are the pipeline stages from an earlier batch, or None."""
+    """Analyse the batch. `stages` are the pipeline stages from an earlier batch, or None.
+
+    Each of `rank_sets` lists rank indexes to replay as fixed together.
+    """
     matches = match(batch)
     if stages is None:
         stages = stages_of(batch, matches.is_first_stage, matches.partner, matches.group)
@@ -56,12 +65,14 @@ def analyse_batch(
     replay = Replay(batch, matches, waits, hidden)
     bubble = _bubble(batch, matches, stages, replay, loads, transit)
     blamed = trace_blame(batch, matches, waits, hidden, transit, bubble)
-    gain, fixes = gains(batch, replay, loads, transit, options)
+    gain, fixes = gains(batch, replay, loads, transit, options, rank_sets)
 
-    rank_steps = _rank_step_rows(batch, matches, waits, loads, blamed)
+    transfer = transfer_times(batch, matches, waits)
+    times = _call_times(batch, waits, transfer)
+    rank_steps = _rank_step_rows(batch, matches, times, loads, blamed)
     names = _group_names(batch, matches)
-    groups = pl.DataFrame({"group": names, "rank_index": batch.rank_index}).with_columns(
-        wait_ns=waits.wait * ~waits.is_repeat, transit_ns=waits.transit, excess=transit.excess
+    groups = times.with_columns(
+        group=names, rank_index=batch.rank_index, shared_ns=waits.transit, excess=transit.excess
     )
     return BatchResult(
         stages,
@@ -69,8 +80,22 @@ def analyse_batch(
         fixes,
         _chains(batch, blamed, names),
         groups.drop_nulls("group").group_by("group", "rank_index").sum(),
-        _collectives(batch, matches, waits, names),
+        _collectives(batch, matches, waits, transfer, names),
     )
+
+
+def _call_times(batch: StepBatch, waits: Waits, transfer: Ints) -> pl.DataFrame:
+    """Each call's duration as `wait_ns`, `transit_ns` and `unsplit_ns`, split as in the account.
+
+    Of a call whose `transfer` is unknown, only the wait for the profiled ranks is certain.
+    """
+    is_known = transfer >= 0
+    times = {
+        "wait_ns": np.where(is_known, batch.duration - transfer, waits.wait),
+        "transit_ns": np.where(is_known, transfer, 0),
+        "unsplit_ns": np.where(is_known, 0, waits.transit),
+    }
+    return pl.DataFrame({name: time * ~waits.is_repeat for name, time in times.items()})
 
 
 def _bubble(
@@ -85,17 +110,17 @@ def _bubble(
 
 
 def _rank_step_rows(
-    batch: StepBatch, matches: Matches, waits: Waits, loads: Loads, blamed: pl.DataFrame
+    batch: StepBatch, matches: Matches, times: pl.DataFrame, loads: Loads, blamed: pl.DataFrame
 ) -> pl.DataFrame:
     """One row per rank step: its loads, its waits, the delay it caused and its clock offset."""
-    count, wait = len(batch.rank_steps), waits.wait * ~waits.is_repeat
+    count = len(batch.rank_steps)
     is_unmatched = ~matches.is_matched & (int_column(batch.stated, "size") != 1)
     clock_reference = matches.clocks.clock_reference
     is_timed = np.bincount(clock_reference)[clock_reference[batch.rank_of_rank_step]] > 1
     return batch.rank_steps.select("rank_index", "step", "duration_ns").with_columns(
         **{name: pl.Series(one, nan_to_null=True) for name, one in vars(loads).items()},
-        wait_ns=np.bincount(batch.rank_step, wait, count),
-        transit_ns=np.bincount(batch.rank_step, waits.transit * ~waits.is_repeat, count),
+        **{one.name: np.bincount(batch.rank_step, one.to_numpy(), count) for one in times},
+        may_lack_ranks=np.bincount(batch.rank_step, ~has_every_rank(batch, matches), count) > 0,
         delay_caused_ns=np.bincount(
             int_column(blamed, "culprit"), blamed["wait_ns"].to_numpy(), count
         ),
@@ -161,7 +186,7 @@ def longest_chains(chains: pl.DataFrame, per_rank: int) -> pl.DataFrame:
 
 
 def _collectives(
-    batch: StepBatch, matches: Matches, waits: Waits, names: pl.Series
+    batch: StepBatch, matches: Matches, waits: Waits, transfer: Ints, names: pl.Series
 ) -> pl.DataFrame:
     """One row per matched collective, for `cluster_collectives`."""
     matched = np.flatnonzero(matches.collective >= 0)
@@ -176,6 +201,7 @@ def _collectives(
             last_rank=batch.job_ranks["rank"].gather(batch.rank_index[last]),
             first_rank=batch.job_ranks["rank"].gather(batch.rank_index[first]),
             transit_ns=batch.duration[last],
+            transfer_ns=pl.Series(transfer[last]).replace(-1, None),
             mean_ns=(np.bincount(collective, duration)[collective[rows]] / ranks).round(),
             max_ns=batch.duration[first],
             start=waits.start[last],

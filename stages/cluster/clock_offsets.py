@@ -8,7 +8,7 @@ from stages.cluster.step_batch import SEND_RECEIVE, StepBatch, int_column
 
 DRIFT_DIVISOR = 100
 """Clocks drift by at most the step's duration divided by this."""
-_MIN_TOLERANCE_NS = 50_000
+MIN_TOLERANCE_NS = 50_000
 _COMPARED_CALLS = 128
 _GUESSES = 4
 
@@ -23,7 +23,7 @@ class Clocks:
         """
         self.offset: Ints = np.zeros(job_ranks, np.int64)
         """How far this rank's clock is ahead of its reference's."""
-        self.tolerance_ns = _MIN_TOLERANCE_NS
+        self.tolerance_ns = MIN_TOLERANCE_NS
         """How far apart the ends of one collective can be, once aligned."""
 
     def fit(self, batch: StepBatch, calls: Ints, others: Ints) -> None:
@@ -41,7 +41,7 @@ class Clocks:
         )
         middle = ahead.sort().get(pl.len() // 2)
         # Trust a pair of ranks less if it has few calls: those can agree by chance.
-        uncertainty = (pl.col("spread") + _MIN_TOLERANCE_NS) / pl.col("count").sqrt()
+        uncertainty = (pl.col("spread") + MIN_TOLERANCE_NS) / pl.col("count").sqrt()
         fitted = (
             pairs.filter(pl.col("one") != pl.col("other"))
             .group_by("one", "other")
@@ -53,7 +53,7 @@ class Clocks:
         if len(fitted):
             spread = float(np.median(fitted["spread"].to_numpy()))
             widest = np.median(int_column(batch.rank_steps, "duration_ns")) / DRIFT_DIVISOR
-            self.tolerance_ns = max(_MIN_TOLERANCE_NS, round(min(8 * spread, float(widest))))
+            self.tolerance_ns = max(MIN_TOLERANCE_NS, round(min(8 * spread, float(widest))))
 
     def guess(self, batch: StepBatch, calls: Ints, others: Ints) -> None:
         """Align two ranks, given their `calls` and `others` but not which of them end together.

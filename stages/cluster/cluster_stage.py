@@ -5,12 +5,11 @@ from stages.cluster.analyse_jobs import GIVES, analyse_cluster
 from stages.cluster.duration_statistics import rank_statistic
 from stages.cluster.options import ClusterOptions
 from stages.cluster.rank_summary import RANK_SUMMARY
+from stages.model.tables.account import STEP_TIME
 from stages.model.tables.cluster import RANK_STATISTIC
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
-from stages.model.tables.rank_summary import (
-    DURATION_SAMPLES,
-)
+from stages.model.tables.rank_summary import CAPTURES, DURATION_SAMPLES
 from stages.model.tables.statistics import API_STATISTIC
 
 CLUSTER = (
@@ -22,7 +21,7 @@ CLUSTER = (
     ),
     Stage(
         analyse_cluster,
-        (*RANK_SUMMARY.gives, DURATION_SAMPLES),
+        (*RANK_SUMMARY.gives, CAPTURES, STEP_TIME, DURATION_SAMPLES),
         GIVES,
         scope="run",
         options=ClusterOptions,

@@ -8,11 +8,11 @@ import polars as pl
 from pipeline.table import Table
 from stages.cluster.analyse_batch import CHAINS_PER_RANK, BatchResult, longest_chains
 from stages.cluster.options import ClusterOptions
-from stages.cluster.verdict import judge_ranks
+from stages.cluster.verdict import ReplayTogether, judge_ranks
 from stages.model.tables.cluster import BLAME_CHAIN, CLUSTER_COLLECTIVES, CLUSTER_GROUPS, WHAT_IF
 
-_MISSING_STEP_SHARE = 0.1
-"""A job that waits longer for ranks with no profile is not called healthy."""
+KNOWN_TRANSIT = pl.when((pl.col("transit_ns") > 0) | (pl.col("unsplit_ns") == 0)).then("transit_ns")
+"""`transit_ns`, but null where no call could be split."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class JobResult:
     """One row per rank index."""
     rank_steps: pl.DataFrame
     """One row per rank index and step."""
-    verdict: str
+    cause: str | None
+    """The cause with the most to gain, if there is any."""
+    gain_ns: int | None
     missing_wait_ns: int
     tables: dict[Table, pl.DataFrame]
 
@@ -32,22 +34,21 @@ def job_result(
     batch_results: Sequence[BatchResult],
     step_ns: float,
     options: ClusterOptions,
+    replay: ReplayTogether,
 ) -> JobResult:
     """Combine the batches of one job. `step_ns` is its mean step time."""
     rank_steps = pl.concat(one.rank_steps for one in batch_results).sort("rank_index", "step")
     steps, job = rank_steps["step"].n_unique(), job_ranks["job"][0]
     fixes = pl.concat(one.fixes for one in batch_results)
     fixes = fixes.group_by("fix", "stage").agg(pl.col("gain_ns").sum().clip(0) / steps)
-    ranks = judge_ranks(rank_steps, fixes, step_ns, options)
+    ranks = judge_ranks(rank_steps, fixes, step_ns, options, replay)
     named = job_ranks.select("rank_index", "rank", "profile", "device")
     what_if = _what_if(ranks.join(named, on="rank_index"), fixes, options.min_step_share * step_ns)
-    causes = what_if["cause"].drop_nulls()
+    cause, gain_ns = _main_cause(what_if, ranks)
     missing_wait_ns = round(fixes.filter(fix="missing_ranks")["gain_ns"].item())
     is_matched = rank_steps["matched"].sum() > 0
-    is_clear = is_matched and missing_wait_ns < _MISSING_STEP_SHARE * step_ns
-    verdict = causes[0] if len(causes) else "healthy" if is_clear else "unknown"
     chains = longest_chains(pl.concat(one.chains for one in batch_results), CHAINS_PER_RANK)
-    time = pl.col("transit_ns")
+    time = pl.col("transfer_ns")
     tables = {
         WHAT_IF: what_if.with_columns(step_ns=round(step_ns)) if is_matched else None,
         BLAME_CHAIN: _blame_chain(chains, named, steps),
@@ -59,7 +60,8 @@ def job_result(
     return JobResult(
         ranks,
         rank_steps,
-        verdict,
+        cause,
+        gain_ns,
         missing_wait_ns,
         {
             t: t.conform(rows.with_columns(job=job))
@@ -67,6 +69,17 @@ def job_result(
             if rows is not None
         },
     )
+
+
+def _main_cause(what_if: pl.DataFrame, ranks: pl.DataFrame) -> tuple[str | None, int | None]:
+    """The cause whose fix gains most while the job still does all its work, and that gain."""
+    fixes = what_if.filter(~pl.col("removes_work")).drop_nulls("cause")
+    found = [(cause, round(gain_ns)) for cause, gain_ns in fixes.select("cause", "gain_ns").rows()]
+    stragglers = ranks.filter("is_straggler", pl.col("joint_gain_ns") > 0)
+    if len(stragglers):
+        worst = stragglers.sort("delay_caused_ns").row(-1, named=True)
+        found.append((worst["cause"], round(worst["joint_gain_ns"])))
+    return max(found, key=lambda one: one[1]) if found else (None, None)
 
 
 def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataFrame:
@@ -103,8 +116,12 @@ def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataF
             rows.append((fix, None, [], "slow_link", gain_ns))
     schema = {name: WHAT_IF.schema[name] for name in ("fix", "stage", "ranks", "cause")}
     found = pl.DataFrame(rows, {**schema, "gain_ns": pl.Float64}, orient="row")
+    # A straggler's excess is waste. That of a stage, or of ranks with uneven work, is real work.
+    removes_work = (pl.col("fix") == "stage") | ((pl.col("fix") == "late_ranks") & bool(uneven))
     return found.with_columns(
-        pl.col("gain_ns").round(), stage=pl.when(pl.col("stage") >= 0).then("stage")
+        pl.col("gain_ns").round(),
+        stage=pl.when(pl.col("stage") >= 0).then("stage"),
+        removes_work=removes_work,
     ).sort("gain_ns", descending=True, maintain_order=True)
 
 
@@ -132,10 +149,11 @@ def _groups(
         .join(named, on="rank_index")
         .group_by("group")
         .agg(
-            pl.col("wait_ns", "transit_ns").sum() // rank_steps,
+            pl.col("wait_ns", "transit_ns", "unsplit_ns").sum() // rank_steps,
             ranks=pl.col("rank").drop_nulls().unique().sort(),
-            is_slow=4 * pl.col("excess").sum() > pl.col("transit_ns").sum(),
+            is_slow=4 * pl.col("excess").sum() > pl.col("shared_ns").sum(),
         )
+        .with_columns(KNOWN_TRANSIT)
         .join(stated, on="group", how="left")
         .sort(pl.col("ranks").list.first(), "group")
     )

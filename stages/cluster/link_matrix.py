@@ -14,6 +14,8 @@ SLOW_LINKS = pl.Schema(
 )
 """The rank blamed for a slow link in a group, and the link's speed as a share of the typical."""
 _ENDS = ("source", "target")
+_MIN_JUDGED_BYTES = 2**20
+"""With less, the time is the latency of a few messages, and says nothing of the link's speed."""
 
 
 def link_matrix(
@@ -31,7 +33,7 @@ def link_matrix(
         .sort("job", *_ENDS, "link", "group", "kind")
     )
     size, time = (int_column(links, name) for name in ("size_bytes", "transit_ns"))
-    speed = np.where((time > 0) & (size > 0), size / time.clip(1), np.nan)
+    speed = np.where((time > 0) & (size >= _MIN_JUDGED_BYTES), size / time.clip(1), np.nan)
     # Small transfers never reach full speed, so compare only traffic of like kind and size.
     alike = group_ids(
         *(int_column(links, n) for n in ("job", "link", "kind")), np.log2(size + 2).round()
@@ -95,7 +97,7 @@ def _blame_slow_links(slow: pl.DataFrame, captures: pl.DataFrame) -> pl.DataFram
     at_target = pl.col("target_links") > pl.col("source_links")
     return (
         slow.with_columns(rank=pl.when(at_target).then("target").otherwise("source"))
-        .join(captures.select("job", "rank", "rank_index"), on=["job", "rank"])
+        .join(captures.select("job", "rank", "rank_index").drop_nulls(), on=["job", "rank"])
         .group_by("job", "rank_index", "group")
         .agg(pl.col("speed").min())
     )

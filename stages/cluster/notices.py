@@ -49,10 +49,11 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
 
     `tables` has that job's rows of `stragglers`, `what_if` and `cluster_groups`.
     """
-    lines = list(_findings(job, tables, language))
-    if not lines and job["verdict"] == "unknown" and job["matched"]:
-        share = job["missing_wait_ns"] / max(job["step_ns"], 1)
-        lines.append(say("cluster.waits_for_missing", language, share=share, **job))
+    findings = sorted(_findings(job, tables, language), key=lambda one: one[0] != job["verdict"])
+    lines = [line for _, line in findings]
+    if not lines and job["verdict"] == "unknown":
+        share = (job["missing_wait_ns"] or 0) / max(job["step_ns"], 1)
+        lines.append(say(f"cluster.unknown.{job['unknown_reason']}", language, share=share, **job))
     elif not lines and job["verdict"] == "healthy" and job["missing_ranks"]:
         lines.append(say("cluster.healthy_in_part", language))
     elif not lines:
@@ -92,8 +93,10 @@ def _name(rank: Mapping[str, Any]) -> str:
     return f"{rank['profile']}:{rank['device']}" if rank["rank"] is None else str(rank["rank"])
 
 
-def _findings(job: Mapping[str, Any], tables: Tables, language: str) -> Iterator[str]:
-    """A sentence for each straggler and for each other fix that is worth naming."""
+def _findings(
+    job: Mapping[str, Any], tables: Tables, language: str
+) -> Iterator[tuple[str | None, str]]:
+    """The cause and a sentence, for each straggler and each other fix that is worth naming."""
 
     def line(key: str, gain_ns: int, **values: object) -> str:
         share = gain_ns / max(job["step_ns"], 1)
@@ -102,13 +105,14 @@ def _findings(job: Mapping[str, Any], tables: Tables, language: str) -> Iterator
     stragglers = tables[STRAGGLERS].filter("is_straggler")
     for one in stragglers.head(_SHOWN).iter_rows(named=True):
         cause = say(f"cluster.cause.{one['cause']}", language)
-        yield line("straggler", one["gain_ns"], rank=_name(one), cause=cause)
+        yield one["cause"], line("straggler", one["gain_ns"], rank=_name(one), cause=cause)
     if len(stragglers) > _SHOWN:
-        yield say("cluster.more", language, count=len(stragglers) - _SHOWN)
+        yield one["cause"], say("cluster.more", language, count=len(stragglers) - _SHOWN)
     slow_groups = tables[CLUSTER_GROUPS].filter("is_slow")["ranks"].explode().drop_nulls()
-    for fix in tables[WHAT_IF].filter(pl.col("fix") != "rank").iter_rows(named=True):
+    fixes = tables[WHAT_IF].filter(pl.col("fix") != "rank")
+    heavy = ranges_text(fixes["stage"].drop_nulls().sort().to_list())
+    for fix in fixes.sort("removes_work", maintain_order=True).iter_rows(named=True):
         if fix["cause"] or fix["fix"] == "late_ranks":
             ranks = slow_groups.unique().sort().to_list() if fix["fix"] == "links" else fix["ranks"]
-            yield line(
-                f"fix.{fix['fix']}", fix["gain_ns"], stage=fix["stage"], ranks=ranges_text(ranks)
-            )
+            values = {"stage": fix["stage"], "ranks": ranges_text(ranks), "stages": heavy}
+            yield fix["cause"], line(f"fix.{fix['fix']}", fix["gain_ns"], **values)

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from pipeline.stage import Options
+from stages.cluster.job_batches import BATCH_COLLECTIVES
 
 
 class ClusterOptions(Options):
@@ -35,7 +36,7 @@ class ClusterOptions(Options):
         "in that step.",
     )
     batch_collectives: int = Field(
-        100_000,
+        BATCH_COLLECTIVES,
         ge=1,
         description="Whole steps are analysed together up to this many collectives, counted on "
         "every rank. It bounds the memory.",

@@ -25,9 +25,7 @@ _MOST_RANKS = 2**20
 
 def summarize_profile(tables: Tables, options: Options, context: Context) -> Tables:
     collectives = tables[COLLECTIVES]
-    reported = tables[BREAKDOWN].with_columns(
-        pl.col("step").fill_null(NO_STEP), step_ns=pl.coalesce("step_ns", "span_ns")
-    )
+    reported = tables[BREAKDOWN].with_columns(pl.col("step").fill_null(NO_STEP))
     rank_steps, arrivals = reported.select("device", "step", *BREAKDOWN_COLUMNS), CALLS.empty()
     if not collectives.is_empty():
         rank_steps, arrivals = _steps_and_calls(tables, rank_steps, context)
@@ -55,8 +53,8 @@ def _steps_and_calls(
     kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
     kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
     keys = ["device", "collective_id"]
-    stalls = tables[COLLECTIVE_TIMES].select(*keys, "stalled_ns")
-    collectives = collectives.join(stalls, keys, "left", maintain_order="left")
+    transfers = tables[COLLECTIVE_TIMES].select(*keys, "transfer_ns")
+    collectives = collectives.join(transfers, keys, "left", maintain_order="left")
     if collectives["step"].null_count() == len(collectives):
         kernels = kernels.with_columns(step=pl.lit(NO_STEP, pl.Int64))
         collectives = collectives.with_columns(step=pl.lit(NO_STEP, pl.Int64))

@@ -7,27 +7,47 @@ from pipeline.stage import Options, Stage
 from pipeline.table import STREAMING, Scans, Tables
 from stages.analyze.segments import OWN_ACCOUNT
 from stages.cluster.assign_jobs import assign_jobs
+from stages.cluster.capture_fit import landmarks_of
+from stages.cluster.job_batches import CAPTURE, Jobs
 from stages.cluster.rank_summary import RANK_SUMMARY
+from stages.cluster.split_by_ranks import split_by_ranks
 from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS, STEP_TIME, UNSPLIT_SEGMENTS
-from stages.model.tables.rank_summary import DEVICE_STEPS
+from stages.model.tables.rank_summary import CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS, NO_STEP
 
 
 def settle_account(tables: Scans, options: Options, context: RunContext) -> Tables:
     """Sort the profiles into jobs, and give the final rows of `segments` and `step_time`."""
-    times = tables[OWN_STEP_TIME].collect(engine=STREAMING)
-    rank_steps = tables[DEVICE_STEPS].collect(engine=STREAMING)
-    paths = {one.id: one.path for one in context.profiles}
-    sides = rank_steps.partition_by("side") if "side" in rank_steps else [rank_steps]
-    jobs = [assign_jobs(one, paths).select("profile", "device", "job") for one in sides if len(one)]
-    none = pl.DataFrame(schema=times.select("profile", "device", job="device").schema)
-    times = times.join(
-        pl.concat([none, *jobs]), ["profile", "device"], "left", maintain_order="left"
+    times, segments, device_steps = (
+        tables[table].collect(engine=STREAMING)
+        for table in (OWN_STEP_TIME, UNSPLIT_SEGMENTS, DEVICE_STEPS)
     )
+    captures = _captures(tables, device_steps, times, context)
+    times = times.join(captures.select(*CAPTURE, "job"), CAPTURE, "left", maintain_order="left")
+    if times["unsplit_ns"].sum() and (captures["size"] > 1).any():
+        segments, times = split_by_ranks(Jobs(tables, device_steps, captures), segments, times)
     identity = [name for name in ("profile", "rank", "side") if name in times]
     return {
-        SEGMENTS: tables[UNSPLIT_SEGMENTS].collect(engine=STREAMING),
+        SEGMENTS: segments,
         STEP_TIME: times.select(*identity, *STEP_TIME.schema),
+        CAPTURES: captures,
     }
+
+
+def _captures(
+    tables: Scans, device_steps: pl.DataFrame, times: pl.DataFrame, context: RunContext
+) -> pl.DataFrame:
+    if device_steps.is_empty():
+        return CAPTURES.empty()
+    # `device_steps` has the times of steps with collectives only.
+    spans = times.select(*CAPTURE, pl.col("step").fill_null(NO_STEP), "step_ns", began="start_ns")
+    timed = device_steps.join(spans, [*CAPTURE, "step"], "left").with_columns(
+        start_ns=pl.coalesce("start_ns", "began"),
+        duration_ns=pl.coalesce("duration_ns", "step_ns"),
+    )
+    callers = device_steps.filter(pl.col("collectives") > 0).n_unique(CAPTURE)
+    landmarks = landmarks_of(tables[CALLS]) if callers > 1 else {}
+    paths = {one.id: one.path for one in context.profiles}
+    return CAPTURES.conform(assign_jobs(timed, paths, landmarks))
 
 
 SEGMENTS_STAGE = (
@@ -36,8 +56,8 @@ SEGMENTS_STAGE = (
     # It needs `segments` itself so that the rows which it adds are never stored alone.
     Stage(
         settle_account,
-        (SEGMENTS, UNSPLIT_SEGMENTS, OWN_STEP_TIME, DEVICE_STEPS),
-        (SEGMENTS, STEP_TIME),
+        (SEGMENTS, UNSPLIT_SEGMENTS, OWN_STEP_TIME, DEVICE_STEPS, CALLS, MEMBERSHIPS),
+        (SEGMENTS, STEP_TIME, CAPTURES),
         "run",
     ),
 )

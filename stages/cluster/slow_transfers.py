@@ -137,17 +137,16 @@ def _without_missing(transit: Ints, whole: Flags, work: Ints) -> Floats:
 
 
 def _without_stalls(batch: StepBatch, time: Floats, whole: Flags) -> Floats:
-    """Cap each call's `time` at the time its links were not waiting, if it may lack a rank.
+    """Cap each call's `time` at the time in which its links moved data, if it may lack a rank.
 
-    When all profiled ranks wait for a missing one, only link-level tasks show it. A group of
+    When all profiled ranks wait for a missing one, only their own timing shows it. A group of
     unknown size may lack a rank whenever the job does.
     """
     if not batch.has_missing_ranks:
         return time
-    stalled = int_column(batch.calls, "stalled_ns")
+    moving = int_column(batch.calls, "transfer_ns")
     may_lack = ~whole | ((int_column(batch.stated, "size") < 0) & (batch.pattern == SYMMETRIC))
-    moving = np.maximum(batch.duration - stalled, 0)
-    return np.where(may_lack & (stalled >= 0), np.minimum(time, moving), time)
+    return np.where(may_lack & (moving >= 0), np.minimum(time, moving), time)
 
 
 def _timed_speed(batch: StepBatch, slow_links: pl.DataFrame, receives: Flags) -> Floats:

@@ -1,5 +1,7 @@
 """Decides, over all the steps of a job, which ranks are at fault and why."""
 
+from collections.abc import Callable, Sequence
+
 import polars as pl
 
 from stages.cluster.options import ClusterOptions
@@ -8,6 +10,11 @@ _LASTING_SHARE = 0.75
 """A straggler is late in this share of the steps; or in half, if it stands out twice as far."""
 _MAD_TO_SIGMA = 1.4826
 _MIN_PEERS = 4
+_GAIN_SHARE = 1 / 3
+"""Fixing a straggler must gain this much of `min_step_share`. Bubbles can hide the rest."""
+
+ReplayTogether = Callable[[Sequence[Sequence[int]]], Sequence[float]]
+"""For each set of rank indexes, the gain per step from fixing them all."""
 
 _BUSY = pl.col("busy") - pl.col("usual_busy")
 _IDLE = pl.col("idle") - pl.col("usual_idle")
@@ -19,9 +26,13 @@ _CAUSES = {
 
 
 def judge_ranks(
-    rank_steps: pl.DataFrame, fixes: pl.DataFrame, step_ns: float, options: ClusterOptions
+    rank_steps: pl.DataFrame,
+    fixes: pl.DataFrame,
+    step_ns: float,
+    options: ClusterOptions,
+    replay: ReplayTogether,
 ) -> pl.DataFrame:
-    """One row per rank index, with the columns of `stragglers`.
+    """One row per rank index, with the columns of `stragglers` and `joint_gain_ns`.
 
     `fixes` has the gain per step of each job-wide fix, and `step_ns` is the mean step time.
     """
@@ -57,6 +68,7 @@ def judge_ranks(
     ranks = ranks.sort("rank_index").with_columns(
         is_straggler=(is_slow | _has_slow_link(floor)).fill_null(False)
     )
+    ranks = _keep_costly(ranks, _GAIN_SHARE * floor, replay)
     largest = pl.max_horizontal(_CAUSES.values())
     fault = pl.coalesce(
         pl.when(pl.col(name) == largest).then(pl.lit(cause)) for cause, name in _CAUSES.items()
@@ -77,6 +89,21 @@ def judge_ranks(
         .when(pl.col("is_ever_heavy") & uneven)
         .then(pl.lit("uneven_work"))
     )
+
+
+def _keep_costly(ranks: pl.DataFrame, least_gain: float, replay: ReplayTogether) -> pl.DataFrame:
+    """Clear `is_straggler` where a fix gains too little, both alone and with the other stragglers.
+
+    Stragglers can hide each other. `joint_gain_ns` is then the gain from fixing them all.
+    """
+    is_costly = pl.col("gain_ns") >= least_gain
+    late = ranks.filter("is_straggler")
+    costly, joint_ns = late.filter(is_costly), 0.0
+    if len(late) > max(len(costly), 1):
+        with_all, without = replay([one["rank_index"].to_list() for one in (late, costly)])
+        if with_all - without >= least_gain:
+            joint_ns, is_costly = with_all, pl.lit(True)
+    return ranks.with_columns(pl.col("is_straggler") & is_costly, joint_gain_ns=joint_ns)
 
 
 def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:

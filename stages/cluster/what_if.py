@@ -1,6 +1,6 @@
 """Builds the scenarios to replay, and works out how much step time each would gain."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,12 +86,18 @@ def balanced(batch: StepBatch, loads: Loads, transit: Transit) -> Scenario:
 
 
 def gains(
-    batch: StepBatch, replay: Replay, loads: Loads, transit: Transit, options: ClusterOptions
+    batch: StepBatch,
+    replay: Replay,
+    loads: Loads,
+    transit: Transit,
+    options: ClusterOptions,
+    rank_sets: Sequence[Sequence[int]],
 ) -> tuple[Floats, pl.DataFrame]:
     """Replay each fix, and return the step time gained.
 
     The array has, per rank step, the gain from fixing that rank alone. The frame has the `gain_ns`
-    of each other `fix` and `stage`, summed over the steps.
+    of each other `fix` and `stage`, summed over the steps. Each of `rank_sets` lists rank indexes
+    to fix together; its `fix` is `rank_set`, and its `stage` is its place in the list.
     """
     same = np.ones(len(loads.busy))
     busy, idle = _ratio(loads.usual_busy, loads.busy), _ratio(loads.usual_idle, loads.idle)
@@ -114,6 +120,8 @@ def gains(
 
     def other_fixes() -> Iterator[tuple[str, int | None, Scenario]]:
         yield "late_ranks", None, at_median(share >= options.min_step_share)
+        for number, ranks in enumerate(rank_sets):
+            yield "rank_set", number, at_median(np.isin(batch.rank_of_rank_step, ranks))
         even = (_ratio(_mean(own, loads.peers), own) for own in (loads.busy, loads.idle))
         yield "even_work", None, Scenario(next(even), next(even), transit.time)
         if transit.excess.any():

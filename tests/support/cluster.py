@@ -6,6 +6,7 @@ from pipeline.context import RunContext
 from scripts.benchmarks.blame import analyse_tables
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
+from stages.model.tables.host import SETTINGS
 
 MS = 1_000_000
 EPOCH = 1_700_000_000 * 10**9
@@ -27,18 +28,20 @@ def _span(start, end):
     return {"start_ns": EPOCH + round(start * MS), "duration_ns": round((end - start) * MS)}
 
 
-def rank_tables(*events, ahead_ms=0):
+def rank_tables(*events, ahead_ms=0, world_size=None):
     rows = pl.DataFrame(list(events), infer_schema_length=None).sort("start_ns")
     rows = rows.with_columns(
         pl.col("start_ns") + ahead_ms * MS, device=0, collective_id=pl.int_range(pl.len())
     )
+    stated = [("world_size", str(world_size))] if world_size else []
     return {
+        SETTINGS: pl.DataFrame(stated, SETTINGS.schema, orient="row"),
         KERNELS: KERNELS.conform(rows),
         COLLECTIVES: COLLECTIVES.conform(rows.filter(role="collective")),
     }
 
 
-def data_parallel(*computing_ms, transit_ms=2):
+def data_parallel(*computing_ms, transit_ms=2, world_size=None):
     """Each argument has every rank's computing in one step, which ends in an all-reduce."""
     events, now = [[] for _ in computing_ms[0]], 0
     for step, times in enumerate(computing_ms, 1):
@@ -46,12 +49,15 @@ def data_parallel(*computing_ms, transit_ms=2):
         for own, time in zip(events, times, strict=True):
             own += [compute(now, now + time, step), collective(now + time, end, step=step)]
         now = end
-    return {rank: rank_tables(*own, ahead_ms=rank * 7000) for rank, own in enumerate(events)}
+    return {
+        rank: rank_tables(*own, ahead_ms=rank * 7000, world_size=world_size)
+        for rank, own in enumerate(events)
+    }
 
 
-def analysed(ranks, language="en"):
+def analysed(ranks, language="en", profiles=()):
     """The tables by name, with the notices' `lines` and the `problems`."""
-    context = RunContext(language=language)
+    context = RunContext(profiles, language=language)
     found = {table.name: rows for table, rows in analyse_tables(ranks, context).items()}
     lines = [line for notice in context.notices for line in notice.lines]
     return {**found, "lines": lines, "problems": {p.kind: p for p in context.problems.listed()}}

@@ -11,7 +11,7 @@ def _run_wide(name: str, doc: str, *columns: Column, summary: bool = True) -> Ta
     return Table(name, doc, columns, made_by=("cluster",), run_wide=True, summary=summary)
 
 
-JOB = Column("job", pl.Int32, "Numbers the jobs of a run from 0, the largest first.")
+JOB = Column("job", pl.Int32, "Numbers the jobs of a run from 0, the largest first; by side.")
 _RANK_IDENTITY = (
     Column("profile", TEXT, "The rank's profile; the first, if it has several."),
     Column("rank", pl.Int32, "The rank, where the files state one."),
@@ -26,16 +26,30 @@ _CAUSE = Column(
     "`slow_kernels`, `stalled_host`, `slow_link`, `overloaded_stage` or `uneven_work`; null if "
     "there is none.",
 )
-_BREAKDOWN = (
-    Column("step_ns", pl.Int64, "The step's marked duration, else its span."),
-    Column("computing_ns", pl.Int64, "As in `breakdown`."),
+_TIMES = (
+    Column("step_ns", pl.Int64, "As in `step_time`."),
+    Column("computing_ns", pl.Int64, "As in `step_time`."),
     Column("communication_ns", pl.Int64, "As in `breakdown`."),
     Column("overlapped_ns", pl.Int64, "As in `breakdown`."),
     Column("not_overlapped_ns", pl.Int64, "As in `breakdown`."),
     Column("free_ns", pl.Int64, "As in `breakdown`."),
     Column("bubble_ns", pl.Int64, "As in `breakdown`."),
 )
-_WAIT = Column("wait_ns", pl.Int64, "Time in collectives before their last rank arrived.")
+_STATES = tuple(
+    Column(f"{state}_ns", pl.Int64, "As in `step_time`.")
+    for state in ("transfer", "waiting", "unsplit", "idle")
+)
+_WAIT = Column(
+    "wait_ns",
+    pl.Int64,
+    "Time in collectives spent waiting for other ranks, also while kernels ran. Where the transfer "
+    "time is unknown, only the wait for the profiled ranks.",
+)
+_TRANSIT = Column(
+    "transit_ns",
+    pl.Int64,
+    "Time in collectives in which data moved, also while kernels ran. Null if nothing shows it.",
+)
 _DELAY = Column("delay_caused_ns", pl.Int64, "The others' waiting traced to it, for any cause.")
 
 JOBS = _run_wide(
@@ -48,14 +62,20 @@ JOBS = _run_wide(
     Column("missing_wait_ns", pl.Int64, "How much of a step seems to be a wait for those."),
     Column("stage_count", pl.Int32, "How many pipeline stages were seen."),
     Column("step_count", pl.Int32, "How many steps were seen."),
-    Column("step_ns", pl.Int64, "The mean step time."),
+    Column("step_ns", pl.Int64, "The mean of its rows of `step_time`."),
     Column("matched", pl.Int64, "Rows of `collectives` that were found on another rank too."),
     Column("unmatched", pl.Int64, "Those that were not, but for groups of one rank."),
     Column(
         "verdict",
         TEXT,
-        "`healthy`; the `cause` with the most to gain; or `unknown`, if no collective was matched "
-        "or the job waits for missing ranks.",
+        "`healthy`; the `cause` whose fix gains most without removing work; or `unknown`.",
+    ),
+    Column("gain_ns", pl.Int64, "How much shorter that fix makes a step. Null with no cause."),
+    Column(
+        "unknown_reason",
+        TEXT,
+        "Why the verdict is `unknown`: `one_rank`, `no_match`, `failed_profile`, "
+        "`waits_for_missing`, `many_unmatched`, `may_wait_for_missing` or `no_world_size`.",
     ),
 )
 
@@ -81,10 +101,11 @@ RANK_STEPS = _run_wide(
     *_RANK_IDENTITY,
     _STEP,
     _STAGE,
-    *_BREAKDOWN,
+    *_TIMES,
     _WAIT,
-    Column("transit_ns", pl.Int64, "The rest of the time in collectives."),
+    _TRANSIT,
     _DELAY,
+    *_STATES,
 )
 
 STAGE_STEPS = _run_wide(
@@ -94,7 +115,8 @@ STAGE_STEPS = _run_wide(
     _STEP,
     _STAGE,
     Column("ranks", pl.List(pl.Int32), "The stage's ranks."),
-    *_BREAKDOWN,
+    *_TIMES,
+    *_STATES,
 )
 
 BLAME_CHAIN = _run_wide(
@@ -127,6 +149,11 @@ WHAT_IF = _run_wide(
     _CAUSE,
     Column("step_ns", pl.Int64, "The step time as it was."),
     Column("gain_ns", pl.Int64, "How much shorter it would be."),
+    Column(
+        "removes_work",
+        pl.Boolean,
+        "Whether real work would have to vanish. Such a gain is a bound, and decides no verdict.",
+    ),
 )
 
 CLUSTER_GROUPS = _run_wide(
@@ -138,8 +165,9 @@ CLUSTER_GROUPS = _run_wide(
     Column("ranks", pl.List(pl.Int32), "The ranks that were seen to use it."),
     Column("size", pl.Int32, "How many ranks it has, where the files state it."),
     _WAIT,
-    Column("transit_ns", pl.Int64, "The rest of the time in its collectives."),
+    _TRANSIT,
     Column("is_slow", pl.Boolean, "Whether it moves data much more slowly than its like."),
+    Column("unsplit_ns", pl.Int64, "The rest: transfer, or a wait for a rank with no profile."),
 )
 
 CLUSTER_COLLECTIVES = _run_wide(
@@ -153,11 +181,12 @@ CLUSTER_COLLECTIVES = _run_wide(
     Column("rank_count", pl.Int32, "On how many ranks it was found."),
     Column("last_rank", pl.Int32, "The rank that arrived last, and so spent least time in it."),
     Column("first_rank", pl.Int32, "The rank that spent most."),
-    Column("transit_ns", pl.Int64, "The shortest duration."),
+    Column("transit_ns", pl.Int64, "The shortest duration. It has any wait for a missing rank."),
     Column("mean_ns", pl.Int64, "The mean duration."),
     Column("max_ns", pl.Int64, "The longest duration."),
     Column("size_bytes", pl.Int64, "The payload."),
-    Column("gb_s", pl.Float64, "The payload over `transit_ns`, in GB/s."),
+    Column("gb_s", pl.Float64, "The payload over `transfer_ns`, in GB/s."),
+    Column("transfer_ns", pl.Int64, "How long data moved on `last_rank`; null if unknown."),
     summary=False,
 )
 
@@ -171,7 +200,9 @@ LINK_MATRIX = _run_wide(
     Column("size_bytes", pl.Int64, "What was moved."),
     Column("transit_ns", pl.Int64, "The summed time of that."),
     Column("gb_s", pl.Float64, "The bandwidth, in GB/s."),
-    Column("typical_gb_s", pl.Float64, "The median of such links that carried as much."),
+    Column(
+        "typical_gb_s", pl.Float64, "The median of such links that carried as much, from 1 MiB up."
+    ),
     Column("is_slow", pl.Boolean, "Whether it is far below that."),
 )
 

@@ -11,10 +11,9 @@ from stages.model.tables.communication import GROUP, KIND, LINKS
 NO_STEP = -1
 """Stands for the step of a profile that has none, so that it can be joined on."""
 
-BREAKDOWN_COLUMNS = (
-    *("step_ns", "computing_ns", "communication_ns", "overlapped_ns", "not_overlapped_ns"),
-    *("free_ns", "bubble_ns"),
-)
+VENDOR_COLUMNS = ("communication_ns", "overlapped_ns", "not_overlapped_ns", "free_ns", "bubble_ns")
+"""The columns of `breakdown` that `rank_steps` repeats."""
+BREAKDOWN_COLUMNS = ("computing_ns", *VENDOR_COLUMNS)
 
 
 def _private(name: str, doc: str, *columns: Column, maker: str = "segments") -> Table:
@@ -40,6 +39,22 @@ DEVICE_STEPS = _private(
     Column("stated_stage", pl.Int32),
 )
 
+CAPTURES = Table(
+    "cluster_captures",
+    "The job of one device of a profile. A device that a rank merely touches has no row.",
+    [
+        Column("profile", TEXT),
+        Column("rank", pl.Int32),
+        DEVICE,
+        Column("job", pl.Int32),
+        Column("size", pl.Int64, "How many rank indexes the job has."),
+        Column("rank_index", pl.Int64, "Null for the further devices of a lone capture."),
+    ],
+    made_by=("segments",),
+    public=False,
+    run_wide=True,
+)
+
 CALLS = _private(
     "cluster_arrivals",
     "A device's call of a collective, send or receive, and how far into its step the device was.",
@@ -54,7 +69,7 @@ CALLS = _private(
     Column("size_bytes", pl.Int64),
     START,
     DURATION,
-    Column("stalled_ns", pl.Int64, "How long its links stood waiting, where they were timed."),
+    Column("transfer_ns", pl.Int64, "How long it moved data, where its own profile can tell."),
     Column("queued_ns", pl.Int64, "How long before its start it was issued."),
     Column("held_ns", pl.Int64, "How long it blocked the device; 0 if it did not."),
     Column("overrun_ns", pl.Int64, "By how much it seems to end after the device resumed."),

@@ -207,7 +207,7 @@ def test_ranks_of_two_jobs_are_not_matched_though_their_groups_have_one_name():
 
     found = analysed({0: rank(100), 1: rank(170)})
 
-    assert found["jobs"].select("unmatched", "verdict").row(0) == (6, "unknown")
+    assert found["jobs"]["rank_count", "verdict"].rows() == [(1, "unknown")] * 2
     assert flagged(found) == {}
 
 

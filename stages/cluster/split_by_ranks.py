@@ -1,0 +1,104 @@
+"""Splits the communication that a profile cannot split alone, with the other ranks of its job."""
+
+import numpy as np
+import polars as pl
+
+from stages.algorithms.intervals import Intervals, bounds
+from stages.analyze.device_kernels import Stretches
+from stages.analyze.segments import split_communication
+from stages.cluster.call_transfers import transfer_times
+from stages.cluster.job_batches import BATCH_COLLECTIVES, CAPTURE, Jobs
+from stages.cluster.match_collectives import match
+from stages.cluster.step_batch import StepBatch
+from stages.cluster.waits import split_waits
+from stages.model.tables.rank_summary import NO_STEP
+
+_STATES = ("transfer", "waiting", "unsplit")
+_STEP = [*CAPTURE, "step"]
+
+
+def split_by_ranks(
+    jobs: Jobs, segments: pl.DataFrame, times: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The `unsplit` segments and the rows of `step_time`, split as far as the ranks can tell."""
+    wanted = times.filter(pl.col("unsplit_ns") > 0)["job"].drop_nulls().unique().to_list()
+    found = [_open_calls(batch) for _, batch in jobs.batches(BATCH_COLLECTIVES, wanted)]
+    if not found:
+        return segments, times
+    calls = pl.concat(found)
+    segments = _split_segments(segments, calls)
+    gained = pl.concat([_summed(segments), _shared_out(times.filter(source="reported"), calls)])
+    transfer, waiting = (pl.col(name).fill_null(0) for name in ("transfer", "waiting"))
+    times = times.join(gained, _STEP, "left", nulls_equal=True, maintain_order="left")
+    return segments, times.with_columns(
+        pl.col("transfer_ns") + transfer,
+        pl.col("waiting_ns") + waiting,
+        pl.col("unsplit_ns") - transfer - waiting,
+    )
+
+
+def _open_calls(batch: StepBatch) -> pl.DataFrame:
+    """The calls that their own profile cannot split. `transfer_ns` is null if the job cannot."""
+    matches = match(batch)
+    transfer = transfer_times(batch, matches, split_waits(batch, matches))
+    return (
+        batch.rank_steps.select(_STEP)[batch.rank_step]
+        .with_columns(
+            start_ns=batch.start,
+            duration_ns=batch.duration,
+            transfer_ns=pl.Series(transfer).replace(-1, None),
+        )
+        .filter(batch.calls["transfer_ns"].is_null())
+    )
+
+
+def _split_segments(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    by_capture = calls.partition_by(CAPTURE, as_dict=True)
+    parts = [
+        _split_device(own.sort("start_ns"), by_capture[capture]) if capture in by_capture else own
+        for capture, own in segments.partition_by(CAPTURE, as_dict=True).items()
+    ]
+    return pl.concat(parts) if parts else segments
+
+
+def _split_device(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """A rank moves data only once its peers have come, so the transfer ends each call."""
+    exposed = Stretches(*bounds(segments), np.arange(len(segments)))
+    starts, ends = bounds(calls)
+    is_known = calls["transfer_ns"].is_not_null().to_numpy()
+    moving = Intervals.union(ends - calls["transfer_ns"].fill_null(0).to_numpy(), ends)
+    # Collectives in no step are not among the calls, and their time stays unsplit too.
+    unknown = Intervals.union(starts[~is_known], ends[~is_known]) | (
+        Intervals.of(segments) - Intervals.union(starts, ends)
+    )
+    by_state = split_communication(exposed, moving, unknown)
+    joined = Stretches.joined([by_state[state] for state in _STATES])
+    states = np.repeat(np.arange(len(_STATES)), [len(by_state[state].rows) for state in _STATES])
+    order = np.argsort(joined.starts)
+    return segments[joined.rows[order]].with_columns(
+        start_ns=joined.starts[order],
+        duration_ns=joined.lengths[order],
+        state=pl.Series(_STATES, dtype=segments["state"].dtype).gather(states[order]),
+    )
+
+
+def _summed(segments: pl.DataFrame) -> pl.DataFrame:
+    return segments.group_by(_STEP).agg(
+        pl.col("duration_ns").filter(pl.col("state") == state).sum().alias(state)
+        for state in ("transfer", "waiting")
+    )
+
+
+def _shared_out(reported: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """A profile with totals only has no segments. Its time is split as that of its calls is."""
+    duration, transfer = pl.col("duration_ns"), pl.col("transfer_ns")
+    shares = calls.group_by(*CAPTURE, pl.col("step").replace(NO_STEP, None)).agg(
+        known=duration.filter(transfer.is_not_null()).sum() / duration.sum(),
+        moving=transfer.sum() / duration.sum(),
+    )
+    known, moving = (
+        (pl.col("unsplit_ns") * pl.col(share).fill_nan(0)).round().cast(pl.Int64)
+        for share in ("known", "moving")
+    )
+    rows = reported.join(shares, _STEP, nulls_equal=True)
+    return rows.select(*_STEP, transfer=moving, waiting=known - moving)
