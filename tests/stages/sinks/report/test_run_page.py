@@ -281,7 +281,7 @@ def test_the_order_of_the_rows_does_not_change_a_byte(tmp_path):
 
 def test_a_job_with_no_ranks_and_no_steps_is_shown_by_profile(tmp_path):
     times = step_time(rank=[0, 1], computing_ns=MS).with_columns(rank=pl.lit(None, pl.Int32))
-    jobs = rows(JOBS, rank_count=[2], step_ns=MS, verdict="unknown")
+    jobs = rows(JOBS, rank_count=[2], step_ns=MS, verdict="unknown", unknown_reason="no_match")
 
     page = Read(report_of(tmp_path, {JOBS: jobs, STEP_TIME: times}, ranks=2))
 
