@@ -15,12 +15,12 @@ _HAS_KERNELS = pl.col("has_kernels")
 
 
 def kernel_rows(run: ComparedRun, runs: Runs) -> pl.LazyFrame:
-    """A side's kernel sums, without the types or shapes that only one side recorded. Otherwise no
+    """A side's kernel sums, without the cores or shapes that only one side recorded. Otherwise no
     kernel of a level 0 capture would match one of level 1."""
     typed = all(one.kernels_have("has_types") for one in runs)
     shaped, nothing = all(one.kernels_have("has_shapes") for one in runs), pl.lit(None, TEXT)
     return run.rows(sums.KERNEL_SUMS).with_columns(
-        op_type=pl.coalesce("op_type", "name") if typed else pl.col("name"),
+        op_type=pl.coalesce("op_type", "name"),
         task_type=pl.col("task_type") if typed else nothing,
         input_shapes=pl.col("input_shapes") if shaped else nothing,
     )

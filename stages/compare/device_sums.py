@@ -56,8 +56,8 @@ def with_uncovered(collectives: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataF
 
 
 def kernel_sums(kernels: pl.DataFrame, on_gpu: bool, categorised: bool) -> pl.DataFrame:
-    """Sum by step, name, core and shapes. `categorised` needs the columns `family` and `cube`."""
-    traits = ["name", "op_type", *(["family", "cube"] if categorised else [])]
+    """Sum by step, name, core and shapes. `categorised` needs the column `family`."""
+    traits = ["name", "op_type", *(["family", "kind"] if categorised else [])]
     sums = kernels.group_by("step", "task_type", "input_shapes", *traits).agg(*SUMS)
     if not categorised:
         return sums

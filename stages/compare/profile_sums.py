@@ -11,8 +11,9 @@ from pipeline.table import Table, Tables
 from stages.algorithms.intervals import END, IS_TIMED
 from stages.compare import device_sums, host_sums
 from stages.compare.compare_options import CompareOptions, Kind
-from stages.compare.kernel_categories import on_cube, op_families
+from stages.compare.kernel_categories import op_families
 from stages.compare.op_forest import call_forest
+from stages.model.op_types import RECORDED_TYPE
 from stages.model.tables import compare_sums as sums
 from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
@@ -36,8 +37,8 @@ _NEEDS: dict[Kind, tuple[Table, ...]] = {
     "memory": (OPS, MEMORY),
 }
 _KERNEL_COLUMNS = (
-    *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "mix_block_num"),
-    *("start_ns", "duration_ns", "launch_ns", "op_id", "kernel_id"),
+    *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "kind", "core"),
+    *("start_ns", "duration_ns", "launch_ns", "op_id", "kernel_id", "type_from_name"),
 )
 
 
@@ -61,9 +62,10 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
 
     explained = options.wants("overall", "waterfall")
     if explained:
-        cube = on_cube(kernels, given[TASKS])
-        kernels = kernels.with_columns(family=op_families(kernels, ops, forest), cube=cube)
-        samples = samples.with_columns(has_cores=on_gpu or not cube.has_nulls())
+        kernels = kernels.with_columns(family=op_families(kernels, ops, forest))
+        samples = samples.with_columns(
+            has_cores=on_gpu or kernels.is_empty() or _has_cores(kernels)
+        )
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
         found[sums.KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
     collectives = device_sums.with_uncovered(given[COLLECTIVES], kernels)
@@ -88,10 +90,19 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
         platform=pl.lit("gpu" if on_gpu else "npu"),
         has_kernels=not everything.is_empty(),
         has_launchers=kernels["op_id"].count() > 0 and not ops.is_empty(),
-        has_types=kernels["op_type"].count() > 0,
+        has_types=kernels.select(RECORDED_TYPE.count()).item() > 0,
         has_shapes=kernels["input_shapes"].count() > 0,
     )
     return {table: table.conform(found[table]) for table in sums.PROFILE_SUMS}
+
+
+def _has_cores(kernels: pl.DataFrame) -> bool:
+    """A timeline at level 0 has one type for cube and vector cores, so a custom kernel's kind is
+    not known."""
+    return (
+        kernels["core"].is_in(["AI_CORE", "AI_VECTOR_CORE"]).any()
+        or not kernels["core"].has_nulls()
+    )
 
 
 def _samples(

@@ -124,24 +124,3 @@ def _used_the_cube(kernels: pl.DataFrame, places: pl.Series, counters: pl.DataFr
         is_cube_core,
     )
     return rows.select(used).to_series()
-
-
-# aclnnAddmm_CastAiCore_Cast is a Cast: the call, the implementation, then the operator type.
-_ACLNN_TYPE = r"^aclnn[^_]*_.*?([^_]+)$"
-# A graph names a kernel by its scope: Default/net/attention-Attention/Add-op12 is an Add.
-_SCOPED_TYPE = r"^[^<(]*/([^/<(]+)$"
-
-
-def operator_type(label: pl.Expr) -> pl.Expr:
-    """The operator type within a kernel's name, in lower case; the whole name if it has none."""
-    text = label.cast(pl.String)
-    found = pl.coalesce(text.str.extract(_ACLNN_TYPE), text.str.extract(_SCOPED_TYPE), text)
-    return found.str.to_lowercase()
-
-
-def kind_of(label: pl.Expr) -> pl.Expr:
-    """The kind that an operator type or a name tells, as a string. Use it on distinct values."""
-    word = operator_type(label)
-    ai_cpu = label.cast(pl.String).str.contains(r"^aclnn.*AiCpu")
-    kinds = (pl.when(word.str.contains(text)).then(pl.lit(k)) for k, text in _PATTERNS.items())
-    return pl.coalesce(pl.when(ai_cpu).then(pl.lit("ai_cpu")), *kinds, pl.lit("vector"))

@@ -18,7 +18,7 @@ from stages.model.tables.account import OWN_STEP_TIME, STEP_TIME
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
 from stages.model.tables.platform import PLATFORM
-from tests.support import frame, through
+from tests.support import frame, through, with_kinds
 
 
 class Compared:
@@ -77,7 +77,7 @@ def kernels(*rows, **columns):
         "task_type": "AI_VECTOR_CORE",
         "role": ["collective" if name.startswith("hcom") else "compute" for name in types],
     }
-    return frame(KERNELS, start_ns=starts, duration_ns=durations, **(own | columns))
+    return with_kinds(frame(KERNELS, start_ns=starts, duration_ns=durations, **(own | columns)))
 
 
 def looped(*steps, between=10, **columns):

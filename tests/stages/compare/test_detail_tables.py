@@ -32,7 +32,7 @@ def test_kernels_of_one_type_are_told_apart_by_shape():
     assert shapes.select(columns).rows() == [("2", 8, 8, 6, 10), ("8", 0, 50, 50, 50)]
 
 
-def test_level_0_pairs_with_level_1_by_name():
+def test_level_0_pairs_with_level_1_by_the_type_in_the_name():
     name = "aclnnAdd_AddAiCore_Add"
     level_0 = {KERNELS: kernels((name, 0, 10), op_type=None, task_type=None)}
     level_1 = {KERNELS: kernels((name, 0, 11), op_type="Add", input_shapes="2")}
@@ -40,7 +40,7 @@ def test_level_0_pairs_with_level_1_by_name():
     compared = Compared(level_0, level_1)
 
     for kind in ("kernels", "kernel_cores", "kernel_shapes", "waterfall"):
-        assert compared.by_key(kind, "diff_ns") == {name: 1}
+        assert compared.by_key(kind, "diff_ns") == {"Add": 1}
     assert "no_op_types" in compared.notes
 
 

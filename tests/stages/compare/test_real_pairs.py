@@ -58,6 +58,8 @@ def test_overall_equals_the_vendors(case):
         faults += "|E2E Time|Free Time"  # it widens them to tasks that are no kernels
     else:
         faults += r"|^Vector$|No Trans"  # it files the two DSA kernels under Other
+    if case == "db_level0":
+        faults += r"|^Cube$|^Vector$|No Trans"  # it files four types of MIX_AIV kernel under Cube
     theirs = theirs.filter(~pl.col("label").str.contains(faults))
 
     assert_agree(ours(case, "overall"), theirs, ["label"], {"ms": ("ns", 1e6)}, 0.0005)

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from stages.model.kernel_kinds import classified
-from stages.model.tables.device import COUNTERS, KERNELS
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.sinks.op_summary import op_summary
 from tests.support import DATA, frame, needs_shared, tables_of
 
 AT_LEVEL_0 = {
@@ -116,6 +117,15 @@ def test_a_mix_kernel_with_the_cubes_runtime_type_is_not_taken_for_a_matmul():
     kernels = read(["ReduceSum7", "Add"], core=["AI_CORE", "AI_VECTOR_CORE"], context_id=[0, None])
 
     assert kernels["core", "kind"].row(0) == (None, "vector")
+
+
+def test_the_vendors_summary_has_no_type_that_came_from_a_name():
+    kernels = read(["Conv2D1", "Add2"], op_type=[None, "Add"], start_ns=0, duration_ns=1, wait_ns=0)
+
+    cells = op_summary({KERNELS: kernels, COUNTERS: COUNTERS.empty(), DEVICES: DEVICES.empty()})
+
+    assert kernels["op_type"].to_list() == ["Conv2D", "Add"]
+    assert cells["OP Type"].to_list() == [None, "Add"]
 
 
 def totals(case, by):
