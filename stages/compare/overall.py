@@ -62,7 +62,7 @@ def _with_causes(metric: str) -> dict[str, pl.Expr]:
 
 def _known_parts(times: pl.DataFrame) -> list[str]:
     known = [name for name in _step_parts() if not times[name].has_nulls()]
-    if times["unsplit"].sum() and not times["wait"].sum() + times["transmit"].sum():
+    if times["unsplit"].sum() and not times["wait"].sum() and not times["transmit"].sum():
         return [name for name in known if name not in ("wait", "transmit")]
     return known
 

@@ -78,8 +78,10 @@ def _notes_on_both(runs: Runs, options: CompareOptions) -> Iterator[Note]:
     if base.by_span:
         yield "span_for_step", {}
     if options.needs_step_time:
-        base_edge, other_edge = (run.samples["edge_ns"].sum() / len(run.samples) for run in runs)
-        step_ns = base.samples["step_ns"].sum() / len(base.samples)
+        base_edge, other_edge = (
+            int(run.samples["edge_ns"].sum()) / len(run.samples) for run in runs
+        )
+        step_ns = int(base.samples["step_ns"].sum()) / len(base.samples)
         if abs(other_edge - base_edge) > _NOTABLE_EDGE_SHARE * step_ns:
             longer = "other" if other_edge > base_edge else "base"
             yield f"edges_lengthen_{longer}", {"time": round(abs(other_edge - base_edge))}
