@@ -18,6 +18,7 @@ stages:
   - efficiency
   - communication
   - segments
+  - layers
   - advisor
   - cluster
   - report

@@ -1,0 +1,177 @@
+"""Folds the runs of each block into one typical layer, and picks the layers that stand out."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import Field, PositiveFloat
+
+from pipeline.context import Context
+from pipeline.stage import Options
+from pipeline.table import TEXT, Tables
+from stages.algorithms.arrays import Array, Ints
+from stages.analyze.layers.find_layers import with_phases
+from stages.analyze.layers.kernel_sequence import counted_kernels, random_weights, type_codes
+from stages.model.tables.account import SEGMENTS
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import STEPS
+from stages.model.tables.layers import FOLDED_LAYER, LAYERS, SLOW_LAYERS
+
+BLOCKS_FOLDED = 16
+SLOW_LAYERS_KEPT = 20
+_RUNS_SAMPLED = 2_000
+_LEAST_PEERS = 3
+_DEVIATIONS = 5
+"""A slow run is also this many median absolute deviations above the median of its pass."""
+_OF_THE_BLOCK = ("device", "block", "direction", "phase")
+_STATES = ("computing", "communication", "idle")
+
+
+class LayerOptions(Options):
+    slow_ratio: PositiveFloat = Field(
+        1.2, description="A layer stands out if it takes this many times its pass's median layer."
+    )
+
+
+class _KernelTimes:
+    """A device's kernels, with their time in the account. Each array has one entry per kernel."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.rows = counted_kernels(tables[KERNELS])
+        self.codes, self.types = type_codes(self.rows)
+        self.ids = self.rows["kernel_id"].to_numpy()
+        self.durations = self.rows["duration_ns"].to_numpy()
+        segments = tables[SEGMENTS]
+        # A segment with no kernel goes to one more slot, which no kernel reads.
+        slots = int(tables[KERNELS]["kernel_id"].to_numpy().max()) + 2
+        owners = segments["kernel_id"].fill_null(slots - 1).to_numpy()
+        is_idle = (segments["state"] == "idle").to_numpy()
+        sums = np.zeros(2 * slots, np.int64)
+        np.add.at(sums, owners + slots * is_idle, segments["duration_ns"].to_numpy())
+        self.busy_ns, self.idle_ns = sums[self.ids], sums[slots + self.ids]
+        rates = tables[EFFICIENCY].select("kernel_id", "tflops").drop_nulls()
+        self.tflops_by_id = np.full(slots, np.nan)
+        self.tflops_by_id[rates["kernel_id"].to_numpy()] = rates["tflops"].to_numpy()
+
+
+def fold_layers(tables: Tables, options: LayerOptions, context: Context) -> Tables:
+    layers = tables[LAYERS]
+    if layers.is_empty():
+        return {FOLDED_LAYER: FOLDED_LAYER.empty(), SLOW_LAYERS: SLOW_LAYERS.empty()}
+    kernels = _KernelTimes(tables)
+    layers = with_phases(layers, tables[STEPS]).with_columns(
+        first=np.searchsorted(kernels.ids, layers["first_kernel_id"].to_numpy()),
+        stop=np.searchsorted(kernels.ids, layers["last_kernel_id"].to_numpy(), side="right"),
+    )
+    weights = random_weights(len(kernels.types))[kernels.codes]
+    layers = layers.with_columns(contents=_sums(weights, layers))
+    blocks = layers.filter(pl.col("block") < BLOCKS_FOLDED).sort("block", maintain_order=True)
+    folded = [FOLDED_LAYER.conform(_folded(one, kernels)) for one in blocks.partition_by("block")]
+    return {
+        FOLDED_LAYER: pl.concat([FOLDED_LAYER.empty(), *folded]),
+        SLOW_LAYERS: SLOW_LAYERS.conform(_slow_layers(layers, kernels, options)),
+    }
+
+
+def _sums(values: Ints, layers: pl.DataFrame) -> Ints:
+    """The sum over each layer's kernels."""
+    edges = layers.select("first", "stop").to_numpy(order="c").ravel()
+    return np.add.reduceat(np.append(values, 0), edges)[::2]
+
+
+def _folded(runs: pl.DataFrame, kernels: _KernelTimes) -> pl.DataFrame:
+    """The rows of `folded_layer` for the runs of one block."""
+    variants = runs.group_by("contents", "kernel_count", maintain_order=True).len()
+    contents, length, count = variants.row(int(variants["len"].to_numpy().argmax()))
+    alike = runs.filter(contents=contents, kernel_count=length)["first"].to_numpy()
+    if count > _RUNS_SAMPLED:
+        alike = np.sort(np.random.default_rng(0).choice(alike, _RUNS_SAMPLED, replace=False))
+
+    def median(values: Array) -> Array:
+        return np.asarray(np.median(values, axis=0))
+
+    # Streams interleave differently in each run, so the nth kernels of a type are folded together.
+    places = np.argsort(kernels.codes[alike[:, None] + np.arange(length)], axis=1, kind="stable")
+    rows = alike[:, None] + places[:, np.argsort(median(places), kind="stable")]
+    return kernels.rows[rows[0]].select(
+        "name",
+        "op_type",
+        *(runs[column][:1].new_from_index(0, length) for column in _OF_THE_BLOCK),
+        kind=pl.coalesce(pl.when(role="collective").then("role"), "kind"),
+        block_runs=runs.height,
+        folded_runs=count,
+        layers_per_pass=round(np.median(runs["pass_id"].unique_counts().to_numpy())),
+        layer_ns=round(np.median(runs["duration_ns"].to_numpy())),
+        place=pl.int_range(length),
+        median_ns=median(kernels.durations[rows]).round(),
+        idle_before_ns=median(kernels.idle_ns[rows]).round(),
+        mean_idle_before_ns=kernels.idle_ns[rows].mean(axis=0).round(),
+        tflops=pl.Series(median(kernels.tflops_by_id[kernels.ids[rows]])).fill_nan(None),
+    )
+
+
+def _slow_layers(
+    layers: pl.DataFrame, kernels: _KernelTimes, options: LayerOptions
+) -> pl.DataFrame:
+    """Layers are compared within a pass, where all of them work on the same tokens."""
+    idle_ns = kernels.idle_ns.copy()
+    # The wait before a pass is for its input, and says nothing of its first layer.
+    idle_ns[layers.filter(pl.col("pass_id").is_first_distinct())["first"].to_numpy()] = 0
+    is_collective = kernels.rows["role"].eq_missing("collective").to_numpy()
+    communication = _sums(kernels.busy_ns * is_collective, layers)
+    time, typical, peers = pl.col("time"), pl.col("typical_ns"), ("pass_id", "block")
+    runs = (
+        layers.lazy()
+        .with_columns(
+            computing=_sums(kernels.busy_ns, layers) - communication,
+            communication=communication,
+            idle=_sums(idle_ns, layers),
+        )
+        .with_columns(time=pl.sum_horizontal(_STATES))
+        .with_columns(
+            *(pl.col(state) - pl.col(state).median().over(peers) for state in _STATES),
+            typical_ns=time.median().over(peers),
+            peers=pl.len().over(peers),
+            runs=pl.len().over("block", "layer"),
+        )
+        .with_columns(excess_ns=time - typical)
+        .with_columns(deviation=pl.col("excess_ns").abs().median().over(peers))
+        .collect()
+    )
+    excess = pl.col("excess_ns")
+    slow = (
+        runs.filter(
+            pl.col("peers") >= _LEAST_PEERS,
+            typical > 0,
+            time >= options.slow_ratio * typical,
+            excess > _DEVIATIONS * pl.col("deviation"),
+        )
+        .sort(-excess, "start_ns")
+        .group_by("device", "block", "direction", "layer", maintain_order=True)
+        .agg(
+            pl.col("runs", "step", "typical_ns", "pass_id", "first", "stop").first(),
+            pl.col("excess_ns", *_STATES).sum(),
+            slow_runs=pl.len(),
+            worst_ns=time.first(),
+        )
+        .sort(-excess, "block", "layer")
+        .head(SLOW_LAYERS_KEPT)
+    )
+    times = kernels.busy_ns + idle_ns
+    types = [_type_that_added_most(one, runs, kernels, times) for one in slow.to_dicts()]
+    most = pl.Series(_STATES, dtype=TEXT).gather(slow.select(_STATES).to_numpy().argmax(axis=1))
+    return slow.with_columns(state=most, op_type=pl.Series(types, dtype=TEXT))
+
+
+def _type_that_added_most(
+    slow: dict[str, Any], runs: pl.DataFrame, kernels: _KernelTimes, times: Ints
+) -> str:
+    """Sets a slow run against the most typical run of its block and pass."""
+    peers = runs.filter(pass_id=slow["pass_id"], block=slow["block"])
+    usual = peers.row(int(peers["excess_ns"].abs().to_numpy().argmin()), named=True)
+    own, other = (
+        np.bincount(kernels.codes[rows], times[rows], len(kernels.types))
+        for rows in (slice(run["first"], run["stop"]) for run in (slow, usual))
+    )
+    return str(kernels.types[int((own - other).argmax())])

@@ -1,0 +1,23 @@
+"""The `layers` stage."""
+
+from pipeline.stage import Stage
+from stages.analyze.layers.find_layers import find_layers
+from stages.analyze.layers.fold_layers import LayerOptions, fold_layers
+from stages.analyze.layers.module_time import module_time
+from stages.model.tables.account import SEGMENTS
+from stages.model.tables.analysis import EFFICIENCY
+from stages.model.tables.device import KERNELS
+from stages.model.tables.host import OPS, STEPS
+from stages.model.tables.layers import FOLDED_LAYER, LAYERS, MODULE_TIME, SLOW_LAYERS
+
+LAYERS_STAGE = (
+    Stage(find_layers, (KERNELS, OPS, STEPS), (LAYERS,), "device", LayerOptions),
+    Stage(
+        fold_layers,
+        (LAYERS, KERNELS, SEGMENTS, EFFICIENCY, STEPS),
+        (FOLDED_LAYER, SLOW_LAYERS),
+        "device",
+        LayerOptions,
+    ),
+    Stage(module_time, (KERNELS, OPS, EFFICIENCY), (MODULE_TIME,), "device", LayerOptions),
+)

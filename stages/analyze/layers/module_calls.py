@@ -1,0 +1,73 @@
+"""The calls of a profile's `nn.Module`s as a tree, and which call each op belongs to."""
+
+import numpy as np
+import polars as pl
+
+from stages.algorithms.arrays import Flags, Ints, find, pick
+from stages.algorithms.forest import Forest
+from stages.algorithms.text_columns import each_distinct
+from stages.model.host_ops import MODULE_PREFIX
+
+
+class ModuleCalls:
+    """`rows` has the `instance` and `module` (its class) of each call, in start order.
+
+    Methods give row numbers of `rows`, and -1 for no call.
+    """
+
+    def __init__(self, ops: pl.DataFrame) -> None:
+        self._ops = ops
+        self._op_ids = ops["op_id"].to_numpy()
+        calls = ops.select("op_id", "name", "module_id").filter(ops["kind"] == "module")
+        instances = each_distinct(calls["name"], lambda name: name.str.strip_prefix(MODULE_PREFIX))
+        classes = each_distinct(instances, lambda name: name.str.replace(r"_\d+$", ""))
+        self.rows = pl.DataFrame({"instance": instances, "module": classes})
+        self.parents = _rows_of(calls["op_id"].to_numpy(), calls["module_id"])
+        self.forest = Forest(self.parents)
+        # What a module launches with no op around it names the module itself.
+        own = pl.when(kind="module").then("op_id").otherwise("module_id")
+        self._of_op = _rows_of(calls["op_id"].to_numpy(), ops.select(own).to_series())
+
+    def __len__(self) -> int:
+        return self.rows.height
+
+    def launching(self, kernels: pl.DataFrame) -> Ints:
+        """For each kernel, the innermost call that launched it."""
+        return pick(self._of_op, _rows_of(self._op_ids, kernels["op_id"]), -1)
+
+    def differentiated_by(self, kernels: pl.DataFrame) -> Ints:
+        """For each kernel of a backward pass, the call whose gradient it computes."""
+        sequences = self._ops["sequence"].fill_null(-1).to_numpy()
+        is_backward = self._ops["is_backward"].fill_null(False).to_numpy()
+        parents = _rows_of(self._op_ids, self._ops["parent_id"])
+        nodes = nearest_marked(parents, is_backward & (sequences >= 0))
+        # Ops that need no gradient carry the next number too. The last with a number owns it.
+        forward = np.flatnonzero(~is_backward & (sequences >= 0))[::-1]
+        numbers, latest = np.unique(sequences[forward], return_index=True)
+        node = pick(nodes, _rows_of(self._op_ids, kernels["op_id"]), -1)
+        return pick(self._of_op[forward[latest]], find(numbers, pick(sequences, node, -1)), -1)
+
+    def totals(self, calls: Ints, values: Ints | None = None) -> Ints:
+        """For each call, the count or the sum of the values that name it or a call inside it."""
+        weights = None if values is None else values[calls >= 0]
+        sums = np.bincount(calls[calls >= 0], weights, len(self))
+        return self.forest.with_descendants(sums.astype(np.int64))
+
+
+def has_modules(ops: pl.DataFrame) -> bool:
+    return bool((ops["kind"] == "module").any())
+
+
+def nearest_marked(parents: Ints, is_marked: Flags) -> Ints:
+    """For each row of a tree, itself or its nearest ancestor that is marked, or -1."""
+    found = np.arange(len(parents))
+    pending = np.flatnonzero(~is_marked)
+    while len(pending):
+        found[pending] = parents[found[pending]]
+        pending = pending[found[pending] >= 0]
+        pending = pending[~is_marked[found[pending]]]
+    return found
+
+
+def _rows_of(sorted_ids: Ints, ids: pl.Series) -> Ints:
+    return find(sorted_ids, ids.fill_null(-1).to_numpy())
