@@ -22,7 +22,7 @@ from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
 from stages.model.tables.platform import PLATFORM, platform_of
 
-_CATEGORISED = (OPS, TASKS)
+_CATEGORISED = (OPS,)
 _TIMED = (OWN_STEP_TIME, SEGMENTS, sums.CAPTURE_EDGES, BREAKDOWN, IDLE_GAPS)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {
     "overall": (*_CATEGORISED, MEMORY),

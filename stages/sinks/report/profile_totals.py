@@ -26,7 +26,7 @@ _MEMORY_COLUMNS = [
     *("device", "kind", "component", "step", "time_ns"),
     *("allocated_bytes", "reserved_bytes"),
 ]
-_NAME, _CORE = pl.col("name"), pl.col("task_type").alias("core")
+_NAME, _CORE = pl.col("name"), pl.col("core")
 
 _Events = tuple[pl.LazyFrame, list[pl.Expr]]
 """Rows with a step and a duration, and what they are grouped by."""

@@ -160,7 +160,7 @@ def test_core_times_are_unknown_at_level_0(tmp_path):
     tables = tables_of(dump.write(tmp_path), COUNTERS, KERNELS)
 
     assert tables[COUNTERS].select("aic_time_ns", "aic_mac_ratio").rows() == [(None, 0.25)]
-    assert tables[KERNELS].select("name", "op_type", "block_num").rows() == [("op0", None, None)]
+    assert tables[KERNELS].select("name", "op_type", "block_num").rows() == [("op0", "op0", None)]
 
 
 def test_waits_are_exact_and_never_cross_devices():

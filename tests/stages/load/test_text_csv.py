@@ -57,7 +57,9 @@ def test_the_zeros_of_level_0_are_unknown_but_for_a_core_that_did_not_run(tmp_pa
         tmp_path, text + with_epoch("add,N/A,@1.5,2,0,0.0,229,0.0,0"), "op_summary_1.csv"
     )
 
-    assert tables[KERNELS].select("op_type", "block_num", "step").rows() == [(None, None, None)]
+    assert tables[KERNELS].select("type_from_name", "block_num", "step").rows() == [
+        (True, None, None)
+    ]
     assert tables[COUNTERS].select("aiv_time_ns", "aiv_total_cycles", "aic_time_ns").rows() == [
         (None, 229, 0)
     ]
