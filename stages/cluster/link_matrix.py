@@ -14,7 +14,7 @@ SLOW_LINKS = pl.Schema(
 )
 """The rank blamed for a slow link in a group, and the link's speed as a share of the typical."""
 _ENDS = ("source", "target")
-_MIN_JUDGED_BYTES = 2**20
+MIN_JUDGED_BYTES = 2**20
 """With less, the time is the latency of a few messages, and says nothing of the link's speed."""
 
 
@@ -33,7 +33,7 @@ def link_matrix(
         .sort("job", *_ENDS, "link", "group", "kind")
     )
     size, time = (int_column(links, name) for name in ("size_bytes", "transit_ns"))
-    speed = np.where((time > 0) & (size >= _MIN_JUDGED_BYTES), size / time.clip(1), np.nan)
+    speed = np.where((time > 0) & (size >= MIN_JUDGED_BYTES), size / time.clip(1), np.nan)
     # Small transfers never reach full speed, so compare only traffic of like kind and size.
     alike = group_ids(
         *(int_column(links, n) for n in ("job", "link", "kind")), np.log2(size + 2).round()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.table import Scans, Tables
+from stages.cluster.link_matrix import MIN_JUDGED_BYTES
 from stages.cluster.notices import verdict_lines
 from stages.model.mean_step import mean_steps
 from stages.model.messages.number_text import ranges_text
@@ -28,7 +29,7 @@ TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LI
 JOBS_SHOWN = 4
 ROWS = 50
 CULPRITS = 4
-LEAST_LINK_BYTES = 2**20
+_GROUP_TIMES = {"transit_ns": "transfer", "wait_ns": "waiting", "unsplit_ns": "unsplit"}
 _HOPS = 3
 _BANNER_LINES = 2
 _NO_FAULT = ("healthy", "unknown")
@@ -69,8 +70,7 @@ def _tone(job: Row) -> Tone:
 def _blocks(tables: Tables, words: Wording) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
     # Only a link that moved enough data has a bandwidth to speak of.
-    is_timed = (pl.col("size_bytes") >= LEAST_LINK_BYTES) | pl.col("is_slow")
-    links = links.with_columns(gb_s=pl.when(is_timed).then("gb_s"))
+    links = links.with_columns(gb_s=pl.when(pl.col("size_bytes") >= MIN_JUDGED_BYTES).then("gb_s"))
     return [
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
         rank_step_map(tables[STEP_TIME], tables[RANK_STEPS], words),
@@ -188,18 +188,22 @@ def _links(links: pl.DataFrame, words: Wording) -> Block | None:
         *(Field("relative", "share"), Field("size_bytes", "bytes")),
     ]
     rows = rows.sort(order, nulls_last=True).head(ROWS)
-    small = words("cluster.small_links", size=LEAST_LINK_BYTES) * links["gb_s"].has_nulls()
+    small = words("cluster.small_links", size=MIN_JUDGED_BYTES) * links["gb_s"].has_nulls()
     note = words.join([small, words.cut(ROWS, links.height, "link_matrix")])
     return page_table(words, words("cluster.links"), rows, fields, note, half=True)
 
 
 def _groups(groups: pl.DataFrame, words: Wording) -> Block | None:
-    time = pl.col("wait_ns") + pl.col("transit_ns")
+    time = pl.sum_horizontal("wait_ns", "transit_ns", "unsplit_ns")
     order = ~pl.col("is_slow"), -time, pl.col("group").cast(pl.String)
     rows = groups.sort(order, nulls_last=True).head(ROWS)
     fields = [
         *(Field("group", "name", tone=_slow), Field("role", "word"), Field("ranks", "word")),
-        *(Field("wait_ns", "time", bar=True), Field("transit_ns", "time", bar=True)),
+        *(
+            Field(column, "time", bar=True, title=words.state(state))
+            for column, state in _GROUP_TIMES.items()
+            if groups[column].sum()
+        ),
     ]
     cut = words.cut(ROWS, groups.height, "cluster_groups")
     rows, note = rows.with_columns(_ranges(rows)), words.join([words("cluster.groups_note"), cut])

@@ -3,6 +3,7 @@ import pytest
 
 import npuflow
 from pipeline.problems import PROBLEMS
+from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.cluster import JOBS, LINK_MATRIX
@@ -287,6 +288,16 @@ def test_a_job_with_no_ranks_and_no_steps_is_shown_by_profile(tmp_path):
 
     view = page.charts["job-0"]["Ranks by step"][0]
     assert (view["columns"], view["lines"]) == (["p0", "p1"], ["all"])
+
+
+def test_the_first_screen_says_why_a_verdict_is_unknown(tmp_path):
+    jobs = rows(
+        JOBS, rank_count=[2], step_ns=MS, verdict="unknown", unknown_reason="failed_profile"
+    )
+
+    page = Read(report_of(tmp_path, {JOBS: jobs}, ranks=2))
+
+    assert say("cluster.unknown.failed_profile", "en") in page.text["overview"]
 
 
 def test_a_profile_that_failed_is_on_the_first_screen_and_the_rest_is_shown(tmp_path):
