@@ -9,10 +9,10 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import Flags, Ints, SpanIndex, nullable, order_by, pick, run_starts
 from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
-from stages.assemble.lost_records import lost_at_end, lost_in_a_row, report_missing_file
 from stages.assemble.span_levels import HostTree
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
 from stages.model.dump_metadata import DumpInfo, dump_info
+from stages.model.lost_records import lost_at_end, lost_in_a_row, report_missing_file
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS

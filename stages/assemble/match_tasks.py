@@ -20,9 +20,9 @@ from stages.algorithms.arrays import (
     pick,
     run_starts,
 )
-from stages.assemble.lost_records import lost_in_a_row, report_missing_file
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.implausible_times import with_overruns_cut
+from stages.model.lost_records import lost_in_a_row, report_missing_file
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys

@@ -8,8 +8,8 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counter_metrics import KernelRecords, counters_of
-from stages.assemble.lost_records import lost_at_end
 from stages.model.dump_metadata import device_info, dump_info
+from stages.model.lost_records import lost_at_end
 from stages.model.metric_groups import core_kinds_of
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
