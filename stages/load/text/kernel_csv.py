@@ -10,8 +10,8 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.csv_columns import CsvFile
+from stages.load.repeated_rows import without_repeats
 from stages.load.text.old_layout import device_of_file
-from stages.load.text.repeated_rows import without_repeats
 from stages.load.vendor_spellings import known_ids, plain_formats, plain_shapes, with_kernel_roles
 from stages.model.counter_columns import counter_column
 from stages.model.implausible_times import CaptureSpan, with_overruns_cut, within_capture

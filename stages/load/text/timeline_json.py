@@ -15,8 +15,8 @@ from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.chunks import TraceFile
 from stages.formats.trace_json.events import Frames, list_counts, only_timed, read_events
+from stages.load.repeated_rows import without_repeats
 from stages.load.text import old_layout
-from stages.load.text.repeated_rows import without_repeats
 from stages.load.text.timeline_events import select_ascend_events
 from stages.load.text.timeline_lanes import DEVICE_LANES, Lanes, read_lanes
 from stages.load.vendor_spellings import api_levels, joined_list, known_ids
