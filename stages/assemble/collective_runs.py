@@ -11,6 +11,7 @@ from stages.assemble.match_tasks import with_origins
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
 from stages.model.dump_metadata import device_info
+from stages.model.implausible_times import with_collective_overruns_cut
 from stages.model.tables import raw
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.host import STEPS
@@ -68,6 +69,12 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
         collective_id=pl.int_range(pl.len()),
         duration_ns=pl.col("end_ns") - pl.col("start_ns"),
     )
+    cut = with_collective_overruns_cut(kept, device.folder, context.problems)
+    if cut is not kept:
+        is_whole = cut["duration_ns"] == kept["duration_ns"]
+        kept = cut.with_columns(
+            exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
+        )
     given = {raw.COLLECTIVE_RUNS: raw.COLLECTIVE_RUNS.conform(kept)}
     if context.wants(raw.SUBTASKS):
         ids = np.full(runs.height, -1)

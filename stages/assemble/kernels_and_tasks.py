@@ -145,13 +145,15 @@ def require_kernels(tables: Tables, options: Options, context: Context) -> Table
     if tables[raw.JOINED_KERNELS].height:
         return {raw.CHECKED_KERNELS: tables[raw.JOINED_KERNELS]}
     logged, ops = tables[raw.MATCH_COUNTS].select("device_tasks", "host_ops").sum().row(0)
+    damage = pl.concat(tables[table] for table in _DAMAGE).sort("path", "kind")
     if not logged:
         cause = "the device side is empty: no device folder has a task log with a whole task"
     elif not ops:
         cause = f"the host side is empty: it describes none of the {logged:,} device tasks as an op"
+    elif "bad_clock" in damage["kind"]:
+        cause = "by the device's clock, its tasks ran before the capture began"
     else:
         cause = f"none of the {logged:,} device tasks is one of the host's {ops:,} ops"
-    damage = pl.concat(tables[table] for table in _DAMAGE).sort("path", "kind")["detail"]
     headline = f"{dump_info(tables).folder}: no op or collective was found: {cause}."
     remedy = "Check that the dump was copied whole, and that an op ran while it was captured."
-    raise ProfileError(" ".join([headline, *damage, remedy]))
+    raise ProfileError(" ".join([headline, *damage["detail"], remedy]))

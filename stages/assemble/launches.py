@@ -12,7 +12,14 @@ from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.span_levels import HostTree
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
 from stages.model.dump_metadata import DumpInfo, dump_info
-from stages.model.lost_records import lost_at_end, lost_in_a_row, report_missing_file
+from stages.model.lost_records import (
+    if_many,
+    lost_after_start,
+    lost_at_end,
+    lost_at_start,
+    lost_in_a_row,
+    report_missing_file,
+)
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS
@@ -81,10 +88,36 @@ def _report_lost_records(
         or _kernels_after_last_call(tree, tables[raw.API_CALLS], dump)
     }
     if not dump.level_0:
-        lost["node_basic_info"] = lost_at_end(ticks, tree.is_compute & ~has_record, has_record)
+        undescribed = tree.is_compute & ~has_record & (tree.call < 0)
+        lost["node_basic_info"] = (
+            lost_after_start(ticks, undescribed, has_record)
+            if has_record.any()
+            else if_many(int(undescribed.sum()), 0)
+        )
+        context.problems.note(
+            dump.folder / "host",
+            "unmatched_at_edge",
+            lost_at_start(ticks, undescribed, has_record),
+            "the first ops are not in node_basic_info. The collector deleted old slices or began "
+            "late, or else a file is lost.",
+        )
+        _note_absent_files(tree, tables, has_record, context)
     for name, size in lost.items():
-        detail = f"a run of the host's ops is not in {name}. Copy the dump again."
+        detail = f"many of the host's ops are not in {name}. Copy the dump again."
         context.problems.damage(dump.folder / "host", "lost_records", size, detail)
+
+
+def _note_absent_files(tree: HostTree, tables: Tables, has_record: Flags, context: Context) -> None:
+    """Note the kinds of record that a capture above level 0 usually has, and this one lacks."""
+    for name, table, users, what in (
+        ("tensor_info", raw.TENSOR_RECORDS, has_record, "ops have no shapes"),
+        ("hccl_info", raw.HCCL_TASKS, tree.is_subtask, "transfers have no size or link"),
+        ("hccl_op_info", raw.HCCL_OPS, tree.is_subtask, "collectives have no size"),
+    ):
+        if tables[table].is_empty():
+            detail = f"{what}. This release or setting records no {name}, or the file is lost."
+            path = dump_info(tables).folder / "host" / "data" / name
+            context.problems.note(path, "absent_records", if_many(int(users.sum()), 0), detail)
 
 
 def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, dump: DumpInfo) -> int:

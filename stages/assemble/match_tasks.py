@@ -20,9 +20,10 @@ from stages.algorithms.arrays import (
     pick,
     run_starts,
 )
+from stages.assemble import match_checks
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.implausible_times import with_overruns_cut
-from stages.model.lost_records import lost_in_a_row, report_missing_file
+from stages.model.lost_records import report_missing_file
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
@@ -69,7 +70,10 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     damage = report_missing_file(context.problems, device.folder, reused, detail)
     device_only = (row < 0) & ~shared
     device_only[_outer_records(ids, device_only, row >= 0)] = False
-    _report_lost_records(tables, ops, runs[1:] > 0, row >= 0, device_only, context)
+    match_checks.check_task_log(tables, ops, runs[1:] > 0, context)
+    match_checks.check_task_track(tables, row >= 0, device_only, context)
+    match_checks.check_contexts(tables, ops, host_ids, ids, device_only, context)
+    damage = pl.concat([damage, match_checks.check_clock(tables, matched, context)])
     for kind, rows, detail in (
         ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
         ("before_capture", stale, "skipped: tasks from before the capture began."),
@@ -99,31 +103,6 @@ def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints
         for rows in (outer, inner)
     )
     return outer[np.isin(outer_keys, inner_keys)]
-
-
-def _report_lost_records(
-    tables: Tables, ops: Flags, ran: Flags, matched: Flags, device_only: Flags, context: Context
-) -> None:
-    """`ops` and `ran` have a flag for each host task, and the other two for each device task."""
-    host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
-    if (ops & ~ran).any():
-        # A graph's tasks have no time of launch, and need not ever run.
-        launch_ns = tables[raw.LAUNCHES]["launch_ns"].fill_null(0).gather(host["launch"]).to_numpy()
-        context.problems.damage(
-            device_info(tables, context.device).folder,
-            "lost_records",
-            lost_in_a_row(launch_ns, ops & ~ran & (launch_ns > 0), ops & ran),
-            "a run of the host's ops is not in the task log. Copy the dump again. If it is whole, "
-            "the device hung, or the capture ended with no wait for the device.",
-        )
-    if device_only.any():
-        # The AI CPU and graphs from before the capture have streams that the host never names.
-        streams = tasks["stream"].to_numpy()
-        lost = device_only & (tasks["context"].to_numpy() < 0)
-        lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
-        size = lost_in_a_row(tasks["tick"].to_numpy(), lost, matched)
-        detail = "a run of the device's tasks is not in task_track. Copy the dump again."
-        context.problems.damage(dump_info(tables).folder / "host", "lost_records", size, detail)
 
 
 def _with_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:

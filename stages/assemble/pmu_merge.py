@@ -9,7 +9,7 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import Ints, SpanIndex, count, occurrence, order_by, pick
 from stages.assemble.counter_metrics import KernelRecords, counters_of
 from stages.model.dump_metadata import device_info, dump_info
-from stages.model.lost_records import lost_at_end
+from stages.model.lost_records import if_many, lost_at_end
 from stages.model.metric_groups import core_kinds_of
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
@@ -25,6 +25,14 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
     chip, device = dump_info(tables).chip, device_info(tables, context.device)
     tasks, records = tables[raw.OP_TASKS], tables[raw.PMU_RECORDS]
     if records.is_empty():
+        if device.cube_metrics:
+            context.problems.note(
+                device.folder,
+                "absent_records",
+                if_many(int(tasks["task_type"].is_in(_ON_THE_CORES).sum()), 0),
+                "kernels have no metrics, though sample.json asks for them. The device gave none, "
+                "or the file of PMU records is lost.",
+            )
         return {COUNTERS: COUNTERS.empty()}
     keys = _keys(tasks, "logged_stream"), _keys(records, "stream")
     owner = in_order(tasks, *keys) if chip.scheduler == "hwts" else by_time(tasks, records, *keys)

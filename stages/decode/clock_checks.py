@@ -6,7 +6,7 @@ from typing import TypeVar
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from stages.decode.read_metadata import read_metadata
-from stages.decode.slices import files_of_kind
+from stages.decode.slices import SlicedFile, files_of_kind
 from stages.decode.tick_ranges import TickRange, tick_range_of
 from stages.formats import cann_records
 from stages.model.clocks import SECOND_NS, Clock, HostClock
@@ -49,6 +49,10 @@ def checked_metadata(context: Context) -> DumpMetadata:
         number: replace(one, clock=_within(one.clock, window), has_ts_track=number in tracked)
         for number, one in devices.items()
     }
+    for log in files_of_kind(context, cann_records.TASK_LOGS[dump.chip.scheduler][0]):
+        if log.device is not None and dump.end_ns is not None:
+            device, ticks = devices[log.device], logged.get(log.device)
+            devices[log.device] = _with_log_ends(device, log, ticks, dump.end_ns)
     return replace(dump, host_clock=_within(host_clock, window), devices=devices)
 
 
@@ -76,6 +80,18 @@ def _window(dump: DumpMetadata, record_ends_ns: list[int]) -> tuple[int, int]:
     end_ns = max(dump.begin_ns, *record_ends_ns)
     silence_ns = max(_LONGEST_SILENCE_NS, end_ns - dump.begin_ns)
     return dump.begin_ns - _SLACK_NS, end_ns + silence_ns
+
+
+def _with_log_ends(
+    device: DeviceMetadata, log: SlicedFile, ticks: TickRange | None, end_ns: int
+) -> DeviceMetadata:
+    first, last = log.slices[0], log.slices[-1]
+    runs_to_end = ticks is not None and device.clock.ns_at(ticks.tail) >= end_ns - _SLACK_NS
+    return replace(
+        device,
+        log_may_lack_start=not log.aged and first.true_size is None,
+        log_reaches_end=runs_to_end and last.size == last.true_size,
+    )
 
 
 def _within(clock: C, window: tuple[int, int]) -> C:

@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.decode.clock_checks import device_of
+from stages.decode.clock_checks import checked_metadata, device_of
 from stages.decode.record_chunks import Chunk, RecordFamily
 from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
@@ -23,6 +23,10 @@ def decode_frequency(chunk: Chunk, options: Options, context: Context) -> Tables
     records = chunk.read(context)
     counts, slots = records.fields["count"], records.fields["slots"]
     records.skip_bad_counts(counts > slots.shape[1])
+    path = context.once(checked_metadata).devices[chunk.device].folder / "data"
+    is_blank = (counts == 0) & ~slots["tick"].any(axis=1)
+    detail = "records of the core clock that are blank: none was read, or the file is zeroed."
+    context.problems.note(path, "absent_records", is_blank.sum(), detail)
     is_old = chunk.family is OLD_FAMILY
     of_clock = records.good & (is_old | (records.fields["kind"] == _CORE_MHZ))
     used = slots[(np.arange(slots.shape[1]) < counts[:, None]) & of_clock[:, None]]

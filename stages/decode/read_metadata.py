@@ -138,7 +138,10 @@ def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) 
         vector_metrics=_metric_group(sample, "aiv"),
         native_decoder=native,
         attached=sample.get("dynamic", str, "") == "on",
-        has_ts_track=False,  # until the data files are listed
+        # These three are set when the data files are listed.
+        has_ts_track=False,
+        log_may_lack_start=False,
+        log_reaches_end=False,
         clock=clock,
         has_reading=reading >= 0,
     )

@@ -33,6 +33,8 @@ def find_table(path: Path, key_headers: Collection[str], problems: Problems) -> 
     text = _as_utf8(path, problems)
     if b"\n" not in text:
         text = text.replace(b"\r", b"\n")
+    if has_zeros := b"\0" in text:
+        text = _without_zeroed_lines(text, path, problems)
     keys, start = set(map(header_key, key_headers)), 0
     for _ in range(_HEADER_WITHIN_LINES):
         end = text.find(b"\n", start) + 1 or len(text)
@@ -46,8 +48,17 @@ def find_table(path: Path, key_headers: Collection[str], problems: Problems) -> 
                     [unicodedata.normalize("NFKC", cell).strip() for cell in cells], separator, rows
                 )
         start = end
+    if has_zeros:
+        raise ProfileError(f"{path}: has zero bytes in place of its header. Copy it again.")
     cause = f"has no column {' or '.join(map(repr, key_headers))}" if text.strip() else "is empty"
     raise ProfileError(f"{path}: {cause}. Use the file as the profiler wrote it.")
+
+
+def _without_zeroed_lines(text: bytes, path: Path, problems: Problems) -> bytes:
+    """Zeros join the start of one row to the end of a later one, which can look like a row."""
+    detail = "Zero bytes in place of text. The rows that they touch are lost. Copy the file again."
+    problems.damage(path, "zeroed_bytes", text.count(0), detail)
+    return b"".join(line for line in text.splitlines(keepends=True) if 0 not in line)
 
 
 def _check_fill(rows: bytes, width: int, path: Path) -> None:

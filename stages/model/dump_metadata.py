@@ -41,6 +41,10 @@ class DeviceInfo:
     attached: bool
     """The profiler joined a process that was already running."""
     has_ts_track: bool
+    log_may_lack_start: bool
+    """The capture was finished, but no `.done` file vouches for the task log's first slice."""
+    log_reaches_end: bool
+    """The task log is whole by its `.done` file, and goes on until the capture's stated end."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import polars as pl
 
 from pipeline.problems import Problems
 from stages.algorithms.arrays import Flags, Ints, order_by
+from stages.model.collective_names import POINT_TO_POINT, collective_kind, group_ending
 
 STATED_MARGIN_NS = 10**9
 """How far events may lie outside the start and the end that a capture states."""
@@ -181,11 +182,41 @@ def with_overruns_cut(
         path,
         "overlong_kernels",
         len(late),
-        "Kernels that run far over later ones of their own stream, so their end cannot be right. "
-        "Each is taken to end where the next one starts.",
+        "Kernels that run far over later ones of their own stream or group, so their end cannot "
+        "be right. Each is taken to end where the next one starts.",
     )
     return rows.with_columns(
         rows["duration_ns"].clone().scatter(places[order[late]], starts[late + 1] - starts[late])
+    )
+
+
+def with_collective_overruns_cut(
+    rows: pl.DataFrame, path: Path, problems: Problems
+) -> pl.DataFrame:
+    """`with_overruns_cut` for HCCL's collectives, which have no stream. A group runs them in turn.
+
+    `rows` are collectives, or kernels with a `role`. Sends and receives may overlap, and so may
+    what the AI CPU drives. Names that repeat are of two groups whose hashes end alike.
+    """
+    name = pl.col("name").cast(pl.String)
+    own = rows.select("device", "name", "start_ns", "duration_ns").with_row_index("task_id")
+    own = own.filter(rows["role"] == "collective") if "role" in rows else own
+    if not (own["duration_ns"] > MIN_OVERRUN_NS).any():
+        return rows
+    own = own.with_columns(stream=group_ending(name).cast(pl.Int64))
+    own = own.filter(~name.str.contains("Aicpu", literal=True))
+    own = own.filter((name.n_unique() == pl.len()).over("device", "stream"))
+    # Names are nearly all distinct, so the kind is looked up without their numbers.
+    own = own.with_columns(stem=name.str.strip_chars_end("0123456789_"))
+    stems = own["stem"].unique().to_frame()
+    in_turn = stems.filter(~collective_kind(pl.col("stem")).is_in(POINT_TO_POINT))["stem"]
+    cut = with_overruns_cut(
+        own, path, problems, runs_in_turn=pl.col("stem").is_in(in_turn.implode())
+    )
+    if cut is own:
+        return rows
+    return rows.with_columns(
+        rows["duration_ns"].clone().scatter(cut["task_id"], cut["duration_ns"])
     )
 
 

@@ -22,19 +22,34 @@ def lost_at_end(times: Array, lost: Flags, found: Flags) -> int:
     """How many lost rows follow the last found one, or 0 if a healthy capture loses as many."""
     if count(lost) < _FEWEST or not found.any():
         return 0
-    return _if_many(count(times[lost] > times[found].max()), found)
+    return if_many(count(times[lost] > times[found].max()), count(found))
 
 
 def lost_in_a_row(times: Array, lost: Flags, found: Flags) -> int:
     """The longest run of lost rows after the first found one, or 0 if it is short enough."""
-    if not _if_many(count(lost), found) or not found.any():
+    if not if_many(count(lost), count(found)) or not found.any():
         return 0
     found_before = np.searchsorted(np.sort(times[found]), times[lost])
-    return _if_many(int(np.bincount(found_before)[1:].max(initial=0)), found)
+    return if_many(int(np.bincount(found_before)[1:].max(initial=0)), count(found))
 
 
-def _if_many(lost: int, found: Flags) -> int:
-    return lost if lost >= max(_FEWEST, _SHARE * (lost + count(found))) else 0
+def lost_at_start(times: Array, lost: Flags, found: Flags) -> int:
+    """How many lost rows precede the first found one, or 0 if they are few."""
+    if count(lost) < _FEWEST or not found.any():
+        return 0
+    return if_many(count(times[lost] < times[found].min()), count(found))
+
+
+def lost_after_start(times: Array, lost: Flags, found: Flags) -> int:
+    """How many lost rows follow the first found one, in a row or not, or 0 if they are few."""
+    if count(lost) < _FEWEST or not found.any():
+        return 0
+    return if_many(count(times[lost] > times[found].min()), count(found))
+
+
+def if_many(lost: int, found: int) -> int:
+    """`lost`, or 0 if the ends of a healthy capture cost as many."""
+    return lost if lost >= max(_FEWEST, _SHARE * (lost + found)) else 0
 
 
 def report_missing_file(problems: Problems, folder: Path, lost: int, detail: str) -> pl.DataFrame:

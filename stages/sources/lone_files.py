@@ -24,7 +24,17 @@ from stages.sources.merged_traces import is_merged
 
 HEAD_BYTES = 1 << 16
 
-_SUFFIXES = (".json", ".json.gz", ".csv", ".tsv", ".db", ".sqlite", ".sqlite3")
+_SUFFIXES = (
+    ".json",
+    ".json.gz",
+    ".csv",
+    ".csv.gz",
+    ".tsv",
+    ".tsv.gz",
+    ".db",
+    ".sqlite",
+    ".sqlite3",
+)
 _ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tar(?:\.(?:gz|bz2|xz|zst))?)$")
 _KIND_BY_NAME = {
     file_names.WORKER_DATABASE: DATABASE,

@@ -41,7 +41,11 @@ class FrameworkFolder:
         return list(self.context.once(checked_metadata).devices)
 
     def tagged(self, name: str, layouts: Sequence[Tagged], *texts: str) -> pl.DataFrame | None:
-        return self._timed(name, read_tagged(self.path / name, layouts, texts, self.problems))
+        path = self.path / name
+        # torch_npu makes each of these files when it has the first record for it.
+        is_empty = path.is_file() and not path.stat().st_size
+        self.problems.damage(path, "empty_file", is_empty, "The file is empty. Copy it again.")
+        return self._timed(name, read_tagged(path, layouts, texts, self.problems))
 
     def bare(self, name: str, layout: Layout) -> pl.DataFrame | None:
         return self._timed(name, read_bare(self.path / name, layout, self.problems))

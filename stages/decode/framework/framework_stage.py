@@ -8,7 +8,7 @@ from pipeline.table import Tables
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
-from stages.decode.framework.op_ranges import read_ops
+from stages.decode.framework.op_ranges import read_ops, report_lost_ops
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.steps import step_at
@@ -31,6 +31,8 @@ def framework(tables: Tables, options: Options, context: Context) -> Tables:
     if context.wants(HOST_OPS):
         given[HOST_OPS] = ops.with_columns(step=step_at(ops["start_ns"], steps))
     jobs = queued_jobs(folder) if context.wants(LAUNCHERS, MEMORY) else None
+    if jobs is not None:
+        report_lost_ops(folder, working, jobs)
     if context.wants(LAUNCHERS):
         given[LAUNCHERS] = launchers(working, jobs, host_steps)
     if context.wants(MEMORY):

@@ -7,6 +7,7 @@ from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.module_calls import module_calls
 from stages.formats import framework_records
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
+from stages.model.lost_records import if_many
 from stages.model.row_ids_and_steps import finish_host_ops
 from stages.model.tables.host import HOST_OPS, STEPS
 
@@ -17,6 +18,20 @@ def read_ops(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
     found = [HOST_OPS.conform(part) for part in parts if part is not None]
     return finish_host_ops(pl.concat([HOST_OPS.empty(), *found]), STEPS.empty())
+
+
+def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:
+    """Report ranges that stop while their threads go on putting jobs in the task queue."""
+    path = folder.path / framework_records.OP_RANGE_FILE
+    if ops.is_empty():
+        detail = "Jobs were queued, but no op is known. Ops were not recorded, or the file is lost."
+        folder.problems.note(path, "absent_records", if_many(len(jobs), 0), detail)
+        return
+    late = jobs.filter(pl.col("queued_ns") > (ops["start_ns"] + ops["duration_ns"]).max())
+    if if_many(len(late), len(jobs) - len(late)):
+        lost = int(late["op_thread"].is_in(ops["thread"].unique().implode()).sum())
+        detail = "Jobs queued after the last op of this file. Steps may be missing. Copy it again."
+        folder.problems.damage(path, "lost_records", if_many(lost, len(jobs) - lost), detail)
 
 
 def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:

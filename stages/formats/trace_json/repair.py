@@ -18,6 +18,8 @@ EVENT_START = re.compile(rb'\{(?<!:\{)(?<!: \{)\s*"(?:ph|name|cat)"')
 
 _BETWEEN_EVENTS = b" \t\r\n,"
 _SPACE = ord(" ")
+_ZEROED = bytes(4)
+"""Lost text, unlike a stray byte in a name. What is on its two sides may be of different events."""
 
 # What profilers write though JSON forbids it: a bandwidth of inf or nan, a Windows path or half a
 # character after a backslash, and the quotes in a name, which Kineto does not escape.
@@ -93,6 +95,8 @@ class EventRepair:
         text = text.strip(_BETWEEN_EVENTS)
         if valid := compact(text):
             return valid
+        if _ZEROED in text:
+            return None
         text = without_non_numbers(text)
         text = _BACKSLASH.sub(lambda found: found[0] if found[1] else b"\\\\", text)
         data = np.frombuffer(text, np.uint8)

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, string_id
+from stages.load.repeated_rows import without_second_copy
 from stages.load.vendor_spellings import joined_list
 from stages.model.cann_enums import LEVELS, NODE_LEVEL
 from stages.model.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_steps
@@ -30,6 +31,7 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
         **more,
     )
     calls = with_valid_times(calls, database, may_be_under_way=True)
+    calls = without_second_copy(calls, database.path, database.problems)
     if not in_full:
         return calls
     level = pl.col("type").replace_strict(LEVELS, default=None, return_dtype=TEXT)
@@ -62,7 +64,7 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
         **(more if in_full else {}),
     )
     ops = ops.filter(pl.col("type").ne_missing(PYTHON_CALL) | pl.col("name").is_not_null())
-    ops = with_valid_times(ops, database)
+    ops = without_second_copy(with_valid_times(ops, database), database.path, database.problems)
     kind = pl.when(type=PYTHON_CALL).then(pl.lit("module", TEXT)).otherwise(kind_of_op(ops["name"]))
     ops = ops.with_columns(_THREAD, kind=kind)
     steps = _steps(database, ops)

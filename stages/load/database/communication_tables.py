@@ -5,8 +5,10 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.algorithms.arrays import occurrence
 from stages.algorithms.text_columns import each_distinct
+from stages.load.database import lost_rows
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, Source, string_id
+from stages.load.repeated_rows import without_repeats
 from stages.load.vendor_spellings import COLLECTIVE_KERNEL, known_int32
 from stages.model.collective_names import (
     collective_kind,
@@ -14,6 +16,7 @@ from stages.model.collective_names import (
     group_hash,
     payload_bytes,
 )
+from stages.model.implausible_times import with_collective_overruns_cut
 from stages.model.row_ids_and_steps import finish_collectives
 
 _ENUMS = {
@@ -61,7 +64,8 @@ def read_collectives(
         database.unresolved.check(
             "COMMUNICATION_OP", "COMMUNICATION_TASK_INFO.opId", sub_tasks["op"], rows["op"]
         )
-    rows = with_valid_times(rows, database)
+        lost_rows.check_collectives(database, sub_tasks, tasks, rows["op"])
+    rows = without_repeats(with_valid_times(rows, database), database.path, database.problems)
     # Older versions name no device: it is that of the collective's tasks.
     own = sub_tasks.select("op", "key").unique("op", keep="first")
     own = own.join(tasks.filter(run=0).select("key", "model_id", task_device="device"), "key")
@@ -80,6 +84,7 @@ def read_collectives(
         retried=pl.col("retried") != 0,
     )
     rows = rows.with_columns(size_bytes=payload_bytes(count, pl.col("dtype")))
+    rows = with_collective_overruns_cut(rows, database.path, database.problems)
     rows = rows.join(launches, "connection", "left", maintain_order="left")
     return finish_collectives(rows, steps)
 

@@ -5,8 +5,10 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.algorithms.arrays import occurrence
 from stages.algorithms.text_columns import each_distinct
+from stages.load.database import lost_rows
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, string_id
+from stages.load.repeated_rows import without_repeats
 from stages.load.vendor_spellings import (
     known_ids,
     known_int32,
@@ -47,12 +49,19 @@ def read_tasks(database: Database, launches: pl.DataFrame, steps: pl.DataFrame) 
     tasks = tasks.with_columns(
         known_ids("stream", "task_id", "context_id", "model_id"),
         known_int32("device").fill_null(0),
-        run=occurrence(tasks["key"].fill_null(-1).to_numpy()),
+        run=_runs(tasks),
     )
+    if tasks["run"].max():
+        tasks = without_repeats(tasks, database.path, database.problems)
+        tasks = tasks.with_columns(run=_runs(tasks))
     replayed = tasks.filter(pl.col("run") == 1)["key"].implode()
     # The call that a replayed task names is the one that built its graph, long before.
     tasks = tasks.with_columns(pl.when(~pl.col("key").is_in(replayed)).then("connection"))
     return finish_tasks(tasks.join(launches, "connection", "left", maintain_order="left"), steps)
+
+
+def _runs(tasks: pl.DataFrame) -> pl.Series:
+    return pl.Series(occurrence(tasks["key"].fill_null(-1).to_numpy()))
 
 
 def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
@@ -62,12 +71,13 @@ def compute_kernels(database: Database, tasks: pl.DataFrame) -> pl.DataFrame:
         for table in ("COMPUTE_TASK_INFO", "COMMUNICATION_SCHEDULE_TASK_INFO")
     ).unique("key", keep="last")
     kernels = tasks.join(described, "key", maintain_order="left")
-    database.problems.note(
-        database.path,
-        "kernels_without_task",
-        described.height - kernels["key"].n_unique(),
-        "Kernels that were launched but have no time on the device, which are left out.",
-    )
+    if untimed := described.height - kernels["key"].n_unique():
+        detail = (
+            "Kernels that were launched but have no time on the device, which are left out. "
+            "They did not run within the capture, or else table TASK has lost rows."
+        )
+        database.problems.note(database.path, "kernels_without_task", untimed, detail)
+        lost_rows.check_tasks(database, described["key"], tasks)
     if not database.has("COMPUTE_TASK_INFO") and not database.has("TASK_PMU_INFO"):
         types = tasks["runtime_type"].drop_nulls().unique().cast(pl.String)
         if kernels.is_empty() and types.str.starts_with("KERNEL_").any():
@@ -100,6 +110,7 @@ def check_kernels(
             tasks.filter(explained).select(same_task), same_task, "anti"
         )
         database.unresolved.add("COMPUTE_TASK_INFO", "TASK.globalTaskId", unexplained["key"])
+        lost_rows.check_descriptions(database, unexplained, len(kernels))
 
 
 def _descriptions(database: Database, table: str) -> pl.DataFrame:

@@ -6,8 +6,11 @@ from pipeline.context import Context
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.load.kineto.ops_and_memory import holding_op
+from stages.model.lost_records import lost_in_a_row
 
 _KERNEL_LAUNCH = r"Launch(?:Cooperative)?Kernel|GraphLaunch|KernelLaunch"
+_DEVICE_WAIT = r"DeviceSynchronize|CtxSynchronize"
+_GRAPH_RECORDING = r"(?:Begin|End)Capture"
 _FUNCTION = r"^(?:[^<(]*(?: |::))?([^<(: ]+)"
 
 
@@ -80,12 +83,22 @@ def note_unpaired(tasks: pl.DataFrame, calls: pl.DataFrame, context: Context) ->
     launched = tasks["task_id"].filter(tasks["launch_ns"].is_not_null())
     unanswered = calls["task_id"].filter(is_launch).unique()
     path, note = context.profile.source, context.problems.note
+    unanswered = unanswered.filter(~unanswered.is_in(launched.implode()))
     note(
         path,
         "launches_without_kernel",
-        int((~unanswered.is_in(launched.implode())).sum()),
-        "Launches whose kernel the profiler dropped, or which ran after the capture.",
+        len(unanswered),
+        "Launches with no kernel. It ran after the capture or was recorded into a graph, or else "
+        "it is lost from the trace.",
     )
+    if len(unanswered):
+        context.problems.damage(
+            path,
+            "lost_records",
+            _lost_kernels(calls, is_launch, unanswered),
+            "A run of kernels that the host launched and waited for is not in the trace. Copy it "
+            "again. If it is whole, the profiler dropped them: capture fewer steps.",
+        )
     note(
         path,
         "tasks_without_launch",
@@ -98,3 +111,16 @@ def note_unpaired(tasks: pl.DataFrame, calls: pl.DataFrame, context: Context) ->
         int(launched.is_duplicated().sum()),
         "Kernels and copies that share one launch, as those of a graph do. Each counts once.",
     )
+
+
+def _lost_kernels(calls: pl.DataFrame, is_launch: pl.Series, unanswered: pl.Series) -> int:
+    """The longest run of launches with no kernel, of those that a later wait shows to have run."""
+    waits = calls.filter(each_distinct(calls["name"], lambda name: name.str.contains(_DEVICE_WAIT)))
+    # While a graph is recorded, a launch runs nothing.
+    records_graph = each_distinct(calls["name"], lambda name: name.str.contains(_GRAPH_RECORDING))
+    if waits.is_empty() or records_graph.any():
+        return 0
+    launches = calls.filter(is_launch, pl.col("start_ns") < waits["start_ns"].max())
+    launches = launches.unique("task_id", keep="first")
+    lost = launches["task_id"].is_in(unanswered.implode()).to_numpy()
+    return lost_in_a_row(launches["start_ns"].to_numpy(), lost, ~lost)

@@ -7,7 +7,13 @@ import polars as pl
 from pipeline.problems import Problems
 from stages.load.text.join_tasks import IDS, as_kernels, fill_missing, match_by_start
 from stages.load.text.timeline_json import LAUNCH
-from stages.load.vendor_spellings import COLLECTIVE_KERNEL, with_kernel_roles, without_scope
+from stages.load.vendor_spellings import (
+    COLLECTIVE_KERNEL,
+    NO_NAMES,
+    with_kernel_roles,
+    without_scope,
+)
+from stages.model.lost_records import if_many
 
 
 def with_launches(
@@ -64,4 +70,20 @@ def _belong_together(
     problems.note(path, "kernels_not_in_timeline", only_csv, detail)
     detail = "Kernels of the timeline that this file does not have. They are only in `tasks`."
     problems.note(path, "kernels_not_listed", max(only_timeline, 0), detail)
+    if if_many(only_timeline, both):
+        # A task that no op describes is named by its type, and the CSV never has it.
+        is_named = ~pl.col("name").is_in(NO_NAMES) & ~pl.col("name").cat.starts_with("KERNEL_")
+        lost = _after_last(tasks.filter(is_named, role="compute"), kernels)
+        detail = "The file stops before the last kernels of the timeline. Copy or export it again."
+        problems.damage(path, "lost_records", if_many(min(lost, only_timeline), both), detail)
+    if if_many(only_csv, both):
+        lost = _after_last(kernels.filter(computes & ~is_found), tasks)
+        detail = "The timeline stops before the last kernels of this file. Copy or export it again."
+        problems.damage(path, "lost_records", if_many(lost, both), detail)
     return True
+
+
+def _after_last(rows: pl.DataFrame, others: pl.DataFrame) -> int:
+    """How many of `rows` start after the last of `others` on their device."""
+    lasts = others.group_by("device").agg(last_ns=pl.col("start_ns").max())
+    return len(rows.join(lasts, "device").filter(pl.col("start_ns") > pl.col("last_ns")))

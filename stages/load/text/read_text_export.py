@@ -21,7 +21,11 @@ from stages.load.text.join_launches import with_launches
 from stages.load.text.timeline_json import LAUNCH, TimelineEvents, read_timeline
 from stages.model import row_ids_and_steps as finishing
 from stages.model.collective_peers import with_peers
-from stages.model.implausible_times import memory_within_capture, with_overruns_cut
+from stages.model.implausible_times import (
+    memory_within_capture,
+    with_collective_overruns_cut,
+    with_overruns_cut,
+)
 from stages.model.kernel_kinds import classified
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import TEXT_EXPORT
@@ -145,12 +149,14 @@ class TextExport:
             if tasks is None or collectives is None:
                 return KERNELS.empty()
             rows = join_tasks.kernels_of_timeline(tasks, collectives)
+            rows = with_collective_overruns_cut(rows, self._trace_paths[0], self._problems)
             return finishing.finish_kernels(rows, self.steps)
         rows = self._with_device(self.kernel_file.rows)
         if tasks is None or collectives is None:
             rows = rows.with_columns(**dict.fromkeys(LAUNCH, pl.lit(None, pl.Int64)))
         else:
             rows = with_launches(rows, tasks, collectives, self._kernel_paths[0], self._problems)
+        rows = with_collective_overruns_cut(rows, self._kernel_paths[0], self._problems)
         rows = rows.with_columns(step=pl.coalesce("step", "stated_step"))
         if rows["task_type"].has_nulls():  # level 0
             for others, by in ((tasks, "name"), (self._listed_tasks, "stream")):

@@ -76,6 +76,7 @@ DEVICE_INFO = _decoded(
     **_all(pl.Float64, "tick_mhz", "rated_mhz"),
     **_all(_METRIC_GROUP, "cube_metrics", "vector_metrics"),
     **_all(pl.Boolean, "native_decoder", "attached", "has_ts_track"),
+    **_all(pl.Boolean, "log_may_lack_start", "log_reaches_end"),
 )
 DECODE_DAMAGE = _decoded(
     "decode_damage",

@@ -287,3 +287,100 @@ def test_the_outer_record_of_a_mix_kernel_is_known_to_the_host(tmp_path):
     notes = counted(tables_of(dump.write(tmp_path), KERNELS)[PROBLEMS], "note")
 
     assert notes["device_only_tasks"] == 1
+
+
+def notes(folder, table=KERNELS):
+    return counted(tables_of(folder, table)[PROBLEMS], "note")
+
+
+@pytest.mark.parametrize(("seconds", "damage"), [(1, {}), (5, {"lost_records": 10})])
+def test_a_backlog_is_no_damage_if_the_log_reaches_the_end(tmp_path, seconds, damage):
+    dump = ops(10)
+    for task in range(10, 20):
+        dump.launch("queued", task)
+    folder = ended(dump.write(tmp_path), seconds)
+
+    assert read(folder) == (all_but(10), damage)
+    assert notes(folder).get("unmatched_at_edge") == (None if damage else 10)
+
+
+def test_a_log_without_its_first_half_is_damage_unless_the_collector_deleted_it(tmp_path):
+    cut, aged = (ended(ops(20).write(tmp_path / name, 20 * 64)) for name in ("cut", "aged"))
+    for folder in (cut, aged):
+        (folder / f"{LOG}.slice_0").unlink()
+        (folder / f"{LOG}.slice_0.done").unlink()
+    (cut / f"{LOG}.slice_1").rename(cut / f"{LOG}.slice_0")
+    (cut / f"{LOG}.slice_1.done").unlink()
+
+    assert read(cut) == (all_but(20, *range(10)), {"lost_records": 10})
+    assert (read(aged)[1], notes(aged)["unmatched_at_edge"]) == ({}, 10)
+
+
+@pytest.mark.parametrize(("static", "lost"), [(range(1, 20, 2), 10), (range(20), 20)])
+def test_op_records_that_are_lost_throughout_are_damage(tmp_path, static, lost):
+    dump = ops(0)
+    for task in range(20):
+        prefix = "unaging" if task in static else "aging"
+        dump.op(f"op{task}", task, 1000 + 100 * task, 1050 + 100 * task, prefix=prefix)
+    dump.collective("hcom_allReduce_", (3, 1, True))
+    dump.run(5000, 5100, 1, stream=3)
+    folder = dump.write(tmp_path)
+    for path in folder.glob("host/data/unaging.compact.node_basic_info*"):
+        path.unlink()
+
+    assert read(folder)[1] == {"lost_records": lost}
+
+
+def test_contexts_that_only_the_device_knows_are_damage(tmp_path):
+    dump = ops(0)
+    for task in range(5):
+        dump.op(f"op{task}", task, 1000 + 100 * task, 1050 + 100 * task, type=MIX_AIC)
+        dump.log(34, 1010 + 100 * task, task)
+        dump.log(35, 1040 + 100 * task, task)
+
+    assert read(dump.write(tmp_path))[1] == {"lost_records": 5}
+
+
+def test_absent_shapes_counters_and_clock_readings_are_noted(tmp_path):
+    dump = ops(5)
+    dump.files["device_0/data/lpmFreqConv.data.0"] = bytes(888)
+
+    problems = tables_of(dump.write(tmp_path), COUNTERS, FREQUENCY)[PROBLEMS]
+
+    absent = problems.filter(kind="absent_records", severity="note")
+    assert sorted(absent["count"]) == [1, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("delay_ms", "damage", "is_late"),
+    [(-40, {"bad_clock": 1}, False), (-1, {}, False), (50, {}, False), (400, {}, True)],
+)
+def test_the_devices_clock_is_checked_against_the_launches(tmp_path, delay_ms, damage, is_late):
+    dump = ops(0)
+    dump.now = SECOND // 10
+    for task in range(10):
+        start = dump.now + delay_ms * SECOND // 1000
+        dump.op(f"op{task}", task, start, start + 5)
+    folder = ended(dump.write(tmp_path))
+
+    assert (read(folder)[1], "late_device" in notes(folder)) == (damage, is_late)
+
+
+def test_a_clock_that_puts_every_task_before_the_capture_is_named(tmp_path):
+    folder = late_capture(tmp_path)
+    (folder / "device_0/dev_start.log.0").write_text(f"cntvct: {ORIGIN + SECOND // 2}\n")
+
+    with pytest.raises(ProfileError, match=r"by the device's clock.*500 ms before their launches"):
+        read(folder)
+
+
+def test_a_collective_that_covers_later_ones_of_its_group_is_cut(tmp_path):
+    dump = ops(0)
+    for task in range(4):
+        dump.collective("hcom_allReduce_", (3, task, True))
+        dump.run(1000 + 100 * task, 1050 + 100 * task if task else SECOND // 2, task, stream=3)
+
+    tables = tables_of(dump.write(tmp_path), KERNELS)
+
+    assert tables[KERNELS]["duration_ns"].to_list() == [1000, 500, 500, 500]
+    assert counted(tables[PROBLEMS], "damage") == {"overlong_kernels": 1}

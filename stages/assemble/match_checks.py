@@ -1,0 +1,124 @@
+"""What the match of host tasks and device tasks shows about lost records and a wrong clock."""
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.problems import printable
+from pipeline.table import Tables
+from stages.algorithms.arrays import Array, Flags, count
+from stages.model.dump_metadata import device_info, dump_info
+from stages.model.lost_records import if_many, lost_at_end, lost_at_start, lost_in_a_row
+from stages.model.tables import raw
+from stages.model.task_keys import task_keys
+
+_EARLIEST_NS = 5_000_000
+_DRIFT = 2e-4
+"""A kernel may seem to start before its launch by that time, plus this share of the time since the
+capture began. Real captures show up to 41 microseconds, and rates that are off by 2e-5."""
+_LATEST_NS = 100_000_000
+"""In real captures, the promptest kernel starts within 3 ms of its launch."""
+_SAMPLE = 2000
+
+
+def check_task_log(tables: Tables, ops: Flags, ran: Flags, context: Context) -> None:
+    """Report the host's ops that the device did not log. Both have a flag for each host task."""
+    if not (ops & ~ran).any():
+        return
+    device, problems = device_info(tables, context.device), context.problems
+    # A graph's tasks have no time of launch, and need not ever run.
+    launches = tables[raw.LAUNCHES]["launch_ns"].fill_null(0)
+    launch_ns = launches.gather(tables[raw.HOST_TASKS]["launch"]).to_numpy()
+    lost, found = ops & ~ran & (launch_ns > 0), ops & ran
+    first = lost_at_start(launch_ns, lost, found & (launch_ns > 0))
+    if device.log_may_lack_start and not device.attached:
+        detail = "the first ops are not in the task log, which has no .done file. Copy it again."
+        problems.damage(device.folder, "lost_records", first, detail)
+    else:
+        detail = (
+            "the first ops are not in the task log. The collector deleted old slices or began "
+            "late, or else the log has lost its start."
+        )
+        problems.note(device.folder, "unmatched_at_edge", first, detail)
+    if device.log_reaches_end and (last := lost_at_end(launch_ns, lost, found)):
+        detail = (
+            "the last ops are not in the task log. The capture was stopped before the device got "
+            "to them, or else the log's last slices are lost."
+        )
+        problems.note(device.folder, "unmatched_at_edge", last, detail)
+        lost &= launch_ns <= launch_ns[found].max()
+    problems.damage(
+        device.folder,
+        "lost_records",
+        lost_in_a_row(launch_ns, lost, found),
+        "a run of the host's ops is not in the task log. Copy the dump again. If it is whole, "
+        "the device hung or the process was killed.",
+    )
+
+
+def check_task_track(tables: Tables, matched: Flags, device_only: Flags, context: Context) -> None:
+    """Report the device's tasks that the host lacks. Both have a flag for each device task."""
+    if not device_only.any():
+        return
+    tasks = tables[raw.BATCHED_DEVICE]
+    # The AI CPU and graphs from before the capture have streams that the host never names.
+    streams = tasks["stream"].to_numpy()
+    lost = device_only & (tasks["context"].to_numpy() < 0)
+    lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
+    size = lost_in_a_row(tasks["tick"].to_numpy(), lost, matched)
+    detail = "a run of the device's tasks is not in task_track. Copy the dump again."
+    context.problems.damage(dump_info(tables).folder / "host", "lost_records", size, detail)
+
+
+def check_contexts(
+    tables: Tables,
+    ops: Flags,
+    host_ids: list[Array],
+    device_ids: list[Array],
+    device_only: Flags,
+    context: Context,
+) -> None:
+    """Report the host's ops that list no contexts, though the device logged some for them."""
+    if not device_only.any():
+        return
+    host_contexts, device_contexts = host_ids[2], device_ids[2]
+    host_keys, device_keys = (
+        task_keys(stream[rows], task[rows], -1, batch[rows])
+        for (stream, task, _, batch), rows in (
+            (host_ids, ops & (host_contexts < 0)),
+            (device_ids, device_only & (device_contexts >= 0)),
+        )
+    )
+    if lost := count(np.isin(host_keys, device_keys)):
+        listed = tables[raw.HOST_TASKS]["launch"].filter(host_contexts >= 0).n_unique()
+        detail = "ops or collectives are not in context_id_info. Copy the dump again."
+        path = dump_info(tables).folder / "host" / "data"
+        context.problems.damage(path, "lost_records", if_many(lost, listed), detail)
+
+
+def check_clock(tables: Tables, matched: pl.DataFrame, context: Context) -> pl.DataFrame:
+    """Compare a sample of kernels' starts with their launches. Returns any damage as a row."""
+    device = device_info(tables, context.device)
+    sample = matched.select("launch", "start_ns", "is_op", "replayed")
+    sample = sample.gather_every(len(matched) // _SAMPLE + 1).filter("is_op", ~pl.col("replayed"))
+    launches = tables[raw.LAUNCHES]["launch_ns"].gather(sample["launch"])
+    sample = sample.with_columns(launches).drop_nulls("launch_ns")
+    launch_ns = sample["launch_ns"].to_numpy()
+    delay_ns = sample["start_ns"].to_numpy() - launch_ns
+    early = count(-delay_ns > _EARLIEST_NS + _DRIFT * np.abs(launch_ns - device.begin_ns))
+    suspects = "cntvct in dev_start.log, or hwts_frequency in info.json"
+    if if_many(early, len(sample) - early):
+        detail = (
+            f"kernels start up to {-delay_ns.min() / 1e6:,.0f} ms before their launches, so the "
+            f"device's times are wrong. Check {suspects}, or copy the dump again."
+        )
+        context.problems.damage(device.folder, "bad_clock", 1, detail)
+        row = (printable(device.folder), "bad_clock", detail)
+        return pl.DataFrame([row], raw.MATCH_DAMAGE.schema, orient="row")
+    if if_many(len(sample), 0) and delay_ns.min() > _LATEST_NS:
+        detail = (
+            f"kernels start {delay_ns.min() / 1e6:,.0f} ms or more after their launches. The "
+            f"device had a backlog throughout, or else its times are wrong: check {suspects}."
+        )
+        context.problems.note(device.folder, "late_device", 1, detail)
+    return raw.MATCH_DAMAGE.empty()
