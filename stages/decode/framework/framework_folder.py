@@ -13,11 +13,13 @@ from stages.decode.clock_checks import checked_metadata
 from stages.decode.framework.parse_records import read_bare, read_tagged
 from stages.decode.framework.record_clock import RecordClock, read_record_clock
 from stages.formats.cann_records import Layout
-from stages.formats.framework_records import Tagged
+from stages.formats.framework_records import MEMORY_FILE, OP_MARK_FILE, OP_RANGE_FILE, Tagged
 from stages.model.profile_kinds import CPU_ONLY
 from stages.sources.file_names import FRAMEWORK_FOLDER, part_named
 
 _TIMES = ("start", "end", "time")
+_NEVER_EMPTY = (OP_RANGE_FILE, OP_MARK_FILE, MEMORY_FILE)
+"""A capture that has no such records has no such file."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,7 @@ class FrameworkFolder:
 
     def tagged(self, name: str, layouts: Sequence[Tagged], *texts: str) -> pl.DataFrame | None:
         path = self.path / name
-        # torch_npu makes each of these files when it has the first record for it.
-        is_empty = path.is_file() and not path.stat().st_size
+        is_empty = name in _NEVER_EMPTY and path.is_file() and not path.stat().st_size
         self.problems.damage(path, "empty_file", is_empty, "The file is empty. Copy it again.")
         return self._timed(name, read_tagged(path, layouts, texts, self.problems))
 

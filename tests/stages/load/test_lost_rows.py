@@ -16,7 +16,7 @@ HEADER = "Name,Accelerator Core,Start Time(us),Duration(us)\n"
 
 
 def kernel_csv(count):
-    return with_epoch(HEADER + "".join(f"op{n},AI_CORE,@{100 * n},10\n" for n in range(count)))
+    return with_epoch(HEADER + "".join(f"op{n},AI_CORE,@{101 * n},10\n" for n in range(count)))
 
 
 def read(path, column="name"):
@@ -51,7 +51,7 @@ def test_a_gzipped_csv_is_found_in_a_folder(tmp_path):
 
 @pytest.mark.parametrize(("in_csv", "in_timeline", "lost"), [(4, 10, 6), (10, 4, 6), (8, 10, None)])
 def test_a_text_file_that_stops_before_the_other_is_damage(tmp_path, in_csv, in_timeline, lost):
-    events = [exports.task(f"op{n}", 100 * n, "AI_CORE", n) for n in range(in_timeline)]
+    events = [exports.task(f"op{n}", 101 * n, "AI_CORE", n) for n in range(in_timeline)]
     (tmp_path / "trace_view.json").write_text(json.dumps(events))
     (tmp_path / "kernel_details.csv").write_text(kernel_csv(in_csv))
 
