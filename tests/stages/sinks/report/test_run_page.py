@@ -3,7 +3,6 @@ import pytest
 
 import npuflow
 from pipeline.problems import PROBLEMS
-from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.cluster import JOBS, LINK_MATRIX
@@ -297,7 +296,7 @@ def test_the_first_screen_says_why_a_verdict_is_unknown(tmp_path):
 
     page = Read(report_of(tmp_path, {JOBS: jobs}, ranks=2))
 
-    assert say("cluster.unknown.failed_profile", "en") in page.text["overview"]
+    assert "There is no verdict: a profile could not be read" in page.text["overview"]
 
 
 def test_a_profile_that_failed_is_on_the_first_screen_and_the_rest_is_shown(tmp_path):
