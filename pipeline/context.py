@@ -84,6 +84,8 @@ class Notice:
     rows: Sequence[Sequence[str]] = ()
     fails_gate: bool = False
     """The run exits with 4."""
+    opens: bool = False
+    """It is shown before everything else."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def watching() -> Iterator["Watcher"]:
 
 
 def show_notice(notice: "Notice") -> None:
-    print(f"\n{plain(notice.title)}")
+    print(plain(notice.title))
     if notice.rows:
         show_table(notice.columns, notice.rows)
     for line in notice.lines:
@@ -53,9 +53,15 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def show_summary(finished: "Finished") -> None:
+    for notice in finished.notices:
+        if notice.opens:
+            show_notice(notice)
+            print()
     print("\n".join(map(plain, [*_count_lines(finished), *_problem_lines(finished)])))
     for notice in finished.notices:
-        show_notice(notice)
+        if not notice.opens:
+            print()
+            show_notice(notice)
     output = plain(str(finished.output))
     if finished.shard is None:
         print(f"\nResults are in {output}")

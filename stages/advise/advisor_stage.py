@@ -1,17 +1,28 @@
-"""The `advisor` stage: run the rules on each profile, confirm suspects across ranks, merge."""
+"""The `advisor` stage: run the rules on each profile, settle what needs other ranks, merge."""
 
 from collections.abc import Sequence
 
 from pipeline.context import RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
+from stages.advise import cluster_verdicts, settle_communication
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.apply_rules import advise
 from stages.advise.catalogue import RULES
 from stages.advise.device_view import SHARED_NEEDS
 from stages.advise.merge_findings import merge_findings
 from stages.advise.rules.retransmission import confirm_suspects
-from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS, SUSPECTS
+from stages.model.tables.account import STEP_TIME
+from stages.model.tables.advice import (
+    ADVICE,
+    CHECKS,
+    EVIDENCE,
+    FINDINGS,
+    SUSPECTS,
+    UNSETTLED_EVIDENCE,
+    UNSETTLED_FINDINGS,
+)
+from stages.model.tables.cluster import JOBS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES
 from stages.model.tables.platform import PLATFORM
@@ -27,10 +38,26 @@ def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) ->
     return confirm_suspects(scans, own, late_peers, options.instances, context.language)
 
 
+def _merge_needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Table]:
+    return [FINDINGS, CHECKS, STEP_TIME, *(cluster_verdicts.NEEDS if JOBS in offered else ())]
+
+
 _RESULTS = (FINDINGS, EVIDENCE, CHECKS)
 
 ADVISOR = (
-    Stage(advise, _needs, (*_RESULTS, SUSPECTS), options=AdvisorOptions),
+    Stage(
+        advise,
+        _needs,
+        (*_RESULTS, SUSPECTS, UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE),
+        options=AdvisorOptions,
+    ),
     Stage(_across_ranks, (SUSPECTS, COLLECTIVES), _RESULTS, "run", AdvisorOptions),
-    Stage(merge_findings, (FINDINGS, CHECKS), (ADVICE,), "run", AdvisorOptions),
+    Stage(
+        settle_communication.settle_communication,
+        settle_communication.NEEDS,
+        (FINDINGS, EVIDENCE),
+        "run",
+        AdvisorOptions,
+    ),
+    Stage(merge_findings, _merge_needs, (ADVICE, EVIDENCE), "run", AdvisorOptions),
 )

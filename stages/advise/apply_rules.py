@@ -25,9 +25,17 @@ from stages.advise.rule import (
     Suspected,
     priority_of,
 )
+from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.algorithms.intervals import Intervals
-from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
-from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.account import OWN_STEP_TIME
+from stages.model.tables.advice import (
+    CHECKS,
+    EVIDENCE,
+    FINDINGS,
+    SUSPECTS,
+    UNSETTLED_EVIDENCE,
+    UNSETTLED_FINDINGS,
+)
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import MEMORY
 from stages.model.tables.platform import platform_of
@@ -63,12 +71,21 @@ def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
         for result in results:
             suspects += [result.suspected.rows] if result.suspected else []
             for priced, row, instances in result.found:
-                findings.append(row | {"own_cost_ns": priced.own_cost_ns})
+                findings.append(
+                    row | {"own_cost_ns": priced.own_cost_ns, "part_of": priced.part_of}
+                )
                 evidence += instances
     findings.sort(key=lambda row: (-(row["cost_ns"] or 0), PRIORITIES.index(row["priority"])))
+    found = pl.DataFrame(findings, schema=FINDINGS.schema)
+    shown = pl.DataFrame(evidence, schema=EVIDENCE.schema)
+    # Other ranks may split a device's `unsplit` time, so the run publishes its communication.
+    devices = tables[OWN_STEP_TIME].filter(pl.col("unsplit_ns") > 0)["device"].implode()
+    unsettled = (pl.col("rule") == EXPOSED) & pl.col("device").is_in(devices).fill_null(False)
     return {
-        FINDINGS: pl.DataFrame(findings, schema=FINDINGS.schema),
-        EVIDENCE: pl.DataFrame(evidence, schema=EVIDENCE.schema),
+        FINDINGS: found.filter(~unsettled),
+        EVIDENCE: shown.filter(~unsettled),
+        UNSETTLED_FINDINGS: found.filter(unsettled),
+        UNSETTLED_EVIDENCE: shown.filter(unsettled),
         CHECKS: pl.DataFrame(checks, schema=CHECKS.schema, orient="row"),
         SUSPECTS: pl.concat(suspects) if suspects else SUSPECTS.empty(),
     }
@@ -82,7 +99,7 @@ def _device_views(tables: Tables, context: Context) -> list[DeviceView]:
         held = (tables[one]["device"] for one in which if one in tables)
         return {device for column in held for device in column.unique().drop_nulls()}
 
-    devices = sorted(devices_in(KERNELS, BREAKDOWN) or devices_in(MEMORY))
+    devices = sorted(devices_in(KERNELS, OWN_STEP_TIME) or devices_in(MEMORY))
     platform = platform_of(tables)
     if not devices:
         return [DeviceView(tables, None, platform, context.language)]
@@ -169,7 +186,7 @@ def _row(view: DeviceView, priced: PricedFinding) -> Row:
 
 def _steps(view: DeviceView, instances: pl.DataFrame | None) -> Sequence[int]:
     """The steps that have an instance, or all steps if the instances have no `step` column."""
-    rows = instances if instances is not None and "step" in instances else view[BREAKDOWN]
+    rows = instances if instances is not None and "step" in instances else view[OWN_STEP_TIME]
     return sorted(rows["step"].unique().drop_nulls())
 
 

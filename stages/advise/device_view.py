@@ -1,4 +1,4 @@
-"""`DeviceView`: what a rule is given. It holds one device's tables and busy time."""
+"""`DeviceView`: what a rule is given. It holds one device's tables and its account of time."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,13 +12,14 @@ from stages.advise.instances import wasted_bounds
 from stages.advise.rule import During, Finding, NotChecked
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import END, Intervals
+from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.model.messages import messages, say
-from stages.model.steps import step_at
+from stages.model.tables.account import CLOCK_SKEW, OWN_STEP_TIME, SEGMENTS
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, SETTINGS, STEPS
 
-SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS)
+SHARED_NEEDS = (KERNELS, STEPS, BREAKDOWN, OPS, SETTINGS, SEGMENTS, OWN_STEP_TIME, CLOCK_SKEW)
 """Every rule may read these: pricing a finding and showing its evidence need them."""
 
 _KERNEL_COLUMNS = (
@@ -27,14 +28,18 @@ _KERNEL_COLUMNS = (
     *("kind", "core"),
 )
 
+_NEED_A_TIMELINE = ("calls", "launches", "transfers")
+
 
 class DeviceView(Mapping[Table, pl.DataFrame]):
-    """A mapping from each table to this device's rows. The host's tables are whole."""
+    """A mapping from each table to this device's rows. The host's tables are whole, and their
+    times are on the device's clock."""
 
     def __init__(
         self, tables: Tables, device: int | None = None, platform: str = "npu", language: str = "en"
     ) -> None:
-        self._tables = tables
+        self.skew_ns = skew_of(tables)
+        self._tables = _on_device_clock(tables, self.skew_ns)
         self.device = device
         self.platform = platform
         self.language = language
@@ -70,6 +75,9 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def lacks(self, what: str) -> NotChecked:
         """The error to raise when `what` was not recorded. It names the profiler setting to use."""
+        if what in _NEED_A_TIMELINE and self.settings.get("level") in ("1", "2"):
+            # That level records it, so it is the file that is missing.
+            return NotChecked(self.say("advisor.needs.timeline"))
         for_gpu = self.platform == "gpu" and f"gpu_needs.{what}" in messages("advisor", "en")
         return NotChecked(self.say(f"advisor.{'gpu_' * for_gpu}needs.{what}"))
 
@@ -80,6 +88,19 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     @property
     def allocator_variable(self) -> str:
         return "PYTORCH_NPU_ALLOC_CONF" if self.platform == "npu" else "PYTORCH_CUDA_ALLOC_CONF"
+
+    @property
+    def has_expandable_segments(self) -> bool:
+        stated = self.settings.get(f"env.{self.allocator_variable}") or ""
+        return "expandable_segments:True" in stated.replace(" ", "")
+
+    def records(self, setting: str) -> bool:
+        """Whether the profile states that a switch of the profiler, such as `with_stack`, is on."""
+        return self.settings.get(setting) == "true"
+
+    def sentences(self, key: str, *names: str | None, **values: object) -> str:
+        """Join the messages `key.name`. A name that is None is left out."""
+        return " ".join(self.say(f"{key}.{name}", **values) for name in names if name)
 
     def matching(self, table: Table, pattern: str) -> pl.DataFrame:
         """The rows of `table` whose `name` contains a match of the regular expression."""
@@ -93,7 +114,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     def has_calls(self) -> bool:
         """Whether runtime calls were recorded. Launches do not count: every level has those."""
         levels = set(self[API]["level"].unique())
-        return bool(levels - {"node", "model", "communication"})
+        return "acl" in levels if self.platform == "npu" else bool(levels)
 
     def calls(self, pattern: str) -> pl.DataFrame:
         if not self.has_calls:
@@ -112,7 +133,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     @cached_property
     def has_timeline(self) -> bool:
         """Whether the profile says when the device worked, and not only for how long."""
-        return not self[KERNELS].is_empty() and "reported" not in self[BREAKDOWN]["source"]
+        return "events" in self[OWN_STEP_TIME]["source"]
 
     def compute_kernels(self) -> pl.DataFrame:
         """The timed compute kernels, with their `kind`. Raises `NotChecked` if there are none."""
@@ -129,67 +150,58 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     def has_launches(self) -> bool:
         return self[KERNELS]["launch_ns"].null_count() < self[KERNELS].height
 
-    @cached_property
-    def computing(self) -> Intervals:
-        return Intervals.of(self._compute)
-
-    @cached_property
-    def busy(self) -> Intervals:
-        spans = self[KERNELS].select("role", "start_ns", "duration_ns")
-        return self.computing | Intervals.of(spans.filter(pl.col("role") == "collective"))
-
-    @cached_property
-    def spans(self) -> Intervals:
-        """From the first kernel to the last, less any steps that were left out."""
-        spans = Intervals.of(self[BREAKDOWN].select("start_ns", duration_ns="span_ns"))
-        # Steps that overlap on the device share out their time, so a span can end too soon.
-        return (spans | self.busy if self[BREAKDOWN].height > 1 else spans) - self.unselected
-
-    @cached_property
-    def unselected(self) -> Intervals:
-        """The idle time at the end of a step's span that belongs to a next step outside `select`. A
-        span lasts until the next step's first kernel, but the host enters that step earlier."""
-        step, tail = pl.col("step"), pl.col("between_steps_ns")
-        cut = self[BREAKDOWN].filter(tail > 0, ~(step + 1).is_in(step.implode()))
-        if cut.is_empty() or "host" not in self[STEPS]["marked_on"]:
-            return Intervals.empty()
-        tails = cut.select(start_ns=pl.col("start_ns") + pl.col("span_ns") - tail, duration_ns=tail)
-        return Intervals.of(tails) - Intervals.of(self[STEPS]) - self.busy
+    def segments(self, state: str) -> pl.DataFrame:
+        return self[SEGMENTS].filter(pl.col("state") == state)
 
     @cached_property
     def window(self) -> Intervals:
-        """The time that some step covers, on the host or on the device."""
-        return Intervals.of(self[STEPS]) | (self.spans or self.busy)
+        """The time that the account covers: the device's steps."""
+        return Intervals.of(self[SEGMENTS])
+
+    @cached_property
+    def computing(self) -> Intervals:
+        return self._moments("computing")
+
+    @cached_property
+    def idle(self) -> Intervals:
+        return self._moments("idle")
+
+    @cached_property
+    def busy(self) -> Intervals:
+        return self.window - self.idle
+
+    def _moments(self, state: str) -> Intervals:
+        segments = self[SEGMENTS]
+        spans = segments.select("start_ns", "duration_ns")
+        return Intervals.of(spans.filter(segments["state"] == state))
 
     @cached_property
     def captured_ns(self) -> int:
-        """How long the device was observed. A finding's share is its cost over this."""
-        if self.has_timeline or self[BREAKDOWN].is_empty():
-            return self.window.length
-        return self.total("span_ns") + self.total("preparing_ns")
+        """The length of all steps, or of their marks if the device has no account. A finding's
+        share is its cost over this."""
+        return self.total("step_ns") or Intervals.of(self[STEPS]).length
 
-    def total(self, column: str) -> int:
-        """The sum of a column of `breakdown` over all steps."""
-        return int(self[BREAKDOWN][column].sum())
+    def total(self, *columns: str) -> int:
+        """The sum of these columns of `step_time` over all steps."""
+        return sum(int(self[OWN_STEP_TIME][name].sum()) for name in columns)
+
+    @property
+    def exposed_ns(self) -> int:
+        """The time in which only collectives ran."""
+        return self.total("transfer_ns", "waiting_ns", "unsplit_ns")
 
     def share(self, cost_ns: int) -> float:
         return min(cost_ns / self.captured_ns, 1.0) if self.captured_ns else 0.0
 
     def at_most_idle(self, host_ns: int) -> int:
         """Cap a total of host time at the device's idle time: the most that it can have cost."""
-        if not self.total("span_ns"):
-            return host_ns
-        working_ns = self.total("span_ns") - self.total("free_ns")
-        return min(host_ns, max(self.captured_ns - working_ns, 0))
+        return min(host_ns, self.total("idle_ns")) if self.total("step_ns") else host_ns
 
     def gap_instances(self, starts: Ints, ends: Ints) -> pl.DataFrame:
         """One instance for each idle gap, with its step and the id of the kernel that ends it."""
-        kernels = self[KERNELS]
-        following = kernels["start_ns"].search_sorted(pl.Series(ends), side="left")
-        return pl.DataFrame({"start_ns": starts, "duration_ns": ends - starts}).with_columns(
-            step_at(pl.Series(ends - 1), self[STEPS]),
-            kernel_id=kernels["kernel_id"].extend_constant(None, 1).gather(following),
-        )
+        idle = self.segments("idle").sort("start_ns")
+        last = idle["start_ns"].search_sorted(pl.Series(ends), side="left") - 1
+        return idle[last].select("step", "kernel_id", start_ns=starts, duration_ns=ends - starts)
 
     def with_kernels(self, rows: pl.DataFrame, *columns: str, **renamed: str) -> pl.DataFrame:
         """Add these columns of `kernels` to `rows`, by `kernel_id`. Meant for a few rows."""
@@ -200,19 +212,31 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
         """The part of the instances' wasted time that the device lost; see `Finding.during`."""
         wasted = Intervals.union(*wasted_bounds(instances))
-        if during == "always":
-            return wasted
-        if not self[STEPS].is_empty():
+        if not self.has_timeline:
             # Outside the steps the profiler starts and stops, which no step pays for.
-            wasted &= self.window
-        return wasted - (self.busy if during == "idle" else self.computing)
+            return wasted if self[STEPS].is_empty() else wasted & Intervals.of(self[STEPS])
+        if during == "idle":
+            return wasted & self.idle
+        wasted &= self.window
+        return wasted if during == "always" else wasted - self.computing
 
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
         """The time that these compute kernels waste while no other compute kernel runs."""
-        wasted = Intervals.union(*wasted_bounds(kernels))
+        wasted = self.lost(kernels, "always")
         if not wasted or self._compute["duration_ns"].sum() == self.computing.length:
             return wasted
         theirs = self._compute["kernel_id"].is_in(kernels["kernel_id"].implode())
         return wasted - Intervals.of(
             self._compute.select("start_ns", "duration_ns").filter(~theirs)
         )
+
+
+def _on_device_clock(tables: Tables, skew_ns: int) -> Tables:
+    if not skew_ns:
+        return tables
+    moved = {
+        table: tables[table].with_columns(pl.col(column) - skew_ns)
+        for table, column in ((API, "start_ns"), (OPS, "start_ns"), (KERNELS, "launch_ns"))
+        if table in tables
+    }
+    return {**tables, **moved, STEPS: marks_on_device_clock(tables[STEPS], skew_ns)}

@@ -48,8 +48,16 @@ class EvidencePicker:
             {name: row.get(name) for name in EVIDENCE.schema}
             | key
             | {"place": place, "call_stack": self._call_stack(row)}
+            | {"start_ns": self._recorded_start(row)}
             for place, row in enumerate(rows.to_dicts(), 1)
         ]
+
+    def _recorded_start(self, row: Row) -> int | None:
+        """An instance on a thread goes back to the host's clock, as in `api` and `ops`."""
+        start_ns: int | None = row.get("start_ns")
+        if start_ns is None or row.get("thread") is None:
+            return start_ns
+        return start_ns + self._view.skew_ns
 
     @cached_property
     def _stacks(self) -> pl.DataFrame:

@@ -1,91 +1,167 @@
-"""Merges the findings of all ranks into `advice`, and lists the best fixes in the terminal."""
+"""Merges the findings of each job's ranks and the cluster's verdict into one list, `advice`."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
-from pipeline.context import Notice, RunContext
-from pipeline.table import Scans, Tables
+from pipeline.context import RunContext
+from pipeline.table import STREAMING, Scans, Tables
 from stages.advise.advisor_options import AdvisorOptions
-from stages.advise.rule import PRIORITIES
+from stages.advise.catalogue import RULES
+from stages.advise.cluster_verdicts import RULE, Verdict, cluster_verdicts
+from stages.advise.evidence import Row
+from stages.advise.explain_across_ranks import explain_across_ranks
+from stages.advise.pricing import finding_id
+from stages.advise.rule import PRIORITIES, Reach, priority_of
+from stages.advise.rules.exposed_and_idle_time import EXPOSED
+from stages.advise.terminal_list import terminal_list
+from stages.model.mean_step import mean_steps
 from stages.model.messages import say
-from stages.model.messages.number_text import percent, ranges_text, time_text
-from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
+from stages.model.tables.account import STEP_TIME
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
+from stages.model.tables.cluster import JOBS
 
-_KEY = ("rule", "cause")
-_NAMES = [pl.col(name).cast(pl.String) for name in (*_KEY, "profile")]
+_DEVICE = ["profile", "device"]
 
 
 def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    advice = _advice(scans[FINDINGS].collect())
+    devices = _devices(scans[STEP_TIME].collect())
+    findings = _with_jobs(scans[FINDINGS].collect(engine=STREAMING), devices)
+    # The two sides of a comparison number their jobs apart, and the cluster's tables do not.
+    has_cluster = JOBS in scans and "side" not in findings
+    jobs = {row["job"]: row for row in scans[JOBS].collect().to_dicts()} if has_cluster else {}
+    verdicts = list(cluster_verdicts(scans, findings, devices, context.language)) if jobs else []
+    rows = _merged(explain_across_ranks(findings, verdicts))
+    for row in rows:
+        more = _advice_from_the_job(row, jobs.get(row["job"]))
+        row["advice"] = " ".join([row["advice"], *(say(key, context.language) for key in more)])
+        if row["profile_count"] > 1 and row["rank"] is not None and row["detail"]:
+            row["detail"] = say("advisor.on_worst", context.language, **row)
+    advice = _ordered([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
     checks = scans[CHECKS].select("rule", "status").unique().collect()
-    context.notices.append(_notice(advice, checks, options.shown, context.language))
-    return {ADVICE: advice}
+    context.notices.append(terminal_list(advice, checks, options.shown, context))
+    return {ADVICE: advice, EVIDENCE: _evidence(verdicts, options.instances)}
 
 
-def _advice(findings: pl.DataFrame) -> pl.DataFrame:
-    """One row for each rule and cause, from the `findings` of all profiles."""
+def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
+    """Each device's `job`, `steps` and `step_count`, and the job's mean step as `job_step_ns`."""
+    job = [name for name in ("side", "job") if name in step_time]
+    means = mean_steps(step_time, *job).select(*job, job_step_ns="step_ns")
+    return (
+        step_time.group_by(*_DEVICE, *job)
+        .agg(steps=pl.col("step").sort(), step_count=pl.len().cast(pl.Int64))
+        .join(means, job, "left", nulls_equal=True)
+    )
+
+
+def _with_jobs(findings: pl.DataFrame, devices: pl.DataFrame) -> pl.DataFrame:
+    """Add the columns of `devices`, each finding's `id`, and the `unit` that it is merged within:
+    its job, or for a profile with no device time, the other such ranks."""
+    columns = devices.select(*_DEVICE, "job", "step_count", "job_step_ns")
+    rule, cause, profile = (pl.col(name).cast(pl.String) for name in ("rule", "cause", "profile"))
+    unit = pl.coalesce(
+        pl.format("job {}", "job"),
+        pl.when(pl.col("rank").is_null()).then(profile).otherwise(pl.lit("ranks")),
+    )
+    return findings.join(columns, _DEVICE, "left").with_columns(
+        id=pl.concat_str(rule, pl.when(cause != "").then(cause), separator="/", ignore_nulls=True),
+        unit=pl.format("{} {}", "side", unit) if "side" in findings else unit,
+    )
+
+
+def _merged(findings: pl.DataFrame) -> list[Row]:
+    """One row for each job, rule and cause, with the figures and words of the worst device."""
     urgency = pl.col("priority").cast(pl.String).cast(pl.Enum(PRIORITIES))
-    worst = ("profile", "rank", "device", "cost_ns", "own_cost_ns", "share")
-
-    def by(*costs: str) -> tuple[pl.Expr, ...]:
-        return (*(-pl.col(cost).fill_null(0) for cost in costs), urgency, *_NAMES)
-
-    return ADVICE.conform(
-        _less_explained_waiting(findings.lazy())
-        .sort(*by("cost_ns", "own_cost_ns"), "device")
-        .group_by(_KEY)
+    costs = (-pl.col(name).fill_null(0) for name in ("cost_ns", "own_cost_ns"))
+    gain = (pl.col("own_cost_ns") / pl.col("step_count")).round().cast(pl.Int64)
+    return (
+        findings.sort(*costs, urgency, pl.col("profile").cast(pl.String), "device")
+        .group_by("unit", "id", maintain_order=True)
         .agg(
-            pl.col(*worst, "title", "detail", "advice", "estimate").first(),
+            pl.exclude("priority", "steps").first(),
             priority=urgency.min().cast(pl.String),
-            mean_cost_ns=pl.col("cost_ns").mean().round(),
+            mean_cost_ns=pl.col("cost_ns").mean().round().cast(pl.Int64),
             profile_count=pl.col("profile").n_unique(),
             ranks=pl.col("rank").drop_nulls().unique().sort(),
             steps=pl.col("steps").list.explode().drop_nulls().unique().sort(),
         )
-        .sort(by("own_cost_ns"))
-        .with_row_index("fix_order", 1)
-        .sort(by("cost_ns", "own_cost_ns"))
-        .with_row_index("place", 1)
-        .collect()
+        .with_columns(gain_ns=gain, gain_share=(gain / pl.col("job_step_ns").clip(1)).clip(0, 1))
+        .to_dicts()
     )
 
 
-def _less_explained_waiting(findings: pl.LazyFrame) -> pl.LazyFrame:
-    """Lower the own cost of waiting in collectives by the part that other devices explain. If
-    another device loses 30 ms more to other causes, 30 ms of this one's wait is for that."""
-    own = pl.col("own_cost_ns")
-    waits = (pl.col("rule") == "exposed_communication") & (pl.col("cause") != "transfer")
-    otherwise_lost = own.filter(~waits).sum().over("profile", "device")
-    explained = otherwise_lost.max() - otherwise_lost
-    return findings.with_columns(pl.when(~waits).then(own).otherwise((own - explained).clip(0)))
+def _advice_from_the_job(row: Row, job: Row | None) -> list[str]:
+    """The keys of the sentences that depend on which ranks have a profile."""
+    is_whole = job is not None and job["rank_count"] > 1 and not job["missing_ranks"]
+    if row["id"] == f"{EXPOSED}/waiting":
+        if job is None:
+            names = ["no_cluster"]
+        elif (job["stage_count"] or 0) > 1:
+            names = ["pipeline"] if is_whole else ["pipeline", "some_missing"]
+        else:
+            names = ["all_there" if is_whole else "some_missing"]
+        return [f"communication.{EXPOSED}.waiting.{name}" for name in names]
+    if row["id"] in (f"{EXPOSED}/unsplit", "retransmission") and job and not is_whole:
+        return [f"communication.{row['id'].replace('/', '.')}.some_missing"]
+    return []
 
 
-def _notice(advice: pl.DataFrame, checks: pl.DataFrame, shown: int, language: str) -> Notice:
-    def words(key: str, **values: object) -> str:
-        return say(f"advisor.{key}", language, **values)
+def _ordered(verdicts: list[Row], rows: list[Row]) -> pl.DataFrame:
+    """Fold symptoms under their causes, and number the rows."""
+    by_id = {(row["unit"], finding_id(row["rule"], row["cause"])): row for row in verdicts + rows}
+    for row in rows:
+        if row["gain_share"] is not None and _is_symptom(row["rule"]):
+            row["priority"] = priority_of(row["gain_share"])
+        cause = by_id.get((row["unit"], row["part_of"])) if _is_explained(row) else None
+        # Two findings can each explain the other, on different devices.
+        if cause and _root(cause) is not row:
+            row["under"] = cause
 
-    top = advice.sort("fix_order").head(shown).to_dicts()
-    rows = [
+    def order(row: Row) -> tuple[object, ...]:
+        gains = (-(row[name] or 0) for name in ("gain_share", "own_cost_ns"))
+        return ("under" in row, *gains, PRIORITIES.index(row["priority"]), row["id"], row["unit"])
+
+    listed = [*verdicts, *sorted(rows, key=order)]
+    for number, row in enumerate(listed, 1):
+        row["fix_order"] = number
+        if "under" in row:
+            row |= {
+                "gain_ns": None,
+                "gain_share": None,
+                "folded_under": _root(row).get("fix_order"),
+            }
+    listed.sort(key=lambda row: (-(row["cost_ns"] or 0), row["fix_order"]))
+    return pl.DataFrame(
         [
-            words(f"priority.{one['priority']}"),
-            "" if one["cost_ns"] is None else time_text(one["cost_ns"]),
-            "" if one["share"] is None else percent(one["share"]),
-            "" if one["own_cost_ns"] is None else time_text(one["own_cost_ns"]),
-            ranges_text(one["ranks"], limit=4),
-            one["rule"],
-            one["title"],
-        ]
-        for one in top
+            {name: row.get(name) for name in ADVICE.schema} | {"place": place}
+            for place, row in enumerate(listed, 1)
+        ],
+        schema=ADVICE.schema,
+    )
+
+
+def _is_symptom(rule: str) -> bool:
+    return rule in RULES and RULES[rule].reach != Reach.CAUSE
+
+
+def _is_explained(row: Row) -> bool:
+    """Whether others have most of its cost, and what is left has a low priority."""
+    is_mostly = 2 * (row["own_cost_ns"] or 0) < (row["cost_ns"] or 0)
+    return is_mostly and priority_of(row["gain_share"] or 0) == "low"
+
+
+def _root(row: Row) -> Row:
+    while "under" in row:
+        row = row["under"]
+    return row
+
+
+def _evidence(verdicts: Sequence[Verdict], limit: int) -> pl.DataFrame:
+    key = ("profile", "rank", "device", "cause")
+    rows = [
+        one | {name: verdict.row[name] for name in key} | {"rule": RULE, "place": place}
+        for verdict in verdicts
+        for place, one in enumerate(verdict.evidence[:limit], 1)
     ]
-    lines = (
-        [words("terminal.costs"), words("terminal.first", advice=top[0]["advice"])] if top else []
-    )
-    if advice.height > len(top):
-        lines.append(words("terminal.more", count=advice.height - len(top)))
-    for status in ("not_checked", "failed"):
-        if rules := sorted(checks.filter(pl.col("status") == status)["rule"]):
-            lines.append(words(f"terminal.{status}", count=len(rules), rules=", ".join(rules)))
-    headings = ("priority", "cost", "share", "own_cost", "ranks", "rule", "finding")
-    columns = [words(f"terminal.{one}") for one in headings]
-    return Notice(
-        words("terminal.title" if advice.height else "terminal.none"), lines, columns, rows
-    )
+    owner = {name: ADVICE.schema[name] for name in ("profile", "rank")}
+    return pl.DataFrame(rows, schema={**owner, **EVIDENCE.schema})

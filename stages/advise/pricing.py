@@ -17,6 +17,12 @@ class PricedFinding:
     lost: Intervals | None
     cost_ns: int | None
     own_cost_ns: int | None = None
+    part_of: str | None = None
+    """The `finding_id` of the finding that has most of the cost that is not its own."""
+
+
+def finding_id(rule: str, cause: str) -> str:
+    return f"{rule}/{cause}" if cause else rule
 
 
 def price(view: DeviceView, rule: str, reach: Reach, finding: Finding) -> PricedFinding:
@@ -38,10 +44,11 @@ def assign_own_costs(view: DeviceView, found: Sequence[PricedFinding], taken: In
     costed = [one for one in found if one.cost_ns is not None]
     untimed = {one.finding.during for one in costed if one.lost is None}
     left = Counter[str | None]()
-    if untimed and view.total("span_ns"):
-        left["idle"] = view.at_most_idle(view.captured_ns)
-        left["uncovered"] = view.total("not_overlapped_ns")
-    for one in sorted(costed, key=lambda p: (p.reach, -(p.cost_ns or 0), p.rule, p.finding.cause)):
+    if untimed and view.total("step_ns"):
+        left["idle"] = view.total("idle_ns")
+        left["uncovered"] = view.exposed_ns
+    costed.sort(key=lambda p: (p.reach, -(p.cost_ns or 0), p.rule, p.finding.cause))
+    for place, one in enumerate(costed):
         own_ns = one.cost_ns or 0
         if one.lost is not None:
             before_ns = taken.length
@@ -51,3 +58,15 @@ def assign_own_costs(view: DeviceView, found: Sequence[PricedFinding], taken: In
             own_ns = min(own_ns, left[during])
             left[during] -= own_ns
         one.own_cost_ns = own_ns
+        if 2 * own_ns < (one.cost_ns or 0):
+            one.part_of = _explained_by(one, costed[:place])
+
+
+def _explained_by(one: PricedFinding, earlier: Sequence[PricedFinding]) -> str | None:
+    def shared_ns(other: PricedFinding) -> int:
+        if one.lost is not None and other.lost is not None:
+            return (one.lost & other.lost).length
+        return (other.own_cost_ns or 0) * (one.finding.during == other.finding.during)
+
+    shared = {finding_id(other.rule, other.finding.cause): shared_ns(other) for other in earlier}
+    return max(shared, key=shared.__getitem__) if any(shared.values()) else None

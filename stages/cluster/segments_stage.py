@@ -6,6 +6,7 @@ from pipeline.context import RunContext
 from pipeline.stage import Options, Stage
 from pipeline.table import STREAMING, Scans, Tables
 from stages.analyze.segments import OWN_ACCOUNT
+from stages.cluster.account_notice import ACCOUNT_NOTICE
 from stages.cluster.assign_jobs import assign_jobs
 from stages.cluster.capture_fit import landmarks_of
 from stages.cluster.job_batches import CAPTURE, Jobs
@@ -60,4 +61,5 @@ SEGMENTS_STAGE = (
         (SEGMENTS, STEP_TIME, CAPTURES),
         "run",
     ),
+    ACCOUNT_NOTICE,
 )

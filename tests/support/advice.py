@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.context import Context
+from pipeline.context import Context, RunContext
+from pipeline.table import identify
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.advisor_stage import ADVISOR
 from stages.analyze.breakdown import BREAKDOWN_STAGE
+from stages.analyze.clock_skew import CLOCK_SKEW_STAGE
+from stages.analyze.segments import OWN_ACCOUNT
+from stages.model.tables.account import MOVES, OWN_STEP_TIME, SEGMENTS, STEP_TIME
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 from stages.model.tables.device import KERNELS
@@ -57,10 +61,22 @@ def settings(**values):
 
 def collectives(*given, beside=()):
     """Rows with the columns of `collectives` and `collective_times`, and the kernels `beside`."""
+    tables = kernels(*({**one, "role": "collective", "stream": 2} for one in given), *beside)
+    ids = tables[KERNELS].filter(role="collective")["kernel_id"]
+    given = [
+        one | {"kernel_id": kernel_id, "transfer_ns": one.get("transit_ns")}
+        for one, kernel_id in zip(sorted(given, key=lambda one: one["start_ns"]), ids, strict=True)
+    ]
+    moves = [
+        one | {"start_ns": one["start_ns"] + one["duration_ns"] - time_ns, "duration_ns": time_ns}
+        for one in given
+        if (time_ns := one["transfer_ns"]) is not None
+    ]
     return (
         rows(COLLECTIVES, *given, number="collective_id", device=0)
         | rows(COLLECTIVE_TIMES, *given, number="collective_id", device=0)
-        | kernels(*({**one, "role": "collective", "stream": 2} for one in given), *beside)
+        | rows(MOVES, *moves, device=0)
+        | tables
     )
 
 
@@ -98,7 +114,23 @@ def advised(*parts, platform="npu", language="en", may_fail=False, **rules):
     def only(needs):
         return {table: given.get(table, table.empty()) for table in needs}
 
-    given = through(BREAKDOWN_STAGE, given, context) | given
+    given = through([CLOCK_SKEW_STAGE, *BREAKDOWN_STAGE, *OWN_ACCOUNT], given, context) | given
     tables = ADVISOR[0].function(only(ADVISOR[0].needs(options, [])), options, context)
     assert may_fail or not tables[CHECKS].filter(status="failed")["detail"].to_list()
+    step_time = STEP_TIME.conform(given[OWN_STEP_TIME].with_columns(job=0))
+    tables |= only([SEGMENTS, COLLECTIVES]) | {STEP_TIME: step_time}
+    settled = ADVISOR[2].function(scans_of([tables], ADVISOR[2].needs), options, RunContext())
+    for table, frame in settled.items():
+        tables[table] = pl.concat([tables[table], table.conform(frame)])
     return Advised(tables, context)
+
+
+def scans_of(ranks, needs):
+    """What a run-scope stage is given, from the tables of ranks 0, 1, ..."""
+    return {
+        table: pl.concat(
+            identify(tables[table], f"r{rank}", rank, None, False)
+            for rank, tables in enumerate(ranks)
+        ).lazy()
+        for table in needs
+    }

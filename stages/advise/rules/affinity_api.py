@@ -9,9 +9,9 @@ import polars as pl
 from pydantic import Field, PositiveInt
 
 from stages.advise.device_view import DeviceView
-from stages.advise.instances import top_names
-from stages.advise.rule import NPU, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.intervals import END, bounds
+from stages.advise.instances import top_names, wasted_bounds, with_waste
+from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.algorithms.intervals import END
 from stages.model.tables.host import OPS
 
 # Each fused op, and the aten ops that it replaces as a regular expression. The first match wins.
@@ -52,13 +52,16 @@ def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     """Ops and optimizers that have a fused replacement."""
     fused = pl.col("name").cast(pl.String).str.extract(_OPTIMIZER)
     optimizers = view.ops(_OPTIMIZER).select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
+    if optimizers.is_empty() and view.ops("^aten::").is_empty():
+        raise NotApplicable(view.say("scheduling.affinity_api.no_aten"))
+    optimizers = with_waste(optimizers, pl.col("duration_ns"))
     runs = _runs(view).filter(pl.len().over("name") >= options.min_matches)
     found = pl.concat([optimizers.filter(pl.len().over("name") >= options.min_matches), runs])
     if found.is_empty():
         return None
     saved = _saved_kernels(view, runs)
     lost = view.lost(found, "idle")
-    costs = lost.covered(*bounds(found))
+    costs = lost.covered(*wasted_bounds(found))
     if not saved.is_empty():
         lost |= view.lost_computing(saved)
         of_runs = np.bincount(saved["run"], saved["duration_ns"], minlength=runs.height)
@@ -93,6 +96,10 @@ def _runs(view: DeviceView) -> pl.DataFrame:
         duration_ns=ops["end_ns"].gather(after - 1) - pl.col("start_ns"),
         name=pl.Series(list(REPLACEMENTS)).gather(which - 1),
     )
+    # The fused op has to be called too, and is taken to need as long as the run's longest op.
+    durations = np.append(ops["duration_ns"].fill_null(0).to_numpy(), 0)
+    longest = np.maximum.reduceat(durations, np.column_stack([first, after]).ravel())[::2]
+    runs = with_waste(runs, pl.col("duration_ns") - pl.Series(longest))
     # A run of views launches nothing, so there is nothing to fuse.
     worth = launched[after] > launched[first] if launched[-1] else np.full(len(first), True)
     one_thread = runs["thread"].eq_missing(ops["thread"].gather(after - 1))

@@ -11,8 +11,9 @@ from stages.advise.device_view import DeviceView
 from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import bounds
+from stages.model.counter_columns import PIPES
 from stages.model.tables.analysis import EFFICIENCY
-from stages.model.tables.device import DEVICES, FREQUENCY
+from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY
 
 _DURATION = pl.col("duration_ns")
 _SHAPES = pl.col("input_shapes").cast(pl.String).fill_null("")
@@ -121,6 +122,8 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
         pl.when(pl.col("task_type") == name).then(count) for name, count in by_type.items() if count
     )
     blocks = pl.col("block_num")
+    if not kernels.select((cores.is_not_null() & (blocks > 0)).any()).item():
+        raise view.lacks("core_counts" if kernels["task_type"].count() else "cores")
     uneven = options.long(kernels).with_columns(cores=cores).filter(blocks % pl.col("cores") > 0)
     slots = (blocks // pl.col("cores") + 1) * pl.col("cores")
     return kernel_finding(
@@ -133,7 +136,7 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
 
 
 def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
-    """Kernels that keep none of the core's pipes busy."""
+    """Kernels that keep none of the core's pipes busy, or only the scalar unit."""
     kernels = view.compute_kernels()
     ratio = pl.col("busiest_ratio")
     pipes = view[EFFICIENCY].select("kernel_id", "busiest_pipe", ratio).filter(ratio > 0)
@@ -142,13 +145,40 @@ def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
     slack = options.long(kernels).join(
         pipes.filter(ratio < options.bound_ratio), on="kernel_id", maintain_order="left"
     )
-    return kernel_finding(
+    unbound = kernel_finding(
         view,
         options,
         "computation.pipe_bound",
         with_waste(slack, _DURATION * (1 - ratio / options.bound_ratio)),
         pl.format("{} {}; {}", "busiest_pipe", ratio.round(2), _SHAPES),
         {"ratio": options.bound_ratio},
+    )
+    scalar = pipes.filter(ratio >= options.bound_ratio, pl.col("busiest_pipe") == "scalar")
+    return list(filter(None, [unbound, _scalar_bound(view, options, scalar)]))
+
+
+def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) -> Finding | None:
+    """The scalar unit only steers the other pipes, so a kernel that it bounds could shrink until
+    one of those does."""
+    if scalar.is_empty():
+        return None
+    others = (
+        f"{side}_{pipe}_ratio" for side in ("aic", "aiv") for pipe in PIPES if pipe != "scalar"
+    )
+    working = view[COUNTERS].select("kernel_id", working=pl.max_horizontal(*others, 0))
+    kernels = options.long(view.compute_kernels()).join(
+        scalar.join(working, on="kernel_id"), on="kernel_id", maintain_order="left"
+    )
+    kernels = kernels.filter(pl.col("working") < options.bound_ratio)
+    # Other rules mark the end of a kernel as wasted. This waste is separate, so it takes the start.
+    wasted_ns = (_DURATION * (1 - pl.col("working") / options.bound_ratio)).round().cast(pl.Int64)
+    return kernel_finding(
+        view,
+        options,
+        "computation.pipe_bound.scalar",
+        kernels.with_columns(lost_until_ns=pl.col("start_ns") + wasted_ns),
+        pl.format("scalar {}; {}", pl.col("busiest_ratio").round(2), _SHAPES),
+        {"ratio": options.bound_ratio, "scalar": kernels["busiest_ratio"].median()},
     )
 
 
@@ -211,5 +241,7 @@ def _device_fact(view: DeviceView, column: str) -> Any:
 
 AI_CPU = Rule(ai_cpu, (), AiCpuOptions, platforms=NPU)
 BLOCK_COUNT = Rule(block_count, (DEVICES,), BlockOptions, platforms=NPU)
-PIPE_BOUND = Rule(pipe_bound, (EFFICIENCY,), PipeOptions, platforms=NPU, reach=Reach.PATTERN)
+PIPE_BOUND = Rule(
+    pipe_bound, (EFFICIENCY, COUNTERS), PipeOptions, platforms=NPU, reach=Reach.PATTERN
+)
 FREQUENCY_DROP = Rule(frequency_drop, (FREQUENCY, DEVICES), FrequencyOptions, platforms=NPU)

@@ -21,19 +21,17 @@ def environment(view: DeviceView, options: EnvironmentOptions) -> Outcome:
         for key, value in view.settings.items()
         if key.startswith("env.")
     }
-    if not stated:
-        raise view.lacks("environment")
     # An unset variable is recorded as empty. One that is not recorded is not judged.
     harmful: dict[str, Callable[[str], bool]] = {
         "ASCEND_LAUNCH_BLOCKING": lambda value: value == "1",
         "ASCEND_GLOBAL_LOG_LEVEL": lambda value: value in ("0", "1", "2"),
         "ACLNN_CACHE_LIMIT": lambda value: _number(value) < options.min_aclnn_cache,
         "HOST_CACHE_CAPACITY": lambda value: not _number(value),
-        "PYTORCH_NPU_ALLOC_CONF": lambda text: (
-            "expandable_segments:True" not in text.replace(" ", "")
-        ),
+        "PYTORCH_NPU_ALLOC_CONF": lambda _: not view.has_expandable_segments,
         **dict.fromkeys(("HCCL_RDMA_TC", "HCCL_RDMA_SL", "HCCL_ALGO"), bool),
     }
+    if not harmful.keys() & stated.keys():
+        raise view.lacks("environment")
     names = [
         name
         for name, is_harmful in harmful.items()

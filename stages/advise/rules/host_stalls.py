@@ -7,7 +7,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
-from stages.model.tables.analysis import IDLE_GAPS
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.model.tables.statistics import REPORTED_API
@@ -15,6 +14,7 @@ from stages.model.tables.statistics import REPORTED_API
 _SYNCS = r"^(aclrtSynchronize(Stream|Device)|(cuda|hip)(Stream|Device)Synchronize)"
 _LAUNCHES = r"^(launch$|(cuda|cu|hip|hipExt|hipModule|hipExtModule)LaunchKernel)"
 _LONGEST_LAUNCH_NS = 1_000_000
+_SLOW_RECORDING = ("with_stack", "with_modules", "record_shapes", "profile_memory")
 _COMPILE = "aclopCompileAndExecute"
 
 
@@ -83,15 +83,17 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     until = np.minimum(ends + lead_ns, resumed[np.searchsorted(view.busy.starts, ends)])
     syncs = syncs.with_columns(lost_until_ns=until if view.has_timeline else ends)
     lost = view.lost(syncs, "idle")
-    if view.has_timeline:
-        lost &= view.window
-    if cause == "frequent" and not (
-        view.has_timeline and view.share(lost.length) >= options.min_share
-    ):
+    if cause == "frequent" and not view.has_timeline:
+        raise view.lacks("kernels")
+    if cause == "frequent" and view.share(lost.length) < options.min_share:
         return None
     variable = "ASCEND_LAUNCH_BLOCKING" if view.platform == "npu" else "CUDA_LAUNCH_BLOCKING"
     key = f"scheduling.stream_sync.{cause}"
-    return view.finding(key, syncs, values | {"variable": variable}, during="idle", lost=lost)
+    advice = "advice"
+    if cause == "every_launch" and f"env.{variable}" in view.settings:
+        advice = "is_set" if view.settings[f"env.{variable}"] == "1" else "is_unset"
+    advice = view.say(f"{key}.{advice}", variable=variable)
+    return view.finding(key, syncs, values, during="idle", lost=lost, advice=advice)
 
 
 def garbage_collection(view: DeviceView, options: CollectionOptions) -> Outcome:
@@ -114,7 +116,7 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
         raise view.lacks("kernels")
     if not view.has_calls:
         raise view.lacks("calls")
-    idle = view.window - view.busy
+    idle = view.idle
     long = idle.ends - idle.starts > options.min_gap_us * 1e3
     if not long.any():
         return None
@@ -127,7 +129,14 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
         return None
     gaps = view.gap_instances(starts[silent], ends[silent])
     values = {"count": gaps.height, "total": gaps["duration_ns"].sum()}
-    return view.finding("scheduling.suspected_collection", gaps, values, during="idle")
+    key = "scheduling.suspected_collection"
+    advice = view.sentences(
+        key,
+        "see_stacks" if view.records("with_stack") else "record_stacks",
+        "record_collections" if view.platform == "npu" else None,
+        "remedy",
+    )
+    return view.finding(key, gaps, values, during="idle", advice=advice)
 
 
 def _collections(view: DeviceView) -> pl.DataFrame:
@@ -170,20 +179,32 @@ def slow_dispatch(view: DeviceView, options: DispatchOptions) -> Outcome:
     kernels = view.compute_kernels()
     if not view.has_launches:
         raise view.lacks("launches")
-    gaps = view[IDLE_GAPS].filter(
-        pl.col("host_ns") > 0, pl.col("duration_ns") <= options.max_gap_us * 1e3
+    gaps = view.segments("idle").filter(
+        pl.col("cause") == "host",
+        pl.col("kernel_id").is_not_null(),
+        pl.col("duration_ns") <= options.max_gap_us * 1e3,
     )
-    if gaps.height < options.min_gaps or view.share(int(gaps["host_ns"].sum())) < options.min_share:
+    lost = Intervals.of(gaps)
+    if gaps.height < options.min_gaps or view.share(lost.length) < options.min_share:
         return None
-    gaps = gaps.with_columns(lost_until_ns=pl.col("start_ns") + pl.col("host_ns"))
     values = {
         "count": gaps.height,
-        "gap": gaps["host_ns"].mean(),
+        "gap": gaps["duration_ns"].mean(),
         "kernel": kernels["duration_ns"].median(),
     }
     key = "scheduling.slow_dispatch"
-    advice = view.say(f"{key}.on_{view.platform}")
-    return view.finding(key, gaps, values, during="idle", advice=advice)
+    recorded = [name for name in _SLOW_RECORDING if view.records(name)]
+    on_npu, settings = view.platform == "npu", view.settings
+    advice = view.sentences(
+        key,
+        f"on_{view.platform}",
+        "task_queue" if on_npu and settings.get("env.TASK_QUEUE_ENABLE") != "2" else None,
+        "affinity" if on_npu and settings.get("env.CPU_AFFINITY_CONF") in (None, "", "0") else None,
+        "recording" if recorded else None,
+        settings=", ".join(recorded),
+    )
+    gaps = gaps.with_columns(cost_ns="duration_ns")
+    return view.finding(key, gaps, values, during="idle", lost=lost, advice=advice)
 
 
 def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
@@ -205,7 +226,7 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     lost = idle | view.lost(collectives, "uncovered")
     lost |= view.lost_computing(theirs.filter(pl.col("role") == "compute"))
     columns = ("name", "step", "op_id", "start_ns", "duration_ns")
-    instances = pl.concat([ops.select(columns), theirs.select(columns)])
+    instances = pl.concat([ops.select(*columns, "thread"), theirs.select(columns)], how="diagonal")
     instances = instances.with_columns(
         cost_ns=np.append(idle.covered(*bounds(ops)), lost.covered(*bounds(theirs)))
     )
@@ -222,5 +243,5 @@ SUSPECTED_COLLECTION = Rule(
 OP_COMPILATION = Rule(
     op_compilation, (API, REPORTED_API), CompilationOptions, platforms=NPU, on_host=True
 )
-SLOW_DISPATCH = Rule(slow_dispatch, (IDLE_GAPS,), DispatchOptions, reach=Reach.PATTERN)
+SLOW_DISPATCH = Rule(slow_dispatch, (), DispatchOptions, reach=Reach.PATTERN)
 SYNC_BATCH_NORM = Rule(sync_batch_norm, (), BatchNormOptions, on_host=True)

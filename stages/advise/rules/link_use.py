@@ -1,5 +1,7 @@
 """The rules `small_packets`, `byte_alignment`, `low_bandwidth` and `bandwidth_contention`."""
 
+from collections.abc import Mapping
+
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -7,10 +9,11 @@ from stages.advise.device_view import DeviceView
 from stages.advise.instances import with_waste
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
+from stages.model.tables.account import MOVES
+from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
 
-NEEDS = (COLLECTIVES, COLLECTIVE_TIMES)
-_TRANSIT = pl.col("transit_ns")
+NEEDS = (COLLECTIVES, COLLECTIVE_TIMES, MOVES)
 
 
 class PacketOptions(RuleOptions):
@@ -40,24 +43,45 @@ class BandwidthOptions(ContentionOptions):
 def collectives_of(view: DeviceView) -> pl.DataFrame:
     collectives = view[COLLECTIVES]
     if collectives.is_empty():
-        if view.has_timeline or (view.total("span_ns") and not view.total("communication_ns")):
+        if view.total("step_ns") and not view[BREAKDOWN]["communication_ns"].sum():
             raise NotApplicable(view.say("communication.collectives.none"))
         raise view.lacks("links")
     return collectives
 
 
-def with_times(view: DeviceView) -> pl.DataFrame:
-    """Every collective, with its row of `collective_times` or nulls."""
-    times = view[COLLECTIVE_TIMES].drop("device", "step")
-    return collectives_of(view).join(times, on="collective_id", how="left", maintain_order="left")
-
-
 def with_traffic(view: DeviceView) -> pl.DataFrame:
-    """The collectives with a known transit time. Raises `NotChecked` if there are none."""
-    rows = with_times(view).drop_nulls("transit_ns")
-    if rows.is_empty():
+    """The collectives with their row of `collective_times`. Raises `NotChecked` if none of them
+    is known to have moved anything."""
+    times = view[COLLECTIVE_TIMES].drop("device", "step")
+    rows = collectives_of(view).join(times, on="collective_id", maintain_order="left")
+    rows = rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
+    if not rows["sdma_bytes"].sum() + rows["rdma_bytes"].sum():
         raise view.lacks("links")
-    return rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
+    return rows
+
+
+def _transfer_finding(
+    view: DeviceView,
+    key: str,
+    collectives: pl.DataFrame,
+    values: Mapping[str, object],
+    note: pl.Expr | None = None,
+) -> Finding:
+    """A finding of collectives that each waste the share `wasted` of their transfer."""
+    if view.has_timeline:
+        moves = view[MOVES].join(collectives.select("kernel_id", "wasted"), "kernel_id")
+        lost = view.lost(with_waste(moves, pl.col("duration_ns") * pl.col("wasted")), "uncovered")
+        return view.finding(key, collectives, values, during="uncovered", lost=lost, note=note)
+    wasted_ns = round((collectives["transfer_ns"] * collectives["wasted"]).sum())
+    return view.finding(
+        key,
+        collectives.sort("transfer_ns", descending=True, nulls_last=True, maintain_order=True),
+        values,
+        during="uncovered",
+        cost_ns=min(wasted_ns, view.total("transfer_ns")) if view.captured_ns else wasted_ns,
+        estimate=view.say("advisor.estimate.transfer_totals"),
+        note=note,
+    )
 
 
 def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
@@ -73,9 +97,9 @@ def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
             and small.height > options.min_small_share * using.height
         ):
             values = {"count": small.height, "all": using.height, "limit": limit_mb}
-            instances = with_waste(small.with_columns(size_bytes=size), _TRANSIT)
+            instances = small.with_columns(size_bytes=size, wasted=1.0)
             key = f"communication.small_packets.{link}"
-            found.append(view.finding(key, instances, values, during="uncovered"))
+            found.append(_transfer_finding(view, key, instances, values))
     return found
 
 
@@ -117,6 +141,7 @@ def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
 def low_bandwidth(view: DeviceView, options: BandwidthOptions) -> Outcome:
     """Large collectives that moved their data slowly, with no matmul to blame."""
     collectives = with_traffic(view)
+    _require_large(view, collectives, sdma=options.min_sdma_mb, rdma=options.min_rdma_mb)
     within = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
     between = _slow(collectives, "rdma", options.rdma_gb_s, options.min_rdma_mb, options.min_ratio)
     links = (
@@ -134,6 +159,7 @@ def bandwidth_contention(view: DeviceView, options: ContentionOptions) -> Outcom
     """Collectives that moved their data slowly while a matmul used the same memory."""
     collectives = with_traffic(view)
     view.compute_kernels()  # raises NotChecked if there are none
+    _require_large(view, collectives, sdma=options.min_sdma_mb)
     slow = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
     slow = slow.filter(_beside_matmul(view, slow))
     if slow.is_empty():
@@ -141,13 +167,19 @@ def bandwidth_contention(view: DeviceView, options: ContentionOptions) -> Outcom
     return _slow_finding(view, "communication.bandwidth_contention", slow, options.sdma_gb_s)
 
 
+def _require_large(view: DeviceView, collectives: pl.DataFrame, **min_mb: float) -> None:
+    """Only a large collective shows what a link can do."""
+    sizes = ((collectives[f"{link}_bytes"], mb) for link, mb in min_mb.items())
+    if not any(((size > 0) & (size >= mb * 1e6)).any() for size, mb in sizes):
+        raise view.lacks("large_collectives")
+
+
 def _slow(rows: pl.DataFrame, link: str, gb_s: float, min_mb: float, ratio: float) -> pl.DataFrame:
     """The collectives of at least `min_mb` on this link that reach under `ratio` of `gb_s`."""
     size, time = pl.col(f"{link}_bytes"), pl.col(f"{link}_ns")
     # Bytes per nanosecond are GB/s.
     slow = rows.filter(size > 0, size >= min_mb * 1e6, size < ratio * gb_s * time)
-    slow = slow.with_columns(size_bytes=size, gb_s=size / time)
-    return with_waste(slow, _TRANSIT * (1 - pl.col("gb_s") / gb_s))
+    return slow.with_columns(size_bytes=size, gb_s=size / time, wasted=1 - size / time / gb_s)
 
 
 def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> pl.Series:
@@ -159,7 +191,7 @@ def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> pl.Series:
 
 def _slow_finding(view: DeviceView, key: str, slow: pl.DataFrame, expected: float) -> Finding:
     values = {"count": slow.height, "lowest": slow["gb_s"].min(), "expected": expected}
-    return view.finding(key, slow, values, during="uncovered", note=_speed(pl.col("gb_s")))
+    return _transfer_finding(view, key, slow, values, _speed(pl.col("gb_s")))
 
 
 def _speed(gb_s: pl.Expr) -> pl.Expr:

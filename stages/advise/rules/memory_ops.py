@@ -5,6 +5,7 @@ from pydantic import Field, NonNegativeFloat
 
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import Outcome, Rule, RuleOptions, priority_of
+from stages.algorithms.intervals import bounds
 from stages.model.messages.number_text import time_text
 from stages.model.tables.host import API, STEPS
 from stages.model.tables.statistics import REPORTED_API
@@ -30,6 +31,9 @@ def memory_ops(view: DeviceView, options: MemoryOpsOptions) -> Outcome:
             return None
         if not steps.is_empty():
             calls = calls.filter(pl.col("step").is_in(steps["step"].implode()))
+        elif view.has_timeline:
+            # With no steps, a call before the first kernel or after the last is set-up or clean-up.
+            calls = calls.filter(view.window.covered(*bounds(calls)) > 0)
         totals = calls.group_by("name").agg(count=pl.len(), total_ns=pl.col("duration_ns").sum())
     else:
         reported = view[REPORTED_API].filter(pl.col("name").is_in(_NAMES))
@@ -41,17 +45,17 @@ def memory_ops(view: DeviceView, options: MemoryOpsOptions) -> Outcome:
     names = {name for name, _, _ in fired}
     steps_ns = int(steps["duration_ns"].sum())
     listed = ", ".join(f"{name} ×{count:,}: {time_text(ns)}" for name, count, ns in fired)
-    remedies = [
-        view.say(f"memory.memory_ops.{remedy}", variable=view.allocator_variable)
-        for remedy, theirs in (("allocations", ALLOCATIONS), ("frees", FREES))
-        if names.intersection(theirs)
-    ]
+    remedies: list[str] = []
+    if names.intersection(ALLOCATIONS):
+        remedies.append("still_growing" if view.has_expandable_segments else "allocations")
+    if names.intersection(FREES):
+        remedies += ["frees", "see_caller" if view.records("with_stack") else "record_caller"]
     share = fired[0][2] / steps_ns if steps_ns else 1.0
     fields = {
         "detail": view.say(
             f"memory.memory_ops.{'in_steps' if steps_ns else 'no_steps'}", calls=listed, share=share
         ),
-        "advice": " ".join(remedies),
+        "advice": view.sentences("memory.memory_ops", *remedies, variable=view.allocator_variable),
         "priority": priority_of(share),
         "during": "idle",
     }

@@ -64,7 +64,8 @@ def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
     elif peak_bytes >= max(options.min_spike_ratio * usual, usual + options.min_spike_gib * GIB):
         cause, priority = "spike", "low"
     else:
-        return NothingFound(seen)
+        unknown = "" if capacity else " " + view.say("memory.memory_peak.no_capacity")
+        return NothingFound(seen + unknown)
     values |= {"seen": seen, "capacity": capacity or 0, "usual": usual}
     instances = _largest(held).with_columns(step=pl.lit(peak["step"], pl.Int64))
     return view.finding(f"memory.memory_peak.{cause}", instances, values, priority=priority)
@@ -91,8 +92,10 @@ def memory_fragmentation(view: DeviceView, options: FragmentationOptions) -> Out
         size_bytes=pl.col("reserved_bytes") - pl.col("allocated_bytes"),
     ).sort("size_bytes", "start_ns", descending=[True, False])
     values = {"reserved": reserved, "peak": peak, "spare": spare, "share": spare / reserved}
-    values["variable"] = view.allocator_variable
-    return view.finding("memory.memory_fragmentation", instances, values, priority="low")
+    key = "memory.memory_fragmentation"
+    expand = None if view.has_expandable_segments else "expand"
+    advice = view.sentences(key, expand, "advice", variable=view.allocator_variable)
+    return view.finding(key, instances, values, priority="low", advice=advice)
 
 
 def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:

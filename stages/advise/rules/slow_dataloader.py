@@ -16,6 +16,8 @@ class DataLoaderOptions(RuleOptions):
 def slow_dataloader(view: DeviceView, options: DataLoaderOptions) -> Outcome:
     """The training loop waits for its data loader."""
     fetches = view.ops("(?i)dataloader")
+    if fetches.is_empty():
+        raise view.lacks("fetches")
     slow = fetches.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)
     if slow.is_empty():
         return None

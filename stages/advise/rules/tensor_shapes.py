@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import top_names, with_waste
-from stages.advise.rule import NPU, Outcome, Rule, RuleOptions
+from stages.advise.rule import NPU, NotApplicable, Outcome, Rule, RuleOptions
 from stages.advise.rules.core_use import KernelOptions, kernel_finding
 
 _SIGNATURE = ("kind", "input_shapes", "input_dtypes")
@@ -49,6 +49,8 @@ def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
     )
     new = kernels.filter(marked["new"])
     judged = int(marked["later"].sum())
+    if not judged:
+        raise view.lacks("two_steps")
     if new.height < max(options.min_kernels, options.min_kernel_share * judged):
         return None
     starts = new["start_ns"].to_numpy()
@@ -66,6 +68,10 @@ def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
 def unaligned_shape(view: DeviceView, options: ShapeAlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
     kernels = _with_shapes(view).filter(pl.col("kind").is_in(["matmul", "attention"]))
+    if kernels.is_empty():
+        raise NotApplicable(view.say("computation.unaligned_shape.none"))
+    if not kernels["input_shapes"].count():
+        raise view.lacks("shapes")
     kernels = options.long(kernels).drop_nulls("input_shapes")
     signatures = kernels.select(_SIGNATURE).unique()
     padding = [

@@ -1,5 +1,7 @@
 """What the advisor found, what it checked, and the evidence."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from pipeline.table import TEXT, Column, Table
@@ -17,7 +19,7 @@ _WORDS = (
 
 FINDINGS = Table(
     "findings",
-    "Something that wastes time or memory on one device, costliest first within a profile.",
+    "Something that wastes time or memory on one device. Its cost is over all steps.",
     [
         _DEVICE,
         RULE,
@@ -34,6 +36,12 @@ FINDINGS = Table(
         Column("count", pl.Int64, "How many instances there are."),
         Column("steps", pl.List(pl.Int64), "The steps that have one."),
         *_WORDS,
+        Column(
+            "part_of",
+            TEXT,
+            "If under half of the cost is its own, the finding that has most of the rest, as "
+            "`rule` or `rule/cause`.",
+        ),
     ],
     made_by=("advisor",),
     summary=True,
@@ -41,7 +49,8 @@ FINDINGS = Table(
 
 EVIDENCE = Table(
     "evidence",
-    "One of the worst instances of the finding with the same `device`, `rule` and `cause`.",
+    "One of the worst instances of the row of `findings` or `advice` with the same `device`, "
+    "`rule` and `cause`.",
     [
         _DEVICE,
         RULE,
@@ -58,6 +67,10 @@ EVIDENCE = Table(
     ],
     made_by=("advisor",),
 )
+
+UNSETTLED_FINDINGS = replace(FINDINGS, name="unsettled_findings", public=False, summary=False)
+"""The findings on exposed communication of a device that has `unsplit` time."""
+UNSETTLED_EVIDENCE = replace(EVIDENCE, name="unsettled_evidence", public=False)
 
 CHECKS = Table(
     "checks",
@@ -79,8 +92,9 @@ CHECKS = Table(
 
 ADVICE = Table(
     "advice",
-    "The findings of one rule and cause on all ranks, costliest first. Ranks run side by side, "
-    "so the figures and the words are those of the worst device, and never a sum.",
+    "The findings of one rule and cause on all ranks of a job, or a cause that the rule `cluster` "
+    "takes from `what_if`; costliest first. Ranks run side by side, so the figures and the words "
+    "are those of the worst device, and never a sum.",
     [
         Column("profile", TEXT, "The profile of the worst device."),
         Column("rank", pl.Int32, "Its rank."),
@@ -89,11 +103,14 @@ ADVICE = Table(
         Column(
             "fix_order",
             pl.Int32,
-            "1 for the best thing to fix: by `own_cost_ns`, so that a cause precedes its symptom.",
+            "1 for the best thing to fix: the cluster's verdict, then by `gain_share`. Folded "
+            "rows come last.",
         ),
         RULE,
         CAUSE,
-        Column("priority", TEXT, "The highest on any device."),
+        Column(
+            "priority", TEXT, "The highest on any device; a symptom's follows its `gain_share`."
+        ),
         Column("cost_ns", pl.Int64, "Time that the worst device lost."),
         Column(
             "own_cost_ns",
@@ -106,6 +123,15 @@ ADVICE = Table(
         Column("ranks", pl.List(pl.Int32), "Their ranks."),
         Column("steps", pl.List(pl.Int64), "The steps that have it on any of them."),
         *_WORDS,
+        Column("job", pl.Int32, "Its row of `jobs`; null for a profile with no device time."),
+        Column(
+            "gain_ns",
+            pl.Int64,
+            "The headline figure: the time that a step would gain, which is `own_cost_ns` per "
+            "step. Null if no time can be put on it, or if it is folded.",
+        ),
+        Column("gain_share", pl.Float64, "The gain over the job's mean step, from 0 to 1."),
+        Column("folded_under", pl.Int32, "The `fix_order` of the row that explains this one."),
     ],
     made_by=("advisor",),
     run_wide=True,

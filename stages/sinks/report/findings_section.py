@@ -48,8 +48,8 @@ class AdvisorSections:
         self._words, self._devices, self._profiles = words, devices, profiles
         advice = scans[ADVICE].sort("fix_order").collect()
         self._count = advice.height
-        own_share = pl.col("share") * pl.col("own_cost_ns") / pl.col("cost_ns").clip(1)
-        self._advice = advice.head(FINDINGS_SHOWN).with_columns(own_share=own_share)
+        self._advice = advice.head(FINDINGS_SHOWN)
+        self._has_jobs = advice["job"].n_unique() > 1
         worst = self._advice.lazy().select(*_KEY, "fix_order")
         # Only `not_checked` rows are grouped by detail: other details differ on every rank.
         reason = pl.when(status="not_checked").then("detail").alias("reason")
@@ -70,9 +70,10 @@ class AdvisorSections:
     def with_best_fixes(self, overview: Overview) -> Overview:
         """Add the best things to fix to the first screen."""
         words = self._words
-        worthwhile = self._advice.filter(pl.col("own_cost_ns").ne_missing(0)).head(BEST)
+        listed = self._advice.filter(pl.col("folded_under").is_null())
+        worthwhile = listed.filter(pl.col("own_cost_ns").ne_missing(0)).head(BEST)
         cards = [self._card(row) for row in worthwhile.iter_rows(named=True)]
-        notes = [words("best.note" if cards else "best.costless" if self._count else "best.none")]
+        notes = [words("best.note" if cards else "best.costless") if self._count else self._none()]
         if unchecked := self._checks_with("not_checked")["rule"].n_unique():
             notes.append(words("best.unchecked", rules=words.count("rule", unchecked)))
         title = words("best.title")
@@ -80,13 +81,12 @@ class AdvisorSections:
 
     def findings(self) -> Section:
         words = self._words
-        blocks: list[Block | None] = [
-            self._finding(row) for row in self._advice.iter_rows(named=True)
-        ]
+        in_order = self._advice.sort(pl.coalesce("folded_under", "fix_order"), "fix_order")
+        blocks: list[Block | None] = [self._finding(row) for row in in_order.iter_rows(named=True)]
         cut = words.cut(self._advice.height, self._count, "advice")
         lead = words.join([words("findings.lead"), cut]) if blocks else ""
         return Section(
-            "findings", words("section.findings"), blocks or [Text([words("best.none")])], lead
+            "findings", words("section.findings"), blocks or [Text([self._none()])], lead
         )
 
     def checks(self) -> Section:
@@ -127,24 +127,29 @@ class AdvisorSections:
         rows = self._checks.filter(pl.col("status").is_in(statuses))
         return rows.with_columns(where=pl.when(self._profiles > 1).then(share))
 
+    def _none(self) -> str:
+        has_gaps = not self._checks_with("not_checked", "failed").is_empty()
+        return self._words.say(f"advisor.list.{'unknown' if has_gaps else 'none'}")
+
     def _where(self, row: Row) -> str:
         words = self._words
+        if self._has_jobs and row["job"] is not None:
+            who = words.numbered("rank", row["ranks"]) if row["ranks"] else row["profile"]
+            return words("findings.in_job", job=row["job"], who=who)
         if self._profiles == 1:
             return ""
         if self._devices.noun != "rank":
             return words("findings.in_profiles", count=row["profile_count"], total=self._profiles)
-        if row["profile_count"] == self._profiles:
+        if row["profile_count"] == self._profiles or not row["ranks"]:
             return words("findings.on_all", count=self._profiles)
         return words.numbered("rank", row["ranks"])
 
     def _card(self, row: Row) -> Card:
-        words, own = self._words, row["own_cost_ns"]
-        if own is None:
+        words = self._words
+        if row["gain_ns"] is None:
             figure, caption = "", words("best.no_cost")
         else:
-            figure = time_text(own) if row["own_share"] is None else percent(row["own_share"])
-            key = "best.cost_on" if self._profiles > 1 else "best.cost"
-            caption = words(key, cost=own, device=self._devices.name(row))
+            figure, caption = percent(row["gain_share"]), words("best.gain", gain=row["gain_ns"])
         priority = words(
             "findings.priority", priority=words.say(f"advisor.priority.{row['priority']}")
         )
@@ -154,16 +159,16 @@ class AdvisorSections:
 
     def _finding(self, row: Row) -> FindingBlock:
         words, cost = self._words, row["cost_ns"]
-        costs = []
-        if cost is not None:
+        costs = [words("findings.hidden")] if cost == 0 else []
+        if cost:
             costs.append(words("findings.cost", cost=cost, device=self._devices.name(row)))
-            if row["own_cost_ns"] not in (None, cost):
-                costs.append(words("findings.own_cost", cost=row["own_cost_ns"]))
-            if row["profile_count"] > 1 and row["mean_cost_ns"] is not None:
-                costs.append(words("findings.mean_cost", cost=row["mean_cost_ns"]))
+        cause = self._advice.filter(pl.col("fix_order") == pl.lit(row["folded_under"]))["title"]
+        folded = self._advice.filter(folded_under=row["fix_order"])["title"]
         facts = {
             "detail": row["detail"],
             "advice": row["advice"],
+            "part_of": "; ".join(cause),
+            "explains": "; ".join(folded),
             "cost": words.join(costs),
             "estimate": row["estimate"],
             "steps": words.numbered("step", row["steps"]) if row["steps"] else "",
@@ -178,12 +183,11 @@ class AdvisorSections:
         title = words("findings.evidence", device=self._devices.name(row))
         return FindingBlock(
             _id(row),
-            row["priority"],
+            "folded" if row["folded_under"] else row["priority"],
             shortened(row["title"] or "", _TEXT_LENGTH),
             self._where(row),
-            "" if cost is None else time_text(cost),
-            row["share"],
-            row["own_share"],
+            time_text(row["gain_ns"]) if row["gain_ns"] else "",
+            row["gain_share"] or None,
             [
                 (words(f"findings.fact.{name}"), shortened(text, _TEXT_LENGTH))
                 for name, text in facts.items()

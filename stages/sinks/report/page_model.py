@@ -63,11 +63,11 @@ class FindingBlock:
     macro: ClassVar = "finding"
     id: str
     priority: str
+    """Or `folded`, for a finding that the one above explains."""
     title: str
     where: str
-    cost: str
+    gain: str
     share: float | None
-    own_share: float | None
     facts: Sequence[tuple[str, str]]
     evidence: PageTable | None
 

@@ -1,0 +1,206 @@
+"""Turns the causes that the cluster analysis names into entries of the list of what to fix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from pipeline.table import STREAMING, Scans
+from stages.advise.beyond_peers import findings_beyond_peers, kernels_beyond_peers
+from stages.advise.evidence import Row
+from stages.advise.rule import priority_of
+from stages.model.messages import say
+from stages.model.messages.number_text import ranges_text, shortened
+from stages.model.tables.cluster import (
+    CLUSTER_GROUPS,
+    JOBS,
+    LINK_MATRIX,
+    RANK_STATISTIC,
+    STRAGGLERS,
+    WHAT_IF,
+)
+from stages.model.tables.platform import PLATFORM
+
+RULE = "cluster"
+NEEDS = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, LINK_MATRIX, RANK_STATISTIC, PLATFORM)
+
+_EXCESS = {
+    "slow_kernels": "excess_computing_ns",
+    "stalled_host": "excess_idle_ns",
+    "slow_link": "excess_transit_ns",
+}
+# For a cause with no straggler, the fix of `what_if` that keeps the total work.
+_FIXES = {"overloaded_stage": "balanced_stages", "uneven_work": "even_work", "slow_link": "links"}
+_LEAST_SHARE = 0.01
+"""A cause other than the verdict is listed only if it gains this share of the step."""
+_NAMED = 3
+_SLOWER = 1.05
+
+
+@dataclass
+class Verdict:
+    """One cause in one job."""
+
+    row: Row
+    """Its row of `advice`."""
+    profiles: list[str]
+    """The profiles of the ranks that it blames."""
+    evidence: list[Row] = field(default_factory=list)
+    why: pl.DataFrame | None = None
+    """The findings that those ranks have beyond their peers, from `findings_beyond_peers`."""
+
+
+def cluster_verdicts(
+    scans: Scans, findings: pl.DataFrame, devices: pl.DataFrame, language: str
+) -> Iterator[Verdict]:
+    """Each job's causes, its verdict first. `devices` has each one's `job` and `step_count`."""
+    jobs = scans[JOBS].filter(~pl.col("verdict").is_in(["healthy", "unknown"])).collect()
+    for job in jobs.to_dicts():
+        yield from _JobVerdicts(job, scans, findings, devices, language).all()
+
+
+class _JobVerdicts:
+    def __init__(
+        self, job: Row, scans: Scans, findings: pl.DataFrame, devices: pl.DataFrame, language: str
+    ) -> None:
+        self._job, self._scans, self._language = job, scans, language
+        self._findings = findings.filter(job=job["job"])
+        self._devices = devices.filter(job=job["job"])
+        self._ranks = scans[STRAGGLERS].filter(job=job["job"]).collect()
+        self._fixes = scans[WHAT_IF].filter(job=job["job"]).collect()
+
+    def all(self) -> Iterator[Verdict]:
+        verdict = self._job["verdict"]
+        for cause in dict.fromkeys([verdict, *self._fixes["cause"].drop_nulls()]):
+            blamed = self._ranks.filter(cause=cause)
+            fix, gain_ns = self._gain(cause, blamed)
+            if cause == verdict or gain_ns >= _LEAST_SHARE * self._job["step_ns"]:
+                yield self._verdict(cause, blamed, fix, gain_ns)
+
+    def _say(self, key: str, /, **values: object) -> str:
+        return say(f"verdict.{key}", self._language, **values)
+
+    def _gain(self, cause: str, blamed: pl.DataFrame) -> tuple[str, int]:
+        """The fix of `what_if` that prices a cause, and what a step gains by it."""
+
+        def gain_of(fix: str) -> int:
+            return max(self._fixes.filter(fix=fix)["gain_ns"], default=0)
+
+        if cause not in _EXCESS or blamed.is_empty():
+            return _FIXES[cause], gain_of(_FIXES[cause])
+        alone_ns = max(blamed["gain_ns"])
+        stragglers = self._ranks.filter("is_straggler")
+        if stragglers.height < 2:
+            return "rank", alone_ns
+        late = pl.max_horizontal(*_EXCESS.values(), 1).sum()
+        part = blamed.select(late).item() / stragglers.select(late).item()
+        together_ns = round(gain_of("late_ranks") * part)
+        return ("late_ranks", together_ns) if together_ns > alone_ns else ("rank", alone_ns)
+
+    def _verdict(self, cause: str, blamed: pl.DataFrame, fix: str, gain_ns: int) -> Verdict:
+        lead = (self._ranks if blamed.is_empty() else blamed).row(0, named=True)
+        ranks = blamed["rank"].drop_nulls().unique().sort().to_list()
+        if fix == "links":
+            groups = self._scans[CLUSTER_GROUPS].filter("is_slow", job=lead["job"]).collect()
+            ranks = groups["ranks"].explode().drop_nulls().unique().sort().to_list()
+        name = f"{lead['profile']}:{lead['device']}" if lead["rank"] is None else lead["rank"]
+        who = self._say(
+            f"who.{'many' if len(ranks) > 1 else 'one'}", ranks=ranges_text(ranks) or name
+        )
+        own = self._devices.filter(profile=lead["profile"], device=lead["device"])
+        step_count = max(own["step_count"], default=self._job["step_count"])
+        share = min(gain_ns / max(self._devices["job_step_ns"][0], 1), 1)
+        row = {
+            **{key: lead[key] for key in ("profile", "rank", "device", "job")},
+            **dict.fromkeys(("cost_ns", "own_cost_ns", "mean_cost_ns"), gain_ns * step_count),
+            "rule": RULE,
+            "cause": cause,
+            "priority": priority_of(share),
+            "share": share,
+            "gain_ns": gain_ns,
+            "gain_share": share,
+            "profile_count": max(blamed["profile"].n_unique(), len(ranks)),
+            "ranks": ranks,
+            "steps": own["steps"].explode().drop_nulls().to_list(),
+            "title": self._say(f"{cause}.title", who=who),
+            "estimate": self._say(f"estimate.{fix}"),
+        }
+        verdict = Verdict(row, blamed["profile"].to_list())
+        values = {"rank": name, "stage": lead["stage"], "tool": self._tool(lead, cause)}
+        values["excess"] = lead[_EXCESS[cause]] or 0 if cause in _EXCESS else 0
+        advice, seen = self._say(f"{cause}.advice", **values), []
+        if cause == "slow_link":
+            seen += self._add_links(verdict)
+        elif cause != "uneven_work":
+            peers = self._peers(cause, lead)
+            if cause != "stalled_host":
+                kernels = kernels_beyond_peers(self._scans, self._devices, lead["profile"], peers)
+                seen += self._add_kernels(verdict, kernels, step_count)
+                if cause == "overloaded_stage":
+                    values["excess"] = kernels["excess"].sum()
+                elif _only_a_few_are_slow(kernels):
+                    advice = self._say("slow_kernels.few_kernels")
+            if cause != "overloaded_stage":
+                why = findings_beyond_peers(self._findings, lead, peers, cause, values["excess"])
+                verdict.why = why
+                if not why.is_empty():
+                    seen.append(self._say("why", titles="; ".join(why["title"].head(_NAMED))))
+                    is_symptom = why["rule"][0] == "device_idle"
+                    advice = f"{advice} {why['advice'][0]}" if is_symptom else why["advice"][0]
+        detail = self._say("slow_link.unplaced" if fix == "links" else f"{cause}.detail", **values)
+        row |= {"detail": " ".join([detail, *seen]), "advice": advice}
+        return verdict
+
+    def _peers(self, cause: str, lead: Row) -> pl.DataFrame:
+        """The ranks to hold the blamed one against: those of its stage, or of the other stages."""
+        others = self._ranks.filter(pl.col("cause").ne_missing(cause))
+        alike = others.filter(pl.col("stage").eq_missing(lead["stage"]))
+        return others if cause == "overloaded_stage" or alike.is_empty() else alike
+
+    def _tool(self, lead: Row, cause: str) -> str:
+        platforms = self._scans[PLATFORM].filter(profile=lead["profile"]).collect(engine=STREAMING)
+        if "gpu" in platforms["platform"]:
+            return "nvidia-smi / rocm-smi"
+        return "npu-smi info / hccn_tool" if cause == "slow_link" else "npu-smi info"
+
+    def _add_kernels(self, verdict: Verdict, kernels: pl.DataFrame, step_count: int) -> list[str]:
+        """Make the kernels with an excess the evidence, and return the sentence on the worst."""
+        excess = pl.col("excess")
+        worst = kernels.filter(excess > 0, excess >= 0.01 * excess.max()).to_dicts()
+        verdict.evidence = [
+            {
+                "name": one["name"],
+                "duration_ns": round(one["time"] / one["calls"]),
+                "cost_ns": round(one["excess"] * step_count),
+                "note": self._say("kernels.note", **one),
+            }
+            for one in worst
+        ]
+        named = [
+            self._say("kernels.one", name=shortened(str(one["name"]), 40), excess=one["excess"])
+            for one in worst[:_NAMED]
+        ]
+        return [self._say("kernels.listed", kernels=", ".join(named))] if named else []
+
+    def _add_links(self, verdict: Verdict) -> list[str]:
+        """Make the slow links the evidence, and return the sentence on the one that lost most."""
+        ranks = verdict.row["ranks"]
+        theirs = pl.col("source").is_in(ranks) | pl.col("target").is_in(ranks)
+        lost = pl.col("transit_ns") * (1 - pl.col("gb_s") / pl.col("typical_gb_s"))
+        links = self._scans[LINK_MATRIX].filter("is_slow", theirs, job=self._job["job"])
+        verdict.evidence = [
+            {
+                "name": f"{one['source']} → {one['target']}",
+                "duration_ns": one["transit_ns"],
+                "size_bytes": one["size_bytes"],
+                "note": self._say("slow_link.link", **one),
+            }
+            for one in links.sort(-lost, "source", "target").collect().to_dicts()
+        ]
+        return [one["note"] for one in verdict.evidence[:1]]
+
+
+def _only_a_few_are_slow(kernels: pl.DataFrame) -> bool:
+    """Whether the kernels that are slower than on the peers are under half of the peers' time."""
+    slower = kernels.filter(pl.col("time") > _SLOWER * pl.col("usual"))
+    return 2 * slower["usual"].sum() < kernels["usual"].sum()
