@@ -22,7 +22,7 @@ def kernels_beyond_peers(
 ) -> pl.DataFrame:
     """For each kernel type, per step: the profile's `calls` and `time`, the peers' medians as
     `usual_calls` and `usual`, and the `excess`. The largest excess comes first."""
-    others = [one for one in peers["profile"].unique() if one != profile]
+    others = [one for one in peers.filter("has_kernels")["profile"].unique() if one != profile]
     steps = devices.group_by("profile").agg(pl.col("step_count").sum())
     rows = (
         scans[RANK_STATISTIC]

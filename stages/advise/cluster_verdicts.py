@@ -66,7 +66,14 @@ class _JobVerdicts:
         self._job, self._scans, self._language = job, scans, language
         self._findings = findings.filter(job=job["job"])
         self._devices = devices.filter(job=job["job"])
-        self._ranks = scans[STRAGGLERS].filter(job=job["job"]).collect()
+        # A rank with no kernels has nothing to show, so another goes first.
+        self._ranks = (
+            scans[STRAGGLERS]
+            .filter(job=job["job"])
+            .collect()
+            .join(self._devices.drop("job"), ["profile", "device"], "left", maintain_order="left")
+            .sort("has_kernels", descending=True, nulls_last=True, maintain_order=True)
+        )
         self._fixes = scans[WHAT_IF].filter(job=job["job"]).collect()
 
     def all(self) -> Iterator[Verdict]:
@@ -99,57 +106,64 @@ class _JobVerdicts:
 
     def _verdict(self, cause: str, blamed: pl.DataFrame, fix: str, gain_ns: int) -> Verdict:
         lead = (self._ranks if blamed.is_empty() else blamed).row(0, named=True)
-        ranks = blamed["rank"].drop_nulls().unique().sort().to_list()
+        ranks = blamed["rank"]
         if fix == "links":
             groups = self._scans[CLUSTER_GROUPS].filter("is_slow", job=lead["job"]).collect()
-            ranks = groups["ranks"].explode().drop_nulls().unique().sort().to_list()
-        name = f"{lead['profile']}:{lead['device']}" if lead["rank"] is None else lead["rank"]
-        who = self._say(
-            f"who.{'many' if len(ranks) > 1 else 'one'}", ranks=ranges_text(ranks) or name
-        )
-        own = self._devices.filter(profile=lead["profile"], device=lead["device"])
-        step_count = max(own["step_count"], default=self._job["step_count"])
-        share = min(gain_ns / max(self._devices["job_step_ns"][0], 1), 1)
+            ranks = groups["ranks"].explode()
+        numbers = ranks.drop_nulls().unique().sort().to_list()
+        who = f"who.{'many' if len(numbers) > 1 else 'one'}"
+        who = self._say(who, ranks=ranges_text(numbers) or _name(lead))
+        share = min(gain_ns / max(lead["job_step_ns"] or self._job["step_ns"], 1), 1)
         row = {
             **{key: lead[key] for key in ("profile", "rank", "device", "job")},
-            **dict.fromkeys(("cost_ns", "own_cost_ns", "mean_cost_ns"), gain_ns * step_count),
+            **dict.fromkeys(("cost_ns", "own_cost_ns", "mean_cost_ns"), gain_ns * _steps(lead)),
             "rule": RULE,
             "cause": cause,
             "priority": priority_of(share),
             "share": share,
             "gain_ns": gain_ns,
             "gain_share": share,
-            "profile_count": max(blamed["profile"].n_unique(), len(ranks)),
-            "ranks": ranks,
-            "steps": own["steps"].explode().drop_nulls().to_list(),
+            "profile_count": max(blamed["profile"].n_unique(), len(numbers)),
+            "ranks": numbers,
+            "steps": [step for step in lead["steps"] or () if step is not None],
             "title": self._say(f"{cause}.title", who=who),
+            "advice": self._say(f"{cause}.advice", tool=self._tool(lead, cause)),
             "estimate": self._say(f"estimate.{fix}"),
         }
         verdict = Verdict(row, blamed["profile"].to_list())
-        values = {"rank": name, "stage": lead["stage"], "tool": self._tool(lead, cause)}
-        values["excess"] = lead[_EXCESS[cause]] or 0 if cause in _EXCESS else 0
-        advice, seen = self._say(f"{cause}.advice", **values), []
+        row["detail"] = " ".join(self._explain(verdict, lead, is_placed=fix != "links"))
+        return verdict
+
+    def _explain(self, verdict: Verdict, lead: Row, is_placed: bool) -> list[str]:
+        """Add the evidence for the cause to the verdict, and return the sentences on it."""
+        cause = verdict.row["cause"]
+        peers = self._peers(cause, lead)
+        if cause in _EXCESS:
+            excess_ns = lead[_EXCESS[cause]] or 0
+        else:
+            excess_ns = (lead["computing_ns"] or 0) - (peers["computing_ns"].median() or 0)
+        key = f"{cause}.{'detail' if is_placed else 'unplaced'}"
+        seen = [self._say(key, rank=_name(lead), stage=lead["stage"], excess=excess_ns)]
         if cause == "slow_link":
             seen += self._add_links(verdict)
-        elif cause != "uneven_work":
-            peers = self._peers(cause, lead)
-            if cause != "stalled_host":
-                kernels = kernels_beyond_peers(self._scans, self._devices, lead["profile"], peers)
-                seen += self._add_kernels(verdict, kernels, step_count)
-                if cause == "overloaded_stage":
-                    values["excess"] = kernels["excess"].sum()
-                elif _only_a_few_are_slow(kernels):
-                    advice = self._say("slow_kernels.few_kernels")
-            if cause != "overloaded_stage":
-                why = findings_beyond_peers(self._findings, lead, peers, cause, values["excess"])
-                verdict.why = why
-                if not why.is_empty():
-                    seen.append(self._say("why", titles="; ".join(why["title"].head(_NAMED))))
-                    is_symptom = why["rule"][0] == "device_idle"
-                    advice = f"{advice} {why['advice'][0]}" if is_symptom else why["advice"][0]
-        detail = self._say("slow_link.unplaced" if fix == "links" else f"{cause}.detail", **values)
-        row |= {"detail": " ".join([detail, *seen]), "advice": advice}
-        return verdict
+        if cause in ("slow_kernels", "overloaded_stage") and lead["has_kernels"]:
+            kernels = kernels_beyond_peers(self._scans, self._devices, lead["profile"], peers)
+            seen += self._add_kernels(verdict, kernels, _steps(lead))
+            if cause == "slow_kernels" and _only_a_few_are_slow(kernels):
+                verdict.row["advice"] = self._say("slow_kernels.few_kernels")
+        if cause in ("slow_kernels", "stalled_host"):
+            why = findings_beyond_peers(self._findings, lead, peers, cause, excess_ns)
+            seen += self._add_why(verdict, why)
+        return seen
+
+    def _add_why(self, verdict: Verdict, why: pl.DataFrame) -> list[str]:
+        """Take the advice of the rank's own best finding, and return the sentence on them all."""
+        verdict.why = why
+        if why.is_empty():
+            return []
+        if why["rule"][0] != "device_idle":
+            verdict.row["advice"] = why["advice"][0]
+        return [self._say("why", titles="; ".join(why["title"].head(_NAMED)))]
 
     def _peers(self, cause: str, lead: Row) -> pl.DataFrame:
         """The ranks to hold the blamed one against: those of its stage, or of the other stages."""
@@ -198,6 +212,14 @@ class _JobVerdicts:
             for one in links.sort(-lost, "source", "target").collect().to_dicts()
         ]
         return [one["note"] for one in verdict.evidence[:1]]
+
+
+def _name(rank: Row) -> str:
+    return f"{rank['profile']}:{rank['device']}" if rank["rank"] is None else str(rank["rank"])
+
+
+def _steps(rank: Row) -> int:
+    return int(rank["step_count"] or 1)
 
 
 def _only_a_few_are_slow(kernels: pl.DataFrame) -> bool:

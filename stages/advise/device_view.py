@@ -220,6 +220,23 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         wasted &= self.window
         return wasted if during == "always" else wasted - self.computing
 
+    def lost_to_host(self, instances: pl.DataFrame) -> Intervals:
+        """The idle time in these host calls or ops, less any in which a kernel was queued."""
+        return self.lost(instances, "idle") - self._queued
+
+    @cached_property
+    def unlaunched_ids(self) -> pl.Series:
+        """The kernels whose launch time is unknown, as one list for `is_in`."""
+        kernels = self[KERNELS]
+        return kernels["kernel_id"].filter(kernels["launch_ns"].is_null()).implode()
+
+    @cached_property
+    def _queued(self) -> Intervals:
+        """The idle time in which the next kernel is known to have been launched."""
+        is_known = ~pl.col("kernel_id").is_in(self.unlaunched_ids)
+        idle = self.segments("idle")
+        return Intervals.of(idle.filter(pl.col("cause").ne_missing("host"), is_known))
+
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
         """The time that these compute kernels waste while no other compute kernel runs."""
         wasted = self.lost(kernels, "always")

@@ -48,7 +48,8 @@ def _less_waiting(findings: pl.DataFrame, verdicts: Sequence[Verdict]) -> pl.Dat
             .then(pl.lit(finding_id(RULE, rows[0]["cause"])))
             .otherwise("reason"),
         )
-    return _lowered(findings, _WAITS, _OWN - pl.col("explained_ns"), pl.col("reason"))
+    findings = _lowered(findings, _WAITS, _OWN - pl.col("explained_ns"), pl.col("reason"))
+    return findings.drop("lost_ns", "explained_ns", "reason")
 
 
 def _lowered(findings: pl.DataFrame, which: pl.Expr, own_ns: pl.Expr, by: pl.Expr) -> pl.DataFrame:

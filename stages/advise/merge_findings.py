@@ -13,7 +13,7 @@ from stages.advise.evidence import Row
 from stages.advise.explain_across_ranks import explain_across_ranks
 from stages.advise.pricing import finding_id
 from stages.advise.rule import PRIORITIES, Reach, priority_of
-from stages.advise.rules.exposed_and_idle_time import EXPOSED
+from stages.advise.rules.exposed_and_idle_time import COMMUNICATION_STATES, EXPOSED
 from stages.advise.terminal_list import terminal_list
 from stages.model.mean_step import mean_steps
 from stages.model.messages import say
@@ -36,7 +36,7 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
         more = _advice_from_the_job(row, jobs.get(row["job"]))
         row["advice"] = " ".join([row["advice"], *(say(key, context.language) for key in more)])
         if row["profile_count"] > 1 and row["rank"] is not None and row["detail"]:
-            row["detail"] = say("advisor.on_worst", context.language, **row)
+            row["detail"] = say("advisor.on_rank", context.language, **row)
     advice = _ordered([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
     checks = scans[CHECKS].select("rule", "status").unique().collect()
     context.notices.append(terminal_list(advice, checks, options.shown, context))
@@ -44,12 +44,20 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
 
 
 def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
-    """Each device's `job`, `steps` and `step_count`, and the job's mean step as `job_step_ns`."""
+    """A row for each device, with its `job`, its steps and its means per step. The columns that
+    begin with `job_` are the figures of the job's mean step, and the count of its devices' steps."""
     job = [name for name in ("side", "job") if name in step_time]
-    means = mean_steps(step_time, *job).select(*job, job_step_ns="step_ns")
+    figures = pl.col("step_ns", *(f"{state}_ns" for state in COMMUNICATION_STATES))
+    means = mean_steps(step_time, *job).select(*job, figures.name.prefix("job_"))
     return (
         step_time.group_by(*_DEVICE, *job)
-        .agg(steps=pl.col("step").sort(), step_count=pl.len().cast(pl.Int64))
+        .agg(
+            pl.col("step_ns", "computing_ns").mean(),
+            steps=pl.col("step").sort(),
+            step_count=pl.len().cast(pl.Int64),
+            has_kernels=(pl.col("source") == "events").any(),
+        )
+        .with_columns(job_step_count=pl.col("step_count").sum().over(job))
         .join(means, job, "left", nulls_equal=True)
     )
 
@@ -57,7 +65,7 @@ def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
 def _with_jobs(findings: pl.DataFrame, devices: pl.DataFrame) -> pl.DataFrame:
     """Add the columns of `devices`, each finding's `id`, and the `unit` that it is merged within:
     its job, or for a profile with no device time, the other such ranks."""
-    columns = devices.select(*_DEVICE, "job", "step_count", "job_step_ns")
+    columns = devices.select(*_DEVICE, "job", "step_count", "step_ns", "^job_.*$")
     rule, cause, profile = (pl.col(name).cast(pl.String) for name in ("rule", "cause", "profile"))
     unit = pl.coalesce(
         pl.format("job {}", "job"),
@@ -73,19 +81,29 @@ def _merged(findings: pl.DataFrame) -> list[Row]:
     """One row for each job, rule and cause, with the figures and words of the worst device."""
     urgency = pl.col("priority").cast(pl.String).cast(pl.Enum(PRIORITIES))
     costs = (-pl.col(name).fill_null(0) for name in ("cost_ns", "own_cost_ns"))
-    gain = (pl.col("own_cost_ns") / pl.col("step_count")).round().cast(pl.Int64)
+    # All ranks take part in communication, so its gain starts from the job's mean step.
+    in_account = pl.coalesce(
+        pl.when(id=f"{EXPOSED}/{state}").then(f"job_{state}_ns") for state in COMMUNICATION_STATES
+    )
+    gain = pl.coalesce(
+        (in_account - pl.col("explained_ns") / pl.col("job_step_count")).clip(0),
+        pl.col("own_cost_ns") / pl.col("step_count"),
+    )
+    # A device whose steps are longer than the job's mean could lose more than the whole of that.
+    step = pl.max_horizontal("job_step_ns", pl.when(in_account.is_null()).then("step_ns"), 1)
     return (
         findings.sort(*costs, urgency, pl.col("profile").cast(pl.String), "device")
         .group_by("unit", "id", maintain_order=True)
         .agg(
             pl.exclude("priority", "steps").first(),
+            explained_ns=(pl.col("cost_ns") - pl.col("own_cost_ns")).sum(),
             priority=urgency.min().cast(pl.String),
             mean_cost_ns=pl.col("cost_ns").mean().round().cast(pl.Int64),
             profile_count=pl.col("profile").n_unique(),
             ranks=pl.col("rank").drop_nulls().unique().sort(),
             steps=pl.col("steps").list.explode().drop_nulls().unique().sort(),
         )
-        .with_columns(gain_ns=gain, gain_share=(gain / pl.col("job_step_ns").clip(1)).clip(0, 1))
+        .with_columns(gain_ns=gain.round().cast(pl.Int64), gain_share=(gain / step).clip(0, 1))
         .to_dicts()
     )
 

@@ -60,7 +60,7 @@ def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     if found.is_empty():
         return None
     saved = _saved_kernels(view, runs)
-    lost = view.lost(found, "idle")
+    lost = view.lost_to_host(found)
     costs = lost.covered(*wasted_bounds(found))
     if not saved.is_empty():
         lost |= view.lost_computing(saved)

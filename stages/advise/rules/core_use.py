@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.intervals import bounds
+from stages.algorithms.intervals import Intervals, bounds
 from stages.model.counter_columns import PIPES
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY
@@ -95,6 +95,7 @@ def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     hints = [hint for hint, word in _HINTS.items() if word in seen]
     if any("DOUBLE" in dtypes for dtypes in on_cpu["input_dtypes"].unique().drop_nulls()):
         hints.insert(0, "double")
+    hints = ["steering"] if _steers_the_cores(kernels, on_cpu) else ["advice", *hints]
     key = "computation.ai_cpu"
     return view.finding(
         key,
@@ -102,10 +103,19 @@ def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
         {"count": on_cpu.height, "names": top_names(on_cpu)},
         during="always",
         lost=view.lost_computing(on_cpu),
-        advice=" ".join(view.say(f"{key}.{one}") for one in ("advice", *hints)),
+        advice=view.sentences(key, *hints),
         note=pl.concat_str("input_shapes", "input_dtypes", separator=" ", ignore_nulls=True),
         distinct=("name", "input_shapes"),
     )
+
+
+def _steers_the_cores(kernels: pl.DataFrame, on_cpu: pl.DataFrame) -> bool:
+    """Whether most AI CPU time is in kernels that run beside a kernel of their name on the cores.
+    That is one operator with its scheduler, and no fallback."""
+    is_namesake = pl.col("name").is_in(on_cpu["name"].unique().implode())
+    on_cores = Intervals.of(kernels.filter(pl.col("kind") != "ai_cpu", is_namesake))
+    beside = on_cpu.filter(on_cores.covered(*bounds(on_cpu)) > 0)
+    return 2 * beside["duration_ns"].sum() > on_cpu["duration_ns"].sum()
 
 
 def block_count(view: DeviceView, options: BlockOptions) -> Outcome:

@@ -67,14 +67,16 @@ def device_idle(view: DeviceView, options: LostTimeOptions) -> Outcome:
         return _with_what_to_record(view, _from_totals(view, options, key, totals, "idle"))
     gaps = view.segments("idle").with_columns(cost_ns="duration_ns")
     cause = pl.col("cause")
-    is_edge = pl.col("kernel_id").is_null()
-    if view.busy and not view.has_launches:
-        is_edge |= pl.col("start_ns") < view.busy.starts[0]
+    is_launched = pl.col("kernel_id").is_in(view.unlaunched_ids).not_().fill_null(False)
+    is_first = pl.col("start_ns") < (view.busy.starts[0] if view.busy else 0)
+    is_edge = pl.col("kernel_id").is_null() | is_first
+    unknown = gaps.filter(cause.is_null(), ~is_launched)
     causes = {
         "host": gaps.filter(cause == "host"),
         "wait": gaps.filter(cause == "stream"),
-        "other" if view.has_launches else "unexplained": gaps.filter(cause.is_null(), ~is_edge),
-        "step_edges": gaps.filter(cause.is_null(), is_edge),
+        "other": gaps.filter(cause.is_null(), is_launched),
+        "unexplained": unknown.filter(~is_edge),
+        "step_edges": unknown.filter(is_edge),
     }
     totals = {name: int(rows["duration_ns"].sum()) for name, rows in causes.items()}
     note = pl.struct("start_ns", "duration_ns").map_batches(partial(_host_work, view), pl.String)

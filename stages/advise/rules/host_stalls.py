@@ -82,7 +82,7 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     resumed = np.append(view.busy.starts, np.iinfo(np.int64).max)
     until = np.minimum(ends + lead_ns, resumed[np.searchsorted(view.busy.starts, ends)])
     syncs = syncs.with_columns(lost_until_ns=until if view.has_timeline else ends)
-    lost = view.lost(syncs, "idle")
+    lost = view.lost_to_host(syncs)
     if cause == "frequent" and not view.has_timeline:
         raise view.lacks("kernels")
     if cause == "frequent" and view.share(lost.length) < options.min_share:
@@ -105,7 +105,9 @@ def garbage_collection(view: DeviceView, options: CollectionOptions) -> Outcome:
     if long.is_empty():
         return None
     values = {"count": long.height, "total": long["duration_ns"].sum()}
-    return view.finding("scheduling.garbage_collection", long, values, during="idle")
+    return view.finding(
+        "scheduling.garbage_collection", long, values, during="idle", lost=view.lost_to_host(long)
+    )
 
 
 def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome:
@@ -167,7 +169,7 @@ def op_compilation(view: DeviceView, options: CompilationOptions) -> Outcome:
     calls = view.calls(f"^{_COMPILE}")
     if calls.is_empty():
         return None
-    lost = view.lost(calls, "idle")
+    lost = view.lost_to_host(calls)
     if calls.height < options.min_calls and view.share(lost.length) < options.min_share:
         return None
     values = {"count": calls.height, "total": calls["duration_ns"].sum()}
@@ -222,7 +224,7 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     asked = kernels["asked_ns"].to_numpy()
     theirs = kernels.filter(Intervals.of(ops).covered(asked, asked + 1) > 0)
     collectives = theirs.filter(pl.col("role") == "collective")
-    idle = view.lost(ops, "idle")
+    idle = view.lost_to_host(ops)
     lost = idle | view.lost(collectives, "uncovered")
     lost |= view.lost_computing(theirs.filter(pl.col("role") == "compute"))
     columns = ("name", "step", "op_id", "start_ns", "duration_ns")

@@ -60,9 +60,8 @@ def memory_ops(view: DeviceView, options: MemoryOpsOptions) -> Outcome:
         "during": "idle",
     }
     if calls is not None:
-        return view.finding(
-            "memory.memory_ops", calls.filter(pl.col("name").is_in(names)), {}, **fields
-        )
+        calls = calls.filter(pl.col("name").is_in(names))
+        return view.finding("memory.memory_ops", calls, {}, lost=view.lost_to_host(calls), **fields)
     return view.finding(
         "memory.memory_ops",
         pl.DataFrame(fired, ["name", "count", "duration_ns"], orient="row"),

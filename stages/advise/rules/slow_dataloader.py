@@ -25,7 +25,9 @@ def slow_dataloader(view: DeviceView, options: DataLoaderOptions) -> Outcome:
     key = "scheduling.slow_dataloader"
     values = {"count": slow.height, "all": fetches.height, "longest": slow["duration_ns"].max()}
     advice = view.say(f"{key}.{'no_workers' if alone else 'workers'}")
-    return view.finding(key, slow, values, during="idle", advice=advice)
+    return view.finding(
+        key, slow, values, during="idle", lost=view.lost_to_host(slow), advice=advice
+    )
 
 
 SLOW_DATALOADER = Rule(slow_dataloader, (), DataLoaderOptions, on_host=True)

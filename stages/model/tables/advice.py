@@ -127,10 +127,11 @@ ADVICE = Table(
         Column(
             "gain_ns",
             pl.Int64,
-            "The headline figure: the time that a step would gain, which is `own_cost_ns` per "
-            "step. Null if no time can be put on it, or if it is folded.",
+            "The headline figure: the time that a step would gain. It is `own_cost_ns` per step; "
+            "for exposed communication, the mean over the job. Null if no time can be put on it, "
+            "or if it is folded.",
         ),
-        Column("gain_share", pl.Float64, "The gain over the job's mean step, from 0 to 1."),
+        Column("gain_share", pl.Float64, "The gain over the step time, from 0 to 1."),
         Column("folded_under", pl.Int32, "The `fix_order` of the row that explains this one."),
     ],
     made_by=("advisor",),

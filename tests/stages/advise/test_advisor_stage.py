@@ -7,16 +7,17 @@ import pytest
 from pipeline.config.validation import validate
 from pipeline.context import RunContext
 from pipeline.errors import ConfigError
-from pipeline.table import identify
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import BUILT_IN, RULES
 from stages.advise.merge_findings import merge_findings
 from stages.model.messages.number_text import ranges_text
+from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.simulate import Fault, Job, write_job
 from tests.support import ROOT, cli
-from tests.support.advice import US, advised, at, calls, kernels, ops
+from tests.support.advice import US, advised, at, calls, kernels, ops, scans_of
 
+MERGED = (FINDINGS, CHECKS, STEP_TIME)
 STALL = (
     kernels(at("Add", 0, 1_000), at("Mul", 31_000, 1_000, launch_ns=31_000 * US)),
     calls(at("aclrtFree", 1_000, 12_000)),
@@ -108,13 +109,7 @@ def test_a_rule_that_crashes_shows_its_traceback_when_debugging(monkeypatch):
 def test_one_finding_on_many_ranks_is_one_entry_with_the_worst_rank_and_no_sum():
     usual = advised(*STALL).tables
     worse = advised(*STALL, calls(at("aclrtFree", 1_000, 25_000))).tables
-    scans = {
-        table: pl.concat(
-            identify((worse if rank == 7 else usual)[table], f"r{rank}", rank, None, False)
-            for rank in range(500)
-        ).lazy()
-        for table in (FINDINGS, CHECKS)
-    }
+    scans = scans_of([worse if rank == 7 else usual for rank in range(500)], MERGED)
     context = RunContext()
 
     advice = merge_findings(scans, AdvisorOptions(), context)[ADVICE]
@@ -126,8 +121,47 @@ def test_one_finding_on_many_ranks_is_one_entry_with_the_worst_rank_and_no_sum()
     ]
     assert advice.select("rank", "mean_cost_ns").row(1) == (7, 12_026 * US)
     (notice,) = context.notices
-    assert notice.rows[0][:6] == ["high", "25.00 ms", "78.1%", "25.00 ms", "0-499", "memory_ops"]
-    assert "garbage_collection" in notice.lines[-1]
+    assert notice.rows[0][:5] == ["high", "25.00 ms", "78.1%", "0-499", "memory_ops"]
+    unchecked = usual[CHECKS].filter(status="not_checked").height
+    assert f"{unchecked} of {len(RULES)}" in notice.lines[-1]
+    assert "garbage_collection" not in notice.lines[-1]
+
+
+def merged(*ranks):
+    context = RunContext()
+    advice = merge_findings(scans_of(ranks, MERGED), AdvisorOptions(), context)[ADVICE]
+    return advice.sort("fix_order"), context.notices[0]
+
+
+def test_a_symptom_is_folded_under_its_cause_and_the_gain_is_per_step():
+    work = kernels(
+        at("Add", 0, 1_000, step=1), at("Mul", 31_000, 1_000, step=2, launch_ns=31_000 * US)
+    )
+    fetch = ops(at("enumerate(DataLoader)", 1_000, 29_900))
+
+    advice, notice = merged(advised(work, fetch).tables)
+
+    assert advice.select("rule", "gain_ns", "folded_under").rows() == [
+        ("slow_dataloader", 14_950 * US, None),
+        ("device_idle", None, 1),
+    ]
+    assert [row[:3] for row in notice.rows] == [["high", "14.95 ms", "93.4%"]]
+
+
+def test_the_findings_of_two_jobs_are_not_merged():
+    first = advised(*STALL).tables
+    second = first | {STEP_TIME: first[STEP_TIME].with_columns(pl.col("job") + 1)}
+
+    advice, _ = merged(first, second)
+
+    assert advice.filter(rule="memory_ops").select("job", "ranks").rows() == [(0, [0]), (1, [1])]
+
+
+def test_finding_nothing_with_rules_unchecked_does_not_read_as_healthy():
+    advice, notice = merged(advised(kernels(at("Add", 0, 100))).tables)
+
+    assert advice.is_empty()
+    assert "not everything could be checked" in notice.title
 
 
 def test_ranks_are_listed_as_ranges():

@@ -1,7 +1,7 @@
 import pytest
 
 from stages.model.tables.analysis import EFFICIENCY
-from stages.model.tables.device import DEVICES, FREQUENCY
+from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY
 from tests.support.advice import US, advised, at, kernels, rows
 
 CHIP = rows(DEVICES, {"device": 0, "cube_cores": 24, "vector_cores": 48, "rated_mhz": 1800.0})
@@ -56,6 +56,25 @@ def test_a_kernel_with_no_busy_pipe_could_shrink_until_it_has_one(ratio, costs):
     result = advised(kernels(at("Add", 0, 400)), rows(EFFICIENCY, pipes))
 
     assert result.costs_us("pipe_bound") == costs
+
+
+@pytest.mark.parametrize(("vector_ratio", "costs"), [(0.2, {"scalar": 300}), (0.85, {})])
+def test_a_scalar_bound_kernel_could_shrink_until_another_pipe_is_busy(vector_ratio, costs):
+    key = {"device": 0, "kernel_id": 0}
+
+    result = advised(
+        kernels(at("Div", 0, 400)),
+        rows(EFFICIENCY, key | {"busiest_pipe": "scalar", "busiest_ratio": 0.98}),
+        rows(COUNTERS, key | {"aiv_scalar_ratio": 0.98, "aiv_vec_ratio": vector_ratio}),
+    )
+
+    assert result.costs_us("pipe_bound") == costs
+
+
+def test_an_operators_own_scheduler_on_the_ai_cpu_is_not_told_to_change_its_dtype():
+    result = advised(kernels(at("op", 0, 100, task_type="AI_CPU", stream=2), at("op", 40, 50)))
+
+    assert "dtype" not in result.finding("ai_cpu")["advice"]
 
 
 def clock(*readings):

@@ -107,6 +107,49 @@ def test_a_slow_fetch_costs_the_time_that_the_device_waited(kind, word):
     assert word in result.finding("slow_dataloader")["advice"]
 
 
+def test_a_profile_with_no_fetch_says_nothing_of_its_data_loading():
+    assert advised(ops(at("aten::add", 0, 9))).status("slow_dataloader") == "not_checked"
+
+
+def test_a_host_call_does_not_pay_for_idle_time_with_a_kernel_queued():
+    result = advised(
+        ops(at("enumerate(DataLoader)", 0, 20_000)),
+        kernels(at("Add", 0, 100, launch_ns=0), at("Mul", 20_000, 100, launch_ns=5_000 * US)),
+    )
+
+    assert result.costs_us("slow_dataloader") == {"": 4_900}
+
+
+def test_host_times_move_to_a_device_clock_that_is_behind():
+    # Both kernels seem to start 500 µs before their launch, so the fetch really fills their gap.
+    result = advised(
+        ops(at("enumerate(DataLoader)", 1_500, 10_000)),
+        kernels(
+            at("Add", 0, 1_000, launch_ns=500 * US), at("Mul", 11_000, 900, launch_ns=11_500 * US)
+        ),
+    )
+
+    assert result.costs_us("slow_dataloader") == {"": 10_000}
+    assert result.evidence("slow_dataloader", "start_ns") == [(1_500 * US,)]
+
+
+@pytest.mark.parametrize(("value", "is_blamed"), [("true", True), ("false", False)])
+def test_stack_recording_is_blamed_only_if_it_was_on(value, is_blamed):
+    late = (at("Add", 100 * n, 30, launch_ns=100 * n * US) for n in range(21))
+    stated = settings(with_stack=value, **{"env.TASK_QUEUE_ENABLE": "2"})
+
+    advice = advised(kernels(*late), stated).finding("slow_dispatch")["advice"]
+
+    assert ("stack" in advice) == is_blamed
+    assert "TASK_QUEUE_ENABLE" not in advice
+
+
+def test_swapping_one_op_for_another_saves_none_of_the_hosts_time():
+    result = advised(ops(at("aten::gelu", 100, 800)), kernels(at("Add", 0, 9), at("Gelu", 900, 9)))
+
+    assert result.costs_us("affinity_api") == {"": 0}
+
+
 def aten(*names, start_us=0, **columns):
     return [at(f"aten::{name}", start_us + 10 * n, 8, **columns) for n, name in enumerate(names)]
 
@@ -178,12 +221,7 @@ def test_idle_time_is_split_by_cause():
         ),
     )
 
-    assert result.costs_us("device_idle") == {
-        "host": 90 + 250,
-        "wait": 200,
-        "other": 10 + 50,
-        "step_edges": 20,
-    }
+    assert result.costs_us("device_idle") == {"host": 90 + 250 + 20, "wait": 200, "other": 10 + 50}
     assert result.evidence("device_idle", "cause", "name")[0] == ("host", "Mul")
 
 

@@ -108,7 +108,10 @@ def test_a_slow_link_costs_the_time_beyond_the_expected(link, size_bytes, costs)
     )
 
     assert result.costs_us("low_bandwidth") == costs
-    assert result.status("bandwidth_contention") == "nothing_found"
+    is_judged = link == "sdma" and size_bytes >= 16 * MB
+    assert result.status("bandwidth_contention") == (
+        "nothing_found" if is_judged else "not_checked"
+    )
 
 
 def test_a_slow_collective_beside_a_matmul_is_contention_and_costs_what_sticks_out():

@@ -2,7 +2,7 @@ import pytest
 
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
 from stages.model.tables.statistics import REPORTED_API
-from tests.support.advice import US, advised, at, calls, kernels, ops, rows, steps
+from tests.support.advice import US, advised, at, calls, kernels, ops, rows, settings, steps
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,20 @@ def test_priority_is_high_when_no_step_is_known():
     result = advised(calls(at("aclrtFree", 0, 10_000)), kernels(at("Add", 0, 9_000_000)))
 
     assert result.finding("memory_ops")["priority"] == "high"
+
+
+def test_a_call_after_the_last_kernel_of_a_capture_with_no_steps_is_no_finding():
+    result = advised(calls(at("aclrtFree", 490_000, 20_000)), kernels(at("Eye", 0, 200)))
+
+    assert result.status("memory_ops") == "nothing_found"
+
+
+def test_expandable_segments_are_not_advised_when_they_are_on():
+    stated = settings(**{"env.PYTORCH_NPU_ALLOC_CONF": "expandable_segments:True"})
+
+    finding = advised(calls(at("aclrtMalloc", 0, 10_000)), stated).finding("memory_ops")
+
+    assert "PYTORCH_NPU_ALLOC_CONF" not in finding["advice"]
 
 
 def test_the_sums_and_the_duration_cover_the_same_steps():
@@ -119,7 +133,10 @@ def test_totals_stand_in_for_a_timeline_and_cost_no_more_than_the_idle_time():
 def test_a_process_with_two_devices_reports_it_once():
     result = advised(
         calls(at("aclrtFree", 0, 10_000)),
-        kernels(at("Add", 0, 9_000, device=0), at("Add", 0, 2_000, device=1)),
+        kernels(
+            *(at("Add", 0, 9_000, device=0), at("Add", 10_000, 9, device=0)),
+            *(at("Add", 0, 2_000, device=1), at("Add", 10_000, 9, device=1)),
+        ),
     )
 
     finding = result.finding("memory_ops")

@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS
+from stages.model.tables.account import STEP_TIME
+from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.analysis import BREAKDOWN
 from tests.support import DATA, needs_shared, tables_of
 
@@ -44,14 +45,41 @@ def test_we_find_what_the_vendor_finds_and_the_largest_costs_too(form, level):
         assert names("environment") == theirs["environment_variables"]["variables"]
 
     step = tables[BREAKDOWN].row(0, named=True)
-    assert findings["rule"][0] == "exposed_communication"
-    assert findings["cause"][0] == ("waiting" if level else "unsplit")
+    costliest = findings.drop_nulls("cost_ns").sort("cost_ns").row(-1, named=True)
+    assert costliest["rule"] == "exposed_communication"
+    assert costliest["cause"] == ("waiting" if level else "unsplit")
     exposed_ns = findings.filter(rule="exposed_communication")["cost_ns"].sum()
     assert exposed_ns == pytest.approx(step["not_overlapped_ns"], abs=1_000)
     idle_ns = step["step_ns"] - step["computing_ns"] - step["not_overlapped_ns"]
     # Causes under 1% of the step are not listed.
     assert 0.94 * idle_ns < findings.filter(rule="device_idle")["cost_ns"].sum() <= idle_ns
     assert findings["own_cost_ns"].sum() < step["step_ns"]
+
+
+def test_a_partial_job_is_told_of_its_transfer_as_the_account_has_it():
+    tables = tables_of(DATA / "exported/four-ranks-partial", FINDINGS, STEP_TIME)
+
+    transfer = tables[FINDINGS].filter(cause="transfer").sort("rank")["cost_ns"]
+    assert transfer.to_list() == tables[STEP_TIME].sort("rank")["transfer_ns"].to_list()
+    assert transfer.mean() == pytest.approx(93e6, rel=0.02)
+    assert not tables[FINDINGS]["advice"].str.contains("faster network").any()
+
+
+def test_freeing_memory_long_after_the_only_kernel_costs_nothing():
+    assert tables_of(DATA / "raw/910b-l1-eye/dump", FINDINGS)[FINDINGS].is_empty()
+
+
+def test_a_real_scalar_bound_kernel_is_found():
+    findings = tables_of(DATA / "raw/910b-l1-div/dump", FINDINGS)[FINDINGS]
+
+    assert findings.filter(cause="scalar").select("count", "priority").rows() == [(510, "high")]
+
+
+def test_swapping_a_short_gelu_does_not_lead_a_host_bound_step():
+    advice = tables_of(DATA / "more-real/mlp-cann9", ADVICE)[ADVICE].sort("fix_order")
+
+    assert advice["rule"][0] == "slow_dispatch"
+    assert advice.filter(rule="affinity_api")["share"].item() < 0.01
 
 
 def test_memory_calls_planted_in_a_real_trace(tmp_path):
