@@ -81,6 +81,8 @@ class _JobVerdicts:
         for cause in dict.fromkeys([verdict, *self._fixes["cause"].drop_nulls()]):
             blamed = self._ranks.filter(cause=cause)
             fix, gain_ns = self._gain(cause, blamed)
+            if cause == verdict:
+                gain_ns = self._job["gain_ns"]
             if cause == verdict or gain_ns >= _LEAST_SHARE * self._job["step_ns"]:
                 yield self._verdict(cause, blamed, fix, gain_ns)
 

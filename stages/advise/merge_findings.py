@@ -45,7 +45,7 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
 
 def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
     """A row for each device, with its `job`, its steps and its means per step. The columns that
-    begin with `job_` are the figures of the job's mean step, and the count of its devices' steps."""
+    begin with `job_` have the job's mean step, and the count of all its devices' steps."""
     job = [name for name in ("side", "job") if name in step_time]
     figures = pl.col("step_ns", *(f"{state}_ns" for state in COMMUNICATION_STATES))
     means = mean_steps(step_time, *job).select(*job, figures.name.prefix("job_"))

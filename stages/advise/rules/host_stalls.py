@@ -82,7 +82,9 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     resumed = np.append(view.busy.starts, np.iinfo(np.int64).max)
     until = np.minimum(ends + lead_ns, resumed[np.searchsorted(view.busy.starts, ends)])
     syncs = syncs.with_columns(lost_until_ns=until if view.has_timeline else ends)
-    lost = view.lost_to_host(syncs)
+    # The next kernel's way to the device counts too: a queue would have hidden it.
+    after = view.lost(syncs.with_columns(lost_from_ns=ends), "idle")
+    lost = view.lost_to_host(syncs) | after
     if cause == "frequent" and not view.has_timeline:
         raise view.lacks("kernels")
     if cause == "frequent" and view.share(lost.length) < options.min_share:
@@ -237,7 +239,7 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     return view.finding(key, instances, values, during="idle", lost=lost, count=ops.height)
 
 
-STREAM_SYNC = Rule(stream_sync, (API,), SyncOptions, on_host=True, reach=Reach.PATTERN)
+STREAM_SYNC = Rule(stream_sync, (API,), SyncOptions, on_host=True)
 GARBAGE_COLLECTION = Rule(garbage_collection, (), CollectionOptions, platforms=NPU, on_host=True)
 SUSPECTED_COLLECTION = Rule(
     suspected_collection, (API,), SuspectedOptions, on_host=True, reach=Reach.PATTERN

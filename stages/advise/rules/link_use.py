@@ -14,6 +14,7 @@ from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
 
 NEEDS = (COLLECTIVES, COLLECTIVE_TIMES, MOVES)
+_USUAL_GB_S = {"sdma": 18, "rdma": 12.5}
 
 
 class PacketOptions(RuleOptions):
@@ -30,13 +31,17 @@ class ByteAlignmentOptions(RuleOptions):
 
 
 class ContentionOptions(RuleOptions):
-    sdma_gb_s: PositiveFloat = Field(18, description="What a link within a host should reach.")
+    sdma_gb_s: PositiveFloat = Field(
+        _USUAL_GB_S["sdma"], description="What a link within a host should reach."
+    )
     min_sdma_mb: NonNegativeFloat = Field(16, description="Smaller collectives cannot reach it.")
     min_ratio: NonNegativeFloat = Field(0.8, description="Fires under this share of that.")
 
 
 class BandwidthOptions(ContentionOptions):
-    rdma_gb_s: PositiveFloat = Field(12.5, description="What a link between hosts should reach.")
+    rdma_gb_s: PositiveFloat = Field(
+        _USUAL_GB_S["rdma"], description="What a link between hosts should reach."
+    )
     min_rdma_mb: NonNegativeFloat = Field(1, description="Smaller collectives cannot reach it.")
 
 
@@ -84,6 +89,13 @@ def _transfer_finding(
     )
 
 
+def _wasted(sound: pl.DataFrame, rate: pl.Expr, link: str, assumed: float) -> pl.Expr:
+    """The share of a row's time that it would save at the best `rate` of the `sound` rows, or at
+    the link's usual rate. With no sound row to go by, it is at least `assumed`."""
+    best = sound.select(rate.max()).item()
+    return (1 - rate / max(best or 0, _USUAL_GB_S[link])).clip(0 if best else assumed)
+
+
 def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
     """Many collectives too small to fill a link."""
     collectives = with_traffic(view)
@@ -97,7 +109,9 @@ def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
             and small.height > options.min_small_share * using.height
         ):
             values = {"count": small.height, "all": using.height, "limit": limit_mb}
-            instances = small.with_columns(size_bytes=size, wasted=1.0)
+            rate = size / pl.col(f"{link}_ns").clip(1)
+            wasted = _wasted(using.filter(size >= limit_mb * 1e6), rate, link, assumed=1)
+            instances = small.with_columns(size_bytes=size, wasted=wasted)
             key = f"communication.small_packets.{link}"
             found.append(_transfer_finding(view, key, instances, values))
     return found
@@ -109,15 +123,19 @@ def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
     size = pl.col("size_bytes")
     if transfers["size_bytes"].null_count() == transfers.height:
         raise view.lacks("transfers")
-    unaligned = transfers.filter(
+    copies = transfers.filter(
         size > options.multiple_bytes,
-        size % options.multiple_bytes != 0,
         pl.col("name").is_in(["Memcpy", "Reduce_Inline"]),
         pl.col("transport") == "SDMA",
         pl.col("link").ne_missing("ON_CHIP"),
     )
+    is_aligned = size % options.multiple_bytes == 0
+    unaligned = copies.filter(~is_aligned)
     if unaligned.is_empty():
         return None
+    duration = pl.col("duration_ns")
+    wasted = _wasted(copies.filter(is_aligned), size / duration.clip(1), "sdma", assumed=0.5)
+    unaligned = with_waste(unaligned, duration * wasted)
     owners = collectives.select("collective_id", "name", "op_id")
     rows = unaligned.rename({"name": "task"}).join(
         owners, on="collective_id", how="left", maintain_order="left"

@@ -49,26 +49,27 @@ def test_a_job_with_no_collectives_is_not_told_to_record_them():
 @pytest.mark.parametrize(
     ("link", "size_bytes", "large", "costs"),
     [
-        ("sdma", 16 * MB - 1, 11, {"sdma": 30}),
+        ("sdma", 16 * MB - 1, 11, {"sdma": 3 * (5_000 - 16_000 / 18)}),
         ("sdma", 16 * MB - 1, 12, {}),
         ("sdma", 16 * MB, 0, {}),
-        ("rdma", MB - 1, 0, {"rdma": 30}),
+        ("rdma", MB - 1, 0, {"rdma": 3 * 5_000}),
         ("rdma", MB, 0, {}),
     ],
 )
 def test_more_than_a_fifth_of_small_collectives_fires(link, size_bytes, large, costs):
-    sizes = [size_bytes] * 3 + [99 * MB] * large
+    sizes = [size_bytes] * 3 + [80 * MB] * large
     result = advised(
-        collectives(*(moving(100 * n, 50, 10, size, link) for n, size in enumerate(sizes)))
+        collectives(*(moving(9_000 * n, 6_000, 5_000, size, link) for n, size in enumerate(sizes)))
     )
 
-    assert result.costs_us("small_packets") == costs
+    assert result.costs_us("small_packets") == pytest.approx(costs)
 
 
 @pytest.mark.parametrize(
     ("change", "costs"),
     [
         ({}, {"": 40}),
+        ({"size_bytes": 450_001}, {"": 25}),  # near 18 GB/s, so the assumed half of each
         ({"size_bytes": 1_024}, {}),
         ({"size_bytes": 500}, {}),
         ({"link": "ON_CHIP"}, {}),
@@ -90,7 +91,7 @@ def test_unaligned_transfers_on_parallel_planes_count_once(change, costs):
 
     result = advised(collectives(moving(0, 100, 40, MB)), transfers)
 
-    assert result.costs_us("byte_alignment") == costs
+    assert result.costs_us("byte_alignment") == pytest.approx(costs, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ ACCURACY = {
     "dynamic_shape": (0.63, 0.7),  # the first of three steps has nothing to differ from
     "unaligned_shape": (0.7, 1),  # assumes a tenth
     "small_packets": (1, 1.3),  # counts the transfer that a large packet would need too
-    "byte_alignment": (1, 2.1),  # counts the whole transfer, of which half is lost here
+    "byte_alignment": (0.9, 1.1),  # assumes half, which is what the simulator takes
     "bandwidth_contention": (0.9, 0.95),  # aims at 18 GB/s, and a simulated link does 48
     "low_bandwidth": (0.6, 1),  # leaves collectives beside matmuls to bandwidth_contention
 }

@@ -171,19 +171,20 @@ def test_a_kernel_of_one_device_is_averaged_over_all_of_them(tmp_path):
 
 def test_the_best_things_to_fix_count_shared_time_once(tmp_path):
     found = advice(
-        finding(title="Loader", cost_ns=40 * MS, own_cost_ns=40 * MS, share=0.4),
-        finding(title="Idle", cost_ns=50 * MS, own_cost_ns=10 * MS, share=0.5),
-        finding(title="Symptom", cost_ns=30 * MS, own_cost_ns=0, share=0.3),
-        finding(title="Setting", cost_ns=None, own_cost_ns=None, share=None),
+        finding(title="Loader", cost_ns=80 * MS, gain_ns=40 * MS, gain_share=0.4),
+        finding(title="Idle", cost_ns=90 * MS, gain_ns=10 * MS, gain_share=0.1),
+        finding(title="Setting"),
+        finding(title="Symptom", cost_ns=30 * MS, own_cost_ns=0, folded_under=1),
     )
 
     text = Read(report_of(tmp_path, {ADVICE: found})).text
 
-    assert "Loader 40.0% 40.00 ms lost" in text["overview"]
-    assert "Idle 10.0% 10.00 ms lost" in text["overview"]
+    assert "Loader 40.0% 40.00 ms a step" in text["overview"]
+    assert "Idle 10.0% 10.00 ms a step" in text["overview"]
     assert "Setting No time can be put on it." in text["overview"]
     assert "Symptom" not in text["overview"]
-    assert "Symptom 30.00 ms 30.0%" in text["findings"]
+    assert "high Loader 40.00 ms 40.0%" in text["findings"]
+    assert text["findings"].index("part Symptom What was seen") < text["findings"].index("Idle")
 
 
 def test_a_finding_on_500_ranks_is_one_entry_with_the_evidence_of_the_worst(tmp_path):
