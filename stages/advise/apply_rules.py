@@ -58,7 +58,8 @@ class RuleResult:
 def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     """Find what wastes the step, how much time that costs, and what to do."""
     by_device = [_on_device(one, options, context) for one in _device_views(tables, context)]
-    findings, evidence, checks, suspects = [], [], [], []
+    findings: list[Row] = []
+    evidence, checks, suspects = [], [], []
     for name, rule in RULES.items():
         results = [one[name] for one in by_device if name in one]
         verdict = min(results, key=lambda r: _STATUSES.index(r.status), default=None)

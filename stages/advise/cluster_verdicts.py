@@ -81,8 +81,9 @@ class _JobVerdicts:
         for cause in dict.fromkeys([verdict, *self._fixes["cause"].drop_nulls()]):
             blamed = self._ranks.filter(cause=cause)
             fix, gain_ns = self._gain(cause, blamed)
-            if cause == verdict:
-                gain_ns = self._job["gain_ns"]
+            if cause == verdict and gain_ns != self._job["gain_ns"]:
+                # The job's own figure is that of fixing the straggler with the other late ranks.
+                fix, gain_ns = "late_ranks" if fix == "rank" else fix, self._job["gain_ns"]
             if cause == verdict or gain_ns >= _LEAST_SHARE * self._job["step_ns"]:
                 yield self._verdict(cause, blamed, fix, gain_ns)
 
@@ -143,7 +144,8 @@ class _JobVerdicts:
         if cause in _EXCESS:
             excess_ns = lead[_EXCESS[cause]] or 0
         else:
-            excess_ns = (lead["computing_ns"] or 0) - (peers["computing_ns"].median() or 0)
+            usual_ns = peers.select(pl.col("computing_ns").median()).item()
+            excess_ns = (lead["computing_ns"] or 0) - (usual_ns or 0)
         key = f"{cause}.{'detail' if is_placed else 'unplaced'}"
         seen = [self._say(key, rank=_name(lead), stage=lead["stage"], excess=excess_ns)]
         if cause == "slow_link":

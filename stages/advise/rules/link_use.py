@@ -60,7 +60,7 @@ def with_traffic(view: DeviceView) -> pl.DataFrame:
     times = view[COLLECTIVE_TIMES].drop("device", "step")
     rows = collectives_of(view).join(times, on="collective_id", maintain_order="left")
     rows = rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
-    if not rows["sdma_bytes"].sum() + rows["rdma_bytes"].sum():
+    if not (rows["sdma_bytes"] + rows["rdma_bytes"]).sum():
         raise view.lacks("links")
     return rows
 
