@@ -12,10 +12,10 @@ from stages.model.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_
 from stages.model.row_ids_and_steps import finish_host_ops
 from stages.model.tables.host import STEPS
 
-OP, PYTHON_CALL = 50001, 50003
-"""Values of `PYTORCH_API.type`. The others are the task queue's events and user marks."""
+OP, QUEUE_MARK, PYTHON_CALL = 50001, 50002, 50003
+"""Values of `PYTORCH_API.type`. The other one is a user's mark."""
 
-_THREAD = pl.col("thread") & 0xFFFFFFFF  # the high half of `globalTid` is the process
+THREAD = pl.col("thread") & 0xFFFFFFFF  # the high half of `globalTid` is the process
 
 
 def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
@@ -35,7 +35,7 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
     if not in_full:
         return calls
     level = pl.col("type").replace_strict(LEVELS, default=None, return_dtype=TEXT)
-    return calls.with_columns(_THREAD, level=level).sort("start_ns", maintain_order=True)
+    return calls.with_columns(THREAD, level=level).sort("start_ns", maintain_order=True)
 
 
 def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -66,7 +66,7 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
     ops = ops.filter(pl.col("type").ne_missing(PYTHON_CALL) | pl.col("name").is_not_null())
     ops = without_second_copy(with_valid_times(ops, database), database.path, database.problems)
     kind = pl.when(type=PYTHON_CALL).then(pl.lit("module", TEXT)).otherwise(kind_of_op(ops["name"]))
-    ops = ops.with_columns(_THREAD, kind=kind)
+    ops = ops.with_columns(THREAD, kind=kind)
     steps = _steps(database, ops)
     if in_full and not ops.is_empty():
         ops = _with_shapes_and_stacks(ops, database)
@@ -86,6 +86,8 @@ def _with_shapes_and_stacks(ops: pl.DataFrame, database: Database) -> pl.DataFra
     # Some releases of torch_npu write each of the two into the other's column.
     if _share_with_letters(shapes) > _share_with_letters(dtypes):
         shapes, dtypes = dtypes, shapes
+    # A scalar's shape is the empty text, which reads as null.
+    shapes = shapes.fill_null("").zip_with(dtypes.is_not_null(), shapes)
     frames = database.read(
         "PYTORCH_CALLCHAINS", 3, chain="id", frame=string_id("stack"), depth="stackDepth"
     )
@@ -110,7 +112,7 @@ def _share_with_letters(texts: pl.Series) -> float:
 def _gc_records(database: Database) -> pl.DataFrame:
     rows = database.read("GC_RECORD", 2, start_ns="startNs", end_ns="endNs", thread="globalTid")
     return with_valid_times(rows, database).with_columns(
-        _THREAD, name=pl.lit("GC", TEXT), kind=pl.lit("gc", TEXT)
+        THREAD, name=pl.lit("GC", TEXT), kind=pl.lit("gc", TEXT)
     )
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
 from stages.load.database.table_reader import Database, string_id
 from stages.load.vendor_spellings import known_int32, memory_components
 from stages.model.implausible_times import memory_within_capture
@@ -38,12 +39,14 @@ def _allocations(database: Database) -> pl.DataFrame:
         active_bytes="allocationTotalActive",
         stream="streamPtr",
     )
-    # Only the framework's allocator records a stream.
-    component = (
-        pl.when(pl.col("stream").is_null()).then(pl.lit("cann")).otherwise(pl.lit("framework"))
-    )
+    # Only the framework's allocator records a stream. A text export prefixes CANN's names.
+    is_cann = pl.col("stream").is_null() & database.has("OP_MEMORY", "streamPtr")
+    prefixed = each_distinct(rows["name"], lambda name: "cann::" + name.str.strip_prefix("cann::"))
     return rows.with_columns(
-        pl.col("size_bytes").abs(), kind=pl.lit("allocation", TEXT), component=component.cast(TEXT)
+        pl.col("size_bytes").abs(),
+        name=pl.when(is_cann).then(prefixed).otherwise("name"),
+        kind=pl.lit("allocation", TEXT),
+        component=pl.when(is_cann).then(pl.lit("cann", TEXT)).otherwise(pl.lit("framework", TEXT)),
     )
 
 

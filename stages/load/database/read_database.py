@@ -12,6 +12,7 @@ from stages.formats.sqlite_opening import committed_source
 from stages.load.capture_span import span_beside_export
 from stages.load.database import api_tables, communication_tables, task_tables
 from stages.load.database.analysis_db import read_summaries
+from stages.load.database.copy_owners import with_copy_owners
 from stages.load.database.memory_tables import read_memory
 from stages.load.database.npu_info_tables import read_devices, read_frequency
 from stages.load.database.pmu_table import read_counters
@@ -52,8 +53,11 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
         # `find_profiles` ignores -wal and -journal files, so it misses a rank that is only there.
         if context.rank is None and (rank := mapped_rank(source.file)) is not None:
             context.state_rank(rank)
-        given, launches = _of_host(database, context)
+        calls = api_tables.read_calls(database, context.wants(API, TASKS))
+        given, launches = _of_host(database, calls, context)
         given |= _of_devices(database, launches, given[STEPS], context)
+        if TASKS in given:
+            given[TASKS] = with_copy_owners(database, given[TASKS], calls, given[HOST_OPS])
     given[COLLECTIVES] = with_peers(
         given[COLLECTIVES], given.get(TRANSFERS), tables[GROUPS], context.rank
     )
@@ -67,8 +71,9 @@ def load_database(tables: Tables, options: Options, context: Context) -> Tables:
     return {table: table.conform(given.get(table, pl.DataFrame())) for table in _GIVES}
 
 
-def _of_host(database: Database, context: Context) -> tuple[Frames, pl.DataFrame]:
-    calls = api_tables.read_calls(database, context.wants(API))
+def _of_host(
+    database: Database, calls: pl.DataFrame, context: Context
+) -> tuple[Frames, pl.DataFrame]:
     ops, steps = api_tables.read_ops(database, context.wants(HOST_OPS))
     given = {HOST_OPS: ops, STEPS: steps}
     if context.wants(API):

@@ -24,6 +24,7 @@ from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.implausible_times import CaptureSpan, events_within_capture
 from stages.model.row_ids_and_steps import ops_and_steps
 from stages.model.steps import step_at
+from stages.model.task_roles import copy_or_wait
 
 LAUNCH = ("launch_ns", "op_id", "step")
 _PLACE = ("pid", "tid", "start_ns")
@@ -58,7 +59,13 @@ def read_timeline(
     ops, steps = ops_and_steps(_ops(found.pop("ops")))
     launches = _Launches(found, ops, steps)
     collectives = launches.added_to(found["collectives"])
-    tasks = _with_collective_launch(launches.added_to(_tasks(found["tasks"])), collectives)
+    # A collective's name ends in the number of its replay.
+    stems = each_distinct(collectives["name"], lambda name: name.str.replace(r"_\d+$", ""))
+    collectives = _without_graph_launches(collectives, stems)
+    tasks = launches.added_to(_tasks(found["tasks"]))
+    tasks = _without_graph_launches(tasks, "stream", "task_id", "context_id")
+    tasks = _with_collective_launch(tasks, collectives)
+    tasks = _with_copy_owners(tasks)
     calls = _calls(found["calls"])
     return TimelineEvents(
         lanes, ops, steps, calls, tasks, collectives, found["transfers"], found["frequency"]
@@ -201,6 +208,26 @@ class _Launches:
             .collect()
         )
         return rows.with_columns(pl.col("step").fill_null(step_at(rows["launch_ns"], self._steps)))
+
+
+def _without_graph_launches(events: pl.DataFrame, *identity: str | pl.Series) -> pl.DataFrame:
+    """The call that a replayed event names is the one that built its graph, long before."""
+    in_graph = events.select(known_ids("model_id")).to_series().is_not_null()
+    if not in_graph.any():
+        return events
+    repeats = pl.struct("pid", "model_id", "connection", *identity).is_duplicated()
+    is_replayed = repeats & in_graph & pl.col("connection").is_not_null()
+    return events.with_columns(pl.when(~is_replayed).then(pl.col(LAUNCH)).name.keep())
+
+
+def _with_copy_owners(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Where one call makes several copies, only the first has a flow from the op."""
+    is_copy = copy_or_wait(tasks["task_type"]).eq_missing("copy")
+    copies = tasks.select("connection", "op_id").filter(is_copy)
+    owners = copies.drop_nulls().unique("connection", keep="first")
+    found = copies.drop("op_id").join(owners, "connection", "left", maintain_order="left")
+    op_ids = copies["op_id"].fill_null(found["op_id"])
+    return tasks.with_columns(tasks["op_id"].scatter(is_copy.arg_true(), op_ids))
 
 
 def _with_collective_launch(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:

@@ -101,6 +101,8 @@ def test_operators_pair_as_the_vendors_do(case):
     if case.startswith("text"):  # from a database, it leaves out copies
         # It adds the collectives, which this op launches.
         reduces = "torch::autograd::AccumulateGrad$"
+        # Of the two copies that each bias gradient makes, it has only the first.
+        reduces += "|ConvolutionBackward0$"
         theirs = theirs.filter(~pl.col("base_name").str.contains(reduces))
         assert_agree(mine, theirs, ["place"], {"device_us": ("ns", 1e3)}, 0.05)
         statistic = vendor(case, "operator_statistic").filter(~pl.col("name").str.contains(reduces))
@@ -108,7 +110,32 @@ def test_operators_pair_as_the_vendors_do(case):
         assert_agree(ours(case, "operators"), statistic, ["name"], columns, 0.0001)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("level", ["level0", "level1"])
+def test_the_text_and_the_database_of_one_job_compare_alike(level):
+    tables = compared(rank(f"text_{level}", 0), rank(f"db_{level}", 0))
+
+    # They are two captures, so times differ a little. Sizes, shapes and counts do not.
+    pairs = tables["operator_pairs"]
+    for column in ("name", "bytes", "input_shapes", "input_dtypes"):
+        assert pairs[f"base_{column}"].to_list() == pairs[f"other_{column}"].to_list()
+    assert set(tables["memory"]["diff_bytes"]) == {0}
+    assert tables["operators"].filter(name="aten::to")["other_ns"].item() > 800_000
+    assert pairs.filter(~pl.col("ratio").is_between(0.5, 2).fill_null(False)).is_empty()
+    for kind in ("kernels", "kernel_shapes", "operators", "modules", "collectives", "transfers"):
+        assert tables[kind]["base_calls"].to_list() == tables[kind]["other_calls"].to_list()
+
+
+def test_a_convolutions_backward_pass_has_the_copies_that_the_vendor_misses():
+    name = "autograd::engine::evaluate_function: ConvolutionBackward0"
+    theirs = vendor("text_level1", "operator_statistic").filter(name=name)["base_device_ms"].item()
+
+    mine = ours("text_level1", "operators").filter(name=name)["base_ns"].item()
+
+    assert mine - theirs * 1e6 == pytest.approx(3140 + 2620 + 2800 + 2820 + 2340, abs=100)
+
+
+# From a database, it gives CANN's allocations to whichever op is open on another thread.
+@pytest.mark.parametrize("case", ["text_level0", "text_level1"])
 def test_memory_equals_the_vendors(case):
     columns = {"mb": ("bytes", 2**20), "held_ms": ("held_ns", 1e6), "calls": ("calls", 1)}
 
@@ -136,6 +163,8 @@ def test_modules_equal_the_vendors(case):
         )
         .agg(cs.ends_with("_us").sum())
     )
+    # It lacks a copy in each convolution's backward pass.
+    theirs = theirs.filter((pl.col("phase") == "forward") | ~pl.col("path").str.contains("Conv2d"))
     columns = {"self_us": ("self_ns", 1e3), "total_us": ("ns", 1e3)}
 
     assert_agree(ours(case, "modules"), theirs, ["phase", "path"], columns, 0.02)
