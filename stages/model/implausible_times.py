@@ -9,7 +9,7 @@ import polars as pl
 
 from pipeline.problems import Problems
 from stages.algorithms.arrays import Flags, Ints, order_by
-from stages.model.collective_names import POINT_TO_POINT, collective_kind, group_ending
+from stages.model.collective_names import group_ending
 
 STATED_MARGIN_NS = 10**9
 """How far events may lie outside the start and the end that a capture states."""
@@ -198,21 +198,18 @@ def with_collective_overruns_cut(
     `rows` are collectives, or kernels with a `role`. Sends and receives may overlap, and so may
     what the AI CPU drives. Names that repeat are of two groups whose hashes end alike.
     """
-    name = pl.col("name").cast(pl.String)
-    own = rows.select("device", "name", "start_ns", "duration_ns").with_row_index("task_id")
+    own = rows[["device", "name", "start_ns", "duration_ns"]].with_row_index("task_id")
     own = own.filter(rows["role"] == "collective") if "role" in rows else own
-    if not (own["duration_ns"] > MIN_OVERRUN_NS).any():
+    starts, durations = (own[name].fill_null(0).to_numpy() for name in ("start_ns", "duration_ns"))
+    order = order_by(starts)
+    limits = (starts + durations - MIN_OVERRUN_NS)[order]
+    if not (limits[:-MIN_COVERED] > starts[order][MIN_COVERED:]).any():
         return rows
+    name = pl.col("name").cast(pl.String)
     own = own.with_columns(stream=group_ending(name).cast(pl.Int64))
-    own = own.filter(~name.str.contains("Aicpu", literal=True))
-    own = own.filter((name.n_unique() == pl.len()).over("device", "stream"))
-    # Names are nearly all distinct, so the kind is looked up without their numbers.
-    own = own.with_columns(stem=name.str.strip_chars_end("0123456789_"))
-    stems = own["stem"].unique().to_frame()
-    in_turn = stems.filter(~collective_kind(pl.col("stem")).is_in(POINT_TO_POINT))["stem"]
-    cut = with_overruns_cut(
-        own, path, problems, runs_in_turn=pl.col("stem").is_in(in_turn.implode())
-    )
+    may_overlap = name.str.contains("(?i)send|receive|recv|aicpu")
+    are_distinct = (name.n_unique() == pl.len()).over("device", "stream")
+    cut = with_overruns_cut(own, path, problems, runs_in_turn=~may_overlap & are_distinct)
     if cut is own:
         return rows
     return rows.with_columns(
