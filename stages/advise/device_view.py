@@ -43,6 +43,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         self.device = device
         self.platform = platform
         self.language = language
+        self._by_state: dict[str, pl.DataFrame] = {}
         self._names: dict[Table, list[str]] = {}
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
@@ -151,7 +152,9 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         return self[KERNELS]["launch_ns"].null_count() < self[KERNELS].height
 
     def segments(self, state: str) -> pl.DataFrame:
-        return self[SEGMENTS].filter(pl.col("state") == state)
+        if state not in self._by_state:
+            self._by_state[state] = self[SEGMENTS].filter(pl.col("state") == state)
+        return self._by_state[state]
 
     @cached_property
     def window(self) -> Intervals:
@@ -160,20 +163,16 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def computing(self) -> Intervals:
-        return self._moments("computing")
+        spans = self[SEGMENTS].select("start_ns", "duration_ns")
+        return Intervals.of(spans.filter(self[SEGMENTS]["state"] == "computing"))
 
     @cached_property
     def idle(self) -> Intervals:
-        return self._moments("idle")
+        return Intervals.of(self.segments("idle"))
 
     @cached_property
     def busy(self) -> Intervals:
         return self.window - self.idle
-
-    def _moments(self, state: str) -> Intervals:
-        segments = self[SEGMENTS]
-        spans = segments.select("start_ns", "duration_ns")
-        return Intervals.of(spans.filter(segments["state"] == state))
 
     @cached_property
     def captured_ns(self) -> int:
