@@ -85,8 +85,8 @@ def test_the_first_screen_answers_and_every_chart_is_drawn(visit, report):
     assert drawn(page)[:4] == [
         ("Ranks by step", 1),
         ("Link matrix", 1),
-        ("By step", 9),
-        ("By rank", 12),
+        ("By step", 12),
+        ("By rank", 16),
     ]
     assert drawn(page)[-1] == ("Device memory over time", 2)
     expect(page.locator("#breakdown .legendtext").first).to_be_visible()
