@@ -22,7 +22,8 @@ ROUTING = r"topk|moe|gating"
 _FEED_FORWARD = r"gelu|silu|swish|glu|relu|act_and_mul|^ffn|moe|groupedmatmul"
 _NORM = r"(rms|layer)_?norm"
 _SQUARE = r"^(pows?|square)$"
-_PASS_EDGE = r"embedding|^gatherv\d$|indexselect|loss|crossentropy|logsoftmax|argmax"
+_PASS_EDGE = r"embedding|loss|crossentropy|logsoftmax"
+_EDGE_OR_ROUTING = r"^gatherv\d$|indexselect|argmax"
 _SOFTMAX_REACH = 8
 """Attention written out has a matmul within this many kernels on each side of its softmax."""
 _NEW_TYPES_AT_AN_EDGE = 4
@@ -115,11 +116,16 @@ def _pass_starts(sequence: KernelSequence, anchors: Ints, is_backward: Flags) ->
     is_inner = np.pad(~ends, 1)
     is_inner = is_inner[:-2] & is_inner[2:]
     is_new = holds & ~held_within(1)
-    # Routing gathers too, so an expert layer among dense ones would pass for an embedding.
-    has_edge = is_new[:, columns(_PASS_EDGE)].any(axis=1) & ~is_new[:, columns(ROUTING)].any(axis=1)
-    is_longer = lengths > np.maximum(around[:-2], around[2:])
+    edge, either, routing = (
+        is_new[:, columns(pattern)].any(axis=1)
+        for pattern in (_PASS_EDGE, _EDGE_OR_ROUTING, ROUTING)
+    )
     # Hybrid models have another kind of layer at every second, third or fourth place.
-    is_foreign = (is_new & ~held_within(2, 3, 4)).sum(axis=1) >= _NEW_TYPES_AT_AN_EDGE
+    is_rare = is_new & ~held_within(2, 3, 4)
+    # Routing gathers too, so an expert layer among dense ones would pass for an embedding.
+    has_edge = edge | (either & ~routing) | is_rare[:, columns("argmax")].any(axis=1)
+    is_longer = lengths > np.maximum(around[:-2], around[2:])
+    is_foreign = is_rare.sum(axis=1) >= _NEW_TYPES_AT_AN_EDGE
     is_edge = has_edge | is_new[:, width] | (is_longer & is_foreign)
     return np.append(True, ends | (is_inner & is_edge))
 

@@ -44,6 +44,8 @@ class Field:
     depth: str | None = None
     title: str = ""
     """Its heading in words, for one that `report.column` does not have."""
+    full_bar: float | None = None
+    """The value of a full bar, for columns that share a scale. The default is its largest."""
 
 
 def page_table(
@@ -68,7 +70,9 @@ def page_table(
         )
         for one in fields
     ]
-    longest = {one.column: rows[one.column].abs().max() for one in fields if one.bar}
+    longest = {
+        one.column: one.full_bar or rows[one.column].abs().max() for one in fields if one.bar
+    }
     cells = [
         [_cell(one, row, longest.get(one.column)) for one in fields]
         for row in rows.iter_rows(named=True)

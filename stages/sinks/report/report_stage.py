@@ -12,7 +12,7 @@ from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
 from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
-from stages.sinks.report import cluster_section, findings_section
+from stages.sinks.report import cluster_section, findings_section, layers_section
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.profile_totals import device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
@@ -32,9 +32,8 @@ def write_report(scans: Scans, options: Options, context: RunContext) -> None:
 def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return [*COMPARISON, PROBLEMS]
-    optional = [
-        table for table in (*findings_section.TABLES, *cluster_section.TABLES) if table in offered
-    ]
+    sections = (*findings_section.TABLES, *cluster_section.TABLES, *layers_section.TABLES)
+    optional = [table for table in sections if table in offered]
     return [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
 
 

@@ -15,6 +15,7 @@ from stages.sinks.report import (
     cluster_section,
     inputs_section,
     kernel_idle_host_sections,
+    layers_section,
     memory_section,
     step_overview,
 )
@@ -52,6 +53,7 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     totals = job_totals(scans[TOTALS], jobs.in_detail)
     sections += [
         breakdown_section.section(jobs, devices, words),
+        layers_section.section(scans, jobs, devices, words),
         *kernel_idle_host_sections.sections(jobs, totals, devices, words),
         memory_section.section(scans[MEMORY_CURVES], devices, words),
         *checks,
