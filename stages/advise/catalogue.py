@@ -13,6 +13,7 @@ from stages.advise.rules import (
     exposed_and_idle_time,
     fusible_sequence,
     host_stalls,
+    kernel_sequence,
     link_use,
     memory_ops,
     memory_use,
@@ -35,7 +36,9 @@ BUILT_IN = {
     "op_compilation": host_stalls.OP_COMPILATION,
     "slow_dispatch": host_stalls.SLOW_DISPATCH,
     "sync_batch_norm": host_stalls.SYNC_BATCH_NORM,
+    # Of the next three, each leaves out the kernels that an earlier one explains.
     "affinity_api": affinity_api.AFFINITY_API,
+    "kernel_sequence": kernel_sequence.KERNEL_SEQUENCE,
     "fusible_sequence": fusible_sequence.FUSIBLE_SEQUENCE,
     "slow_dataloader": slow_dataloader.SLOW_DATALOADER,
     "ai_cpu": core_use.AI_CPU,

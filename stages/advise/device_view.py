@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import Table, Tables
 from stages.advise.instances import wasted_bounds
 from stages.advise.rule import During, Finding, NotChecked
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Flags, Ints
 from stages.algorithms.intervals import END, Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.model.messages import messages, say
@@ -45,6 +46,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         self.language = language
         self._by_state: dict[str, pl.DataFrame] = {}
         self._names: dict[Table, list[str]] = {}
+        self._explained = pl.Series(dtype=pl.Int64)
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
         if table not in self._tables:
@@ -146,6 +148,13 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     def _compute(self) -> pl.DataFrame:
         rows = self[KERNELS].select("role", *_KERNEL_COLUMNS)
         return rows.filter(pl.col("role") == "compute", END.is_not_null())
+
+    def explain(self, kernel_ids: pl.Series) -> None:
+        """Note that a finding names a fix for these kernels, so that no later rule lists them."""
+        self._explained = pl.concat([self._explained, kernel_ids])
+
+    def is_explained(self, kernels: pl.DataFrame) -> Flags:
+        return np.isin(kernels["kernel_id"].to_numpy(), self._explained.to_numpy())
 
     @cached_property
     def has_launches(self) -> bool:

@@ -99,6 +99,11 @@ EFFECTS: dict[str, Effect] = {
         "RMS norm is five small ops. It has no size.",
         each(of_type("RmsNorm"), rewrites.unfused_norm),
     ),
+    "kernel_sequence": Effect(
+        2,
+        "Each attention builds its causal mask first, for this many ms.",
+        each(of_type("FlashAttentionScore"), rewrites.with_mask),
+    ),
     "fusible_sequence": Effect(
         1,
         "Four memory-bound kernels, of this many ms in all, follow each residual add.",

@@ -77,6 +77,12 @@ def unfused_norm(op: Op, _: float) -> list[Op]:
     return [_small(framework, op_type) for framework, op_type in parts.items()]
 
 
+def with_mask(op: Op, milliseconds: float) -> list[Op]:
+    parts = {"ones": "OnesLike", "triu": "Triu"}
+    device_ns = round(milliseconds * MS / len(parts))
+    return [*(replace(_small(*one), device_ns=device_ns) for one in parts.items()), op]
+
+
 def with_small_kernels(op: Op, milliseconds: float) -> list[Op]:
     parts = {"neg": "Neg", "exp": "Exp", "abs": "Abs", "sqrt": "Sqrt"}
     pipes, device_ns = Pipes(vec=0.1, mte2=0.9, mte3=0.4), round(milliseconds * MS / len(parts))

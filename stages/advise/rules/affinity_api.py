@@ -59,7 +59,10 @@ def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     found = pl.concat([optimizers.filter(pl.len().over("name") >= options.min_matches), runs])
     if found.is_empty():
         return None
-    saved = _saved_kernels(view, runs)
+    replaced = _replaced_kernels(view, runs)
+    view.explain(replaced["kernel_id"])
+    # The fused kernel is taken to need as long as the longest that it replaces.
+    saved = replaced.filter(pl.col("duration_ns").rank("ordinal", descending=True).over("run") > 1)
     lost = view.lost_to_host(found)
     costs = lost.covered(*wasted_bounds(found))
     if not saved.is_empty():
@@ -120,10 +123,10 @@ def _alphabet() -> tuple[dict[str, str], re.Pattern[str]]:
     return {f"aten::{word}": letter for word, letter in letters.items()}, expression
 
 
-def _saved_kernels(view: DeviceView, runs: pl.DataFrame) -> pl.DataFrame:
-    """The kernels that fusing saves: all of a match except its matmuls and the longest other."""
+def _replaced_kernels(view: DeviceView, runs: pl.DataFrame) -> pl.DataFrame:
+    """The kernels that each `run` launched, except its matmuls."""
     if runs.is_empty() or not view.computing:
-        return pl.DataFrame()
+        return pl.DataFrame(schema=dict.fromkeys(("kernel_id", "duration_ns", "run"), pl.Int64))
     launchers = view[OPS].select("op_id", "thread", asked_ns="start_ns")
     kernels = view.compute_kernels().select("kernel_id", "op_id", "kind", *_COLUMNS[-2:])
     spans = runs.select("thread", run=pl.int_range(pl.len()), from_ns="start_ns", until_ns=END)
@@ -135,7 +138,6 @@ def _saved_kernels(view: DeviceView, runs: pl.DataFrame) -> pl.DataFrame:
             spans, left_on="asked_ns", right_on="from_ns", by="thread", check_sortedness=False
         )
         .filter(pl.col("asked_ns") < pl.col("until_ns"))
-        .filter(pl.col("duration_ns").rank("ordinal", descending=True).over("run") > 1)
     )
 
 

@@ -41,7 +41,8 @@ def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
     streams = kernels["stream"].fill_null(-1).to_numpy()
     order = np.argsort(streams, kind="stable")
     starts, ends = (times[order] for times in bounds(kernels))
-    vector = kernels["kind"].is_in(["vector", "copy"]).fill_null(False).to_numpy()[order]
+    vector = kernels["kind"].is_in(["vector", "copy"]).fill_null(False).to_numpy()
+    vector = (vector & ~view.is_explained(kernels))[order]
     linked = vector[:-1] & vector[1:] & (np.diff(streams[order]) == 0)
     linked &= starts[1:] - ends[:-1] <= _MAX_GAP_NS
     # Windows of three are enough: a longer recurring run is a chain of them.
