@@ -1,0 +1,130 @@
+"""The ways in which a sequence of kernels repeats: by layer, by microbatch, by step."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from stages.algorithms.arrays import Flags, Ints, order_by, run_starts
+from stages.analyze.structure.kernel_sequence import KernelSequence
+
+_SAMPLES = 7
+"""So many units of a repeat are looked into."""
+_SYMBOLS_PER_COUNT = 3
+_LENGTH_SPREAD = 3
+"""A unit this many times longer or shorter than the median is not one of the repeat."""
+_SHORTEST_UNIT = 3
+
+
+class Repeat:
+    """Something that recurs at the positions `anchors`. A unit runs from one anchor to the next.
+
+    With two anchors, what comes before and after them counts as a second unit.
+    """
+
+    def __init__(self, sequence: KernelSequence, anchors: Ints) -> None:
+        self.sequence, self.anchors = sequence, anchors
+        self.lengths = np.diff(anchors)
+        self.length = int(np.median(self.lengths))
+
+    def counts(self, positions: Ints) -> Ints:
+        """How many of the sorted positions lie in each unit."""
+        counts = np.diff(np.searchsorted(positions, self.anchors))
+        return np.append(counts, len(positions) - counts[0]) if len(counts) == 1 else counts
+
+    @cached_property
+    def is_usual(self) -> Flags:
+        """Whether each unit is of about the usual length, and does some of the model's work."""
+        lengths = self.lengths
+        if len(lengths) == 1:
+            lengths = np.append(lengths, len(self.sequence) - lengths[0])
+        usual = (lengths * _LENGTH_SPREAD >= self.length) & (
+            lengths <= self.length * _LENGTH_SPREAD
+        )
+        work = self.sequence.matrix_positions
+        return usual & (self.counts(work) > 0) if len(work) else usual
+
+    def score(self, good: Flags) -> int:
+        """Higher for a finer repeat, but lower for a stray anchor. 0 unless most units are `good`,
+        and those hold a good part of the capture's work."""
+        if self.length < _SHORTEST_UNIT or good.mean() < 0.75:
+            return 0
+        work = self.sequence.matrix_positions
+        held = self.counts(work) if len(work) else np.resize(self.lengths, len(good))
+        # The two ends of the capture make up about one more unit.
+        covered = held[good].sum() + (np.median(held) if len(self.anchors) > 2 else 0)
+        if 2 * covered < (len(work) or len(self.sequence)):
+            return 0
+        return int(good[: len(self.lengths)].sum() - (~good).sum())
+
+    def sampled(self, spare: int = 0) -> list[int]:
+        """Some units, evenly spread, each with `spare` more after it."""
+        count = len(self.lengths) - spare
+        return np.unique(np.linspace(0, count - 1, min(max(count, 0), _SAMPLES), dtype=int)).tolist()  # type: ignore[no-any-return]
+
+    def unit(self, index: int) -> Ints:
+        return self.sequence.symbols[self.anchors[index] : self.anchors[index + 1]]
+
+    def likeness(self, apart: int = 1) -> float:
+        """The share of their kernels, in any order, that units so far apart typically share."""
+        if len(self.lengths) == 1 and apart == 1:
+            symbols, (first, last) = self.sequence.symbols, self.anchors
+            return _shared(self.unit(0), np.append(symbols[:first], symbols[last:]))
+        shares = [_shared(self.unit(one), self.unit(one + apart)) for one in self.sampled(apart)]
+        return float(np.median(shares)) if shares else 0.0
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether the units, but for a few such as a warm-up, have just the same kernels."""
+        same = int((self.lengths == self.length).sum())
+        return 3 * same >= 2 * len(self.lengths) and self.likeness() > 0.995
+
+    @cached_property
+    def inner_repetition(self) -> float:
+        """The share of a unit that repeats an earlier part of it. Layers make that high."""
+        unit = self.unit(int(np.argmin(np.abs(self.lengths - self.length))))
+        runs = symbol_runs(unit, 4)
+        return 1 - len(np.unique(runs)) / len(runs) if len(runs) else 0.0
+
+    @cached_property
+    def has_rhythm(self) -> bool:
+        """Whether one pause of each unit is far longer than its others, as between two calls."""
+        ratios = []
+        for one in self.sampled():
+            pauses = np.sort(self.sequence.pauses_ns[self.anchors[one] : self.anchors[one + 1]])
+            ratios.append(pauses[-1] / max(pauses[:-1].max(initial=0), 1))
+        return bool(np.median(ratios) >= 3)
+
+
+def symbol_runs(symbols: Ints, length: int) -> Ints:
+    """A hash of the `length` symbols that begin at each position."""
+    count = max(len(symbols) - length + 1, 0)
+    hashes = np.zeros(count, np.int64)
+    for offset in range(length):
+        hashes = (hashes * 1_000_003 + symbols[offset : offset + count]) & ((1 << 40) - 1)
+    return hashes
+
+
+def repeats_of(sequence: KernelSequence, run_length: int) -> Iterator[Repeat]:
+    """The repeats that are anchored at a kernel's name, or at a run of so many names.
+
+    Of the names that occur equally often, only those that are spread the widest are taken.
+    """
+    keys = symbol_runs(sequence.symbols, run_length)
+    if not len(keys):
+        return
+    order = order_by(keys)
+    firsts = np.flatnonzero(run_starts(keys[order]))
+    counts = np.diff(firsts, append=len(keys))
+    spans = order[firsts + counts - 1] - order[firsts]
+    ranked = np.lexsort((-spans, counts))
+    place = np.arange(len(ranked)) - np.searchsorted(counts[ranked], counts[ranked])
+    possible = (counts[ranked] > 1) & (counts[ranked] * _SHORTEST_UNIT <= len(sequence))
+    for one in ranked[possible & (place < _SYMBOLS_PER_COUNT)]:
+        yield Repeat(sequence, order[firsts[one] : firsts[one] + counts[one]])
+
+
+def _shared(one: Ints, other: Ints) -> float:
+    size = int(max(one.max(initial=0), other.max(initial=0))) + 1
+    both = np.minimum(np.bincount(one, minlength=size), np.bincount(other, minlength=size))
+    return float(2 * both.sum() / (len(one) + len(other)))

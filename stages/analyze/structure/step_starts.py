@@ -1,0 +1,108 @@
+"""Finds where in its repeat a step begins.
+
+A repeat says how often a step comes, and not where one ends and the next begins. That is told by
+the ends of the capture, the pauses of the host, and the kernels that begin or end a pass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stages.algorithms.arrays import Ints, run_starts
+from stages.analyze.structure.pass_markers import Marker
+from stages.analyze.structure.repeats import Repeat
+
+_PAUSES_PER_UNIT = 3
+_NOTABLE = 3
+"""A pause is notable if it is this many times the usual one."""
+
+
+class _Cuts(NamedTuple):
+    """One place of the repeat, in every unit that has it."""
+
+    positions: Ints
+    pause_ns: float
+    """The median pause before them."""
+    is_allowed: bool
+
+
+def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
+    """The positions at which steps begin. The sequence's length is one if a step ends there."""
+    sequence = repeat.sequence
+    marker = marker if len(sequence.matrix_positions) else None
+    places = _Places(repeat, marker)
+    by_pause = [places.like(one) for one in _long_pauses(repeat, marker)]
+    best = max(by_pause, key=lambda one: (one.is_allowed, one.pause_ns))
+    notable_ns = _NOTABLE * max(float(np.median(sequence.pauses_ns)), 1)
+    # Kernels that were launched before the capture began may still run in it.
+    has_lead = sequence.has_launch.mean() > 0.5
+    first = int(sequence.has_launch.argmax()) if has_lead else 0
+    ends = [places.like(first), places.like(len(sequence))]
+    ends = [one for one in ends if one.pause_ns >= notable_ns or best.pause_ns < notable_ns]
+    for one in ends:
+        if first in one.positions and len(sequence) in one.positions:
+            return one.positions
+    for one in ends:
+        if one.is_allowed >= best.is_allowed and one.pause_ns >= best.pause_ns / 5:
+            return one.positions
+    return best.positions
+
+
+def _long_pauses(repeat: Repeat, marker: Marker | None) -> list[int]:
+    """The positions worth trying, in a few units. The first wins where pauses tell nothing."""
+    found = []
+    for one in repeat.sampled():
+        positions = np.arange(repeat.anchors[one], repeat.anchors[one + 1]) + 1
+        if marker is not None and (allowed := marker.allows(positions)).any():
+            positions = positions[allowed][:: -1 if marker.begins_pass else 1]
+        longest = np.argsort(-repeat.sequence.pauses_ns[positions], kind="stable")
+        found += positions[longest[:_PAUSES_PER_UNIT]].tolist()
+    return found
+
+
+class _Places:
+    """Finds a position again in the other units, whose lengths may differ.
+
+    It does so by its distance from the nearest kernels that each unit has just once.
+    """
+
+    def __init__(self, repeat: Repeat, marker: Marker | None) -> None:
+        self._repeat, self._marker = repeat, marker
+        symbols, size = repeat.sequence.symbols, len(repeat.sequence.names)
+        once = [np.bincount(repeat.unit(one), minlength=size) == 1 for one in repeat.sampled()]
+        self._landmarks = np.flatnonzero((np.mean(once, axis=0) > 0.8)[symbols])
+        self._landmark_symbols = symbols[self._landmarks]
+
+    def like(self, position: int) -> _Cuts:
+        sequence, anchors = self._repeat.sequence, self._repeat.anchors
+        symbols, size = sequence.symbols, len(sequence)
+        after = int(np.searchsorted(self._landmarks, position))
+        guides = [
+            self._landmarks[self._landmark_symbols == symbols[near]] + (position - near)
+            for near in self._landmarks[max(after - 1, 0) : after + 1]
+        ]
+        next_anchor = int(np.searchsorted(anchors, position))
+        nearest = anchors[max(next_anchor - 1, 0) : next_anchor + 1]
+        guides += [anchors + (position - near) for near in nearest]
+        trust = np.repeat(np.arange(len(guides)) < len(guides) - len(nearest), [*map(len, guides)])
+        tried = np.concatenate(guides)
+        inside = (tried >= 0) & (tried <= size)
+        tried, trust = tried[inside], trust[inside]
+
+        matches = np.zeros(len(tried), np.int64)
+        for offset in (-2, -1, 0, 1):
+            if 0 <= position + offset < size:
+                at = tried + offset
+                is_same = symbols[at.clip(0, size - 1)] == symbols[position + offset]
+                matches += is_same & (at >= 0) & (at < size)
+        pauses = np.append(sequence.pauses_ns, 0)[tried]
+        units = np.searchsorted(anchors, tried)
+        order = np.lexsort((-pauses, ~trust, -matches, units))
+        best = order[run_starts(units[order])]
+        is_between = (units[best] > 0) & (units[best] < len(anchors))
+        chosen, between = best[is_between | (matches[best] > 0)], best[is_between]
+        if not len(between) or (matches[between] > 0).mean() < 0.75:
+            return _Cuts(tried[chosen], -1, False)
+        is_allowed = self._marker is None or self._marker.allows(tried[between]).mean() > 0.5
+        # Not the middle: a pause that only some steps have is no boundary.
+        return _Cuts(tried[chosen], float(np.quantile(pauses[between], 0.4)), bool(is_allowed))
