@@ -47,6 +47,9 @@ class Table:
     provisional: pl.Expr | None = None
     """Picks the rows that only the profile's own stages see. A run-scope stage of the table's
     maker adds the final rows in their place."""
+    fed_back: bool = False
+    """A run-wide table that profiles' stages may need. They first get it empty. Each profile that
+    the run then gives rows, by their `profile`, is processed again with those."""
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"

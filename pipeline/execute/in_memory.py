@@ -8,6 +8,7 @@ import polars as pl
 from pipeline.config.model import Config
 from pipeline.context import RunContext
 from pipeline.errors import ProfileError
+from pipeline.execute.feedback import Fed, feedback
 from pipeline.execute.profile_task import graph_of, summarise
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import run_stages
@@ -16,8 +17,8 @@ from pipeline.files import Files
 from pipeline.plan.discovery import discover
 from pipeline.plan.planner import Plan
 from pipeline.problems import Problems
-from pipeline.profile import Finder
-from pipeline.table import Table, identify
+from pipeline.profile import Finder, Profile, Summary
+from pipeline.table import Table, Tables, identify
 from pipeline.timings import Timings
 
 
@@ -31,22 +32,37 @@ class Computed:
 def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     """Run a config that lists no sink. Unlike in a stored run, a profile's failure is raised."""
     plan, problems = Plan(config, tables), Problems()
-    parts: dict[Table, list[pl.DataFrame]] = {}
-    summaries = []
-    for profile in discover(config, find, problems):
-        graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files())
-        try:
-            kept = graph.compute(Table.settled)
-        except (ProfileError, OSError) as error:
-            side = f"The {profile.side} side: " if profile.side else ""
-            raise ProfileError(f"{side}{error}") from error
-        summaries.append(summary := summarise(graph))
-        for table, frame in kept.items() if summary.status == "done" else ():
-            rows = identify(frame, profile.id, summary.rank, profile.side, config.sided)
-            parts.setdefault(table, []).append(rows)
+    profiles = discover(config, find, problems)
+    results = {profile.id: _compute_profile(plan, profile, {}) for profile in profiles}
+
+    def scan(table: Table) -> pl.LazyFrame:
+        return pl.concat(kept[table] for _, kept in results.values() if kept).lazy()
+
+    fed = feedback(plan, [summary for summary, _ in results.values()], scan)
+    for profile in (one for one in profiles if one.id in fed):
+        results[profile.id] = _compute_profile(plan, profile, fed[profile.id])
+    summaries = [summary for summary, _ in results.values()]
     require_usable(config, summaries)
     context = RunContext([s for s in summaries if s.status == "done"], config.language, problems)
-    added = run_stages(plan, lambda table: pl.concat(parts[table]).lazy(), context, Timings())
-    for table, frame in added.items():
-        parts.setdefault(table, []).append(frame)
+    added = run_stages(plan, scan, context, Timings())
+    parts: dict[Table, list[pl.DataFrame]] = {}
+    for given in (*(kept for _, kept in results.values()), added):
+        for table, frame in given.items():
+            parts.setdefault(table, []).append(frame)
     return Computed({table: pl.concat(frames) for table, frames in parts.items()}, context)
+
+
+def _compute_profile(plan: Plan, profile: Profile, fed: Fed) -> tuple[Summary, Tables]:
+    """The profile's summary, and its kept tables unless it is not selected."""
+    config = plan.config
+    graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files(), fed)
+    try:
+        kept = graph.compute(Table.settled)
+    except (ProfileError, OSError) as error:
+        side = f"The {profile.side} side: " if profile.side else ""
+        raise ProfileError(f"{side}{error}") from error
+    summary = summarise(graph)
+    return summary, {
+        table: identify(frame, profile.id, summary.rank, profile.side, config.sided)
+        for table, frame in (kept.items() if summary.status == "done" else ())
+    }

@@ -30,6 +30,8 @@ class ProfileGraph:
     context: Context
     select: Selection
     threads: int
+    fed: Tables = field(default_factory=dict)
+    """This profile's rows of the `fed_back` tables."""
     timings: Timings = field(default_factory=Timings)
     rows: dict[str, int] = field(default_factory=dict)
     present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
@@ -69,7 +71,7 @@ class ProfileGraph:
         """Add the task that picks a table out of its source's results, and return its key."""
         source = self.plan.sources[taker][table]
         if source is None:
-            graph[key := ("empty", table.name, 0)] = (table.empty,)
+            graph[key := ("empty", table.name, 0)] = (self.fed.get(table, table.empty()).clone,)
             return key
         form = "all steps" if self.select.steps and taker and taker.stage.all_steps else "table"
         index = self._indexes[source]

@@ -7,6 +7,7 @@ import polars as pl
 
 from pipeline.context import Context, Tally
 from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
+from pipeline.execute.feedback import Fed, fed_tables
 from pipeline.execute.profile_graph import ProfileGraph
 from pipeline.files import Files
 from pipeline.plan.planner import Plan
@@ -30,6 +31,7 @@ class ProfileJob:
     profile: Profile
     key: str
     files: Snapshot
+    fed: Fed = field(default_factory=dict)
 
     @property
     def memory_bytes(self) -> int:
@@ -46,6 +48,8 @@ class Outcome:
     staged: dict[PurePosixPath, Path] = field(default_factory=dict)
     """Its files, still under their temporary names."""
     checksums: dict[str, int] = field(default_factory=dict)
+    fed: str = ""
+    """The digest of what the run had fed back to it."""
 
 
 def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome:
@@ -56,7 +60,9 @@ def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome
         return identify(frame, profile.id, graph.context.rank, profile.side, plan.config.sided)
 
     files = Files(scratch, profile.id, identified)
-    graph = graph_of(plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files)
+    graph = graph_of(
+        plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files, job.fed
+    )
     stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
 
     def keep(table: Table, frame: pl.DataFrame) -> None:
@@ -96,10 +102,10 @@ def lost(job: ProfileJob, error: str) -> Outcome:
     return Outcome(summary, None)
 
 
-def graph_of(plan: Plan, profile: Profile, threads: int, files: Files) -> ProfileGraph:
+def graph_of(plan: Plan, profile: Profile, threads: int, files: Files, fed: Fed) -> ProfileGraph:
     own, config = plan.for_kind(profile.kind), plan.config
     context = Context(profile, None, config.language, own.wanted, files=files, tally=Tally())
-    return ProfileGraph(own, context, config.select, threads)
+    return ProfileGraph(own, context, config.select, threads, fed_tables(fed, own))
 
 
 def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:

@@ -1,8 +1,9 @@
 """A whole run: find the profiles, process each, run the run-scope stages, write the manifest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from pipeline.errors import (
     describe_fault,
 )
 from pipeline.execute.executors import execute
+from pipeline.execute.feedback import digest, feedback
 from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
@@ -88,6 +90,8 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
             _remove_stale_profiles(store, profiles)
         mine = shard.share(profiles) if shard else profiles
         outcomes = _process_all(plan, store, mine, watcher, timings)
+        if shard is None and not _is_settled(plan, store, outcomes, problems):
+            outcomes = _feed_back(plan, store, profiles, outcomes, watcher, timings)
         for outcome in outcomes:
             (earlier if outcome.reused else timings).merge(outcome.timings)
         of_profiles = [problem for outcome in outcomes for problem in outcome.summary.problems]
@@ -147,21 +151,76 @@ def _process_all(
         for job, state in zip(candidates, states, strict=True):
             if state and state.result:
                 reused = Outcome(state.result, job.key, True, _timings(state.timings))
-                outcomes[job.profile.id] = reused
+                outcomes[job.profile.id] = replace(reused, fed=state.fed)
             else:
                 jobs.append(job)
     watcher.found(len(profiles), len(outcomes))
+    outcomes |= _process(plan, store, jobs, watcher.processed, watcher.tell)
+    return [outcomes[profile.id] for profile in profiles]
+
+
+def _process(
+    plan: Plan,
+    store: Store,
+    jobs: Sequence[ProfileJob],
+    on_done: Callable[[Outcome], None],
+    tell: Callable[[str], None],
+) -> dict[str, Outcome]:
+    outcomes: dict[str, Outcome] = {}
+    digests = {job.profile.id: digest(job.fed) for job in jobs}
 
     def commit(outcome: Outcome) -> None:
-        summary = outcome.summary
+        summary, fed = outcome.summary, digests[outcome.summary.id]
         store.remove_manifest()
         records = _records(outcome.timings)
-        store.commit(summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records)
-        outcomes[summary.id] = replace(outcome, staged={}, checksums={})
-        watcher.processed(outcome)
+        store.commit(
+            summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records, fed
+        )
+        outcomes[summary.id] = replace(outcome, staged={}, checksums={}, fed=fed)
+        on_done(outcome)
 
-    execute(plan, store.scratch, jobs, commit, watcher.tell)
-    return [outcomes[profile.id] for profile in profiles]
+    execute(plan, store.scratch, jobs, commit, tell)
+    return outcomes
+
+
+def _feed_back(
+    plan: Plan,
+    store: Store,
+    profiles: Sequence[Profile],
+    outcomes: Sequence[Outcome],
+    watcher: Watcher,
+    timings: Timings,
+) -> list[Outcome]:
+    """Process again each profile for which the run has other rows than it was processed with."""
+    summaries = [one.summary for one in outcomes]
+    with timings.span("feed back"):
+        fed = feedback(plan, summaries, partial(_scan, store, summaries))
+    keys, jobs = ResumeKeys(plan), []
+    for profile, outcome in zip(profiles, outcomes, strict=True):
+        own = fed.get(profile.id, {})
+        if outcome.summary.status == "done" and digest(own) != outcome.fed:
+            if not outcome.reused:
+                timings.merge(outcome.timings)
+            files = snapshot(profile.parts)
+            jobs.append(ProfileJob(profile, keys.of_profile(profile, files), files, own))
+    again = _process(plan, store, jobs, lambda outcome: None, watcher.tell)
+    return [again.get(one.summary.id, one) for one in outcomes]
+
+
+def _scan(store: Store, summaries: Sequence[Summary], table: Table) -> pl.LazyFrame:
+    done = (summary.id for summary in summaries if summary.status == "done")
+    return scan_files([store.root / table_path(table, one) for one in done])
+
+
+def _run_key(plan: Plan, outcomes: Sequence[Outcome], problems: Problems) -> str:
+    # A profile with no resume key failed or changed. Its id and problems stand in for the key.
+    inputs = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
+    return ResumeKeys(plan).of_run(inputs, problems.listed())
+
+
+def _is_settled(plan: Plan, store: Store, outcomes: Sequence[Outcome], problems: Problems) -> bool:
+    """Whether an earlier run ended with just these results, and so has fed back all there is."""
+    return not plan.feedback_nodes or store.has_key(RUN, _run_key(plan, outcomes, problems))
 
 
 def _run_wide_stages(
@@ -172,9 +231,7 @@ def _run_wide_stages(
     timings: Timings,
     earlier: Timings,
 ) -> RunSummary:
-    # A profile with no resume key failed or changed. Its id and problems stand in for the key.
-    inputs = [one.key or (one.summary.id, one.summary.problems) for one in outcomes]
-    key = ResumeKeys(plan).of_run(inputs, problems.listed())
+    key = _run_key(plan, outcomes, problems)
     if (state := store.current(RUN, key, RunSummary)) and state.result:
         earlier.merge(_timings(state.timings))
         return state.result
@@ -182,15 +239,10 @@ def _run_wide_stages(
     store.forget(RUN)  # if a stage fails below, no outdated report may remain
     require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
-
-    def scan(table: Table) -> pl.LazyFrame:
-        done = (summary.id for summary in summaries if summary.status == "done")
-        return scan_files([store.root / table_path(table, one) for one in done])
-
     context = RunContext(summaries, plan.config.language, problems, Files(store.scratch))
     spent = Timings()
     try:
-        tables = run_stages(plan, scan, context, spent)
+        tables = run_stages(plan, partial(_scan, store, summaries), context, spent)
     except (Exception, pl.exceptions.PanicException) as failure:
         if isinstance(failure, NpuflowError) or debugging():
             raise

@@ -28,6 +28,8 @@ class Plan:
         self._add_prerequisites()
         self._nodes = {name: self._nodes_of(name) for name in self._chosen}
         self.run_nodes = self._order_run_nodes()
+        self.feedback_nodes = tuple(node for node in self._all_nodes() if _feeds_back(node))
+        """The run-scope nodes that give a `fed_back` table. They run before all others."""
 
     def options(self) -> dict[str, Options]:
         return {name: self._load(name)[1] for name in self._chosen}
@@ -109,6 +111,7 @@ class Plan:
 
     def _order_run_nodes(self) -> tuple[Node, ...]:
         nodes = [node for node in self._all_nodes() if node.stage.scope == "run"]
+        nodes = [node for node in nodes if not _feeds_back(node)]
         # Sinks go last, so that they see every problem.
         return self._ordered(
             {
@@ -132,6 +135,12 @@ class Plan:
         ends = kept if used else [table for table in self.offered() if not table.run_wide]
         serving = [node for node in self._all_nodes() if _serves(node, kind)]
         sources = connect(ends, sinks, serving, cache(partial(self._producer, kind=kind)))
+        needed = {table for node in sources if node for table in node.needs}
+        feeding = [node for node in self.feedback_nodes if needed & set(node.stage.gives)]
+        if for_feedback := [table for node in feeding for table in node.needs]:
+            kept = tuple(dict.fromkeys([*kept, *for_feedback]))
+            ends = [*ends, *for_feedback]
+            sources = connect(ends, sinks, serving, cache(partial(self._producer, kind=kind)))
         graph = {node: list(filter(None, own.values())) for node, own in sources.items() if node}
         taken = {pair for own in sources.values() for pair in own.items()}
         gives = {node: [t for t in node.stage.gives if (t, node) in taken] for node in graph}
@@ -179,6 +188,10 @@ def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
 def _made(stage: Stage) -> list[Table]:
     """The tables that a stage is the first to give."""
     return [table for table in stage.gives if table not in revised(stage)]
+
+
+def _feeds_back(node: Node) -> bool:
+    return node.stage.scope == "run" and any(table.fed_back for table in node.stage.gives)
 
 
 def _serves(node: Node, kind: str) -> bool:

@@ -30,6 +30,8 @@ class State(msgspec.Struct, Generic[T]):
     result: T | None = None
     timings: dict[str, list[int]] = {}
     checksums: dict[str, int] = {}
+    fed: str = ""
+    """The digest of what the run fed back to a profile."""
     lost: bool = False
     """A crash destroyed the state file, so the owner has files that `files` does not list."""
 
@@ -81,6 +83,9 @@ class Store:
             return state
         return None
 
+    def has_key(self, owner: str, key: str) -> bool:
+        return self._state(owner, object).key == key
+
     def commit(
         self,
         owner: str,
@@ -89,6 +94,7 @@ class Store:
         checksums: dict[str, int],
         result: object,
         timings: dict[str, list[int]],
+        fed: str = "",
     ) -> None:
         """Replace the owner's files. Killed at any point, the state still lists all of them."""
         with self._writing():
@@ -105,7 +111,7 @@ class Store:
             self._delete(old.keys() - new.keys())
             for name, path in staged.items():
                 _move(path, self.root / name)
-            self._save(owner, State(key, new, result, timings, checksums))
+            self._save(owner, State(key, new, result, timings, checksums, fed))
 
     def owners(self) -> list[str]:
         with self._writing():

@@ -111,4 +111,6 @@ def _is_a_layer(repeat: Repeat, marker_is_outside: bool) -> bool:
         return False
     first, last = repeat.anchors[[0, -1]]
     has_head = not np.isin(sequence.symbols[last:], np.unique(sequence.symbols[first:last])).all()
-    return bool(attention == 1) or (has_head and repeat.inner_repetition < 0.4)
+    has_stem = first > 2 * repeat.length + len(sequence) / 10
+    is_plain_loop = repeat.is_exact and not has_head and not has_stem
+    return bool(attention == 1) or not (is_plain_loop or repeat.inner_repetition >= 0.4)

@@ -1,21 +1,214 @@
 """Finds the steps of a profile, and says where each came from."""
 
+import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Tables
+from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.intervals import END
+from stages.analyze.structure.annotations import phase_of, step_ranges
+from stages.analyze.structure.cut_sequence import NO_STEP
+from stages.analyze.structure.follow_steps import FOLLOWERS
+from stages.analyze.structure.kernel_sequence import COLUMNS, KernelSequence
 from stages.analyze.structure.options import StructureOptions
+from stages.analyze.structure.partial_steps import partial_steps
+from stages.analyze.structure.phases import kernel_phases
+from stages.analyze.structure.share_steps import SHARE_STEPS
+from stages.analyze.structure.step_sources import (
+    FoundSteps,
+    Sequences,
+    inferred_steps,
+    named_steps,
+    with_peer_steps,
+)
+from stages.model.collective_names import POINT_TO_POINT
+from stages.model.steps import step_at
+from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
-from stages.model.tables.structure import STEP_LABELS
+from stages.model.tables.host import HOST_OPS, STEPS
+from stages.model.tables.structure import (
+    OPEN_CALLS,
+    PEER_STEPS,
+    STEP_CALLS,
+    STEP_LABELS,
+    STEP_SPANS,
+)
 
 
 def find_steps(tables: Tables, options: StructureOptions, context: Context) -> Tables:
     """Find what a profile does not state: its steps, and communication that is not named so."""
-    steps = tables[KERNELS].select(pl.col("step").drop_nulls().unique().sort())
-    return {STEP_LABELS: STEP_LABELS.conform(steps.with_columns(source=pl.lit("marks")))}
+    kernels, marks, ops = tables[KERNELS], tables[STEPS], tables[HOST_OPS]
+    by_device = kernels.select(COLUMNS).partition_by("device", as_dict=True)
+    sequences = {device: KernelSequence(rows) for (device,), rows in by_device.items()}
+    recorded = FoundSteps(
+        "marks",
+        {d: s.kernels["step"].fill_null(NO_STEP).to_numpy()[s.rows] for d, s in sequences.items()},
+    )
+    has_marks = kernels["step"].count() > 0 and not options.ignore_marks
+    own = named_steps(sequences, ops, options, context)
+    if own is None and not has_marks and options.infer_steps:
+        own = inferred_steps(sequences, ops)
+    peers = tables[PEER_STEPS]
+    found = with_peer_steps(own, sequences, peers) if len(peers) else own
+
+    spans = STEP_SPANS.empty()
+    if found is not None:
+        kernels = _with_steps(kernels, sequences, found)
+        spans = _spans(kernels, found)
+        clock = "device" if found.spans is None else "host"
+        marks = spans.filter(marked_on=clock)
+        _note_inference(found, len(marks), context)
+    labels = _labels(kernels, marks, sequences, found or recorded, step_ranges(ops), peers)
+    context.problems.note(
+        context.profile.path,
+        "partial_steps",
+        int(labels["is_partial"].sum()),
+        "The capture began or ended within a step. That step is left out of means and gates.",
+    )
+    calls = _calls(tables[COLLECTIVES], sequences, own or recorded, labels)
+    if options.infer_steps and (own.source != "window" if own else not has_marks):
+        calls = calls.with_columns(is_open=True)
+        if len(calls):
+            context.count(OPEN_CALLS, len(calls))
+    steps = marks.drop(labels.columns[1:], strict=False).join(
+        labels, "step", "left", maintain_order="left"
+    )
+    return {
+        KERNELS: kernels,
+        STEPS: STEPS.conform(steps),
+        STEP_LABELS: labels,
+        STEP_SPANS: spans,
+        STEP_CALLS: STEP_CALLS.conform(calls),
+    }
+
+
+def _with_steps(kernels: pl.DataFrame, sequences: Sequences, found: FoundSteps) -> pl.DataFrame:
+    steps, devices = np.full(len(kernels), NO_STEP), kernels["device"].to_numpy()
+    for device, sequence in sequences.items():
+        steps[devices == device] = sequence.by_row(found.steps[device])
+    return kernels.with_columns(step=nullable(steps).cast(pl.Int64))
+
+
+def _spans(kernels: pl.DataFrame, found: FoundSteps) -> pl.DataFrame:
+    """Each step's time on the devices and on the host.
+
+    On the devices it lasts until the next begins. On the host it begins after the last launch of
+    the step before, so that it holds the preparation of its input.
+    """
+    start, launch = pl.col("start_ns"), pl.col("launch_ns")
+    extents = (
+        kernels.select("step", "start_ns", "duration_ns", "launch_ns")
+        .drop_nulls(["step", "start_ns"])
+        .group_by("step")
+        .agg(start.min(), end=END.max(), first=launch.min(), last=launch.max())
+        .sort("step")
+    )
+    end = pl.coalesce(start.shift(-1), "end")
+    on_device = extents.select("step", start, duration_ns=(end - start).clip(0))
+    on_host = found.spans
+    if on_host is None:
+        first, last = pl.col("first"), pl.col("last")
+        lead = (first - last.shift()).median().fill_null(0).cast(pl.Int64).clip(0)
+        begin = pl.coalesce(last.shift() + 1, first - lead).alias("start_ns")
+        on_host = extents.drop_nulls("first").select("step", begin, duration_ns=last - begin)
+    return pl.concat(
+        STEP_SPANS.conform(rows.with_columns(marked_on=pl.lit(clock)))
+        for clock, rows in (("device", on_device), ("host", on_host))
+    )
+
+
+def _note_inference(found: FoundSteps, count: int, context: Context) -> None:
+    shown_by = {
+        "annotations": "the ranges that the program put around them",
+        "other_ranks": "the collectives that it shares with other ranks",
+        "repetition": "the repetition of its kernels",
+    }
+    if found.source in shown_by:
+        context.problems.note(
+            context.profile.path,
+            "inferred_steps",
+            count,
+            f"The profile's steps were found from {shown_by[found.source]}. If they are wrong, set "
+            "stages.structure.step_kernel, or stages.structure.infer_steps=false.",
+        )
+
+
+def _labels(
+    kernels: pl.DataFrame,
+    marks: pl.DataFrame,
+    sequences: Sequences,
+    found: FoundSteps,
+    ranges: pl.DataFrame,
+    peers: pl.DataFrame,
+) -> pl.DataFrame:
+    step, phase = pl.col("step"), pl.col("phase").cast(pl.String)
+    with_kernels = kernels["step"].unique().drop_nulls()
+    labels = pl.concat([with_kernels, marks["step"]]).unique().sort().to_frame()
+    on_host = marks.filter(pl.col("marked_on").ne_missing("device"))
+    annotated = (
+        ranges.drop_nulls("phase")
+        .pipe(lambda rows: rows.with_columns(step_at(rows["start_ns"], on_host)))
+        .group_by("step")
+        .agg(prefill=(phase != "decode").any(), decode=(phase != "prefill").any())
+        .select("step", phase=phase_of(pl.col("prefill"), pl.col("decode")))
+    )
+    phases = [annotated if len(annotated) else kernel_phases(kernels), peers.select(step, phase)]
+    known = pl.concat(phases).drop_nulls().unique("step", keep="first", maintain_order=True)
+    partial = [n for d, s in sequences.items() for n in partial_steps(s.symbols, found.steps[d])]
+    # The profiler opens one more step as it stops.
+    is_stub = (step == step.max()) & ~step.is_in(with_kernels.implode()) & (len(with_kernels) > 0)
+    return STEP_LABELS.conform(
+        labels.join(known, "step", "left", maintain_order="left").with_columns(
+            source=pl.lit(found.source), is_partial=step.is_in(partial) | is_stub
+        )
+    )
+
+
+def _calls(
+    collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps, labels: pl.DataFrame
+) -> pl.DataFrame:
+    """The rows of `step_calls`. They do not depend on the other ranks' steps."""
+    calls = collectives.filter(~pl.col("kind").is_in(POINT_TO_POINT)).select(
+        "device", "kernel_id", "group", "kind", "sequence", end_ns=END
+    )
+    parts = []
+    for (device,), rows in calls.drop_nulls(["kernel_id", "end_ns"]).group_by(
+        "device", maintain_order=True
+    ):
+        if (sequence := sequences.get(device)) is None:
+            continue
+        steps: Ints = own.steps[device]
+        ids = sequence.kernels["kernel_id"].to_numpy()
+        positions = sequence.by_row(np.arange(len(ids)))[
+            np.searchsorted(ids, rows["kernel_id"].to_numpy())
+        ]
+        edges = np.flatnonzero(np.diff(steps, prepend=NO_STEP - 1, append=NO_STEP - 1))
+        run = np.searchsorted(edges, positions, "right")
+        parts.append(
+            rows.with_columns(
+                step=nullable(steps[positions]).cast(pl.Int64),
+                kernels_before=positions - edges[run - 1],
+                kernels_after=edges[run] - positions - 1,
+            )
+        )
+    if not parts:
+        return STEP_CALLS.empty()
+    calls = pl.concat(parts).with_columns(source=pl.lit(own.source), is_open=False)
+    if own.source != "marks":
+        return calls
+    return calls.join(labels.select("step", "phase"), "step", "left", maintain_order="left")
 
 
 STEP_PARTS = (
-    Stage(find_steps, [KERNELS], [STEP_LABELS], options=StructureOptions, all_steps=True),
+    Stage(
+        find_steps,
+        [KERNELS, STEPS, HOST_OPS, COLLECTIVES, PEER_STEPS],
+        [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
+        options=StructureOptions,
+        all_steps=True,
+    ),
+    *FOLLOWERS,
+    SHARE_STEPS,
 )

@@ -9,7 +9,7 @@ from stages.algorithms.arrays import Flags, Ints, order_by
 from stages.model.kernel_kinds import MATRIX_KINDS
 
 COLUMNS = (
-    *("device", "kernel_id", "step", "name", "op_type", "role", "kind"),
+    *("device", "kernel_id", "step", "stream", "name", "op_type", "role", "kind"),
     *("start_ns", "duration_ns", "launch_ns", "input_shapes"),
 )
 """The columns of `kernels` that a sequence needs."""
@@ -26,9 +26,15 @@ def issue_times(kernels: pl.DataFrame) -> pl.Series:
     launch, start = pl.col("launch_ns"), pl.col("start_ns")
     if not kernels["launch_ns"].has_nulls():
         return kernels["launch_ns"]
+    if not kernels["launch_ns"].count():
+        return kernels["start_ns"].forward_fill().fill_null(0)
     following = launch.backward_fill()
     queued = pl.coalesce(launch.forward_fill(), following - 1)
     guess = pl.when(following < start).then(queued).otherwise(start)
+    # What a stream ran before its first launch was queued before the capture began.
+    is_first = launch.forward_fill().is_null() & launch.is_not_null().any()
+    earlier = pl.min_horizontal(start, launch.min() - 1)
+    guess = pl.when(is_first.over("stream")).then(earlier).otherwise(guess)
     return kernels.select(pl.coalesce(launch, guess).forward_fill().fill_null(0)).to_series()
 
 

@@ -60,7 +60,7 @@ class Repeat:
     def sampled(self, spare: int = 0) -> list[int]:
         """Some units, evenly spread, each with `spare` more after it."""
         count = len(self.lengths) - spare
-        return np.unique(np.linspace(0, count - 1, min(max(count, 0), _SAMPLES), dtype=int)).tolist()  # type: ignore[no-any-return]
+        return sorted({one * count // _SAMPLES for one in range(_SAMPLES)}) if count > 0 else []
 
     def unit(self, index: int) -> Ints:
         return self.sequence.symbols[self.anchors[index] : self.anchors[index + 1]]
@@ -69,13 +69,17 @@ class Repeat:
         """The share of their kernels, in any order, that units so far apart typically share."""
         if len(self.lengths) == 1 and apart == 1:
             symbols, (first, last) = self.sequence.symbols, self.anchors
-            return _shared(self.unit(0), np.append(symbols[:first], symbols[last:]))
+            unit, lead, tail = self.unit(0), symbols[:first], symbols[last:]
+            like_them = np.append(unit[max(len(unit) - first, 0) :], unit[: len(tail)])
+            return _shared(like_them, np.append(lead, tail))
         shares = [_shared(self.unit(one), self.unit(one + apart)) for one in self.sampled(apart)]
         return float(np.median(shares)) if shares else 0.0
 
     @cached_property
     def is_exact(self) -> bool:
         """Whether the units, but for a few such as a warm-up, have just the same kernels."""
+        if len(self.lengths) == 1 and len(self.sequence) != 2 * self.length:
+            return False
         same = int((self.lengths == self.length).sum())
         return 3 * same >= 2 * len(self.lengths) and self.likeness() > 0.995
 

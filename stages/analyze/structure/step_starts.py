@@ -42,8 +42,9 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
     for one in ends:
         if first in one.positions and len(sequence) in one.positions:
             return one.positions
+    least_ns = best.pause_ns * (0.2 if best.pause_ns >= notable_ns else 0.7)
     for one in ends:
-        if one.is_allowed >= best.is_allowed and one.pause_ns >= best.pause_ns / 5:
+        if one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns:
             return one.positions
     return best.positions
 
@@ -83,7 +84,9 @@ class _Places:
         ]
         next_anchor = int(np.searchsorted(anchors, position))
         nearest = anchors[max(next_anchor - 1, 0) : next_anchor + 1]
-        guides += [anchors + (position - near) for near in nearest]
+        length = self._repeat.length
+        extended = np.concatenate([anchors[:1] - length, anchors, anchors[-1:] + length])
+        guides += [extended + (position - near) for near in nearest]
         trust = np.repeat(np.arange(len(guides)) < len(guides) - len(nearest), [*map(len, guides)])
         tried = np.concatenate(guides)
         inside = (tried >= 0) & (tried <= size)

@@ -2,8 +2,10 @@
 
 import polars as pl
 
-from pipeline.table import Column, Table
-from stages.model.tables.host import STEP_LABEL_COLUMNS
+from pipeline.table import TEXT, Column, Table
+from stages.model.tables.columns import DEVICE, DURATION, KERNEL_ID, START
+from stages.model.tables.communication import GROUP, KIND
+from stages.model.tables.host import PHASE, STEP_LABEL_COLUMNS
 
 STEP_LABELS = Table(
     "step_labels",
@@ -11,4 +13,46 @@ STEP_LABELS = Table(
     [Column("step", pl.Int64), *STEP_LABEL_COLUMNS],
     made_by=("structure",),
     public=False,
+)
+
+STEP_SPANS = Table(
+    "step_spans",
+    "The time of each step on the host and on the devices. Empty if the steps are the marked ones.",
+    [Column("step", pl.Int64), START, DURATION, Column("marked_on", TEXT, "`host` or `device`.")],
+    made_by=("structure",),
+    public=False,
+)
+
+_PLACE_IN_STEP = (
+    Column("step", pl.Int64),
+    PHASE,
+    Column("kernels_before", pl.Int64, "How many kernels its step issues before it."),
+    Column("kernels_after", pl.Int64),
+)
+
+STEP_CALLS = Table(
+    "step_calls",
+    "A call of a collective, with the step that its profile gives it without help.",
+    [
+        *(DEVICE, KERNEL_ID, GROUP, KIND, Column("sequence", pl.Int64), Column("end_ns", pl.Int64)),
+        *_PLACE_IN_STEP,
+        Column("source", TEXT),
+        Column("is_open", pl.Boolean, "Whether other ranks may change the step."),
+    ],
+    made_by=("structure",),
+    public=False,
+)
+
+OPEN_CALLS = "collectives_without_marks"
+"""The count of a profile's open calls. A run with none never reads `step_calls`."""
+
+PEER_STEPS = Table(
+    "peer_steps",
+    "The first and the last call of each step, with the place that it has on another rank. Or one "
+    "row with a `shift`, for a profile whose steps are right but for their numbers.",
+    [DEVICE, KERNEL_ID, *_PLACE_IN_STEP, Column("shift", pl.Int64, "Add it to each step.")],
+    made_by=("structure",),
+    public=False,
+    run_wide=True,
+    fed_back=True,
 )

@@ -1,0 +1,66 @@
+"""Carries the steps that were found into every other table that has a `step`."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.stage import Options, Stage
+from pipeline.table import Table, Tables
+from stages.model.steps import step_at
+from stages.model.tables.analysis import IDLE_GAPS
+from stages.model.tables.communication import COLLECTIVES, REPORTED_TIMES, TRANSFERS
+from stages.model.tables.device import COUNTERS, KERNELS, TASKS
+from stages.model.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.structure import STEP_SPANS
+
+StepsOf = Callable[[pl.DataFrame, Tables], pl.Series]
+
+
+def _follower(table: Table, steps_of: StepsOf, *needs: Table) -> Stage:
+    def follow(tables: Tables, options: Options, context: Context) -> Tables:
+        rows = tables[table]
+        is_as_recorded = tables[STEP_SPANS].is_empty()
+        return {table: rows if is_as_recorded else rows.with_columns(step=steps_of(rows, tables))}
+
+    return Stage(follow, [table, STEP_SPANS, *needs], [table], all_steps=True)
+
+
+def _at(column: str, clock: str = "host") -> StepsOf:
+    return lambda rows, tables: step_at(rows[column], tables[STEP_SPANS].filter(marked_on=clock))
+
+
+def _as_in(owner: Table, key: str) -> StepsOf:
+    def steps(rows: pl.DataFrame, tables: Tables) -> pl.Series:
+        owners = tables[owner].select("device", key, "step")
+        found = rows.select("device", key).join(
+            owners, ["device", key], "left", maintain_order="left"
+        )
+        return found["step"]
+
+    return steps
+
+
+def _of_collectives(rows: pl.DataFrame, tables: Tables) -> pl.Series:
+    by_kernel = _as_in(KERNELS, "kernel_id")(rows, tables)
+    return by_kernel.zip_with(rows["kernel_id"].is_not_null(), _of_tasks(rows, tables))
+
+
+def _of_tasks(rows: pl.DataFrame, tables: Tables) -> pl.Series:
+    by_launch, has_launch = _at("launch_ns")(rows, tables), rows["launch_ns"].is_not_null()
+    if has_launch.all():
+        return by_launch
+    return by_launch.zip_with(has_launch, _at("start_ns", "device")(rows, tables))
+
+
+FOLLOWERS = (
+    _follower(COLLECTIVES, _of_collectives, KERNELS),
+    *(_follower(t, _as_in(KERNELS, "kernel_id"), KERNELS) for t in (COUNTERS, IDLE_GAPS)),
+    *(
+        _follower(table, _as_in(COLLECTIVES, "collective_id"), COLLECTIVES)
+        for table in (TRANSFERS, REPORTED_TIMES)
+    ),
+    _follower(TASKS, _of_tasks),
+    *(_follower(table, _at("start_ns")) for table in (API, HOST_OPS)),
+    _follower(MEMORY, _at("time_ns")),
+)
