@@ -9,6 +9,7 @@ stages:
       tables:
         - compare_sides
         - compare_notes
+        - compare_phases
         - compare_overall
         - compare_peak_memory
         - compare_waterfall

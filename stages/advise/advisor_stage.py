@@ -26,11 +26,12 @@ from stages.model.tables.cluster import JOBS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES
 from stages.model.tables.platform import PLATFORM
+from stages.model.tables.structure import STEP_LABELS
 
 
 def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
     of_rules = (table for name in options.enabled() for table in RULES[name].needs)
-    return [*SHARED_NEEDS, DEVICES, *of_rules, PLATFORM]
+    return [*SHARED_NEEDS, DEVICES, STEP_LABELS, *of_rules, PLATFORM]
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:

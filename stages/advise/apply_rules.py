@@ -27,6 +27,7 @@ from stages.advise.rule import (
 )
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.algorithms.intervals import Intervals
+from stages.model.steps import in_whole_steps
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.advice import (
     CHECKS,
@@ -57,6 +58,7 @@ class RuleResult:
 
 def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     """Find what wastes the step, how much time that costs, and what to do."""
+    tables = in_whole_steps(tables)
     by_device = [_on_device(one, options, context) for one in _device_views(tables, context)]
     findings: list[Row] = []
     evidence, checks, suspects = [], [], []

@@ -15,7 +15,7 @@ from stages.advise.pricing import finding_id
 from stages.advise.rule import PRIORITIES, Reach, priority_of
 from stages.advise.rules.exposed_and_idle_time import COMMUNICATION_STATES, EXPOSED
 from stages.advise.terminal_list import terminal_list
-from stages.model.mean_step import mean_steps
+from stages.model.mean_step import comparable_steps, mean_steps
 from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
@@ -25,7 +25,7 @@ _DEVICE = ["profile", "device"]
 
 
 def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    devices = _devices(scans[STEP_TIME].collect())
+    devices = _devices(comparable_steps(scans[STEP_TIME].collect(), *_DEVICE))
     findings = _with_jobs(scans[FINDINGS].collect(engine=STREAMING), devices)
     # The two sides of a comparison number their jobs apart, and the cluster's tables do not.
     has_cluster = JOBS in scans and "side" not in findings

@@ -15,6 +15,7 @@ from stages.advise.rules.exposed_and_idle_time import (
     by_collective,
     listed_causes,
 )
+from stages.model.mean_step import comparable_steps
 from stages.model.messages import say
 from stages.model.tables.account import SEGMENTS, STEP_TIME
 from stages.model.tables.advice import EVIDENCE, FINDINGS, UNSETTLED_EVIDENCE, UNSETTLED_FINDINGS
@@ -30,14 +31,15 @@ def settle_communication(scans: Scans, options: AdvisorOptions, context: RunCont
     unsettled = scans[UNSETTLED_FINDINGS].collect(engine=STREAMING)
     if unsettled.is_empty():
         return {FINDINGS: FINDINGS.empty(), EVIDENCE: EVIDENCE.empty()}
-    times = scans[STEP_TIME].collect().partition_by(_DEVICE, as_dict=True)
+    steps = comparable_steps(scans[STEP_TIME].collect(), *_DEVICE)
+    times = steps.partition_by(_DEVICE, as_dict=True)
     rows = [
         row
         for device, own in unsettled.partition_by(_DEVICE, as_dict=True).items()
         for row in _settled(own, times[device], options, context.language)
     ]
     findings = pl.DataFrame(rows, schema=unsettled.schema)
-    instances = _instances(scans, findings)
+    instances = _instances(scans, findings, steps)
     counts = instances.group_by(_FINDING).agg(count=pl.len().cast(pl.Int64))
     stacks = scans[UNSETTLED_EVIDENCE].select(*_DEVICE, "name", "start_ns", "call_stack")
     owner = [name for name in ("profile", "rank", "side") if name in findings]
@@ -91,13 +93,14 @@ def _settled(
         }
 
 
-def _instances(scans: Scans, findings: pl.DataFrame) -> pl.DataFrame:
+def _instances(scans: Scans, findings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """The collectives that have time in each finding's state, the costliest first."""
     segments = (
         scans[SEGMENTS]
         .filter(pl.col("state").is_in(COMMUNICATION_STATES))
         .select(*_DEVICE, "step", "kernel_id", "duration_ns", cause="state")
         .join(findings.lazy(), _FINDING, "semi")
+        .join(steps.lazy(), [*_DEVICE, "step"], "semi", nulls_equal=True)
         .collect(engine=STREAMING)
     )
     keys = [*_DEVICE, "kernel_id"]

@@ -1,13 +1,20 @@
 """What the closing summary opens with: what bounds each job's step, and the split of the step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from pipeline.context import Notice, RunContext
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans
-from stages.model.mean_step import bound_sentence, mean_steps, split_text
+from stages.model.mean_step import (
+    bound_sentence,
+    mean_steps,
+    partial_sentence,
+    phase_steps,
+    split_text,
+)
 from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
 
@@ -33,10 +40,16 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
     blocks = []
     for mean in means[:_JOBS_SHOWN]:
         title = bound_sentence(mean, language)
+        own = step_time.filter(pl.col("job").eq_missing(mean["job"]))
         if len(means) > 1:
-            profiles = step_time.filter(pl.col("job").eq_missing(mean["job"]))["profile"].unique()
+            profiles = own["profile"].unique()
             title = words("job", job=mean["job"], profiles=named(list(profiles)), sentence=title)
-        blocks.append((title, [words("split", split=split_text(mean, language))]))
+        lines = [
+            words("split", split=split_text(mean, language)),
+            *(_phase_line(one, language) for one in phase_steps(own).to_dicts()),
+            partial_sentence(own, language),
+        ]
+        blocks.append((title, list(filter(None, lines))))
     last_lines = blocks[-1][1]
     if len(means) > _JOBS_SHOWN:
         last_lines.append(words("more_jobs", count=len(means) - _JOBS_SHOWN))
@@ -44,6 +57,11 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
     if without := done - set(step_time["profile"].unique()):
         last_lines.append(words("some_without", profiles=named(list(without))))
     context.notices.extend(Notice(title, lines, opens=True) for title, lines in blocks)
+
+
+def _phase_line(mean: dict[str, Any], language: str) -> str:
+    phase, split = say(f"account.phase.{mean['phase']}", language), split_text(mean, language)
+    return say("account.phases.line", language, **mean | {"phase": phase, "split": split})
 
 
 ACCOUNT_NOTICE = Stage(announce_account, (STEP_TIME,), scope="run")

@@ -10,7 +10,7 @@ from pipeline.context import RunContext
 from pipeline.table import STREAMING, Scans, Tables
 from stages.cluster.analyse_batch import BatchResult, analyse_batch
 from stages.cluster.duration_statistics import cluster_statistic
-from stages.cluster.job_batches import Jobs
+from stages.cluster.job_batches import CAPTURE, Jobs
 from stages.cluster.job_tables import JobResult, job_result
 from stages.cluster.link_matrix import link_matrix
 from stages.cluster.notices import announce
@@ -50,7 +50,8 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
     )
     if device_steps.is_empty():
         return {table: table.empty() for table in GIVES}
-    jobs, times = Jobs(tables, device_steps, captures), times.drop_nulls("job")
+    times = times.drop_nulls("job")
+    jobs = Jobs(tables, _without_partial_steps(device_steps, times), captures)
     matrix, slow_links, unplaced = link_matrix(traffic, captures, options)
     means = _mean_steps(times, jobs)
     results = dict(_job_results(jobs, slow_links, dict(means["job", "step_ns"].rows()), options))
@@ -69,6 +70,18 @@ def analyse_cluster(tables: Scans, options: ClusterOptions, context: RunContext)
     )
     announce(given, unplaced, context)
     return given
+
+
+def _without_partial_steps(device_steps: pl.DataFrame, times: pl.DataFrame) -> pl.DataFrame:
+    """A step that any rank has only part of is left out for its whole job, but no rank loses all
+    its steps."""
+    if not times["is_partial"].any():
+        return device_steps
+    cut = times.select(*CAPTURE, "step", is_cut=pl.col("is_partial").any().over("job", "step"))
+    rows = device_steps.join(cut, [*CAPTURE, "step"], "left", maintain_order="left")
+    is_whole = pl.col("is_cut").ne_missing(True) & (pl.col("step") != NO_STEP)
+    is_kept = pl.col("is_cut").ne_missing(True) | ~is_whole.any().over(CAPTURE)
+    return rows.filter(is_kept).drop("is_cut")
 
 
 def _mean_steps(times: pl.DataFrame, jobs: Jobs) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.intervals import IS_TIMED
 from stages.cluster.own_time import own_time
+from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
 from stages.model.tables.device import DEVICES, KERNELS
@@ -19,13 +20,18 @@ from stages.model.tables.rank_summary import (
     NO_STEP,
     TRAFFIC,
 )
+from stages.model.tables.structure import STEP_SPANS
 
 _MOST_RANKS = 2**20
 
 
 def summarize_profile(tables: Tables, options: Options, context: Context) -> Tables:
     collectives = tables[COLLECTIVES]
-    reported = tables[BREAKDOWN].with_columns(pl.col("step").fill_null(NO_STEP))
+    reported = tables[BREAKDOWN]
+    if not tables[STEP_SPANS].is_empty():
+        # The vendor's view knows nothing of inferred steps.
+        reported = BREAKDOWN.conform(tables[OWN_STEP_TIME].select("device", "step", "computing_ns"))
+    reported = reported.with_columns(pl.col("step").fill_null(NO_STEP))
     rank_steps, arrivals = reported.select("device", "step", *BREAKDOWN_COLUMNS), CALLS.empty()
     if not collectives.is_empty():
         rank_steps, arrivals = _steps_and_calls(tables, rank_steps, context)
@@ -163,6 +169,9 @@ def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
 
 RANK_SUMMARY = Stage(
     summarize_profile,
-    (KERNELS, COLLECTIVES, COLLECTIVE_TIMES, STEPS, BREAKDOWN, GROUPS, LINKS, DEVICES, SETTINGS),
+    (
+        *(KERNELS, COLLECTIVES, COLLECTIVE_TIMES, GROUPS, LINKS, DEVICES, SETTINGS),
+        *(STEPS, STEP_SPANS, BREAKDOWN, OWN_STEP_TIME),
+    ),
     (DEVICE_STEPS, CALLS, MEMBERSHIPS, TRAFFIC),
 )

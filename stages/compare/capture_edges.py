@@ -17,13 +17,16 @@ from stages.model.tables.account import SEGMENTS
 from stages.model.tables.compare_sums import CAPTURE_EDGES
 from stages.model.tables.host import STEPS
 
+FROM_KERNELS = (pl.col("marked_on") == "device") & (pl.col("source") != "marks")
+"""Picks the rows of `steps` that were inferred from kernels, and so begin and end with them."""
+
 
 def capture_edges(tables: Tables, options: Options, context: Context) -> Tables:
     """For each stretch of recorded steps, the idle time that its edges add to its outer steps."""
     segments = tables[SEGMENTS].select("step", "start_ns", "duration_ns", "state")
     if not segments["step"].count():
         return {CAPTURE_EDGES: CAPTURE_EDGES.empty()}
-    marks = marks_on_device_clock(tables[STEPS], skew_of(tables))
+    marks = marks_on_device_clock(tables[STEPS].remove(FROM_KERNELS), skew_of(tables))
     mark_ends = dict(marks.select("step", END).drop_nulls().iter_rows())
     starts, ends = bounds(segments)
     pauses = (np.flatnonzero(starts[1:] > ends[:-1]) + 1).tolist()

@@ -46,6 +46,9 @@ class CompareOptions(Options):
     comparison_step: NonNegativeInt | None = Field(
         None, description="Only this step of the other side. Default: the mean of its steps."
     )
+    phase: Literal["prefill", "mixed", "decode"] | None = Field(
+        None, description="Only steps of this phase. Default: the one with most of the base's time."
+    )
     fail_over: Annotated[str | None, BeforeValidator(_percentage)] = Field(
         None, description="Exit with 4 if the mean step time grew by more than this, such as `5%`."
     )

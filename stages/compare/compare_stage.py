@@ -12,6 +12,8 @@ from stages.compare import detail_tables, operators
 from stages.compare.capture_edges import capture_edges
 from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.compared_run import Runs, compared_runs
+from stages.compare.inferred_breakdown import INFERRED_BREAKDOWN
+from stages.compare.like_steps import phases_side_by_side
 from stages.compare.overall import overall, peak_memory
 from stages.compare.profile_sums import profile_needs, sum_profile
 from stages.compare.sides_and_notes import caveats, describe_sides
@@ -46,6 +48,7 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     if options.needs_step_time:
         parts = overall(runs, options)
         step = parts.row(0, named=True)
+        found["phases"] = phases_side_by_side(*(run.all_phases for run in runs))
         if options.wants("overall"):
             found |= {"overall": parts, "peak_memory": peak_memory(runs)}
         if options.wants("waterfall"):
@@ -77,5 +80,6 @@ COMPARE = (
         all_steps=True,
     ),
     Stage(sum_profile, profile_needs, PROFILE_SUMS, options=CompareOptions, sided=True),
+    INFERRED_BREAKDOWN,
     Stage(compare_runs, run_needs, COMPARISON, scope="run", options=CompareOptions),
 )

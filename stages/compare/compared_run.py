@@ -1,5 +1,6 @@
 """One run of a comparison: the steps that count, and what its profiles recorded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from pipeline.errors import ConfigError, ProfileError
 from pipeline.options import Side
 from pipeline.table import Scans, Table
 from stages.compare.compare_options import CompareOptions
+from stages.compare.like_steps import compared_phase
 from stages.model.mean_step import mean_steps
 from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.compare_sums import STEP_SAMPLES
@@ -28,6 +30,12 @@ class ComparedRun:
     """How many profiles were left out because they mark no steps while others do."""
     by_span: bool = False
     """Whether each step is cut to the span of its kernels. See `compared_runs`."""
+    partial_steps: Sequence[int] = ()
+    """The steps that were left out because the capture cut them short."""
+    phase: str | None = None
+    """The phase that `samples` were narrowed to."""
+    other_phases: pl.DataFrame | None = None
+    """The samples that were left out for that."""
 
     @classmethod
     def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "ComparedRun":
@@ -40,9 +48,28 @@ class ComparedRun:
             if chosen not in steps.to_list():
                 raise ConfigError(_unknown_step(side, chosen, steps.to_list()))
             samples = samples.filter(pl.col("step") == chosen)
+        is_cut = pl.col("is_partial").any().over("profile", "step") & ~pl.col("is_partial").all()
+        partial = samples.filter(is_cut)["step"].unique().sort().to_list()
+        samples = samples.filter(~is_cut)
         if options.needs_step_time:
             samples = _with_step_time(samples, scans[STEP_TIME].filter(pl.col("side") == side))
-        return cls(side, samples, scans, stepless)
+        return cls(side, samples, scans, stepless, partial_steps=partial)
+
+    def in_phase(self, phase: str) -> "ComparedRun":
+        is_chosen = pl.col("phase").eq_missing(phase)
+        chosen, others = self.samples.filter(is_chosen), self.samples.filter(~is_chosen)
+        return replace(self, samples=chosen, phase=phase, other_phases=others)
+
+    @property
+    def all_phases(self) -> pl.DataFrame:
+        """The samples before they were narrowed to one phase."""
+        others = self.other_phases
+        return self.samples if others is None else pl.concat([self.samples, others])
+
+    def without_first_step(self) -> "ComparedRun":
+        """Without a first step that lacks the idle time before it, if two others are left."""
+        rest = self.samples.filter(~pl.col("lacks_lead"))
+        return replace(self, samples=rest) if rest["step"].n_unique() > 1 else self
 
     @cached_property
     def mean_step(self) -> dict[str, Any] | None:
@@ -99,7 +126,17 @@ Runs = tuple[ComparedRun, ComparedRun]
 
 
 def compared_runs(scans: Scans, options: CompareOptions) -> Runs:
+    """Both sides, with whole steps of one phase."""
+    base, other = _measured_alike(scans, options)
+    phase = compared_phase(base.samples, other.samples, options)
+    return (base.in_phase(phase), other.in_phase(phase)) if phase else (base, other)
+
+
+def _measured_alike(scans: Scans, options: CompareOptions) -> Runs:
     """Both sides, with step times that are measured alike.
+
+    Of steps that were inferred from kernels, only the first lacks the idle time before it. It is
+    left out unless it weighs the same on both sides.
 
     With no marks, nothing shows the idle time before the first step or after the last. Such a side
     would look faster than a marked one, and than one with more steps. In those cases the time
@@ -109,9 +146,11 @@ def compared_runs(scans: Scans, options: CompareOptions) -> Runs:
     for run in (base, other):
         if run.samples.is_empty():
             raise ProfileError(f"The {run.side} side has no profile left. Check `select`.")
+    alike = len(base.steps) == len(other.steps) and options.base_step == options.comparison_step
+    if not (alike and all(run.samples["lacks_lead"].any() for run in (base, other))):
+        base, other = base.without_first_step(), other.without_first_step()
     if not options.needs_step_time or (base.is_marked and other.is_marked):
         return base, other
-    alike = len(base.steps) == len(other.steps) and options.base_step == options.comparison_step
     if alike and not base.is_marked and not other.is_marked:
         return base, other
     return base.cut_to_spans(), other.cut_to_spans()
@@ -119,8 +158,9 @@ def compared_runs(scans: Scans, options: CompareOptions) -> Runs:
 
 def _with_step_time(samples: pl.DataFrame, step_time: pl.LazyFrame) -> pl.DataFrame:
     """A capture with no kernels and no totals has no row of `step_time`: its step is its mark."""
-    figures = step_time.select("profile", *STEP_TIME.schema).cast({"device": pl.Int64}).collect()
-    rows = samples.join(figures, ["profile", "device", "step"], "left", nulls_equal=True)
+    figures = step_time.select("profile", *STEP_TIME.schema).drop("phase", "is_partial")
+    figures = figures.cast({"device": pl.Int64})
+    rows = samples.join(figures.collect(), ["profile", "device", "step"], "left", nulls_equal=True)
     # The vendor's view has no row for a step with no kernels.
     vendor = pl.col("overlapped_ns", "free_ns", "free_host_ns", "free_stream_ns", "free_copy_ns")
     is_empty = pl.col("source").eq_missing("events") & pl.col("free_ns").is_null()

@@ -10,6 +10,7 @@ from pipeline.errors import ProfileError
 from pipeline.table import Table, Tables
 from stages.algorithms.intervals import END, IS_TIMED
 from stages.compare import device_sums, host_sums
+from stages.compare.capture_edges import FROM_KERNELS
 from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.kernel_categories import op_families
 from stages.compare.op_forest import call_forest
@@ -21,9 +22,17 @@ from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
 from stages.model.tables.platform import PLATFORM, platform_of
+from stages.model.tables.structure import STEP_LABELS
 
 _CATEGORISED = (OPS,)
-_TIMED = (OWN_STEP_TIME, SEGMENTS, sums.CAPTURE_EDGES, BREAKDOWN, IDLE_GAPS)
+_TIMED = (
+    OWN_STEP_TIME,
+    SEGMENTS,
+    sums.CAPTURE_EDGES,
+    BREAKDOWN,
+    IDLE_GAPS,
+    sums.INFERRED_VENDOR_TIMES,
+)
 _NEEDS: dict[Kind, tuple[Table, ...]] = {
     "overall": (*_CATEGORISED, MEMORY),
     "waterfall": _CATEGORISED,
@@ -45,7 +54,7 @@ _KERNEL_COLUMNS = (
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
     timed = _TIMED if options.needs_step_time else ()
     of_kinds = (table for kind in options.kinds for table in _NEEDS.get(kind, ()))
-    return [DEVICES, KERNELS, STEPS, *timed, *of_kinds, PLATFORM]
+    return [DEVICES, KERNELS, STEPS, STEP_LABELS, *timed, *of_kinds, PLATFORM]
 
 
 def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
@@ -57,7 +66,7 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
     ops, on_gpu = given[OPS], platform_of(tables) == "gpu"
     forest = call_forest(ops)
-    samples = _samples(given, everything, options, context)
+    samples = _labelled(_samples(given, everything, options, context), given)
     found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)
 
     explained = options.wants("overall", "waterfall")
@@ -112,7 +121,9 @@ def _samples(
     marks = tables[STEPS].select("step", mark_ns="duration_ns").unique("step", keep="first")
     keys = ["device", "step"]
     if options.needs_step_time:
-        vendor = device_sums.vendor_times(tables[BREAKDOWN], tables[IDLE_GAPS])
+        vendor = tables[sums.INFERRED_VENDOR_TIMES]
+        if vendor.is_empty():
+            vendor = device_sums.vendor_times(tables[BREAKDOWN], tables[IDLE_GAPS])
         samples = tables[OWN_STEP_TIME].select(keys)
         for more in (vendor, tables[sums.CAPTURE_EDGES]):
             samples = samples.join(more, keys, "left", nulls_equal=True)
@@ -137,6 +148,15 @@ def _samples(
         "Kernels that no step launched are left out of the comparison, which is per step.",
     )
     return samples.drop_nulls("step")
+
+
+def _labelled(samples: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+    step = pl.col("step")
+    from_kernels = tables[STEPS].filter(FROM_KERNELS)["step"]
+    return samples.join(tables[STEP_LABELS].drop("source"), "step", "left").with_columns(
+        pl.col("is_partial").fill_null(False),
+        lacks_lead=step.is_in(from_kernels.sort().head(1).implode()).fill_null(False),
+    )
 
 
 def _with_steps_between(samples: pl.DataFrame, marks: pl.DataFrame) -> pl.DataFrame:

@@ -9,11 +9,12 @@ from pipeline.profile import common_path
 from pipeline.table import Tables
 from stages.compare.compare_options import CompareOptions
 from stages.compare.compared_run import ComparedRun, Runs
+from stages.compare.like_steps import phases_of
 from stages.compare.operators import TypicalStep
 from stages.compare.overall import by_launching_op
 from stages.model.mean_step import bound_sentence, mean_steps
 from stages.model.messages import say
-from stages.model.messages.number_text import time_text
+from stages.model.messages.number_text import ranges_text, time_text
 from stages.model.tables import comparison
 
 Note = tuple[str, dict[str, object]]
@@ -75,6 +76,13 @@ def _notes_on_both(runs: Runs, options: CompareOptions) -> Iterator[Note]:
     counts = [run.samples["profile"].n_unique() for run in runs]
     if counts[0] != counts[1]:
         yield "profile_counts_differ", {"base": counts[0], "other": counts[1]}
+    if base.phase:
+        yield "one_phase", {"phase": base.phase}
+    elif (phases := [phases_of(run.samples) for run in runs])[0] != phases[1]:
+        yield (
+            "phases_differ",
+            {run.side: ", ".join(own) or "?" for run, own in zip(runs, phases, strict=True)},
+        )
     if base.by_span:
         yield "span_for_step", {}
     if options.needs_step_time:
@@ -95,6 +103,8 @@ def _notes_on_side(
 ) -> Iterator[Note]:
     if failed := sum(one.side == run.side and one.status == "failed" for one in context.profiles):
         yield "failed_profiles", {"count": failed}
+    if run.partial_steps:
+        yield "partial_steps", {"steps": ranges_text(run.partial_steps)}
     if run.stepless_profiles:
         yield "stepless_profiles", {"count": run.stepless_profiles}
     if "job" in run.samples:

@@ -38,8 +38,22 @@ def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterat
         if rest := waterfall["diff_ns"][CAUSES_SHOWN:].to_list():
             rows.append([f"{len(rest):,} smaller causes", "", "", _ms(sum(rest), "+"), "", ""])
         yield _table("What changed the step time", rows)
+    phases = tables[comparison.COMPARE_PHASES].to_dicts()
+    if phases:
+        yield _table("Step time by phase", [row for one in phases for row in _phase_rows(one)])
     if step is not None:
-        yield _result(step, options.fail_over)
+        gated = [one for one in phases if options.phase is None and one["diff_ns"] is not None]
+        yield _result(step, gated if len(gated) > 1 else [], options.fail_over)
+
+
+def _phase_rows(row: Row) -> Iterator[list[str]]:
+    counts = [f"{row[f'{side}_steps'] or 0:,}" for side in ("base", "other")]
+    yield [f"{row['phase']} steps", *counts, "", "", ""]
+    for label, column in (("mean", "ns"), ("median", "median_ns"), ("p99", "p99_ns")):
+        base, other = row[f"base_{column}"], row[f"other_{column}"]
+        diff, ratio = (other - base, other / base) if base and other else (None, None)
+        figures = {"base_ns": base, "other_ns": other, "diff_ns": diff, "ratio": ratio}
+        yield _times(f"  {label}", figures | {"verdict": None})
 
 
 def _side(row: Row) -> Iterator[str]:
@@ -83,7 +97,8 @@ def _table(title: str, rows: list[list[str]]) -> Notice:
     return Notice(title, columns=["", "base", "other", "difference", "ratio", ""], rows=aligned)
 
 
-def _result(step: Row, fail_over: str | None) -> Notice:
+def _result(step: Row, phases: list[Row], fail_over: str | None) -> Notice:
+    """The gate holds for the step, and for each of `phases`: rows of `compare_phases`."""
     base, other = step["base_ns"], step["other_ns"]
     change = f" ({(other - base) / base:+.2%})" if base and other is not None else ""
     lines = [f"The step time went from {_ms(base)} to {_ms(other)}{change}."]
@@ -103,6 +118,10 @@ def _result(step: Row, fail_over: str | None) -> Notice:
             f"The {side} side has no step time to hold against --fail-over. Give a profile with "
             "kernels or steps."
         )
-    failed = other - base > base * Fraction(fail_over.removesuffix("%")) / 100
+    limit = Fraction(fail_over.removesuffix("%")) / 100
+    failed = other - base > base * limit
+    if grown := [one["phase"] for one in phases if one["diff_ns"] > one["base_ns"] * limit]:
+        lines.append(f"The gate FAILED: {' and '.join(grown)} steps grew by more than {fail_over}.")
+        return Notice("Result", lines, fails_gate=True)
     outcome = "FAILED: it grew by more than" if failed else "passed: it grew by no more than"
     return Notice("Result", [*lines, f"The gate {outcome} {fail_over}."], fails_gate=failed)

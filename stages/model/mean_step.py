@@ -7,8 +7,9 @@ import polars as pl
 
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.messages import say
-from stages.model.messages.number_text import percent, time_text
+from stages.model.messages.number_text import percent, ranges_text, time_text
 from stages.model.tables.account import IDLE_CAUSES, STATES
+from stages.model.tables.host import PHASES
 
 _BOUNDING_SHARE = 1 / 3
 """Idle time or communication bounds a step if it takes this much of it."""
@@ -22,11 +23,12 @@ def comparable_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """The rows that a mean is taken of, for each value of `keys`.
 
     The one row of a device that marks no steps is its whole capture, so it is left out beside
-    devices that mark them.
+    devices that mark them. So is a partial step, beside whole ones.
     """
-    has_step = pl.col("step").is_not_null()
-    any_has_step = has_step.any().over(keys) if keys else has_step.any()
-    return step_time.filter(has_step | ~any_has_step)
+    for wanted in (pl.col("step").is_not_null(), pl.col("is_partial").ne_missing(True)):
+        has_any = wanted.any().over(keys) if keys else wanted.any()
+        step_time = step_time.filter(wanted | ~has_any)
+    return step_time
 
 
 def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -61,6 +63,25 @@ def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return means.with_columns(idle_other_ns=(idle - explained).clip(0), bound=bound)
 
 
+def phase_steps(step_time: pl.DataFrame) -> pl.DataFrame:
+    """One job's row of `mean_steps` for each phase, with `median_ns` and `p99_ns`.
+
+    Those are taken over the steps, each as its mean over the devices. The p99 is the time of a
+    real step: the shortest that 99% of them do not exceed.
+    """
+    rows = comparable_steps(step_time).drop_nulls("phase")
+    time = pl.col("step_ns")
+    spread = (
+        rows.group_by("phase", "step")
+        .agg(time.mean())
+        .group_by("phase")
+        .agg(median_ns=time.median(), p99_ns=time.sort().get((pl.len() * 99 + 99) // 100 - 1))
+        .with_columns(pl.col("median_ns", "p99_ns").round().cast(pl.Int64))
+    )
+    order = pl.col("phase").cast(pl.String).cast(pl.Enum(PHASES))
+    return mean_steps(rows, "phase").join(spread, "phase").sort(order)
+
+
 def bound_sentence(mean: Mapping[str, Any], language: str) -> str:
     """One sentence on what bounds the step, for a row of `mean_steps`."""
     lost = {
@@ -69,6 +90,14 @@ def bound_sentence(mean: Mapping[str, Any], language: str) -> str:
     }
     share = lost.get(mean["bound"], mean["idle_ns"]) / max(mean["step_ns"], 1)
     return say(f"account.bound.{mean['bound']}", language, step=mean["step_ns"], share=share)
+
+
+def partial_sentence(step_time: pl.DataFrame, language: str) -> str:
+    """Names the partial steps that a job's means leave out. Empty if there are none."""
+    if step_time["is_partial"].all():
+        return ""
+    steps = step_time.filter("is_partial")["step"].unique().sort().to_list()
+    return say("account.partial", language, steps=ranges_text(steps)) if steps else ""
 
 
 def split_text(mean: Mapping[str, Any], language: str) -> str:

@@ -1,7 +1,11 @@
-"""Which step a moment lies in."""
+"""Which step a moment lies in, and which steps count."""
 
 import numpy as np
 import polars as pl
+
+from pipeline.table import Tables
+from stages.model.tables.host import MEMORY
+from stages.model.tables.structure import STEP_LABELS
 
 
 def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
@@ -15,3 +19,19 @@ def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     latest = np.searchsorted(starts, times, side="right") - 1
     inside = pl.Series((latest >= 0) & (times <= ends[latest]))
     return pl.select(step=pl.when(inside).then(steps["step"].gather(latest))).to_series()
+
+
+def in_whole_steps(tables: Tables) -> Tables:
+    """The tables of one profile without the rows of partial steps, if it has whole ones.
+
+    `tables` must have `step_labels`. `memory` stays whole, since a peak counts wherever it is.
+    """
+    labels = tables[STEP_LABELS]
+    partial = labels["step"].filter(labels["is_partial"])
+    if len(partial) in (0, len(labels)):
+        return tables
+    is_kept = ~pl.col("step").is_in(partial.implode()).fill_null(False)
+    return {
+        table: rows.filter(is_kept) if "step" in rows and table is not MEMORY else rows
+        for table, rows in tables.items()
+    }

@@ -71,8 +71,10 @@ class Repeat:
             symbols, (first, last) = self.sequence.symbols, self.anchors
             unit, lead, tail = self.unit(0), symbols[:first], symbols[last:]
             like_them = np.append(unit[max(len(unit) - first, 0) :], unit[: len(tail)])
-            return _shared(like_them, np.append(lead, tail))
-        shares = [_shared(self.unit(one), self.unit(one + apart)) for one in self.sampled(apart)]
+            return shared_share(like_them, np.append(lead, tail))
+        shares = [
+            shared_share(self.unit(one), self.unit(one + apart)) for one in self.sampled(apart)
+        ]
         return float(np.median(shares)) if shares else 0.0
 
     @cached_property
@@ -128,7 +130,8 @@ def repeats_of(sequence: KernelSequence, run_length: int) -> Iterator[Repeat]:
         yield Repeat(sequence, order[firsts[one] : firsts[one] + counts[one]])
 
 
-def _shared(one: Ints, other: Ints) -> float:
+def shared_share(one: Ints, other: Ints) -> float:
+    """The share of their symbols that two stretches have in common, in any order."""
     size = int(max(one.max(initial=0), other.max(initial=0))) + 1
     both = np.minimum(np.bincount(one, minlength=size), np.bincount(other, minlength=size))
     return float(2 * both.sum() / (len(one) + len(other)))

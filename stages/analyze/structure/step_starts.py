@@ -10,7 +10,7 @@ import numpy as np
 
 from stages.algorithms.arrays import Ints, run_starts
 from stages.analyze.structure.pass_markers import Marker
-from stages.analyze.structure.repeats import Repeat
+from stages.analyze.structure.repeats import Repeat, shared_share
 
 _PAUSES_PER_UNIT = 3
 _NOTABLE = 3
@@ -37,6 +37,9 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
     # Kernels that were launched before the capture began may still run in it.
     has_lead = sequence.has_launch.mean() > 0.5
     first = int(sequence.has_launch.argmax()) if has_lead else 0
+    even = _even_cuts(repeat, first)
+    if even is not None and np.median(sequence.pauses_ns[even[1:-1]]) >= notable_ns:
+        return even
     ends = [places.like(first), places.like(len(sequence))]
     ends = [one for one in ends if one.pause_ns >= notable_ns or best.pause_ns < notable_ns]
     for one in ends:
@@ -47,6 +50,19 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
         if one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns:
             return one.positions
     return best.positions
+
+
+def _even_cuts(repeat: Repeat, first: int) -> Ints | None:
+    """The cuts of a capture that is a whole number of steps with the same kernels in any order,
+    which is all that steps have in common if several threads launch them."""
+    symbols = repeat.sequence.symbols[first:]
+    count = round(len(symbols) / repeat.length)
+    if count < 2 or len(symbols) % count:
+        return None
+    steps = symbols.reshape(count, -1)
+    if min(shared_share(steps[0], steps[one]) for one in (1, count // 2, -1)) < 0.98:
+        return None
+    return first + np.arange(count + 1) * steps.shape[1]
 
 
 def _long_pauses(repeat: Repeat, marker: Marker | None) -> list[int]:

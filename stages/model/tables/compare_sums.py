@@ -28,10 +28,11 @@ def _table(name: str, doc: str, texts: str, numbers: str, flags: str = "") -> Ta
 STEP_SAMPLES = _table(
     "samples",
     "One step on one device: what the profile recorded, and the vendor's view of its time. "
-    "`mark_ns` is the length of the step's mark, and `edge_ns` is as in `compared_edges`.",
-    "platform",
+    "`mark_ns` is the length of the step's mark, and `edge_ns` is as in `compared_edges`. "
+    "`lacks_lead`: it begins at its first kernel, since nothing shows the idle time before that.",
+    "platform phase",
     "mark_ns edge_ns overlapped_ns free_ns free_host_ns free_stream_ns free_copy_ns device",
-    "has_kernels has_launchers has_cores has_types has_shapes",
+    "has_kernels has_launchers has_cores has_types has_shapes is_partial lacks_lead",
 )
 KERNEL_SUMS = _table(
     "kernels",
@@ -60,6 +61,18 @@ CAPTURE_EDGES = Table(
     "compared_edges",
     "How much more idle time a step holds because the capture starts or ends with it.",
     [DEVICE, Column("step", pl.Int64), Column("edge_ns", pl.Int64)],
+    made_by=("compare",),
+    public=False,
+)
+
+INFERRED_VENDOR_TIMES = Table(
+    "compared_inferred_times",
+    "The vendor's view of each inferred step, as in `compared_samples`.",
+    [
+        DEVICE,
+        *(Column(name, pl.Int64) for name in ("step", "overlapped_ns", "free_ns", "free_copy_ns")),
+        *(Column(f"free_{cause}_ns", pl.Int64) for cause in ("host", "stream")),
+    ],
     made_by=("compare",),
     public=False,
 )

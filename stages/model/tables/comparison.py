@@ -72,6 +72,16 @@ COMPARE_NOTES = _table(
     Column("text", pl.String, "What it is, in a sentence or two."),
 )
 
+COMPARE_PHASES = _table(
+    "phases",
+    "The whole steps of one phase of serving. The other tables are of one phase only.",
+    Column("phase", TEXT, "`prefill`, `mixed` or `decode`."),
+    *_both("steps", pl.Int64, "How many steps it has."),
+    *_compared("ns", "The mean step."),
+    *_both("median_ns", pl.Int64, "The median step."),
+    *_both("p99_ns", pl.Int64, "The shortest step that 99% of them do not exceed."),
+)
+
 COMPARE_OVERALL = _table(
     "overall",
     "A part of the step, each before its own parts. The parts of a row add up to it exactly.",

@@ -13,6 +13,7 @@ STEP_LABELS = Table(
     [Column("step", pl.Int64), *STEP_LABEL_COLUMNS],
     made_by=("structure",),
     public=False,
+    narrowed=True,
 )
 
 STEP_SPANS = Table(

@@ -13,7 +13,7 @@ from pipeline.table import Scans
 from stages.model.compared_step import account_view, with_cause_names
 from stages.model.messages.number_text import shortened, time_text
 from stages.model.tables import comparison
-from stages.sinks.report import changes_section, inputs_section
+from stages.sinks.report import changes_section, inputs_section, phases_section
 from stages.sinks.report.chart_values import time_unit
 from stages.sinks.report.page_model import (
     Banner,
@@ -61,6 +61,7 @@ def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     sections = [
         Section("waterfall", words.compared("section.waterfall"), [_waterfall(causes, words)]),
         _overall(overall, words),
+        phases_section.comparison_section(scans[comparison.COMPARE_PHASES].collect(), words),
         *changes_section.sections(scans, words),
         _sides(sides, notes, words),
         inputs_section.section(problems, context.profiles, words),

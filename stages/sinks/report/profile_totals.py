@@ -10,6 +10,7 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.analyze.allocator_totals import allocator_readings
+from stages.model.steps import in_whole_steps
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
@@ -34,6 +35,7 @@ _Events = tuple[pl.LazyFrame, list[pl.Expr]]
 
 def profile_totals(tables: Tables, options: Options, context: Context) -> Tables:
     """Add the host's totals to those of the devices, and thin out the memory readings."""
+    tables = in_whole_steps(tables)
     parts = [tables[DEVICE_TOTALS]]
     if OPS in tables and not tables[OPS].is_empty():
         parts.append(_host_totals(tables[OPS]))
@@ -46,6 +48,7 @@ def profile_totals(tables: Tables, options: Options, context: Context) -> Tables
 
 def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
     """Sum one device's kernels, collectives and idle gaps by name."""
+    tables = in_whole_steps(tables)
     kernels, segments = tables[KERNELS], tables[SEGMENTS]
     if kernels.is_empty():
         return {DEVICE_TOTALS: DEVICE_TOTALS.empty()}

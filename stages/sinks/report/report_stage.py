@@ -12,6 +12,7 @@ from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
 from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
+from stages.model.tables.structure import STEP_LABELS
 from stages.sinks.report import cluster_section, findings_section, layers_section
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.profile_totals import device_totals, profile_totals
@@ -40,11 +41,16 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return []
-    return [DEVICE_TOTALS, MEMORY, *([OPS] if OPS in offered else [])]
+    return [DEVICE_TOTALS, STEP_LABELS, MEMORY, *([OPS] if OPS in offered else [])]
 
 
 REPORT = (
     Stage(write_report, _run_needs, scope="run"),
-    Stage(device_totals, (KERNELS, COLLECTIVES, DEVICES, SEGMENTS), (DEVICE_TOTALS,), "device"),
+    Stage(
+        device_totals,
+        (KERNELS, COLLECTIVES, DEVICES, SEGMENTS, STEP_LABELS),
+        (DEVICE_TOTALS,),
+        "device",
+    ),
     Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pipeline.profile import Summary
-from stages.model.mean_step import comparable_steps, mean_steps
+from stages.model.mean_step import comparable_steps, mean_steps, partial_sentence
 from stages.model.messages.number_text import shortened
 from stages.sinks.report.device_labels import DEVICE, in_rank_order
 from stages.sinks.report.page_model import Block, Chart, PageTable
@@ -32,6 +32,7 @@ class ShownJob:
     """How many of its devices are not in the mean, because they mark no steps."""
     hosts: Sequence[str]
     """The profiles whose host time is shown with it."""
+    partial_note: str = ""
 
     @property
     def step_numbers(self) -> list[int]:
@@ -117,4 +118,11 @@ def _job(mean: Row, step_time: pl.DataFrame, words: Wording) -> ShownJob:
         which = shortened(first + ", …" * (len(profiles) > 1), _NAME_LENGTH)
         name = words("jobs.name", job=mean["job"], profile=which)
     left_out = rows.n_unique(["profile", "device"]) - mean["device_count"]
-    return ShownJob(name, mean, comparable_steps(rows), left_out, profiles)
+    return ShownJob(
+        name,
+        mean,
+        comparable_steps(rows),
+        left_out,
+        profiles,
+        partial_sentence(rows, words.language),
+    )

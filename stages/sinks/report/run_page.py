@@ -17,6 +17,7 @@ from stages.sinks.report import (
     kernel_idle_host_sections,
     layers_section,
     memory_section,
+    phases_section,
     step_overview,
 )
 from stages.sinks.report.device_labels import DeviceLabels
@@ -46,7 +47,7 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
         sections, checks = [advice.findings()], [advice.checks()]
     else:
         overview = replace(overview, cards_title=words("best.title"), cards_note=words("best.off"))
-    sections.append(step_overview.jobs_section(jobs, words))
+    sections += [step_overview.jobs_section(jobs, words), phases_section.run_section(jobs, words)]
     if JOBS in scans:
         verdicts, clusters = cluster_section.job_sections(scans, step_time, words)
         banners, sections = [*banners, *verdicts], [*sections, *clusters]

@@ -94,7 +94,7 @@ def _basis(job: ShownJob, mean: Row, words: Wording) -> list[str]:
         lines.append(words("step.lead.reported"))
     if job.left_out:
         lines.append(words("step.lead.stepless", devices=words.count("device", job.left_out)))
-    return lines
+    return [*lines, job.partial_note]
 
 
 def _left_out(
