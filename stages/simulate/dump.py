@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.errors import OutputError
@@ -25,19 +26,26 @@ _OURS = re.compile(rf"synthetic_rank\d+_ascend_pt|{ANSWERS}")
 def write_job(job: Job, folder: Path) -> Answers:
     """Write a dump for each rank, and the answers. An earlier simulation there is replaced."""
     answers = simulate(job)
-    try:
-        _claim(folder)
+    with simulation_folder(folder):
         writer = _Writer(answers.job_events)
         for rank in range(job.ranks):
             writer.write(rank, folder / topology.profile_name(job, rank))
         (folder / ANSWERS).mkdir()
         answers.write(folder / ANSWERS)
+    return answers
+
+
+@contextmanager
+def simulation_folder(folder: Path) -> Iterator[None]:
+    """Label the folder as synthetic, clear an earlier simulation, and explain a failed write."""
+    try:
+        _claim(folder)
+        yield
     except OSError as error:
         raise OutputError(
             f"{error.filename or folder}: cannot be written: {error.strerror or error}. "
             "Free some space or choose another folder."
         ) from error
-    return answers
 
 
 def _claim(folder: Path) -> None:

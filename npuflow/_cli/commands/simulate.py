@@ -1,6 +1,7 @@
 """`npuflow simulate`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -32,6 +33,9 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change another option of the job."),
     ] = None,
+    serving: Annotated[
+        bool, typer.Option("--serving", help="Write the text exports of a serving job instead.")
+    ] = False,
 ) -> None:
     """Write a synthetic job's raw dumps, with known answers."""
     from npuflow._cli.streams import plain
@@ -41,10 +45,30 @@ def command(
     flags = {"devices": devices, "steps": steps, "seed": seed}
     options: dict[str, object] = {key: value for key, value in flags.items() if value is not None}
     options |= dict(map(parse_setting, settings or ()))
+    if serving:
+        _serve(options | ({"tensor_parallel": ranks} if ranks else {}), output, tasks, faults)
+        return
     job = _job(options, ranks, faults or ())
     answers = write_job(with_tasks(job, tasks) if tasks else job, output)
     print("\n".join(_summary(answers)))
     print(f"The dumps are in {plain(str(output))}, and what was planted is in its folder answers")
+
+
+def _serve(
+    options: dict[str, object], output: Path, tasks: int | None, faults: Sequence[str] | None
+) -> None:
+    from npuflow._cli.streams import plain
+    from pipeline.config.validation import validate
+    from pipeline.errors import ConfigError
+    from stages.simulate.serving import ServingJob, write_serving_job
+
+    if tasks or faults:
+        raise ConfigError("--tasks and --fault are for a training job. Leave them out.")
+    job = validate(ServingJob, options, _ORIGIN)
+    phases = write_serving_job(job, output).filter(rank=0)["phase"].value_counts().sort("phase")
+    counts = ", ".join(f"{count:,} {phase}" for phase, count in phases.iter_rows())
+    print(f"Synthetic serving job: {job.tensor_parallel:,} ranks; steps on rank 0: {counts}")
+    print(f"The exports are in {plain(str(output))}, and the true steps in its folder answers")
 
 
 def _job(options: dict[str, object], ranks: int | None, faults: Sequence[str]) -> "Job":

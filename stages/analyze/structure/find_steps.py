@@ -201,14 +201,11 @@ def _calls(
     return calls.join(labels.select("step", "phase"), "step", "left", maintain_order="left")
 
 
-STEP_PARTS = (
-    Stage(
-        find_steps,
-        [KERNELS, STEPS, HOST_OPS, COLLECTIVES, PEER_STEPS],
-        [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
-        options=StructureOptions,
-        all_steps=True,
-    ),
-    *FOLLOWERS,
-    SHARE_STEPS,
+FIND_STEPS = Stage(
+    find_steps,
+    [KERNELS, STEPS, HOST_OPS, COLLECTIVES, PEER_STEPS],
+    [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
+    options=StructureOptions,
+    all_steps=True,
 )
+STEP_PARTS = (FIND_STEPS, *FOLLOWERS, SHARE_STEPS)

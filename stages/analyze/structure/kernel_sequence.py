@@ -29,12 +29,15 @@ def issue_times(kernels: pl.DataFrame) -> pl.Series:
     if not kernels["launch_ns"].count():
         return kernels["start_ns"].forward_fill().fill_null(0)
     following = launch.backward_fill()
-    queued = pl.coalesce(launch.forward_fill(), following - 1)
-    guess = pl.when(following < start).then(queued).otherwise(start)
-    # What a stream ran before its first launch was queued before the capture began.
-    is_first = launch.forward_fill().is_null() & launch.is_not_null().any()
-    earlier = pl.min_horizontal(start, launch.min() - 1)
-    guess = pl.when(is_first.over("stream")).then(earlier).otherwise(guess)
+    ends_a_run = launch.is_null() & launch.shift(-1).is_not_null()
+    was_queued = following < pl.when(ends_a_run).then(start).backward_fill()
+    guess = pl.when(was_queued).then(pl.coalesce(launch.forward_fill(), following - 1))
+    guess = guess.otherwise(start)
+    # If launches are lacking only at the start of streams, they were made before the capture.
+    is_leading = launch.forward_fill().is_null() & launch.is_not_null().any()
+    lacking = kernels.select(is_leading.over("stream")).to_series()
+    if lacking.sum() >= 0.9 * kernels["launch_ns"].null_count():
+        guess = pl.when(lacking).then(pl.min_horizontal(start, launch.min() - 1)).otherwise(guess)
     return kernels.select(pl.coalesce(launch, guess).forward_fill().fill_null(0)).to_series()
 
 

@@ -7,10 +7,12 @@ the ends of the capture, the pauses of the host, and the kernels that begin or e
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from stages.algorithms.arrays import Ints, run_starts
+from stages.algorithms.arrays import Ints, places, run_starts
+from stages.analyze.structure.kernel_sequence import KernelSequence
 from stages.analyze.structure.pass_markers import Marker
-from stages.analyze.structure.repeats import Repeat, shared_share
+from stages.analyze.structure.repeats import Repeat, shared_share, symbol_runs
 
 _PAUSES_PER_UNIT = 3
 _NOTABLE = 3
@@ -30,26 +32,58 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
     """The positions at which steps begin. The sequence's length is one if a step ends there."""
     sequence = repeat.sequence
     marker = marker if len(sequence.matrix_positions) else None
-    places = _Places(repeat, marker)
-    by_pause = [places.like(one) for one in _long_pauses(repeat, marker)]
+    finder = _Places(repeat, marker)
+    by_pause = [finder.like(one) for one in _long_pauses(repeat, marker)]
     best = max(by_pause, key=lambda one: (one.is_allowed, one.pause_ns))
-    notable_ns = _NOTABLE * max(float(np.median(sequence.pauses_ns)), 1)
+    # The kernels of a graph follow each other far more closely than any two launches.
+    launched = sequence.pauses_ns[sequence.has_launch]
+    notable_ns = _NOTABLE * max(np.median(launched if len(launched) else sequence.pauses_ns), 1)
     # Kernels that were launched before the capture began may still run in it.
     has_lead = sequence.has_launch.mean() > 0.5
     first = int(sequence.has_launch.argmax()) if has_lead else 0
     even = _even_cuts(repeat, first)
     if even is not None and np.median(sequence.pauses_ns[even[1:-1]]) >= notable_ns:
         return even
-    ends = [places.like(first), places.like(len(sequence))]
+    ends = [finder.like(first), finder.like(len(sequence))]
     ends = [one for one in ends if one.pause_ns >= notable_ns or best.pause_ns < notable_ns]
-    for one in ends:
-        if first in one.positions and len(sequence) in one.positions:
-            return one.positions
+    whole = [one for one in ends if first in one.positions and len(sequence) in one.positions]
     least_ns = best.pause_ns * (0.2 if best.pause_ns >= notable_ns else 0.7)
-    for one in ends:
-        if one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns:
-            return one.positions
-    return best.positions
+    fair = [one for one in ends if one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns]
+    chosen = (whole or fair or [best])[0]
+    if chosen.pause_ns < notable_ns or not len(sequence.matrix_positions):
+        return chosen.positions
+    return _moved_to_pauses(sequence, chosen, first)
+
+
+def _moved_to_pauses(sequence: KernelSequence, cuts: _Cuts, first: int) -> Ints:
+    """The cuts, with each that lacks the usual pause moved to one nearby that has it.
+
+    The kernels that prepare a step and that sample its output vary with the batch. A position's
+    pause is taken together with the median of all that have the same kernels around them, so that
+    a chance delay of the host does not count as much.
+    """
+    size, work = len(sequence), sequence.matrix_positions
+    stretches = np.searchsorted(work, cuts.positions)
+    lows, highs = np.append(-1, work)[stretches] + 1, np.append(work, size)[stretches]
+    counts = highs - lows + 1
+    positions = np.repeat(lows, counts) + places(counts)
+    contexts = symbol_runs(np.pad(sequence.symbols + 1, (2, 1)), 3)
+    pause = pl.col("pause")
+    # An end of the capture has no pause to show, and does where nothing near it has one.
+    is_end = pl.col("position").is_in([first, size])
+    score = (pause * pause.median().over("context")).sqrt()
+    rows = pl.DataFrame(
+        {
+            "cut": np.repeat(cuts.positions, counts),
+            "position": positions,
+            "context": contexts[positions],
+            "pause": np.append(sequence.pauses_ns, 0)[positions].astype(float),
+        }
+    ).with_columns(score=pl.when(is_end).then(cuts.pause_ns / 3).otherwise(score))
+    is_good = pl.col("score") >= cuts.pause_ns / 3
+    is_own = pl.col("position") == pl.col("cut")
+    best = rows.filter(is_good | is_own).sort(is_good & is_own, "score").group_by("cut").last()
+    return np.unique(best["position"].to_numpy())
 
 
 def _even_cuts(repeat: Repeat, first: int) -> Ints | None:
