@@ -5,6 +5,7 @@ import numpy as np
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.choose_repeat import step_repeat
 from stages.analyze.structure.kernel_sequence import KernelSequence
+from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.step_starts import step_starts
 
 NO_STEP = -1
@@ -17,7 +18,10 @@ def steps_by_repetition(sequence: KernelSequence) -> Ints | None:
         return None
     starts = step_starts(*found)
     steps = numbered(sequence, starts[starts < len(sequence)])
-    return steps if len(np.unique(steps[steps != NO_STEP])) > 1 else None
+    if steps[0] == 0 and 0 not in partial_steps(sequence.symbols, steps):
+        steps += steps != NO_STEP
+    counted = steps[steps != NO_STEP]
+    return steps if len(counted) and counted[0] < counted[-1] else None
 
 
 def numbered(sequence: KernelSequence, starts: Ints) -> Ints:

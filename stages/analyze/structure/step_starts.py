@@ -153,9 +153,15 @@ class _Places:
         order = np.lexsort((-pauses, ~trust, -matches, units))
         best = order[run_starts(units[order])]
         is_between = (units[best] > 0) & (units[best] < len(anchors))
-        chosen, between = best[is_between | (matches[best] > 0)], best[is_between]
+        allowed = np.ones(len(best), bool)
+        if self._marker is not None:
+            allowed = self._marker.allows(tried[best])
+        is_allowed = is_between.any() and allowed[is_between].mean() > 0.5
+        # Before the first anchor and after the last, there need not be a cut at all.
+        is_end = (tried[best] == 0) | (tried[best] == size)
+        is_likely = (matches[best] > 0) & (allowed | is_end | (not is_allowed))
+        chosen, between = best[is_between | is_likely], best[is_between]
         if not len(between) or (matches[between] > 0).mean() < 0.75:
             return _Cuts(tried[chosen], -1, False)
-        is_allowed = self._marker is None or self._marker.allows(tried[between]).mean() > 0.5
         # Not the middle: a pause that only some steps have is no boundary.
         return _Cuts(tried[chosen], float(np.quantile(pauses[between], 0.4)), bool(is_allowed))

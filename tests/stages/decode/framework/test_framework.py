@@ -100,7 +100,8 @@ def test_a_dump_with_no_framework_folder_takes_its_steps_from_the_devices_marks(
 
     tables = framework({STEP_MARKS: marks}, Options(), context_of())
 
-    assert tables[STEPS].rows() == [(1, 10, 15, "device")]  # step 2 never ended
+    steps = rows(tables[STEPS], "step", "start_ns", "duration_ns", "marked_on")
+    assert steps == [(1, 10, 15, "device")]  # step 2 never ended
     assert tables[HOST_OPS].is_empty()
 
 
