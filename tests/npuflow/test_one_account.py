@@ -5,6 +5,7 @@ from statistics import fmean
 import polars as pl
 import pytest
 
+import npuflow
 from npuflow._cli.console import show_summary
 from pipeline.config.loading import load_config
 from pipeline.execute import runner
@@ -12,11 +13,10 @@ from pipeline.storage.stored_tables import StoredTables
 from stages.model.messages import say
 from stages.model.messages.number_text import time_text
 from stages.model.tables.account import STATES
-from stages.model.tables.comparison import COMPARE_OVERALL
 from stages.simulate import EFFECTS, Fault, Job, write_job
 from stages.sinks.report.run_jobs import JOBS_LISTED
 from stages.sources.find import find_profiles
-from tests.support import DATA, needs_shared, tables_of
+from tests.support import DATA, needs_shared
 from tests.support.report import Read
 
 DEVICE_STEP = ["profile", "device", "step"]
@@ -129,10 +129,10 @@ def check_report(page, means):
         assert len(rows) >= min(len(means), JOBS_LISTED)
 
 
-def check_comparison(path, step_time):
-    stages = [{"compare": {"kinds": ["overall"]}}]
-    overall = tables_of({"base": path, "other": path}, COMPARE_OVERALL, stages=stages)
-    stated = dict(overall[COMPARE_OVERALL].select("metric", "base_ns").rows())
+def check_comparison(path, output, step_time):
+    stages = [{"compare": {"kinds": ["overall"]}}, {"parquet": {"tables": ["compare_overall"]}}]
+    result = npuflow.run({"stages": stages}, input={"base": path, "other": path}, output=output)
+    stated = dict(result.tables["compare_overall"].select("metric", "base_ns").rows())
     compared = {state: stated.get(metric) or 0 for state, metric in COMPARED_AS.items()}
     assert compared == pytest.approx(mean_step(step_time), abs=1)
 
@@ -148,7 +148,7 @@ def check_all_outputs(path, output, capsys):
     check_segments(tables)
     check_report(Read(output / "report.html"), means)
     if means:
-        check_comparison(path, step_time)
+        check_comparison(path, output.with_name("compared"), step_time)
     check_cluster(tables, means)
     check_findings(tables)
     check_terminal(capsys.readouterr().out, means)
@@ -166,4 +166,4 @@ def test_all_outputs_agree_on_a_simulated_fault(fault, tmp_path, capsys):
 @needs_shared
 @pytest.mark.parametrize("name", list(shared_inputs()))
 def test_all_outputs_agree_on_a_shared_profile(name, tmp_path, capsys):
-    check_all_outputs(DATA / name, tmp_path, capsys)
+    check_all_outputs(DATA / name, tmp_path / "out", capsys)
