@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Ints, places
-from stages.algorithms.text_columns import each_distinct
+from stages.analyze.layers.kernel_sequence import type_codes
 
 # The words of a pattern, each with the op types that it stands for. A type may end in a version or
 # in D, as ConcatD and SoftmaxV2 do. Any other kernel of kind `matmul` is `mm`, and one of kind
@@ -145,18 +145,13 @@ def _count(letters: Ints, word: str) -> int:
 
 
 def _spelled(kernels: pl.DataFrame) -> Ints:
-    def words_of(types: pl.Series) -> pl.Series:
-        choices = (
-            pl.when(pl.first().str.contains(rf"^({spellings})(V\d)?D?$")).then(pl.lit(word))
-            for word, spellings in WORDS.items()
-        )
-        return types.to_frame().select(pl.coalesce(choices)).to_series()
-
-    words = each_distinct(kernels["op_type"], words_of)
-    known = words.unique().drop_nulls()
-    by_code = np.zeros(known.to_physical().to_numpy().max(initial=0) + 2, np.uint8)
-    by_code[known.to_physical().to_numpy()] = [ord(_LETTERS[word]) for word in known]
-    letters = by_code[words.to_physical().fill_null(len(by_code) - 1).to_numpy()]
+    codes, types = type_codes(kernels)
+    choices = (
+        pl.when(pl.first().str.contains(rf"^({spellings})(V\d)?D?$")).then(ord(_LETTERS[word]))
+        for word, spellings in WORDS.items()
+    )
+    of_types = types.to_frame().select(pl.coalesce(*choices, 0).cast(pl.UInt8)).to_series()
+    letters = of_types.to_numpy()[codes]
     for kind, word in (("matmul", "mm"), ("attention", "attention")):
         letters[(letters == 0) & kernels["kind"].eq_missing(kind).to_numpy()] = ord(_LETTERS[word])
     letters[letters == 0] = ord(_LETTERS["other"])

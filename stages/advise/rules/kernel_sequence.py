@@ -9,6 +9,7 @@ from stages.advise.kernel_patterns import PATTERNS, matches
 from stages.advise.rule import NPU, Finding, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.arrays import Flags, Ints, run_starts
 from stages.algorithms.intervals import Intervals, bounds
+from stages.model.tables.account import SEGMENTS
 from stages.model.tables.device import KERNELS
 
 _COLUMNS = ("kernel_id", "step", "op_id", "op_type", "start_ns", "duration_ns")
@@ -48,23 +49,24 @@ def kernel_sequence(view: DeviceView, options: SequenceOptions) -> Outcome:
 
 
 class _Launches:
-    """The idle time that the launch of each kernel caused.
+    """The idle time that the launch of each kernel caused: the gap before it, up to a limit.
 
-    That is the account's idle time on the host, or with no launch time that of unknown cause. A
-    kernel that was queued already, as in a replayed graph, caused none.
+    A kernel caused none if it waited for another stream, or had been queued for longer than a
+    launch takes, as in a replayed graph.
     """
 
     def __init__(self, view: DeviceView, options: SequenceOptions) -> None:
-        cause = pl.col("cause")
-        is_unknown = cause.is_null() & pl.col("kernel_id").is_in(view.unlaunched_ids)
-        idle = view.segments("idle").filter(cause.eq_missing("host") | is_unknown)
-        idle = idle.drop_nulls("kernel_id")
-        starts, ends = bounds(idle)
-        ids = idle["kernel_id"].to_numpy()
-        slots = view[KERNELS]["kernel_id"].to_numpy().max() + 1
-        self._starts, self._ends = np.zeros((2, slots), np.int64)
-        self._starts[ids] = np.maximum(starts, ends - round(options.max_launch_us * 1e3))
-        self._ends[ids] = ends
+        limit_ns, kernels = round(options.max_launch_us * 1e3), view[KERNELS]
+        ids = kernels["kernel_id"].to_numpy()
+        self._ends, idle_ns = np.zeros((2, ids.max() + 1), np.int64)
+        self._ends[ids] = kernels["start_ns"].fill_null(0).to_numpy()
+        idle = view[SEGMENTS].select("kernel_id", "duration_ns", "cause")
+        idle = idle.filter(view[SEGMENTS]["state"] == "idle", pl.col("kernel_id").is_not_null())
+        np.add.at(idle_ns, idle["kernel_id"].to_numpy(), idle["duration_ns"].to_numpy())
+        idle_ns[idle.filter(cause="stream")["kernel_id"].to_numpy()] = 0
+        queued_ns = (kernels["start_ns"] - kernels["launch_ns"]).fill_null(0).to_numpy()
+        idle_ns[ids[queued_ns > limit_ns]] = 0
+        self._starts = self._ends - np.minimum(idle_ns, limit_ns)
 
     def before(self, kernel_ids: Ints) -> tuple[Ints, Ints]:
         return self._starts[kernel_ids], self._ends[kernel_ids]

@@ -21,6 +21,8 @@ ROUTING = r"topk|moe|gating"
 
 _FEED_FORWARD = r"gelu|silu|swish|glu|relu|act_and_mul|^ffn|moe|groupedmatmul"
 _NORM = r"(rms|layer)_?norm"
+_BESIDE_ATTENTION = r"rotary|(^|_|norm)rope|reshape_?and_?cache|kv_?cache"
+"""These stand in for an attention kernel whose name does not say what it is."""
 _SQUARE = r"^(pows?|square)$"
 _PASS_EDGE = r"embedding|loss|crossentropy|logsoftmax"
 _EDGE_OR_ROUTING = r"^gatherv\d$|indexselect|argmax"
@@ -47,6 +49,8 @@ def _anchors(sequence: KernelSequence, matmuls: Ints) -> tuple[Ints, Flags]:
     anchors = np.flatnonzero(sequence.of_kind("attention"))
     if not len(anchors):
         anchors = _attention_softmaxes(sequence, matmuls)
+    if not len(anchors):
+        anchors = sequence.where(_BESIDE_ATTENTION)
     if len(anchors) < 2:
         return anchors, np.zeros(len(anchors), bool)
     is_gradient = sequence.types_matching(BACKWARD)
@@ -74,7 +78,7 @@ def _attention_softmaxes(sequence: KernelSequence, matmuls: Ints) -> Ints:
     before = count_between(matmuls, found - _SOFTMAX_REACH, found)
     after = count_between(matmuls, found, found + _SOFTMAX_REACH)
     routes = count_between(sequence.where(ROUTING), found, found + 3)
-    return found[(before > 0) & (after > 0) & (routes == 0)]
+    return np.compress((before > 0) & (after > 0) & (routes == 0), found)
 
 
 def _is_recomputed(is_backward: Flags) -> Flags:

@@ -94,7 +94,8 @@ def _folded(runs: pl.DataFrame, kernels: _KernelTimes) -> pl.DataFrame:
     # Streams interleave differently in each run, so the nth kernels of a type are folded together.
     places = np.argsort(kernels.codes[alike[:, None] + np.arange(length)], axis=1, kind="stable")
     rows = alike[:, None] + places[:, np.argsort(median(places), kind="stable")]
-    return kernels.rows[rows[0]].select(
+    first_run: pl.DataFrame = kernels.rows[rows[0]]
+    return first_run.select(
         "name",
         "op_type",
         *(runs[column][:1].new_from_index(0, length) for column in _OF_THE_BLOCK),

@@ -62,7 +62,9 @@ def counted_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
 
 def type_codes(kernels: pl.DataFrame) -> tuple[Ints, pl.Series]:
     """A number for each kernel's op type, and the types that the numbers stand for, sorted."""
-    labels = kernels["op_type"].fill_null(kernels["name"]).fill_null("")
+    labels = kernels["op_type"]
+    if labels.has_nulls():
+        labels = labels.fill_null("")
     distinct = labels.unique()
     distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
     physical = distinct.to_physical().to_numpy()
@@ -111,7 +113,8 @@ class KernelSequence:
 
     def where(self, pattern: str, unless: str | None = None) -> Ints:
         """The places of the kernels of those types."""
-        return np.flatnonzero(self.types_matching(pattern, unless)[self.codes])
+        is_match = self.types_matching(pattern, unless)
+        return np.flatnonzero(is_match[self.codes] if is_match.any() else [])
 
     def blocking_exchanges(self) -> Ints:
         """The places before which the sequence stood still for a whole send or receive."""
@@ -126,12 +129,14 @@ class KernelSequence:
     def agreement(self, these: Ints, those: Ints, limits: Ints, direction: int) -> Ints:
         """For each pair of places, for how many kernels the types after them are the same.
 
-        With a `direction` of -1, the types before them. No more than `limits` are compared.
+        With a `direction` of -1, the types before them. No more than `limits` are compared, and
+        none of another step.
         """
         pairs, offsets = np.repeat(np.arange(len(limits)), limits), places(limits)
         left, right = (start[pairs] + direction * (offsets + 1) for start in (these, those))
         differs = (np.minimum(left, right) < 0) | (np.maximum(left, right) >= len(self))
         differs |= self.codes.take(left, mode="clip") != self.codes.take(right, mode="clip")
+        differs |= self.steps.take(left, mode="clip") != self.steps[those][pairs]
         lengths = limits.copy()
         np.minimum.at(lengths, pairs[differs], offsets[differs])
         return lengths

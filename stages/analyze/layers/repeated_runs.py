@@ -24,14 +24,28 @@ _WHOLE_ITERATION = r"loss|entropy|argmax|adam|^apply(?:momentum|gradient)|multi_
 
 def repeated_runs(sequence: KernelSequence) -> Runs:
     """Each stretch in which one block repeats is a pass of its own."""
+    if len(sequence) <= _SAMPLE:
+        return _runs_of(sequence, _likely_periods(sequence))
+    # Most periods lead to nothing, and a sample shows which.
+    first = (len(sequence) - _SAMPLE) // 2
+    sample = KernelSequence(sequence.counted[sequence.rows[first : first + _SAMPLE]])
+    found = _runs_of(sample, _likely_periods(sample))
+    periods = np.unique(found.stops - found.firsts).tolist()
+    return _runs_of(sequence, periods) if periods else found
+
+
+def _runs_of(sequence: KernelSequence, periods: list[int]) -> Runs:
+    """The runs of blocks with these lengths, which are in rising order."""
     matrices = np.flatnonzero(sequence.is_matrix)
     once_per_iteration = sequence.where(_WHOLE_ITERATION)
     found = Runs.none()
-    for period in _likely_periods(sequence):
+    for period in periods:
         firsts, repeats = _stretches(sequence, period)
         stops = firsts + period * repeats
         inside = count_between(matrices, firsts, stops)
         is_layer = (inside > 0) & (count_between(once_per_iteration, firsts, stops) == 0)
+        if not is_layer.any():
+            continue
         # A stretch that is mostly shorter blocks repeats whole passes. Otherwise those blocks
         # are parts of its layers, such as the three projections of queries, keys and values.
         taken = matrices[Runs(matrices, matrices + 1, *found[2:]).overlap(found)]
@@ -53,14 +67,11 @@ def repeated_runs(sequence: KernelSequence) -> Runs:
 
 def _likely_periods(sequence: KernelSequence) -> list[int]:
     """The commonest distances at which a few kernels in a row come again, shortest first."""
-    middle = max(len(sequence) - _SAMPLE, 0) // 2
-    weights = random_weights(sequence.type_count)[sequence.codes[middle : middle + _SAMPLE]]
-    steps = sequence.steps[middle : middle + _SAMPLE]
     distances = [np.zeros(0, np.int64)]
-    windows = weights
+    windows = random_weights(sequence.type_count)[sequence.codes]
     for width in (1, 2, 4, 8):
         order = np.argsort(windows, kind="stable")
-        again = (np.diff(windows[order]) == 0) & (np.diff(steps[order]) == 0)
+        again = (np.diff(windows[order]) == 0) & (np.diff(sequence.steps[order]) == 0)
         distances.append(np.diff(order)[again])
         windows = windows[:-width] * (2 * width + 1) + windows[width:]
     votes = np.bincount(np.concatenate(distances), minlength=_LEAST_KERNELS)

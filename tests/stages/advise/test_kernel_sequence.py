@@ -99,7 +99,8 @@ def test_kernels_of_another_stream_do_not_break_a_match():
     [
         (5, pl.col("start_ns"), 7 * 5),
         (5, pl.lit(None), 7 * 5),
-        (5, pl.lit(0), 0),  # queued long before, so fewer launches gain nothing
+        (5, pl.col("start_ns") - 8 * US, 7 * 5),  # the launch itself takes time
+        (5, pl.lit(-1_000 * US), 0),  # queued long before, so fewer launches gain nothing
         (900, pl.col("start_ns"), 7 * 100),  # no launch takes that long
     ],
 )

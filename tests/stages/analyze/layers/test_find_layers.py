@@ -92,6 +92,18 @@ def test_a_loop_over_experts_is_inside_a_layer_whatever_its_length():
     assert texts(f"{EMBED}{''.join(kinds)}{RMS_NORM}MatMulV2") == kinds
 
 
+def test_a_layer_does_not_reach_into_the_step_before_it():
+    layer = "RmsNorm MatMulV2 FlashAttentionScore MatMulV2 Add "
+
+    assert texts(layer * 4, layer * 4) == [layer] * 8
+
+
+def test_layers_are_found_around_an_attention_kernel_of_unknown_name():
+    kinds = [one.replace("FlashAttentionScore", "MyKernel") for one in [DENSE] * 2 + [EXPERTS] * 5]
+
+    assert texts(EMBED + "".join(kinds) + HEAD) == kinds
+
+
 def test_a_hybrid_model_has_both_kinds_of_attention_in_one_pass():
     linear = DENSE.replace(
         "RotaryPositionEmbedding FlashAttentionScore", "Exp Softplus Cumsum L2 GatedDeltaRule Gate"
@@ -175,6 +187,29 @@ def test_a_model_without_attention_has_the_block_that_repeats_back_to_back(marke
     step = f"Transpose Conv2D Relu {block * 6}ReduceMean MatMulV2 "
 
     assert texts(step, step, step, marked=marked) == [block] * 18
+
+
+def test_a_block_that_a_sample_shows_is_found_in_the_whole_capture(monkeypatch):
+    monkeypatch.setattr("stages.analyze.layers.repeated_runs._SAMPLE", 100)
+    block = "LayerNorm MatMulV2 Gelu MatMulV2 Add "
+
+    assert texts(*[f"Conv2D {block * 6}ReduceMean"] * 20) == [block] * 120
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mix_of_pieces_gives_layers_that_are_in_order_and_do_not_overlap(seed):
+    chance = random.Random(seed)
+    pieces = [DENSE, EXPERTS, BACKWARD, FUSED, LLAMA, models.NEOX, EMBED, HEAD, "hcom_send_ "]
+    pieces += ["FlashAttentionScore ", "Cast@2 ", "RmsNorm ", "MatMulV2 Relu Cast ", "Gelu "]
+    pieces = chance.sample(pieces, 5)
+    words = "".join(chance.choice(pieces) * chance.randint(1, 4) for _ in range(12)).split()
+    cut = chance.randrange(len(words))
+
+    tables = through(LAYERS_STAGE, running(" ".join(words[cut:]), " ".join(words[:cut])))
+
+    edges = tables[LAYERS].select("first_kernel_id", pl.col("last_kernel_id") + 1).rows()
+    assert all(first < stop for first, stop in edges)
+    assert (flat := [edge for pair in edges for edge in pair]) == sorted(flat)
 
 
 @pytest.mark.parametrize(
