@@ -18,7 +18,6 @@ from stages.model.tables.structure import STEP_LABELS
 from stages.simulate import Job, simulate
 from stages.simulate.serving import ServingJob, serve
 
-
 _KINDS = ("serving", "training")
 
 
@@ -106,7 +105,8 @@ def main(arguments: list[str]) -> None:
                 or own["right_phases"] < own["phases"]
             ):
                 print(
-                    f"  {own['exact']} of {own['boundaries']}, {own['false']} false, {own['phases'] - own['right_phases']} wrong phases: {job}"
+                    f"  {own['exact']} of {own['boundaries']}, {own['false']} false, "
+                    f"{own['phases'] - own['right_phases']} wrong phases: {job}"
                 )
             totals += own
         report(f"{kind}: exact boundaries (synthetic)", _share(totals, "exact", "boundaries"))

@@ -57,7 +57,7 @@ def _by_marker(sequence: KernelSequence, repeats: list[Repeat], marker: Marker) 
     if len(bursts := marker.bursts()) > 1:
         repeats = [Repeat(sequence, bursts), *repeats]
     for one in _best_first(repeats, lambda one: one.is_usual & (one.counts(marker.positions) > 0)):
-        likeness = one.likeness()
+        likeness = one.likeness() if one.is_ordered else 0
         if marker.kind == "optimizer":
             # A model may update its weights at two places of a step.
             if likeness >= 0.8 and one.likeness(2) < likeness + 0.1:
@@ -83,7 +83,7 @@ def _by_structure(repeats: list[Repeat]) -> Repeat | None:
 def _is_steady(repeat: Repeat) -> bool:
     near = np.abs(repeat.lengths - repeat.length) <= repeat.length / 4
     is_long = len(repeat.lengths) >= 4 and repeat.length >= 8
-    return is_long and near.mean() >= 0.75 and repeat.likeness() >= 0.85
+    return is_long and near.mean() >= 0.75 and repeat.likeness() >= 0.85 and repeat.is_ordered
 
 
 def _with_accumulation(passes: Repeat, repeats: list[Repeat]) -> Repeat:

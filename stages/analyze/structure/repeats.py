@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from math import ceil, log
 
 import numpy as np
 
@@ -89,8 +90,25 @@ class Repeat:
     def inner_repetition(self) -> float:
         """The share of a unit that repeats an earlier part of it. Layers make that high."""
         unit = self.unit(int(np.argmin(np.abs(self.lengths - self.length))))
-        runs = symbol_runs(unit, 4)
+        # Runs of names must be long enough not to recur by chance.
+        length = ceil(log(100 * len(unit), max(np.count_nonzero(np.bincount(unit)), 2)))
+        runs = symbol_runs(unit, max(length, 4))
         return 1 - len(np.unique(runs)) / len(runs) if len(runs) else 0.0
+
+    @cached_property
+    def is_ordered(self) -> bool:
+        """Whether its kernels follow each other as they do around it, and not by chance."""
+        if self.inner_repetition >= 0.4:
+            return True
+        shares = []
+        for one in self.sampled():
+            first, last = self.anchors[[one, one + 1]]
+            length, symbols = last - first, self.sequence.symbols
+            sides = (symbols[max(first - length, 0) : first], symbols[last : last + length])
+            around = np.concatenate([symbol_runs(side, 3) for side in sides])
+            own = symbol_runs(self.unit(one), 3)
+            shares.append(np.isin(own, around).sum() / max(min(len(own), len(around)), 1))
+        return bool(np.median(shares) >= 0.3)
 
     @cached_property
     def has_rhythm(self) -> bool:

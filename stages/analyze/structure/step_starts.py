@@ -159,8 +159,9 @@ class _Places:
         is_allowed = is_between.any() and allowed[is_between].mean() > 0.5
         # Before the first anchor and after the last, there need not be a cut at all.
         is_end = (tried[best] == 0) | (tried[best] == size)
-        is_likely = (matches[best] > 0) & (allowed | is_end | (not is_allowed))
-        chosen, between = best[is_between | is_likely], best[is_between]
+        fits = allowed | is_end | (not is_allowed)
+        is_kept = np.where(is_between, fits | (matches[best] == 4), fits & (matches[best] > 0))
+        chosen, between = best[is_kept], best[is_between]
         if not len(between) or (matches[between] > 0).mean() < 0.75:
             return _Cuts(tried[chosen], -1, False)
         # Not the middle: a pause that only some steps have is no boundary.
