@@ -1,4 +1,4 @@
-# The preset behind `npuflow export`: the vendor's five CSVs, and their tables as Parquet.
+# The preset behind `npuflow export`: the vendor's CSVs, and the tables of the five usual ones as Parquet.
 #   npuflow run configs/export.yaml -i DUMP -o OUT
 version: 1
 prefer: raw

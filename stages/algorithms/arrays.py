@@ -115,6 +115,20 @@ def find(sorted_keys: Array, keys: Array) -> Ints:
     return rows
 
 
+def first_from(keys: Array, times: Array, wanted_keys: Array, since: Array) -> Ints:
+    """For each wanted key, the earliest row that has it and is not before `since`, or -1."""
+    size = len(wanted_keys)
+    every = np.concatenate([wanted_keys, keys])
+    order = order_by(every, np.concatenate([since, times]))
+    is_row = order >= size
+    following = np.where(is_row, np.arange(len(order)), len(order))
+    following = np.minimum.accumulate(following[::-1])[::-1]
+    rows = np.empty(size, np.int64)
+    rows[order[~is_row]] = np.append(order - size, -1)[following[~is_row]]
+    rows[pick(keys, rows, 0) != wanted_keys] = -1
+    return rows
+
+
 class HashIndex:
     """A faster `find` for many unsorted 64-bit keys, on which a binary search is slow."""
 

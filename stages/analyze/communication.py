@@ -39,7 +39,7 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
         times = with_transfer_times(times, collectives, links)
         return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
 
-    tasks = classify(tasks)
+    tasks = _without_early_waits(classify(tasks))
     context.problems.note(
         context.profile.path,
         "rdma_runs_cut_off",
@@ -70,6 +70,7 @@ def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
         "step",
         "group",
         "kind",
+        begin_ns="start_ns",
         is_point_to_point=pl.col("kind").is_in(POINT_TO_POINT).fill_null(False),
     )
     tasks = named.drop_nulls([*OWNER, "start_ns", "duration_ns"])
@@ -82,6 +83,16 @@ def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
         "Transfers with no time or no collective are left out of collective_times and links.",
     )
     return tasks
+
+
+def _without_early_waits(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Cut from each wait the time before its collective began.
+
+    A stream whose tasks were issued early waits from then on, for a collective that is not yet due.
+    """
+    early_ns = (pl.col("begin_ns") - pl.col("start_ns")).clip(0, "duration_ns") * pl.col("is_wait")
+    early = tasks.select(early_ns.fill_null(0)).to_series()
+    return tasks.with_columns(pl.col("start_ns") + early, pl.col("duration_ns") - early)
 
 
 def _links(tasks: pl.DataFrame) -> pl.DataFrame:

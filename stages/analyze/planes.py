@@ -26,7 +26,10 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     """
     keys = (tasks[name].fill_null(-1).to_numpy() for name in (*OWNER, "plane", "start_ns"))
     tasks = tasks[order_by(*keys)]
-    is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & (pl.col("transport") == "SDMA")
+    # The AI CPU calls the transport of a copy on the chip LOCAL, where the host calls it SDMA.
+    transport = pl.col("transport")
+    is_local = (transport == "LOCAL") & (pl.col("link") == "ON_CHIP")
+    is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & ((transport == "SDMA") | is_local)
     is_payload = pl.coalesce(
         pl.col("rdma_type") == "RDMA_SEND_PAYLOAD",
         (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > NOTIFY_BYTES),

@@ -1,4 +1,4 @@
-"""Gathers the timed sub-tasks of each collective into runs, named as the vendor names them."""
+"""Gathers the timed sub-tasks of each collective into runs."""
 
 import numpy as np
 import polars as pl
@@ -6,13 +6,16 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import frame_of, nullable, order_by, run_starts
+from stages.algorithms.arrays import frame_of, nullable, order_by, run_starts, sorted_by
+from stages.assemble.aicpu_collectives import with_aicpu_collectives
 from stages.assemble.match_tasks import with_origins
+from stages.assemble.run_names import named_runs
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
 from stages.model.dump_metadata import device_info
 from stages.model.implausible_times import with_collective_overruns_cut
 from stages.model.tables import raw
+from stages.model.tables.aicpu import AICPU_TASKS
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.host import STEPS
 
@@ -20,6 +23,10 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def gather_collectives(tables: Tables, options: Options, context: Context) -> Tables:
+    return with_aicpu_collectives(_sent_by_host(tables, context), tables, context)
+
+
+def _sent_by_host(tables: Tables, context: Context) -> Tables:
     device, launches = device_info(tables, context.device), tables[raw.LAUNCHES]
     matched = tables[raw.MATCHED_TASKS]
     rows = np.flatnonzero(matched["is_subtask"].to_numpy())
@@ -59,7 +66,7 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
         exact_duration=np.maximum.reduceat(exact_ends, first) - exact_start,
     )
     origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
-    runs = _named(runs.hstack(origins).with_row_index("row"))
+    runs = named_runs(runs.hstack(origins).with_row_index("row"))
     kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
     untimed = runs.height - kept.height
     detail = "skipped: collectives with no task on their main stream within the capture."
@@ -90,28 +97,6 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
     return given
 
 
-def _named(runs: pl.DataFrame) -> pl.DataFrame:
-    """Name each run `<name>_<last 3 digits of the group>_<sequence>_<run>`.
-
-    `sequence` counts a group's collectives from 0. It does not advance for one from before the
-    capture, or for one that began before a collective already counted.
-    """
-    base = pl.col("name").cast(pl.String)
-    runs = runs.with_columns(
-        group=pl.coalesce("task_group", "group").cast(pl.String),
-        on_ai_cpu=base.str.contains("AicpuKernel", literal=True),
-        counted_tick=pl.when(pl.col("counted").any().over("collective")).then("tick").otherwise(0),
-    )
-    is_new = pl.col("counted_tick") > pl.col("counted_tick").cum_max().shift(fill_value=0)
-    runs = runs.with_columns(
-        sequence=is_new.cum_sum().cast(pl.Int64).over("group", "on_ai_cpu") - 1
-    )
-    digits = pl.col("group").fill_null("N/A").str.slice(-3)
-    return runs.with_columns(
-        name=pl.concat_str(base, digits, "sequence", pl.col("run") + 1, separator="_")
-    )
-
-
 def list_collectives(tables: Tables, options: Options, context: Context) -> Tables:
     kernels = tables[raw.JOINED_KERNELS]
     collectives = tables[raw.COLLECTIVE_RUNS].with_columns(
@@ -129,7 +114,9 @@ def list_transfers(tables: Tables, options: Options, context: Context) -> Tables
     order = order_by(ids)
     subtasks = subtasks[order[ids[order] >= 0]]
     details = tables[raw.HCCL_DETAILS].gather(nullable(subtasks["hccl_row"].to_numpy()))
-    transfers = subtasks.hstack(details).with_columns(
-        tables[raw.COLLECTIVE_RUNS]["step"][subtasks["collective_id"]]
-    )
-    return {TRANSFERS: TRANSFERS.conform(transfers)}
+    transfers = TRANSFERS.conform(subtasks.hstack(details))
+    if tables[AICPU_TASKS].height:
+        issued = TRANSFERS.conform(tables[AICPU_TASKS].drop_nulls("collective_id"))
+        transfers = sorted_by(pl.concat([transfers, issued]), "collective_id")
+    steps = tables[raw.COLLECTIVE_RUNS]["step"][transfers["collective_id"]]
+    return {TRANSFERS: transfers.with_columns(steps)}

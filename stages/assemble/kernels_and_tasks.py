@@ -8,9 +8,10 @@ from pipeline.errors import ProfileError
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Flags, Ints, count, find, nullable, order_by
-from stages.assemble.match_tasks import with_origins
+from stages.assemble.match_tasks import with_keys, with_origins
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import raw
+from stages.model.tables.aicpu import AICPU_TASKS
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
 from stages.model.task_keys import task_keys
@@ -32,6 +33,14 @@ def _in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
     return np.asarray(ends >= begin_ns)
 
 
+def _for_collective(tasks: pl.DataFrame, tables: Tables) -> pl.Series:
+    """Whether the AI CPU ran or issued each task for a collective."""
+    by_launch = tasks["serves_collective"].fill_null(False)
+    if tables[AICPU_TASKS].is_empty():
+        return by_launch
+    return by_launch | with_keys(tasks)["key"].is_in(tables[AICPU_TASKS]["key"].implode())
+
+
 def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     device = device_info(tables, context.device)
     runs, matched = tables[raw.COLLECTIVE_RUNS], tables[raw.MATCHED_TASKS]
@@ -46,7 +55,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
     hidden |= is_communication & ~ops["name"].cat.ends_with("AivKernel")
-    in_collective = (pl.col("collective") >= 0) | is_communication
+    in_collective = (pl.col("collective") >= 0) | is_communication | _for_collective(ops, tables)
     role = pl.when(in_collective).then(_text("in_collective")).otherwise(_text("compute"))
     shown = raw.JOINED_KERNELS.conform(ops.with_columns(**_IDS, role=role))
     whole = runs.drop("stream").with_columns(
@@ -66,7 +75,9 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     common = ("device", "step", "start_ns", "op_type", "task_type")
     timed = [
         ops.select(*common, exact_ns="exact_duration", is_collective=False),
-        whole.select(*common, exact_ns="exact_duration", is_collective=True),
+        whole.filter(pl.col("unlisted").is_null()).select(
+            *common, exact_ns="exact_duration", is_collective=True
+        ),
     ]
     return {
         raw.JOINED_KERNELS: kernels.with_columns(kernel_id=np.arange(len(rows))),
@@ -114,7 +125,14 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     if not (inside := _in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
     launches = tables[raw.LAUNCHES].select(
-        "task_type", "runtime_type", "model_id", "step", "op_id", "launch_ns", name="kernel"
+        "task_type",
+        "runtime_type",
+        "model_id",
+        "step",
+        "op_id",
+        "launch_ns",
+        "serves_collective",
+        name="kernel",
     )
     tasks = with_origins(
         matched.hstack(launches.gather(nullable(matched["launch"].to_numpy()))), tables[STEPS]
@@ -130,7 +148,7 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
         ),
     )
     tasks = tasks.with_columns(
-        role=pl.when("is_subtask")
+        role=pl.when(tasks["is_subtask"] | _for_collective(tasks, tables))
         .then(_text("communication"))
         .when("is_op")
         .then(_text("compute"))

@@ -6,11 +6,23 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Flags, Ints, SpanIndex, nullable, order_by, pick, run_starts
+from stages.algorithms.arrays import (
+    Array,
+    Flags,
+    Ints,
+    SpanIndex,
+    nullable,
+    order_by,
+    pick,
+    run_starts,
+)
+from stages.algorithms.text_columns import each_distinct
+from stages.assemble.aicpu_kernels import holding
 from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.span_levels import HostTree
 from stages.model.cann_enums import ACL_LEVEL, LEVELS
+from stages.model.collective_names import SERVING_KERNELS
 from stages.model.dump_metadata import DumpInfo, dump_info
 from stages.model.lost_records import (
     if_many,
@@ -68,6 +80,7 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         *_origins(tree, tables, captured_row, dump),
         collective=collective,
         is_master=is_master,
+        **_services(tree, ops["name"], collectives),
     )
     return {
         raw.LAUNCHES: raw.LAUNCHES.conform(launches),
@@ -75,6 +88,18 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         raw.HOST_COLLECTIVES: collectives,
         raw.LAUNCH_DAMAGE: damage,
     }
+
+
+def _services(tree: HostTree, names: pl.Series, collectives: pl.DataFrame) -> dict[str, Array]:
+    """`served` and `serves_collective` of each task. Only kernels on the AI CPU serve."""
+    served, serves = np.full(len(names), -1, np.int32), np.zeros(len(names), bool)
+    if len(rows := np.flatnonzero(tree.has_type("KERNEL_AICPU"))):
+        calls = tree.nodes.spans[tree.node[collectives["launch"].to_numpy()]]
+        threads, ticks = (tree.track[name].to_numpy()[rows] for name in ("thread", "tick"))
+        served[rows] = holding(calls.select("thread", "tick", "end"), threads, ticks)
+        by_name = each_distinct(names[rows], lambda name: name.str.contains(SERVING_KERNELS))
+        serves[rows] = by_name.fill_null(False).to_numpy() | (served[rows] >= 0)
+    return {"served": served, "serves_collective": serves}
 
 
 def _report_lost_records(

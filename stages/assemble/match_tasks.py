@@ -144,6 +144,12 @@ def _host_rows(
     return pick(order, at, -1), shared
 
 
+def with_keys(tasks: pl.DataFrame) -> pl.DataFrame:
+    """Add the `key` under which the device logged each of these matched tasks."""
+    ids = (tasks[name].to_numpy() for name in ("logged_stream", "task", "context", "batch"))
+    return tasks.with_columns(key=task_keys(*ids))
+
+
 def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Correct the `step`, `op_id` and `launch_ns` that tasks took from their launches.
 

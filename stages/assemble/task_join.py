@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from stages.assemble.aicpu_collectives import AICPU_NEEDS
+from stages.assemble.aicpu_ops import OP_NEEDS, list_aicpu_ops
 from stages.assemble.collective_runs import gather_collectives, list_collectives, list_transfers
 from stages.assemble.kernels_and_tasks import CHECK_NEEDS, list_kernels, list_tasks, require_kernels
 from stages.assemble.launches import LAUNCH_NEEDS, describe_launches
 from stages.assemble.match_tasks import match_tasks
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
+from stages.model.tables.aicpu import AICPU_OPS, AICPU_TASKS
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
@@ -25,20 +28,25 @@ def _per_device(function: _Function, needs: Sequence[Table], gives: Sequence[Tab
 _HOST_SIDE = (raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES, raw.LAUNCH_DAMAGE)
 _MATCHES = (raw.MATCHED_TASKS, raw.MATCH_COUNTS, raw.MATCH_DAMAGE)
 _TASKS = (raw.MATCHED_TASKS, raw.LAUNCHES, STEPS)
-_RUNS = (raw.COLLECTIVE_RUNS, raw.SUBTASKS)
+_RUNS = (raw.COLLECTIVE_RUNS, raw.SUBTASKS, AICPU_TASKS)
 _KERNELS = (raw.JOINED_KERNELS, raw.OP_TASKS, raw.OP_DURATIONS)
 
 TASK_JOIN = (
     Stage(describe_launches, LAUNCH_NEEDS, _HOST_SIDE, kinds=[RAW]),
     _per_device(match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES], _MATCHES),
-    _per_device(gather_collectives, [*_TASKS, raw.HOST_COLLECTIVES, raw.HCCL_TASKS], _RUNS),
-    _per_device(list_kernels, [*_TASKS, raw.COLLECTIVE_RUNS, raw.BATCHED_BLOCKS], _KERNELS),
-    _per_device(list_tasks, _TASKS, [TASKS]),
+    _per_device(
+        gather_collectives, [*_TASKS, raw.HOST_COLLECTIVES, raw.HCCL_TASKS, *AICPU_NEEDS], _RUNS
+    ),
+    _per_device(
+        list_kernels, [*_TASKS, raw.COLLECTIVE_RUNS, AICPU_TASKS, raw.BATCHED_BLOCKS], _KERNELS
+    ),
+    _per_device(list_tasks, [*_TASKS, AICPU_TASKS], [TASKS]),
     _per_device(
         list_collectives,
         [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS, TRANSFERS, GROUPS],
         [COLLECTIVES],
     ),
     _per_device(list_transfers, [*_RUNS, raw.HCCL_DETAILS], [TRANSFERS]),
+    Stage(list_aicpu_ops, OP_NEEDS, [AICPU_OPS], kinds=[RAW]),
     Stage(require_kernels, CHECK_NEEDS, [raw.CHECKED_KERNELS], kinds=[RAW]),
 )

@@ -32,7 +32,7 @@ _CREATED = 0
 def decode_captured_streams(chunk: Chunk, options: Options, context: Context) -> Tables:
     records = chunk.read(context)
     created = records.fields["status"] == _CREATED
-    found = records.columns("device", "stream", "model", "tick", where=created)
+    found = records.columns("device", "stream", "original", "model", "tick", where=created)
     return {
         CAPTURED_STREAMS: records.table(CAPTURED_STREAMS, found | {"device_id": found["device"]})
     }

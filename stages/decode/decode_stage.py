@@ -6,9 +6,11 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode import (
+    aicpu_data,
     api_events,
     captured_graphs,
     core_frequency,
+    dpu_tasks,
     hccl_info,
     node_info,
     pair_task_log,
@@ -37,6 +39,8 @@ _FAMILY_PARTS = (
     *pair_task_log.PARTS,
     *pmu_records.PARTS,
     *core_frequency.PARTS,
+    *aicpu_data.PARTS,
+    *dpu_tasks.PARTS,
 )
 _LOOKUP_KINDS = ("additional.hash_dic", "additional.type_info_dic", SPEC_FAMILY.kind)
 """Files that give no table, and that the parts read to make sense of their own records."""

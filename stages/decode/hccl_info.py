@@ -23,17 +23,28 @@ TASK_FAMILY = RecordFamily("additional.hccl_info", cann_records.HCCL_INFO)
 _RETRY_BIT = 2
 _NUMBERS = ("plane", "source", "target")
 _DETAILS = ("name", *_NUMBERS, "size", "link", "transport", "rdma_type")
+_ENUMS = {
+    "link": cann_enums.HCCL_LINKS,
+    "transport": cann_enums.HCCL_TRANSPORTS,
+    "rdma_type": cann_enums.RDMA_TYPES,
+    "dtype": cann_enums.HCCL_DATA_TYPES,
+    "reduce_op": cann_enums.HCCL_REDUCE_OPS,
+}
 
 
 def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
     records = chunk.read(context)
     found = records.columns("thread", "tick", "flags", "dtype", "algorithm", "count", "group")
-    columns = {
+    return {HCCL_OPS: records.table(HCCL_OPS, found | payload_columns(found, context))}
+
+
+def payload_columns(found: Mapping[str, Array], context: Context) -> Columns:
+    """The columns of a collective's description that are not as the record has them."""
+    return {
         "retried": found["flags"] & _RETRY_BIT != 0,
         "dtype": _named(cann_enums.HCCL_DATA_TYPES, found["dtype"]),
         "algorithm": context.once(read_dictionaries).hashes.get(found["algorithm"]),
     }
-    return {HCCL_OPS: records.table(HCCL_OPS, found | columns)}
 
 
 def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -43,17 +54,20 @@ def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Table
     keys["context"] = keys["context"].view(np.int32)  # none becomes -1
     tables = {HCCL_TASKS: records.table(HCCL_TASKS, keys)}
     if context.wants(HCCL_DETAILS):
-        found = records.columns(*_DETAILS)
-        details: Columns = {
-            "name": context.once(read_dictionaries).hash_names(found["name"]),
-            "size_bytes": found["size"],
-            "link": _named(cann_enums.HCCL_LINKS, found["link"]),
-            "transport": _named(cann_enums.HCCL_TRANSPORTS, found["transport"]),
-            "rdma_type": _named(cann_enums.RDMA_TYPES, found["rdma_type"]),
-            **{name: pl.Series(found[name]).cast(pl.Int32, strict=False) for name in _NUMBERS},
-        }
+        details = subtask_columns(records.columns(*_DETAILS), context)
         tables[HCCL_DETAILS] = records.table(HCCL_DETAILS, details)
     return tables
+
+
+def subtask_columns(found: Mapping[str, Array], context: Context) -> Columns:
+    """What a sub-task is, whoever reported it, from those of its fields that `found` has."""
+    numbers = (name for name in (*_NUMBERS, "group_size") if name in found)
+    return {
+        "name": context.once(read_dictionaries).hash_names(found["name"]),
+        "size_bytes": found["size"],
+        **{name: _named(names, found[name]) for name, names in _ENUMS.items() if name in found},
+        **{name: pl.Series(found[name]).cast(pl.Int32, strict=False) for name in numbers},
+    }
 
 
 def _named(names: Mapping[int, str], values: Array) -> pl.Series:

@@ -40,6 +40,8 @@ class RecordFamily:
     magic_field: str = "magic"
     in_time_order: bool = True
     """False for records that the host holds back until a graph is first used."""
+    timed: bool = True
+    """False for a host's records whose time means nothing."""
     scheduler: str | None = None
     """Set if only chips with this scheduler write the layout."""
 
@@ -83,7 +85,7 @@ class Chunk:
         if self.family.magic is not None:
             wrong = fields[self.family.magic_field] != self.family.magic
             records.skip(wrong, "damage", "bad_magic", "records with a wrong magic number.")
-        if self.file.device is None:
+        if self.file.device is None and self.family.timed:
             records.skip_untimed(context.once(checked_metadata).host_clock)
         return records
 

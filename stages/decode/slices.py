@@ -17,7 +17,7 @@ _SLICE = re.compile(r"(?P<stem>.+)\.slice_(?P<number>[0-9]{1,9})(?P<done>\.done)
 _HOST_STEM = re.compile(r"(?P<static>un)?aging\.(?P<kind>.+)")
 _DEVICE_STEM = re.compile(r"(?P<kind>.+)\.data\.[0-9]+")
 _LONGEST_RECORD = 256
-_REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm")
+_REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm|mc2_comm_info")
 """Kinds whose records state a fact and not an event, so that a healthy dump may repeat them."""
 
 
@@ -144,7 +144,7 @@ def _slice(path: Path, number: int, problems: Problems) -> Slice | None:
     if not size:
         problems.damage(path, "empty_file", 1, "the file is empty. Copy it again.")
     elif true_size is not None:
-        kind = "slice_cut_off" if size < true_size else "overlong_slice"
         detail = f"it has {size:,} bytes, and its .done file says {true_size:,}. Copy it again."
-        problems.damage(path, kind, abs(true_size - size), detail)
+        problems.damage(path, "slice_cut_off", max(true_size - size, 0), detail)
+        problems.damage(path, "overlong_slice", max(size - true_size, 0), detail)
     return Slice(path, number, size, true_size) if size or true_size == 0 else None

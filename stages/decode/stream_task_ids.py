@@ -1,5 +1,7 @@
 """Recovers a device record's stream id and task id. The device may swap bits between the two."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pipeline.context import Context
@@ -32,10 +34,17 @@ def stars_ids(
     records: ChunkRecords, context: Context, never_swapped: Flags | None = None
 ) -> dict[str, Array]:
     """`stream` and `task` of every record, skipped ones too. V6 chips log no stream: it is 0."""
+    return plain_ids(records.fields, context, never_swapped)
+
+
+def plain_ids(
+    words: Mapping[str, Array], context: Context, never_swapped: Flags | None = None
+) -> dict[str, Array]:
+    """`stream` and `task`, from the words `stream`, `task` and `wide_task` of a record."""
     if context.once(checked_metadata).chip.is_v6:
-        task = records.fields["wide_task"]
+        task = words["wide_task"]
         return {"stream": np.zeros(len(task), np.uint16), "task": task}
-    first, second = records.fields["stream"], records.fields["task"]
+    first, second = words["stream"], words["task"]
     if context.once(streams_are_expanded):
         swapped = first >= 0x8000
         if never_swapped is not None:

@@ -12,13 +12,14 @@ from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, ChunkRecords, Columns, RecordFamily
 from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
+from stages.formats.cann_records import DEVICE_BITS
 from stages.model.cann_enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL
+from stages.model.tables.aicpu import DPU_RUNS
 from stages.model.tables.device import DPU_KERNELS, FLIPS
 from stages.model.tables.raw import DPU_RECORDS, FLIP_RECORDS, HOST_FLIPS, HOST_TRACK, TRACK_RECORDS
 
 FAMILY = RecordFamily("compact.task_track", cann_records.TASK_TRACK)
 
-_DEVICE_BITS = 0xFFF
 _DPU = 1
 _WITH_KERNEL, _WITH_BLOCKS = 24, 40  # the `length` of a record that has these fields
 
@@ -33,7 +34,7 @@ def decode_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     on_dpu = ~is_flip & (records.fields["device"] >> 12 == _DPU)
 
     flips = records.columns("device", "stream", "task", "batch", "tick", where=is_flip)
-    flips["device"] = flips["device"] & _DEVICE_BITS
+    flips["device"] = flips["device"] & DEVICE_BITS
     dpu = records.columns("device", "wide_task", "kernel", "tick", where=on_dpu)
     named: Columns = {
         "dpu": dpu["device"],
@@ -62,7 +63,7 @@ def _tasks(records: ChunkRecords, context: Context) -> pl.DataFrame:
     has_blocks = (found["length"] == _WITH_BLOCKS) & (runtime_type != "KERNEL_SIMT").to_numpy()
     blocks = found["blocks"].astype(np.int32)
     columns: Columns = {
-        "device": found["device"] & _DEVICE_BITS,
+        "device": found["device"] & DEVICE_BITS,
         "runtime_type": runtime_type,
         "kernel": kernels.set(pl.Series(found["kernel"] == 0), None),
         "block_num": np.where(has_blocks, blocks, -1),
@@ -87,9 +88,6 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
             "the host sent tasks to this device, whose folder is missing or unreadable.",
         )
         tasks = tasks.filter(pl.col("device") != device)
-    dpu = sorted_by(tables[DPU_RECORDS], "tick").unique(
-        ["dpu", "wide_task"], keep="last", maintain_order=True
-    )
     return {
         HOST_TRACK: tasks,
         HOST_FLIPS: flips.filter(known),
@@ -100,14 +98,26 @@ def order_track(tables: Tables, options: Options, context: Context) -> Tables:
                 time_ns=dump.host_clock.wall_ns(flips["tick"].to_numpy()),
             )
         ),
-        DPU_KERNELS: DPU_KERNELS.conform(
-            dpu.with_columns(device=pl.col("dpu") & _DEVICE_BITS, task_id="wide_task")
-        ),
+        DPU_KERNELS: _dpu_kernels(tables[DPU_RECORDS], tables[DPU_RUNS]),
     }
+
+
+def _dpu_kernels(sent: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """The tasks that the host sent to a DPU or that a DPU timed. Only the host names them."""
+    if sent.is_empty() and runs.is_empty():
+        return DPU_KERNELS.empty()
+    key = ["dpu", "task"]
+    names = sorted_by(sent, "tick").select("dpu", "name", task="wide_task")
+    names = names.unique(key, keep="last", maintain_order=True)
+    rows = names.join(runs, key, "full", coalesce=True, maintain_order="left_right")
+    rows = rows.sort("start_ns", nulls_last=True, maintain_order=True)
+    return DPU_KERNELS.conform(
+        rows.with_columns(device=pl.col("dpu") & DEVICE_BITS, task_id="task")
+    )
 
 
 _DECODED = (TRACK_RECORDS, FLIP_RECORDS, DPU_RECORDS)
 PARTS = (
     chunked_part(decode_track, [FAMILY], *_DECODED),
-    DecodePart(order_track, _DECODED, [HOST_TRACK, HOST_FLIPS, FLIPS, DPU_KERNELS]),
+    DecodePart(order_track, [*_DECODED, DPU_RUNS], [HOST_TRACK, HOST_FLIPS, FLIPS, DPU_KERNELS]),
 )

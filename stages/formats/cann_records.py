@@ -9,6 +9,8 @@ Layout = np.dtype[np.void]
 HOST_MAGIC = 0x5A5A
 DEVICE_MAGIC = 0x6BD3
 NONE_32 = 0xFFFFFFFF
+DEVICE_BITS = 0xFFF
+"""The bits of a device word that are the id. The others are the kind: 0 NPU, 1 DPU."""
 PLAIN_STREAM_BITS = 0x7FF
 """The bits of a stream id, unless the dump says that ids are expanded to 15 bits."""
 DESTROYED = 0xFFFF
@@ -23,18 +25,18 @@ def layout(size: int, /, **fields: tuple[int, Any]) -> Layout:
     )
 
 
-def _host(size: int, /, **fields: tuple[int, Any]) -> Layout:
+def host_layout(size: int, /, **fields: tuple[int, Any]) -> Layout:
     head = {"magic": (0, "<u2"), "level": (2, "<u2"), "type": (4, "<u4"), "thread": (8, "<u4")}
     return layout(size, **head, length=(12, "<u4"), tick=(16, "<i8"), **fields)
 
 
 # The `length` of an API record is its request id, and `tick` its begin. An `end` of -1 marks a
 # moment, not a span.
-API = _host(40, end=(24, "<i8"), item=(32, "<u8"))
+API = host_layout(40, end=(24, "<i8"), item=(32, "<u8"))
 
-TASK_TRACK = _host(
+TASK_TRACK = host_layout(
     64,
-    device=(24, "<u2"),  # bits 12 to 15 are the kind: 0 NPU, 1 DPU
+    device=(24, "<u2"),
     stream=(26, "<u2"),
     task=(28, "<u2"),
     batch=(30, "<u2"),
@@ -44,7 +46,7 @@ TASK_TRACK = _host(
     blocks=(48, "<u2"),  # from here, only when `length` is 40
     block_ratio=(52, "u1"),
 )
-NODE_INFO = _host(
+NODE_INFO = host_layout(
     64,
     name=(24, "<u8"),
     task_type=(32, "<u4"),
@@ -53,8 +55,8 @@ NODE_INFO = _host(
     block_ratio=(46, "<u2"),
     flag=(48, "<u4"),
 )
-STREAM_SPEC = _host(64, expanded=(24, "u1"))
-HCCL_OP = _host(
+STREAM_SPEC = host_layout(64, expanded=(24, "u1"))
+HCCL_OP = host_layout(
     64,
     flags=(24, "u1"),  # bit 0 relay, bit 1 retry
     dtype=(25, "u1"),
@@ -62,22 +64,29 @@ HCCL_OP = _host(
     count=(34, "<i8"),
     group=(42, "<u8"),
 )
-CAPTURE_STREAM = _host(
-    64, status=(24, "<u2"), stream=(26, "<u2"), model=(30, "<u2"), device=(32, "<u2")
+CAPTURE_STREAM = host_layout(
+    64,
+    status=(24, "<u2"),
+    stream=(26, "<u2"),
+    original=(28, "<u2"),
+    model=(30, "<u2"),
+    device=(32, "<u2"),
 )
 
 TENSOR_WORDS = 11
 """A tensor is its side (0 input, 1 output), format, data type and 8 dimensions."""
 TENSORS_PER_RECORD = 5
-TENSOR_INFO = _host(
+TENSOR_INFO = host_layout(
     256,
     name=(24, "<u8"),
     count=(32, "<u4"),
     tensors=(36, ("<u4", (TENSORS_PER_RECORD, TENSOR_WORDS))),
 )
 MAX_CONTEXTS = 55
-CONTEXT_INFO = _host(256, name=(24, "<u8"), count=(32, "<u4"), ids=(36, ("<u4", MAX_CONTEXTS)))
-HCCL_INFO = _host(
+CONTEXT_INFO = host_layout(
+    256, name=(24, "<u8"), count=(32, "<u4"), ids=(36, ("<u4", MAX_CONTEXTS))
+)
+HCCL_INFO = host_layout(
     256,
     name=(24, "<u8"),
     group=(40, "<u8"),
@@ -93,7 +102,7 @@ HCCL_INFO = _host(
     rdma_type=(136, "<u4"),
 )
 # Its tensors follow: 3 fit in a fixed record, and any number in one of variable length.
-CAPTURE_OP = _host(
+CAPTURE_OP = host_layout(
     88,
     model=(24, "<u4"),
     device=(28, "<u4"),

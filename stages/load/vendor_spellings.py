@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
-from stages.model.collective_names import collective_kind
+from stages.model.collective_names import SERVING_KERNELS, collective_kind
 
 NO_ID = 4294967295
 NO_NAMES = ("N/A", "INVALID_TYPE", "RESERVED", "")
@@ -89,7 +89,7 @@ def link_kinds(links: pl.DataFrame, collectives: pl.DataFrame) -> pl.Expr:
 def with_kernel_roles(kernels: pl.DataFrame) -> pl.DataFrame:
     """Add `role` by `name` and `task_type`, and read the type `HCCL` as `COMMUNICATION`."""
     task_type = pl.col("task_type")
-    is_inside = each_distinct(kernels["name"], lambda n: n.str.contains(r"A(?:iv|icpu)Kernel$"))
+    is_inside = each_distinct(kernels["name"], lambda n: n.str.contains(SERVING_KERNELS))
     is_named = each_distinct(kernels["name"], lambda name: name.str.starts_with("hcom_"))
     is_collective = task_type.is_in(["HCCL", "COMMUNICATION"]).fill_null(pl.lit(is_named))
     return kernels.with_columns(

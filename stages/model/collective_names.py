@@ -7,6 +7,11 @@ from stages.model.cann_enums import HCCL_DATA_BYTES
 
 POINT_TO_POINT = ("send", "receive", "send_receive")
 
+AICPU_INIT = "hcomAicpuInit"
+"""The kernel that sets up a group on the AI CPU, before the group's first collective."""
+SERVING_KERNELS = rf"A(?:iv|icpu)Kernel$|^{AICPU_INIT}$"
+"""The names of kernels that only work for a collective, and compute nothing of the model."""
+
 # The first match wins, so a name comes before any that it contains.
 _KINDS = {
     "allreduce": "all_reduce",

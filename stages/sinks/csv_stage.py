@@ -1,4 +1,4 @@
-"""The CSV sink: the vendor's five files for each profile, and one file for each small table."""
+"""The CSV sink: the vendor's files for each profile, and one file for each small table."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,32 +8,67 @@ import polars.selectors as cs
 from pipeline.context import Context, RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
+from stages.model.profile_kinds import RAW
+from stages.model.tables import aicpu
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
-from stages.sinks import statistic_files
+from stages.sinks import aicpu_files, statistic_files
 from stages.sinks.op_summary import op_summary
 from stages.sinks.spreadsheet_text import with_safe_text
 from stages.sinks.table_selection import TableSelection
 from stages.sinks.task_time import task_time
 from stages.sinks.vendor_formatting import MISSING
 
-_IN_VENDOR_FILES = (KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC)
+_Cells = Callable[[Tables], pl.DataFrame]
+"""Makes the cells of the vendor's file that is named after it."""
+
+_FAMILY_FILES: dict[_Cells, Table] = {
+    aicpu_files.aicpu: aicpu.AICPU_OPS,
+    aicpu_files.dp: aicpu.QUEUE_READS,
+    aicpu_files.aicpu_mi: aicpu.INPUT_WAITS,
+}
+"""The files that only some dumps have, each with its table. An empty table gives no file."""
+
+_IN_VENDOR_FILES = (
+    *(KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC),
+    *_FAMILY_FILES.values(),
+)
 
 
-def _vendor_file(cells: Callable[[Tables], pl.DataFrame], table: Table, *more: Table) -> Stage:
+def _write(cells: _Cells, tables: Tables, context: Context) -> None:
+    name = f"csv/{context.profile.id}/{cells.__name__}.csv"
+    with context.files.create(name) as path, path.open("wb") as file:
+        cells(tables).write_csv(file, null_value=MISSING, quote_style="never")
+
+
+def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
     """A stage that writes `cells(tables)` to a CSV named after it, if `table` is wanted."""
 
     def needs(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
         return [table, *more] if options.tables is None or table.name in options.tables else []
 
     def write(tables: Tables, options: TableSelection, context: Context) -> None:
-        """Write the vendor's five CSVs for each profile, and the small tables for the run."""
+        """Write the vendor's CSVs for each profile, and the small tables for the run."""
         if tables:
-            name = f"csv/{context.profile.id}/{cells.__name__}.csv"
-            with context.files.create(name) as path, path.open("wb") as file:
-                cells(tables).write_csv(file, null_value=MISSING, quote_style="never")
+            _write(cells, tables, context)
 
     return Stage(write, needs, options=TableSelection)
+
+
+def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
+    """These files come with `task_time`, or where their own table is asked for."""
+    named = options.tables
+    return [
+        table
+        for table in _FAMILY_FILES.values()
+        if named is None or TASKS.name in named or table.name in named
+    ]
+
+
+def write_family_files(tables: Tables, options: TableSelection, context: Context) -> None:
+    for cells, table in _FAMILY_FILES.items():
+        if table in tables and tables[table].height:
+            _write(cells, tables, context)
 
 
 def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) -> None:
@@ -57,5 +92,6 @@ CSV = (
     _vendor_file(statistic_files.op_statistic, OP_STATISTIC),
     _vendor_file(statistic_files.api_statistic, API_STATISTIC),
     _vendor_file(statistic_files.communication_statistic, COMMUNICATION_STATISTIC),
+    Stage(write_family_files, _family_tables, options=TableSelection, kinds=[RAW]),
     Stage(write_run_csvs, _run_wide, scope="run", options=TableSelection),
 )

@@ -16,6 +16,8 @@ _BASE_COLUMNS = 11
 
 def op_summary(tables: Tables) -> pl.DataFrame:
     kernels, devices = tables[KERNELS], tables[DEVICES]
+    if kernels["unlisted"].any():
+        kernels = kernels.filter(pl.col("unlisted").is_null())
     is_task = kernels["role"] != "collective"
     yes_or_no = pl.Series(["NO", "YES"], dtype=TEXT)
     cells = {

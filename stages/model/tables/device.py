@@ -13,6 +13,7 @@ from stages.model.tables.columns import (
     START,
     STEP,
     STREAM,
+    THREAD,
 )
 
 DEVICES = Table(
@@ -83,6 +84,12 @@ KERNELS = Table(
             pl.Boolean,
             "Whether the op summary has `N/A` for the type, so that `op_type` is from the name.",
         ),
+        Column(
+            "unlisted",
+            pl.Boolean,
+            "True for the collective of a fused op in a raw dump. The op summary has no such row, "
+            "and the waits of the other rows take no account of it. Otherwise null.",
+        ),
     ],
     made_by=("wait_time", "load"),
 )
@@ -152,6 +159,10 @@ DPU_KERNELS = Table(
         DEVICE,
         Column("task_id", pl.Int64, "The 32-bit task id."),
         Column("name", TEXT, "The kernel's name."),
+        STREAM,
+        THREAD,
+        Column("start_ns", pl.Int64, "When it began. Null if the DPU did not report the task."),
+        DURATION,
     ],
     made_by=("decode",),
 )

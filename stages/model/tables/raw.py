@@ -13,16 +13,16 @@ from stages.model.tables.columns import STEP
 from stages.model.tables.device import KERNELS
 
 
-def _table(name: str, doc: str, made_by: str, /, **dtypes: DataType) -> Table:
+def private_table(name: str, doc: str, made_by: str, /, **dtypes: DataType) -> Table:
     return Table(name, doc, [Column(*one) for one in dtypes.items()], [made_by], public=False)
 
 
 def _decoded(name: str, doc: str, /, **dtypes: DataType) -> Table:
-    return _table(name, doc, "decode", **dtypes)
+    return private_table(name, doc, "decode", **dtypes)
 
 
 def _joined(name: str, doc: str, /, **dtypes: DataType) -> Table:
-    return _table(name, doc, "task_join", **dtypes)
+    return private_table(name, doc, "task_join", **dtypes)
 
 
 def _like(table: Table, name: str, made_by: str = "decode") -> Table:
@@ -51,7 +51,7 @@ _TIMES: _Types = {"start_ns": pl.Int64, "duration_ns": pl.Int64}
 
 _KEY: _Types = {**_TASK, "batch": pl.UInt16, "context": pl.Int32}
 _ORIGIN: _Types = _all(pl.Int64, "model_id", "step", "op_id", "launch_ns")
-_PAYLOAD: _Types = {"dtype": TEXT, "algorithm": TEXT, "count": pl.Int64, "retried": pl.Boolean}
+PAYLOAD: _Types = {"dtype": TEXT, "algorithm": TEXT, "count": pl.Int64, "retried": pl.Boolean}
 _HOST_TASK = _all(pl.Int32, "launch", "hccl_row") | _all(pl.Boolean, "is_op", "is_subtask")
 
 # The metadata, whose columns are described in `stages.model.dump_metadata`. These tables, and those
@@ -174,7 +174,7 @@ CONTEXT_RANGES = _decoded(
     first=pl.Int32,
     last=pl.Int32,
 )
-HCCL_OPS = _decoded("hccl_ops", "A collective's description.", **_WHEN, group=pl.UInt64, **_PAYLOAD)
+HCCL_OPS = _decoded("hccl_ops", "A collective's description.", **_WHEN, group=pl.UInt64, **PAYLOAD)
 HCCL_TASKS = _decoded(
     "hccl_tasks", "A collective's sub-task.", **_WHEN, context=pl.Int32, group=pl.UInt64
 )
@@ -188,9 +188,10 @@ HCCL_DETAILS = _decoded(
 )
 CAPTURED_STREAMS = _decoded(
     "captured_streams",
-    "The creation of a stream for a captured graph.",
+    "The creation of a stream for a captured graph, which stands in for `original`.",
     device_id=pl.Int32,
     stream=pl.UInt16,
+    original=pl.UInt16,
     model=pl.Int64,
     tick=pl.Int64,
 )
@@ -261,7 +262,7 @@ CLOCK_READINGS = _decoded(
 
 BATCHED_HOST = _like(HOST_TRACK, "batched_host", "batch_id")
 BATCHED_DEVICE = _like(DEVICE_TASKS, "batched_device", "batch_id")
-BATCHED_BLOCKS = _table(
+BATCHED_BLOCKS = private_table(
     "batched_blocks",
     "Block counts by task key.",
     "batch_id",
@@ -272,7 +273,8 @@ BATCHED_BLOCKS = _table(
 LAUNCHES = _joined(
     "launches",
     "A row of `batched_host` with its op, whose `name` is null where nothing describes it. "
-    "`collective` is a row of `host_collectives`.",
+    "`collective` is a row of `host_collectives`, and so is `served`: for a kernel on the AI CPU, "
+    "the collective whose call launched it.",
     **_OP,
     **TENSOR_COLUMNS,
     kernel=TEXT,
@@ -280,6 +282,8 @@ LAUNCHES = _joined(
     **_ORIGIN,
     collective=pl.Int32,
     is_master=pl.Boolean,
+    served=pl.Int32,
+    serves_collective=pl.Boolean,
 )
 HOST_TASKS = _joined(
     "host_tasks",
@@ -296,7 +300,7 @@ HOST_COLLECTIVES = _joined(
     tick=pl.Int64,
     launch=pl.Int32,
     group=pl.UInt64,
-    **_PAYLOAD,
+    **PAYLOAD,
 )
 MATCHED_TASKS = _joined(
     "matched_tasks",
@@ -315,16 +319,18 @@ LAUNCH_DAMAGE = _like(DECODE_DAMAGE, "launch_damage", "task_join")
 MATCH_DAMAGE = _like(DECODE_DAMAGE, "match_damage", "task_join")
 COLLECTIVE_RUNS = _joined(
     "collective_runs",
-    "A run of a collective, in start order.",
+    "A run of a collective, in start order. `collective` is its row of `host_collectives`.",
     device=pl.Int32,
     collective_id=pl.Int64,
+    collective=pl.Int32,
+    unlisted=pl.Boolean,
     **_all(TEXT, "name", "op_type", "group"),
     sequence=pl.Int64,
     stream=pl.Int64,
     **_ORIGIN,
     **_TIMES,
     exact_duration=pl.Float64,
-    **_PAYLOAD,
+    **PAYLOAD,
 )
 SUBTASKS = _joined(
     "subtasks",

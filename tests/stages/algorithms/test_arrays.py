@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from stages.algorithms.arrays import (
     HashIndex,
     SpanIndex,
+    first_from,
     occurrence,
     order_by,
     scaled_round,
@@ -56,6 +57,14 @@ def test_a_search_of_many_keys_agrees_with_numpy(side):
 
     assert np.array_equal(search(ordered, keys, side), np.searchsorted(ordered, keys, side))
     assert not search(ordered[:0], keys, side).any()
+
+
+def test_first_from_takes_the_earliest_row_of_the_key_that_is_not_too_early():
+    keys, times = np.array([1, 2, 1, 1]), np.array([30, 5, 10, 20])
+
+    found = first_from(keys, times, np.array([1, 1, 1, 2, 0]), np.array([10, 11, 31, 0, 0]))
+
+    assert found.tolist() == [2, 3, -1, 1, -1]
 
 
 def test_keys_that_share_a_hash_slot_are_all_found():

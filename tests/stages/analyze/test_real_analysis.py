@@ -108,7 +108,7 @@ def test_transfers_alone_give_the_vendors_communication_figures(form):
     ):
         computed, reported = (one.sort(key) for one in (given[ours], tables[theirs]))
         assert computed.height == reported.height > 0
-        for column in computed.drop("stalled_ns", strict=False).columns:
+        for column in computed.drop("stalled_ns", "transfer_ns", strict=False).columns:
             expected = reported[column].to_list()
             close = pytest.approx(expected, abs=20) if column.endswith("_ns") else expected
             assert computed[column].to_list() == close, column

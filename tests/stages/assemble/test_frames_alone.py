@@ -15,6 +15,7 @@ from stages.assemble.wait_time import WAIT_TIME
 from stages.model.tables import raw
 from tests.stages.decode.test_damage import varied
 from tests.support import frame, tables_of
+from tests.support.aicpu import AicpuDump
 from tests.support.dumps import ops
 
 PARTS = [*BATCH_ID, *TASK_JOIN, PMU_MERGE, WAIT_TIME]
@@ -23,7 +24,10 @@ PARTS = [*BATCH_ID, *TASK_JOIN, PMU_MERGE, WAIT_TIME]
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
     """What a whole run takes and gives. The dump is gone by the time that a test has them."""
-    dump = varied().write(tmp_path_factory.mktemp("dump"))
+    on_ai_cpu, records = AicpuDump(), varied()
+    on_ai_cpu.op_times(2, 0, 1010, 1020)
+    records.files |= on_ai_cpu.files
+    dump = records.write(tmp_path_factory.mktemp("dump"))
     used = list(dict.fromkeys(table for part in PARTS for table in [*part.needs, *part.gives]))
     found = tables_of(dump, *used)
     shutil.rmtree(dump)
