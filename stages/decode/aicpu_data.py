@@ -66,7 +66,7 @@ class _Reader:
             count(untimed),
             "skipped: records with no time.",
         )
-        plausible = self.clock.plausible(times).all(axis=1)
+        plausible = np.asarray(self.clock.plausible(times).all(axis=1))
         return self.possible(_only(found, ~untimed), plausible[~untimed])
 
     def possible(self, found: dict[str, Array], plausible: Flags) -> dict[str, Array]:
