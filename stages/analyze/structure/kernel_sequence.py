@@ -31,8 +31,8 @@ def issue_times(kernels: pl.DataFrame) -> pl.Series:
     following = launch.backward_fill()
     ends_a_run = launch.is_null() & launch.shift(-1).is_not_null()
     was_queued = following < pl.when(ends_a_run).then(start).backward_fill()
-    guess = pl.when(was_queued).then(pl.coalesce(launch.forward_fill(), following - 1))
-    guess = guess.otherwise(start)
+    before = pl.coalesce(launch.forward_fill(), following - 1)
+    guess = pl.when(was_queued).then(before).otherwise(start)
     # If launches are lacking only at the start of streams, they were made before the capture.
     is_leading = launch.forward_fill().is_null() & launch.is_not_null().any()
     lacking = kernels.select(is_leading.over("stream")).to_series()

@@ -31,7 +31,7 @@ class Marker:
         """One kernel of each run of them that no matrix kernel interrupts: the outermost."""
         changes = np.diff(np.searchsorted(self.matrix_positions, self.positions)) > 0
         outer = np.append(True, changes) if self.begins_pass else np.append(changes, True)
-        return self.positions[outer]
+        return np.compress(outer, self.positions)
 
     def allows(self, cuts: Ints) -> Flags:
         """Whether a step may begin at each position: on the outer side of a burst, with no matrix

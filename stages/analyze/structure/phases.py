@@ -8,7 +8,7 @@ from stages.analyze.structure.kernel_sequence import BACKWARD
 
 # Searched in lower case. Other attention kernels serve both phases, or training too.
 _PREFILL = r"prefill|promptflash|unpad_?flash|^(atb_?)?self_?attention|ring_?mla|context_att|extend"
-_DECODE = r"decod(e($|[^r])|ing)|increflash|paged_?attention|splitkv_mla|^mla(_?kernel)?$|_mha$"
+_DECODE = r"decod(e($|[^r])|ing)|increflash|paged_?attention|splitkv_mla|^mla(_?kernel)?$"
 _CACHE_WRITE = r"and_?cache|kv_?cache|rope_?cache"
 _LARGEST_PADDING = 8
 """A graph runs a small decode batch at a size of up to this many requests."""
@@ -86,5 +86,7 @@ def _by_shape(attention: pl.DataFrame) -> pl.DataFrame:
         .then(second > 1)
     )
     # Keys that are not those of the query's own tokens come from the cache.
-    has_others = is_packed & (requests > 1) & (key.list.get(0, null_on_oob=True) != first)
-    return attention.with_columns(long_query=is_long, short_query=~is_long | has_others)
+    has_cache = key.ne_missing(query)
+    is_cached = key.list.get(0, null_on_oob=True) != first
+    is_short = (~is_long & has_cache) | (is_packed & (requests > 1) & is_cached)
+    return attention.with_columns(long_query=is_long, short_query=is_short)

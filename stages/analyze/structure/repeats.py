@@ -91,7 +91,7 @@ class Repeat:
         """The share of a unit that repeats an earlier part of it. Layers make that high."""
         unit = self.unit(int(np.argmin(np.abs(self.lengths - self.length))))
         # Runs of names must be long enough not to recur by chance.
-        length = ceil(log(100 * len(unit), max(np.count_nonzero(np.bincount(unit)), 2)))
+        length = ceil(log(100 * len(unit), max(len(np.unique(unit)), 2)))
         runs = symbol_runs(unit, max(length, 4))
         return 1 - len(np.unique(runs)) / len(runs) if len(runs) else 0.0
 

@@ -77,7 +77,7 @@ def _spread(ranks: list[_Rank]) -> list[pl.DataFrame]:
         if root in settled:
             continue
         settle(root)
-        job, numbers, asked = [root], {root.profile.rank}, set()
+        job, numbers, asked = [root], {root.profile.rank}, set[tuple[int, str]]()
         for peer in job:
             near = [one for group in peer.groups if group not in asked for one in waiting[group]]
             asked.update(peer.groups)

@@ -48,7 +48,7 @@ def batches(job: ServingJob) -> list[Batch]:
         if reading and not job.chunk_tokens:
             decoding = []
         budget = job.chunk_tokens or sum(one.prompt_left for one in reading)
-        chunks = []
+        chunks: list[int] = []
         for one in reading:
             if chunk := min(one.prompt_left, budget - sum(chunks)):
                 one.prompt_left -= chunk

@@ -45,7 +45,7 @@ def _write_rank(job: ServingJob, rank: int, kernels: pl.DataFrame, folder: Path)
     }
     for path, content in described.items():
         path.write_text(json.dumps(content), "utf-8")
-    columns = {
+    columns: dict[str, str | pl.Expr] = {
         "Device_id": "device",
         "Stream ID": "stream",
         "Name": "name",

@@ -44,7 +44,7 @@ def serve(job: ServingJob) -> list[pl.DataFrame]:
             device=pl.lit(rank, pl.Int32),
         )
         if job.cut:
-            first, last = rng.integers(1, 1.5 * len(ops) / job.steps, 2).tolist()
+            first, last = rng.integers(1, int(1.5 * len(ops) / job.steps), 2).tolist()
             rows = rows[first:-last]
         found.append(rows.with_columns(kernel_id=pl.int_range(pl.len())))
     return found

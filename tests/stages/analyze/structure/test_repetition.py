@@ -183,8 +183,9 @@ def test_attention_kernels_tell_the_phase(attention, shapes, phase):
     assert found(rows)[STEPS]["phase"].to_list() == ["decode", "decode", phase, "decode", "decode"]
 
 
-def test_forward_passes_that_generate_nothing_have_no_phase():
-    rows = KERNELS.conform(kernels(forward() * 3).with_columns(input_shapes=pl.lit("4,32,700,64")))
+@pytest.mark.parametrize("shapes", ["4,32,700,64;4,32,700,64", "700,1,4096;700,1,4096"])
+def test_forward_passes_that_generate_nothing_have_no_phase(shapes):
+    rows = KERNELS.conform(kernels(forward() * 3).with_columns(input_shapes=pl.lit(shapes)))
     assert found(rows)[STEPS]["phase"].to_list() == [None] * 3
 
 

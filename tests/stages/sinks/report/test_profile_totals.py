@@ -9,6 +9,7 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
 from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
+from stages.model.tables.structure import STEP_LABELS
 from stages.sinks.report.profile_totals import (
     CURVE_BINS,
     SHAPES_KEPT,
@@ -21,10 +22,13 @@ from tests.support.compare import kernels
 
 def summed(tables):
     empty = {one: one.empty() for one in (KERNELS, COLLECTIVES, DEVICES, SEGMENTS, MEMORY)}
-    tables, parts = empty | tables, [DEVICE_TOTALS.empty()]
+    labels = {STEP_LABELS: STEP_LABELS.empty()}
+    tables, parts = empty | labels | tables, [DEVICE_TOTALS.empty()]
     for device in tables[KERNELS]["device"].unique().sort():
         own = {one: rows.filter(device=device) for one, rows in tables.items() if "device" in rows}
-        parts += device_totals(own, Options(), replace(context_of(), device=device)).values()
+        parts += device_totals(
+            own | labels, Options(), replace(context_of(), device=device)
+        ).values()
     given = profile_totals(tables | {DEVICE_TOTALS: pl.concat(parts)}, Options(), context_of())
     return {table: table.check(rows, "report") for table, rows in given.items()}
 

@@ -333,7 +333,7 @@ def test_notes_of_one_kind_are_one_row_with_a_title_in_the_language(tmp_path):
         ("exported/lone-files/kernel_details.csv", "Cause not recorded", "kernels"),
         ("exported/gpu/cpu-only.json.gz", "no time on a device", "host"),
         ("exported/gpu/rocm.json.gz", "1 device", "kernels"),
-        ("raw/910b-l0-qwen/dump", "of its 74.94 ms", "idle"),
+        ("raw/910b-l0-qwen/dump", "of its 24.98 ms", "idle"),
     ],
 )
 def test_real_profiles_with_any_subset_of_the_tables(tmp_path, source, answer, section):
