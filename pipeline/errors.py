@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from pathlib import Path
 from unicodedata import normalize
 
 
@@ -43,6 +44,14 @@ class OutputError(NpuflowError):
 
 class ExecutorError(NpuflowError):
     """Dask or Slurm cannot do the work. It ends the run."""
+
+
+def no_scratch(folder: Path, error: OSError) -> ProfileError:
+    reason = os.strerror(error.errno) if error.errno else error
+    return ProfileError(
+        f"{folder}: scratch files cannot be written: {reason}. Free some space, set "
+        "executor.scratch to another folder, or raise executor.memory_limit."
+    )
 
 
 def debugging() -> bool:

@@ -11,8 +11,10 @@ from threading import Lock
 from uuid import uuid4
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from pipeline.errors import NpuflowError, OutputError
+from pipeline.spilled import Spilled
 from pipeline.table import Table
 
 PRIVATE = ".npuflow"
@@ -20,6 +22,9 @@ PRIVATE = ".npuflow"
 
 RUN = "@run"
 """Used in place of a profile id for the files of run-wide stages. No real id has an @."""
+
+_ROW_GROUP = 1 << 16
+"""Of a spilled table. The writer holds a few row groups for each thread."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error may be a full disk
 
@@ -94,10 +99,20 @@ class Files:
         while self.staged:
             self.staged.popitem()[1].unlink(missing_ok=True)
 
-    def store(self, table: Table, frame: pl.DataFrame) -> Path:
+    def store(self, table: Table, rows: pl.DataFrame | Spilled) -> Path:
         """Write a table as Parquet, with the identity columns. Returns where it is for now."""
+
+        def stored(frame: pl.DataFrame) -> pl.DataFrame:
+            return self._identify(table.settled(frame) if self._owner != RUN else frame)
+
         with self.create(table_path(table, self._owner)) as path, path.open("wb") as file:
-            self._identify(table.settled(frame) if self._owner != RUN else frame).write_parquet(
-                file, compression="snappy"
-            )
+            if isinstance(rows, pl.DataFrame):
+                stored(rows).write_parquet(file, compression="snappy")
+            else:
+                runs = rows.in_runs_of(_ROW_GROUP)
+                source = register_io_source(
+                    lambda *_: (stored(run.read()) for run in runs),
+                    schema=stored(table.empty()).schema,
+                )
+                source.sink_parquet(file, compression="snappy", row_group_size=_ROW_GROUP)
         return path

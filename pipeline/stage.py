@@ -1,12 +1,13 @@
 """The stage contract: a plain function, its options, its tables and its scope."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
 from pipeline.context import Context
 from pipeline.options import Options as Options
 from pipeline.table import Table, Tables
+from pipeline.windows import Windowed
 
 Scope = Literal["chunk", "device", "profile", "run"]
 
@@ -49,6 +50,10 @@ class Stage:
     """It needs a base and an other run."""
     as_recorded: bool = False
     """It takes tables as the profile's files have them, with no inferred steps or collectives."""
+    columns: Mapping[Table, Sequence[str]] = field(default_factory=dict)
+    """The only columns that it reads of these tables. It is given no others."""
+    windowed: Windowed | None = None
+    """How it runs on a spilled profile. Without this, its tables are loaded whole while it runs."""
 
     def __post_init__(self) -> None:
         if self.scope not in get_args(Scope):

@@ -18,6 +18,7 @@ MAX_PATH_LENGTH = 4096
 _PATH_KEYS = (
     "input",
     "output",
+    "executor.scratch",
     "executor.scheduler_file",
     "executor.tls.ca_file",
     "executor.tls.cert",

@@ -69,8 +69,19 @@ class Executor(Options):
     )
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
         None,
-        description="The memory to plan for, as in 64GiB; with `address`, for each worker. "
-        "Default: the least of the machine's, the cgroup's and the Slurm job's.",
+        description="The most memory to use, as in 64GiB; with `address`, for each worker. A "
+        "profile that needs more is spilled to `scratch`. Default: the least of the machine's, "
+        "the cgroup's and the Slurm job's.",
+    )
+    scratch: Path | None = Field(
+        None,
+        description="The folder for the parts of a spilled profile, best on a local disk. "
+        "Default: inside the output folder.",
+    )
+    window_rows: PositiveInt | None = Field(
+        None,
+        description="Spill every profile, and work on about this many rows at a time. It never "
+        "changes a result. Default: chosen from `memory_limit`, for profiles that need it.",
     )
     workers: PoolSize | None = Field(
         None, description="For `local`: how many processes. Default: one for each core, up to 32."

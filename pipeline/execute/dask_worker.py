@@ -78,7 +78,7 @@ def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) 
     if isinstance(asked, ProfileJob):
         try:
             with gate.holding(asked.memory_bytes):
-                answer = process(plan, scratch, asked, threads)
+                answer = process(plan, scratch, asked, threads, int(gate.budget_bytes))
         except NpuflowError as error:
             answer = error
     return pickle.dumps(answer)

@@ -100,7 +100,7 @@ class ProfileGraph:
             calls = [(rows, replace(self.context, device=d)) for d, rows in by_device(tables)]
         else:
             calls = [(tables, self.context)]
-        tasks = {(node.name, n): (partial(self._call, node, *one),) for n, one in enumerate(calls)}
+        tasks = {(node.name, n): (partial(self.call, node, *one),) for n, one in enumerate(calls)}
         if len(tasks) > 1 and fan_out_pool is not None:
             parts = list(_get(tasks, list(tasks), fan_out_pool))
         else:
@@ -117,7 +117,12 @@ class ProfileGraph:
                 self.rows[table.name] = frame.height
         return given
 
-    def _call(self, node: Node, argument: object, context: Context) -> dict[Table, pl.DataFrame]:
+    def call(self, node: Node, argument: Any, context: Context) -> dict[Table, pl.DataFrame]:
+        """Call a stage's function on a chunk or on frames, and check what it gives."""
+        if (named := node.stage.columns) and node.stage.split is None:
+            argument = {
+                t: rows[list(named[t])] if t in named else rows for t, rows in argument.items()
+            }
         with self.timings.span(node.name):
             given = node.stage.function(argument, node.options, context)
         given = {} if given is None else given
@@ -131,11 +136,17 @@ class ProfileGraph:
     def _apply_selection(
         self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None
     ) -> pl.DataFrame:
-        """Keep the chosen devices or steps. A row of no device is the host's, and stays."""
-        if chosen is None or column not in frame or not (table.public or table.narrowed):
+        if (condition := is_selected(table, column, chosen)) is None:
             return frame
         self.present[column].update(frame[column].drop_nulls().unique())
-        return frame.filter(pl.col(column).is_in(chosen).fill_null(column == "device"))
+        return frame.filter(condition)
+
+
+def is_selected(table: Table, column: str, chosen: Sequence[int] | None) -> pl.Expr | None:
+    """Picks the chosen devices or steps, and the host's rows. None if all rows stay."""
+    if chosen is None or column not in table.schema or not (table.public or table.narrowed):
+        return None
+    return pl.col(column).is_in(chosen).fill_null(column == "device")
 
 
 def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:

@@ -9,16 +9,23 @@ from pipeline.context import Context, Tally
 from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
 from pipeline.execute.feedback import Fed, fed_tables
 from pipeline.execute.profile_graph import ProfileGraph
+from pipeline.execute.scratch_space import spill_folder
+from pipeline.execute.spilled_graph import SpilledGraph
+from pipeline.execute.window_size import window_size
 from pipeline.files import Files
 from pipeline.plan.planner import Plan
 from pipeline.plan.resume_keys import Snapshot, snapshot
 from pipeline.problems import Problem, printable
 from pipeline.profile import Profile, Summary
+from pipeline.spilled import Spilled
 from pipeline.table import Table, identify
 from pipeline.timings import Timings
 
 MEMORY_PER_INPUT_BYTE = 3
 """A guess on the safe side, from raw dumps and traces."""
+
+SCRATCH_PER_INPUT_BYTE = 1
+"""Also on the safe side."""
 
 SMALL_BYTES = 4 << 20
 """Below this, handing a profile's stages between threads costs more than it gains."""
@@ -48,11 +55,13 @@ class Outcome:
     staged: dict[PurePosixPath, Path] = field(default_factory=dict)
     """Its files, still under their temporary names."""
     checksums: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    """About this run and not about the profile, so they are shown and not stored."""
     fed: str = ""
     """The digest of what the run had fed back to it."""
 
 
-def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome:
+def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int, limit_bytes: int) -> Outcome:
     """Compute one profile and write its files aside. Its failure is part of the outcome."""
     profile = job.profile
 
@@ -65,14 +74,21 @@ def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome
     )
     stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
 
-    def keep(table: Table, frame: pl.DataFrame) -> None:
+    def keep(table: Table, frame: pl.DataFrame | Spilled) -> None:
         if table not in stored:
             with graph.timings.span("keep tables"):
                 files.store(table, frame)
 
-    error = None
+    executor = plan.config.executor
+    size = window_size(executor, limit_bytes, job.memory_bytes, graph.threads)
+    spilled, error = SpilledGraph(graph, size) if size else None, None
     try:
-        graph.compute(keep)
+        if spilled is None:
+            graph.compute(keep)
+        else:
+            needed_bytes = job.files.size_bytes * SCRATCH_PER_INPUT_BYTE
+            with spill_folder(executor.scratch or scratch, needed_bytes) as folder:
+                spilled.compute(folder, keep)
     except (ConfigError, OutputError):
         raise
     except (Exception, pl.exceptions.PanicException) as failure:
@@ -89,7 +105,8 @@ def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> Outcome
     if summary.status != "done":
         files.discard()
     key = None if error or changed else job.key
-    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums)
+    warnings = tuple(spilled.warnings) if spilled else ()
+    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums, warnings)
 
 
 def lost(job: ProfileJob, error: str) -> Outcome:

@@ -46,13 +46,13 @@ class MemoryGate:
     """Lets jobs start while their estimated memory fits a budget. A lone job always starts."""
 
     def __init__(self, budget_bytes: float) -> None:
-        self._budget_bytes = budget_bytes
+        self.budget_bytes = budget_bytes
         self._held: list[int] = []
         self._changed = Condition()
         self._turn = Condition()
 
     def fits(self, size_bytes: int) -> bool:
-        return not self._held or sum(self._held) + size_bytes <= self._budget_bytes
+        return not self._held or sum(self._held) + size_bytes <= self.budget_bytes
 
     def take(self, size_bytes: int) -> None:
         # Only the first in line waits for room, so small pieces cannot starve a large one.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Table, Tables
+from pipeline.windows import Large, Windowed, Windows
 from stages.sinks.table_selection import TableSelection
 
 
@@ -14,9 +15,20 @@ def write_parquet(tables: Tables, options: TableSelection, context: Context) -> 
         context.files.store(table, frame)
 
 
+def _write_spilled(large: Large, small: Tables, options: TableSelection, windows: Windows) -> None:
+    for table, rows in large.items():
+        windows.context.files.store(table, rows)
+
+
 def _needs(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
     # The engine stores the run-wide tables itself.
     return [table for table in options.pick(offered) if not table.run_wide]
 
 
-PARQUET = Stage(write_parquet, _needs, options=TableSelection, each_table=True)
+PARQUET = Stage(
+    write_parquet,
+    _needs,
+    options=TableSelection,
+    each_table=True,
+    windowed=Windowed(_write_spilled),
+)

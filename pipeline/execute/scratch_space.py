@@ -1,0 +1,50 @@
+"""The folder that a spilled profile's parts lie in. It is locked for as long as it is in use."""
+
+import fcntl
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from pipeline.errors import ProfileError, no_scratch
+
+_PREFIX = "npuflow-spill-"
+_LOCK = "lock"
+
+
+@contextmanager
+def spill_folder(parent: Path, needed_bytes: int) -> Iterator[Path]:
+    """A new folder under `parent`, removed when the block ends. Raises if there is no room."""
+    remove_abandoned(parent)
+    folder = parent / f"{_PREFIX}{uuid4().hex}"
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            # It gets its name once it is held, so that no other run finds it free.
+            lock = stack.enter_context((folder / "new").open("w"))
+            with suppress(OSError):  # where there are no locks, no other run can take it either
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "new").rename(folder / _LOCK)
+            free_bytes = shutil.disk_usage(folder).free
+        except OSError as error:
+            raise no_scratch(parent, error) from error
+        if free_bytes < needed_bytes:
+            raise ProfileError(
+                f"{parent}: has {free_bytes / 1e9:,.1f} GB free, and a profile that does not fit "
+                f"in memory needs about {needed_bytes / 1e9:,.1f} GB of scratch space. Free some, "
+                "set executor.scratch to another folder, or raise executor.memory_limit."
+            )
+        yield folder
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Remove the folders of runs that were killed. A live run's is locked, and stays."""
+    for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
+        with suppress(OSError), path.open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The lock goes last, so that a kill here leaves the folder to the next run.
+            for part in path.parent.glob("*.arrow"):
+                part.unlink()
+            shutil.rmtree(path.parent)

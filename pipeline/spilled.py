@@ -1,0 +1,180 @@
+"""A table that lies in scratch files. The handle is small, and can be sent to another process."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from pipeline.spill_files import SpillReader
+
+RowNumbers = NDArray[np.integer[Any]]
+
+
+class Piece(NamedTuple):
+    """A stretch of a column."""
+
+    source: Path | pl.Series | range | None
+    """A file, values too few to be worth one, row numbers, or None for nulls."""
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class SpilledColumn:
+    dtype: pl.DataType
+    pieces: tuple[Piece, ...]
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        """The first row of each piece, and then the height."""
+        return [0, *accumulate(piece.size for piece in self.pieces)]
+
+    def between(self, start: int, stop: int) -> "SpilledColumn":
+        pieces = []
+        for number in range(bisect_right(self.bounds, start) - 1, len(self.pieces)):
+            piece, at = self.pieces[number], self.bounds[number]
+            first, last = max(start - at, 0), min(stop - at, piece.size)
+            if first >= last:
+                break
+            pieces.append(Piece(piece.source, piece.start + first, last - first))
+        return SpilledColumn(self.dtype, tuple(pieces))
+
+    def read(self, name: str, reader: SpillReader) -> pl.Series:
+        def values(source: Path | pl.Series | range | None, start: int, size: int) -> pl.Series:
+            if isinstance(source, Path):
+                return reader.read(source, name, self.dtype, start, size)
+            if isinstance(source, range):
+                return pl.Series(name, np.arange(source[start], source[start] + size))
+            if source is None:
+                return pl.Series(name, dtype=self.dtype).clear(size)
+            return source.slice(start, size)
+
+        found = [values(*piece) for piece in self.pieces or [Piece(None, 0, 0)]]
+        return (found[0] if len(found) == 1 else pl.concat(found, rechunk=True)).alias(name)
+
+
+@dataclass(frozen=True)
+class Spilled:
+    """Rows in a fixed order. Choosing, joining and adding rows or columns reads and writes nothing.
+
+    Only `read`, `frames`, `distinct`, `count`, `take` and `referenced` open the files.
+    """
+
+    columns: Mapping[str, SpilledColumn]
+
+    @classmethod
+    def held(cls, frame: pl.DataFrame) -> "Spilled":
+        """A frame that stays in memory, for one that is too small to be worth a file."""
+        return cls.at(frame, None)
+
+    @classmethod
+    def at(cls, frame: pl.DataFrame, path: Path | None) -> "Spilled":
+        """A frame whose columns, unless they are all null, have been written to `path`."""
+
+        def pieces(column: pl.Series) -> tuple[Piece, ...]:
+            source = None if column.null_count() == len(column) else path or column
+            return (Piece(source, 0, len(column)),) if len(column) else ()
+
+        return cls({one.name: SpilledColumn(one.dtype, pieces(one)) for one in frame})
+
+    @classmethod
+    def concat(cls, parts: Iterable["Spilled"]) -> "Spilled":
+        """One or more tables with the same columns, end to end."""
+        every = list(parts)
+        return cls(
+            {
+                name: SpilledColumn(
+                    column.dtype, tuple(p for part in every for p in part.columns[name].pieces)
+                )
+                for name, column in every[0].columns.items()
+            }
+        )
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: column.dtype for name, column in self.columns.items()})
+
+    @property
+    def height(self) -> int:
+        return self._bounds[-1]
+
+    @property
+    def _bounds(self) -> list[int]:
+        return next((column.bounds for column in self.columns.values()), [0])
+
+    def files(self) -> set[Path]:
+        sources = (piece.source for column in self.columns.values() for piece in column.pieces)
+        return {source for source in sources if isinstance(source, Path)}
+
+    def select(self, *names: str) -> "Spilled":
+        """These columns, or all if none is named."""
+        return Spilled({name: self.columns[name] for name in names}) if names else self
+
+    def with_columns(self, other: "Spilled") -> "Spilled":
+        """Add or replace columns. `other` has as many rows."""
+        assert other.height == self.height
+        return Spilled({**self.columns, **other.columns})
+
+    def with_row_numbers(self, name: str, first: int = 0) -> "Spilled":
+        numbers = Piece(range(first, first + self.height), 0, self.height)
+        column = SpilledColumn(pl.Int64(), (numbers,) if self.height else ())
+        return Spilled({**self.columns, name: column})
+
+    def between(self, start: int, stop: int) -> "Spilled":
+        return Spilled({name: one.between(start, stop) for name, one in self.columns.items()})
+
+    def in_runs_of(self, size: int) -> list["Spilled"]:
+        """Consecutive rows, at most `size` at a time. An empty table gives one empty run."""
+        return [self.between(at, at + size) for at in range(0, max(self.height, 1), size)]
+
+    def read(self, *names: str) -> pl.DataFrame:
+        """Load these columns, or all if none is named."""
+        reader = SpillReader()
+        columns = self.select(*names).columns
+        return pl.DataFrame([column.read(name, reader) for name, column in columns.items()])
+
+    def frames(self, *names: str) -> Iterator[pl.DataFrame]:
+        """The rows in the parts that they were spilled in. There is always at least one."""
+        chosen = self.select(*names)
+        for start, stop in pairwise(chosen._bounds if self.height else [0, 0]):
+            yield chosen.between(start, stop).read()
+
+    def distinct(self, name: str) -> pl.Series:
+        return pl.concat(frame[name].unique() for frame in self.frames(name)).unique()
+
+    def count(self, condition: pl.Expr) -> int:
+        """How many rows meet the condition."""
+        frames = self.frames(*dict.fromkeys(condition.meta.root_names()))
+        return sum(frame.select(condition.sum()).item() for frame in frames)
+
+    def take(self, rows: RowNumbers) -> pl.DataFrame:
+        """The rows with these numbers, in this order. -1 gives nulls."""
+        frame, places = self.referenced(rows)
+        return frame.gather(pl.Series(places).cast(pl.UInt32, strict=False))
+
+    def referenced(self, rows: RowNumbers) -> tuple[pl.DataFrame, RowNumbers]:
+        """Each of these rows once, in the table's order, and where each of `rows` is among them.
+
+        -1 stands for no row, in `rows` and in the result.
+        """
+        wanted = np.sort(rows[rows >= 0])
+        wanted = wanted[np.diff(wanted, prepend=-1) > 0]
+        frames = []
+        for start, stop in pairwise(np.searchsorted(wanted, self._bounds)):
+            if len(own := wanted[start:stop]):
+                frame = self.between(int(own[0]), int(own[-1]) + 1).read()
+                frames.append(frame if frame.height == len(own) else frame[own - own[0]])
+        found = pl.concat(frames, rechunk=True) if frames else self.between(0, 0).read()
+        is_dense = len(wanted) and wanted[-1] - wanted[0] < len(wanted)
+        places = rows - wanted[0] if is_dense else np.searchsorted(wanted, rows)
+        return found, np.where(rows < 0, -1, places).astype(rows.dtype)
