@@ -25,14 +25,14 @@ class WindowSize:
 
 
 def room_for_tables(limit_bytes: int) -> int:
-    return max(limit_bytes - _PROCESS_BYTES, _LEAST_ROOM_BYTES)
+    return limit_bytes - _PROCESS_BYTES
 
 
 def window_size(
     executor: Executor, limit_bytes: int, needed_bytes: int, threads: int
 ) -> WindowSize | None:
     """None for a profile that needs no more than the limit leaves: it is not spilled."""
-    room_bytes = room_for_tables(limit_bytes)
+    room_bytes = max(room_for_tables(limit_bytes), _LEAST_ROOM_BYTES)
     if executor.window_rows:
         return WindowSize(executor.window_rows, threads, room_bytes)
     if needed_bytes <= room_bytes:
