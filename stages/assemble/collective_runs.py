@@ -88,6 +88,7 @@ def _sent_by_host(tables: Tables, context: Context) -> Tables:
         ids[kept["row"].to_numpy()] = np.arange(kept.height)
         columns = {
             "collective_id": ids[np.cumsum(begins_run) - 1],
+            "row": rows,
             "is_master": is_master,
             "hccl_row": hccl_rows,
             "start_ns": starts,

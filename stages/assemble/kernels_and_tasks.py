@@ -28,7 +28,7 @@ def _text(value: str) -> pl.Expr:
     return pl.lit(value, TEXT)
 
 
-def _in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
+def in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
     ends = tasks["start_ns"].to_numpy() + tasks["duration_ns"].to_numpy()
     return np.asarray(ends >= begin_ns)
 
@@ -44,10 +44,10 @@ def _for_collective(tasks: pl.DataFrame, tables: Tables) -> pl.Series:
 def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     device = device_info(tables, context.device)
     runs, matched = tables[raw.COLLECTIVE_RUNS], tables[raw.MATCHED_TASKS]
-    is_op, inside = matched["is_op"].to_numpy(), _in_capture(matched, device.begin_ns)
+    is_op, inside = matched["is_op"].to_numpy(), in_capture(matched, device.begin_ns)
     ops = matched.filter(is_op & inside)
     ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
-    ops = _with_blocks(ops, tables[raw.BATCHED_BLOCKS])
+    ops = with_blocks(ops, tables[raw.BATCHED_BLOCKS])
     if ops["task_type"].has_nulls():  # level 0
         cores = (core_by_type(ops[name]) for name in ("device_type", "runtime_type"))
         ops = ops.with_columns(core=pl.coalesce(cores))
@@ -108,7 +108,7 @@ def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     return pl.DataFrame([column(name) for name in many.columns])
 
 
-def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+def with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
     """Block counts that the device chose override the host's. A count of 0 becomes null."""
     names = ("block_num", "mix_block_num")
     if chosen.height:
@@ -122,7 +122,7 @@ def _with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
 
 def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     matched, device = tables[raw.MATCHED_TASKS], device_info(tables, context.device)
-    if not (inside := _in_capture(matched, device.begin_ns)).all():
+    if not (inside := in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
     launches = tables[raw.LAUNCHES].select(
         "task_type",

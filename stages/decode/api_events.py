@@ -94,6 +94,8 @@ def _describe(fields: Mapping[str, Array], context: Context) -> tuple[pl.DataFra
         "start_ns": start_ns,
         "duration_ns": duration_ns,
         "exact_ns": exact_ns,
+        "type": fields["type"],
+        "item": fields["item"],
     }
     return frame_of(CALL_RECORDS, calls), spans
 

@@ -15,14 +15,15 @@ from stages.decode.record_chunks import Chunk, Columns, RecordFamily
 from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
 from stages.model import cann_enums
-from stages.model.tables.raw import HCCL_DETAILS, HCCL_OPS, HCCL_TASKS
+from stages.model.tables.raw import HCCL_DETAILS, HCCL_EXTRAS, HCCL_OPS, HCCL_TASKS
 
 OP_FAMILY = RecordFamily("compact.hccl_op_info", cann_records.HCCL_OP)
 TASK_FAMILY = RecordFamily("additional.hccl_info", cann_records.HCCL_INFO)
 
-_RETRY_BIT = 2
+_RELAY_BIT, _RETRY_BIT = 1, 2
 _NUMBERS = ("plane", "source", "target")
 _DETAILS = ("name", *_NUMBERS, "size", "link", "transport", "rdma_type")
+_EXTRAS = ("notify_id", "estimated_us")
 _ENUMS = {
     "link": cann_enums.HCCL_LINKS,
     "transport": cann_enums.HCCL_TRANSPORTS,
@@ -41,6 +42,7 @@ def decode_hccl_ops(chunk: Chunk, options: Options, context: Context) -> Tables:
 def payload_columns(found: Mapping[str, Array], context: Context) -> Columns:
     """The columns of a collective's description that are not as the record has them."""
     return {
+        "relayed": found["flags"] & _RELAY_BIT != 0,
         "retried": found["flags"] & _RETRY_BIT != 0,
         "dtype": _named(cann_enums.HCCL_DATA_TYPES, found["dtype"]),
         "algorithm": context.once(read_dictionaries).hashes.get(found["algorithm"]),
@@ -48,14 +50,23 @@ def payload_columns(found: Mapping[str, Array], context: Context) -> Columns:
 
 
 def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
-    """Two tables with the same rows, because only `transfers` needs the details."""
-    records = chunk.read(context, () if context.wants(HCCL_DETAILS) else _DETAILS)
+    """Three tables with the same rows, because most runs need only the first."""
+    unused = () if context.wants(HCCL_DETAILS) else _DETAILS
+    records = chunk.read(context, unused if context.wants(HCCL_EXTRAS) else (*unused, *_EXTRAS))
     keys = records.columns("thread", "tick", "context", "group")
     keys["context"] = keys["context"].view(np.int32)  # none becomes -1
     tables = {HCCL_TASKS: records.table(HCCL_TASKS, keys)}
     if context.wants(HCCL_DETAILS):
         details = subtask_columns(records.columns(*_DETAILS), context)
         tables[HCCL_DETAILS] = records.table(HCCL_DETAILS, details)
+    if context.wants(HCCL_EXTRAS):
+        found = records.columns(*_EXTRAS, "dtype", "group_size")
+        extras: Columns = {
+            **found,
+            "dtype": _named(cann_enums.HCCL_DATA_TYPES, found["dtype"]),
+            "group_size": pl.Series(found["group_size"]).cast(pl.Int32, strict=False),
+        }
+        tables[HCCL_EXTRAS] = records.table(HCCL_EXTRAS, extras)
     return tables
 
 
@@ -78,5 +89,5 @@ def _named(names: Mapping[int, str], values: Array) -> pl.Series:
 
 PARTS = (
     chunked_part(decode_hccl_ops, [OP_FAMILY], HCCL_OPS),
-    chunked_part(decode_hccl_tasks, [TASK_FAMILY], HCCL_TASKS, HCCL_DETAILS),
+    chunked_part(decode_hccl_tasks, [TASK_FAMILY], HCCL_TASKS, HCCL_DETAILS, HCCL_EXTRAS),
 )

@@ -86,6 +86,8 @@ def read_metadata(context: Context) -> DumpMetadata:
         devices,
         end_ns if ends else None,
         spare_clocks,
+        pid=int(pid) if re.fullmatch(r"[0-9]{1,9}", pid := host.info.get("pid", str, "")) else None,
+        host_uid=host.info.get("hostUid", str, "") or None,
     )
 
 

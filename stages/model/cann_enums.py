@@ -19,6 +19,14 @@ LEVELS = {
     RUNTIME_LEVEL: "runtime",
 }
 
+ACL_KINDS = _runs(
+    {
+        1: "ACL_OP ACL_MODEL ACL_RTS ACL_OTHERS ACL_NN ACL_ASCENDC HOST_HCCL",
+        9: "ACL_DVPP ACL_GRAPH ACL_ATB",
+    }
+)
+"""By the high 16 bits of an ACL call's type."""
+
 MAINTENANCE_TASK, FLIP_TASK = 6, 98
 
 OP_TASK_TYPES = _runs(

@@ -77,6 +77,8 @@ class DumpMetadata(DumpInfo):
     """None if the process was killed before it wrote `end_info`."""
     spare_host_clocks: Sequence[HostClock]
     """The host's clock by each device's `host_start.log`."""
+    pid: int | None = None
+    host_uid: str | None = None
 
 
 def rows_of(table: Table, objects: Iterable[object]) -> pl.DataFrame:

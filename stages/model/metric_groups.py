@@ -217,7 +217,8 @@ class CoreKind:
         return self.group.name.startswith("Custom")
 
 
-def core_kinds_of(chip: Chip, device: DeviceInfo) -> list[CoreKind]:
+def core_kinds_of(chip: Chip, device: DeviceInfo, with_absent: bool = False) -> list[CoreKind]:
+    """`with_absent` keeps the metrics of units that a kind of core does not have."""
     if device.cube_metrics is None:
         return []
     groups = _groups_v6() if chip.is_v6 else _groups(chip, device.native_decoder)
@@ -231,6 +232,7 @@ def core_kinds_of(chip: Chip, device: DeviceInfo) -> list[CoreKind]:
     ):
         every = groups.get(group.name)
         own = every and {key: one for key, one in every.items() if not _ABSENT[name].match(key)}
+        own = every if with_absent else own
         kinds.append(CoreKind(name, f"{name}_", cores, group, own))
     return kinds
 
@@ -249,6 +251,11 @@ def counter_headers(chip: Chip, device: DeviceInfo) -> list[str]:
     if {"mac_ratio", "aic_mac_ratio"} & set(headers):
         headers.append("cube_utilization(%)")
     return headers
+
+
+def database_headers(chip: Chip, device: DeviceInfo) -> list[str]:
+    """The metrics of the vendor's database, which lists every unit for both kinds of core."""
+    return [header for core in core_kinds_of(chip, device, True) for header in _headers(core)]
 
 
 def _headers(core: CoreKind) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The allocator's records, as allocations and as samples of its totals."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from pipeline.table import TEXT
@@ -11,8 +13,9 @@ from stages.formats import framework_records
 from stages.model.memory_devices import on_profile_devices
 from stages.model.steps import step_at
 from stages.model.tables.host import MEMORY
+from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, TOTALS
 
-_TOTALS = ("allocated_bytes", "reserved_bytes", "active_bytes")
+_BOTH = replace(MEMORY, columns=[*MEMORY.columns, *ALLOCATOR_RECORDS.columns])
 _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 """An op of PyTorch's dispatcher, unlike a range around the call of CANN such as `aclnnMm`."""
 
@@ -20,6 +23,7 @@ _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 def read_memory(
     folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
 ) -> pl.DataFrame:
+    """Rows with the columns of both `memory` and `allocator_records`."""
     records = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
     if records is None:
         return MEMORY.empty()
@@ -34,8 +38,8 @@ def read_memory(
         time_ns="time",
     )
     samples = events.with_columns(kind=pl.lit("sample", TEXT))
-    parts = map(MEMORY.conform, [_with_ops(_allocations(events), ops, jobs), samples])
-    memory = pl.concat(parts).sort("time_ns", maintain_order=True)
+    parts = [_with_ops(_allocations(events), ops, jobs), samples]
+    memory = pl.concat(map(_BOTH.conform, parts)).sort("time_ns", maintain_order=True)
     memory = on_profile_devices(memory, folder.devices, folder.context)
     return memory.with_columns(step=step_at(memory["time_ns"], steps))
 
@@ -56,17 +60,22 @@ def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     """An allocation ends with the next event at its address, if that frees it."""
     event, time, block = pl.col("event"), pl.col("time"), ("device", "component", "address")
     allocates, frees = event == framework_records.ALLOCATE, event == framework_records.FREE
-    events = events.filter(
-        allocates | frees, pl.col("allocator") == framework_records.INTERNAL_ALLOCATOR
-    )
+    events = events.filter(pl.col("allocator") == framework_records.INTERNAL_ALLOCATOR)
+    freed = pl.when(event == framework_records.FREE_BLOCK).then(time).shift(-1).over(block)
+    events = events.with_columns(reusable_ns=freed).filter(allocates | frees)
+    at_release = {"release_ns": "time", "reusable_ns": "reusable_ns"} | {
+        f"release_{total}": total for total in TOTALS
+    }
     events = events.with_columns(
-        release_ns=pl.when(frees).then(time).shift(-1).over(block),
+        **{
+            name: pl.when(frees).then(own).otherwise(pl.when(frees).then(own).shift(-1).over(block))
+            for name, own in at_release.items()
+        },
         follows_allocation=allocates.shift(fill_value=False).over(block),
     )
     return events.filter(allocates | ~pl.col("follows_allocation")).with_columns(
-        pl.when(allocates).then(pl.col("time_ns", *_TOTALS)),
+        pl.when(allocates).then(pl.col("time_ns", *TOTALS)),
         kind=pl.lit("allocation", TEXT),
-        release_ns=pl.when(allocates).then("release_ns").otherwise(time),
         size_bytes=pl.col("size").abs(),
     )
 

@@ -8,19 +8,24 @@ from pipeline.table import Tables
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
+from stages.decode.framework.module_calls import function_calls
 from stages.decode.framework.op_ranges import read_ops, report_lost_ops
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
+from stages.model.row_ids_and_steps import with_host_steps
 from stages.model.steps import step_at
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
 from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, PYTHON_CALLS, QUEUED_JOBS
+
+_FROM_FOLDER = (LAUNCHERS, HOST_OPS, MEMORY, QUEUED_JOBS, PYTHON_CALLS, ALLOCATOR_RECORDS)
 
 STEP_START, STEP_END = 60000, 60001
 
 
 def framework(tables: Tables, options: Options, context: Context) -> Tables:
     """Read the steps, ops and memory that torch_npu recorded beside a raw dump."""
-    given = {table: table.empty() for table in (HOST_OPS, LAUNCHERS, MEMORY)}
+    given = {table: table.empty() for table in _FROM_FOLDER}
     folder = FrameworkFolder.of(context)
     if folder is None:
         return {**given, STEPS: marked_steps(tables[STEP_MARKS])}
@@ -30,13 +35,19 @@ def framework(tables: Tables, options: Options, context: Context) -> Tables:
     working = ops.filter(pl.col("kind").is_in(["op", "step"]))
     if context.wants(HOST_OPS):
         given[HOST_OPS] = ops.with_columns(step=step_at(ops["start_ns"], steps))
-    jobs = queued_jobs(folder) if context.wants(LAUNCHERS, MEMORY) else None
+    with_memory = context.wants(MEMORY, ALLOCATOR_RECORDS)
+    jobs = queued_jobs(folder) if with_memory or context.wants(LAUNCHERS, QUEUED_JOBS) else None
     if jobs is not None:
         report_lost_ops(folder, working, jobs)
     if context.wants(LAUNCHERS):
         given[LAUNCHERS] = launchers(working, jobs, host_steps)
-    if context.wants(MEMORY):
-        given[MEMORY] = read_memory(folder, working, jobs, steps)
+    if with_memory:
+        memory = read_memory(folder, working, jobs, steps)
+        given |= {table: table.conform(memory) for table in (MEMORY, ALLOCATOR_RECORDS)}
+    if jobs is not None and context.wants(QUEUED_JOBS):
+        given[QUEUED_JOBS] = QUEUED_JOBS.conform(with_host_steps(jobs, steps, "queued_ns"))
+    if context.wants(PYTHON_CALLS):
+        given[PYTHON_CALLS] = PYTHON_CALLS.conform(with_host_steps(function_calls(folder), steps))
     return {**given, STEPS: steps}
 
 
@@ -52,5 +63,5 @@ def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
 
 
 FRAMEWORK = Stage(
-    framework, needs=[STEP_MARKS], gives=[STEPS, LAUNCHERS, HOST_OPS, MEMORY], kinds=[RAW, CPU_ONLY]
+    framework, needs=[STEP_MARKS], gives=[STEPS, *_FROM_FOLDER], kinds=[RAW, CPU_ONLY]
 )

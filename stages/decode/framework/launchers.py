@@ -53,7 +53,7 @@ def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
     marks = marks.sort("time", maintain_order=True)
     enqueues = _paired(
         marks, framework_records.ENQUEUE_START, framework_records.ENQUEUE_END
-    ).select("correlation", op_thread="thread", queued_ns="start_ns")
+    ).select("correlation", op_thread="thread", queued_ns="start_ns", queued_end_ns="end_ns")
     dequeues = _paired(marks, framework_records.DEQUEUE_START, framework_records.DEQUEUE_END)
     enqueues = enqueues.unique("correlation", keep="first")
     jobs = dequeues.join(enqueues, "correlation", maintain_order="left")
@@ -73,5 +73,5 @@ def _paired(marks: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
         pl.col("kind", "time").shift().over("thread", "name").name.prefix("previous_")
     )
     return side.filter(kind == end, pl.col("previous_kind") == start).select(
-        "correlation", "thread", start_ns="previous_time", end_ns="time"
+        "correlation", "thread", "name", start_ns="previous_time", end_ns="time"
     )

@@ -1,11 +1,15 @@
-"""Calls of `nn.Module`s, from the Python tracer's calls and returns."""
+"""Calls of `nn.Module`s and of functions, from the Python tracer's calls and returns."""
+
+from dataclasses import replace
 
 import polars as pl
 
+from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.host_ops import MODULE_PREFIX
+from stages.model.tables.vendor_layout import PYTHON_CALLS
 
 _IS_CALL = pl.col("kind").is_in([framework_records.PYTHON_CALL, framework_records.C_CALL])
 
@@ -43,6 +47,21 @@ def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
         name=pl.format(MODULE_PREFIX + "{}_{}", "type", number).cast(TEXT),
         kind=pl.lit("module", TEXT),
     )
+
+
+def function_calls(folder: FrameworkFolder) -> pl.DataFrame:
+    """The calls that `module_calls` leaves out, in start order. It has reported any damage."""
+    folder = replace(folder, context=replace(folder.context, problems=Problems()))
+    names = folder.tagged(
+        framework_records.TRACER_NAME_FILE, framework_records.TRACER_NAMES, "name"
+    )
+    events = folder.bare(framework_records.TRACER_EVENT_FILE, framework_records.TRACER_EVENT)
+    if events is None or names is None:
+        return PYTHON_CALLS.empty()
+    name = pl.col("name").cast(pl.String)
+    functions = names.filter(~name.str.contains(framework_records.MODULE_SEPARATOR, literal=True))
+    calls = _calls(events).join(functions.select("key", "name").unique("key", keep="last"), "key")
+    return calls.sort("start_ns", "thread", "level")
 
 
 def _count_unnamed(

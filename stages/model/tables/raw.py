@@ -51,7 +51,11 @@ _TIMES: _Types = {"start_ns": pl.Int64, "duration_ns": pl.Int64}
 
 _KEY: _Types = {**_TASK, "batch": pl.UInt16, "context": pl.Int32}
 _ORIGIN: _Types = _all(pl.Int64, "model_id", "step", "op_id", "launch_ns")
-PAYLOAD: _Types = {"dtype": TEXT, "algorithm": TEXT, "count": pl.Int64, "retried": pl.Boolean}
+PAYLOAD: _Types = {
+    **_all(TEXT, "dtype", "algorithm"),
+    "count": pl.Int64,
+    **_all(pl.Boolean, "relayed", "retried"),
+}
 _HOST_TASK = _all(pl.Int32, "launch", "hccl_row") | _all(pl.Boolean, "is_op", "is_subtask")
 
 # The metadata, whose columns are described in `stages.model.dump_metadata`. These tables, and those
@@ -94,6 +98,8 @@ CALL_RECORDS = _decoded(
     name=TEXT,
     **_TIMES,
     exact_ns=pl.Float64,
+    type=pl.UInt32,
+    item=pl.UInt64,
 )
 API_CALLS = replace(
     CALL_RECORDS, name="api_calls", columns=[*CALL_RECORDS.columns, STEP], narrowed=True
@@ -185,6 +191,14 @@ HCCL_DETAILS = _decoded(
     **_all(pl.Int32, "plane", "source", "target"),
     **_all(TEXT, "transport", "link", "rdma_type"),
     size_bytes=pl.Int64,
+)
+HCCL_EXTRAS = _decoded(
+    "hccl_extras",
+    "The columns of `hccl_tasks` that only the vendor's timeline and database show, row for row.",
+    dtype=TEXT,
+    group_size=pl.Int32,
+    notify_id=pl.UInt64,
+    estimated_us=pl.Float64,
 )
 CAPTURED_STREAMS = _decoded(
     "captured_streams",
@@ -323,6 +337,7 @@ COLLECTIVE_RUNS = _joined(
     device=pl.Int32,
     collective_id=pl.Int64,
     collective=pl.Int32,
+    launch=pl.Int32,
     unlisted=pl.Boolean,
     **_all(TEXT, "name", "op_type", "group"),
     sequence=pl.Int64,
@@ -334,7 +349,8 @@ COLLECTIVE_RUNS = _joined(
 )
 SUBTASKS = _joined(
     "subtasks",
-    "A timed sub-task of a row of `collective_runs`.",
+    "A timed sub-task of a row of `collective_runs`. `row` is its row of `matched_tasks`.",
+    row=pl.Int32,
     device=pl.Int32,
     collective_id=pl.Int64,
     is_master=pl.Boolean,
