@@ -199,6 +199,17 @@ class SpanIndex:
         return groups[first], order, (np.cumsum(first) - 1) * len(order) + order
 
 
+def span_holding(spans: pl.DataFrame, keys: Array, times: Array) -> Ints:
+    """For each key and time, the row of the span that holds it, ends included, or -1.
+
+    The columns of `spans` are a key, a begin and an end. Those of one key do not nest.
+    """
+    own_keys, begins, ends = (column.to_numpy() for column in spans)
+    order = order_by(begins)
+    index = SpanIndex(own_keys[order], begins[order], ends[order])
+    return pick(order, index.holding(keys, times, "both"), -1)
+
+
 def scaled_round(values: Floats, scale: int) -> Floats:
     """`values * scale` to whole numbers, rounding the exact product as printf does.
 

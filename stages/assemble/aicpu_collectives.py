@@ -18,13 +18,16 @@ from stages.model.dump_metadata import device_info
 from stages.model.tables import aicpu, raw
 from stages.model.tables.host import STEPS
 
-_RECORDS = (aicpu.ENTRIES, aicpu.OP_INFOS, aicpu.MAIN_STREAM_ENDS, aicpu.GROUP_STREAMS)
-AICPU_NEEDS = (*_RECORDS, aicpu.ISSUED_FLIPS, raw.DEVICE_FLIPS, raw.CAPTURED_STREAMS)
+_RECORDS = (aicpu.ENTRIES, aicpu.OP_INFOS, aicpu.MAIN_STREAM_ENDS)
+AICPU_NEEDS = (
+    *(*_RECORDS, aicpu.GROUP_STREAMS, aicpu.ISSUED_FLIPS),
+    *(raw.DEVICE_FLIPS, raw.CAPTURED_STREAMS),
+)
 
 
 def with_aicpu_collectives(of_host: Tables, tables: Tables, context: Context) -> Tables:
     """`of_host` has `collective_runs`, and `subtasks` if wanted. Both are numbered anew."""
-    if all(tables[table].is_empty() for table in _RECORDS):
+    if not _ai_cpu_communicated(tables):
         return {**of_host, aicpu.AICPU_TASKS: aicpu.AICPU_TASKS.empty()}
     issued, runs = find_issued(tables, context), of_host[raw.COLLECTIVE_RUNS]
     kernels = _with_spans(issued)
@@ -54,6 +57,14 @@ def with_aicpu_collectives(of_host: Tables, tables: Tables, context: Context) ->
             collective_id=pick(new_ids, sent["collective_id"].to_numpy(), -1),
         )
     return given
+
+
+def _ai_cpu_communicated(tables: Tables) -> bool:
+    """A group lists its work streams even if it never uses them."""
+    if any(tables[table].height for table in _RECORDS):
+        return True
+    listed = tables[aicpu.GROUP_STREAMS]["stream"]
+    return len(listed) > 0 and tables[raw.MATCHED_TASKS]["stream"].is_in(listed.implode()).any()
 
 
 def _with_spans(issued: Issued) -> pl.DataFrame:

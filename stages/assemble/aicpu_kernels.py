@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Ints, SpanIndex, nullable, order_by, pick
+from stages.algorithms.arrays import Ints, nullable, pick, span_holding
 from stages.model.collective_names import AICPU_INIT
 from stages.model.dump_metadata import dump_info
 from stages.model.tables import aicpu, raw
@@ -96,18 +96,7 @@ def reporters(kernels: pl.DataFrame, records: pl.DataFrame, tables: Tables) -> I
     # A stream runs one kernel at a time. V6 chips state no stream, and their task ids are unique.
     key = "task" if dump_info(tables).chip.is_v6 else "stream"
     spans = kernels.select(key, "tick", "end_tick")
-    return holding(spans, records[key].to_numpy(), records["tick"].to_numpy())
-
-
-def holding(spans: pl.DataFrame, keys: Array, ticks: Array) -> Ints:
-    """For each key and tick, the row of the span that holds it, ends included, or -1.
-
-    The columns of `spans` are a key, a begin and an end.
-    """
-    own_keys, begins, ends = (column.to_numpy() for column in spans)
-    order = order_by(begins)
-    index = SpanIndex(own_keys[order], begins[order], ends[order])
-    return pick(order, index.holding(keys, ticks, "both"), -1)
+    return span_holding(spans, records[key].to_numpy(), records["tick"].to_numpy())
 
 
 def issuers_of_entries(entries: pl.DataFrame, kernels: pl.DataFrame, ends: pl.DataFrame) -> Ints:
@@ -128,7 +117,7 @@ def issuers_of_entries(entries: pl.DataFrame, kernels: pl.DataFrame, ends: pl.Da
         (~has_group, "tick", "end_tick", np.zeros_like(groups)),
     ):
         own, left = kernels.filter(chosen), np.flatnonzero(issuers < 0)
-        rows = holding(
+        rows = span_holding(
             own.select(pl.col("group").fill_null(0), begin, end), keys[left], ticks[left]
         )
         issuers[left] = pick(own["issuer"].to_numpy(), rows, -1)

@@ -15,9 +15,9 @@ from stages.algorithms.arrays import (
     order_by,
     pick,
     run_starts,
+    span_holding,
 )
 from stages.algorithms.text_columns import each_distinct
-from stages.assemble.aicpu_kernels import holding
 from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
 from stages.assemble.span_levels import HostTree
@@ -96,7 +96,7 @@ def _services(tree: HostTree, names: pl.Series, collectives: pl.DataFrame) -> di
     if len(rows := np.flatnonzero(tree.has_type("KERNEL_AICPU"))):
         calls = tree.nodes.spans[tree.node[collectives["launch"].to_numpy()]]
         threads, ticks = (tree.track[name].to_numpy()[rows] for name in ("thread", "tick"))
-        served[rows] = holding(calls.select("thread", "tick", "end"), threads, ticks)
+        served[rows] = span_holding(calls.select("thread", "tick", "end"), threads, ticks)
         by_name = each_distinct(names[rows], lambda name: name.str.contains(SERVING_KERNELS))
         serves[rows] = by_name.fill_null(False).to_numpy() | (served[rows] >= 0)
     return {"served": served, "serves_collective": serves}

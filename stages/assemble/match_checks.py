@@ -10,6 +10,7 @@ from stages.algorithms.arrays import Array, Flags, count
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.lost_records import if_many, lost_at_end, lost_at_start, lost_in_a_row
 from stages.model.tables import raw
+from stages.model.tables.aicpu import GROUP_STREAMS
 from stages.model.task_keys import task_keys
 
 _EARLIEST_NS = 5_000_000
@@ -60,11 +61,14 @@ def check_task_track(tables: Tables, matched: Flags, device_only: Flags, context
     """Report the device's tasks that the host lacks. Both have a flag for each device task."""
     if not device_only.any():
         return
-    tasks = tables[raw.BATCHED_DEVICE]
+    tasks, work_streams = tables[raw.BATCHED_DEVICE], tables[GROUP_STREAMS]["stream"].to_numpy()
+    if len(work_streams) and dump_info(tables).chip.is_v6:
+        return  # its log has no streams by which to tell the AI CPU's tasks from the host's
     # The AI CPU and graphs from before the capture have streams that the host never names.
     streams = tasks["stream"].to_numpy()
     lost = device_only & (tasks["context"].to_numpy() < 0)
-    lost[lost] = np.isin(streams[lost], np.flatnonzero(np.bincount(streams[matched])))
+    of_host = np.setdiff1d(np.flatnonzero(np.bincount(streams[matched])), work_streams)
+    lost[lost] = np.isin(streams[lost], of_host)
     size = lost_in_a_row(tasks["tick"].to_numpy(), lost, matched)
     detail = "a run of the device's tasks is not in task_track. Copy the dump again."
     context.problems.damage(dump_info(tables).folder / "host", "lost_records", size, detail)

@@ -13,7 +13,7 @@ from stages.assemble.launches import LAUNCH_NEEDS, describe_launches
 from stages.assemble.match_tasks import match_tasks
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
-from stages.model.tables.aicpu import AICPU_OPS, AICPU_TASKS
+from stages.model.tables.aicpu import AICPU_OPS, AICPU_TASKS, GROUP_STREAMS
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
@@ -33,7 +33,9 @@ _KERNELS = (raw.JOINED_KERNELS, raw.OP_TASKS, raw.OP_DURATIONS)
 
 TASK_JOIN = (
     Stage(describe_launches, LAUNCH_NEEDS, _HOST_SIDE, kinds=[RAW]),
-    _per_device(match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES], _MATCHES),
+    _per_device(
+        match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES, GROUP_STREAMS], _MATCHES
+    ),
     _per_device(
         gather_collectives, [*_TASKS, raw.HOST_COLLECTIVES, raw.HCCL_TASKS, *AICPU_NEEDS], _RUNS
     ),

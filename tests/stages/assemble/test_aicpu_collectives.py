@@ -238,6 +238,39 @@ def test_entries_lost_in_mid_capture_are_damage(tmp_path):
     assert counted(tables["problems"], "damage") == {"lost_records": 6}
 
 
+def test_on_a_950_the_ai_cpus_tasks_are_not_taken_for_lost_records_of_the_host(tmp_path):
+    dump = AicpuDump(platform=15)
+    dump.group("group", 6, 11)
+    dump.fused(
+        0,
+        (1000, 1300),
+        [one for n in range(3) for one in one_turn(11, 10 + 2 * n, 1010 + 80 * n, 5)],
+    )
+
+    tables = read(dump.write(tmp_path))
+
+    assert moved(tables) == [15]
+    assert counted(tables["problems"], "damage") == {}
+
+
+@pytest.mark.parametrize("level", ["l0", "l1"])
+@pytest.mark.parametrize("lost", ["kernel", "collective", "sub-tasks", "all"])
+def test_a_capture_may_lack_any_part_of_an_expanded_collective(tmp_path, lost, level):
+    dump = expanded(level=level)
+    streams = {"kernel": [5], "collective": [2], "sub-tasks": [10], "all": [2, 5, 10]}[lost]
+    log = "device_0/data/stars_soc.data.0"
+    records = [dump.files[log][at : at + 64] for at in range(0, len(dump.files[log]), 64)]
+    dump.files[log] = b"".join(one for one in records if one[4] not in streams)
+    dump.op("add", 9, 5000, 5010, stream=3)
+
+    tables = read(dump.write(tmp_path))
+
+    assert tables["collectives"].height == (2 not in streams)
+    assert tables["transfers"].height == 2 * tables["collectives"].height
+    assert tables["breakdown"]["computing_ns"].sum() == 100
+    assert level == "l0" or counted(tables["problems"], "note")["unmatched_subtasks"] == 3
+
+
 def vendor_slices(case):
     events = json.loads((ORACLE / case / "expected" / "msprof.json").read_text())
     return [event for event in events if event["ph"] == "X"]
