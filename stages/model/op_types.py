@@ -32,4 +32,6 @@ def types_in_names(names: pl.Series) -> pl.Series:
     """The type for each of these distinct names. A custom kernel's type is its whole name."""
     name = pl.col("name")
     found = pl.coalesce(*(name.str.extract(pattern) for pattern in _TYPE_IN_NAME), name)
+    # A collective of an unknown group has N/A in its name, which is no scope either.
+    names = names.str.replace(r"_N/A(_-?\d+_\d+)$", "_${1}")
     return names.str.replace(_SCOPE, "$1").to_frame("name").select(found).to_series()

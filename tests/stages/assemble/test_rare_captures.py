@@ -82,7 +82,11 @@ def test_core_times_with_custom_events_have_two_decimals(tmp_path, metrics, time
 
 @pytest.mark.parametrize(
     ("record", "name", "op_type"),
-    [(None, "call", None), ("context", "by context", None), ("node", "by node", "Add")],
+    [
+        (None, "call", "hcom_allReduce_"),
+        ("context", "by context", "hcom_allReduce_"),
+        ("node", "by node", "Add"),
+    ],
 )
 def test_at_level_0_a_launchs_record_names_a_kernel_in_a_collective(
     tmp_path, record, name, op_type
@@ -102,7 +106,7 @@ def test_at_level_0_a_launchs_record_names_a_kernel_in_a_collective(
 
     kernel, collective = kernels_of(dump, tmp_path, "name", "op_type")
 
-    assert (kernel, collective[1]) == ((name, None), op_type)
+    assert (kernel, collective[1]) == ((name, name), op_type)
 
 
 @pytest.mark.parametrize(
