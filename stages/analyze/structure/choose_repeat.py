@@ -11,10 +11,11 @@ import polars as pl
 from stages.algorithms.arrays import Flags
 from stages.analyze.structure.kernel_sequence import BACKWARD, KernelSequence
 from stages.analyze.structure.pass_markers import Marker, pass_markers
-from stages.analyze.structure.repeats import Repeat, repeats_of
+from stages.analyze.structure.repeats import Repeat, repeats_of, repeats_of_pauses
 
 _HAS_LAYERS = 0.7
 """A unit with this much inner repetition holds several like layers."""
+_HAS_SOME_LAYERS = 0.4
 _MOST_ATTENTION_IN_A_BLOCK = 7
 """Some models repeat a block of unlike layers, such as five local ones and a global one."""
 
@@ -43,8 +44,9 @@ def step_repeat(sequence: KernelSequence) -> tuple[Repeat, Marker | None] | None
 
 
 def _with_runs(sequence: KernelSequence, repeats: list[Repeat]) -> list[Repeat]:
-    """A step may have no kernel of its own, and still an order of kernels that is."""
-    return [*repeats, *repeats_of(sequence, 2), *repeats_of(sequence, 6)]
+    """A step may have no kernel of its own, and still an order of kernels or a pause."""
+    runs = (*repeats_of(sequence, 2), *repeats_of(sequence, 6))
+    return [*repeats, *runs, *repeats_of_pauses(sequence)]
 
 
 def _best_first(repeats: Iterable[Repeat], good: Callable[[Repeat], Flags]) -> list[Repeat]:
@@ -71,9 +73,13 @@ def _by_marker(sequence: KernelSequence, repeats: list[Repeat], marker: Marker) 
 def _by_structure(repeats: list[Repeat]) -> Repeat | None:
     """The finest repeat whose units hold layers. Failing that, the coarsest that is steady."""
     regular = _best_first(repeats, lambda one: one.is_usual)
-    for one in regular:
+    # With no marker to go by, a stray kernel in some layers must not pass for an anchor.
+    even = [one for one in regular if one.near_share(1 / 3) >= 0.7]
+    for one in sorted(even, key=lambda one: -len(one.lengths) * one.near_share(0.1)):
         is_alike = one.likeness() >= (0.7 if len(one.anchors) > 3 else 0.9)
-        if is_alike and one.inner_repetition >= _HAS_LAYERS:
+        # What makes the passes differ also breaks the repetition within each.
+        varies = _is_steady(one) and not one.is_exact
+        if is_alike and one.inner_repetition >= (_HAS_SOME_LAYERS if varies else _HAS_LAYERS):
             return _with_accumulation(one, regular)
     steady = [one for one in regular if one.is_exact or _is_steady(one)]
     longest = max((one.length for one in steady), default=0)
@@ -81,9 +87,13 @@ def _by_structure(repeats: list[Repeat]) -> Repeat | None:
 
 
 def _is_steady(repeat: Repeat) -> bool:
-    near = np.abs(repeat.lengths - repeat.length) <= repeat.length / 4
     is_long = len(repeat.lengths) >= 4 and repeat.length >= 8
-    return is_long and near.mean() >= 0.75 and repeat.likeness() >= 0.85 and repeat.is_ordered
+    return (
+        is_long
+        and repeat.near_share(1 / 4) >= 0.75
+        and repeat.likeness() >= 0.85
+        and repeat.is_ordered
+    )
 
 
 def _with_accumulation(passes: Repeat, repeats: list[Repeat]) -> Repeat:
@@ -113,4 +123,6 @@ def _is_a_layer(repeat: Repeat, marker_is_outside: bool) -> bool:
     has_head = not np.isin(sequence.symbols[last:], np.unique(sequence.symbols[first:last])).all()
     has_stem = first > 2 * repeat.length + len(sequence) / 10
     is_plain_loop = repeat.is_exact and not has_head and not has_stem
-    return bool(attention == 1) or not (is_plain_loop or repeat.inner_repetition >= 0.4)
+    return bool(attention == 1) or not (
+        is_plain_loop or repeat.inner_repetition >= _HAS_SOME_LAYERS
+    )

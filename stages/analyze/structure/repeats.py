@@ -15,6 +15,8 @@ _SYMBOLS_PER_COUNT = 3
 _LENGTH_SPREAD = 3
 """A unit this many times longer or shorter than the median is not one of the repeat."""
 _SHORTEST_UNIT = 3
+_RHYTHM = 3
+"""A pause this many times as long as the others parts two calls of a model."""
 
 
 class Repeat:
@@ -57,6 +59,10 @@ class Repeat:
         if 2 * covered < (len(work) or len(self.sequence)):
             return 0
         return int(good[: len(self.lengths)].sum() - (~good).sum())
+
+    def near_share(self, tolerance: float) -> float:
+        """The share of the units whose length is within this share of the median."""
+        return float(np.mean(np.abs(self.lengths - self.length) <= tolerance * self.length))
 
     def sampled(self, spare: int = 0) -> list[int]:
         """Some units, evenly spread, each with `spare` more after it."""
@@ -117,7 +123,7 @@ class Repeat:
         for one in self.sampled():
             pauses = np.sort(self.sequence.pauses_ns[self.anchors[one] : self.anchors[one + 1]])
             ratios.append(pauses[-1] / max(pauses[:-1].max(initial=0), 1))
-        return bool(np.median(ratios) >= 3)
+        return bool(np.median(ratios) >= _RHYTHM)
 
 
 def symbol_runs(symbols: Ints, length: int) -> Ints:
@@ -146,6 +152,23 @@ def repeats_of(sequence: KernelSequence, run_length: int) -> Iterator[Repeat]:
     possible = (counts[ranked] > 1) & (counts[ranked] * _SHORTEST_UNIT <= len(sequence))
     for one in ranked[possible & (place < _SYMBOLS_PER_COUNT)]:
         yield Repeat(sequence, order[firsts[one] : firsts[one] + counts[one]])
+
+
+def repeats_of_pauses(sequence: KernelSequence) -> Iterator[Repeat]:
+    """The repeat that is anchored at pauses far longer than all others, if the very same kernels
+    run between them. That is all there is to see of a pipeline stage with nothing but layers."""
+    pauses = sequence.pauses_ns
+    longest = np.sort(pauses)[::-1][: len(pauses) // _SHORTEST_UNIT + 1]
+    # The last such drop: a few pauses, such as a warm-up's, may be longer still.
+    drops = np.flatnonzero((longest[:-1] >= _RHYTHM * longest[1:]) & (longest[1:] > 0))
+    if not len(drops):
+        return
+    anchors = np.flatnonzero(pauses >= longest[drops[-1]])
+    repeat = Repeat(sequence, anchors if len(anchors) > 1 else np.append(0, anchors))
+    symbols, first = sequence.symbols, int(repeat.anchors[0])
+    is_periodic = np.array_equal(symbols[first : -repeat.length], symbols[first + repeat.length :])
+    if is_periodic and repeat.is_exact:
+        yield repeat
 
 
 def shared_share(one: Ints, other: Ints) -> float:

@@ -48,7 +48,14 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
     ends = [one for one in ends if one.pause_ns >= notable_ns or best.pause_ns < notable_ns]
     whole = [one for one in ends if first in one.positions and len(sequence) in one.positions]
     least_ns = best.pause_ns * (0.2 if best.pause_ns >= notable_ns else 0.7)
-    fair = [one for one in ends if one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns]
+    # By chance, a capture would seldom begin or end at one of the rarest pauses.
+    rare_ns = max(np.quantile(sequence.pauses_ns, 0.99), notable_ns)
+    fair = [
+        one
+        for one in ends
+        if one.pause_ns >= rare_ns
+        or (one.is_allowed >= best.is_allowed and one.pause_ns >= least_ns)
+    ]
     chosen = (whole or fair or [best])[0]
     if chosen.pause_ns < notable_ns or not len(sequence.matrix_positions):
         return chosen.positions

@@ -67,6 +67,12 @@ def test_steps_are_whole_passes_and_not_layers(one, count, change):
     assert sizes(change(one * count)) == [size(one)] * count
 
 
+@pytest.mark.parametrize("layers", [LAYER * 6, ["MatMul", "Add"] * 4])
+@pytest.mark.parametrize("count", [2, 5])
+def test_passes_of_nothing_but_layers_are_told_by_the_pauses_between_them(layers, count):
+    assert sizes([PAUSE, *layers] * count) == [len(layers)] * count
+
+
 def shuffled(seed):
     return random.Random(seed).choices([*LAYER, *PLAIN_LAYER, "Embedding", "ArgMax"], k=600)
 
@@ -133,10 +139,11 @@ def test_set_up_and_tear_down_are_in_no_step(one):
 
 
 @pytest.mark.parametrize("make", [forward, plain])
-def test_passes_may_differ_in_length(make):
-    rng, passes = random.Random(1), []
+@pytest.mark.parametrize("seed", range(8))
+def test_passes_may_differ_in_length(make, seed):
+    rng, passes = random.Random(seed), []
     for _ in range(12):
-        one = make()
+        one = make(12)
         for _ in range(rng.randrange(5)):
             one.insert(rng.randrange(3, len(one) - 1), rng.choice(["Cast", "Pad", "Slice"]))
         passes.append(one)
