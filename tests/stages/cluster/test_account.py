@@ -123,4 +123,7 @@ def test_two_ranks_at_level_0_are_not_known_to_be_the_whole_job(form):
 def test_two_replicas_are_two_healthy_jobs():
     jobs = real("cases/two-replicas")["jobs"]
 
-    assert jobs["verdict", "step_ns"].rows() == [("healthy", 17_600_000), ("healthy", 33_600_000)]
+    assert jobs["verdict", "step_count", "step_ns"].rows() == [
+        ("healthy", 4, 4_400_000),
+        ("healthy", 4, 8_400_000),
+    ]
