@@ -22,6 +22,8 @@ from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
 
 _DEVICE = ["profile", "device"]
+_IN_STEP = 1.1
+"""A device keeps in step with its job if its steps are at most this many times the job's mean."""
 
 
 def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
@@ -35,8 +37,7 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     for row in rows:
         more = _advice_from_the_job(row, jobs.get(row["job"]))
         row["advice"] = " ".join([row["advice"], *(say(key, context.language) for key in more)])
-        if row["profile_count"] > 1 and row["rank"] is not None and row["detail"]:
-            row["detail"] = say("advisor.on_rank", context.language, **row)
+        row["detail"] = row["detail"] and _placed_detail(row, context.language)
     advice = _ordered([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
     checks = scans[CHECKS].select("rule", "status").unique().collect()
     context.notices.append(terminal_list(advice, checks, options.shown, context))
@@ -89,8 +90,10 @@ def _merged(findings: pl.DataFrame) -> list[Row]:
         (in_account - pl.col("explained_ns") / pl.col("job_step_count")).clip(0),
         pl.col("own_cost_ns") / pl.col("step_count"),
     )
-    # A device whose steps are longer than the job's mean could lose more than the whole of that.
-    step = pl.max_horizontal("job_step_ns", pl.when(in_account.is_null()).then("step_ns"), 1)
+    # A device with far longer steps could lose more than the job's whole step. It gains its share.
+    step = pl.max_horizontal(pl.coalesce("job_step_ns", "step_ns"), 1)
+    is_longer = in_account.is_null() & (pl.col("step_ns") > _IN_STEP * pl.col("job_step_ns"))
+    gain = pl.when(is_longer).then(gain * step / pl.col("step_ns")).otherwise(gain)
     return (
         findings.sort(*costs, urgency, pl.col("profile").cast(pl.String), "device")
         .group_by("unit", "id", maintain_order=True)
@@ -103,9 +106,28 @@ def _merged(findings: pl.DataFrame) -> list[Row]:
             ranks=pl.col("rank").drop_nulls().unique().sort(),
             steps=pl.col("steps").list.explode().drop_nulls().unique().sort(),
         )
-        .with_columns(gain_ns=gain.round().cast(pl.Int64), gain_share=(gain / step).clip(0, 1))
+        .with_columns(
+            gain_ns=gain.round().cast(pl.Int64),
+            gain_share=(gain / step).clip(0, 1),
+            in_account_ns=in_account,
+        )
         .to_dicts()
     )
+
+
+def _placed_detail(row: Row, language: str) -> str:
+    """The worst device's words, with what ties their figures to the gain and the job's step."""
+    detail = str(row["detail"])
+    is_of_job = row["in_account_ns"] is not None and row["job_step_count"] > row["step_count"]
+    if row["rank"] is not None and (row["profile_count"] > 1 or is_of_job):
+        detail = say("advisor.on_rank", language, **row)
+    if is_of_job:
+        mean, explained = row["in_account_ns"], row["in_account_ns"] - row["gain_ns"]
+        key = f"advisor.in_mean_step.{'part' if explained else 'whole'}"
+        return f"{say(key, language, mean=mean, explained=explained)} {detail}"
+    if _is_symptom(row["rule"]) and (row["own_cost_ns"] or 0) < (row["cost_ns"] or 0):
+        return f"{detail} {say('advisor.gain_leaves_out', language)}"
+    return detail
 
 
 def _advice_from_the_job(row: Row, job: Row | None) -> list[str]:

@@ -87,7 +87,7 @@ def _settled(
             "share": cost_ns / captured_ns,
             "steps": sorted(steps.filter(pl.col(f"{state}_ns") > 0)["step"].drop_nulls()),
             "title": say(f"{key}.{state}.title", language),
-            "detail": say(f"{key}.detail", language, **values),
+            "detail": say(f"{key}.{state}.detail", language, **values),
             "advice": say(f"{key}.{state}.advice", language),
             "estimate": say(estimate, language),
         }

@@ -41,14 +41,16 @@ def rank_tables(
         found = found.with_columns(KNOWN_TRANSIT).select(_FOUND)
     else:
         ranks = STRAGGLERS.empty().drop("profile", "rank", "job", "device")
-        ranks = ranks.with_columns(rank_index=pl.Series(dtype=pl.Int64))
+        ranks = ranks.with_columns(
+            rank_index=pl.Series(dtype=pl.Int64), is_late=pl.Series(dtype=pl.Boolean)
+        )
         found = pl.DataFrame(schema={**dict.fromkeys(_FOUND, pl.Int64), _FOUND[-1]: pl.Boolean})
     stage = pl.coalesce(pl.when(pl.col("stage") >= 0).then("stage"), "stated_stage").alias("stage")
     ranks = (
         jobs.ranks.join(ranks, on="rank_index", how="left")
         .with_columns(_WHOLE_NUMBERS, stage)
         .with_columns(
-            pl.col("is_straggler").fill_null(False),
+            pl.col("is_straggler", "is_late").fill_null(False),
             pl.col("delay_caused_ns", "gain_ns").fill_null(0),
         )
     )
@@ -64,7 +66,12 @@ def rank_tables(
             ranks=pl.col("rank").drop_nulls().unique().sort(),
         )
     )
-    order = (~pl.col("is_straggler"), -pl.col("delay_caused_ns"), "rank_index")
+    # A rank that lags at no cost is the first to look at, unless others have a cause.
+    only_lags = pl.col("cause").is_null() & pl.col("is_late")
+    order = (
+        *(~pl.col("is_straggler"), pl.col("cause").is_null(), ~only_lags),
+        *(-pl.col("delay_caused_ns"), "rank_index"),
+    )
     return {
         JOBS: JOBS.conform(_jobs(analysed, means, results, has_failed)),
         STRAGGLERS: STRAGGLERS.conform(ranks.sort(order)),

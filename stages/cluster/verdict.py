@@ -32,7 +32,7 @@ def judge_ranks(
     options: ClusterOptions,
     replay: ReplayTogether,
 ) -> pl.DataFrame:
-    """One row per rank index, with the columns of `stragglers` and `joint_gain_ns`.
+    """One row per rank index, with the columns of `stragglers`, `is_late` and `joint_gain_ns`.
 
     `fixes` has the gain per step of each job-wide fix, and `step_ns` is the mean step time.
     """
@@ -95,6 +95,7 @@ def _keep_costly(ranks: pl.DataFrame, least_gain: float, replay: ReplayTogether)
     """Clear `is_straggler` where a fix gains too little, both alone and with the other stragglers.
 
     Stragglers can hide each other. `joint_gain_ns` is then the gain from fixing them all.
+    `is_late` stays set for a rank that lags at no cost.
     """
     is_costly = pl.col("gain_ns") >= least_gain
     late = ranks.filter("is_straggler")
@@ -103,7 +104,9 @@ def _keep_costly(ranks: pl.DataFrame, least_gain: float, replay: ReplayTogether)
         with_all, without = replay([one["rank_index"].to_list() for one in (late, costly)])
         if with_all - without >= least_gain:
             joint_ns, is_costly = with_all, pl.lit(True)
-    return ranks.with_columns(pl.col("is_straggler") & is_costly, joint_gain_ns=joint_ns)
+    return ranks.with_columns(
+        pl.col("is_straggler") & is_costly, is_late="is_straggler", joint_gain_ns=joint_ns
+    )
 
 
 def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:

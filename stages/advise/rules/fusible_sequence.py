@@ -1,5 +1,6 @@
 """The rule `fusible_sequence`: recurring runs of vector kernels that could be one kernel."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def _finding(
     values = {
         "count": runs.height,
         "kernels": members.height,
-        "worst": " → ".join(shortened(str(name), 40) for name in worst),
+        "worst": _chain_text(worst.to_list()),
     }
     return view.finding(
         f"scheduling.fusible_sequence.{cause}",
@@ -131,6 +132,12 @@ def _finding(
         note=pl.col("parts").cast(pl.List(pl.String)).list.join(" → "),
         distinct=("signature",),
     )
+
+
+def _chain_text(names: list[str]) -> str:
+    """The kernels in order, with a count for one that repeats."""
+    counted = ((shortened(str(name), 40), len(list(same))) for name, same in groupby(names))
+    return " → ".join(f"{name} ×{count}" if count > 1 else name for name, count in counted)
 
 
 FUSIBLE_SEQUENCE = Rule(fusible_sequence, (COUNTERS,), FusibleOptions, reach=Reach.PATTERN)

@@ -1,8 +1,8 @@
 """The message catalogue: every sentence of the advice and the report, in each language.
 
 Each area has a TOML file in this folder. The key `report.title` is the table `[title]` of
-`report.toml`, which holds `en` and `zh`. A message is a `str.format` template with two more
-formats: `{cost:time}` for nanoseconds and `{size:bytes}`.
+`report.toml`, which holds `en` and `zh`. A message is a `str.format` template with three more
+formats: `{cost:time}` for nanoseconds, `{size:bytes}`, and `{share:percent}` for a gain's share.
 """
 
 import tomllib
@@ -12,7 +12,7 @@ from importlib.resources import files
 from string import Formatter
 from typing import Any
 
-from stages.model.messages.number_text import bytes_text, time_text
+from stages.model.messages.number_text import bytes_text, percent, time_text
 
 LANGUAGES = ("en", "zh")
 
@@ -39,7 +39,7 @@ def _flattened(tree: Mapping[str, Any], language: str, path: str = "") -> Iterat
 
 class _WithUnits(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
-        unit = {"time": time_text, "bytes": bytes_text}.get(format_spec)
+        unit = {"time": time_text, "bytes": bytes_text, "percent": percent}.get(format_spec)
         return unit(value) if unit else format(value, format_spec)
 
 

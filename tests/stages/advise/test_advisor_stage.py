@@ -148,6 +148,19 @@ def test_a_symptom_is_folded_under_its_cause_and_the_gain_is_per_step():
     assert [row[:3] for row in notice.rows] == [["high", "14.95 ms", "93.4%"]]
 
 
+@pytest.mark.parametrize(("other_step_us", "gain_us"), [(30_000, 8_000), (16_000, 6_000)])
+def test_a_gain_is_its_share_of_the_jobs_mean_step(other_step_us, gain_us):
+    stalled = advised(*STALL).tables
+    busy = advised(kernels(at("Add", 0, other_step_us))).tables
+
+    advice, _ = merged(stalled, busy)
+
+    # The stalled device loses 8 ms of its 32. Beside a step of 16 ms, that is a quarter of 24 ms.
+    gain_ns, share = advice.filter(rule="memory_ops").select("gain_ns", "gain_share").row(0)
+    assert gain_ns == gain_us * US
+    assert share == pytest.approx(gain_us / ((32_000 + other_step_us) / 2))
+
+
 def test_the_findings_of_two_jobs_are_not_merged():
     first = advised(*STALL).tables
     second = first | {STEP_TIME: first[STEP_TIME].with_columns(pl.col("job") + 1)}

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from stages.model.messages.number_text import time_text
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import WHAT_IF
@@ -55,6 +56,19 @@ def test_other_causes_lead_too(kind, rank, tmp_path):
 
     assert (first["rule"], first["cause"]) == ("cluster", kind)
     assert first["gain_share"] > 0.03
+
+
+def test_the_words_of_a_finding_tie_its_gain_to_the_jobs_mean_step(tmp_path):
+    fault = Fault(kind="overloaded_stage")
+
+    _, tables = analysed(tmp_path, fault, pipeline_parallel=2, layers=2)
+
+    waiting = tables[ADVICE].filter(cause="waiting").row(0, named=True)
+    mean_ns = round(tables[STEP_TIME]["waiting_ns"].mean())
+    assert waiting["detail"].startswith(
+        f"This takes {time_text(mean_ns)} of the job's mean step, and the gain leaves out "
+        f"{time_text(mean_ns - waiting['gain_ns'])} that other findings explain. On rank 0,"
+    )
 
 
 def test_communication_that_only_other_ranks_can_split_is_found_as_the_account_has_it(tmp_path):

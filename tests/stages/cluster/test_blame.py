@@ -21,7 +21,7 @@ def test_the_last_to_arrive_is_blamed_though_the_clocks_are_seconds_apart():
     assert by_rank(found, "gain_ns") == [0, 0, 30 * MS, 0]
     assert by_rank(found, "clock_offset_ns") == [0, 7000 * MS, 14000 * MS, 21000 * MS]
     assert found["lines"] == [
-        "Rank 2 is a straggler: slow kernels. Fixing it alone would gain 30.00 ms a step (23%)."
+        "Rank 2 is a straggler: slow kernels. Fixing it alone would gain 30.00 ms a step (22.7%)."
     ]
 
 
