@@ -181,10 +181,18 @@ def open_database(source: CommittedDatabase, problems: Problems) -> Iterator[Dat
             with connect(source.file) as plain:
                 meta = meta_data(plain)
                 columns = {table: _columns(plain, table) for table in table_names(plain)}
+                (page_bytes,) = plain.execute("PRAGMA page_size").fetchone()
         except sqlite3.Error as error:
             raise ProfileError(
                 f"{path}: is no sound SQLite database ({error}); it may be cut off. {REMEDY}"
             ) from error
+        # SQLite refuses a file that lacks whole pages, but fills up a short last one with zeros.
+        problems.damage(
+            path,
+            "database_cut_off",
+            source.file.stat().st_size % page_bytes > 0,
+            f"It ends inside a page, so the rows there may be lost or wrong. {REMEDY}",
+        )
         with (
             adbc_driver_sqlite.connect(read_only_uri(source.file)) as file,
             AdbcConnection(file) as connection,

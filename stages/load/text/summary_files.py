@@ -57,6 +57,9 @@ class _Collective(msgspec.Struct):
 
 def read_step_times(path: Path, problems: Problems) -> pl.DataFrame:
     csv = CsvFile(path, ["Computing"], problems)
+    if not len(csv):
+        detail = "It has a header and no step. Copy or export the profile again."
+        problems.damage(path, "csv_cut_off", 1, detail)
     times = {name: csv.duration_ns(header) for name, header in STEP_TIME_HEADERS.items()}
     device = csv.integer("Device_id").cast(pl.Int32, strict=False)
     rows = pl.DataFrame({"device": device, "step": csv.integer("Step"), **times})

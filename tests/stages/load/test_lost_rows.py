@@ -2,10 +2,14 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from pipeline.problems import PROBLEMS
+from pipeline.problems import PROBLEMS, Problems
+from stages.formats.sqlite_opening import CommittedDatabase
+from stages.load.database.table_reader import open_database
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API
 from tests.support import database, exports, tables_of
@@ -34,6 +38,24 @@ def test_zeros_in_a_csv_give_no_spliced_row(tmp_path):
     (tmp_path / "kernel_details.csv").write_text(text)
 
     assert read(tmp_path) == (["op0", "op4"], {"zeroed_bytes": size})
+
+
+def test_a_step_summary_with_only_its_header_is_damage(tmp_path):
+    (tmp_path / "kernel_details.csv").write_text(kernel_csv(2))
+    (tmp_path / "step_trace_time.csv").write_text("Step,Computing,Free\n")
+
+    assert read(tmp_path) == (["op0", "op1"], {"csv_cut_off": 1})
+
+
+@pytest.mark.parametrize(("lost_bytes", "damage"), [(0, []), (10, ["database_cut_off"])])
+def test_a_database_that_ends_inside_a_page_is_damage(tmp_path, lost_bytes, damage):
+    path, problems = tmp_path / "analysis.db", Problems()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript("CREATE TABLE a (x); INSERT INTO a VALUES ('the last bytes');")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size - lost_bytes])
+
+    with open_database(CommittedDatabase(path), problems):
+        assert [one.kind for one in problems.listed()] == damage
 
 
 def test_zeros_in_a_trace_give_no_spliced_event(tmp_path):
