@@ -25,6 +25,10 @@ AICPU_NEEDS = (
 )
 
 
+def may_have_aicpu_collectives(tables: Tables) -> bool:
+    return any(tables[table].height for table in (*_RECORDS, aicpu.GROUP_STREAMS))
+
+
 def with_aicpu_collectives(of_host: Tables, tables: Tables, context: Context) -> Tables:
     """`of_host` has `collective_runs`, and `subtasks` if wanted. Both are numbered anew."""
     if not _ai_cpu_communicated(tables):

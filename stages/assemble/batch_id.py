@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import Array, order_by
 from stages.formats.cann_records import DESTROYED, PLAIN_STREAM_BITS
 from stages.model.dump_metadata import device_info, dump_info
@@ -23,9 +25,16 @@ def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = Fa
     Threads that race at the wrap take ids 0, 1, ... before the flip is logged. So the tasks just
     before a flip whose ids are under its `limit` belong after it.
     """
+    return _batches_and_earlier_flips(tasks, flips, flip_goes_first)[0]
+
+
+def _batches_and_earlier_flips(
+    tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool
+) -> tuple[Array, pl.DataFrame]:
+    """`batches`, and the flips that come before all of these tasks of their stream."""
     size = tasks.height
     if not size or flips.is_empty():
-        return np.zeros(size, np.uint16)
+        return np.zeros(size, np.uint16), flips
     order = order_by(tasks["stream"].to_numpy())
     streams = tasks["stream"].to_numpy()[order].astype(np.int64)
     flip_streams = flips["stream"].to_numpy().astype(np.int64)
@@ -46,7 +55,19 @@ def batches(tasks: pl.DataFrame, flips: pl.DataFrame, flip_goes_first: bool = Fa
     of_lower_streams = np.append(0, np.cumsum(np.bincount(flip_streams, minlength=1 << 16)))
     numbers = np.empty(size, np.uint16)
     numbers[order] = passed - of_lower_streams[streams]
-    return numbers
+    return numbers, flips.filter(at == floor)
+
+
+def _with_batches(
+    tasks: Spilled, flips: pl.DataFrame, flip_goes_first: bool, windows: Windows
+) -> Spilled:
+    """`batches` from the last window to the first, since a flip may move back over any number."""
+    parts = []
+    for part in reversed(tasks.in_runs_of(windows.rows)):
+        own = part.read("stream", "task", "tick")
+        numbers, flips = _batches_and_earlier_flips(own, flips, flip_goes_first)
+        parts.append(part.with_columns(windows.spill(pl.DataFrame({"batch": numbers}))))
+    return Spilled.concat(reversed(parts))
 
 
 def _has_batches(tables: Tables) -> bool:
@@ -58,36 +79,78 @@ def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     """Number the generations of each stream's task ids, from the flips of host and device."""
     tasks = tables[raw.HOST_TRACK]
     if _has_batches(tables):
-        limit = pl.when(pl.col("number") != DESTROYED).then("task").otherwise(0)
-        flips = tables[raw.HOST_FLIPS].with_columns(limit=limit)
-        tasks = tasks.with_columns(batch=batches(tasks, flips))
+        tasks = tasks.with_columns(batch=batches(tasks, _host_flips(tables)))
     return {raw.BATCHED_HOST: tasks}
+
+
+def _host_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    tasks = large[raw.HOST_TRACK]
+    if _has_batches(small):
+        tasks = _with_batches(tasks, _host_flips(small), False, windows)
+    return {raw.BATCHED_HOST: tasks}
+
+
+def _host_flips(tables: Tables) -> pl.DataFrame:
+    limit = pl.when(pl.col("number") != DESTROYED).then("task").otherwise(0)
+    return tables[raw.HOST_FLIPS].with_columns(limit=limit)
 
 
 def device_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     tasks = tables[raw.DEVICE_TASKS]
-    blocks = tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True)
+    flips, goes_first = _device_flips(tables, tasks["stream"].unique(), context)
+    if _has_batches(tables):
+        tasks = tasks.with_columns(batch=batches(tasks, flips, goes_first))
+    return {raw.BATCHED_DEVICE: tasks, raw.BATCHED_BLOCKS: _blocks(tables, flips, goes_first)}
+
+
+def _device_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    tasks = large[raw.DEVICE_TASKS]
+    flips, goes_first = _device_flips(small, tasks.distinct("stream"), windows.context)
+    if _has_batches(small):
+        tasks = _with_batches(tasks, flips, goes_first, windows)
+    return {raw.BATCHED_DEVICE: tasks, raw.BATCHED_BLOCKS: _blocks(small, flips, goes_first)}
+
+
+def _device_flips(
+    tables: Tables, logged_streams: pl.Series, context: Context
+) -> tuple[pl.DataFrame, bool]:
+    """The flips with their limits, and whether one goes before a task with the same tick."""
     # The scheduler's track may keep flags above a stream id of 11 bits.
     stream = pl.col("stream")
-    is_logged = stream.is_in(tasks["stream"].unique().implode())
+    is_logged = stream.is_in(logged_streams.implode())
     as_logged = pl.when(is_logged).then(stream).otherwise(stream & PLAIN_STREAM_BITS)
-    block_batches = np.zeros(blocks.height, np.uint16)
-    if _has_batches(tables):
-        native = device_info(tables, context.device).native_decoder
-        has_limit = ~pl.col("task").is_in([0, DESTROYED])
-        limit = pl.when(has_limit).then(pl.col("task") + int(native)).otherwise(0)
-        flips = tables[raw.DEVICE_FLIPS].with_columns(as_logged, limit=limit)
-        tasks = tasks.with_columns(batch=batches(tasks, flips, flip_goes_first=not native))
-        block_batches = batches(blocks, flips, flip_goes_first=not native)
-    keys = task_keys(blocks["stream"].to_numpy(), blocks["task"].to_numpy(), -1, block_batches)
+    native = device_info(tables, context.device).native_decoder
+    has_limit = ~pl.col("task").is_in([0, DESTROYED])
+    limit = pl.when(has_limit).then(pl.col("task") + int(native)).otherwise(0)
+    return tables[raw.DEVICE_FLIPS].with_columns(as_logged, limit=limit), not native
+
+
+def _blocks(tables: Tables, flips: pl.DataFrame, flip_goes_first: bool) -> pl.DataFrame:
+    blocks = tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True)
+    numbers = batches(blocks, flips if _has_batches(tables) else flips.clear(), flip_goes_first)
+    keys = task_keys(blocks["stream"].to_numpy(), blocks["task"].to_numpy(), -1, numbers)
     by_key = blocks.with_columns(key=keys).unique("key", keep="last").sort("key")
-    return {raw.BATCHED_DEVICE: tasks, raw.BATCHED_BLOCKS: raw.BATCHED_BLOCKS.conform(by_key)}
+    return raw.BATCHED_BLOCKS.conform(by_key)
 
 
 _HOST = (raw.HOST_TRACK, raw.HOST_FLIPS, raw.DUMP_INFO)
 _DEVICE = (raw.DEVICE_TASKS, raw.DEVICE_FLIPS, raw.DEVICE_BLOCKS, raw.DUMP_INFO, raw.DEVICE_INFO)
 _BATCHED = (raw.BATCHED_DEVICE, raw.BATCHED_BLOCKS)
 BATCH_ID = (
-    Stage(host_batch_id, _HOST, [raw.BATCHED_HOST], "device", kinds=[RAW]),
-    Stage(device_batch_id, _DEVICE, _BATCHED, "device", kinds=[RAW]),
+    Stage(
+        host_batch_id,
+        _HOST,
+        [raw.BATCHED_HOST],
+        "device",
+        kinds=[RAW],
+        windowed=Windowed(_host_in_windows, [raw.HOST_TRACK]),
+    ),
+    Stage(
+        device_batch_id,
+        _DEVICE,
+        _BATCHED,
+        "device",
+        kinds=[RAW],
+        windowed=Windowed(_device_in_windows, [raw.DEVICE_TASKS]),
+    ),
 )

@@ -6,7 +6,16 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import frame_of, nullable, order_by, run_starts, sorted_by
+from stages.algorithms.arrays import (
+    Array,
+    Ints,
+    find,
+    frame_of,
+    nullable,
+    order_by,
+    run_starts,
+    sorted_by,
+)
 from stages.assemble.aicpu_collectives import with_aicpu_collectives
 from stages.assemble.match_tasks import with_origins
 from stages.assemble.run_names import named_runs
@@ -20,6 +29,12 @@ from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
 from stages.model.tables.host import STEPS
 
 _NEVER = np.iinfo(np.int64).max
+ORIGINS = ("model_id", "step", "op_id", "launch_ns")
+SUBTASK_COLUMNS = (
+    *("is_subtask", "launch", "run", "hccl_row", "stream", "replayed"),
+    *("start_ns", "duration_ns", "exact_start", "exact_duration"),
+)
+"""The columns of `matched_tasks` that runs are made from."""
 
 
 def gather_collectives(tables: Tables, options: Options, context: Context) -> Tables:
@@ -27,46 +42,90 @@ def gather_collectives(tables: Tables, options: Options, context: Context) -> Ta
 
 
 def _sent_by_host(tables: Tables, context: Context) -> Tables:
-    device, launches = device_info(tables, context.device), tables[raw.LAUNCHES]
-    matched = tables[raw.MATCHED_TASKS]
-    rows = np.flatnonzero(matched["is_subtask"].to_numpy())
-    if not len(rows):
+    matched, launches = tables[raw.MATCHED_TASKS], tables[raw.LAUNCHES]
+    if not matched["is_subtask"].any():
         return {table: table.empty() for table in (raw.COLLECTIVE_RUNS, raw.SUBTASKS)}
-    launch = matched["launch"].to_numpy()[rows]
-    collective, run = launches["collective"].to_numpy()[launch], matched["run"].to_numpy()[rows]
-    order = order_by(collective, run)
-    rows, launch, collective, run = rows[order], launch[order], collective[order], run[order]
-    begins_run = run_starts(collective, run)
-    first, is_master = np.flatnonzero(begins_run), launches["is_master"].to_numpy()[launch]
-    starts, durations, exact_starts, exact_durations, hccl_rows = (
-        matched[name].to_numpy()[rows]
-        for name in ("start_ns", "duration_ns", "exact_start", "exact_duration", "hccl_row")
+    subtasks = matched[list(SUBTASK_COLUMNS)].filter(matched["is_subtask"])
+    own = {raw.MATCHED_TASKS: subtasks, raw.LAUNCHES: launches}
+    runs = merged_runs(subtasks_as_runs(own, device_info(tables, context.device).begin_ns))
+    calls = tables[raw.HOST_COLLECTIVES][runs["collective"]]
+    kept, ids = timed_runs(
+        runs,
+        calls.hstack(launches.select(ORIGINS)[calls["launch"]]),
+        tables[raw.HCCL_TASKS]["group"].gather(nullable(runs["hccl_row"].to_numpy())),
+        tables,
+        context,
+    )
+    given = {raw.COLLECTIVE_RUNS: kept}
+    if context.wants(raw.SUBTASKS):
+        own[raw.MATCHED_TASKS] = subtasks.with_columns(row=matched["is_subtask"].arg_true())
+        numbered = runs.with_columns(collective_id=ids, keeps_masters=True)
+        given[raw.SUBTASKS] = listed_subtasks(own, numbered, context.device)
+    return given
+
+
+def subtasks_as_runs(tables: Tables, begin_ns: int) -> pl.DataFrame:
+    """Each row of `matched_tasks`, which must be a sub-task, as if it were all of its run.
+
+    A run lasts from the first start to the last end of its master sub-tasks in the capture.
+    """
+    subtasks = tables[raw.MATCHED_TASKS]
+    starts, durations, exact_starts, exact_durations = (
+        subtasks[name].to_numpy()
+        for name in ("start_ns", "duration_ns", "exact_start", "exact_duration")
+    )
+    sets_time = _of_launches(tables, "is_master") & (starts >= begin_ns)
+    return subtasks.select("run", "hccl_row", "stream", "replayed").with_columns(
+        collective=_of_launches(tables, "collective"),
+        last_start_ns=starts,
+        start_ns=np.where(sets_time, starts, _NEVER),
+        end_ns=np.where(sets_time, starts + durations, 0),
+        exact_start=np.where(sets_time, exact_starts, np.inf),
+        exact_end=np.where(sets_time, exact_starts + exact_durations, -np.inf),
     )
 
-    # A run lasts from the first start to the last end of its master sub-tasks in the capture.
-    sets_time = is_master & (starts >= device.begin_ns)
-    start_ns = np.minimum.reduceat(np.where(sets_time, starts, _NEVER), first)
-    end_ns = np.maximum.reduceat(np.where(sets_time, starts + durations, 0), first)
-    exact_ends = np.where(sets_time, exact_starts + exact_durations, -np.inf)
-    exact_start = np.minimum.reduceat(np.where(sets_time, exact_starts, np.inf), first)
-    lead = rows[
-        np.minimum.reduceat(np.where(sets_time, np.arange(len(rows)), len(rows) - 1), first)
-    ]
-    runs = tables[raw.HOST_COLLECTIVES][collective[first]].with_columns(
-        matched["stream"][lead],
-        matched["replayed"][lead],
-        collective=collective[first],
-        run=run[first],
-        task_group=tables[raw.HCCL_TASKS]["group"].gather(
-            nullable(np.maximum.reduceat(hccl_rows, first))
-        ),
-        counted=np.maximum.reduceat(starts, first) > device.begin_ns,
-        start_ns=start_ns,
-        end_ns=end_ns,
-        exact_duration=np.maximum.reduceat(exact_ends, first) - exact_start,
+
+def _of_launches(tables: Tables, name: str) -> Array:
+    return tables[raw.LAUNCHES][name].to_numpy()[tables[raw.MATCHED_TASKS]["launch"].to_numpy()]
+
+
+def merged_runs(parts: pl.DataFrame) -> pl.DataFrame:
+    """One row for each collective and run, in that order, from parts of runs in start order."""
+    if parts.is_empty():
+        return parts
+    ids = [parts[name].to_numpy() for name in ("collective", "run")]
+    order = order_by(*ids)
+    first = np.flatnonzero(run_starts(*(one[order] for one in ids)))
+    merged = {
+        name: merge.reduceat(parts[name].to_numpy()[order], first)
+        for merge, names in (
+            (np.minimum, ("start_ns", "exact_start")),
+            (np.maximum, ("end_ns", "exact_end", "last_start_ns", "hccl_row")),
+        )
+        for name in names
+    }
+    # The first part that sets a time names the run's stream. A run with no such part is left out.
+    is_timed = parts["start_ns"].to_numpy()[order] != _NEVER
+    lead = np.minimum.reduceat(np.where(is_timed, order, len(order) - 1), first)
+    return parts[lead].with_columns(
+        **merged, collective=ids[0][order[first]], run=ids[1][order[first]]
     )
-    origins = launches.select("model_id", "step", "op_id", "launch_ns")[runs["launch"]]
-    runs = named_runs(runs.hstack(origins).with_row_index("row"))
+
+
+def timed_runs(
+    merged: pl.DataFrame, calls: pl.DataFrame, groups: pl.Series, tables: Tables, context: Context
+) -> tuple[pl.DataFrame, Ints]:
+    """`collective_runs`, and the `collective_id` of each of the `merged` runs, or -1.
+
+    For each of those, `calls` has its call with its `ORIGINS`, and `groups` its sub-tasks' group.
+    """
+    device = device_info(tables, context.device)
+    runs = calls.hstack(merged).with_columns(
+        task_group=groups,
+        counted=pl.col("last_start_ns") > device.begin_ns,
+        exact_duration=pl.col("exact_end") - pl.col("exact_start"),
+    )
+    runs = named_runs(runs.with_row_index("row"))
     kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
     untimed = runs.height - kept.height
     detail = "skipped: collectives with no task on their main stream within the capture."
@@ -82,20 +141,30 @@ def _sent_by_host(tables: Tables, context: Context) -> Tables:
         kept = cut.with_columns(
             exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
         )
-    given = {raw.COLLECTIVE_RUNS: raw.COLLECTIVE_RUNS.conform(kept)}
-    if context.wants(raw.SUBTASKS):
-        ids = np.full(runs.height, -1)
-        ids[kept["row"].to_numpy()] = np.arange(kept.height)
-        columns = {
-            "collective_id": ids[np.cumsum(begins_run) - 1],
-            "row": rows,
-            "is_master": is_master,
-            "hccl_row": hccl_rows,
-            "start_ns": starts,
-            "duration_ns": durations,
-        }
-        given[raw.SUBTASKS] = frame_of(raw.SUBTASKS, columns, device=context.device)
-    return given
+    ids = np.full(runs.height, -1)
+    ids[kept["row"].to_numpy()] = np.arange(kept.height)
+    return raw.COLLECTIVE_RUNS.conform(kept), ids
+
+
+def listed_subtasks(tables: Tables, runs: pl.DataFrame, device: int | None) -> pl.DataFrame:
+    """`subtasks`, from sub-tasks with their `row`, and merged `runs` with their `collective_id`.
+
+    A run that `keeps_masters` is one whose master sub-tasks stay so.
+    """
+
+    def keys(collectives: Array, numbers: pl.Series) -> Ints:
+        return np.asarray((collectives.astype(np.int64) << 32) + numbers.to_numpy())
+
+    subtasks = tables[raw.MATCHED_TASKS]
+    rows = find(
+        keys(runs["collective"].to_numpy(), runs["run"]),
+        keys(_of_launches(tables, "collective"), subtasks["run"]),
+    )
+    columns = {
+        "collective_id": runs["collective_id"].to_numpy()[rows],
+        "is_master": _of_launches(tables, "is_master") & runs["keeps_masters"].to_numpy()[rows],
+    }
+    return frame_of(raw.SUBTASKS, {**subtasks.to_dict(), **columns}, device=device)
 
 
 def list_collectives(tables: Tables, options: Options, context: Context) -> Tables:

@@ -21,6 +21,10 @@ HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
 
 _DAMAGE = (raw.DECODE_DAMAGE, raw.LAUNCH_DAMAGE, raw.MATCH_DAMAGE)
 CHECK_NEEDS = (raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *_DAMAGE)
+LAUNCH_COLUMNS_OF_TASKS = (
+    *("kernel", "task_type", "runtime_type", "serves_collective"),
+    *("model_id", "step", "op_id", "launch_ns"),
+)
 _IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
@@ -124,16 +128,7 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     matched, device = tables[raw.MATCHED_TASKS], device_info(tables, context.device)
     if not (inside := in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
-    launches = tables[raw.LAUNCHES].select(
-        "task_type",
-        "runtime_type",
-        "model_id",
-        "step",
-        "op_id",
-        "launch_ns",
-        "serves_collective",
-        name="kernel",
-    )
+    launches = tables[raw.LAUNCHES].select(LAUNCH_COLUMNS_OF_TASKS).rename({"kernel": "name"})
     tasks = with_origins(
         matched.hstack(launches.gather(nullable(matched["launch"].to_numpy()))), tables[STEPS]
     )

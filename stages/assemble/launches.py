@@ -5,10 +5,9 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import Tables
+from pipeline.table import Table, Tables
 from stages.algorithms.arrays import (
     Array,
-    Flags,
     Ints,
     SpanIndex,
     nullable,
@@ -20,18 +19,10 @@ from stages.algorithms.arrays import (
 from stages.algorithms.text_columns import each_distinct
 from stages.assemble.describe_ops import describe
 from stages.assemble.host_tasks import host_tasks, op_contexts
+from stages.assemble.launch_checks import LaunchEvidence, report_lost_records
 from stages.assemble.span_levels import HostTree
-from stages.model.cann_enums import ACL_LEVEL, LEVELS
 from stages.model.collective_names import SERVING_KERNELS
 from stages.model.dump_metadata import DumpInfo, dump_info
-from stages.model.lost_records import (
-    if_many,
-    lost_after_start,
-    lost_at_end,
-    lost_at_start,
-    lost_in_a_row,
-    report_missing_file,
-)
 from stages.model.steps import step_at
 from stages.model.tables import raw
 from stages.model.tables.host import LAUNCHERS, STEPS
@@ -45,14 +36,19 @@ LAUNCH_NEEDS = (
 
 def describe_launches(tables: Tables, options: Options, context: Context) -> Tables:
     """Join each device task to the op that launched it, and gather collectives' sub-tasks."""
+    given, evidence = described(tables, context)
+    array, calls = evidence.arrays.__getitem__, [tables[raw.API_CALLS]]
+    damage = report_lost_records(evidence.counts, array, calls, dump_info(tables), context)
+    return {**given, raw.LAUNCH_DAMAGE: damage}
+
+
+def described(tables: Tables, context: Context) -> tuple[dict[Table, pl.DataFrame], LaunchEvidence]:
+    """The host's tables for a stretch of time that no span but a model's reaches out of."""
     dump, tree = dump_info(tables), HostTree.of(tables)
     nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
     node_spans = tree.nodes.innermost(nodes)
-    orphans = nodes.height if tree.nodes.spans.is_empty() else 0
-    detail = "ops have lost their type and shapes: api_event has no launch. Copy it again."
-    damage = report_missing_file(context.problems, dump.folder / "host", orphans, detail)
     node_row = np.where(tree.is_compute, tree.nodes.last_of(nodes, node_spans)[tree.node], -1)
-    _report_lost_records(tree, tables, node_spans, node_row >= 0, context)
+    evidence = LaunchEvidence.of(tree, tables, node_spans, node_row >= 0)
     # A description of this type marks an FFTS+ graph, and is no op.
     node_row[pick((nodes["task_type"] == "FFTS_PLUS").to_numpy(), node_row, False)] = -1
     contexts = op_contexts(tree, lists, dump.chip.is_v6)
@@ -65,11 +61,11 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
 
     ops = describe(tree, tables, node_row, record_name, captured_row, dump.level_0)
-    described = ops["name"].is_not_null().to_numpy()
+    has_op = ops["name"].is_not_null().to_numpy()
     context.problems.note(
         dump.folder / "host",
         "kernels_without_op",
-        (tree.is_compute & ~described).sum(),
+        (tree.is_compute & ~has_op).sum(),
         "kernels whose launch has no op record. They are in `tasks`, and not in the op summary.",
     )
     collective, collectives = _collectives(tree, tables, first_node)
@@ -82,12 +78,12 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
         is_master=is_master,
         **_services(tree, ops["name"], collectives),
     )
-    return {
+    given = {
         raw.LAUNCHES: raw.LAUNCHES.conform(launches),
-        raw.HOST_TASKS: host_tasks(tree, tables, contexts, described, dump.chip.is_v6),
+        raw.HOST_TASKS: host_tasks(tree, tables, contexts, has_op, dump.chip.is_v6),
         raw.HOST_COLLECTIVES: collectives,
-        raw.LAUNCH_DAMAGE: damage,
     }
+    return given, evidence
 
 
 def _services(tree: HostTree, names: pl.Series, collectives: pl.DataFrame) -> dict[str, Array]:
@@ -100,61 +96,6 @@ def _services(tree: HostTree, names: pl.Series, collectives: pl.DataFrame) -> di
         by_name = each_distinct(names[rows], lambda name: name.str.contains(SERVING_KERNELS))
         serves[rows] = by_name.fill_null(False).to_numpy() | (served[rows] >= 0)
     return {"served": served, "serves_collective": serves}
-
-
-def _report_lost_records(
-    tree: HostTree, tables: Tables, node_spans: Ints, has_record: Flags, context: Context
-) -> None:
-    """Report `api_event` or `node_basic_info` if it stops while the host's other records go on."""
-    dump, ticks = dump_info(tables), tree.track["tick"].to_numpy()
-    nodes = tables[raw.NODES]
-    lost = {
-        "api_event": lost_in_a_row(nodes["tick"].to_numpy(), node_spans < 0, node_spans >= 0)
-        or _kernels_after_last_call(tree, tables[raw.API_CALLS], dump)
-    }
-    if not dump.level_0:
-        undescribed = tree.is_compute & ~has_record & (tree.call < 0)
-        lost["node_basic_info"] = (
-            lost_after_start(ticks, undescribed, has_record)
-            if has_record.any()
-            else if_many(int(undescribed.sum()), 0)
-        )
-        context.problems.note(
-            dump.folder / "host",
-            "unmatched_at_edge",
-            lost_at_start(ticks, undescribed, has_record),
-            "the first ops are not in node_basic_info. The collector deleted old slices or began "
-            "late, or else a file is lost.",
-        )
-        _note_absent_files(tree, tables, has_record, context)
-    for name, size in lost.items():
-        detail = f"many of the host's ops are not in {name}. Copy the dump again."
-        context.problems.damage(dump.folder / "host", "lost_records", size, detail)
-
-
-def _note_absent_files(tree: HostTree, tables: Tables, has_record: Flags, context: Context) -> None:
-    """Note the kinds of record that a capture above level 0 usually has, and this one lacks."""
-    for name, table, users, what in (
-        ("tensor_info", raw.TENSOR_RECORDS, has_record, "ops have no shapes"),
-        ("hccl_info", raw.HCCL_TASKS, tree.is_subtask, "transfers have no size or link"),
-        ("hccl_op_info", raw.HCCL_OPS, tree.is_subtask, "collectives have no size"),
-    ):
-        if tables[table].is_empty():
-            detail = f"{what}. This release or setting records no {name}, or the file is lost."
-            path = dump_info(tables).folder / "host" / "data" / name
-            context.problems.note(path, "absent_records", if_many(int(users.sum()), 0), detail)
-
-
-def _kernels_after_last_call(tree: HostTree, calls: pl.DataFrame, dump: DumpInfo) -> int:
-    """Count kernels with no launch span that were sent after the last recorded API call.
-
-    If ACL's calls are recorded, some call sends every kernel, so these show that calls were lost.
-    """
-    if not tree.is_bare_kernel.any() or not (calls["level"] == LEVELS[ACL_LEVEL]).any():
-        return 0
-    sent_ns = dump.host_clock.wall_ns(tree.track["tick"].to_numpy())
-    late = sent_ns > (calls["start_ns"] + calls["duration_ns"]).to_numpy().max()
-    return lost_at_end(sent_ns, tree.is_bare_kernel & late, tree.is_compute)
 
 
 def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:

@@ -1,5 +1,7 @@
 """What the match of host tasks and device tasks shows about lost records and a wrong clock."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -20,17 +22,16 @@ capture began. Real captures show up to 41 microseconds, and rates that are off 
 _LATEST_NS = 100_000_000
 """In real captures, the promptest kernel starts within 3 ms of its launch."""
 _SAMPLE = 2000
+CLOCK_COLUMNS = ("launch", "start_ns", "is_op", "replayed")
 
 
-def check_task_log(tables: Tables, ops: Flags, ran: Flags, context: Context) -> None:
-    """Report the host's ops that the device did not log. Both have a flag for each host task."""
-    if not (ops & ~ran).any():
-        return
+def check_task_log(
+    tables: Tables, launch_ns: Array, lost: Flags, found: Flags, context: Context
+) -> None:
+    """Report the host's ops that the device did not log. Each array has an entry for each."""
     device, problems = device_info(tables, context.device), context.problems
-    # A graph's tasks have no time of launch, and need not ever run.
-    launches = tables[raw.LAUNCHES]["launch_ns"].fill_null(0)
-    launch_ns = launches.gather(tables[raw.HOST_TASKS]["launch"]).to_numpy()
-    lost, found = ops & ~ran & (launch_ns > 0), ops & ran
+    # A graph's tasks have 0 for their time of launch, and need not ever run.
+    lost = lost & (launch_ns > 0)
     first = lost_at_start(launch_ns, lost, found & (launch_ns > 0))
     if device.log_may_lack_start and not device.attached:
         detail = "the first ops are not in the task log, which has no .done file. Copy it again."
@@ -57,11 +58,11 @@ def check_task_log(tables: Tables, ops: Flags, ran: Flags, context: Context) -> 
     )
 
 
-def check_task_track(tables: Tables, matched: Flags, device_only: Flags, context: Context) -> None:
-    """Report the device's tasks that the host lacks. Both have a flag for each device task."""
-    if not device_only.any():
-        return
-    tasks, work_streams = tables[raw.BATCHED_DEVICE], tables[GROUP_STREAMS]["stream"].to_numpy()
+def check_task_track(
+    tables: Tables, tasks: pl.DataFrame, matched: Flags, device_only: Flags, context: Context
+) -> None:
+    """Report the device's `tasks` that the host lacks. Both flags are of those."""
+    work_streams = tables[GROUP_STREAMS]["stream"].to_numpy()
     if len(work_streams) and dump_info(tables).chip.is_v6:
         return  # its log has no streams by which to tell the AI CPU's tasks from the host's
     # The AI CPU and graphs from before the capture have streams that the host never names.
@@ -74,17 +75,12 @@ def check_task_track(tables: Tables, matched: Flags, device_only: Flags, context
     context.problems.damage(dump_info(tables).folder / "host", "lost_records", size, detail)
 
 
-def check_contexts(
-    tables: Tables,
-    ops: Flags,
-    host_ids: list[Array],
-    device_ids: list[Array],
-    device_only: Flags,
-    context: Context,
-) -> None:
-    """Report the host's ops that list no contexts, though the device logged some for them."""
+def count_lost_contexts(
+    ops: Flags, host_ids: list[Array], device_ids: list[Array], device_only: Flags
+) -> int:
+    """Count the host's ops that list no contexts, though the device logged some for them."""
     if not device_only.any():
-        return
+        return 0
     host_contexts, device_contexts = host_ids[2], device_ids[2]
     host_keys, device_keys = (
         task_keys(stream[rows], task[rows], -1, batch[rows])
@@ -93,20 +89,28 @@ def check_contexts(
             (device_ids, device_only & (device_contexts >= 0)),
         )
     )
-    if lost := count(np.isin(host_keys, device_keys)):
-        listed = tables[raw.HOST_TASKS]["launch"].filter(host_contexts >= 0).n_unique()
+    return count(np.isin(host_keys, device_keys))
+
+
+def report_lost_contexts(
+    tables: Tables, lost: int, host_tasks: Iterable[pl.DataFrame], context: Context
+) -> None:
+    """No launch may be in two of the frames of `host_tasks`. They are read only if ops are lost."""
+    if lost:
+        listed = sum(one["launch"].filter(one["context"] >= 0).n_unique() for one in host_tasks)
         detail = "ops or collectives are not in context_id_info. Copy the dump again."
         path = dump_info(tables).folder / "host" / "data"
         context.problems.damage(path, "lost_records", if_many(lost, listed), detail)
 
 
-def check_clock(tables: Tables, matched: pl.DataFrame, context: Context) -> pl.DataFrame:
-    """Compare a sample of kernels' starts with their launches. Returns any damage as a row."""
+def sample_stride(tasks: int) -> int:
+    return tasks // _SAMPLE + 1
+
+
+def check_clock(tables: Tables, sample: pl.DataFrame, context: Context) -> pl.DataFrame:
+    """Compare a sample of tasks' starts with their `launch_ns`. Returns any damage as a row."""
     device = device_info(tables, context.device)
-    sample = matched.select("launch", "start_ns", "is_op", "replayed")
-    sample = sample.gather_every(len(matched) // _SAMPLE + 1).filter("is_op", ~pl.col("replayed"))
-    launches = tables[raw.LAUNCHES]["launch_ns"].gather(sample["launch"])
-    sample = sample.with_columns(launches).drop_nulls("launch_ns")
+    sample = sample.filter("is_op", ~pl.col("replayed")).drop_nulls("launch_ns")
     launch_ns = sample["launch_ns"].to_numpy()
     delay_ns = sample["start_ns"].to_numpy() - launch_ns
     early = count(-delay_ns > _EARLIEST_NS + _DRIFT * np.abs(launch_ns - device.begin_ns))

@@ -1,5 +1,7 @@
 """Finds the host task of each device task."""
 
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +17,14 @@ from stages.algorithms.arrays import (
     Ints,
     count,
     find,
+    nullable,
     occurrence,
     order_by,
     pick,
     run_starts,
 )
 from stages.assemble import match_checks
-from stages.model.dump_metadata import device_info, dump_info
+from stages.model.dump_metadata import DumpInfo, device_info, dump_info
 from stages.model.implausible_times import with_overruns_cut
 from stages.model.lost_records import report_missing_file
 from stages.model.steps import step_at
@@ -29,14 +32,58 @@ from stages.model.tables import raw
 from stages.model.task_keys import task_keys
 
 _NO_STREAM = 0xFFFF
+IS_KERNEL = pl.col("is_op") & ~pl.col("is_subtask")
+
+
+@dataclass(frozen=True)
+class KeyMatch:
+    """The match of the host's and the device's tasks with some keys, which no other affects."""
+
+    columns: dict[str, Array]
+    """What `matched_tasks` adds to each device task."""
+    skipped: Flags
+    device_only: Flags
+    ops: Flags
+    """For each host task, whether it is an op or a sub-task; and below, whether it ran."""
+    ran: Flags
+    counts: Counter[str]
 
 
 def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
-    dump, device = dump_info(tables), device_info(tables, context.device)
     host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
-    # V6 chips log no stream, so the host's is left out of the key, and given to the task after.
-    ignored = ["stream"] if dump.chip.is_v6 else [] if dump.all_export else ["batch"]
-    host_ids, ids = _ids(host, ignored), _ids(tasks, ignored)
+    match, launches = match_keys(host, tasks, tables, context), tables[raw.LAUNCHES]["launch_ns"]
+    matched = tasks.with_columns(**match.columns, logged_stream="stream")
+    if match.skipped.any():
+        matched = matched.filter(~match.skipped)
+    folder = device_info(tables, context.device).folder
+    matched = with_kernel_overruns_cut(matched, folder, context.problems)
+
+    if match.counts["host_only"]:
+        launch_ns = launches.fill_null(0).gather(host["launch"]).to_numpy()
+        lost, found = match.ops & ~match.ran, match.ops & match.ran
+        match_checks.check_task_log(tables, launch_ns, lost, found, context)
+    if match.counts["device_only"]:
+        has_host = match.columns["launch"] >= 0
+        match_checks.check_task_track(tables, tasks, has_host, match.device_only, context)
+    match_checks.report_lost_contexts(tables, match.counts["lost_contexts"], [host], context)
+    sample = matched.select(match_checks.CLOCK_COLUMNS)
+    sample = sample.gather_every(match_checks.sample_stride(matched.height))
+    sample = sample.with_columns(launches.gather(nullable(sample["launch"].to_numpy())))
+    bad_clock = match_checks.check_clock(tables, sample, context)
+    given = report_counts(match.counts, bad_clock, tables, context)
+    return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched), **given}
+
+
+def ignored_ids(dump: DumpInfo) -> list[str]:
+    """V6 chips log no stream, so the host's is left out of the key, and given to the task after."""
+    return ["stream"] if dump.chip.is_v6 else [] if dump.all_export else ["batch"]
+
+
+def match_keys(
+    host: pl.DataFrame, tasks: pl.DataFrame, tables: Tables, context: Context
+) -> KeyMatch:
+    dump, device = dump_info(tables), device_info(tables, context.device)
+    host_ids, ids = _ids(host, ignored_ids(dump)), _ids(tasks, ignored_ids(dump))
     row, shared = _host_rows(
         host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not dump.all_export
     )
@@ -47,47 +94,56 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     # When the profiler joins late, a key's first run was launched before the host's record.
     stale = replayed & (run == 0) & device.attached
 
-    matched = tasks.with_columns(
+    columns = {
         **{name: pick(host[name].to_numpy(), row, False) for name in ("is_op", "is_subtask")},
         **{name: pick(host[name].to_numpy(), row, -1) for name in ("launch", "hccl_row")},
-        run=run - (replayed & device.attached),
-        replayed=replayed,
-        logged_stream="stream",
-    )
+        "run": run - (replayed & device.attached),
+        "replayed": replayed,
+    }
     if dump.chip.is_v6:
-        matched = matched.with_columns(stream=pick(host["stream"].to_numpy(), row, _NO_STREAM))
-    if (shared | stale).any():
-        matched = matched.filter(~(shared | stale))
-    matched = _with_overruns_cut(matched, device.folder, context.problems)
+        columns["stream"] = pick(host["stream"].to_numpy(), row, _NO_STREAM)
 
-    ops = host["is_op"].to_numpy() | host["is_subtask"].to_numpy()
-    if tasks.is_empty() and ops.any():
-        detail = "the host sent tasks to this device, whose task log is missing or empty."
-        context.problems.damage(device.folder, "missing_device", ops.sum(), detail)
+    ops, ran = host["is_op"].to_numpy() | host["is_subtask"].to_numpy(), runs[1:] > 0
     lacks_flips = dump.all_export and not device.has_ts_track
-    reused = count(ops & (host["batch"].to_numpy() > 0)) if lacks_flips else 0
-    detail = "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again."
-    damage = report_missing_file(context.problems, device.folder, reused, detail)
     device_only = (row < 0) & ~shared
     device_only[_outer_records(ids, device_only, row >= 0)] = False
-    match_checks.check_task_log(tables, ops, runs[1:] > 0, context)
-    match_checks.check_task_track(tables, row >= 0, device_only, context)
-    match_checks.check_contexts(tables, ops, host_ids, ids, device_only, context)
-    damage = pl.concat([damage, match_checks.check_clock(tables, matched, context)])
-    for kind, rows, detail in (
-        ("shared_task_keys", shared, "skipped: device tasks whose key several host tasks have."),
-        ("before_capture", stale, "skipped: tasks from before the capture began."),
-        ("device_only_tasks", device_only, "tasks that the host has no record of."),
-        ("host_only_tasks", ops & (runs[1:] == 0), "ops and sub-tasks with no task on the device."),
+    counts = Counter(
+        device_tasks=tasks.height,
+        host_ops=count(ops),
+        with_host_task=count(row >= 0),
+        shared=count(shared),
+        stale=count(stale),
+        device_only=count(device_only),
+        host_only=count(ops & ~ran),
+        reused=count(ops & (host["batch"].to_numpy() > 0)) if lacks_flips else 0,
+        lost_contexts=match_checks.count_lost_contexts(ops, host_ids, ids, device_only),
+    )
+    return KeyMatch(columns, shared | stale, device_only, ops, ran, counts)
+
+
+def report_counts(
+    counts: Counter[str], bad_clock: pl.DataFrame, tables: Tables, context: Context
+) -> Tables:
+    """Report what the match of all keys counted. Returns `match_counts` and `match_damage`."""
+    folder = device_info(tables, context.device).folder
+    if not counts["device_tasks"]:
+        detail = "the host sent tasks to this device, whose task log is missing or empty."
+        context.problems.damage(folder, "missing_device", counts["host_ops"], detail)
+    detail = "ops with a reused task id are lost or misnamed: there is no ts_track. Copy it again."
+    damage = report_missing_file(context.problems, folder, counts["reused"], detail)
+    for kind, name, detail in (
+        ("shared_task_keys", "shared", "skipped: device tasks whose key several host tasks have."),
+        ("before_capture", "stale", "skipped: tasks from before the capture began."),
+        ("device_only_tasks", "device_only", "tasks that the host has no record of."),
+        ("host_only_tasks", "host_only", "ops and sub-tasks with no task on the device."),
     ):
-        context.problems.note(device.folder, kind, count(rows), detail)
-    counts = {"device_tasks": tasks.height, "host_ops": count(ops)}
-    for name, number in {**counts, "with_host_task": count(row >= 0)}.items():
-        context.count(name, number)
+        context.problems.note(folder, kind, counts[name], detail)
+    for name in ("device_tasks", "host_ops", "with_host_task"):
+        context.count(name, counts[name])
+    totals = {name: counts[name] for name in raw.MATCH_COUNTS.schema}
     return {
-        raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched),
-        raw.MATCH_COUNTS: pl.DataFrame([counts], raw.MATCH_COUNTS.schema),
-        raw.MATCH_DAMAGE: damage,
+        raw.MATCH_COUNTS: pl.DataFrame([totals], raw.MATCH_COUNTS.schema),
+        raw.MATCH_DAMAGE: pl.concat([damage, bad_clock]),
     }
 
 
@@ -105,9 +161,8 @@ def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints
     return outer[np.isin(outer_keys, inner_keys)]
 
 
-def _with_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:
-    is_kernel = pl.col("is_op") & ~pl.col("is_subtask")
-    cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=is_kernel, task="task")
+def with_kernel_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:
+    cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=IS_KERNEL, task="task")
     if cut is tasks:
         return tasks
     is_whole = cut["duration_ns"] == tasks["duration_ns"]

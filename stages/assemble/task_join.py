@@ -1,13 +1,15 @@
 """The `task_join` stage: the host's side once for the profile, and the rest for each device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from pipeline.windows import Windowed
 from stages.assemble.aicpu_collectives import AICPU_NEEDS
 from stages.assemble.aicpu_ops import OP_NEEDS, list_aicpu_ops
 from stages.assemble.collective_runs import gather_collectives, list_collectives, list_transfers
+from stages.assemble.in_windows import collectives, host_side, listings, matches
 from stages.assemble.kernels_and_tasks import CHECK_NEEDS, list_kernels, list_tasks, require_kernels
 from stages.assemble.launches import LAUNCH_NEEDS, describe_launches
 from stages.assemble.match_tasks import match_tasks
@@ -21,8 +23,17 @@ from stages.model.tables.host import STEPS
 _Function = Callable[[Tables, Options, Context], Tables]
 
 
-def _per_device(function: _Function, needs: Sequence[Table], gives: Sequence[Table]) -> Stage:
-    return Stage(function, [*needs, raw.DUMP_INFO, raw.DEVICE_INFO], gives, "device", kinds=[RAW])
+def _per_device(
+    function: _Function,
+    needs: Sequence[Table],
+    gives: Sequence[Table],
+    windowed: Windowed | None,
+    columns: Mapping[Table, Sequence[str]] | None = None,
+) -> Stage:
+    needs = [*needs, raw.DUMP_INFO, raw.DEVICE_INFO]
+    return Stage(
+        function, needs, gives, "device", kinds=[RAW], windowed=windowed, columns=columns or {}
+    )
 
 
 _HOST_SIDE = (raw.LAUNCHES, raw.HOST_TASKS, raw.HOST_COLLECTIVES, raw.LAUNCH_DAMAGE)
@@ -32,23 +43,51 @@ _RUNS = (raw.COLLECTIVE_RUNS, raw.SUBTASKS, AICPU_TASKS)
 _KERNELS = (raw.JOINED_KERNELS, raw.OP_TASKS, raw.OP_DURATIONS)
 
 TASK_JOIN = (
-    Stage(describe_launches, LAUNCH_NEEDS, _HOST_SIDE, kinds=[RAW]),
-    _per_device(
-        match_tasks, [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES, GROUP_STREAMS], _MATCHES
+    Stage(
+        describe_launches,
+        LAUNCH_NEEDS,
+        _HOST_SIDE,
+        kinds=[RAW],
+        windowed=host_side.DESCRIBE_LAUNCHES,
     ),
     _per_device(
-        gather_collectives, [*_TASKS, raw.HOST_COLLECTIVES, raw.HCCL_TASKS, *AICPU_NEEDS], _RUNS
+        match_tasks,
+        [raw.HOST_TASKS, raw.BATCHED_DEVICE, raw.LAUNCHES, GROUP_STREAMS],
+        _MATCHES,
+        matches.MATCH_TASKS,
     ),
     _per_device(
-        list_kernels, [*_TASKS, raw.COLLECTIVE_RUNS, AICPU_TASKS, raw.BATCHED_BLOCKS], _KERNELS
+        gather_collectives,
+        [*_TASKS, raw.HOST_COLLECTIVES, raw.HCCL_TASKS, *AICPU_NEEDS],
+        _RUNS,
+        collectives.GATHER_COLLECTIVES,
     ),
-    _per_device(list_tasks, [*_TASKS, AICPU_TASKS], [TASKS]),
+    _per_device(
+        list_kernels,
+        [*_TASKS, raw.COLLECTIVE_RUNS, AICPU_TASKS, raw.BATCHED_BLOCKS],
+        _KERNELS,
+        listings.LIST_KERNELS,
+    ),
+    _per_device(list_tasks, [*_TASKS, AICPU_TASKS], [TASKS], listings.LIST_TASKS),
     _per_device(
         list_collectives,
         [raw.COLLECTIVE_RUNS, raw.JOINED_KERNELS, TRANSFERS, GROUPS],
         [COLLECTIVES],
+        None,
+        {
+            raw.JOINED_KERNELS: ["kernel_id", "role"],
+            TRANSFERS: ["device", "collective_id", "source", "target"],
+        },
     ),
-    _per_device(list_transfers, [*_RUNS, raw.HCCL_DETAILS], [TRANSFERS]),
-    Stage(list_aicpu_ops, OP_NEEDS, [AICPU_OPS], kinds=[RAW]),
-    Stage(require_kernels, CHECK_NEEDS, [raw.CHECKED_KERNELS], kinds=[RAW]),
+    _per_device(
+        list_transfers, [*_RUNS, raw.HCCL_DETAILS], [TRANSFERS], collectives.LIST_TRANSFERS
+    ),
+    Stage(list_aicpu_ops, OP_NEEDS, [AICPU_OPS], kinds=[RAW], windowed=listings.LIST_AICPU_OPS),
+    Stage(
+        require_kernels,
+        CHECK_NEEDS,
+        [raw.CHECKED_KERNELS],
+        kinds=[RAW],
+        windowed=listings.REQUIRE_KERNELS,
+    ),
 )

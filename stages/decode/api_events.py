@@ -1,14 +1,17 @@
 """`api_event` records: the host's calls, and the spans of time that its other records lie in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, SpanIndex, frame_of, sorted_by
+from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.arrays import Array, Flags, SpanIndex, frame_of, sorted_by
 from stages.algorithms.name_lookup import NameLookup
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.dictionaries import read_dictionaries
@@ -23,6 +26,7 @@ from stages.model.tables.raw import API_CALLS, API_EVENTS, CALL_RECORDS, SPAN_RE
 FAMILY = RecordFamily("api_event.data", cann_records.API)
 
 _FIELDS = ("level", "type", "thread", "tick", "end", "item")
+_LOADS_MODEL = pl.col("name") == "ModelLoad"
 
 
 def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
@@ -43,22 +47,43 @@ def decode_api(chunk: Chunk, options: Options, context: Context) -> Tables:
 
 def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
     """A call may be recorded as two events. In file order, one opens it and the next ends it."""
-    calls, spans, events = tables[CALL_RECORDS], tables[SPAN_RECORDS], tables[API_EVENTS]
-    if events.height:
-        same = ("level", "type", "thread", "length", "item")
-        paired = events.with_columns(end=pl.col("tick").shift(-1).over(same)).filter(
-            pl.int_range(pl.len()).over(same) % 2 == 0, pl.col("end") >= pl.col("tick")
-        )
-        unpaired = events.height - 2 * paired.height
-        detail = "skipped: API events whose other half is outside the capture."
-        context.problems.note(
-            context.profile.source / "host", "unpaired_api_events", unpaired, detail
-        )
-        more = _describe({name: paired[name].to_numpy() for name in _FIELDS}, context)
-        calls, spans = pl.concat([calls, more[0]]), pl.concat([spans, more[1]])
-    calls = _within_capture(calls, context)
+    calls, spans = tables[CALL_RECORDS], tables[SPAN_RECORDS]
+    if tables[API_EVENTS].height:
+        more_calls, more_spans = _paired(tables[API_EVENTS], context)
+        calls, spans = pl.concat([calls, more_calls]), pl.concat([spans, more_spans])
+    early = _before_capture(calls, lambda: calls.filter(_LOADS_MODEL), context)
+    calls = calls.filter(~early) if early.any() else calls
     stepped = calls.with_columns(step_at(calls["start_ns"], tables[STEPS]))
     return {API_CALLS: API_CALLS.conform(stepped), SPANS: spans}
+
+
+def _pair_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    calls, spans = large[CALL_RECORDS], large[SPAN_RECORDS]
+    if small[API_EVENTS].height:
+        more_calls, more_spans = map(windows.spill, _paired(small[API_EVENTS], windows.context))
+        calls, spans = Spilled.concat([calls, more_calls]), Spilled.concat([spans, more_spans])
+    finish = partial(_stepped_calls, windows.filter(calls, _LOADS_MODEL), small[STEPS])
+    return {API_CALLS: windows.concat(finish, calls.in_runs_of(windows.rows)), SPANS: spans}
+
+
+def _stepped_calls(
+    loads: Spilled, steps: pl.DataFrame, calls: Spilled, windows: Windows
+) -> Spilled | pl.DataFrame:
+    times = calls.read("thread", "start_ns", "duration_ns")
+    calls = calls.with_columns(windows.spill(step_at(times["start_ns"], steps).to_frame()))
+    early = _before_capture(times, loads.read, windows.context)
+    return calls.read().filter(~early) if early.any() else calls
+
+
+def _paired(events: pl.DataFrame, context: Context) -> tuple[pl.DataFrame, pl.DataFrame]:
+    same = ("level", "type", "thread", "length", "item")
+    paired = events.with_columns(end=pl.col("tick").shift(-1).over(same)).filter(
+        pl.int_range(pl.len()).over(same) % 2 == 0, pl.col("end") >= pl.col("tick")
+    )
+    unpaired = events.height - 2 * paired.height
+    detail = "skipped: API events whose other half is outside the capture."
+    context.problems.note(context.profile.source / "host", "unpaired_api_events", unpaired, detail)
+    return _describe({name: paired[name].to_numpy() for name in _FIELDS}, context)
 
 
 def list_calls(tables: Tables, options: Options, context: Context) -> Tables:
@@ -100,13 +125,15 @@ def _describe(fields: Mapping[str, Array], context: Context) -> tuple[pl.DataFra
     return frame_of(CALL_RECORDS, calls), spans
 
 
-def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
-    """Calls that ended before the capture began are left out, unless they loaded a model."""
+def _before_capture(
+    calls: pl.DataFrame, model_loads: Callable[[], pl.DataFrame], context: Context
+) -> Flags:
+    """The calls to leave out: those that ended before the capture, unless they loaded a model."""
     dump = context.once(checked_metadata)
-    early = ((calls["start_ns"] + calls["duration_ns"]) < dump.begin_ns).to_numpy().copy()
+    early: Flags = ((calls["start_ns"] + calls["duration_ns"]) < dump.begin_ns).to_numpy().copy()
     if not dump.chip.native_writer or not early.any():
-        return calls
-    loads = calls.filter(pl.col("name") == "ModelLoad").sort("start_ns")
+        return np.zeros_like(early)
+    loads = model_loads().sort("start_ns")
     begins = loads["start_ns"].to_numpy()
     loading = SpanIndex(
         loads["thread"].to_numpy(), begins, begins + loads["duration_ns"].to_numpy()
@@ -117,12 +144,22 @@ def _within_capture(calls: pl.DataFrame, context: Context) -> pl.DataFrame:
     )
     detail = "skipped: API calls that ended before the capture began."
     context.problems.note(dump.folder / "host", "before_capture", early.sum(), detail)
-    return calls.filter(~early)
+    return early
 
 
 _DECODED = (CALL_RECORDS, SPAN_RECORDS, API_EVENTS)
 PARTS = (
     chunked_part(decode_api, [FAMILY], *_DECODED),
-    DecodePart(pair_events, [*_DECODED, STEPS], [API_CALLS, SPANS]),
-    DecodePart(list_calls, [API_CALLS], [API]),
+    DecodePart(
+        pair_events,
+        [*_DECODED, STEPS],
+        [API_CALLS, SPANS],
+        windowed=Windowed(_pair_in_windows, [CALL_RECORDS, SPAN_RECORDS]),
+    ),
+    DecodePart(
+        list_calls,
+        [API_CALLS],
+        [API],
+        windowed=Windowed.by_key(list_calls, {API_CALLS: pl.col("start_ns")}),
+    ),
 )

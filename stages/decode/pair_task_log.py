@@ -1,70 +1,149 @@
 """Pairs the starts and ends of a device's task log into timed tasks."""
 
+from collections.abc import Iterable
+from functools import partial
+
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Ints, find, frame_of, order_by, pick, places, run_starts
+from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.arrays import (
+    Array,
+    Ints,
+    find,
+    frame_of,
+    order_by,
+    pick,
+    places,
+    run_starts,
+    sorted_by,
+)
 from stages.decode.clock_checks import checked_metadata, device_of
 from stages.decode.record_chunks import Columns
 from stages.decode.stage_parts import DecodePart
 from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
-from stages.model.task_keys import task_keys
+from stages.model.task_keys import task_keys, window_key
 
 _KEY = ("stream", "task", "context")
 _CLOSE_BY = 1000
 
 
 def pair_logs(tables: Tables, options: Options, context: Context) -> Tables:
-    device = device_of(context)
     starts, ends = tables[TASK_STARTS], tables[TASK_ENDS]
     if tables[AI_CPU_STARTS].height:
         starts = pl.concat([starts, tables[AI_CPU_STARTS]])
         ends = pl.concat([ends, tables[AI_CPU_ENDS]])
     rows, end_ticks = pair(starts, ends)
-    unpaired = starts.height + ends.height - 2 * len(rows)
+    backwards = 0
+    if _may_run_backwards(starts.height, ends.height, len(rows)):
+        numbered = (one.with_columns(place=np.arange(one.height)) for one in (starts, ends))
+        suspects = _backward_ends(*numbered, rows=rows, total=starts.height)
+        backwards = _count_backwards(suspects, [end_ticks])
+    _report(starts.height + ends.height - 2 * len(rows), backwards, context)
+    return {DEVICE_TASKS: _timed(_in_start_order(starts, rows, end_ticks, context), context)}
+
+
+def _pair_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    """A key's starts and ends are counted before they are paired, so windows are of keys."""
+    starts, ends = large[TASK_STARTS], large[TASK_ENDS]
+    if large[AI_CPU_STARTS].height:
+        starts = Spilled.concat([starts, large[AI_CPU_STARTS]])
+        ends = Spilled.concat([ends, large[AI_CPU_ENDS]])
+    by_key = windows.by_key(
+        (starts.select(*_KEY, "tick", "type").with_row_numbers("place"), window_key()),
+        (ends.select(*_KEY, "tick").with_row_numbers("place"), window_key()),
+    )
+    results = list(windows.map(partial(_pair_keys, starts.height), by_key))
+    tasks = Spilled.concat(tasks for tasks, _, _ in results)
+    pairs, backwards = sum(pairs for _, pairs, _ in results), 0
+    if _may_run_backwards(starts.height, ends.height, pairs):
+        end_ticks = (one["end_tick"].to_numpy() for one in tasks.frames("end_tick"))
+        backwards = _count_backwards(pl.concat(suspects for _, _, suspects in results), end_ticks)
+    _report(starts.height + ends.height - 2 * pairs, backwards, windows.context)
+    by_time = (window for (window,) in windows.by_key((tasks, pl.col("tick"))))
+    return {DEVICE_TASKS: windows.concat(_timed_window, by_time)}
+
+
+def _pair_keys(
+    total: int, window: tuple[Spilled, ...], windows: Windows
+) -> tuple[Spilled, int, pl.DataFrame]:
+    """The tasks of some keys, the number of pairs, and ends that may lie before their starts."""
+    starts, ends = (rows.read() for rows in window)
+    rows, end_ticks = pair(starts, ends)
+    tasks = pl.DataFrame(_in_start_order(starts, rows, end_ticks, windows.context))
+    return windows.spill(tasks), len(rows), _backward_ends(starts, ends, rows=rows, total=total)
+
+
+def _timed_window(tasks: Spilled, windows: Windows) -> pl.DataFrame:
+    in_order = sorted_by(tasks.read(), "tick")
+    return _timed({column.name: column.to_numpy() for column in in_order}, windows.context)
+
+
+def _report(unpaired: int, backwards: int, context: Context) -> None:
+    folder = device_of(context).folder
     detail = "skipped: task starts with no end, and ends with no start."
-    context.problems.note(device.folder, "unpaired_task_logs", unpaired, detail)
-    backwards = _count_backwards(starts, ends, rows, end_ticks)
+    context.problems.note(folder, "unpaired_task_logs", unpaired, detail)
     detail = "skipped: tasks that end before they start."
-    context.problems.damage(device.folder, "bad_time", backwards, detail)
+    context.problems.damage(folder, "bad_time", backwards, detail)
+
+
+def _in_start_order(
+    starts: pl.DataFrame, rows: Ints, end_ticks: Ints, context: Context
+) -> dict[str, Array]:
+    """The ids, type and ticks of the paired `rows`. Tasks that tie stay in the order of keys."""
     if len(repeats := _repeats(starts, rows, end_ticks)):
         detail = "skipped: tasks that are in the log twice. Copy the dump again."
-        context.problems.damage(device.folder, "repeated_records", len(repeats), detail)
+        context.problems.damage(device_of(context).folder, "repeated_records", len(repeats), detail)
         rows, end_ticks = np.delete(rows, repeats), np.delete(end_ticks, repeats)
     order = order_by(starts["tick"].to_numpy()[rows])
     rows, end_ticks = rows[order], end_ticks[order]
     found = {name: starts[name].to_numpy()[rows] for name in (*_KEY, "tick", "type")}
-    times = device.clock.times(found["tick"], end_ticks)
+    return found | {"end_tick": end_ticks}
+
+
+def _timed(found: dict[str, Array], context: Context) -> pl.DataFrame:
+    times = device_of(context).clock.times(found["tick"], found["end_tick"])
     # A table of every type, because one gather is cheaper than a search for each task.
     every = np.arange(2 * SUBTASK_BASE)
     names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
-    found |= times._asdict()
-    columns: Columns = {**found, "end_tick": end_ticks, "device_type": names[found["type"]]}
-    return {DEVICE_TASKS: frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)}
+    columns: Columns = {**found, **times._asdict(), "device_type": names[found["type"]]}
+    return frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)
 
 
-def _count_backwards(starts: pl.DataFrame, ends: pl.DataFrame, rows: Ints, end_ticks: Ints) -> int:
-    """Count the tasks that end before they start: unpaired starts with an unpaired end close by.
+def _may_run_backwards(starts: int, ends: int, pairs: int) -> bool:
+    return pairs not in (starts, ends)
+
+
+def _backward_ends(
+    starts: pl.DataFrame, ends: pl.DataFrame, *, rows: Ints, total: int
+) -> pl.DataFrame:
+    """The ends that lie before an unpaired start of their key, at a `place` in the log close by.
 
     The start and the end of a capture can also cut two tasks of one key, but those are far apart in
-    the log.
+    the log, which has `total` starts.
     """
-    if len(rows) in (starts.height, ends.height):
-        return 0
+    if len(rows) == starts.height:
+        return ends.select(*_KEY, "tick").clear()
     is_lone = np.ones(starts.height, bool)
     is_lone[rows] = False
-    place = pl.int_range(pl.len()).alias("place")
-    lone_starts = starts.with_columns(place).filter(is_lone).unique(_KEY, keep="first")
-    lone_ends = ends.with_columns(place).join(lone_starts, on=_KEY, suffix="_of_start")
-    return lone_ends.filter(
+    lone_starts = starts.filter(is_lone).unique(_KEY, keep="first")
+    before = ends.join(lone_starts, on=_KEY, suffix="_of_start").filter(
         pl.col("tick") < pl.col("tick_of_start"),
-        (pl.col("place") - pl.col("place_of_start")).abs() <= min(starts.height // 2, _CLOSE_BY),
-        ~np.isin(lone_ends["tick"].to_numpy(), end_ticks),
-    ).n_unique(_KEY)
+        (pl.col("place") - pl.col("place_of_start")).abs() <= min(total // 2, _CLOSE_BY),
+    )
+    return before.select(*_KEY, "tick")
+
+
+def _count_backwards(ends: pl.DataFrame, paired_ticks: Iterable[Array]) -> int:
+    """Count the tasks that end before they start: the keys of those `ends` that are unpaired."""
+    for ticks in paired_ticks if ends.height else ():
+        ends = ends.filter(~np.isin(ends["tick"].to_numpy(), ticks))
+    return ends.n_unique(_KEY)
 
 
 def _repeats(starts: pl.DataFrame, rows: Ints, end_ticks: Ints) -> Ints:
@@ -120,4 +199,6 @@ def _by_key(logs: pl.DataFrame) -> tuple[Ints, Ints, Array]:
 
 
 _LOGS = (TASK_STARTS, TASK_ENDS, AI_CPU_STARTS, AI_CPU_ENDS)
-PARTS = (DecodePart(pair_logs, _LOGS, [DEVICE_TASKS], "device"),)
+PARTS = (
+    DecodePart(pair_logs, _LOGS, [DEVICE_TASKS], "device", windowed=Windowed(_pair_in_windows)),
+)

@@ -6,6 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import sorted_by
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.dictionaries import read_dictionaries
@@ -74,22 +75,42 @@ def _tasks(records: ChunkRecords, context: Context) -> pl.DataFrame:
 
 def order_track(tables: Tables, options: Options, context: Context) -> Tables:
     """Order tasks and flips by time, and keep those of devices that the dump has."""
-    dump = context.once(checked_metadata)
-    tasks, flips = sorted_by(tables[TRACK_RECORDS], "tick"), sorted_by(tables[FLIP_RECORDS], "tick")
-    known = pl.col("device").is_in(list(dump.devices))
-    for device in set(tasks["device"].unique()) - set(dump.devices):
-        sent = tasks.filter(pl.col("device") == device)["runtime_type"]
-        # A process also sends housekeeping tasks to devices that are not profiled.
-        worked = sent.unique().cast(pl.String).str.contains("^KERNEL|FFTS_PLUS").any()
-        (context.problems.damage if worked else context.problems.note)(
-            dump.folder / f"device_{device}",
-            "missing_device",
-            len(sent),
-            "the host sent tasks to this device, whose folder is missing or unreadable.",
-        )
+    tasks = sorted_by(tables[TRACK_RECORDS], "tick")
+    for device in _absent(tasks["device"].unique(), context):
+        _report_absent(device, tasks.filter(device=device)["runtime_type"], context)
         tasks = tasks.filter(pl.col("device") != device)
+    return {HOST_TRACK: tasks, **_flips_and_dpu_kernels(tables, context)}
+
+
+def _order_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    tasks, context = large[TRACK_RECORDS], windows.context
+    for device in _absent(tasks.distinct("device"), context):
+        sent = windows.filter(tasks.select("device", "runtime_type"), pl.col("device") == device)
+        _report_absent(device, sent.read("runtime_type").to_series(), context)
+        tasks = windows.filter(tasks, pl.col("device") != device)
+    in_order = windows.sort(tasks, pl.col("tick"))
+    return {HOST_TRACK: in_order, **_flips_and_dpu_kernels(small, context)}
+
+
+def _absent(devices: pl.Series, context: Context) -> set[int]:
+    return set(devices) - set(context.once(checked_metadata).devices)
+
+
+def _report_absent(device: int, sent_types: pl.Series, context: Context) -> None:
+    # A process also sends housekeeping tasks to devices that are not profiled.
+    worked = sent_types.unique().cast(pl.String).str.contains("^KERNEL|FFTS_PLUS").any()
+    (context.problems.damage if worked else context.problems.note)(
+        context.once(checked_metadata).folder / f"device_{device}",
+        "missing_device",
+        len(sent_types),
+        "the host sent tasks to this device, whose folder is missing or unreadable.",
+    )
+
+
+def _flips_and_dpu_kernels(tables: Tables, context: Context) -> Tables:
+    dump, flips = context.once(checked_metadata), sorted_by(tables[FLIP_RECORDS], "tick")
+    known = pl.col("device").is_in(list(dump.devices))
     return {
-        HOST_TRACK: tasks,
         HOST_FLIPS: flips.filter(known),
         FLIPS: FLIPS.conform(
             flips.with_columns(
@@ -119,5 +140,10 @@ def _dpu_kernels(sent: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
 _DECODED = (TRACK_RECORDS, FLIP_RECORDS, DPU_RECORDS)
 PARTS = (
     chunked_part(decode_track, [FAMILY], *_DECODED),
-    DecodePart(order_track, [*_DECODED, DPU_RUNS], [HOST_TRACK, HOST_FLIPS, FLIPS, DPU_KERNELS]),
+    DecodePart(
+        order_track,
+        [*_DECODED, DPU_RUNS],
+        [HOST_TRACK, HOST_FLIPS, FLIPS, DPU_KERNELS],
+        windowed=Windowed(_order_in_windows, [TRACK_RECORDS]),
+    ),
 )

@@ -48,18 +48,16 @@ _MAY_BE_ABSENT = ("op_type", "task_type", "core", "context_id")
 _CORE, _KIND = pl.col("core"), pl.col("kind")
 
 
-def classified(kernels: pl.DataFrame, counters: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+def classified(
+    kernels: pl.DataFrame, counters: Callable[[], pl.DataFrame], like: pl.DataFrame | None = None
+) -> pl.DataFrame:
     """Add `kind` and `type_from_name` to rows of `kernels`, and fill in `op_type` and `core`.
 
     Where `task_type` is null, a reader gives the `core` that the kernel's task shows. `counters`
-    gives rows of that table, and is called only if some kernel's type leaves its kind open.
+    gives rows of that table, and is called only if some kernel's type leaves its kind open. If
+    `kernels` are only some of a device's, `like` has the `sorts_of_kernels` of all of them.
     """
-    absent = (name for name in _MAY_BE_ABSENT if name not in kernels)
-    rows = kernels.with_columns(pl.lit(None, KERNELS.schema[name]).alias(name) for name in absent)
-    rows = _with_types(rows)
-    # Some runtimes give every mix kernel the cube's type, and only its context shows what it is.
-    is_mix = (_CORE == "AI_CORE") & pl.col("context_id").is_not_null()
-    rows = rows.with_columns(core=pl.coalesce("task_type", pl.when(~is_mix).then("core")))
+    rows = _with_cores(kernels)
     is_compute = pl.col("role").eq_missing("compute")
     # A GPU kernel's type is its bare function, and CUTLASS tells the work in template arguments.
     label = pl.when(is_compute & (_CORE == "GPU")).then("name").when(is_compute).then("op_type")
@@ -68,9 +66,24 @@ def classified(kernels: pl.DataFrame, counters: Callable[[], pl.DataFrame]) -> p
 
     is_open = is_compute & _KIND.is_null() & _CORE.is_in(["AI_CORE", "MIX_AIC"])
     if len(places := rows.select(is_open).to_series().arg_true()):
-        on_cube = _used_the_cube(rows, places, counters())
+        ai_core_is_cube = _ai_core_is_cube(rows if like is None else like)
+        on_cube = _used_the_cube(rows, places, counters(), ai_core_is_cube)
         rows = rows.with_columns(rows["kind"].scatter(places.filter(on_cube), "matmul"))
     return rows.with_columns(kind=pl.when(is_compute).then(_KIND.fill_null(_text("vector"))))
+
+
+def sorts_of_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
+    """The distinct pairs of core and op type, which show what a chip's cores are."""
+    return _with_cores(kernels).select("core", "op_type").unique()
+
+
+def _with_cores(kernels: pl.DataFrame) -> pl.DataFrame:
+    absent = (name for name in _MAY_BE_ABSENT if name not in kernels)
+    rows = kernels.with_columns(pl.lit(None, KERNELS.schema[name]).alias(name) for name in absent)
+    rows = _with_types(rows)
+    # Some runtimes give every mix kernel the cube's type, and only its context shows what it is.
+    is_mix = (_CORE == "AI_CORE") & pl.col("context_id").is_not_null()
+    return rows.with_columns(core=pl.coalesce("task_type", pl.when(~is_mix).then("core")))
 
 
 def _text(value: str) -> pl.Expr:
@@ -102,13 +115,16 @@ def _on_ai_cpu(kernels: pl.DataFrame) -> pl.Expr:
     return pl.coalesce(by_core, by_name)
 
 
-def _used_the_cube(kernels: pl.DataFrame, places: pl.Series, counters: pl.DataFrame) -> pl.Series:
-    """For the kernels at `places`: by their counters if those tell, and else by their core."""
-    # On the 910B, AI_CORE is the cube. Earlier chips, and early exports, call every core that.
+def _ai_core_is_cube(kernels: pl.DataFrame) -> bool:
+    """On the 910B, AI_CORE is the cube. Earlier chips, and early exports, call every core that."""
     runs_vector_work = (_CORE == "AI_CORE") & pl.col("op_type").is_in(_NEVER_ON_THE_CUBE)
-    ai_core_is_cube = kernels.select(
-        (_CORE == "AI_VECTOR_CORE").any() & ~runs_vector_work.any()
-    ).item()
+    return bool(kernels.select((_CORE == "AI_VECTOR_CORE").any() & ~runs_vector_work.any()).item())
+
+
+def _used_the_cube(
+    kernels: pl.DataFrame, places: pl.Series, counters: pl.DataFrame, ai_core_is_cube: bool
+) -> pl.Series:
+    """For the kernels at `places`: by their counters if those tell, and else by their core."""
     keys = ["device", "kernel_id"]
     rows = kernels.select(*keys, "name", "core")[places].join(
         counters.select(*keys, *CUBE_COUNTERS), keys, "left", maintain_order="left"

@@ -1,9 +1,15 @@
 """op_summary.csv, in the vendor's columns."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
 import numpy as np
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT, Tables
+from pipeline.windows import Large, Windows
 from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scaled_round
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
@@ -12,12 +18,52 @@ from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.sinks.vendor_formatting import microseconds, shapes, text, thousandths, timestamp
 
 _BASE_COLUMNS = 11
+_LISTED = pl.col("unlisted").is_null()
+_IS_TASK = pl.col("role") != "collective"
+_KEY = pl.col("device").cast(pl.Int64) * (1 << 40) + pl.col("kernel_id")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What decides the file's columns."""
+
+    only_collectives: bool
+    has_stars: bool
+    metric_headers: list[str]
+
+    @classmethod
+    def of(cls, devices: pl.DataFrame, measured: pl.Series, rows: int, tasks: int) -> "_Layout":
+        headers = devices.filter(pl.col("device").is_in(measured.implode()))["counter_headers"]
+        return cls(
+            rows > 0 and not tasks,
+            bool(devices["has_stars"].fill_null(True).all()),
+            list(dict.fromkeys(headers.explode().drop_nulls())),
+        )
 
 
 def op_summary(tables: Tables) -> pl.DataFrame:
-    kernels, devices = tables[KERNELS], tables[DEVICES]
+    kernels, counters = tables[KERNELS], tables[COUNTERS]
+    rows, tasks = kernels.select(_LISTED.sum(), (_IS_TASK & _LISTED).sum()).row(0)
+    layout = _Layout.of(tables[DEVICES], counters["device"].unique(), rows, tasks)
+    return _cells(kernels, counters, layout)
+
+
+def op_summary_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
+    kernels, counters = large[KERNELS], large[COUNTERS]
+    rows, tasks = kernels.count(_LISTED), kernels.count(_IS_TASK & _LISTED)
+    layout = _Layout.of(large[DEVICES].read(), counters.distinct("device"), rows, tasks)
+    # Its rows are the widest, and wait in memory until they are written.
+    narrow = replace(windows, rows=max(windows.rows // 2, 1))
+    return narrow.map(partial(_cells_in, layout), narrow.by_key((kernels, _KEY), (counters, _KEY)))
+
+
+def _cells_in(layout: _Layout, window: tuple[Spilled, ...], windows: Windows) -> pl.DataFrame:
+    return _cells(window[0].read(), window[1].read(), layout)
+
+
+def _cells(kernels: pl.DataFrame, counters: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
     if kernels["unlisted"].any():
-        kernels = kernels.filter(pl.col("unlisted").is_null())
+        kernels = kernels.filter(_LISTED)
     is_task = kernels["role"] != "collective"
     yes_or_no = pl.Series(["NO", "YES"], dtype=TEXT)
     cells = {
@@ -40,29 +86,27 @@ def op_summary(tables: Tables) -> pl.DataFrame:
         cells[f"{side} Shapes"] = shapes(kernels[f"{side.lower()}_shapes"])
         cells[f"{side} Data Types"] = text(kernels[f"{side.lower()}_dtypes"])
         cells[f"{side} Formats"] = text(kernels[f"{side.lower()}_formats"])
-    if kernels.height and not is_task.any():
+    if layout.only_collectives:
         cells = dict(list(cells.items())[:_BASE_COLUMNS])
     cells["Context ID"] = kernels["context_id"]
-    if not devices["has_stars"].fill_null(True).all():
+    if not layout.has_stars:
         cells = {
             name: one for name, one in cells.items() if name not in ("Mix Block Num", "Context ID")
         }
-    return pl.DataFrame(cells | _metrics(kernels, tables[COUNTERS], devices))
+    return pl.DataFrame(cells | _metrics(kernels, counters, layout.metric_headers))
 
 
 def _metrics(
-    kernels: pl.DataFrame, counters: pl.DataFrame, devices: pl.DataFrame
+    kernels: pl.DataFrame, counters: pl.DataFrame, headers: list[str]
 ) -> dict[str, pl.Series]:
     """The PMU columns by header, with an entry for each kernel: null if it has no PMU record."""
-    measured = devices.filter(pl.col("device").is_in(counters["device"].unique().implode()))
-    headers = dict.fromkeys(measured["counter_headers"].explode().drop_nulls())
     if not headers:
         return {}
     keys = _keys(counters)
     order = order_by(keys)
     rows = pick(order, find(keys[order], _keys(kernels)), -1)
     cells, custom = {}, {"aic": 0, "aiv": 0}
-    for header, quoted in zip(headers, text(pl.Series(list(headers))), strict=True):
+    for header, quoted in zip(headers, text(pl.Series(headers)), strict=True):
         if name := counter_column(header):
             values = counters[name]
         else:  # a custom event
@@ -93,4 +137,4 @@ def _with_zeros(values: pl.Series, counters: pl.DataFrame) -> pl.Series:
 
 
 def _keys(rows: pl.DataFrame) -> Ints:
-    return (rows["device"].cast(pl.Int64) * (1 << 40) + rows["kernel_id"]).to_numpy()
+    return rows.select(_KEY).to_series().to_numpy()

@@ -1,19 +1,48 @@
 """task_time.csv, in the vendor's columns."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import Tables
+from pipeline.windows import Large, Windows
 from stages.algorithms.arrays import sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
 from stages.sinks.vendor_formatting import microseconds, text, timestamp
 
+_SHOWN = ("device", "name", "task_type", "stream", "task_id", "start_ns", "duration_ns")
+_IDS = ("stream", "task_id", "device", "batch_id")  # the device in the place of the context
+
 
 def task_time(tables: Tables) -> pl.DataFrame:
-    every = tables[TASKS]
-    tasks = every.select(
-        "device", "name", "task_type", "stream", "task_id", "start_ns", "duration_ns"
-    ).filter(_listed(every))
+    tasks = tables[TASKS]
+    keys = _keys(tasks)
+    return _cells(tasks, keys, keys.filter(_is_context_0(tasks)))
+
+
+def task_time_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
+    tasks = large[TASKS].select(*_SHOWN, "batch_id", "context_id")
+    with_contexts = pl.concat(windows.map(_keys_with_contexts, tasks.in_runs_of(windows.rows)))
+    by_start = (window for (window,) in windows.by_key((tasks, pl.col("start_ns"))))
+    return windows.map(partial(_cells_in, with_contexts), by_start)
+
+
+def _keys_with_contexts(tasks: Spilled, windows: Windows) -> pl.Series:
+    own = tasks.read(*_IDS, "context_id")
+    return _keys(own.filter(_is_context_0(own)))
+
+
+def _cells_in(with_contexts: pl.Series, window: Spilled, windows: Windows) -> pl.DataFrame:
+    tasks = window.read()
+    return _cells(tasks, _keys(tasks), with_contexts)
+
+
+def _cells(every: pl.DataFrame, keys: pl.Series, with_contexts: pl.Series) -> pl.DataFrame:
+    """Of a task with several contexts, only context 0 goes in the file."""
+    tasks = every.select(_SHOWN).filter(_is_context_0(every) | ~keys.is_in(with_contexts.implode()))
     tasks = sorted_by(tasks, "start_ns")
     return pl.DataFrame(
         {
@@ -29,9 +58,9 @@ def task_time(tables: Tables) -> pl.DataFrame:
     )
 
 
-def _listed(tasks: pl.DataFrame) -> pl.Series:
-    """Which rows go in the file. Of a task with several contexts, only context 0 does."""
-    listed = tasks["context_id"].eq_missing(0)
-    ids = ("stream", "task_id", "device", "batch_id")  # the device in the place of the context
-    keys = pl.Series(task_keys(*(tasks[name].fill_null(0).to_numpy() for name in ids)))
-    return listed | ~keys.is_in(keys.filter(listed).implode())
+def _is_context_0(tasks: pl.DataFrame) -> pl.Series:
+    return tasks["context_id"].eq_missing(0)
+
+
+def _keys(tasks: pl.DataFrame) -> pl.Series:
+    return pl.Series(task_keys(*(tasks[name].fill_null(0).to_numpy() for name in _IDS)))

@@ -52,7 +52,7 @@ def test_a_large_host_is_not_taken_whole(monkeypatch):
     from pipeline.execute.dask_cluster import local_shape
 
     for module in ("resources", "dask_cluster"):
-        monkeypatch.setattr(f"pipeline.{module}.usable_cores", lambda: 192)
+        monkeypatch.setattr(f"pipeline.execute.{module}.usable_cores", lambda: 192)
     local = Executor(kind="local")
 
     assert default_threads() == 32
@@ -74,9 +74,9 @@ def test_largest_profile_goes_first(toys, monkeypatch):
     toys.write(0, rows=[(0, 1, 1)] * 20)
     order, process = [], executors.process
 
-    def recording(plan, scratch, job, threads):
+    def recording(plan, scratch, job, *limits):
         order.append(job.profile.rank)
-        return process(plan, scratch, job, threads)
+        return process(plan, scratch, job, *limits)
 
     monkeypatch.setattr(executors, "process", recording)
 
