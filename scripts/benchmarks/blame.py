@@ -20,10 +20,11 @@ from pipeline.stage import Options
 from pipeline.table import Table, Tables, identify
 from scripts.benchmarks.measure import report
 from stages.analyze.communication import COMMUNICATION
+from stages.analyze.structure.find_collectives import FIND_COLLECTIVES
 from stages.cluster.analyse_jobs import GIVES
 from stages.cluster.cluster_stage import CLUSTER
 from stages.cluster.options import ClusterOptions
-from stages.cluster.segments_stage import SEGMENTS_STAGE
+from stages.cluster.segments_stage import SEGMENTS_STAGE, settle_account
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.cluster import JOBS, STRAGGLERS, WHAT_IF
 from stages.model.tables.communication import COLLECTIVES
@@ -88,10 +89,11 @@ def analyse_tables(ranks: dict[int, Tables], context: RunContext | None = None) 
     No files are written. A table that is left out is empty.
     """
     parts: dict[Table, list[pl.DataFrame]] = {}
+    own_stages = [one for one in (COMMUNICATION, *SEGMENTS_STAGE, *CLUSTER) if one.scope != "run"]
     for rank, given in ranks.items():
         tables, path = dict(given), Path(f"rank{rank}")
         own = Context(Profile(path, "raw", path, rank=rank), device=_device_of(given))
-        for stage in (COMMUNICATION, *SEGMENTS_STAGE[:-1], *CLUSTER[:-1]):
+        for stage in (FIND_COLLECTIVES, *own_stages):
             assert not callable(stage.needs)
             needed = {table: tables.get(table, table.empty()) for table in stage.needs}
             for table, rows in (stage.function(needed, stage.options(), own) or {}).items():
@@ -100,7 +102,7 @@ def analyse_tables(ranks: dict[int, Tables], context: RunContext | None = None) 
                 parts.setdefault(table, []).append(stored)
     scans = {table: pl.concat(rows).lazy() for table, rows in parts.items()}
     context = context or RunContext()
-    account = dict(SEGMENTS_STAGE[-1].function(scans, Options(), context) or {})
+    account = dict(settle_account(scans, Options(), context))
     account[SEGMENTS] = pl.concat([*parts[SEGMENTS], account[SEGMENTS]])
     scans |= {table: rows.lazy() for table, rows in account.items()}
     return {**account, **(CLUSTER[-1].function(scans, ClusterOptions(), context) or {})}

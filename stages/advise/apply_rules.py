@@ -81,8 +81,9 @@ def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     findings.sort(key=lambda row: (-(row["cost_ns"] or 0), PRIORITIES.index(row["priority"])))
     found = pl.DataFrame(findings, schema=FINDINGS.schema)
     shown = pl.DataFrame(evidence, schema=EVIDENCE.schema)
-    # Other ranks may split a device's `unsplit` time, so the run publishes its communication.
-    devices = tables[OWN_STEP_TIME].filter(pl.col("unsplit_ns") > 0)["device"].implode()
+    # Other ranks may split a device's `unsplit` or fused time, so the run publishes the finding.
+    is_open = pl.sum_horizontal("unsplit_ns", "fused_ns") > 0
+    devices = tables[OWN_STEP_TIME].filter(is_open)["device"].implode()
     unsettled = (pl.col("rule") == EXPOSED) & pl.col("device").is_in(devices).fill_null(False)
     return {
         FINDINGS: found.filter(~unsettled),

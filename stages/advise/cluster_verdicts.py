@@ -9,6 +9,7 @@ from pipeline.table import STREAMING, Scans
 from stages.advise.beyond_peers import findings_beyond_peers, kernels_beyond_peers
 from stages.advise.evidence import Row
 from stages.advise.rule import priority_of
+from stages.model.busiest_experts import busiest_ranks, rank_loads
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text, shortened
 from stages.model.tables.cluster import (
@@ -19,10 +20,20 @@ from stages.model.tables.cluster import (
     STRAGGLERS,
     WHAT_IF,
 )
+from stages.model.tables.layers import EXPERT_LOAD
 from stages.model.tables.platform import PLATFORM
 
 RULE = "cluster"
-NEEDS = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, LINK_MATRIX, RANK_STATISTIC, PLATFORM)
+NEEDS = (
+    JOBS,
+    STRAGGLERS,
+    WHAT_IF,
+    CLUSTER_GROUPS,
+    LINK_MATRIX,
+    RANK_STATISTIC,
+    PLATFORM,
+    EXPERT_LOAD,
+)
 
 _EXCESS = {
     "slow_kernels": "excess_computing_ns",
@@ -30,7 +41,12 @@ _EXCESS = {
     "slow_link": "excess_transit_ns",
 }
 # For a cause with no straggler, the fix of `what_if` that keeps the total work.
-_FIXES = {"overloaded_stage": "balanced_stages", "uneven_work": "even_work", "slow_link": "links"}
+_FIXES = {
+    "overloaded_stage": "balanced_stages",
+    "uneven_work": "even_work",
+    "slow_link": "links",
+    "popular_expert": "even_experts",
+}
 _LEAST_SHARE = 0.01
 """A cause other than the verdict is listed only if it gains this share of the step."""
 _NAMED = 3
@@ -80,6 +96,9 @@ class _JobVerdicts:
         verdict = self._job["verdict"]
         for cause in dict.fromkeys([verdict, *self._fixes["cause"].drop_nulls()]):
             blamed = self._ranks.filter(cause=cause)
+            if cause == "popular_expert" and blamed.is_empty():
+                # The rank is a straggler too, and has that as its cause.
+                blamed = self._ranks.top_k(1, by="excess_expert_ns")
             fix, gain_ns = self._gain(cause, blamed)
             if cause == verdict and gain_ns != self._job["gain_ns"]:
                 # The job's own figure is that of fixing the straggler with the other late ranks.
@@ -143,6 +162,8 @@ class _JobVerdicts:
         peers = self._peers(cause, lead)
         if cause in _EXCESS:
             excess_ns = lead[_EXCESS[cause]] or 0
+        elif cause == "popular_expert":
+            excess_ns = lead["excess_expert_ns"] or 0
         else:
             usual_ns = peers.select(pl.col("computing_ns").median()).item()
             excess_ns = (lead["computing_ns"] or 0) - (usual_ns or 0)
@@ -150,6 +171,8 @@ class _JobVerdicts:
         seen = [self._say(key, rank=_name(lead), stage=lead["stage"], excess=excess_ns)]
         if cause == "slow_link":
             seen += self._add_links(verdict)
+        if cause == "popular_expert":
+            seen += self._add_layers(verdict, _steps(lead))
         if cause in ("slow_kernels", "overloaded_stage") and lead["has_kernels"]:
             kernels = kernels_beyond_peers(self._scans, self._devices, lead["profile"], peers)
             seen += self._add_kernels(verdict, kernels, _steps(lead))
@@ -199,6 +222,25 @@ class _JobVerdicts:
             for one in worst[:_NAMED]
         ]
         return [self._say("kernels.listed", kernels=", ".join(named))] if named else []
+
+    def _add_layers(self, verdict: Verdict, step_count: int) -> list[str]:
+        """Make each layer's busiest rank the evidence, and return the sentence on the worst."""
+
+        def words(key: str, values: Row) -> str:
+            return self._say(f"popular_expert.{key}", **values)
+
+        layers = busiest_ranks(rank_loads(self._scans[EXPERT_LOAD], self._ranks))
+        verdict.evidence = [
+            {
+                "name": words("layer", one),
+                "duration_ns": round(one["expert_ns"]),
+                "cost_ns": round(one["excess_ns"] * step_count),
+                "note": words("time", one | {"rank": _name(one)})
+                + (words("tokens", one) if one["tokens"] is not None else ""),
+            }
+            for one in layers.filter(pl.col("profile").is_in(verdict.profiles)).to_dicts()
+        ]
+        return [words("worst", one) for one in verdict.evidence[:1]]
 
     def _add_links(self, verdict: Verdict) -> list[str]:
         """Make the slow links the evidence, and return the sentence on the one that lost most."""

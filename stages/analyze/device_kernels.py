@@ -81,6 +81,12 @@ class DeviceKernels:
             taken |= Intervals.union(stretches.starts, stretches.ends)
         return found
 
+    def computing_alone(self, kernel_ids: pl.Series) -> Intervals:
+        """The moments in which no compute kernel ran but those with these ids."""
+        others = ~self.rows["kernel_id"].is_in(kernel_ids.implode()).to_numpy()
+        others &= ~self.is_collective
+        return self.computing - Intervals.union(self.starts[others], self.ends[others])
+
     def communicating(self) -> Stretches:
         """Gives each moment in which collectives ran to the earliest of them."""
         return self._earliest_of(self.is_collective)

@@ -19,7 +19,9 @@ from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
 from stages.model.tables.account import (
     CLOCK_SKEW,
+    FUSED,
     IDLE_CAUSES,
+    IS_OPEN,
     MOVES,
     OWN_STEP_TIME,
     SEGMENTS,
@@ -28,14 +30,14 @@ from stages.model.tables.account import (
     UNSPLIT_SEGMENTS,
 )
 from stages.model.tables.analysis import BREAKDOWN
-from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, IS_FUSED
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
 from stages.model.tables.structure import STEP_LABELS
 
 
 class _Part(NamedTuple):
-    """The segments of one state, and of one kernel kind or idle cause within it."""
+    """The segments of one state, and of one kernel kind or cause within it."""
 
     state: str
     detail: str | None
@@ -62,7 +64,7 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
     )
     ends_on_host = "device" not in tables[STEPS]["marked_on"]
     parts = [
-        *_busy_parts(kernels, window, tables[MOVES]),
+        *_busy_parts(kernels, window, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
         *_idle_parts(kernels, window, tables[TASKS], ends_on_host),
     ]
     segments = _segments(parts, kernels, window).with_columns(device=context.device)
@@ -75,7 +77,7 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
     segments = SEGMENTS.conform(segments)
     return {
         SEGMENTS: segments,
-        UNSPLIT_SEGMENTS: segments.filter(state="unsplit"),
+        UNSPLIT_SEGMENTS: segments.filter(IS_OPEN),
         SUMMED_SEGMENTS: SUMMED_SEGMENTS.conform(sums),
     }
 
@@ -96,12 +98,19 @@ def split_communication(
     }
 
 
-def _busy_parts(kernels: DeviceKernels, window: StepWindow, moves: pl.DataFrame) -> Iterator[_Part]:
+def _busy_parts(
+    kernels: DeviceKernels, window: StepWindow, moves: pl.DataFrame, fused: pl.DataFrame
+) -> Iterator[_Part]:
     def part(state: str, detail: str | None, stretches: Stretches) -> _Part:
         stretches = stretches.inside(window.moments)
         return _Part(state, detail, stretches, window.of_kernel[stretches.rows])
 
-    for kind, stretches in kernels.computing_by_kind().items():
+    computing = kernels.computing_by_kind()
+    if len(fused):
+        alone = kernels.computing_alone(fused["kernel_id"])
+        computing[FUSED] = computing["matmul"].inside(alone)
+        computing["matmul"] = computing["matmul"].outside(alone)
+    for kind, stretches in computing.items():
         yield part("computing", kind, stretches)
     is_known = kernels.rows["kernel_id"].is_in(moves["kernel_id"].unique().implode())
     unknown = kernels.is_collective & ~is_known.fill_null(False).to_numpy()
@@ -158,7 +167,7 @@ def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) ->
     joined = Stretches.joined([one.stretches for one in parts])
     order = order_by(joined.starts)
     part = np.repeat(np.arange(len(parts)), [len(one.steps) for one in parts])[order]
-    causes = [one.detail if one.state == "idle" else None for one in parts]
+    causes = [one.detail if one.detail not in KERNEL_KINDS else None for one in parts]
     return pl.DataFrame(
         {
             "step": window.numbers.gather(np.concatenate([one.steps for one in parts])[order]),
@@ -173,7 +182,7 @@ def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) ->
 
 def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
     """The rows of `step_time`."""
-    names = (*STATES, *KERNEL_KINDS, *(f"idle_{cause}" for cause in IDLE_CAUSES))
+    names = (*STATES, *KERNEL_KINDS, FUSED, *(f"idle_{cause}" for cause in IDLE_CAUSES))
     sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
     starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
     for state, detail, stretches, steps in parts:
@@ -183,6 +192,7 @@ def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
         sums[f"{state}_ns"] += totals
         if detail:
             sums[f"idle_{detail}_ns" if state == "idle" else f"{detail}_ns"] += totals
+    sums["matmul_ns"] += sums["fused_ns"]
     step_ns = sum(sums[f"{state}_ns"] for state in STATES)
     rows = pl.DataFrame({"step": window.numbers, "start_ns": starts, "step_ns": step_ns, **sums})
     return rows.filter(pl.col("step_ns") > 0).sort("step")
@@ -235,7 +245,7 @@ _GIVES = (SEGMENTS, UNSPLIT_SEGMENTS, SUMMED_SEGMENTS)
 OWN_ACCOUNT = (
     Stage(
         device_segments,
-        [KERNELS, TASKS, STEPS, STEP_LABELS, MOVES, CLOCK_SKEW],
+        [KERNELS, TASKS, STEPS, STEP_LABELS, MOVES, CLOCK_SKEW, COLLECTIVES],
         _GIVES,
         "device",
         all_steps=True,

@@ -85,6 +85,6 @@ _BY_OP = (OP_STATISTIC, COMMUNICATION_STATISTIC)
 STATISTICS = (
     Stage(op_statistics, [OP_DURATIONS], _BY_OP, kinds=[RAW]),
     Stage(api_statistics, [API_CALLS], [API_STATISTIC], kinds=[RAW]),
-    Stage(exported_op_statistics, [KERNELS], _BY_OP, kinds=EXPORTED),
+    Stage(exported_op_statistics, [KERNELS], _BY_OP, kinds=EXPORTED, as_recorded=True),
     Stage(exported_api_statistics, [API, REPORTED_API], [API_STATISTIC], kinds=EXPORTED),
 )

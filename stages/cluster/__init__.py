@@ -10,6 +10,7 @@ Terms:
 - call: one rank's call of a collective, a send or a receive. An all-reduce of 8 ranks is 8 calls.
 - p2p: point to point. Such a call has one partner call instead of a collective.
 - blocking call: one that the device stood still for, rather than computing beside it.
+- fused call: one inside a kernel that also computes. All of that kernel counts as the call.
 - rank step: one step of one rank.
 - rank index: a rank's row among the profiled ranks of its job. It is not the rank's number, which
   may be unknown. A rank that drives several devices has an index for each.

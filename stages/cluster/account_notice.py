@@ -8,6 +8,7 @@ import polars as pl
 from pipeline.context import Notice, RunContext
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans
+from stages.cluster.job_names import names_of_jobs
 from stages.model.mean_step import (
     bound_sentence,
     mean_steps,
@@ -17,6 +18,7 @@ from stages.model.mean_step import (
 )
 from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
+from stages.model.tables.rank_summary import CAPTURES
 
 _JOBS_SHOWN = 3
 
@@ -37,17 +39,20 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         context.notices.append(Notice(words("no_kernel"), [words("record")], opens=True))
         return
     means = mean_steps(step_time, "job").to_dicts()
+    names = names_of_jobs(scans[CAPTURES])
     blocks = []
     for mean in means[:_JOBS_SHOWN]:
         title = bound_sentence(mean, language)
         own = step_time.filter(pl.col("job").eq_missing(mean["job"]))
         if len(means) > 1:
             profiles = own["profile"].unique()
-            title = words("job", job=mean["job"], profiles=named(list(profiles)), sentence=title)
+            name = names.get(mean["job"], "-")
+            title = words("job", job=name, profiles=named(list(profiles)), sentence=title)
         lines = [
             words("split", split=split_text(mean, language)),
             *(_phase_line(one, language) for one in phase_steps(own).to_dicts()),
             partial_sentence(own, language),
+            words("fused", **mean) if mean["fused_ns"] and mean["device_count"] == 1 else "",
         ]
         blocks.append((title, list(filter(None, lines))))
     last_lines = blocks[-1][1]
@@ -64,4 +69,4 @@ def _phase_line(mean: dict[str, Any], language: str) -> str:
     return say("account.phases.line", language, **mean | {"phase": phase, "split": split})
 
 
-ACCOUNT_NOTICE = Stage(announce_account, (STEP_TIME,), scope="run")
+ACCOUNT_NOTICE = Stage(announce_account, (STEP_TIME, CAPTURES), scope="run")

@@ -17,12 +17,13 @@ from stages.algorithms.group_ids import (
 )
 from stages.cluster.blame import trace_blame
 from stages.cluster.call_transfers import has_every_rank, transfer_times
+from stages.cluster.expert_balance import expert_balance
 from stages.cluster.hidden_waits import hidden_waits
 from stages.cluster.match_collectives import Matches, match
 from stages.cluster.options import ClusterOptions
 from stages.cluster.pipeline_stages import stages_of
-from stages.cluster.replay import Replay
-from stages.cluster.slow_transfers import Transit, judge_transit
+from stages.cluster.replay import Replay, Scenario
+from stages.cluster.slow_transfers import judge_transit
 from stages.cluster.step_batch import SEND_RECEIVE, StepBatch, int_column
 from stages.cluster.waits import Waits, split_waits
 from stages.cluster.what_if import Loads, balanced, gains, loads_of
@@ -61,11 +62,12 @@ def analyse_batch(
     peers = _peers(batch, stages, clock_reference)
     hidden = hidden_waits(batch, matches, waits, peers)
     transit = judge_transit(batch, matches, waits, stages, slow_links, options)
-    loads = loads_of(batch, peers, stages, hidden, transit)
+    experts = expert_balance(batch, peers)
+    loads = loads_of(batch, peers, stages, hidden, transit, experts)
     replay = Replay(batch, matches, waits, hidden)
-    bubble = _bubble(batch, matches, stages, replay, loads, transit)
+    bubble = _bubble(batch, matches, stages, replay, balanced(batch, loads, transit, experts))
     blamed = trace_blame(batch, matches, waits, hidden, transit, bubble)
-    gain, fixes = gains(batch, replay, loads, transit, options, rank_sets)
+    gain, fixes = gains(batch, replay, loads, transit, experts, options, rank_sets)
 
     transfer = transfer_times(batch, matches, waits)
     times = _call_times(batch, waits, transfer)
@@ -87,26 +89,27 @@ def analyse_batch(
 def _call_times(batch: StepBatch, waits: Waits, transfer: Ints) -> pl.DataFrame:
     """Each call's duration as `wait_ns`, `transit_ns` and `unsplit_ns`, split as in the account.
 
-    Of a call whose `transfer` is unknown, only the wait for the profiled ranks is certain.
+    Of a call whose `transfer` is unknown, only the wait for the profiled ranks is certain. The
+    rest of a fused kernel is computing.
     """
     is_known = transfer >= 0
     times = {
         "wait_ns": np.where(is_known, batch.duration - transfer, waits.wait),
         "transit_ns": np.where(is_known, transfer, 0),
-        "unsplit_ns": np.where(is_known, 0, waits.transit),
+        "unsplit_ns": np.where(is_known | batch.is_fused, 0, waits.transit),
     }
     return pl.DataFrame({name: time * ~waits.is_repeat for name, time in times.items()})
 
 
 def _bubble(
-    batch: StepBatch, matches: Matches, stages: Ints, replay: Replay, loads: Loads, transit: Transit
+    batch: StepBatch, matches: Matches, stages: Ints, replay: Replay, faultless: Scenario
 ) -> Floats:
     """For each call, how long it would wait for another stage even in a balanced pipeline."""
     if stages.min() == stages.max():
         return np.zeros(len(batch.rank_step))
     stage, collective = stages[batch.rank_index], matches.collective + 1
     crosses = matches.is_p2p | varies_by_id(stage, collective)
-    return np.asarray(replay.waits(balanced(batch, loads, transit)) * crosses)
+    return np.asarray(replay.waits(faultless) * crosses)
 
 
 def _rank_step_rows(

@@ -13,9 +13,11 @@ def transfer_times(batch: StepBatch, matches: Matches, waits: Waits) -> Ints:
     """For each call, its own profile's transfer time, else the shortest stay among its ranks.
 
     It is -1 if some rank may lack a profile: all the others may then have waited for that one.
+    So it is for a fused kernel, whose transfer cannot be told from its computing.
     """
     own = int_column(batch.calls, "transfer_ns")
-    return np.where(own >= 0, own, np.where(has_every_rank(batch, matches), waits.transit, -1))
+    is_shown = has_every_rank(batch, matches) & ~batch.is_fused
+    return np.where(own >= 0, own, np.where(is_shown, waits.transit, -1))
 
 
 def has_every_rank(batch: StepBatch, matches: Matches) -> Flags:

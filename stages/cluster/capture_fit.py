@@ -4,7 +4,6 @@ A series is a capture's calls of one kind, in one group and step. Its first, mea
 its landmarks. In one job, a single clock offset makes two ranks' landmarks overlap.
 """
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from stages.algorithms.intervals import END
 from stages.cluster.clock_offsets import DRIFT_DIVISOR, MIN_TOLERANCE_NS
 
 _COMPARED_STEPS = 4
+_IN_KERNELS = "kernels"
+"""Stands for the unknown group of kernels that communicate."""
 _ENDING_TOGETHER = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"]
 
 
@@ -24,8 +25,8 @@ class Landmarks(NamedTuple):
 
     groups: frozenset[str | None]
     """Every group that it uses. None stands for those with no name."""
-    series: dict[Hashable, Ints]
-    """By step, group, kind and number of calls: the starts of the landmarks, then their ends."""
+    series: dict[str, Ints]
+    """By group, step, kind and number of calls: the starts of the landmarks, then their ends."""
 
 
 NO_LANDMARKS = Landmarks(frozenset(), {})
@@ -46,17 +47,18 @@ def landmarks_of(calls: pl.LazyFrame) -> dict[tuple[str, int], Landmarks]:
     ]
     series = (
         calls.group_by("profile", "device", "step", "group", "kind")
-        .agg(pl.len(), *times)
+        .agg(pl.len(), *times, in_kernels=pl.col("found_in").is_not_null().all())
         .collect(engine=STREAMING)
         .sort("step", pl.col("group", "kind").cast(pl.String))
     )
     is_compared = (
         (pl.col("step").rank("dense").over("profile", "device") <= _COMPARED_STEPS)
         & pl.col("kind").is_in(_ENDING_TOGETHER)
-        & pl.col("group").is_not_null()
+        & (pl.col("group").is_not_null() | pl.col("in_kernels"))
     )
     captures = series.with_columns(is_compared=is_compared).group_by("profile", "device")
-    keys = pl.concat_str("step", "group", "kind", "len", separator="/")
+    group = pl.col("group").cast(pl.String).fill_null(_IN_KERNELS)
+    keys = pl.concat_str(group, "step", "kind", "len", separator="/")
     rows = captures.agg(
         pl.col("group").unique(),
         keys=keys.filter("is_compared"),
@@ -73,12 +75,15 @@ def landmarks_of(calls: pl.LazyFrame) -> dict[tuple[str, int], Landmarks]:
 def fit_of(one: Landmarks, other: Landmarks) -> Fit:
     """How well two captures fit. They must have a series in common."""
     shared = [key for key in one.series if key in other.series]
+    # Kernels may be of different groups in one job. They tell the best fit, but rule none out.
+    named = [key for key in shared if not key.startswith(f"{_IN_KERNELS}/")]
     (starts, ends), (other_starts, other_ends) = (
-        np.hstack([capture.series[key].reshape(2, -1) for key in shared])
+        np.hstack([capture.series[key].reshape(2, -1) for key in named or shared])
         for capture in (one, other)
     )
     ahead = ends - other_ends
     offset = np.sort(ahead)[len(ahead) // 2]
     tolerance = MIN_TOLERANCE_NS + (ends.max() - starts.min()) // DRIFT_DIVISOR
     apart = np.maximum(starts - offset - other_ends, other_starts + offset - ends)
-    return Fit(bool((apart <= tolerance).mean() > 0.5), float(abs(ahead - offset).mean()))
+    is_possible = not named or bool((apart <= tolerance).mean() > 0.5)
+    return Fit(is_possible, float(abs(ahead - offset).mean()))

@@ -6,7 +6,7 @@ from pipeline.context import Context
 from pipeline.table import STREAMING, TEXT, Tables
 from stages.cluster.options import ClusterOptions
 from stages.model.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
-from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.communication import COLLECTIVES, IS_FUSED
 from stages.model.tables.device import KERNELS
 from stages.model.tables.rank_summary import DURATION_SAMPLES
 from stages.model.tables.statistics import API_STATISTIC
@@ -22,7 +22,12 @@ def rank_statistic(tables: Tables, options: ClusterOptions, context: Context) ->
     durations = pl.concat(
         [
             _named(kernels, "kernel", pl.coalesce("op_type", "name"), pl.col("task_type")),
-            _named(tables[COLLECTIVES].lazy(), "collective", pl.col("kind"), pl.lit(None, TEXT)),
+            _named(
+                tables[COLLECTIVES].lazy().filter(~IS_FUSED),
+                "collective",
+                pl.col("kind"),
+                pl.lit(None, TEXT),
+            ),
         ]
     )
     ordered = pl.col("duration_ns").list

@@ -27,7 +27,9 @@ class Jobs:
 
     def __init__(self, tables: Scans, device_steps: pl.DataFrame, captures: pl.DataFrame) -> None:
         self._calls = tables[CALLS]
-        places = captures.select(*CAPTURE, "job", "size", "rank_index").drop_nulls("rank_index")
+        places = captures.select(*CAPTURE, "job", "job_name", "size", "rank_index").drop_nulls(
+            "rank_index"
+        )
         least_size = pl.coalesce("world_size", pl.col("least_size").max().over("job"))
         self.rank_steps = (
             device_steps.join(places, on=CAPTURE)

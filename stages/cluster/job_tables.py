@@ -112,6 +112,9 @@ def _what_if(ranks: pl.DataFrame, fixes: pl.DataFrame, floor: float) -> pl.DataF
             rows.append((fix, None, [], "overloaded_stage", gain_ns))
         elif fix == "even_work" or (fix == "late_ranks" and (uneven or len(stragglers) > 1)):
             rows.append((fix, None, [], uneven, gain_ns))
+        elif fix == "even_experts" and ranks["has_popular_expert"].any():
+            popular = having(pl.col("has_popular_expert"))
+            rows.append((fix, None, popular, "popular_expert", gain_ns))
         elif fix == "links" and gain_ns >= floor and "slow_link" not in causes:
             rows.append((fix, None, [], "slow_link", gain_ns))
     schema = {name: WHAT_IF.schema[name] for name in ("fix", "stage", "ranks", "cause")}

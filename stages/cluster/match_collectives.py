@@ -14,6 +14,7 @@ from stages.algorithms.arrays import Flags, Ints, find, occurrence, order_by, pi
 from stages.algorithms.group_ids import (
     argmax_by_id,
     group_ids,
+    low_median,
     max_by_id,
     min_by_id,
     nearest_by_id,
@@ -87,11 +88,30 @@ def match(batch: StepBatch) -> Matches:
 
 def _clocks_from(batch: StepBatch, collective: Ints, partner: Ints) -> Clocks:
     """Clock offsets, from the ends of the calls that are matched so far."""
-    calls, matched = np.arange(len(partner)), np.flatnonzero(collective >= 0)
+    calls = np.arange(len(partner))
+    matched = np.flatnonzero((collective >= 0) & ~_may_only_send(batch, collective))
     paired = np.flatnonzero((partner > calls) & (partner[partner] == calls))
     clocks, firsts = Clocks(len(batch.rank)), min_by_id(matched, collective[matched])
     clocks.fit(batch, np.append(matched, paired), np.append(firsts, partner[paired]))
     return clocks
+
+
+def _may_only_send(batch: StepBatch, collective: Ints) -> Flags:
+    """For each call, whether its ranks need not end it together.
+
+    DeepEP can run one kernel to send and another, of the same name, to receive. Only the second
+    waits, so of all-to-all kernels only the longer half is trusted.
+    """
+    doubtful = np.zeros(len(collective), bool)
+    is_exchange = batch.calls["kind"].eq_missing("all_to_all") & batch.calls["found_in"].eq_missing(
+        "kernel"
+    )
+    if len(calls := np.flatnonzero(is_exchange.to_numpy() & (collective >= 0))):
+        longest = max_by_id(batch.duration[calls], collective[calls])
+        group = min_by_id(batch.rank_index[calls], collective[calls])
+        is_short = longest <= low_median(longest.astype(np.float64), group)
+        doubtful[calls] = is_short & (longest < max_by_id(longest, group))
+    return doubtful
 
 
 def _rank_index_of(batch: StepBatch, ranks: Ints) -> Ints:
@@ -272,6 +292,7 @@ def _drop_impossible(
     # Some offset always aligns one pair of calls, even from two jobs that use the same group name.
     # So each rank is judged by the majority of its collectives.
     votes = np.where(overlap, 1, -1) * (shared & (batch.pattern[matched] != ROOTED))
+    votes[~overlap & _may_only_send(batch, collective)[matched]] = 0
     is_foreign = sum_by_id(votes, batch.rank_index[matched]) < 0
     shared &= ~is_foreign
     is_matched = np.zeros(len(start), bool)

@@ -14,6 +14,7 @@ from stages.model.messages.number_text import ranges_text, time_text
 from stages.model.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
 
 _SHOWN = 5
+_MUCH_FUSED = 0.1
 
 
 def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
@@ -60,6 +61,8 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
         lines.append(say(f"cluster.{job['verdict']}", language))
     if job["step_count"] == 1 and tables[STRAGGLERS]["is_straggler"].any():
         lines.append(say("cluster.one_step", language))
+    if job["verdict"] == "healthy" and (job["fused_ns"] or 0) >= _MUCH_FUSED * job["step_ns"] > 0:
+        lines.append(say("cluster.fused", language, **job))
     if missing := job["missing_ranks"]:
         lines.append(
             say("cluster.missing", language, count=len(missing), ranks=ranges_text(missing))

@@ -26,6 +26,12 @@ class ClusterOptions(Options):
         gt=0,
         description="Work is uneven if a step's busiest rank is this share above its peers.",
     )
+    min_expert_excess: float = Field(
+        0.1,
+        gt=0,
+        description="An expert is popular if the layers' busiest ranks spend this share more time "
+        "in experts than the mean.",
+    )
     slow_link_ratio: float = Field(
         2.0, gt=1, description="A slow link or group takes this many times as long as its like."
     )

@@ -25,7 +25,8 @@ def own_time(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """One device's rows of `DEVICE_STEPS` and `CALLS`.
 
-    Takes its compute kernels, its collectives in order of start, and the profile's steps.
+    Takes its compute kernels with the columns of `expert_work`, its collectives in order of
+    start, and the profile's steps.
     """
     busy = Intervals.of(kernels)
     starts, ends = bounds(collectives)
@@ -50,6 +51,14 @@ def own_time(
     streams = collectives.select(pl.struct("stream", "group").rank("dense")).to_series()
     issued = _issued(busy, starts, ends, streams.to_numpy().astype(np.int64))
     pause, lead = _pauses(taken, starts, first[rank_step])
+    if kernels["run"].count():
+        experts = Intervals.of(kernels.drop_nulls("run"))
+        rank_steps = _with_other_work(rank_steps, kernels).with_columns(
+            expert_ns=experts.covered(first, last)
+        )
+        collectives = collectives.with_columns(
+            issue_expert_ns=experts.covered(first[rank_step], issued)
+        )
     return rank_steps, collectives.with_columns(
         queued_ns=starts - issued,
         held_ns=held_to - held_from,
@@ -59,6 +68,16 @@ def own_time(
         pause_ns=pause * bool(busy),
         pause_lead_ns=lead,
     )
+
+
+def _with_other_work(rank_steps: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+    """Add what tells whether experts are slow by their load: their tokens, and other products."""
+    is_other = pl.col("run").is_null() & (pl.col("kind") == "matmul")
+    sums = kernels.group_by("step").agg(
+        expert_tokens=pl.col("tokens").sum(),
+        other_matmul_ns=pl.col("duration_ns").filter(is_other).sum(),
+    )
+    return rank_steps.join(sums, "step", "left", maintain_order="left")
 
 
 def _blocked_spans(busy: Intervals, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:

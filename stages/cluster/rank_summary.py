@@ -9,7 +9,7 @@ from stages.algorithms.intervals import IS_TIMED
 from stages.cluster.own_time import own_time
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
-from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, LINKS
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, GROUPS, IS_FUSED, LINKS
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import SETTINGS, STEPS
 from stages.model.tables.rank_summary import (
@@ -20,7 +20,7 @@ from stages.model.tables.rank_summary import (
     NO_STEP,
     TRAFFIC,
 )
-from stages.model.tables.structure import STEP_SPANS
+from stages.model.tables.structure import EXPERT_WORK, STEP_SPANS
 
 _MOST_RANKS = 2**20
 
@@ -56,11 +56,11 @@ def _steps_and_calls(
     tables: Tables, reported: pl.DataFrame, context: Context
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows of `DEVICE_STEPS` and `CALLS`. `reported` is the breakdown of each step."""
-    kernels = tables[KERNELS].select("device", "step", "start_ns", "duration_ns", "role")
-    kernels, collectives = kernels.filter(IS_TIMED, role="compute"), tables[COLLECTIVES]
+    kernels, collectives = _own_kernels(tables), tables[COLLECTIVES]
     keys = ["device", "collective_id"]
     transfers = tables[COLLECTIVE_TIMES].select(*keys, "transfer_ns")
     collectives = collectives.join(transfers, keys, "left", maintain_order="left")
+    collectives = collectives.with_columns(pl.when(~IS_FUSED).then("transfer_ns"))
     if collectives["step"].null_count() == len(collectives):
         kernels = kernels.with_columns(step=pl.lit(NO_STEP, pl.Int64))
         collectives = collectives.with_columns(step=pl.lit(NO_STEP, pl.Int64))
@@ -78,18 +78,31 @@ def _steps_and_calls(
         "device", maintain_order=True
     ):
         computed = kernels.filter(pl.col("step").is_not_null(), device=device)
+        has_kernels = len(computed) > 0 or own["found_in"].count() > 0
         rank_steps, arrivals = own_time(computed, own, tables[STEPS])
         rank_steps = rank_steps.with_columns(
-            device=pl.lit(device, pl.Int32), has_kernels=len(computed) > 0
+            device=pl.lit(device, pl.Int32), has_kernels=has_kernels
         )
-        if computed.is_empty():
+        if not has_kernels:
             rank_steps, arrivals = _with_reported_computing(rank_steps, arrivals, reported)
         all_rank_steps.append(rank_steps)
         all_arrivals.append(CALLS.conform(arrivals))
     rank_steps = reported.join(
-        pl.concat(all_rank_steps), on=["device", "step"], how="full", coalesce=True
+        pl.concat(all_rank_steps, how="diagonal"), on=["device", "step"], how="full", coalesce=True
     )
     return rank_steps, pl.concat(all_arrivals)
+
+
+def _own_kernels(tables: Tables) -> pl.DataFrame:
+    """The kernels whose time depends on no other rank, with the columns of `expert_work`."""
+    keys = ["device", "kernel_id"]
+    kernels = tables[KERNELS].select(*keys, "step", "start_ns", "duration_ns", "role", "kind")
+    kernels = kernels.filter(IS_TIMED, role="compute")
+    if len(fused := tables[COLLECTIVES].filter(IS_FUSED)):
+        kernels = kernels.join(fused, keys, "anti", maintain_order="left")
+    if tables[EXPERT_WORK].is_empty():
+        return kernels.with_columns(run=pl.lit(None, pl.Int64), tokens=pl.lit(None, pl.Int64))
+    return kernels.join(tables[EXPERT_WORK], keys, "left", maintain_order="left")
 
 
 def _with_reported_computing(
@@ -171,7 +184,7 @@ RANK_SUMMARY = Stage(
     summarize_profile,
     (
         *(KERNELS, COLLECTIVES, COLLECTIVE_TIMES, GROUPS, LINKS, DEVICES, SETTINGS),
-        *(STEPS, STEP_SPANS, BREAKDOWN, OWN_STEP_TIME),
+        *(STEPS, STEP_SPANS, BREAKDOWN, OWN_STEP_TIME, EXPERT_WORK),
     ),
     (DEVICE_STEPS, CALLS, MEMBERSHIPS, TRAFFIC),
 )

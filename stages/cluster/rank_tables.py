@@ -107,6 +107,7 @@ def _jobs(
         analysed.group_by("job")
         .agg(
             pl.col("world_size", "least_size").max(),
+            pl.col("job_name").first().alias("name"),
             pl.col("matched").sum(),
             pl.col("may_lack_ranks").any(),
             unmatched=pl.coalesce("unmatched", "collectives").sum(),

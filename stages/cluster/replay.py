@@ -34,6 +34,8 @@ class Scenario:
     """Per rank step: the factor on its idle time."""
     transit: Floats
     """Per call: its transfer time."""
+    more_work: Floats | None = None
+    """Per call: computing time that its rank adds before it. Negative to take some away."""
 
 
 class Replay:
@@ -64,7 +66,7 @@ class Replay:
         self._resume[awaited] = 2 * (rank_steps + calls) + np.arange(len(awaited))
         collective_nodes = 2 * (rank_steps + calls) + len(awaited) + matches.collective
         self._nodes = collective_nodes.max() + 1
-        source, target, self._rank_step, self._busy, self._idle = self._own_edges(
+        source, target, self._rank_step, self._busy, self._idle, *self._calls = self._own_edges(
             batch, waits, hidden
         )
         before, after, self._gap = _queues(batch)
@@ -117,9 +119,12 @@ class Replay:
         """The time of every node, indexed by scenario and node."""
         lengths = np.empty((len(scenarios), len(self._order)))
         for row, scenario in zip(lengths, scenarios, strict=True):
+            busy = self._busy
+            if scenario.more_work is not None:
+                added, (first, last) = np.append(0, np.cumsum(scenario.more_work)), self._calls
+                busy = np.maximum(busy + added[last] - added[first], 0)
             own = (
-                self._busy * scenario.busy[self._rank_step]
-                + self._idle * scenario.idle[self._rank_step]
+                busy * scenario.busy[self._rank_step] + self._idle * scenario.idle[self._rank_step]
             )
             parts = [own, self._gap, scenario.transit[self._moved], np.zeros(self._fixed)]
             row[:] = np.concatenate(parts)[self._order]
@@ -134,7 +139,8 @@ class Replay:
         return times
 
     def _own_edges(self, batch: StepBatch, waits: Waits, hidden: HiddenWaits) -> list[Array]:
-        """The edges within rank steps: source, target, rank step, computing time and idle time.
+        """The edges within rank steps: source, target, rank step, computing time, idle time, and
+        how many of the batch's calls were issued by the source and by the target.
 
         Each node follows the rank's latest blocking call, or else the start of its step. Hidden
         waits are taken out of the idle time.
@@ -188,7 +194,10 @@ class Replay:
         to = np.flatnonzero((node >= 0) & ~is_start)
         since = np.maximum.accumulate(anchors)[to - 1]
         spent = [np.maximum(one[to] - one[since], 0).astype(np.float64) for one in (busy, idle)]
-        return [node[since], node[to], rank_step[to], *spent]
+        before = np.searchsorted(batch.rank_step, np.arange(len(rank_steps) + 1))
+        each = np.arange(len(batch.rank_step)) + 1
+        issued = np.concatenate([before[:-1], hidden.call, each[blocking], each, before[1:]])[order]
+        return [node[since], node[to], rank_step[to], *spent, issued[since], issued[to]]
 
 
 def _queues(batch: StepBatch) -> tuple[Ints, Ints, Floats]:

@@ -10,6 +10,7 @@ from stages.cluster.account_notice import ACCOUNT_NOTICE
 from stages.cluster.assign_jobs import assign_jobs
 from stages.cluster.capture_fit import landmarks_of
 from stages.cluster.job_batches import CAPTURE, Jobs
+from stages.cluster.job_names import job_names
 from stages.cluster.rank_summary import RANK_SUMMARY
 from stages.cluster.split_by_ranks import split_by_ranks
 from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS, STEP_TIME, UNSPLIT_SEGMENTS
@@ -24,7 +25,7 @@ def settle_account(tables: Scans, options: Options, context: RunContext) -> Tabl
     )
     captures = _captures(tables, device_steps, times, context)
     times = times.join(captures.select(*CAPTURE, "job"), CAPTURE, "left", maintain_order="left")
-    if times["unsplit_ns"].sum() and (captures["size"] > 1).any():
+    if (times["unsplit_ns"].sum() or times["fused_ns"].sum()) and (captures["size"] > 1).any():
         segments, times = split_by_ranks(Jobs(tables, device_steps, captures), segments, times)
     identity = [name for name in ("profile", "rank", "side") if name in times]
     return {
@@ -48,7 +49,10 @@ def _captures(
     callers = device_steps.filter(pl.col("collectives") > 0).n_unique(CAPTURE)
     landmarks = landmarks_of(tables[CALLS]) if callers > 1 else {}
     paths = {one.id: one.path for one in context.profiles}
-    return CAPTURES.conform(assign_jobs(timed, paths, landmarks))
+    captures = assign_jobs(timed, paths, landmarks)
+    profiles = captures.group_by("job").agg(pl.col("profile").unique()).sort("job")
+    names = job_names({job: [paths.get(one, one) for one in own] for job, own in profiles.rows()})
+    return CAPTURES.conform(captures.with_columns(job_name=pl.col("job").replace_strict(names)))
 
 
 SEGMENTS_STAGE = (

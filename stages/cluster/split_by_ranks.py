@@ -11,28 +11,35 @@ from stages.cluster.job_batches import BATCH_COLLECTIVES, CAPTURE, Jobs
 from stages.cluster.match_collectives import match
 from stages.cluster.step_batch import StepBatch
 from stages.cluster.waits import split_waits
+from stages.model.tables.account import FUSED
+from stages.model.tables.communication import IS_FUSED
 from stages.model.tables.rank_summary import NO_STEP
 
-_STATES = ("transfer", "waiting", "unsplit")
 _STEP = [*CAPTURE, "step"]
 
 
 def split_by_ranks(
     jobs: Jobs, segments: pl.DataFrame, times: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The `unsplit` segments and the rows of `step_time`, split as far as the ranks can tell."""
-    wanted = times.filter(pl.col("unsplit_ns") > 0)["job"].drop_nulls().unique().to_list()
+    """The open segments and the rows of `step_time`, split as far as the ranks can tell."""
+    is_open = pl.sum_horizontal("unsplit_ns", "fused_ns") > 0
+    wanted = times.filter(is_open)["job"].drop_nulls().unique().to_list()
     found = [_open_calls(batch) for _, batch in jobs.batches(BATCH_COLLECTIVES, wanted)]
     if not found:
         return segments, times
     calls = pl.concat(found)
     segments = _split_segments(segments, calls)
-    gained = pl.concat([_summed(segments), _shared_out(times.filter(source="reported"), calls)])
-    transfer, waiting = (pl.col(name).fill_null(0) for name in ("transfer", "waiting"))
+    gained = pl.concat(
+        [_summed(segments), _shared_out(times.filter(source="reported"), calls)], how="diagonal"
+    )
+    transfer, waiting, fused = (
+        pl.col(name).fill_null(0) for name in ("transfer", "waiting", FUSED)
+    )
     times = times.join(gained, _STEP, "left", nulls_equal=True, maintain_order="left")
     return segments, times.with_columns(
         pl.col("transfer_ns") + transfer,
-        pl.col("waiting_ns") + waiting,
+        pl.col("waiting_ns") + waiting + fused,
+        pl.col("computing_ns", "matmul_ns", "fused_ns") - fused,
         pl.col("unsplit_ns") - transfer - waiting,
     )
 
@@ -40,13 +47,16 @@ def split_by_ranks(
 def _open_calls(batch: StepBatch) -> pl.DataFrame:
     """The calls that their own profile cannot split. `transfer_ns` is null if the job cannot."""
     matches = match(batch)
-    transfer = transfer_times(batch, matches, split_waits(batch, matches))
+    waits = split_waits(batch, matches)
+    transfer = transfer_times(batch, matches, waits)
     return (
         batch.rank_steps.select(_STEP)[batch.rank_step]
         .with_columns(
             start_ns=batch.start,
             duration_ns=batch.duration,
             transfer_ns=pl.Series(transfer).replace(-1, None),
+            wait_ns=waits.wait,
+            found_in=batch.calls["found_in"],
         )
         .filter(batch.calls["transfer_ns"].is_null())
     )
@@ -62,6 +72,23 @@ def _split_segments(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame
 
 
 def _split_device(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    unsplit = _split_unsplit(segments.filter(state="unsplit"), calls.filter(~IS_FUSED))
+    if (fused := segments.filter(cause=FUSED)).is_empty():
+        return unsplit
+    return pl.concat([unsplit, _split_fused(fused, calls.filter(IS_FUSED))]).sort("start_ns")
+
+
+def _split_fused(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """What a fused kernel takes beyond the quickest rank is waiting, and is put at its start.
+
+    That much is certain even if some ranks have no profile.
+    """
+    own = Stretches(*bounds(segments), np.arange(len(segments)))
+    waits = Intervals.of(calls.with_columns(duration_ns="wait_ns"))
+    return _in_states(segments, {"waiting": own.inside(waits), "computing": own.outside(waits)})
+
+
+def _split_unsplit(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """A rank moves data only once its peers have come, so the transfer ends each call."""
     exposed = Stretches(*bounds(segments), np.arange(len(segments)))
     starts, ends = bounds(calls)
@@ -71,21 +98,29 @@ def _split_device(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     unknown = Intervals.union(starts[~is_known], ends[~is_known]) | (
         Intervals.of(segments) - Intervals.union(starts, ends)
     )
-    by_state = split_communication(exposed, moving, unknown)
-    joined = Stretches.joined([by_state[state] for state in _STATES])
-    states = np.repeat(np.arange(len(_STATES)), [len(by_state[state].rows) for state in _STATES])
+    return _in_states(segments, split_communication(exposed, moving, unknown))
+
+
+def _in_states(segments: pl.DataFrame, by_state: dict[str, Stretches]) -> pl.DataFrame:
+    """The parts of `segments` that each state has, in time order."""
+    joined = Stretches.joined(list(by_state.values()))
+    states = np.repeat(np.arange(len(by_state)), [len(one.rows) for one in by_state.values()])
     order = np.argsort(joined.starts)
     return segments[joined.rows[order]].with_columns(
         start_ns=joined.starts[order],
         duration_ns=joined.lengths[order],
-        state=pl.Series(_STATES, dtype=segments["state"].dtype).gather(states[order]),
+        state=pl.Series(list(by_state), dtype=segments["state"].dtype).gather(states[order]),
     )
 
 
 def _summed(segments: pl.DataFrame) -> pl.DataFrame:
+    """The time that was settled. `fused` is the waiting in fused kernels; `waiting` is other."""
+    time, waits = pl.col("duration_ns"), pl.col("state") == "waiting"
+    is_fused = pl.col("cause").eq_missing(FUSED)
     return segments.group_by(_STEP).agg(
-        pl.col("duration_ns").filter(pl.col("state") == state).sum().alias(state)
-        for state in ("transfer", "waiting")
+        transfer=time.filter(pl.col("state") == "transfer").sum(),
+        waiting=time.filter(waits & ~is_fused).sum(),
+        fused=time.filter(waits & is_fused).sum(),
     )
 
 

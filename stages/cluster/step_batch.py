@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Array, Flags, Ints
+from stages.model.tables.communication import IS_FUSED
 
 SEND, RECEIVE, SEND_RECEIVE, ROOTED, SYMMETRIC = range(5)
 _PATTERNS = {
@@ -60,6 +61,7 @@ class StepBatch:
         self.kind: Ints = int_column(self.calls, "kind")
         self.group: Ints = int_column(self.calls, "group")
         self.is_blocking: Flags = int_column(self.calls, "held_ns") > 0
+        self.is_fused: Flags = self.calls.select(IS_FUSED).to_series().to_numpy()
         self.rank: Ints = int_column(self.job_ranks, "rank")
 
     @cached_property

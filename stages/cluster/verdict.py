@@ -12,6 +12,8 @@ _MAD_TO_SIGMA = 1.4826
 _MIN_PEERS = 4
 _GAIN_SHARE = 1 / 3
 """Fixing a straggler must gain this much of `min_step_share`. Bubbles can hide the rest."""
+_OVERLOAD_SHARE = 1 / 3
+"""A rank is named for a popular expert if it has this share of the worst rank's overload."""
 
 ReplayTogether = Callable[[Sequence[Sequence[int]]], Sequence[float]]
 """For each set of rank indexes, the gain per step from fixing them all."""
@@ -32,7 +34,8 @@ def judge_ranks(
     options: ClusterOptions,
     replay: ReplayTogether,
 ) -> pl.DataFrame:
-    """One row per rank index, with the columns of `stragglers`, `is_late` and `joint_gain_ns`.
+    """One row per rank index, with the columns of `stragglers`, `is_late`, `joint_gain_ns` and
+    `has_popular_expert`.
 
     `fixes` has the gain per step of each job-wide fix, and `step_ns` is the mean step time.
     """
@@ -48,6 +51,10 @@ def judge_ranks(
         excess_computing_ns=_BUSY.mean(),
         excess_idle_ns=_IDLE.mean(),
         excess_transit_ns=pl.col("link_excess").mean(),
+        excess_expert_ns=pl.when(pl.col("even_experts").sum() > 0).then(
+            pl.col("expert_overload").mean()
+        ),
+        even_experts=pl.col("even_experts").mean(),
         steps=pl.col("excess").count(),
         late_share=(pl.col("excess") >= late / 2).mean(),
         link_share=(pl.col("link_excess") > 0).mean(),
@@ -81,9 +88,12 @@ def judge_ranks(
     uneven = bool(len(gained("late_ranks", "even_work"))) and _is_uneven(
         other_ranks, floor, options
     )
-    return ranks.with_columns(
+    is_popular = _has_popular_expert(options) & bool(len(gained("even_experts")))
+    return ranks.with_columns(has_popular_expert=is_popular).with_columns(
         cause=pl.when("is_straggler")
         .then(fault)
+        .when("has_popular_expert")
+        .then(pl.lit("popular_expert"))
         .when(costly, pl.col("stage_excess") >= options.min_stage_excess)
         .then(pl.lit("overloaded_stage"))
         .when(pl.col("is_ever_heavy") & uneven)
@@ -135,6 +145,14 @@ def _is_slow(floor: float, options: ClusterOptions) -> pl.Expr:
     lasting = (often >= _LASTING_SHARE) | ((often >= 0.5) & (often * steps >= 2) & (clear >= 2))
     much = (excess >= floor) & (excess >= options.min_rank_excess * (pl.col("own") - excess))
     return much & lasting & (clear >= 1)
+
+
+def _has_popular_expert(options: ClusterOptions) -> pl.Expr:
+    """Whether a rank has much of its stage's overload, where experts are out of balance."""
+    overload = pl.col("excess_expert_ns")
+    is_unbalanced = overload.sum() >= options.min_expert_excess * pl.col("even_experts").mean()
+    has_much = overload >= _OVERLOAD_SHARE * overload.max()
+    return (is_unbalanced & has_much).over("stage").fill_null(False)
 
 
 def _has_slow_link(floor: float) -> pl.Expr:

@@ -14,6 +14,7 @@ from stages.algorithms.group_ids import (
     median_of_others,
     sum_by_id,
 )
+from stages.cluster.expert_balance import ExpertBalance
 from stages.cluster.hidden_waits import HiddenWaits
 from stages.cluster.options import ClusterOptions
 from stages.cluster.replay import Replay, Scenario
@@ -32,6 +33,7 @@ class Loads:
     """An id shared by the rank steps of peers in one step."""
     stage: Ints
     busy: Floats
+    """Its computing time, were the experts' work spread evenly."""
     idle: Floats
     usual_busy: Floats
     """The median computing time of the rank's peers."""
@@ -44,10 +46,19 @@ class Loads:
     """The mean `stage_busy` of all stages."""
     link_excess: Floats
     """The transfer time that the rank's own slow link adds."""
+    expert_overload: Floats
+    """Its expert time beyond an even share, in the layers in which it is the busiest rank."""
+    even_experts: Floats
+    """Its expert time with an even share."""
 
 
 def loads_of(
-    batch: StepBatch, peers: Ints, stages: Ints, hidden: HiddenWaits, transit: Transit
+    batch: StepBatch,
+    peers: Ints,
+    stages: Ints,
+    hidden: HiddenWaits,
+    transit: Transit,
+    experts: ExpertBalance,
 ) -> Loads:
     rank_steps, stage = batch.rank_steps, stages[batch.rank_of_rank_step]
     count = int_column(rank_steps, "collectives")
@@ -58,6 +69,7 @@ def loads_of(
     busy = np.where(
         whole, np.where(has_kernels, int_column(rank_steps, "busy_ns"), reported), np.nan
     )
+    busy -= experts.excess
     waited = np.bincount(batch.rank_step[hidden.call], hidden.wait, len(rank_steps))
     idle = np.where(whole & has_kernels, int_column(rank_steps, "idle_ns") - waited, np.nan)
     stage_busy = np.where(
@@ -73,15 +85,18 @@ def loads_of(
         median_of_others(stage_busy[first], batch.step_of_rank_step[first])[own],
         _mean(stage_busy[first], batch.step_of_rank_step[first])[own],
         np.bincount(batch.rank_step, transit.excess * mine, len(rank_steps)).astype(np.float64),
+        experts.overload,
+        experts.even,
     )
 
 
-def balanced(batch: StepBatch, loads: Loads, transit: Transit) -> Scenario:
+def balanced(batch: StepBatch, loads: Loads, transit: Transit, experts: ExpertBalance) -> Scenario:
     """The scenario with no fault: equal computing on all ranks, no stall and no slow link."""
     return Scenario(
         _ratio(low_median(loads.stage_busy, batch.step_of_rank_step), loads.busy),
         _ratio(loads.usual_idle, loads.idle).clip(max=1),
         transit.time - transit.excess,
+        experts.change,
     )
 
 
@@ -90,6 +105,7 @@ def gains(
     replay: Replay,
     loads: Loads,
     transit: Transit,
+    experts: ExpertBalance,
     options: ClusterOptions,
     rank_sets: Sequence[Sequence[int]],
 ) -> tuple[Floats, pl.DataFrame]:
@@ -124,6 +140,8 @@ def gains(
             yield "rank_set", number, at_median(np.isin(batch.rank_of_rank_step, ranks))
         even = (_ratio(_mean(own, loads.peers), own) for own in (loads.busy, loads.idle))
         yield "even_work", None, Scenario(next(even), next(even), transit.time)
+        if experts.change.any():
+            yield "even_experts", None, Scenario(same, same, transit.time, experts.change)
         if transit.excess.any():
             yield "links", None, Scenario(same, same, transit.time - transit.excess)
         lighter = _ratio(loads.other_stages_busy, loads.stage_busy).clip(max=1)

@@ -18,7 +18,7 @@ from stages.model.op_types import RECORDED_TYPE
 from stages.model.tables import compare_sums as sums
 from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS
 from stages.model.tables.analysis import BREAKDOWN, IDLE_GAPS
-from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS
+from stages.model.tables.communication import COLLECTIVES, GROUPS, IS_FUSED, TRANSFERS
 from stages.model.tables.device import DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, MEMORY, OPS, STEPS
 from stages.model.tables.platform import PLATFORM, platform_of
@@ -77,7 +77,7 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
         )
     if explained or options.wants("kernels", "kernel_cores", "kernel_shapes"):
         found[sums.KERNEL_SUMS] = device_sums.kernel_sums(kernels, on_gpu, explained)
-    collectives = device_sums.with_uncovered(given[COLLECTIVES], kernels)
+    collectives = device_sums.with_uncovered(given[COLLECTIVES].filter(~IS_FUSED), kernels)
     if options.wants("collectives", "groups"):
         found[sums.COLLECTIVE_SUMS] = device_sums.collective_sums(collectives, given[GROUPS])
     if options.wants("transfers"):

@@ -8,14 +8,16 @@ import polars as pl
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.messages import say
 from stages.model.messages.number_text import percent, ranges_text, time_text
-from stages.model.tables.account import IDLE_CAUSES, STATES
+from stages.model.tables.account import FUSED, IDLE_CAUSES, STATES
 from stages.model.tables.host import PHASES
 
 _BOUNDING_SHARE = 1 / 3
 """Idle time or communication bounds a step if it takes this much of it."""
 
 _STATES = [f"{state}_ns" for state in STATES]
-_DETAILS = [f"{name}_ns" for name in (*KERNEL_KINDS, *(f"idle_{one}" for one in IDLE_CAUSES))]
+_DETAILS = [
+    f"{name}_ns" for name in (*KERNEL_KINDS, FUSED, *(f"idle_{one}" for one in IDLE_CAUSES))
+]
 COMMUNICATION_NS = pl.sum_horizontal("transfer_ns", "waiting_ns", "unsplit_ns")
 
 

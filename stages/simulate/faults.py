@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from stages.simulate import ops, rewrites
+from stages.simulate import experts, ops, rewrites
 from stages.simulate.ops import GIB, MIB, MS, Kind, Op
 from stages.simulate.rewrites import (
     Rewrite,
@@ -34,6 +34,8 @@ class Effect:
     environment: Mapping[str, str] = field(default_factory=dict)
     by_step: bool = False
     records_collections: bool = True
+    takes_from_group: bool = False
+    """Whether the ranks that share its experts lose what the rank gains, in equal parts."""
 
 
 _SLOW_KERNELS = each(is_kernel, rewrites.slower)
@@ -57,6 +59,13 @@ EFFECTS: dict[str, Effect] = {
         "In each step, another copy of the model computes this share longer.",
         _SLOW_KERNELS,
         "moving",
+    ),
+    "popular_expert": Effect(
+        0.6,
+        "The rank's experts get this share more tokens, which the others of its group lose.",
+        each(lambda op: op.is_routed, experts.with_more_tokens),
+        "rank",
+        takes_from_group=True,
     ),
     "slow_op": Effect(0.2, "Kernels of `op_type` take this share longer.", rewrites.slow_op),
     "memory_ops": Effect(

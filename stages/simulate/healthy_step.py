@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stages.simulate import ops
+from stages.simulate import experts, ops
 from stages.simulate.job import Job
 from stages.simulate.ops import Op, Stream, collective, matmul, vector, wait_for
 from stages.simulate.workload import (
@@ -99,6 +99,19 @@ _FEED_FORWARD = [
     _fused("npu_swiglu", "SwiGlu", (TOKENS, 2 * FEED_FORWARD), output=(TOKENS, FEED_FORWARD)),
     _linear(FEED_FORWARD, HIDDEN),
 ]
+_SWIGLU = _FEED_FORWARD[2]
+_EXPERTS = [
+    _NORM,
+    _Node(experts.DISPATCH, "MoeDispatchBackward", (experts.COMBINE,)),
+    _Node(experts.UP, "NpuGroupedMatmulBackward0", experts.UP_GRADIENTS),
+    _Node(
+        replace(_SWIGLU.forward, is_routed=True),
+        _SWIGLU.gradient,
+        (replace(_SWIGLU.backward[0], is_routed=True),),
+    ),
+    _Node(experts.DOWN, "NpuGroupedMatmulBackward0", experts.DOWN_GRADIENTS),
+    _Node(experts.COMBINE, "MoeCombineBackward", (experts.DISPATCH,)),
+]
 LEAST_OPS_OF_LAYER = sum(
     1 + len(node.backward) for node in (*_ATTENTION, *_FEED_FORWARD, *_RESIDUAL * 2)
 )
@@ -128,8 +141,9 @@ def _blocks(job: Job, stage: int) -> Iterator[_Block]:
     # Backward runs in reverse, so there the wait has to belong to the earlier node.
     gradient = "_ReduceFromModelParallelRegionBackward"
     shared = [_Node(reduce, gradient, (wait,)), _Node(wait, gradient, (reduce,))]
+    mlp = ("MoELayer", _EXPERTS) if job.expert_parallel > 1 else ("ParallelMLP", _FEED_FORWARD)
     for layer in range(job.layers):
-        for name, nodes in (("ParallelAttention", _ATTENTION), ("ParallelMLP", _FEED_FORWARD)):
+        for name, nodes in (("ParallelAttention", _ATTENTION), mlp):
             modules = (Scope("TransformerLayer", layer), Scope(name, layer))
             yield _Block(modules, [*nodes, *shared * (job.tensor_parallel > 1), *_RESIDUAL])
     if stage == job.pipeline_parallel - 1:

@@ -37,6 +37,9 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     tensor_parallel: PositiveInt = Field(1, description="Ranks that share each layer.")
     pipeline_parallel: PositiveInt = Field(1, description="Pipeline stages.")
     data_parallel: PositiveInt = Field(1, description="Copies of the model.")
+    expert_parallel: PositiveInt = Field(
+        1, description="Copies that share each layer's experts. With 1, the model is dense."
+    )
     devices: int = Field(1, ge=1, le=16, description="Devices that each rank's process drives.")
     ranks_per_host: int = Field(8, ge=1, le=16, description="They share a clock and HCCS links.")
     steps: PositiveInt = Field(3, description="Steps in the capture, numbered from 1.")
@@ -62,6 +65,25 @@ class Job(BaseModel, frozen=True, extra="forbid"):
     @property
     def ranks(self) -> int:
         return self.ranks_per_stage * self.pipeline_parallel
+
+    @model_validator(mode="after")
+    def _has_whole_expert_groups(self) -> Self:
+        if self.data_parallel % self.expert_parallel:
+            raise ValueError(
+                f"expert_parallel must divide data_parallel, which is {self.data_parallel}."
+            )
+        for fault in self.faults:
+            if EFFECTS[fault.kind].takes_from_group:
+                if self.expert_parallel == 1:
+                    raise ValueError(f"{fault.kind} needs expert_parallel above 1.")
+                if fault.stage is not None:
+                    raise ValueError(f"{fault.kind} is a fault of one rank. Give no stage.")
+                if (fault.size or 0) > self.expert_parallel - 1:
+                    raise ValueError(
+                        f"the size of {fault.kind} is at most {self.expert_parallel - 1} in this "
+                        "job, at which the rank has all the tokens."
+                    )
+        return self
 
     @model_validator(mode="after")
     def _has_the_places_of_its_faults(self) -> Self:

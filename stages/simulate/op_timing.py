@@ -94,6 +94,7 @@ class _Runner:
         self.transfer_ns = np.array([self._transfer_ns(op) for op in program.ops])
         kinds = self.kinds[self.stage.variants]
         synchronizes = np.isin(kinds, [Kind.SYNC, Kind.WAIT, Kind.COLLECTIVE])
+        synchronizes |= program.column(lambda op: op.exchanges, bool)[self.stage.variants]
         self.sync_points = [
             (
                 position,
@@ -158,6 +159,9 @@ class _Runner:
             elif op.kind == Kind.WAIT:
                 here["end"] = np.maximum(here["end"], self.free[op.awaits])
                 lag = here["end"] - busy[:, at]
+            elif op.exchanges:
+                here["end"] = self._latest(op, here["end"])
+                lag = here["end"] - busy[:, at]
             else:
                 launched = here["returned"] + LAUNCH_LATENCY_NS
                 # Each stream wakes at another tick: rows that start at once have no defined order.
@@ -192,7 +196,8 @@ class _Runner:
 
     def _latest(self, op: Op, moments: Ints) -> Ints:
         """For each device, the latest of `moments` in its group for `op`."""
-        grid = moments.reshape(-1, self.job.data_parallel, self.job.tensor_parallel)
+        copies = self.job.expert_parallel if op.exchanges else self.job.data_parallel
+        grid = moments.reshape(-1, copies, self.job.tensor_parallel)
         axis = 2 if op.role == "tp" else 1
         latest: Ints = grid.max(axis, keepdims=True).repeat(grid.shape[axis], axis).ravel()
         return latest

@@ -74,6 +74,10 @@ class Op:
     dynamic: bool = False
     pipes: Pipes | None = None
     mhz: int = RATED_MHZ
+    exchanges: bool = False
+    """Whether the kernel exchanges tokens, and so waits for the ranks that share its experts."""
+    is_routed: bool = False
+    """Whether the kernel works on the tokens that were routed to the rank's experts."""
 
     role: Role | None = None
     peer: int = 0

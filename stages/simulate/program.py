@@ -1,6 +1,6 @@
 """What each rank runs: the healthy step of its stage, rewritten by the faults that it has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
@@ -16,6 +16,7 @@ from stages.simulate.healthy_step import LEAST_OPS_OF_LAYER, Slot, healthy_step
 from stages.simulate.job import Fault, Job
 from stages.simulate.ops import NOTHING, Kind, Op
 from stages.simulate.rewrites import FaultInputs
+from stages.simulate.topology import expert_groups
 
 MAX_OPS_OF_RANK, MAX_OPS = 5_000_000, 30_000_000
 
@@ -73,13 +74,26 @@ def has_fault(job: Job, fault: Fault) -> Flags:
     return np.ones(ranks.shape, bool) if fault.rank is None else np.equal(ranks, fault.rank)
 
 
+def _placed_faults(job: Job) -> Iterator[tuple[Fault, Flags]]:
+    """Each fault with `has_fault`, and then what it does to the rest of its expert group."""
+    for fault in job.faults:
+        has = has_fault(job, fault)
+        yield fault, has
+        if (effect := EFFECTS[fault.kind]).takes_from_group:
+            groups = expert_groups(job, np.indices(has.shape)[0])
+            loss = -(fault.size or effect.size) / (job.expert_parallel - 1)
+            yield fault.model_copy(update={"size": loss}), np.isin(groups, groups[has]) & ~has
+
+
 def build_program(job: Job) -> Program:
     _refuse_if_huge(job, LEAST_OPS_OF_LAYER * job.layers * job.microbatches)
     numbers = {NOTHING: 0}
     # A case is the step's number, if a fault depends on it, and then which faults apply.
     steps = np.indices((job.ranks, job.steps + 1))[1]
     steps *= any(EFFECTS[fault.kind].by_step for fault in job.faults)
-    cases = np.stack([steps, *(has_fault(job, fault) for fault in job.faults)], axis=-1)
+    placed = list(_placed_faults(job))
+    faults = [fault for fault, _ in placed]
+    cases = np.stack([steps, *(has for _, has in placed)], axis=-1)
     cases = cases.reshape(job.pipeline_parallel, -1, cases.shape[-1])
     effective: set[Fault] = set()
     stages = []
@@ -87,7 +101,7 @@ def build_program(job: Job) -> Program:
         slots = healthy_step(job, stage)
         distinct, variant_of = np.unique(cases[stage], axis=0, return_inverse=True)
         rewritten = [
-            _rewrite(slots, step, list(compress(job.faults, has)), effective)
+            _rewrite(slots, step, list(compress(faults, has)), effective)
             for step, *has in distinct.tolist()
         ]
         widths = [max(map(len, alternatives)) for alternatives in zip(*rewritten, strict=True)]

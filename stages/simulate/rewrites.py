@@ -37,7 +37,8 @@ def first(extra: Callable[[float], Sequence[Op]]) -> Rewrite:
 
 
 def is_kernel(op: Op) -> bool:
-    return op.kind == Kind.KERNEL
+    """Whether it is a kernel whose time is the rank's own."""
+    return op.kind == Kind.KERNEL and not op.exchanges
 
 
 def is_collective(op: Op) -> bool:

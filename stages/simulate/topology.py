@@ -42,6 +42,12 @@ def groups_of(job: Job, rank: int) -> list[Group]:
     return [group for group in groups if len(group.ranks) > 1]
 
 
+def expert_groups(job: Job, ranks: Ints) -> Ints:
+    """An id for each rank, shared by those that exchange tokens. They are of adjacent copies."""
+    block, place = np.divmod(ranks, job.tensor_parallel)
+    return np.asarray(block // job.expert_parallel * job.tensor_parallel + place)
+
+
 def neighbour(job: Job, ranks: Ints, op: Op) -> Ints:
     """The other end of a send or a receive; in a collective, the next rank of the ring."""
     stride, size = spacing(job, op.role)

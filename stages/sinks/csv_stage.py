@@ -52,7 +52,7 @@ def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
         if tables:
             _write(cells, tables, context)
 
-    return Stage(write, needs, options=TableSelection)
+    return Stage(write, needs, options=TableSelection, as_recorded=True)
 
 
 def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Table]:

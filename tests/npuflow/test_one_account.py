@@ -157,7 +157,8 @@ def check_all_outputs(path, output, capsys):
 @pytest.mark.parametrize("fault", EFFECTS)
 def test_all_outputs_agree_on_a_simulated_fault(fault, tmp_path, capsys):
     ranks = "pipeline_parallel" if EFFECTS[fault].where == "stage" else "data_parallel"
-    job = Job(**{ranks: 2}, steps=2, layers=1, microbatches=1, faults=[Fault(kind=fault)])
+    sizes = {ranks: 2, "expert_parallel": 1 + EFFECTS[fault].takes_from_group}
+    job = Job(**sizes, steps=2, layers=1, microbatches=1, faults=[Fault(kind=fault)])
     write_job(job, tmp_path / "job")
 
     check_all_outputs(tmp_path / "job", tmp_path / "out", capsys)

@@ -24,6 +24,10 @@ def collective(start, end, group="world", kind="all_reduce", step=1, **more):
     )
 
 
+def kernel(name, start, end, step=1, **more):
+    return compute(start, end, step) | {"name": name, "kind": "matmul", "stream": 0} | more
+
+
 def _span(start, end):
     return {"start_ns": EPOCH + round(start * MS), "duration_ns": round((end - start) * MS)}
 
@@ -39,6 +43,12 @@ def rank_tables(*events, ahead_ms=0, world_size=None):
         KERNELS: KERNELS.conform(rows),
         COLLECTIVES: COLLECTIVES.conform(rows.filter(role="collective")),
     }
+
+
+def numbered(*events, **options):
+    """`rank_tables`, with the ids that tie a collective to its kernel."""
+    ordered = sorted(events, key=lambda one: one["start_ns"])
+    return rank_tables(*(one | {"kernel_id": n} for n, one in enumerate(ordered)), **options)
 
 
 def data_parallel(*computing_ms, transit_ms=2, world_size=None):

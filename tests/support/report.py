@@ -17,6 +17,7 @@ from pipeline.table import IDENTITY
 from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
+from stages.model.tables.rank_summary import CAPTURES
 from stages.model.tables.report import MEMORY_CURVES, TOTALS
 from stages.sinks.report import cluster_section, findings_section
 from stages.sinks.report.report_stage import write_report
@@ -49,6 +50,8 @@ def report_of(folder, tables, ranks=1, language="en"):
     for group in (findings_section.TABLES, cluster_section.TABLES):
         needed += group if set(group) & set(tables) else ()
     scans = {one: tables.get(one, rows(one, rank=[0]).clear()).lazy() for one in needed}
+    numbers = range(max(ranks, 1))
+    scans[CAPTURES] = pl.LazyFrame({"job": numbers, "job_name": [f"run{n}" for n in numbers]})
     profiles = [Summary(f"p{n}", f"job/p{n}", "raw", n, None, "done") for n in range(ranks)]
     context = RunContext(profiles, language, files=Files(folder))
     write_report(scans, Options(), context)
@@ -85,6 +88,7 @@ def large_job(ranks, steps, slow):
         RANK_STEPS: rows(RANK_STEPS, times),
         JOBS: rows(
             JOBS,
+            name="run0",
             rank_count=[ranks],
             step_count=steps,
             step_ns=100 * MS,

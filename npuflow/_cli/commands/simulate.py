@@ -82,14 +82,18 @@ def _job(options: dict[str, object], ranks: int | None, faults: Sequence[str]) -
     if ranks is None and not options.keys() & _SIZES:
         ranks = DEFAULT_RANKS
     if ranks is not None and "data_parallel" not in options:
-        if not options.keys() & _SIZES and ranks % 4 == 0:
+        if not options.keys() & {*_SIZES, "expert_parallel"} and ranks % 4 == 0:
             options["tensor_parallel"] = 2
-        options["data_parallel"] = max(ranks // validate(Job, options, _ORIGIN).ranks, 1)
+        one_copy = validate(Job, options | {"expert_parallel": 1}, _ORIGIN)
+        options["data_parallel"] = max(ranks // one_copy.ranks, 1)
     given = validate(Job, options, _ORIGIN)
     if ranks is not None and ranks != given.ranks:
         sizes = " x ".join(f"{name} {getattr(given, name)}" for name in _SIZES)
         raise ConfigError(f"--ranks {ranks} is not {sizes}. Change one, or leave --ranks out.")
-    return validate(Job, {**options, "faults": [*listed, *map(_fault, faults)]}, _ORIGIN)
+    planted = [*listed, *map(_fault, faults)]
+    if any(isinstance(one, dict) and one.get("kind") == "popular_expert" for one in planted):
+        options.setdefault("expert_parallel", given.data_parallel)
+    return validate(Job, {**options, "faults": planted}, _ORIGIN)
 
 
 def _fault(text: str) -> dict[str, str]:

@@ -9,7 +9,16 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat
 
 from stages.advise.device_view import DeviceView
-from stages.advise.rule import During, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.advise.rule import (
+    During,
+    Finding,
+    NotApplicable,
+    NotChecked,
+    Outcome,
+    Reach,
+    Rule,
+    RuleOptions,
+)
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
@@ -33,7 +42,8 @@ def exposed_communication(view: DeviceView, options: LostTimeOptions) -> Outcome
     key = f"communication.{EXPOSED}"
     if not view.total("step_ns"):
         raise view.lacks("kernels")
-    if not view.exposed_ns and not view[BREAKDOWN]["communication_ns"].sum():
+    fused_ns = view.total("fused_ns")
+    if not (view.exposed_ns or fused_ns or view[BREAKDOWN]["communication_ns"].sum()):
         raise NotApplicable(view.say("communication.collectives.none"))
     totals = {state: view.total(f"{state}_ns") for state in COMMUNICATION_STATES}
     if not view.has_timeline:
@@ -47,6 +57,8 @@ def exposed_communication(view: DeviceView, options: LostTimeOptions) -> Outcome
         found.append(
             view.finding(f"{key}.{state}", instances, values, during="uncovered", lost=lost)
         )
+    if not found and fused_ns >= options.min_share * view.total("step_ns") and fused_ns:
+        raise NotChecked(view.say("communication.collectives.fused"))
     return found
 
 

@@ -1,6 +1,7 @@
 """The `layers` stage."""
 
 from pipeline.stage import Stage
+from stages.analyze.layers.expert_load import expert_load
 from stages.analyze.layers.find_layers import find_layers
 from stages.analyze.layers.fold_layers import LayerOptions, fold_layers
 from stages.analyze.layers.module_time import module_time
@@ -8,7 +9,8 @@ from stages.model.tables.account import SEGMENTS
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import OPS, STEPS
-from stages.model.tables.layers import FOLDED_LAYER, LAYERS, MODULE_TIME, SLOW_LAYERS
+from stages.model.tables.layers import EXPERT_LOAD, FOLDED_LAYER, LAYERS, MODULE_TIME, SLOW_LAYERS
+from stages.model.tables.structure import EXPERT_WORK
 
 LAYERS_STAGE = (
     Stage(find_layers, (KERNELS, OPS, STEPS), (LAYERS,), "device", LayerOptions),
@@ -19,5 +21,6 @@ LAYERS_STAGE = (
         "device",
         LayerOptions,
     ),
+    Stage(expert_load, (KERNELS, EXPERT_WORK, LAYERS), (EXPERT_LOAD,), "device", LayerOptions),
     Stage(module_time, (KERNELS, OPS, EFFICIENCY), (MODULE_TIME,), "device", LayerOptions),
 )

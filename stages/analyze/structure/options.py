@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from pipeline.options import Options
+from stages.model.communicating_kernels import CommunicatingKernel, KernelPattern
 
 
 class Window(Options):
@@ -37,6 +38,15 @@ class StructureOptions(Options):
     )
     step_window: Window | None = Field(
         None, description="The kernels that start in this time are the one step."
+    )
+    infer_collectives: bool = Field(
+        True, description="Count the kernels in which ranks wait for each other as collectives."
+    )
+    communicating_kernels: tuple[CommunicatingKernel, ...] = Field(
+        (), description="More such kernels. They are tried before the built-in list."
+    )
+    expert_kernels: tuple[KernelPattern, ...] = Field(
+        (), description="More patterns for the matrix products of a layer's experts."
     )
 
     @model_validator(mode="after")

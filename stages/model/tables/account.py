@@ -11,6 +11,11 @@ from stages.model.tables.host import IS_PARTIAL, PHASE
 STATES = ("computing", "transfer", "waiting", "unsplit", "idle")
 IDLE_CAUSES = ("host", "stream")
 
+FUSED = "fused"
+"""The `cause` of a segment in which only a kernel runs that both computes and communicates."""
+IS_OPEN = (pl.col("state") == "unsplit") | pl.col("cause").eq_missing(FUSED)
+"""Whether a profile's own segment may change once the other ranks are known."""
+
 _STEP = Column("step", pl.Int64, "The step; null for a device that has no steps.")
 
 SEGMENTS = Table(
@@ -32,12 +37,13 @@ SEGMENTS = Table(
             "cause",
             TEXT,
             "Why it was idle: the `host` had not launched the next kernel, or that kernel's "
-            "`stream` waited for another. Null where unknown.",
+            "`stream` waited for another. `fused` for computing or waiting in a kernel that also "
+            "communicates. Else null.",
         ),
         Column("kernel_id", pl.Int64, "The kernel that ran; when idle, the one that ran next."),
     ],
     made_by=("segments",),
-    provisional=pl.col("state") == "unsplit",
+    provisional=IS_OPEN,
 )
 
 UNSPLIT_SEGMENTS = replace(
@@ -75,6 +81,12 @@ _FIGURES = (
     ),
     PHASE,
     IS_PARTIAL,
+    Column(
+        "fused_ns",
+        pl.Int64,
+        "The part of `matmul_ns` in kernels that also communicate. It has their transfers, and any "
+        "wait that the job's other ranks do not show.",
+    ),
 )
 
 STEP_TIME = Table(
@@ -88,7 +100,8 @@ STEP_TIME = Table(
 
 OWN_STEP_TIME = Table(
     "own_step_time",
-    "`step_time` as far as a profile can tell it alone: other ranks may split `unsplit_ns`.",
+    "`step_time` as far as a profile can tell it alone: other ranks may split `unsplit_ns`, and "
+    "show waiting in `fused_ns`.",
     [DEVICE, _STEP, *_FIGURES],
     made_by=("segments",),
     public=False,

@@ -23,8 +23,8 @@ _STAGE = Column("stage", pl.Int32, "The pipeline stage, from 0; null where it ca
 _CAUSE = Column(
     "cause",
     TEXT,
-    "`slow_kernels`, `stalled_host`, `slow_link`, `overloaded_stage` or `uneven_work`; null if "
-    "there is none.",
+    "`slow_kernels`, `stalled_host`, `slow_link`, `popular_expert`, `overloaded_stage` or "
+    "`uneven_work`; null if there is none.",
 )
 _TIMES = (
     Column("step_ns", pl.Int64, "As in `step_time`."),
@@ -77,6 +77,8 @@ JOBS = _run_wide(
         "Why the verdict is `unknown`: `one_rank`, `no_match`, `failed_profile`, "
         "`waits_for_missing`, `many_unmatched`, `may_wait_for_missing` or `no_world_size`.",
     ),
+    Column("name", pl.String, "What its profiles' folders or files have in common, and no others."),
+    Column("fused_ns", pl.Int64, "The mean of its rows of `step_time`."),
 )
 
 STRAGGLERS = _run_wide(
@@ -93,6 +95,12 @@ STRAGGLERS = _run_wide(
     Column("excess_idle_ns", pl.Int64, "The same for time with no kernel, and no collective due."),
     Column("excess_transit_ns", pl.Int64, "Transfer time that its slow link adds."),
     Column("clock_offset_ns", pl.Int64, "How far its clock is ahead of the first rank's."),
+    Column(
+        "excess_expert_ns",
+        pl.Int64,
+        "Its time in experts beyond an even share, in the layers in which it is the busiest rank. "
+        "`excess_computing_ns` leaves out what uneven routing adds. Null with no experts.",
+    ),
 )
 
 RANK_STEPS = _run_wide(
@@ -142,10 +150,11 @@ WHAT_IF = _run_wide(
         "`rank`: a straggler at its peers' median. `late_ranks`: in each step, every late rank "
         "at that median. `stage`: a stage at the median of the others. `balanced_stages`: work "
         "spread evenly over the stages. `even_work`: each step's work spread evenly over each "
-        "stage's ranks. `links`: slow groups at the speed of their like.",
+        "stage's ranks. `links`: slow groups at the speed of their like. `even_experts`: each "
+        "layer's expert work spread evenly over each stage's ranks.",
     ),
     _STAGE,
-    Column("ranks", pl.List(pl.Int32), "The ranks put right; empty if the fix is to all."),
+    Column("ranks", pl.List(pl.Int32), "The ranks put right or relieved; empty if it is all."),
     _CAUSE,
     Column("step_ns", pl.Int64, "The step time as it was."),
     Column("gain_ns", pl.Int64, "How much shorter it would be."),

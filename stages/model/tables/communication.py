@@ -26,6 +26,9 @@ KIND = Column(
 )
 LINK = Column("link", TEXT, "Such as `HCCS`, `PCIE`, `SIO`, `ROCE` or `ON_CHIP`.")
 
+IS_FUSED = pl.col("found_in").eq_missing("fused_kernel")
+"""Whether a collective is part of a kernel that computes too, and whose row has its time."""
+
 NOTIFY_BYTES = 4
 """Where `rdma_type` is not stated, an `RDMASend` of more than this is a payload."""
 
@@ -46,7 +49,11 @@ COLLECTIVES = Table(
     "A collective or point-to-point op.",
     [
         DEVICE,
-        Column("collective_id", pl.Int64, "Its place in the device's start order, from 0."),
+        Column(
+            "collective_id",
+            pl.Int64,
+            "Its place in the device's start order, from 0. Those `found_in` kernels come last.",
+        ),
         KERNEL_ID,
         STEP,
         STREAM,
@@ -64,6 +71,12 @@ COLLECTIVES = Table(
         Column("size_bytes", pl.Int64, "Their size."),
         Column("algorithm", TEXT, "The algorithm."),
         Column("retried", pl.Boolean, "Whether HCCL had to run it again."),
+        Column(
+            "found_in",
+            TEXT,
+            "`kernel` for one that the profile shows as a kernel; `fused_kernel` if that kernel "
+            "computes too. Null for one that the profile names.",
+        ),
     ],
     made_by=("task_join", "load"),
 )

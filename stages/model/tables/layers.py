@@ -87,6 +87,32 @@ SLOW_LAYERS = Table(
     made_by=("layers",),
 )
 
+EXPERT_LOAD = Table(
+    "expert_load",
+    "The work of a device's experts in one layer and step, over all its microbatches.",
+    [
+        DEVICE,
+        Column("step", pl.Int64, "The step of its kernels."),
+        _LAYER._replace(doc="As in `layers`; null for experts that lie in no layer."),
+        _DIRECTION,
+        Column("kernel_count", pl.Int64, "The experts' matrix products and the kernels between."),
+        Column("expert_ns", pl.Int64, "Their summed duration."),
+        Column(
+            "tokens",
+            pl.Int64,
+            "The rows of the products' input, where shapes are recorded. After a dispatch into a "
+            "buffer of fixed size, that is the size of the buffer.",
+        ),
+        Column(
+            "source",
+            TEXT,
+            "`layers`; or `order` if no layers were found, so that `layer` counts the step's runs "
+            "of expert kernels.",
+        ),
+    ],
+    made_by=("layers",),
+)
+
 MODULE_TIME = Table(
     "module_time",
     "The modules of one class at one place in the model, with those inside them. In tree order.",

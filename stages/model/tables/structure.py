@@ -57,3 +57,16 @@ PEER_STEPS = Table(
     run_wide=True,
     fed_back=True,
 )
+
+EXPERT_WORK = Table(
+    "expert_work",
+    "A kernel of a layer's experts: a matrix product, or a small kernel between two of them.",
+    [
+        DEVICE,
+        KERNEL_ID,
+        Column("run", pl.Int64, "Shared by the kernels of one pass through one layer's experts."),
+        Column("tokens", pl.Int64, "The run's tokens, on its first kernel whose shapes show them."),
+    ],
+    made_by=("structure",),
+    public=False,
+)

@@ -19,12 +19,15 @@ from stages.model.tables.cluster import (
     STRAGGLERS,
     WHAT_IF,
 )
+from stages.model.tables.layers import EXPERT_LOAD
+from stages.sinks.report.expert_blocks import expert_blocks
 from stages.sinks.report.heat_maps import link_map, rank_step_map
 from stages.sinks.report.page_model import Banner, Block, ChainBox, Chains, Section, Text, Tone
 from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.wording import Row, Wording
 
-TABLES = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LINK_MATRIX)
+_BY_JOB = (JOBS, STRAGGLERS, WHAT_IF, CLUSTER_GROUPS, BLAME_CHAIN, RANK_STEPS, LINK_MATRIX)
+TABLES = (*_BY_JOB, EXPERT_LOAD)
 
 JOBS_SHOWN = 4
 ROWS = 50
@@ -44,19 +47,27 @@ def job_sections(
     troubled_first = pl.col("verdict").is_in(_NO_FAULT), "job"
     banners, sections = list[Banner](), list[Section]()
     for job in jobs.sort(troubled_first).head(JOBS_SHOWN).iter_rows(named=True):
-        tables = {table: scans[table].filter(job=job["job"]).collect() for table in TABLES}
+        tables = {table: scans[table].filter(job=job["job"]).collect() for table in _BY_JOB}
         tables[STEP_TIME] = step_time.filter(job=job["job"])
         title = words.say("cluster.job_title" if every.height > 1 else "cluster.title", **job)
         lines, tone = verdict_lines(job, tables, words.language), _tone(job)
         target = f"job-{job['job']}"
         if not banners:
             banners.append(Banner(target, Text(lines[:_BANNER_LINES], tone, title)))
-        menu = words("cluster.job", job=job["job"]) if jobs.height > 1 else words("section.cluster")
+        menu = (
+            words("cluster.job", job=job["name"]) if jobs.height > 1 else words("section.cluster")
+        )
         profile = min(tables[STRAGGLERS]["profile"], default="")
         which = words("cluster.which", profile=profile) * (every.height > 1)
         lead = words.join([which, "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")])
         sections.append(
-            Section(target, title, [Text(lines, tone), *_blocks(tables, words)], lead, menu)
+            Section(
+                target,
+                title,
+                [Text(lines, tone), *_blocks(tables, scans.get(EXPERT_LOAD), words)],
+                lead,
+                menu,
+            )
         )
     return banners, sections
 
@@ -67,7 +78,7 @@ def _tone(job: Row) -> Tone:
     return "good" if job["verdict"] == "healthy" and not job["missing_ranks"] else ""
 
 
-def _blocks(tables: Tables, words: Wording) -> list[Block | None]:
+def _blocks(tables: Tables, expert_load: pl.LazyFrame | None, words: Wording) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
     # Only a link that moved enough data has a bandwidth to speak of.
     links = links.with_columns(gb_s=pl.when(pl.col("size_bytes") >= MIN_JUDGED_BYTES).then("gb_s"))
@@ -75,6 +86,7 @@ def _blocks(tables: Tables, words: Wording) -> list[Block | None]:
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
         rank_step_map(tables[STEP_TIME], tables[RANK_STEPS], words),
         _what_if(tables[WHAT_IF], words),
+        *expert_blocks(expert_load, tables[STRAGGLERS], words),
         link_map(links, words),
         _links(links, words),
         _ranks(tables[STRAGGLERS], tables[STEP_TIME], words),

@@ -1,5 +1,6 @@
 """The advisor's part of the report: the best things to fix, every finding, and the checks."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -44,7 +45,15 @@ _EVIDENCE = (
 
 
 class AdvisorSections:
-    def __init__(self, scans: Scans, profiles: int, devices: DeviceLabels, words: Wording) -> None:
+    def __init__(
+        self,
+        scans: Scans,
+        profiles: int,
+        devices: DeviceLabels,
+        job_names: Mapping[int, str],
+        words: Wording,
+    ) -> None:
+        self._job_names = job_names
         self._words, self._devices, self._profiles = words, devices, profiles
         advice = scans[ADVICE].sort("fix_order").collect()
         self._count = advice.height
@@ -135,7 +144,7 @@ class AdvisorSections:
         words = self._words
         if self._has_jobs and row["job"] is not None:
             who = words.numbered("rank", row["ranks"]) if row["ranks"] else row["profile"]
-            return words("findings.in_job", job=row["job"], who=who)
+            return words("findings.in_job", job=self._job_names[row["job"]], who=who)
         if self._profiles == 1:
             return ""
         if self._devices.noun != "rank":

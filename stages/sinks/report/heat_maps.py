@@ -18,6 +18,7 @@ from stages.sinks.report.wording import Wording
 
 RANK_CELLS = 256
 STEP_CELLS = 32
+LAYER_CELLS = 64
 LINK_CELLS = 64
 
 # The colours span at least this share of a step, so that jitter does not look like a fault.
@@ -35,11 +36,7 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
         **{f"{state}_ns": words.state(state) for state in STATES},
         "step_ns": words("column.total"),
     }
-    rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
-    whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
-    label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
-    members = in_rank_order(rank_steps.select(DEVICE).unique()).with_columns(label=label)
-    members, columns, ranks_wide = binned(members, RANK_CELLS)
+    members, columns, ranks_wide = _binned_ranks(rank_steps)
     steps = rank_steps.select("step").unique().sort("step")
     step = pl.col("step").cast(pl.String).fill_null(words("heat.whole"))
     steps, lines, steps_high = binned(steps.with_columns(label=step), STEP_CELLS)
@@ -63,6 +60,37 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
         sizes = {"ranks": words.count("rank", ranks_wide), "steps": words.count("step", steps_high)}
         note = words.join([note, words("heat.binned", **sizes)])
     return Chart(words("heat.title"), "heat", views, note) if views else None
+
+
+def expert_map(loads: pl.DataFrame, words: Wording) -> Chart | None:
+    """A job's rows of `rank_loads` as a heat map."""
+    members, columns, _ = _binned_ranks(loads)
+    layers = loads.select("layer").unique().sort("layer")
+    layers, lines, _ = binned(
+        layers.with_columns(label=pl.col("layer").cast(pl.String)), LAYER_CELLS
+    )
+    cells = (
+        loads.lazy()
+        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
+        .join(layers.lazy().select("layer", y="bin"), on="layer")
+    )
+    axes = _axes(columns, lines, words("column.rank"), words.say("experts.column.layer"))
+    views = []
+    for name, value in (("time", pl.col("expert_ns")), ("tokens", pl.col("tokens"))):
+        if (worst := _worst(cells, value, value.max())).height:
+            unit = time_unit(worst["value"]) if name == "time" else ("", 1)
+            span = worst.select(pl.col("value").median()).item() * _LEAST_SPAN / unit[1]
+            view = _view(worst, unit, words("named.rank", label=""))
+            views.append({"label": words.say(f"experts.map.{name}"), **axes, **view, "span": span})
+    title, note = (words.say(f"experts.map.{key}") for key in ("title", "note"))
+    return Chart(title, "heat", views, note) if views else None
+
+
+def _binned_ranks(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], int]:
+    rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
+    whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
+    label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
+    return binned(in_rank_order(rows.select(DEVICE).unique()).with_columns(label=label), RANK_CELLS)
 
 
 def link_map(links: pl.DataFrame, words: Wording) -> Chart | None:

@@ -12,7 +12,7 @@ from stages.algorithms.arrays import Ints
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.steps import in_whole_steps
 from stages.model.tables.account import SEGMENTS
-from stages.model.tables.communication import COLLECTIVES
+from stages.model.tables.communication import COLLECTIVES, IS_FUSED
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
 from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
@@ -61,7 +61,10 @@ def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
     events: dict[str, _Events] = {
         "kernel": (compute, [pl.coalesce("op_type", "name").alias("name"), _CORE]),
         "shape": (compute, [_NAME, pl.col("input_shapes").alias("shapes")]),
-        "collective": (tables[COLLECTIVES].lazy(), [pl.col("kind").alias("name")]),
+        "collective": (
+            tables[COLLECTIVES].lazy().filter(~IS_FUSED),
+            [pl.col("kind").alias("name")],
+        ),
         "gap": (gaps.join(names, on="kernel_id", how="left"), [_NAME]),
         "gap_length": (gaps, [length.alias("name")]),
     }

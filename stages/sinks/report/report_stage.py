@@ -11,6 +11,7 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.rank_summary import CAPTURES
 from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
 from stages.model.tables.structure import STEP_LABELS
 from stages.sinks.report import cluster_section, findings_section, layers_section
@@ -35,7 +36,7 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
         return [*COMPARISON, PROBLEMS]
     sections = (*findings_section.TABLES, *cluster_section.TABLES, *layers_section.TABLES)
     optional = [table for table in sections if table in offered]
-    return [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, *optional]
+    return [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, CAPTURES, *optional]
 
 
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:

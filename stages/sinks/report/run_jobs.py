@@ -1,6 +1,6 @@
 """The jobs of a run, which the page shows apart and never averages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -51,11 +51,17 @@ class RunJobs:
     """How many profiles were read and have no time on a device."""
 
     @classmethod
-    def of(cls, step_time: pl.DataFrame, profiles: Sequence[Summary], words: Wording) -> "RunJobs":
+    def of(
+        cls,
+        step_time: pl.DataFrame,
+        profiles: Sequence[Summary],
+        names: Mapping[int, str],
+        words: Wording,
+    ) -> "RunJobs":
         device = pl.concat_str("profile", "device", separator=":", ignore_nulls=True)
         rows = step_time.with_columns(lone_device=pl.when(pl.col("job").is_null()).then(device))
         means = mean_steps(rows, *_KEYS).sort(_KEYS, nulls_last=True)
-        listed = [_job(mean, rows, words) for mean in means.head(JOBS_LISTED).to_dicts()]
+        listed = [_job(mean, rows, names, words) for mean in means.head(JOBS_LISTED).to_dicts()]
         timed = set(rows["profile"].unique())
         untimed = sorted(one.id for one in profiles if one.status == "done" and one.id not in timed)
         listed += [
@@ -103,7 +109,7 @@ class RunJobs:
         return [*named, *tables]
 
 
-def _job(mean: Row, step_time: pl.DataFrame, words: Wording) -> ShownJob:
+def _job(mean: Row, step_time: pl.DataFrame, names: Mapping[int, str], words: Wording) -> ShownJob:
     rows = step_time.filter(pl.col(key).eq_missing(mean[key]) for key in _KEYS)
     profiles = sorted(rows["profile"].unique())
     first = profiles[0]
@@ -116,7 +122,7 @@ def _job(mean: Row, step_time: pl.DataFrame, words: Wording) -> ShownJob:
         )
     else:
         which = shortened(first + ", …" * (len(profiles) > 1), _NAME_LENGTH)
-        name = words("jobs.name", job=mean["job"], profile=which)
+        name = words("jobs.name", job=shortened(names[mean["job"]], _NAME_LENGTH), profile=which)
     left_out = rows.n_unique(["profile", "device"]) - mean["device_count"]
     return ShownJob(
         name,

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.table import STREAMING, Scans
+from stages.cluster.job_names import names_of_jobs
 from stages.model.messages.number_text import shortened
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE
 from stages.model.tables.cluster import JOBS
+from stages.model.tables.rank_summary import CAPTURES
 from stages.model.tables.report import MEMORY_CURVES, TOTALS
 from stages.sinks.report import (
     breakdown_section,
@@ -33,7 +35,8 @@ _CHIPS_SHOWN = 3
 def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     profiles, problems = context.profiles, scans[PROBLEMS].collect()
     step_time = scans[STEP_TIME].collect(engine=STREAMING)
-    jobs = RunJobs.of(step_time, profiles, words)
+    names = names_of_jobs(scans[CAPTURES])
+    jobs = RunJobs.of(step_time, profiles, names, words)
     devices = DeviceLabels(profiles, jobs.devices, words)
     overview = step_overview.overview(jobs, problems, words)
     banners = inputs_section.banners(problems, profiles, words)
@@ -41,7 +44,7 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     checks: list[Section] = []
     if ADVICE in scans:
         advice = AdvisorSections(
-            scans, sum(one.status == "done" for one in profiles), devices, words
+            scans, sum(one.status == "done" for one in profiles), devices, names, words
         )
         overview = advice.with_best_fixes(overview)
         sections, checks = [advice.findings()], [advice.checks()]

@@ -4,6 +4,7 @@ from pipeline.context import RunContext
 from pipeline.stage import Options
 from stages.cluster.account_notice import announce_account
 from stages.model.tables.account import STEP_TIME
+from stages.model.tables.rank_summary import CAPTURES
 from tests.support import frame
 from tests.support.advice import scans_of
 
@@ -11,6 +12,7 @@ from tests.support.advice import scans_of
 def announced(*rows):
     context = RunContext()
     scans = scans_of([{STEP_TIME: one} for one in rows], [STEP_TIME])
+    scans[CAPTURES] = frame(CAPTURES, job=range(5), job_name=list("abcde")).lazy()
     announce_account(scans, Options(), context)
     return context.notices
 
@@ -32,7 +34,7 @@ def test_the_summary_opens_with_what_bounds_the_step_and_its_split():
 def test_jobs_are_told_apart_and_only_a_few_are_shown():
     notices = announced(*(step(job, 1, job) for job in range(5)))
 
-    assert [one.title[:10] for one in notices] == ["Job 0 (r0)", "Job 1 (r1)", "Job 2 (r2)"]
+    assert [one.title[:10] for one in notices] == ["Job a (r0)", "Job b (r1)", "Job c (r2)"]
     assert "2 more jobs" in notices[-1].lines[-1]
 
 

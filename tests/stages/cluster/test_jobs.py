@@ -91,12 +91,14 @@ def test_ranks_that_share_no_group_need_a_world_size_to_be_one_job(world_size, j
     assert [job for job, _ in found] == jobs
 
 
+@pytest.mark.parametrize("group", ["0", None])
 @pytest.mark.parametrize("slower_ms", [20, 10.02])
-def test_replicas_in_one_folder_are_told_apart_by_when_their_collectives_end(slower_ms):
+def test_replicas_in_one_folder_are_told_apart_by_when_their_collectives_end(slower_ms, group):
     replicas = [("a", 0, 10), ("b", 0, slower_ms), ("c", 1, slower_ms), ("d", 1, 10)]
     calls = pl.DataFrame(
         {"profile": name, "start_ns": round(n * period * 10**6), "duration_ns": 10**5}
-        | {"device": 0, "step": 1, "group": "0", "kind": "all_reduce"}
+        | {"device": 0, "step": 1, "kind": "all_reduce"}
+        | {"group": group, "found_in": None if group else "kernel"}
         for name, _, period in replicas
         for n in range(8)
     )

@@ -23,10 +23,11 @@ def computing(answers, *keys):
 
 @pytest.mark.parametrize("kind", EFFECTS)
 def test_cost_is_what_the_step_gains_without_the_fault(kind):
-    answers = with_fault(kind)
+    job = {"data_parallel": 2, "expert_parallel": 1 + EFFECTS[kind].takes_from_group}
+    answers = with_fault(kind, job)
     [planted] = answers.faults
 
-    healthy = simulate(Job(data_parallel=2))
+    healthy = simulate(Job(**job))
     assert planted.cost_ns == pytest.approx(answers.step_ns - healthy.step_ns, abs=1)
     assert (planted.cost_ns > MS) == (kind not in COST_NO_TIME)
 

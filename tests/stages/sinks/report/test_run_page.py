@@ -102,13 +102,13 @@ def test_jobs_are_shown_apart_and_never_averaged(tmp_path):
     page = Read(report_of(tmp_path, unrelated_captures(2), ranks=2))
 
     assert "The input holds 2 separate jobs." in page.text["overview"]
-    assert "Job 1 (p1) The step is compute-bound" in page.text["overview"]
+    assert "Job run1 (p1) The step is compute-bound" in page.text["overview"]
     assert [row[3] for row in page.rows["jobs"][1:]] == ["1.00 ms", "2.00 ms"]
     assert [row[1] for row in page.rows["kernels"] if row[0] == "Add"] == ["1.00 ms", "2.00 ms"]
     by_step = page.charts["breakdown"]["By step"]
     assert [(view["label"], view["series"][0]["values"]) for view in by_step] == [
-        ("Job 0 (p0)", [1, 1]),
-        ("Job 1 (p1)", [2, 2]),
+        ("Job run0 (p0)", [1, 1]),
+        ("Job run1 (p1)", [2, 2]),
     ]
     assert not any("1.50 ms" in text for text in page.text.values())
 
