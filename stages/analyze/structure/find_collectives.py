@@ -105,7 +105,10 @@ def _lone_helpers(
     for (device, kind), own in helpers.group_by("device", "kind", maintain_order=True):
         fits = pl.col("kind").is_in([kind, "other"]) | (kind == "other")
         starts, ends = bounds(own)
-        shared = Intervals.of(owners.filter(fits, device=device)).covered(starts - 1, ends + 1)
+        # A kernel on the AI CPU only issues sub-tasks, and may end before its collective begins.
+        runs_ahead = own["name"].cast(pl.String).str.ends_with("AicpuKernel").to_numpy()
+        until = np.where(runs_ahead, np.iinfo(np.int64).max, ends + 1)
+        shared = Intervals.of(owners.filter(fits, device=device)).covered(starts - 1, until)
         lone.append(own.filter(shared == 0))
     # The helper of a fused op never stands for it: the op's kernel does.
     return pl.concat(lone).filter(~pl.col("name").cast(pl.String).str.contains("Mc2Aicpu"))

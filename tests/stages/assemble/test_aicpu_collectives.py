@@ -326,12 +326,16 @@ def test_the_vendors_phases_of_fused_ops():
 
 
 @needs_shared
-@pytest.mark.parametrize("case", ["hccl-aicpu", "mc2"])
-def test_the_advisor_does_not_take_a_collectives_kernel_for_an_op(case, tmp_path):
+@pytest.mark.parametrize(("case", "recorded", "by_name"), [("hccl-aicpu", 14, 0), ("mc2", 10, 4)])
+def test_the_analysis_counts_each_collective_once_and_its_kernel_as_no_op(
+    case, recorded, by_name, tmp_path
+):
     result = npuflow.run(
         ROOT / "configs/analyze.yaml", input=ORACLE / case / "dump", output=tmp_path
     )
 
     assert result.exit_code == 0
+    has_group = result.tables["collectives"]["group"].is_not_null()
+    assert (has_group.sum(), (~has_group).sum()) == (recorded, by_name)  # MoeDistribute by name
     assert "ai_cpu" not in result.tables["findings"]["rule"]
     assert result.tables["step_time"]["ai_cpu_ns"].sum() == 0

@@ -90,6 +90,15 @@ def test_helper_kernel_counts_only_if_its_collective_has_no_row():
     assert collectives.select("collective_id", "kernel_id").rows() == [(0, 0), (1, 2)]
 
 
+def test_helper_kernel_that_ends_before_its_collective_begins_is_no_second_one():
+    kernels, collectives = revised(
+        kernel("allreduceAicpuKernel", 0, 1, role="in_collective"), collective(3, 5)
+    )
+
+    assert kernels["role"].to_list() == ["in_collective", "collective"]
+    assert collectives.height == 1
+
+
 def test_fused_op_is_known_by_its_helper_and_keeps_the_group_of_its_own_row():
     kernels, collectives = revised(
         kernel("NewOpMc2AicpuKernel", 0, 4.1, role="in_collective"),
