@@ -200,7 +200,8 @@ def _note_missing_kernels(computed: pl.DataFrame, reported: pl.DataFrame, contex
         "missing_kernels",
         ours < theirs * _MIN_SHARE_OF_REPORTED,
         f"The kernels compute for {ours / 1e6:.3f} ms, but step_trace_time says {theirs / 1e6:.3f} "
-        "ms. If the kernel list was trimmed, the breakdown counts what it lacks as free.",
+        "ms. If the kernel list was trimmed, the breakdown counts what it lacks as free. "
+        "Where much is missing, the step's split is taken from that file's totals.",
     )
 
 

@@ -1,6 +1,7 @@
 """Says what each moment of a device was spent on, as far as its own profile can tell."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from stages.algorithms.arrays import Ints, nullable, order_by
 from stages.algorithms.intervals import Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.analyze.device_kernels import DeviceKernels, Stretches
-from stages.analyze.idle_gaps import find_causes, gaps_in
+from stages.analyze.idle_gaps import Causes, Gaps, find_causes, gaps_in
 from stages.analyze.step_window import StepWindow
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
@@ -29,11 +30,16 @@ from stages.model.tables.account import (
     SUMMED_SEGMENTS,
     UNSPLIT_SEGMENTS,
 )
-from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.analysis import BREAKDOWN, REPORTED_BREAKDOWN
 from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, IS_FUSED
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
 from stages.model.tables.structure import STEP_LABELS
+
+_TRIMMED_BELOW = 0.9
+"""A kernel list is trimmed if its device is busy for under this share of the reported computing."""
+_MIN_LAUNCHED_SHARE = 0.01
+"""The host's part of the idle time is unknown if less of it than this ends with a known launch."""
 
 
 class _Part(NamedTuple):
@@ -51,7 +57,7 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
     """Account for each device's time as computing, transfer, waiting and idle, step by step."""
     skew_ns = skew_of(tables)
     kernels = DeviceKernels(tables[KERNELS], skew_ns)
-    if not kernels:
+    if not kernels or _is_trimmed(kernels, tables[REPORTED_BREAKDOWN]):
         return {table: table.empty() for table in _GIVES}
     window = StepWindow(kernels, marks_on_device_clock(tables[STEPS], skew_ns))
     context.problems.note(
@@ -63,16 +69,21 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
         "Kernels that ran before the first step or after the last are not in the step time.",
     )
     ends_on_host = "device" not in tables[STEPS]["marked_on"]
+    gaps = gaps_in(kernels, window.moments - Intervals.union(kernels.starts, kernels.ends))
+    causes = find_causes(kernels, gaps, tables[TASKS])
+    knows_launches = _knows_launches(kernels, gaps, causes)
+    if not knows_launches:
+        causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
     parts = [
         *_busy_parts(kernels, window, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
-        *_idle_parts(kernels, window, tables[TASKS], ends_on_host),
+        *_idle_parts(kernels, window, gaps, causes, ends_on_host and knows_launches),
     ]
     segments = _segments(parts, kernels, window).with_columns(device=context.device)
     sums = _sums(parts, window).with_columns(device=context.device, source=pl.lit("events"))
     labels = tables[STEP_LABELS].select("step", "phase", "is_partial")
     sums = sums.join(labels, "step", "left", maintain_order="left")
     sums = sums.with_columns(pl.col("is_partial").fill_null(False))
-    if not kernels.has_launches:
+    if not knows_launches:
         sums = sums.drop("idle_host_ns")
     segments = SEGMENTS.conform(segments)
     return {
@@ -80,6 +91,25 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
         UNSPLIT_SEGMENTS: segments.filter(IS_OPEN),
         SUMMED_SEGMENTS: SUMMED_SEGMENTS.conform(sums),
     }
+
+
+def _is_trimmed(kernels: DeviceKernels, reported: pl.DataFrame) -> bool:
+    """Whether the vendor's totals of the same steps show that much of the kernel list is gone.
+
+    What it lacks would pass for idle time, so the device gets those totals and no segments.
+    """
+    steps = reported["step"]
+    if steps.is_empty() or steps.has_nulls() or steps.is_duplicated().any():
+        return False
+    busy_ns = Intervals.union(kernels.starts, kernels.ends).length
+    is_short = busy_ns < _TRIMMED_BELOW * reported["computing_ns"].sum()
+    return is_short and set(steps) == set(kernels.rows["step"].drop_nulls().unique())
+
+
+def _knows_launches(kernels: DeviceKernels, gaps: Gaps, causes: Causes) -> bool:
+    lengths = (gaps.ends - gaps.starts) * (kernels.starts[gaps.after] == gaps.ends)
+    launched_ns = lengths[causes.launch_known].sum()
+    return kernels.has_launches and bool(launched_ns >= _MIN_LAUNCHED_SHARE * lengths.sum())
 
 
 def split_communication(
@@ -124,16 +154,14 @@ def _busy_parts(
 
 
 def _idle_parts(
-    kernels: DeviceKernels, window: StepWindow, tasks: pl.DataFrame, ends_on_host: bool
+    kernels: DeviceKernels, window: StepWindow, gaps: Gaps, causes: Causes, ends_on_host: bool
 ) -> Iterator[_Part]:
     """A gap belongs to the step of the kernel that ends it, but a step with no kernel has its mark.
 
     After the last kernel nothing is queued, so the rest of the last step is the host's.
     """
-    gaps = gaps_in(kernels, window.moments - Intervals.union(kernels.starts, kernels.ends))
-    causes = find_causes(kernels, gaps, tasks)
     is_ended = kernels.starts[gaps.after] == gaps.ends
-    tail_ns = (gaps.ends - gaps.starts) * (ends_on_host and kernels.has_launches)
+    tail_ns = (gaps.ends - gaps.starts) * ends_on_host
     launched = gaps.starts + np.where(is_ended, causes.host_ns, tail_ns)
     released = launched + causes.wait_ns * is_ended
     next_kernels = np.where(is_ended, gaps.after, -1)
@@ -199,10 +227,15 @@ def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
 
 
 def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
-    """The sums of the segments; for a profile with no kernels, the totals that its files report."""
-    reported = tables[BREAKDOWN].filter(source="reported")
+    """The sums of the segments; for a device that has none, the totals that its files report."""
+    summed, breakdown = tables[SUMMED_SEGMENTS], tables[BREAKDOWN]
+    reported = breakdown.filter(source="reported")
+    trimmed = breakdown.filter(source="events").join(summed, "device", "anti")
+    if len(trimmed):
+        totals = tables[REPORTED_BREAKDOWN].join(trimmed, ["device", "step"], "semi")
+        reported = BREAKDOWN.conform(totals.with_columns(source=pl.lit("reported")))
     if reported.is_empty():
-        return {OWN_STEP_TIME: tables[SUMMED_SEGMENTS]}
+        return {OWN_STEP_TIME: summed}
     rows = reported.join(
         _transfer_shares(tables),
         ["device", "step"],
@@ -224,7 +257,8 @@ def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
         is_partial=False,
     )
     step_ns = pl.sum_horizontal(f"{state}_ns" for state in STATES)
-    return {OWN_STEP_TIME: OWN_STEP_TIME.conform(rows.with_columns(step_ns=step_ns))}
+    rows = OWN_STEP_TIME.conform(rows.with_columns(step_ns=step_ns))
+    return {OWN_STEP_TIME: pl.concat([summed, rows])}
 
 
 def _transfer_shares(tables: Tables) -> pl.DataFrame:
@@ -245,12 +279,14 @@ _GIVES = (SEGMENTS, UNSPLIT_SEGMENTS, SUMMED_SEGMENTS)
 OWN_ACCOUNT = (
     Stage(
         device_segments,
-        [KERNELS, TASKS, STEPS, STEP_LABELS, MOVES, CLOCK_SKEW, COLLECTIVES],
+        [KERNELS, TASKS, STEPS, STEP_LABELS, MOVES, CLOCK_SKEW, COLLECTIVES, REPORTED_BREAKDOWN],
         _GIVES,
         "device",
         all_steps=True,
     ),
     Stage(
-        own_step_time, [SUMMED_SEGMENTS, BREAKDOWN, COLLECTIVES, COLLECTIVE_TIMES], [OWN_STEP_TIME]
+        own_step_time,
+        [SUMMED_SEGMENTS, BREAKDOWN, REPORTED_BREAKDOWN, COLLECTIVES, COLLECTIVE_TIMES],
+        [OWN_STEP_TIME],
     ),
 )

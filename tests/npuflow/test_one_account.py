@@ -30,6 +30,7 @@ COSTS_OF_FINDINGS = {
     ("device_idle", "host"): pl.col("idle_host_ns"),
     ("device_idle", "wait"): pl.col("idle_stream_ns"),
 }
+JOBS_PRINTED = 3
 NOT_PROFILES = ("msprof-op",)
 COMPARED_AS = {
     "computing": "computing",
@@ -57,6 +58,8 @@ def mean_step(rows):
     """Each state's mean, worked out here and not by the code under test."""
     if rows["step"].count():
         rows = rows.drop_nulls("step")
+    if not rows["is_partial"].all():
+        rows = rows.filter(~pl.col("is_partial"))
     return {state: fmean(rows[f"{state}_ns"]) for state in STATES}
 
 
@@ -108,7 +111,7 @@ def check_findings(tables):
 
 
 def check_terminal(printed, means):
-    for mean in list(means.values())[:1]:
+    for mean in list(means.values())[:JOBS_PRINTED]:
         for word, time in texts_of(mean).items():
             assert f"{word} {time}" in printed
     if not means:

@@ -77,7 +77,8 @@ _FIGURES = (
     Column(
         "source",
         TEXT,
-        "`events`; or `reported` for a profile that has totals but no kernels, and so no segments.",
+        "`events`; or `reported` for a profile that has totals, but no kernels or only a trimmed "
+        "list of them, and so no segments.",
     ),
     PHASE,
     IS_PARTIAL,

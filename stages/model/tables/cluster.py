@@ -83,7 +83,8 @@ JOBS = _run_wide(
 
 STRAGGLERS = _run_wide(
     "stragglers",
-    "A rank, with means per step. Stragglers come first, then the others by the delay caused.",
+    "A rank, with means per step. Stragglers come first, then ranks with another cause, those "
+    "that lag at no cost, and the rest, each by the delay caused.",
     *_RANK_IDENTITY,
     _STAGE,
     _DELAY,

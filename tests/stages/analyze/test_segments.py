@@ -1,6 +1,7 @@
 from collections import Counter
 
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,6 +51,34 @@ def accounted(*kernels, steps=None, more=None, context=None):
 def listed(tables, *names):
     end = pl.col("start_ns") + pl.col("duration_ns")
     return tables[SEGMENTS].select("start_ns", end.alias("end"), *names).rows()
+
+
+@pytest.mark.parametrize(
+    ("computing_ns", "expected"), [(21, ("events", 20, 80)), (70, ("reported", 70, 30))]
+)
+def test_what_a_trimmed_kernel_list_lacks_is_no_idle_time(computing_ns, expected):
+    totals = {"device": 0, "step": 1, "computing_ns": computing_ns, "free_ns": 100 - computing_ns}
+
+    tables = accounted(
+        kernel("A", 0, 10, step=1),
+        kernel("B", 90, 100, step=1),
+        more={REPORTED_BREAKDOWN: rows_of(REPORTED_BREAKDOWN, [totals])},
+    )
+
+    assert tables[OWN_STEP_TIME].select("source", "computing_ns", "idle_ns").rows() == [expected]
+    assert tables[SEGMENTS].is_empty() == (expected[0] == "reported")
+
+
+@pytest.mark.parametrize(("last_start", "host_ns"), [(100, 3), (10_000, None)])
+def test_the_hosts_part_is_unknown_if_hardly_any_gap_ends_with_a_known_launch(last_start, host_ns):
+    tables = accounted(
+        kernel("A", 0, 10),
+        kernel("B", 15, 20, launch_ns=13),
+        kernel("C", last_start, last_start + 10),
+    )
+
+    assert tables[OWN_STEP_TIME]["idle_host_ns"].item() == host_ns
+    assert tables[SEGMENTS].filter(cause="host")["duration_ns"].sum() == (host_ns or 0)
 
 
 def test_a_gap_belongs_to_the_step_of_the_kernel_that_ends_it():
