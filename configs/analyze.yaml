@@ -11,6 +11,8 @@ stages:
   - framework
   - metadata
   - structure
+  - samples
+  - ranges
   - op_tree
   - statistics
   - clock_skew

@@ -1,4 +1,4 @@
-# The preset behind `npuflow export`: the vendor's CSVs, and the tables of the five usual ones as Parquet.
+# The preset behind `npuflow export`: the vendor's CSVs, and their main tables as Parquet.
 #   npuflow run configs/export.yaml -i DUMP -o OUT
 version: 1
 prefer: raw
@@ -9,7 +9,9 @@ stages:
   - pmu_merge
   - wait_time
   - statistics
-  - csv: &written
+  - samples
+  - ranges
+  - csv:
       tables:
         - kernels
         - counters
@@ -18,4 +20,14 @@ stages:
         - api_statistic
         - communication_statistic
         - problems
-  - parquet: *written
+  - parquet:
+      tables:
+        - kernels
+        - counters
+        - tasks
+        - op_statistic
+        - api_statistic
+        - communication_statistic
+        - samples
+        - ranges
+        - problems

@@ -23,6 +23,7 @@ from stages.decode.clock_checks import checked_metadata
 from stages.decode.slices import list_data_files
 from stages.decode.stage_parts import DecodePart
 from stages.decode.stream_task_ids import SPEC_FAMILY
+from stages.decode.system import families
 from stages.model.dump_metadata import rows_of
 from stages.model.metric_groups import counter_headers
 from stages.model.tables import raw
@@ -41,6 +42,7 @@ _FAMILY_PARTS = (
     *core_frequency.PARTS,
     *aicpu_data.PARTS,
     *dpu_tasks.PARTS,
+    *families.PARTS,
 )
 _LOOKUP_KINDS = ("additional.hash_dic", "additional.type_info_dic", SPEC_FAMILY.kind)
 """Files that give no table, and that the parts read to make sense of their own records."""

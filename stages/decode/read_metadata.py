@@ -33,24 +33,24 @@ def read_metadata(context: Context) -> DumpMetadata:
             f"{folder}: the host side is empty: there is no host folder, so no task has a name. "
             + _REMEDY
         )
-    host = _MetadataFiles(folder / "host", problems)
-    platform = host.info.get("platform_version", _integer)
+    host = MetadataFiles(folder / "host", problems)
+    platform = host.info.get("platform_version", whole_number)
     if platform not in CHIPS:
         raise ProfileError(
             f"{host.info.path}: platform_version {platform} is not a chip that npuflow can decode "
             f"({', '.join(chip.name for chip in CHIPS.values())}). " + _USE_MSPROF
         )
-    if (version := host.info.get("version", str, "1.0")) != "1.0":
+    if (version := host.info.get("version", str, "1.0")) not in ("1.0", "2.0"):
         raise ProfileError(
-            f"{host.info.path}: the collection format is {version}, and npuflow knows only 1.0. "
-            + _USE_MSPROF
+            f"{host.info.path}: the collection format is {version}, and npuflow knows only 1.0 "
+            "and 2.0. " + _USE_MSPROF
         )
     chip = CHIPS[platform]
     all_export = (
-        chip.can_export_all and host.info.get("drvVersion", _integer, 0) >= ALL_EXPORT_DRIVER
+        chip.can_export_all and host.info.get("drvVersion", whole_number, 0) >= ALL_EXPORT_DRIVER
     )
     folders = {
-        int(number[1]): _MetadataFiles(path, problems)
+        int(number[1]): MetadataFiles(path, problems)
         for path in sorted(folder.glob("device_*"))
         if path.is_dir() and (number := re.fullmatch(r"device_([0-9]{1,4})", path.name))
     }
@@ -60,7 +60,7 @@ def read_metadata(context: Context) -> DumpMetadata:
     for device, files in folders.items():
         try:
             devices[device] = _device(device, files, chip, all_export)
-            if files.host_log.get("cntvct", _integer, 0):
+            if files.host_log.get("cntvct", whole_number, 0):
                 spare_clocks.append(_host_clock(host, files))
         except ProfileError as error:
             problems.damage(files.folder, "unreadable_device", 1, str(error))
@@ -87,11 +87,12 @@ def read_metadata(context: Context) -> DumpMetadata:
         end_ns if ends else None,
         spare_clocks,
         pid=int(pid) if re.fullmatch(r"[0-9]{1,9}", pid := host.info.get("pid", str, "")) else None,
+        collection_format=version,
         host_uid=host.info.get("hostUid", str, "") or None,
     )
 
 
-def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_ClockPair"]) -> None:
+def _settle_starts(folders: Sequence["MetadataFiles"], ends: Sequence["_ClockPair"]) -> None:
     """Set each folder's `start`. One that is lost, or disagrees with most, takes another's."""
     starts = [files.moment("start_info", "Begin") for files in folders]
     known = [start for start in starts if start]
@@ -105,12 +106,12 @@ def _settle_starts(folders: Sequence["_MetadataFiles"], ends: Sequence["_ClockPa
             files.problems.damage(files.folder, "bad_clock", 1, detail)
 
 
-def _host_clock(host: "_MetadataFiles", reader: "_MetadataFiles") -> HostClock:
-    tick = reader.host_log.get("cntvct", _integer)
+def _host_clock(host: "MetadataFiles", reader: "MetadataFiles") -> HostClock:
+    tick = reader.host_log.get("cntvct", whole_number)
     return HostClock(host.host_mhz, tick, reader.anchor_ns(int), host.start.offset_ns)
 
 
-def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) -> DeviceMetadata:
+def _device(number: int, files: "MetadataFiles", chip: Chip, all_export: bool) -> DeviceMetadata:
     info, sample = files.info, files.sample
     # The vendor's C++ decoder leaves custom events and sampled counters to its Python one.
     native = (
@@ -119,7 +120,7 @@ def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) 
         and not sample.get("ai_core_metrics", str, "").startswith("Custom")
         and sample.get("ai_core_profiling_mode", str, "") != "sample-based"
     )
-    reading = files.log("dev_start.log").get("cntvct", _integer, -1)
+    reading = files.log("dev_start.log").get("cntvct", whole_number, -1)
     clock = DeviceClock(
         info.get("DeviceInfo.0.hwts_frequency", _mhz),
         reading,
@@ -151,23 +152,23 @@ def _device(number: int, files: "_MetadataFiles", chip: Chip, all_export: bool) 
 
 def _metric_group(sample: "_KeyValueFile", core: str) -> MetricGroup | None:
     name = sample.get(f"{core}_metrics", str, "")
-    events = sample.get(f"{core}_profiling_events", _events, "")
+    events = sample.get(f"{core}_profiling_events", event_list, "")
     per_task = sample.get(f"{core}_profiling_mode", str, "task-based") == "task-based"
     return MetricGroup(name, events) if name and events and per_task else None
 
 
-def _events(text: Any) -> str:
+def event_list(text: Any) -> str:
     return ",".join(hex(int(event, 16)) for event in str(text).split(","))
 
 
-def _integer(text: Any) -> int:
+def whole_number(text: Any) -> int:
     if abs(number := int(str(text))) >= 1 << 62:
         raise ValueError("it is too large")
     return number
 
 
 def _count(text: Any) -> int:
-    if not 0 <= (number := _integer(text)) < 1 << 16:
+    if not 0 <= (number := whole_number(text)) < 1 << 16:
         raise ValueError("it is no count of cores")
     return number
 
@@ -217,7 +218,7 @@ class _ClockPair:
 
 
 @dataclass
-class _MetadataFiles:
+class MetadataFiles:
     """The small files of `host/`, or of `device_N/`, where a file's name may end in `.N`."""
 
     folder: Path
@@ -247,8 +248,10 @@ class _MetadataFiles:
         try:
             values = self._json(name)
             return _ClockPair(
-                values.get(f"collectionTime{edge}", lambda us: _integer(_integer(us) * 1000)),
-                values.get("clockMonotonicRaw", _integer),
+                values.get(
+                    f"collectionTime{edge}", lambda us: whole_number(whole_number(us) * 1000)
+                ),
+                values.get("clockMonotonicRaw", whole_number),
             )
         except ProfileError as error:
             self.problems.damage(path, "unreadable_metadata", 1, str(error))
@@ -258,10 +261,10 @@ class _MetadataFiles:
         """The host's monotonic time at the moment when the tick counters were read."""
         late_ns = self.host_log.get(
             "cntvct_diff",
-            lambda ticks: _integer(rounding(_integer(ticks) * 1000 / self.host_mhz)),
+            lambda ticks: whole_number(rounding(whole_number(ticks) * 1000 / self.host_mhz)),
             0,
         )
-        return self.host_log.get("clock_monotonic_raw", _integer) + late_ns
+        return self.host_log.get("clock_monotonic_raw", whole_number) + late_ns
 
     def log(self, name: str) -> _KeyValueFile:
         path, text = self._read(name)

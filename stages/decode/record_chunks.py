@@ -45,7 +45,10 @@ class RecordFamily:
     scheduler: str | None = None
     """Set if only chips with this scheduler write the layout."""
 
-    def chunks(self, options: DecodeOptions, context: Context) -> list["Chunk"]:
+    def chunks(
+        self, options: DecodeOptions, context: Context, device: int | None = None
+    ) -> list["Chunk"]:
+        """The chunks of all its files, or of those of one `device`."""
         if self.scheduler not in (None, context.once(checked_metadata).chip.scheduler):
             return []
         assert self.layout.fields is not None
@@ -55,6 +58,8 @@ class RecordFamily:
         step = max(options.chunk_size // size, 1) * size
         chunks = []
         for file in files_of_kind(context, self.kind):
+            if device not in (None, file.device):
+                continue
             whole = whole_records(file, framing, context.problems)
             for at in range(0, sum(piece.size for piece in whole), step):
                 chunks.append(Chunk(self, file, part_of(whole, at, at + step), whole, at))

@@ -15,9 +15,9 @@ from stages.sources.regular_files import is_regular
 
 _SLICE = re.compile(r"(?P<stem>.+)\.slice_(?P<number>[0-9]{1,9})(?P<done>\.done)?")
 _HOST_STEM = re.compile(r"(?P<static>un)?aging\.(?P<kind>.+)")
-_DEVICE_STEM = re.compile(r"(?P<kind>.+)\.data\.[0-9]+")
+_DEVICE_STEM = re.compile(r"(?P<kind>.+?)(?:\.data)?\.[0-9]+")
 _LONGEST_RECORD = 256
-_REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm|mc2_comm_info")
+_REPORTED_AGAIN = re.compile(r"_dic\b|capture_|expand_stream_spec|lpm|mc2_comm_info|graph_id_map")
 """Kinds whose records state a fact and not an event, so that a healthy dump may repeat them."""
 
 

@@ -32,10 +32,13 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     flips = records.columns("stream", "flip_task", "flip_number", "tick", where=tags == _FLIP)
     flips |= {"task": flips["flip_task"], "number": flips["flip_number"]}
 
-    marks = records.columns("index", "model", "mark", "mark_v6", "tick", where=tags == _STEP_MARK)
+    suffix = "_v6" if dump.chip.is_v6 else ""
+    fields = {"mark": "mark", "stream": "mark_stream", "task_id": "mark_task"}
+    fields = {column: field + suffix for column, field in fields.items()}
+    marks = records.columns("index", "model", "tick", *fields.values(), where=tags == _STEP_MARK)
     marks |= {
         "model_id": marks["model"],
-        "mark": marks["mark_v6" if dump.chip.is_v6 else "mark"],
+        **{column: marks[field] for column, field in fields.items()},
         "time_ns": clock.wall_ns(marks["tick"]),
     }
 

@@ -194,7 +194,11 @@ TS_TRACK = layout(
     index=(16, "<i8"),  # tag 10, step mark
     model=(24, "<i8"),
     mark=(36, "<u2"),
+    mark_stream=(32, "<u2"),
+    mark_task=(34, "<u2"),
     mark_v6=(32, "<u2"),
+    mark_stream_v6=(34, "<u2"),
+    mark_task_v6=(36, "<u4"),
 )
 LPM = layout(
     888,

@@ -79,6 +79,8 @@ class DumpMetadata(DumpInfo):
     """The host's clock by each device's `host_start.log`."""
     pid: int | None = None
     host_uid: str | None = None
+    collection_format: str = "1.0"
+    """`1.0` or `2.0`, which differ in the layouts of some system samples."""
 
 
 def rows_of(table: Table, objects: Iterable[object]) -> pl.DataFrame:

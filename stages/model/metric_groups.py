@@ -237,6 +237,13 @@ def core_kinds_of(chip: Chip, device: DeviceInfo, with_absent: bool = False) -> 
     return kinds
 
 
+def sampled_formulas(chip: Chip, group: str, events: list[int]) -> Formulas:
+    """Sampled counters show all of a group's metrics on either kind of core."""
+    if group.startswith("Custom"):
+        return {f"r{event:x}": _sum({event: 1}) for event in events}
+    return (_groups_v6() if chip.is_v6 else _groups(chip, native=False)).get(group, {})
+
+
 def time_header(ratio_header: str) -> str | None:
     """The header of the time that goes with a pipe's ratio. None for any other metric."""
     is_pipe = _PIPE_RATIO.fullmatch(ratio_header)

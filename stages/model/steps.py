@@ -7,6 +7,9 @@ from pipeline.table import Tables
 from stages.model.tables.host import MEMORY
 from stages.model.tables.structure import STEP_LABELS
 
+STEP_START, STEP_END = 60000, 60001
+"""The marks that a device writes around a step."""
+
 
 def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     """The step that holds each time, both ends included. Null outside every step."""

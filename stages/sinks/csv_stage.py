@@ -9,15 +9,17 @@ from pipeline.context import Context, RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from stages.model.profile_kinds import RAW
-from stages.model.tables import aicpu
+from stages.model.tables import aicpu, samples
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
+from stages.model.tables.ranges import MARKED_RANGES
+from stages.model.tables.raw import STEP_MARKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
-from stages.sinks import aicpu_files, statistic_files
+from stages.sinks import aicpu_files, record_files, sample_files, statistic_files
 from stages.sinks.op_summary import op_summary
 from stages.sinks.spreadsheet_text import with_safe_text
 from stages.sinks.table_selection import TableSelection
 from stages.sinks.task_time import task_time
-from stages.sinks.vendor_formatting import MISSING
+from stages.sinks.vendor_formatting import MISSING, REPEAT_MARK
 
 _Cells = Callable[[Tables], pl.DataFrame]
 """Makes the cells of the vendor's file that is named after it."""
@@ -26,8 +28,17 @@ _FAMILY_FILES: dict[_Cells, Table] = {
     aicpu_files.aicpu: aicpu.AICPU_OPS,
     aicpu_files.dp: aicpu.QUEUE_READS,
     aicpu_files.aicpu_mi: aicpu.INPUT_WAITS,
+    **dict.fromkeys(sample_files.OF_READINGS, samples.READINGS),
+    sample_files.l2_cache: samples.L2_TASKS,
+    sample_files.ai_core_utilization: samples.CORE_METRICS,
+    sample_files.ai_vector_core_utilization: samples.CORE_METRICS,
+    record_files.msprof_tx: MARKED_RANGES,
+    record_files.memory_record: samples.POOL_EVENTS,
+    record_files.operator_memory: samples.POOL_EVENTS,
+    record_files.fusion_op: samples.FUSED_OPS,
+    record_files.step_trace: STEP_MARKS,
 }
-"""The files that only some dumps have, each with its table. An empty table gives no file."""
+"""The files that only some dumps have, each with its table. No rows give no file."""
 
 _IN_VENDOR_FILES = (
     *(KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC),
@@ -35,10 +46,15 @@ _IN_VENDOR_FILES = (
 )
 
 
-def _write(cells: _Cells, tables: Tables, context: Context) -> None:
-    name = f"csv/{context.profile.id}/{cells.__name__}.csv"
-    with context.files.create(name) as path, path.open("wb") as file:
-        cells(tables).write_csv(file, null_value=MISSING, quote_style="never")
+def _write(name: str, rows: pl.DataFrame, context: Context) -> None:
+    headers = ",".join(header.partition(REPEAT_MARK)[0] for header in rows.columns)
+    with (
+        context.files.create(f"csv/{context.profile.id}/{name}.csv") as path,
+        path.open("wb") as file,
+    ):
+        file.write(f"{headers}\n".encode())
+        file.flush()
+        rows.write_csv(file, include_header=False, null_value=MISSING, quote_style="never")
 
 
 def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
@@ -50,7 +66,7 @@ def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
     def write(tables: Tables, options: TableSelection, context: Context) -> None:
         """Write the vendor's CSVs for each profile, and the small tables for the run."""
         if tables:
-            _write(cells, tables, context)
+            _write(cells.__name__, cells(tables), context)
 
     return Stage(write, needs, options=TableSelection, as_recorded=True)
 
@@ -67,8 +83,8 @@ def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Ta
 
 def write_family_files(tables: Tables, options: TableSelection, context: Context) -> None:
     for cells, table in _FAMILY_FILES.items():
-        if table in tables and tables[table].height:
-            _write(cells, tables, context)
+        if table in tables and tables[table].height and (rows := cells(tables)).height:
+            _write(cells.__name__, rows, context)
 
 
 def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) -> None:

@@ -14,6 +14,8 @@ from stages.algorithms.text_columns import each_distinct
 from stages.sinks.spreadsheet_text import as_text
 
 MISSING = "N/A"
+REPEAT_MARK = "#"
+"""It and a number follow a header that a file has several times. They are not written."""
 
 _MANY = 1 << 15
 _TIMESTAMP = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])

@@ -11,6 +11,7 @@ from pipeline.profile import Profile
 from pipeline.stage import Options
 from stages.decode.framework.framework_stage import framework
 from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.samples import CANN_MEMORY
 
 PID = 4242
 TICK = 5_000_000_000
@@ -110,6 +111,11 @@ def decode_worker(folder, marks=None, **contents):
     """The stage's tables, and the problems as (kind, count, severity)."""
     context = write_worker(folder, **contents)
     tables = framework(
-        {STEP_MARKS: STEP_MARKS.empty() if marks is None else marks}, Options(), context
+        {
+            CANN_MEMORY: CANN_MEMORY.empty(),
+            STEP_MARKS: STEP_MARKS.empty() if marks is None else marks,
+        },
+        Options(),
+        context,
     )
     return tables, [(one.kind, one.count, one.severity) for one in context.problems.listed()]

@@ -28,10 +28,12 @@ _SPELLINGS = (
     ),
     # The first scope of a step in vLLM's and vLLM-Ascend's model runners.
     _Spelling(r"^(gpu_model_runner: preprocess|prepare input)$"),
+    # torch_npu's mstx range around a step, in a dump that lacks the framework's own records.
+    _Spelling(r"^ProfilerStep#\d{1,18}$"),
     # torch_npu's mstx range under dynamic profiling, which scripts copy.
     _Spelling(r"^[Ss]tep[ _#]?\d{1,18}$"),
 )
-_OWN_NUMBER = r"^[Ss]tep[ _#]?(\d{1,18})$"
+_OWN_NUMBER = r"^(?:ProfilerS|[Ss])tep[ _#]?(\d{1,18})$"
 
 
 def step_ranges(ops: pl.DataFrame, text: str | None = None) -> pl.DataFrame:

@@ -28,6 +28,7 @@ from stages.model.steps import step_at
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
+from stages.model.tables.ranges import MARKED_RANGES
 from stages.model.tables.structure import (
     OPEN_CALLS,
     PEER_STEPS,
@@ -39,7 +40,10 @@ from stages.model.tables.structure import (
 
 def find_steps(tables: Tables, options: StructureOptions, context: Context) -> Tables:
     """Find what a profile does not state: its steps, and communication that is not named so."""
-    kernels, marks, ops = tables[KERNELS], tables[STEPS], tables[HOST_OPS]
+    kernels, marks = tables[KERNELS], tables[STEPS]
+    ops = pl.concat(
+        tables[one]["name", "start_ns", "duration_ns"] for one in (HOST_OPS, MARKED_RANGES)
+    )
     by_device = kernels.select(COLUMNS).partition_by("device", as_dict=True)
     sequences = {device: KernelSequence(rows) for (device,), rows in by_device.items()}
     recorded = FoundSteps(
@@ -203,7 +207,7 @@ def _calls(
 
 FIND_STEPS = Stage(
     find_steps,
-    [KERNELS, STEPS, HOST_OPS, COLLECTIVES, PEER_STEPS],
+    [KERNELS, STEPS, HOST_OPS, MARKED_RANGES, COLLECTIVES, PEER_STEPS],
     [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
     options=StructureOptions,
     all_steps=True,

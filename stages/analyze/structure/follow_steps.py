@@ -12,6 +12,7 @@ from stages.model.tables.analysis import IDLE_GAPS
 from stages.model.tables.communication import COLLECTIVES, REPORTED_TIMES, TRANSFERS
 from stages.model.tables.device import COUNTERS, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY
+from stages.model.tables.ranges import RANGES
 from stages.model.tables.structure import STEP_SPANS
 
 StepsOf = Callable[[pl.DataFrame, Tables], pl.Series]
@@ -61,6 +62,6 @@ FOLLOWERS = (
         for table in (TRANSFERS, REPORTED_TIMES)
     ),
     _follower(TASKS, _of_tasks),
-    *(_follower(table, _at("start_ns")) for table in (API, HOST_OPS)),
+    *(_follower(table, _at("start_ns")) for table in (API, HOST_OPS, RANGES)),
     _follower(MEMORY, _at("time_ns")),
 )

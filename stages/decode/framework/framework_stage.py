@@ -13,14 +13,14 @@ from stages.decode.framework.op_ranges import read_ops, report_lost_ops
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.row_ids_and_steps import with_host_steps
-from stages.model.steps import step_at
+from stages.model.steps import STEP_END, STEP_START, step_at
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
+from stages.model.tables.ranges import OP_SPANS
 from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.samples import CANN_MEMORY
 from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, PYTHON_CALLS, QUEUED_JOBS
 
-_FROM_FOLDER = (LAUNCHERS, HOST_OPS, MEMORY, QUEUED_JOBS, PYTHON_CALLS, ALLOCATOR_RECORDS)
-
-STEP_START, STEP_END = 60000, 60001
+_FROM_FOLDER = (LAUNCHERS, HOST_OPS, OP_SPANS, MEMORY, QUEUED_JOBS, PYTHON_CALLS, ALLOCATOR_RECORDS)
 
 
 def framework(tables: Tables, options: Options, context: Context) -> Tables:
@@ -28,8 +28,9 @@ def framework(tables: Tables, options: Options, context: Context) -> Tables:
     given = {table: table.empty() for table in _FROM_FOLDER}
     folder = FrameworkFolder.of(context)
     if folder is None:
-        return {**given, STEPS: marked_steps(tables[STEP_MARKS])}
+        return _with_cann_memory({**given, STEPS: marked_steps(tables[STEP_MARKS])}, tables)
     ops = read_ops(folder, in_full=context.wants(HOST_OPS))
+    given[OP_SPANS], ops = OP_SPANS.conform(ops), ops.drop("is_user_range")
     host_steps = profiler_steps(ops)
     steps = marked_steps(tables[STEP_MARKS]) if host_steps.is_empty() else host_steps
     working = ops.filter(pl.col("kind").is_in(["op", "step"]))
@@ -48,7 +49,16 @@ def framework(tables: Tables, options: Options, context: Context) -> Tables:
         given[QUEUED_JOBS] = QUEUED_JOBS.conform(with_host_steps(jobs, steps, "queued_ns"))
     if context.wants(PYTHON_CALLS):
         given[PYTHON_CALLS] = PYTHON_CALLS.conform(with_host_steps(function_calls(folder), steps))
-    return {**given, STEPS: steps}
+    return _with_cann_memory({**given, STEPS: steps}, tables)
+
+
+def _with_cann_memory(given: Tables, tables: Tables) -> Tables:
+    """Add what the dump itself recorded of memory to the framework's rows."""
+    rows = tables[CANN_MEMORY]
+    if rows.is_empty():
+        return given
+    rows = rows.with_columns(step=step_at(rows["time_ns"], given[STEPS]))
+    return {**given, MEMORY: pl.concat([given[MEMORY], rows]).sort("time_ns", maintain_order=True)}
 
 
 def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
@@ -63,5 +73,5 @@ def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
 
 
 FRAMEWORK = Stage(
-    framework, needs=[STEP_MARKS], gives=[STEPS, *_FROM_FOLDER], kinds=[RAW, CPU_ONLY]
+    framework, needs=[STEP_MARKS, CANN_MEMORY], gives=[STEPS, *_FROM_FOLDER], kinds=[RAW, CPU_ONLY]
 )

@@ -1,5 +1,7 @@
 """The host's ops: ranges, garbage collections and module calls."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from pipeline.table import TEXT
@@ -10,14 +12,19 @@ from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.lost_records import if_many
 from stages.model.row_ids_and_steps import finish_host_ops
 from stages.model.tables.host import HOST_OPS, STEPS
+from stages.model.tables.ranges import OP_SPANS
+
+_OPS = replace(HOST_OPS, columns=[*HOST_OPS.columns, OP_SPANS.columns[-1]])
+_USER_SCOPE = 7
+"""PyTorch's `RecordScope` of a `record_function` range."""
 
 
 def read_ops(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
-    """`host_ops` with no `step` yet. Shapes and call stacks are read only if `in_full` is set."""
+    """`host_ops` with `is_user_range`, and no `step` yet. Shapes and call stacks need `in_full`."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
-    found = [HOST_OPS.conform(part) for part in parts if part is not None]
-    return finish_host_ops(pl.concat([HOST_OPS.empty(), *found]), STEPS.empty())
+    found = [_OPS.conform(part) for part in parts if part is not None]
+    return finish_host_ops(pl.concat([_OPS.empty(), *found]), STEPS.empty())
 
 
 def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:
@@ -44,6 +51,8 @@ def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
         start_ns="start", duration_ns=pl.col("end") - pl.col("start"), **AUTOGRAD
     )
     ops = ops.with_columns(kind=kind_of_op(ops["name"]))
+    if "scope" in ops:
+        ops = ops.with_columns(is_user_range=pl.col("scope") == _USER_SCOPE)
     if not in_full:
         return ops
     return ops.with_columns(

@@ -44,7 +44,6 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
     functions = f"SELECT id FROM STRING_IDS WHERE value NOT GLOB '{MODULE_PREFIX}*'"
     wanted = f"type = {OP} OR type = {PYTHON_CALL} AND name NOT IN ({functions})"
     more = {
-        "sequence": "sequenceNumber",
         "forward_thread": "fwdThreadId",
         "input_shapes": string_id("inputShapes"),
         "input_dtypes": string_id("inputDtypes"),
@@ -61,12 +60,13 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
         thread="globalTid",
         link="connectionId",
         type="type",
+        sequence="sequenceNumber",
         **(more if in_full else {}),
     )
     ops = ops.filter(pl.col("type").ne_missing(PYTHON_CALL) | pl.col("name").is_not_null())
     ops = without_second_copy(with_valid_times(ops, database), database.path, database.problems)
     kind = pl.when(type=PYTHON_CALL).then(pl.lit("module", TEXT)).otherwise(kind_of_op(ops["name"]))
-    ops = ops.with_columns(THREAD, kind=kind)
+    ops = ops.with_columns(THREAD, kind=kind, sequence=AUTOGRAD["sequence"])
     steps = _steps(database, ops)
     if in_full and not ops.is_empty():
         ops = _with_shapes_and_stacks(ops, database)

@@ -16,7 +16,7 @@ def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> p
     samples = samples.with_columns(
         kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
     )
-    parts = [with_allocating_ops(_allocations(database), ops), samples, _modules(database)]
+    parts = [with_allocating_ops(_allocations(database), ops), samples, read_modules(database)]
     parts = [
         memory_within_capture(part, database.span, database.path, database.problems)
         for part in parts
@@ -50,7 +50,7 @@ def _allocations(database: Database) -> pl.DataFrame:
     )
 
 
-def _modules(database: Database) -> pl.DataFrame:
+def read_modules(database: Database) -> pl.DataFrame:
     """What each module of CANN has reserved, under the vendor's name for the module."""
     rows = database.read(
         "NPU_MODULE_MEM",
@@ -78,6 +78,11 @@ def _samples(database: Database) -> list[pl.DataFrame]:
         reserved_bytes="totalReserved|totalReserve",
         active_bytes="totalActive",
     )
+    return [allocators, read_memory_used(database)]
+
+
+def read_memory_used(database: Database) -> pl.DataFrame:
+    """What the process, whose `component` is `app`, and the whole `device` use."""
     whole = database.read(
         "NPU_MEM",
         2,
@@ -87,10 +92,9 @@ def _samples(database: Database) -> list[pl.DataFrame]:
         ddr="ddr",
         hbm="hbm",
     )
-    whole = whole.with_columns(
+    return whole.with_columns(
         database.enum("ENUM_MEMORY", whole["component"], "NPU_MEM.type")
         if database.has("ENUM_MEMORY")
         else database.strings(whole["component"], "NPU_MEM.type"),
         reserved_bytes=pl.sum_horizontal("ddr", "hbm"),
     )
-    return [allocators, whole]

@@ -14,8 +14,10 @@ from stages.load.database import api_tables, communication_tables, task_tables
 from stages.load.database.analysis_db import read_summaries
 from stages.load.database.copy_owners import with_copy_owners
 from stages.load.database.memory_tables import read_memory
+from stages.load.database.mstx_table import read_marked_ranges
 from stages.load.database.npu_info_tables import read_devices, read_frequency
 from stages.load.database.pmu_table import read_counters
+from stages.load.database.sample_tables import read_readings
 from stages.load.database.schema_checks import check_schema, note_unread_tables, session_span
 from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
@@ -34,12 +36,14 @@ from stages.model.tables.communication import (
 )
 from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, STEPS
+from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
+from stages.model.tables.samples import READINGS
 from stages.sources.file_names import ANALYSIS_DATABASE, part_named
 from stages.sources.ranks import mapped_rank
 
 _REPORTED = (REPORTED_BREAKDOWN, REPORTED_TIMES, REPORTED_LINKS)
 _OF_DEVICES = (DEVICES, KERNELS, COUNTERS, TASKS, FREQUENCY, COLLECTIVES, TRANSFERS)
-_GIVES = (*_OF_DEVICES, STEPS, API, HOST_OPS, MEMORY, *_REPORTED)
+_GIVES = (*_OF_DEVICES, STEPS, API, HOST_OPS, OP_SPANS, MEMORY, MARKED_RANGES, READINGS, *_REPORTED)
 
 Frames = dict[Table, pl.DataFrame]
 
@@ -75,7 +79,9 @@ def _of_host(
     database: Database, calls: pl.DataFrame, context: Context
 ) -> tuple[Frames, pl.DataFrame]:
     ops, steps = api_tables.read_ops(database, context.wants(HOST_OPS))
-    given = {HOST_OPS: ops, STEPS: steps}
+    given = {HOST_OPS: ops, OP_SPANS: ops, STEPS: steps}
+    if context.wants(MARKED_RANGES):
+        given[MARKED_RANGES] = read_marked_ranges(database)
     if context.wants(API):
         given[API] = with_host_steps(calls, steps)
     if context.wants(MEMORY):
@@ -113,6 +119,8 @@ def _of_devices(
         given[TASKS] = with_overruns_cut(rows, database.path, Problems())  # reported as kernels
     if context.wants(TRANSFERS, COLLECTIVES):
         given[TRANSFERS] = communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
+    if context.wants(READINGS):
+        given[READINGS] = read_readings(database)
     if context.wants(FREQUENCY):
         given[FREQUENCY] = read_frequency(database)
     return given

@@ -14,6 +14,7 @@ _OPS = ("cpu_op", "operator")
 DRIVER_CALLS = ("cuda_driver", "xpu_driver", "privateuse1_driver")
 _CALLS = (*DRIVER_CALLS, "cuda_runtime", "runtime", "xpu_runtime", "privateuse1_runtime")
 _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
+_RANGES = ("nvtx", "mstx")
 SYNC_MARKS = ("cuda_sync", "xpu_sync")
 UNUSED = ("gpu_user_annotation", "trace", "overhead", "python_function")
 
@@ -97,6 +98,7 @@ def _kept(events: Events) -> Frames:
         slices = slices.with_own("duration_ns")
         is_foot = (pl.col("duration_ns") == 0) & ~slices.have_argument("correlation")
         is_call &= ~((category == "privateuse1_runtime") & is_foot.fill_null(False))
+    is_range = category.is_in(_RANGES)
     ops, tasks = slices.where(is_op), slices.where(is_task)
     is_named = each_distinct(tasks.rows["name"], _is_collective).fill_null(False)
     is_collective = ((category == "kernel") & is_named) | (category == "collective_comm")
@@ -117,8 +119,11 @@ def _kept(events: Events) -> Frames:
         "memory": instants.where(name == "[memory]").select(
             "thread", "start_ns", args=_MEMORY_ARGS
         ),
+        "ranges": slices.where(is_range).select("thread", "cat", "name", *_SPAN),
         "capture": slices.where(category == "trace", name.cat.starts_with(_PROFILER)).select(
             *_SPAN
         ),
-        "skipped": slices.where(~(is_op | is_task | is_call).fill_null(False)).select("cat"),
+        "skipped": slices.where(~(is_op | is_task | is_call | is_range).fill_null(False)).select(
+            "cat"
+        ),
     }

@@ -31,7 +31,10 @@ def host_ops(ops: pl.DataFrame) -> pl.DataFrame:
             input_shapes=each_distinct(ops["input_shapes"], _joined_shapes),
             input_dtypes=each_distinct(ops["input_dtypes"], _joined_dtypes),
         )
-    return ops.with_columns(kind=kind, **AUTOGRAD)
+    # Traces of 2021 have a program's ranges among the ops.
+    is_user = category == "user_annotation"
+    is_user_range = pl.when(is_user.any()).then(is_user)
+    return ops.with_columns(kind=kind, is_user_range=is_user_range, **AUTOGRAD)
 
 
 def _joined_shapes(lists: pl.Series) -> pl.Series:

@@ -30,6 +30,7 @@ from stages.load.kineto.kineto_events import (
 from stages.load.kineto.merge_leftovers import linkable_calls, without_repeated_events
 from stages.model.implausible_times import events_within_capture, stated_span, with_overruns_cut
 from stages.model.kernel_kinds import classified
+from stages.model.marked_ranges import marked_ranges, numbered_messages
 from stages.model.profile_kinds import KINETO
 from stages.model.row_ids_and_steps import (
     finish_kernels,
@@ -42,10 +43,11 @@ from stages.model.tables.communication import COLLECTIVES, GROUPS
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, SETTINGS, STEPS
 from stages.model.tables.platform import PLATFORM
+from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
 
 _GIVES = (
     *(PLATFORM, DEVICES, KERNELS, TASKS, COLLECTIVES, GROUPS),
-    *(SETTINGS, API, HOST_OPS, STEPS, MEMORY),
+    *(SETTINGS, API, HOST_OPS, OP_SPANS, MARKED_RANGES, STEPS, MEMORY),
 )
 
 _MAX_NAMED = 40
@@ -72,7 +74,12 @@ def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
         TASKS: tasks,
         KERNELS: classified(kernels, COUNTERS.empty),
         HOST_OPS: ops,
+        OP_SPANS: ops,
     }
+    if len(found["ranges"]):
+        given[MARKED_RANGES] = marked_ranges(
+            numbered_messages(found["ranges"]), source=pl.col("cat")
+        )
     if context.wants(COLLECTIVES, GROUPS):
         rows = kernels.drop_nulls("message")
         rows = rows.hstack(found["collectives"].select(MESSAGE_COLUMNS)[rows["message"]])

@@ -22,6 +22,7 @@ _READ = {
     *("api_statistic.csv", "step_trace_time.csv"),
     *("communication.json", "communication_matrix.json"),
     *("operator_memory.csv", "memory_record.csv", "npu_module_mem.csv"),
+    *("npu_mem.csv", "l2_cache.csv", "msprof_tx.csv"),
 }
 """The files that are read. A file's kind is this name without its suffix."""
 

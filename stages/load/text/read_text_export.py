@@ -15,10 +15,19 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from stages.load.capture_span import span_beside_export
 from stages.load.device_info import devices_of
-from stages.load.text import join_collectives, join_tasks, kernel_csv, memory_csv, summary_files
+from stages.load.text import (
+    join_collectives,
+    join_tasks,
+    kernel_csv,
+    memory_csv,
+    sample_csv,
+    summary_files,
+)
 from stages.load.text.export_files import list_files
 from stages.load.text.join_launches import with_launches
+from stages.load.text.timeline_counters import counter_readings
 from stages.load.text.timeline_json import LAUNCH, TimelineEvents, read_timeline
+from stages.load.text.timeline_ranges import timeline_ranges
 from stages.model import row_ids_and_steps as finishing
 from stages.model.collective_peers import with_peers
 from stages.model.implausible_times import (
@@ -29,6 +38,7 @@ from stages.model.implausible_times import (
 from stages.model.kernel_kinds import classified
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import TEXT_EXPORT
+from stages.model.sample_metrics import joined, module_readings
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
 from stages.model.tables.communication import (
     COLLECTIVES,
@@ -39,6 +49,8 @@ from stages.model.tables.communication import (
 )
 from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, MEMORY, STEPS
+from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
+from stages.model.tables.samples import L2_RECORDS, READINGS
 from stages.model.tables.statistics import REPORTED_API
 
 T = TypeVar("T")
@@ -80,8 +92,10 @@ class TextExport:
 
     @cached_property
     def timeline(self) -> TimelineEvents | None:
+        counters = self._context.wants(READINGS)
         return self._read(
-            self._trace_paths, lambda paths: read_timeline(paths, self._span, self._problems)
+            self._trace_paths,
+            lambda paths: read_timeline(paths, self._span, self._problems, counters),
         )
 
     @cached_property
@@ -259,20 +273,51 @@ class TextExport:
         )
         return rows.rename({"start_ns": "time_ns"})
 
+    def readings(self) -> pl.DataFrame:
+        """The other CSVs of samples only sum up what the timeline has, and have no times."""
+        rows = READINGS.empty()
+        if self.timeline:
+            rows = counter_readings(self.timeline.counters, self.timeline.lanes, self.main_device)
+        parts = [rows]
+        if not (rows["metric"] == "device_hbm_used").any():
+            used = self._read_each("npu_mem", sample_csv.read_memory_used)
+            parts += [] if used is None else [self._with_device(used)]
+        if self._module_memory is not None:
+            parts.append(module_readings(self._with_device(self._module_memory)))
+        return joined(parts)
+
+    def l2_records(self) -> pl.DataFrame | None:
+        rows = self._read_each("l2_cache", sample_csv.read_l2_cache)
+        return None if rows is None else self._with_device(rows)
+
+    def marked_ranges(self) -> pl.DataFrame | None:
+        if self.timeline and len(self.timeline.mstx["messages"]):
+            found = self.timeline.mstx
+            return timeline_ranges(found, self._with_device(found["range_runs"]))
+        return self._read(
+            self._files["msprof_tx"],
+            lambda paths: sample_csv.read_marked_ranges(paths, self._problems),
+        )
+
+    def _memory_file(
+        self, kind: str, read: Callable[[Path, Problems], pl.DataFrame]
+    ) -> pl.DataFrame | None:
+        if (rows := self._read_each(kind, read)) is None:
+            return None
+        return memory_within_capture(rows, self._span, self._files[kind][0], self._problems)
+
+    @cached_property
+    def _module_memory(self) -> pl.DataFrame | None:
+        return self._memory_file(
+            "npu_module_mem", partial(memory_csv.read_samples, of_modules=True)
+        )
+
     def memory(self) -> pl.DataFrame | None:
-        readers: dict[str, Callable[[Path, Problems], pl.DataFrame]] = {
-            "operator_memory": memory_csv.read_allocations,
-            "memory_record": memory_csv.read_samples,
-            "npu_module_mem": partial(memory_csv.read_samples, of_modules=True),
-        }
-        parts = []
-        for kind, read in readers.items():
-            if (rows := self._read_each(kind, read)) is None:
-                continue
-            rows = memory_within_capture(rows, self._span, self._files[kind][0], self._problems)
-            if self.timeline and kind == "operator_memory":
-                rows = finishing.with_allocating_ops(rows, self.timeline.ops)
-            parts.append(rows)
+        allocations = self._memory_file("operator_memory", memory_csv.read_allocations)
+        if self.timeline and allocations is not None:
+            allocations = finishing.with_allocating_ops(allocations, self.timeline.ops)
+        totals = self._memory_file("memory_record", memory_csv.read_samples)
+        parts = [rows for rows in (allocations, totals, self._module_memory) if rows is not None]
         if not parts:
             return None
         rows = self._with_device(pl.concat(parts, how="diagonal"))
@@ -291,6 +336,10 @@ _MAKERS: dict[Table, Callable[[TextExport], pl.DataFrame | None]] = {
     TRANSFERS: lambda export: export.transfers,
     API: TextExport.api,
     HOST_OPS: TextExport.host_ops,
+    OP_SPANS: TextExport.host_ops,
+    MARKED_RANGES: TextExport.marked_ranges,
+    READINGS: TextExport.readings,
+    L2_RECORDS: TextExport.l2_records,
     STEPS: lambda export: export.steps,
     MEMORY: TextExport.memory,
     FREQUENCY: TextExport.frequency,

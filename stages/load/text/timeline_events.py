@@ -9,6 +9,7 @@ from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import OP_ARGS, Events, Frames
 from stages.formats.trace_json.member_index import Fields
+from stages.load.text.timeline_counters import is_counter, select_counters
 from stages.model.host_ops import MODULE_PREFIX
 
 _CONNECTION: Fields = {"connection": ("connection_id", pl.Int64)}
@@ -37,6 +38,7 @@ _COLLECTIVE_ARGS: Fields = {
     "count": ("count", pl.Int64),
     "retry": ("retry", TEXT),
 }
+_MESSAGE_ARGS: Fields = {"event": ("event_type", TEXT), "domain": ("domain", TEXT)}
 _SLICE = ("pid", "tid", "name", "start_ns", "duration_ns")
 _CALL_ARGS: Fields = {**_CONNECTION, "level": ("level", TEXT)}
 _NAME_ARGS: Fields = {
@@ -52,7 +54,7 @@ _LANE_NAMES = ("process_name", "process_labels", "process_sort_index", "thread_n
 _CLOCK = r"^AI Core Freq(?: Die (\d{1,4}))?$"
 
 
-def select_ascend_events(events: Events) -> Frames:
+def select_ascend_events(events: Events, with_counters: bool = True) -> Frames:
     """A chunk's events by family. `unread` counts those with no table, `omitted` the unneeded."""
     phase, category, name = pl.col("ph"), pl.col("cat"), pl.col("name")
     timed = events.where(phase.is_in(["X", "s", "f"])).with_own("cat")
@@ -61,6 +63,7 @@ def select_ascend_events(events: Events) -> Frames:
     timed = timed.where(~in_queue)
     flows = timed.where(phase != "X").with_columns(of_op=category.eq_missing("async_npu"))
     flow = ("pid", "tid", "start_ns", "id", "of_op")
+    of_mstx = category.eq_missing("MsTx")
     names = events.where(phase == "M").with_own("name").where(name.is_in(_LANE_NAMES))
     rest = events.where(~phase.is_in(["X", "s", "t", "f", "M"]).fill_null(False)).with_own("name")
     is_clock = phase.eq_missing("C") & rest.have_argument("MHz")
@@ -69,11 +72,15 @@ def select_ascend_events(events: Events) -> Frames:
     clocks = rest.where(pl.col("is_clock")).with_columns(
         die=name.cast(pl.String).str.extract(_CLOCK).cast(pl.Int32)
     )
-    unread = rest.where(~pl.col("is_clock")).select("pid", "tid")
+    rest = rest.with_columns(is_counter=is_counter(rest))
+    unread = rest.where(~pl.col("is_clock"), ~pl.col("is_counter")).select("pid", "tid")
     return {
         **_slices(timed.where(phase == "X").with_own("name"), queued),
-        "flow_starts": flows.where(phase == "s").select(*flow),
-        "flow_ends": flows.where(phase == "f").select(*flow),
+        "flow_starts": flows.where(phase == "s", ~of_mstx).select(*flow),
+        "flow_ends": flows.where(phase == "f", ~of_mstx).select(*flow),
+        "mstx_flow_starts": flows.where(phase == "s", of_mstx).select(*flow),
+        "mstx_flow_ends": flows.where(phase == "f", of_mstx).select(*flow),
+        "counters": select_counters(rest.where(pl.col("is_counter") & with_counters)),
         "frequency": clocks.select("pid", "start_ns", "die", args={"mhz": ("MHz", pl.Float64)}),
         "names": names.select("pid", "tid", "name", args=_NAME_ARGS),
         "unread": unread.group_by("pid", "tid").len(),
@@ -90,6 +97,7 @@ def _slices(slices: Events, queued: int) -> Frames:
         "tasks": (slices.have_argument("Task Type"), _TASK_ARGS),
         "transfers": (slices.have_argument("transport type"), _TRANSFER_ARGS),
         "calls": (slices.have_argument("level"), _CALL_ARGS),
+        "messages": (slices.have_argument("event_type"), _MESSAGE_ARGS),
         "others": (~name.is_in(_OVERLAP).fill_null(False), _COLLECTIVE_ARGS),
     }
     tests = (pl.when(test).then(number) for number, (test, _) in enumerate(families.values()))

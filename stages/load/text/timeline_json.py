@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -19,6 +20,7 @@ from stages.load.repeated_rows import without_repeats
 from stages.load.text import old_layout
 from stages.load.text.timeline_events import select_ascend_events
 from stages.load.text.timeline_lanes import DEVICE_LANES, Lanes, read_lanes
+from stages.load.text.timeline_ranges import take_range_runs
 from stages.load.vendor_spellings import api_levels, joined_list, known_ids
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.implausible_times import CaptureSpan, events_within_capture
@@ -43,15 +45,18 @@ class TimelineEvents:
     collectives: pl.DataFrame
     transfers: pl.DataFrame
     frequency: pl.DataFrame
+    counters: pl.DataFrame
+    mstx: Frames
+    """The `messages`, their `mstx_flow_starts` and their `range_runs`."""
 
 
 def read_timeline(
-    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems
+    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems, with_counters: bool = True
 ) -> TimelineEvents:
-    found, lanes = _read_files(paths, span, problems)
+    found, lanes = _read_files(paths, span, problems, with_counters)
     for key in ("tasks", "collectives"):
         found[key] = without_repeats(found[key], paths[0], problems)
-    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
+    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives", "messages")):
         raise ProfileError(
             f"{paths[0]}: has no ops, calls or device tasks of an Ascend timeline. "
             "Check that the capture covered some work, and export it again."
@@ -68,21 +73,29 @@ def read_timeline(
     tasks = _with_copy_owners(tasks)
     calls = _calls(found["calls"])
     return TimelineEvents(
-        lanes, ops, steps, calls, tasks, collectives, found["transfers"], found["frequency"]
+        lanes,
+        ops,
+        steps,
+        calls,
+        tasks,
+        collectives,
+        found["transfers"],
+        found["frequency"],
+        found["counters"],
+        {key: found[key] for key in ("messages", "mstx_flow_starts", "range_runs")},
     )
 
 
 def _read_files(
-    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems
+    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems, with_counters: bool
 ) -> tuple[Frames, Lanes]:
+    selector = partial(select_ascend_events, with_counters=with_counters)
     by_device: dict[int | None, list[TraceFile]] = defaultdict(list)
     for path in paths:
         by_device[old_layout.device_of_file(path)].append(TraceFile(path, problems))
     parts, omitted = [], []
     for device, files in by_device.items():
-        events = events_within_capture(
-            read_events(files, select_ascend_events), span, paths[0], problems
-        )
+        events = events_within_capture(read_events(files, selector), span, paths[0], problems)
         events = only_timed(events, paths[0], problems)
         for file in files:
             file.header()
@@ -90,6 +103,7 @@ def _read_files(
         parts.append(events if device is None else old_layout.with_own_pids(events, device))
     found = {key: pl.concat([part.pop(key) for part in parts]) for key in [*parts[0]]}
     lanes = read_lanes(found.pop("names"))
+    found["range_runs"] = take_range_runs(found, lanes.in_lanes(*DEVICE_LANES))
     unread = pl.concat([found.pop("unread"), _classify_by_lane(found, lanes)])
     if set(by_device) != {None}:
         lanes.devices = old_layout.devices_of_pids(found) or lanes.devices

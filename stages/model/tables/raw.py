@@ -250,6 +250,7 @@ STEP_MARKS = _decoded(
     index=pl.Int64,
     model_id=pl.Int64,
     mark=pl.Int32,
+    **_all(pl.Int64, "stream", "task_id"),
     time_ns=pl.Int64,
 )
 PMU_RECORDS = _decoded(

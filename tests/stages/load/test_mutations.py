@@ -12,6 +12,7 @@ from stages.load.database.read_database import DATABASE_LOAD
 from stages.load.kineto.read_kineto import KINETO_LOAD
 from stages.load.text.read_text_export import TEXT_LOAD
 from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.samples import CANN_MEMORY
 from tests.support import exports, tables_of
 from tests.support.mutants import mutate
 
@@ -90,7 +91,9 @@ def test_damaged_framework_files_are_reported_and_never_a_failure(tmp_path):
         for path in sorted(folder.glob("FRAMEWORK/*")):
             mutate(path, random)
 
-        tables = framework({STEP_MARKS: STEP_MARKS.empty()}, Options(), context)
+        tables = framework(
+            {CANN_MEMORY: CANN_MEMORY.empty(), STEP_MARKS: STEP_MARKS.empty()}, Options(), context
+        )
 
         assert all(tables[table].schema == table.schema for table in FRAMEWORK.gives)
         reported += any(one.severity == "damage" for one in context.problems.listed())

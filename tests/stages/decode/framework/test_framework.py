@@ -10,6 +10,7 @@ from stages.decode.framework import parse_records
 from stages.decode.framework.framework_stage import framework
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
 from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.samples import CANN_MEMORY
 from tests.support import context_of, frame
 from tests.support.framework import (
     EPOCH,
@@ -98,7 +99,9 @@ def test_a_dump_with_no_framework_folder_takes_its_steps_from_the_devices_marks(
         time_ns=[10, 12, 20, 25, 30, 40],
     )
 
-    tables = framework({STEP_MARKS: marks}, Options(), context_of())
+    tables = framework(
+        {CANN_MEMORY: CANN_MEMORY.empty(), STEP_MARKS: marks}, Options(), context_of()
+    )
 
     steps = rows(tables[STEPS], "step", "start_ns", "duration_ns", "marked_on")
     assert steps == [(1, 10, 15, "device")]  # step 2 never ended

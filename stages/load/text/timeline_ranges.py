@@ -1,0 +1,41 @@
+"""The mstx ranges of an Ascend timeline. A flow ties a range to its event on a stream."""
+
+import polars as pl
+
+from stages.formats.trace_json.events import Frames
+from stages.model.marked_ranges import marked_ranges, numbered_messages
+
+_PLACE = ("pid", "tid", "start_ns")
+
+
+def take_range_runs(found: Frames, is_on_device: pl.Expr) -> pl.DataFrame:
+    """Remove the ranges' device events from `found["others"]`, and return them with a flow's `id`.
+
+    Those are the events of a stream at which an mstx flow ends. Tasks are not among them.
+    """
+    ends = found.pop("mstx_flow_ends").select(*_PLACE, "id").unique(_PLACE, keep="first")
+    others = found["others"].join(ends, _PLACE, "left", maintain_order="left")
+    is_run = pl.col("id").is_not_null() & is_on_device
+    found["others"] = others.filter(~is_run).drop("id")
+    return others.filter(is_run)
+
+
+def timeline_ranges(found: Frames, runs: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `marked_ranges`. `runs` are those of `take_range_runs`, with their `device`."""
+    messages = numbered_messages(found["messages"].with_columns(thread="tid"))
+    # Ranges that start together on one thread are in the order of their flows.
+    turn = pl.int_range(pl.len()).over(_PLACE).alias("turn")
+    starts = found["mstx_flow_starts"].unique("id", keep="first", maintain_order=True)
+    owners = messages.select(*_PLACE, turn, "message_id").join(
+        starts.select(*_PLACE, turn, "id"), [*_PLACE, "turn"]
+    )
+    runs = runs.join(owners.select("id", "message_id"), "id").sort("start_ns")
+    runs = runs.select(
+        "message_id",
+        "device",
+        stream="tid",
+        task_id=None,
+        device_start_ns="start_ns",
+        device_duration_ns="duration_ns",
+    )
+    return marked_ranges(messages, runs)
