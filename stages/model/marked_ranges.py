@@ -8,6 +8,9 @@ from stages.model.tables.ranges import MARKED_RANGES
 MSTX_EVENTS = {0: "marker", 1: "push/pop", 2: "start/end", 3: "marker_ex"}
 IS_MARK = pl.col("event").is_in([MSTX_EVENTS[0], MSTX_EVENTS[3]]).fill_null(False)
 
+NO_DOMAIN = "invalid"
+"""What the vendor writes for a domain whose name is lost."""
+
 _MSTX = pl.lit("mstx", TEXT)
 _RUN = ("device", "stream", "task_id", "device_start_ns", "device_duration_ns")
 
@@ -41,4 +44,5 @@ def marked_ranges(
     if runs is not None:
         runs = runs.select("message_id", *_RUN)
         messages = messages.join(runs, "message_id", "left", maintain_order="left_right")
-    return MARKED_RANGES.conform(messages.with_columns(source=source))
+    rows = MARKED_RANGES.conform(messages.with_columns(source=source))
+    return rows.with_columns(domain=pl.when(pl.col("domain") != NO_DOMAIN).then("domain"))

@@ -98,9 +98,14 @@ def percent(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(part * 100 / whole)
 
 
-def without_opening_zeros(rows: pl.DataFrame) -> pl.DataFrame:
-    """An export has a rate of 0 for the first sample of HBM and LLC, which has no period."""
+def without_opening_rates(rows: pl.DataFrame) -> pl.DataFrame:
+    """An export has a rate for the first sample of a series, although its period is unknown.
+
+    That is 0 for HBM and LLC. For a core, the vendor takes the period to be a second.
+    """
     time, value = pl.col("time_ns"), pl.col("value")
     rates = [f"{memory}_{way}_bandwidth" for memory in ("hbm", "llc") for way in ("read", "write")]
-    is_opening = pl.col("metric").is_in(rates) & (value == 0) & (time == time.min().over(SERIES))
+    metric = pl.col("metric")
+    is_made_up = (metric.is_in(rates) & (value == 0)) | metric.cat.ends_with("_core_usage")
+    is_opening = is_made_up & (time == time.min().over(SERIES))
     return rows.with_columns(value=pl.when(~is_opening).then(value))

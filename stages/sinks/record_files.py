@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import scaled_round
 from stages.assemble.graph_iterations import ITERATION, all_reduces, iterations
+from stages.model.marked_ranges import NO_DOMAIN
 from stages.model.sample_metrics import KB
 from stages.model.tables.ranges import MARKED_RANGES
 from stages.model.tables.raw import STEP_MARKS
@@ -21,7 +22,7 @@ def msprof_tx(tables: Tables) -> pl.DataFrame:
     is_unnamed = pl.col("domain").is_null() & pl.col("mark_id").is_not_null()
     rows = rows.with_columns(
         pl.when(is_whole).then(pl.col("device", "device_start_ns")).name.keep(),
-        domain=pl.when(is_unnamed).then(pl.lit("invalid", TEXT)).otherwise("domain"),
+        domain=pl.when(is_unnamed).then(pl.lit(NO_DOMAIN, TEXT)).otherwise("domain"),
     )
     return pl.DataFrame(
         {
@@ -62,7 +63,7 @@ def memory_record(tables: Tables) -> pl.DataFrame:
             "Component": pl.repeat("GE", len(rows), eager=True),
             "Timestamp(us)": timestamp(rows["time_ns"]),
             **_totals(rows),
-            "Device": "NPU:" + rows["device"].cast(pl.String),
+            "Device": "NPU:" + rows["stated_device"].cast(pl.String),
         }
     )
 
@@ -79,7 +80,7 @@ def operator_memory(tables: Tables) -> pl.DataFrame:
             "Duration(us)": microseconds(rows["release_ns"] - rows["time_ns"]),
             **_totals(rows, "Allocation "),
             **_totals(rows, "Release ", "release_"),
-            "Device": "NPU:" + rows["device"].cast(pl.String),
+            "Device": "NPU:" + rows["stated_device"].cast(pl.String),
         }
     )
 

@@ -1,6 +1,7 @@
 """Tiny 910B dumps, packed byte by byte from the format and not from the decoder's layouts.
 
 Both counters tick at 100 MHz from `ORIGIN`, so that tick t of a test is `wall(t)`.
+At `ORIGIN` the host's monotonic clock is at 5 s, and a device's at 70 s.
 """
 
 import csv
@@ -183,7 +184,7 @@ class Dump:
                 "sample.json": json.dumps(self.sample),
                 f"start_info{suffix}": json.dumps(start),
                 f"host_start.log{suffix}": f"clock_monotonic_raw: 5000000000\ncntvct: {ORIGIN}\n",
-                f"dev_start.log{suffix}": f"cntvct: {ORIGIN}\n",
+                f"dev_start.log{suffix}": f"clock_monotonic_raw: 70000000000\ncntvct: {ORIGIN}\n",
             }
             for file, text in texts.items():
                 (folder / side / file).write_text(text)

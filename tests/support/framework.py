@@ -28,10 +28,12 @@ def text(tag, value):
     return tagged(tag, value if isinstance(value, bytes) else value.encode()) if value else b""
 
 
-def op(name, start, end, thread=1, release="6.0.0", sequence=-1, forward=0, zero=TICK, **texts):
+def op(
+    name, start, end, thread=1, release="6.0.0", sequence=-1, forward=0, zero=TICK, scope=0, **texts
+):
     fixed = struct.pack(
         "<3q4Q", zero + start, zero + end, sequence, PID, thread, thread, forward
-    ) + bytes(1 if release == "RC2" else 2)
+    ) + bytes([0] if release == "RC2" else [scope, 0])
     tags = {"RC2": (3, 4, 5, 6), "RC3": (3, 4, 5, 8), "6.0.0": (2, 3, 4, 8)}[release]
     values = (name, texts.get("dtypes"), texts.get("shapes"), texts.get("stack"))
     return tagged(1, fixed + b"".join(map(text, tags, values)))

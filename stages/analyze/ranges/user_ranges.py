@@ -8,7 +8,8 @@ from stages.formats.framework_records import ALLOCATOR_RANGES
 
 _OPERATOR = r"^\w+::\w+(\.\w+)?$"
 _FRAMEWORKS_OWN = (
-    rf"{_OPERATOR}|^(autograd|torch)::|Backward\d*$|^(acl|Hccl|npu_|Enqueue|Dequeue)"
+    rf"{_OPERATOR}|^(autograd|torch[\w.]*)::|Backward\d*$|^(acl|Hccl|npu_|Enqueue|Dequeue)"
+    rf"|^(create|record|wait|reset|destroy)_event$"
     rf"|^(contiguous_|format_contiguous|record_param_comms$|detach$|{'|'.join(ALLOCATOR_RANGES)})"
 )
 

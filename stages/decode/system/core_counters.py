@@ -77,15 +77,12 @@ def decode_core_samples(side: Side) -> Tables:
 
 
 def _usage(side: Side, core_kind: str, rows: pl.DataFrame) -> pl.DataFrame:
-    """The share of each sampling interval in which a core ran tasks, at the rated clock."""
+    """The share of each period in which a core ran tasks, at the rated clock."""
     assert side.device is not None
-    key = "aicore_sampling_interval" if core_kind == "cube" else "aiv_sampling_interval"
-    interval_ms = side.metadata.sample.get(key, float, 10.0)
-    possible = interval_ms * 1000 * side.dump.devices[side.device].rated_mhz
-    cycles = pl.col("cycles").cast(pl.Float64)
+    rated_hz, cycles = side.dump.devices[side.device].rated_mhz * 1e6, pl.col("cycles")
     metrics = {
         f"{core_kind}_core_cycles": cycles,
-        f"{core_kind}_core_usage": pl.when(possible > 0).then(cycles * 100 / possible),
+        f"{core_kind}_core_usage": side.count_rate(cycles, "part") * 100 / rated_hz,
     }
     return readings(rows.with_columns(part="core"), **metrics)
 

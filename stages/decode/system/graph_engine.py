@@ -43,7 +43,9 @@ def decode_pool_events(side: Side) -> Tables:
         for name, of in released.items()
     )
     hashes = side.context.once(read_dictionaries).hashes
-    events = events.with_columns(name=hashes.get(events["name"].to_numpy()))
+    events = events.with_columns(name=hashes.get(events["name"].to_numpy()), stated_device="device")
+    if len(side.dump.devices) == 1:  # a record may have the process's own index of the device
+        events = events.with_columns(device=next(iter(side.dump.devices)))
 
     own = events.with_columns(component=pl.lit("cann", TEXT))
     allocations = own.with_columns(

@@ -20,6 +20,7 @@ _PAGE_BYTES = 4 * KB
 _RATE_UNITS = {"B/s": 1, "K/s": 1 << 10, "M/s": 1 << 20, "G/s": 1 << 30}
 
 _TIME, _STAMP = pl.col("time_ns"), pl.col("stamp")
+_IS_HEADING = LINE.str.contains(HEADING) & ~LINE.str.starts_with("time")
 
 
 def decode_host_cpu(side: Side) -> Tables:
@@ -32,7 +33,7 @@ def decode_host_cpu(side: Side) -> Tables:
         word(38, pl.Int64).alias("part"),
     ]
     is_thread = pl.all_horizontal(pl.col("thread", "ticks", "part").is_not_null())
-    is_sound = _STAMP.is_not_null() | pl.col("uptime_s").is_not_null() | is_thread
+    is_sound = _STAMP.is_not_null() | pl.col("uptime_s").is_not_null() | is_thread | _IS_HEADING
     # A thread's name, in brackets, may have spaces.
     lines = parsed_lines(side, columns, is_sound, LINE.str.replace(r"\(.*\)", "name"))
     lines = _in_samples(lines, side)
@@ -74,7 +75,9 @@ def decode_host_cpu(side: Side) -> Tables:
 def decode_host_memory(side: Side) -> Tables:
     """A line is a time and the process's `statm`, whose second number is its resident pages."""
     columns = [word(0, pl.Int64).alias("stamp"), (word(2) * _PAGE_BYTES).alias("used")]
-    rows = parsed_lines(side, columns, _STAMP.is_not_null() & pl.col("used").is_not_null())
+    rows = parsed_lines(
+        side, columns, (_STAMP.is_not_null() & pl.col("used").is_not_null()) | _IS_HEADING
+    )
     rows = side.timed(rows.drop_nulls(), "stamp", side.from_host_monotonic).sort("time_ns")
     rows = rows.with_columns(_TIME.shift()).drop_nulls("time_ns")
     total = side.metadata.info.get("memoryTotal", _positive) * float(KB)
@@ -122,8 +125,8 @@ def decode_host_network(side: Side) -> Tables:
         word(9).alias("sent"),
     ]
     is_card = pl.all_horizontal(pl.col("card", "received", "sent").is_not_null())
-    is_heading = pl.col("card").is_null() & LINE.str.contains(HEADING)
-    lines = parsed_lines(side, columns, is_card | is_heading, LINE.str.replace(r":(\d)", ": $1"))
+    is_sound = is_card | _STAMP.is_not_null() | (pl.col("card").is_null() & _IS_HEADING)
+    lines = parsed_lines(side, columns, is_sound, LINE.str.replace(r":(\d)", ": $1"))
     speeds = side.metadata.info.get("netCard", _card_speeds, {})
     cards = _in_samples(lines, side).filter(is_card, pl.col("card").is_in(list(speeds)))
     detail = "info.json lists no network card of this file with a speed, so none is counted."

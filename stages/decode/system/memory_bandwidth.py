@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.table import Tables
-from stages.decode.system.side import Side, per_second
+from stages.decode.system.side import Side
 from stages.formats import sample_records
 from stages.formats.cann_records import NONE_32
 from stages.model.sample_metrics import MB, joined, named_readings, percent, readings
@@ -24,7 +24,7 @@ def decode_hbm(side: Side) -> Tables:
     rows = side.sampled(sample_records.HBM[side.version])
     if rows.is_empty():
         return {}
-    rate = per_second(_COUNT * _HBM_EVENT_BYTES, "part", "way")
+    rate = side.count_rate(_COUNT * _HBM_EVENT_BYTES, "part", "way")
     metric = pl.format("hbm_{}_bandwidth", "way")
     return {READINGS: named_readings(rows.with_columns(_WAY), metric, rate)}
 
@@ -36,7 +36,7 @@ def decode_ddr(side: Side) -> Tables:
     of_all_masters = rows.filter(pl.col("master") == NONE_32)
     sums = of_all_masters.group_by("device", "time_ns", _WAY, maintain_order=True).agg(_COUNT.sum())
     event_bytes = 32 if side.dump.chip.scheduler == "hwts" else 16
-    rate = per_second(_COUNT * event_bytes, "way")
+    rate = side.count_rate(_COUNT * event_bytes, "way")
     return {READINGS: named_readings(sums, pl.format("ddr_{}_bandwidth", "way"), rate)}
 
 
@@ -58,7 +58,9 @@ def decode_llc(side: Side) -> Tables:
     whole = pl.when("is_whole")
     metrics = {
         f"llc_{way}_hit_rate": whole.then(percent(pl.col("hits"), pl.col("asked"))),
-        f"llc_{way}_bandwidth": whole.then(per_second(pl.col("moved") * _LLC_EVENT_BYTES, "part")),
+        f"llc_{way}_bandwidth": whole.then(
+            side.count_rate(pl.col("moved") * _LLC_EVENT_BYTES, "part")
+        ),
     }
     return {READINGS: readings(samples, **metrics)}
 

@@ -101,7 +101,7 @@ def join_device_marks(tables: Tables, options: Options, context: Context) -> Tab
     runs = owned.with_columns(device_duration_ns=length).filter(IS_MARK | opens)
     context.problems.note(
         context.profile.source,
-        "unpaired_marks",
+        "unpaired_mstx_marks",
         len(marks) - len(owned) + runs["device_duration_ns"].null_count(),
         "mstx marks of a device with no message on the host, or with no end. A range that is "
         "open when the capture stops leaves such a mark.",

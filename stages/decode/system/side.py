@@ -16,7 +16,7 @@ from stages.decode.read_metadata import MetadataFiles, read_metadata, whole_numb
 from stages.decode.record_chunks import ChunkRecords, DecodeOptions, RecordFamily
 from stages.decode.slices import SlicedFile
 from stages.formats.cann_records import HOST_MAGIC, Layout
-from stages.model.clocks import SECOND_NS, DeviceClock, HostClock
+from stages.model.clocks import MAX_DISTANCE_S, SECOND_NS, DeviceClock, HostClock
 from stages.model.dump_metadata import DumpMetadata
 
 _LONGEST_LEAD_NS = 3600 * SECOND_NS
@@ -78,7 +78,8 @@ class Side:
         stamps = rows[stamp].cast(pl.Int64).to_numpy()
         times = wall_ns(stamps.clip(0, _LIMIT))
         clock = self.dump.host_clock
-        first, last = self.dump.begin_ns - SECOND_NS, min(clock.ns_at(clock.last_tick), _LIMIT)
+        first = self.dump.begin_ns - SECOND_NS
+        last = min(clock.ns_at(clock.last_tick), first + MAX_DISTANCE_S * SECOND_NS)
         is_blank = stamps == 0
         is_bad = ~is_blank & ((stamps < 0) | (times > last) | (times < first - _LONGEST_LEAD_NS))
         is_early = ~is_blank & ~is_bad & (times < first)
@@ -114,6 +115,19 @@ class Side:
         detail = "skipped: unknown kinds."
         self.context.problems.note(self.path, "unknown_records", len(rows) - len(kept), detail)
         return kept
+
+    def count_rate(self, count: pl.Expr, *series: str) -> pl.Expr:
+        """The rate of a count per period. It is unknown for a series' first row, and after a loss.
+
+        In a sound file a long period is only a late sample, which counts all of that period.
+        """
+        stem = str(self.path).rpartition(".slice_")[0]
+        own = (one for one in self.context.problems.listed() if one.path.startswith(stem))
+        if not any(one.severity == "damage" or one.kind == "no_time" for one in own):
+            return per_second(count, *series)
+        period_ns = pl.col("time_ns").diff()
+        is_usual = (period_ns < 1.5 * period_ns.quantile(0.5, "lower")).over(series)
+        return pl.when(is_usual).then(per_second(count, *series))
 
     def from_host_monotonic(self, times_ns: Ints) -> Ints:
         return times_ns + self.dump.host_clock.epoch_offset_ns

@@ -29,7 +29,7 @@ def parsed_lines(
     `is_lost`, and so does a gap in the slices, so that a reader does not join what lies around it.
     `is_sound` may use `LINE` too.
     """
-    parts = []
+    parts, is_sound = [], is_sound & ~LINE.str.contains("\0", literal=True)
     for lines in _lines(side.files[0], side.options.chunk_size, side.context.problems):
         rows = lines.to_frame("line").with_columns(words=words.str.extract_all(r"\S+"))
         rows = rows.select(LINE, *columns).with_columns(is_lost=~is_sound.fill_null(False))

@@ -21,7 +21,7 @@ from stages.model.sample_metrics import (
     module_readings,
     named_readings,
     readings,
-    without_opening_zeros,
+    without_opening_rates,
 )
 
 _PCIE_COLUMNS = "txPost txNonpost txCpl txNonpostLatency rxPost rxNonpost rxCpl"
@@ -61,7 +61,7 @@ def read_readings(database: Database) -> pl.DataFrame:
     timed = rows.filter(pl.col("time_ns") > 0)
     detail = "Samples with no time, which are left out."
     database.problems.note(database.path, "no_time", len(rows) - len(timed), detail)
-    return without_opening_zeros(timed)
+    return without_opening_rates(timed)
 
 
 def _read(database: Database, table: str, **sources: Source) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from stages.sources.profile_folders import old_outputs
 # A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
 # browser adds to a second download.
 _NAME = re.compile(
-    r"(?P<kind>[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
+    r"(?P<kind>l2_cache|[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
     r"(?:_(?P<stamp>\d{14,17}))?(?: ?\(\d+\))?\.(?P<suffix>csv|json)(?:\.gz)?"
 )
 _READ = {

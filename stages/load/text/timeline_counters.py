@@ -8,7 +8,7 @@ from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import Events
 from stages.load.text.timeline_lanes import Lanes
-from stages.model.sample_metrics import KB, MB, joined, named_readings, without_opening_zeros
+from stages.model.sample_metrics import KB, MB, joined, named_readings, without_opening_rates
 
 
 class _Counter(NamedTuple):
@@ -117,4 +117,4 @@ def counter_readings(counters: pl.DataFrame, lanes: Lanes, main_device: int) -> 
             device=None if metric.startswith("host_") else lanes.devices.get(pid, main_device),
         )
         parts.append(named_readings(rows, pl.lit(metric), pl.col("value") * scale))
-    return without_opening_zeros(joined(parts))
+    return without_opening_rates(joined(parts))

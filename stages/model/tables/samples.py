@@ -36,6 +36,7 @@ READINGS = Table(
     SAMPLES.columns[:-1],
     made_by=_READERS,
     public=False,
+    narrowed=True,
 )
 
 L2_RECORDS = Table(
@@ -48,6 +49,7 @@ L2_RECORDS = Table(
     ],
     made_by=_READERS,
     public=False,
+    narrowed=True,
 )
 L2_TASKS = replace(
     L2_RECORDS,
@@ -78,9 +80,11 @@ CANN_MEMORY = replace(
 POOL_EVENTS = private_table(
     "pool_events",
     "An allocation in CANN's own pool, or a release, whose size is negative. The `release_` "
-    "columns are those of an allocation's release.",
+    "columns are those of an allocation's release. "
+    "`stated_device` is the record's own number.",
     "decode",
     device=pl.Int32,
+    stated_device=pl.Int32,
     thread=pl.UInt32,
     name=TEXT,
     address=pl.UInt64,

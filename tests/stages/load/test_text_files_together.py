@@ -83,12 +83,12 @@ def test_rows_that_are_there_twice_count_once(tmp_path):
 
 
 def test_only_a_streams_slices_are_kernels_and_the_rest_is_counted_by_lane(tmp_path):
-    counter = {"ph": "C", "name": "HBM 0/Read", "pid": 8, "ts": EPOCH_US, "args": {"value": 1}}
+    counter = {"ph": "C", "name": "read_ost", "pid": 8, "ts": EPOCH_US, "args": {"value": 1}}
     events = [
         named("process_name", "Ascend Hardware", HARDWARE),
         named("thread_name", "Stream 7", HARDWARE, 7),
         named("thread_name", "Step Trace(Model ID:1)", HARDWARE, 70000),
-        named("process_name", "HBM", 8),
+        named("process_name", "Acc PMU", 8),
         span("Iteration 1", 0, 900, pid=HARDWARE, tid=70000),
         span("Add", 10, 5, pid=HARDWARE, tid=7),
         span("Computing", 10, 5, pid=9),
@@ -99,7 +99,7 @@ def test_only_a_streams_slices_are_kernels_and_the_rest_is_counted_by_lane(tmp_p
 
     assert tables[KERNELS]["name"].to_list() == ["Add"]
     assert detail(context, "unknown_events").endswith(
-        "HBM (2), Ascend Hardware / Step Trace(Model ID:1) (1)."
+        "Acc PMU (2), Ascend Hardware / Step Trace(Model ID:1) (1)."
     )
     assert detail(context, "omitted_events").endswith("Overlap Analysis (1).")
 

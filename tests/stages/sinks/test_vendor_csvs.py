@@ -93,6 +93,6 @@ def test_export_writes_only_its_own_tables(tmp_path):
     result = exported(ops(1), tmp_path)
 
     assert set(result.tables) == {
-        *("kernels", "counters", "tasks", "problems"),
+        *("kernels", "counters", "tasks", "samples", "ranges", "problems"),
         *("op_statistic", "api_statistic", "communication_statistic"),
     }

@@ -122,7 +122,7 @@ def test_kernels_after_an_engines_range_belong_to_its_step(tmp_path):
     [
         ({}, {5: 8, 6: 8}, "marks"),
         ({"step_kernel": "gemm"}, dict.fromkeys(range(1, 9), 2), "kernel"),
-        ({"step_annotation": "Step#6"}, {None: 8, 1: 8}, "annotations"),
+        ({"step_annotation": "Step#6"}, {None: 8, 6: 8}, "annotations"),
         ({"step_window": {"start_ms": 1, "end_ms": 4}}, {None: 10, 1: 6}, "window"),
         ({"step_kernel": "absent"}, {5: 8, 6: 8}, "marks"),
     ],

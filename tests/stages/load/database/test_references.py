@@ -61,13 +61,13 @@ def test_the_vendors_ways_to_write_none_and_a_mix_kernels_outer_record_are_sound
 
 
 def test_tables_that_are_not_read_are_named_with_their_rows(tmp_path):
-    more = {"HBM": [{"bandwidth": 1}] * 3, "ENUM_API_TYPE": [{"id": 1, "name": Text("acl")}]}
+    more = {"ACC_PMU": [{"accId": 1}] * 3, "ENUM_API_TYPE": [{"id": 1, "name": Text("acl")}]}
     path = write_database(tmp_path / "a.db", **ONE_KERNEL, **more)
 
     problems = tables_of(path, KERNELS)[PROBLEMS].filter(kind="unread_tables")
 
     assert problems.select("count", "detail").rows() == [
-        (3, "Rows of tables that npuflow does not read: HBM (3).")
+        (3, "Rows of tables that npuflow does not read: ACC_PMU (3).")
     ]
 
 
