@@ -13,6 +13,8 @@ from stages.model.sample_metrics import BYTES_PER_MEGABIT, KB, MB, PCIE_METRICS,
 from stages.model.tables.samples import CORE_METRICS, L2_TASKS, READINGS
 from stages.sinks.vendor_formatting import text, timestamp
 
+_Cells = dict[str, pl.Expr | pl.Series]
+
 _VALUE, _METRIC, _PART = pl.col("value"), pl.col("metric"), pl.col("part").cast(pl.String)
 _DEVICE = pl.col("device").alias("Device_id")
 _PCIE_ROWS = (
@@ -29,7 +31,7 @@ def _family(tables: Tables, *prefixes: str) -> pl.DataFrame:
 
 
 def _of(metric: str) -> pl.Expr:
-    return _VALUE.filter(metric == _METRIC)
+    return _VALUE.filter(_METRIC.eq(metric))
 
 
 def _rounded(cells: pl.DataFrame) -> pl.DataFrame:
@@ -44,7 +46,7 @@ def npu_mem(tables: Tables) -> pl.DataFrame:
     parts = []
     for owner, event in (("process", "APP"), ("device", "Device")):
         ddr, hbm = (_family(tables, f"{owner}_{kind}_used") for kind in ("ddr", "hbm"))
-        cells = {
+        cells: _Cells = {
             "event": pl.lit(event),
             "ddr(KB)": _whole_kb(_VALUE),
             "hbm(KB)": _whole_kb(pl.col("hbm")),
@@ -58,7 +60,7 @@ def npu_mem(tables: Tables) -> pl.DataFrame:
 def npu_module_mem(tables: Tables) -> pl.DataFrame:
     rows = _family(tables, "module_memory_")
     is_named = _PART.is_in(list(MODULES.values()))
-    cells = {
+    cells: _Cells = {
         "Component": pl.when(is_named).then(_PART).otherwise(pl.lit("Unknown")),
         "Timestamp(us)": timestamp(rows["time_ns"]),
         "Total Reserved(KB)": _whole_kb(_VALUE),
@@ -163,7 +165,7 @@ def l2_cache(tables: Tables) -> pl.DataFrame:
     rows = tables[L2_TASKS]
     hit, victim = pl.col("hit_share"), pl.col("victim_share")
     has_no_requests = hit.is_null() & victim.is_null()
-    cells = {
+    cells: _Cells = {
         "Stream Id": pl.col("stream"),
         "Task Id": pl.col("task_id"),
         "Hit Rate": hit.round(6),
@@ -204,7 +206,7 @@ def _of_host(rows: pl.DataFrame, cells: dict[str, pl.Expr]) -> pl.DataFrame:
 
 def _peak_and_recommended(rows: pl.DataFrame, metric: str, *headers: str) -> dict[str, pl.Expr]:
     """In KB, under the two `headers`."""
-    values = rows.filter(metric == _METRIC, _VALUE > 0)["value"].sort() / KB
+    values = rows.filter(_METRIC.eq(metric), _VALUE > 0)["value"].sort() / KB
     peak, high = (
         (values[-1], values[math.ceil(0.98 * (len(values) - 1))]) if len(values) else (0, 0)
     )
@@ -230,7 +232,8 @@ def host_mem_usage(tables: Tables) -> pl.DataFrame:
 
 
 def host_disk_usage(tables: Tables) -> pl.DataFrame:
-    rows, cells = _family(tables, "host_disk_"), {}
+    rows = _family(tables, "host_disk_")
+    cells: dict[str, pl.Expr] = {}
     for way in ("read", "write"):
         headers = (f"{figure} Disk {way.title()}(KB/s)" for figure in ("Peak", "Recommend"))
         cells |= _peak_and_recommended(rows, f"host_disk_{way}_bandwidth", *headers)

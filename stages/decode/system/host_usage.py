@@ -127,7 +127,7 @@ def decode_host_network(side: Side) -> Tables:
     is_card = pl.all_horizontal(pl.col("card", "received", "sent").is_not_null())
     is_sound = is_card | _STAMP.is_not_null() | (pl.col("card").is_null() & _IS_HEADING)
     lines = parsed_lines(side, columns, is_sound, LINE.str.replace(r":(\d)", ": $1"))
-    speeds = side.metadata.info.get("netCard", _card_speeds, {})
+    speeds: dict[str, float] = side.metadata.info.get("netCard", _card_speeds, {})
     cards = _in_samples(lines, side).filter(is_card, pl.col("card").is_in(list(speeds)))
     detail = "info.json lists no network card of this file with a speed, so none is counted."
     side.context.problems.note(side.path, "empty_samples", cards.is_empty(), detail)

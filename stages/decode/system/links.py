@@ -48,7 +48,7 @@ def decode_pcie(side: Side) -> Tables:
     rows = side.sampled(sample_records.PCIE)
     if rows.is_empty():
         return {}
-    metrics = {}
+    metrics: dict[str, pl.Expr] = {}
     for place, name in enumerate(PCIE_METRICS):
         least, most, mean = (pl.col(f"min_max_mean_{3 * place + n}") for n in range(3))
         scale = 1.0 if name.endswith("latency") else 1e6  # ns, or bytes per microsecond

@@ -149,7 +149,8 @@ class Side:
         return _wall_ns(self.dump.devices[self.device].clock, ticks)
 
     def _from_clock_reading(self, times_us: Ints) -> Ints:
-        return times_us.clip(0, _LIMIT // 2000) * 1000 + self._clock_reading_ns
+        times_ns: Ints = times_us.clip(0, _LIMIT // 2000) * 1000
+        return times_ns + self._clock_reading_ns
 
     @property
     def _clock_reading_ns(self) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.table import TEXT
+from pipeline.table import TEXT, DataType
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import Events
 from stages.load.text.timeline_lanes import Lanes
@@ -73,7 +73,7 @@ _COUNTERS = (
     _Counter("Network Usage", "Usage(%)", "host_network_usage"),
 )
 _ANY = "^(?:" + "|".join(counter.name for counter in _COUNTERS) + ")$"
-_SCHEMA = {
+_SCHEMA: dict[str, DataType] = {
     "pid": pl.Int64,
     "name": TEXT,
     "start_ns": pl.Int64,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.table import TEXT, Column, Table
+from pipeline.table import TEXT, Column, DataType, Table
 from stages.model.tables.columns import HOST_STEP, THREAD
 from stages.model.tables.host import HOST_OPS
 from stages.model.tables.raw import private_table
@@ -36,7 +36,7 @@ RANGES = Table(
     made_by=("ranges",),
 )
 
-_MESSAGE = {
+_MESSAGE: dict[str, DataType] = {
     "mark_id": pl.Int64,
     **dict.fromkeys(("process", "thread", "start_ns", "duration_ns"), pl.Int64),
     **dict.fromkeys(("name", "domain", "event"), TEXT),

@@ -103,7 +103,7 @@ def test_a_dump_with_no_framework_folder_takes_its_steps_from_the_devices_marks(
         {CANN_MEMORY: CANN_MEMORY.empty(), STEP_MARKS: marks}, Options(), context_of()
     )
 
-    steps = rows(tables[STEPS], "step", "start_ns", "duration_ns", "marked_on")
+    steps = tables[STEPS].select("step", "start_ns", "duration_ns", "marked_on").rows()
     assert steps == [(1, 10, 15, "device")]  # step 2 never ended
     assert tables[HOST_OPS].is_empty()
 
