@@ -7,34 +7,64 @@ that a run which spills nothing does not wait for it.
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+_NARROW = (
+    (pl.Int8(), np.iinfo(np.int8)),
+    (pl.UInt8(), np.iinfo(np.uint8)),
+    (pl.Int16(), np.iinfo(np.int16)),
+    (pl.UInt16(), np.iinfo(np.uint16)),
+    (pl.Int32(), np.iinfo(np.int32)),
+    (pl.UInt32(), np.iinfo(np.uint32)),
+)
 
-def write_columns(path: Path, columns: list[pl.Series]) -> None:
+
+def write_columns(path: Path, frame: pl.DataFrame) -> set[str]:
+    """Write the columns whose values differ, and return their names."""
     import pyarrow as pa
 
-    batch = pa.record_batch({column.name: _packed(column.rechunk()) for column in columns})
-    with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
-        writer.write_batch(batch)
+    packed = {one.name: array for one in frame if (array := _packed(one.rechunk())) is not None}
+    if packed:
+        batch = pa.record_batch(packed)
+        with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_file(file, batch.schema) as ipc:
+            ipc.write_batch(batch)
+    return set(packed)
 
 
 def _packed(column: pl.Series) -> Any:
+    """The column as an Arrow array, or None if it is all nulls or one integer or text."""
     import pyarrow as pa
 
-    if column.dtype.is_integer():
-        return column.shrink_dtype().to_arrow()
-    if not isinstance(column.dtype, pl.Categorical):
+    is_text = isinstance(column.dtype, pl.Categorical)
+    if column.null_count() == len(column):
+        return None
+    if not is_text and not column.dtype.is_integer():
         return column.to_arrow()
-    names = column.unique().drop_nulls()
-    codes = names.cat.physical().to_numpy()
-    row_of_code = np.zeros(codes.max() + 1, np.min_scalar_type(len(codes)))
-    row_of_code[codes] = np.arange(len(codes))
-    rows = pl.Series(row_of_code).gather(column.cat.physical())
-    words = names.cast(pl.String).to_arrow()
-    return pa.DictionaryArray.from_arrays(rows.to_arrow(), words, safe=False)
+    numbers = column.to_physical()
+    low, high = cast(int, numbers.min()), cast(int, numbers.max())
+    if low == high and not column.has_nulls():
+        return None
+    if not is_text:
+        return numbers.cast(_narrowest(low, high, column.dtype), wrap_numerical=True).to_arrow()
+    # Marking the codes is several times faster than polars' `unique`.
+    is_used = np.zeros(high + 1, bool)
+    is_used[(numbers.fill_null(low) if column.has_nulls() else numbers).to_numpy()] = True
+    used = np.flatnonzero(is_used).astype(np.uint32)
+    row_of_code = np.zeros(high + 1, np.min_scalar_type(len(used)))
+    row_of_code[used] = np.arange(len(used))
+    rows = pl.Series(row_of_code).gather(numbers)
+    words = pl.Series(used).cat.to(column.dtype).cast(pl.String)
+    return pa.DictionaryArray.from_arrays(rows.to_arrow(), words.to_arrow(), safe=False)
+
+
+def _narrowest(low: int, high: int, dtype: pl.DataType) -> pl.DataType:
+    for narrow, limits in _NARROW:
+        if limits.min <= low and high <= limits.max:
+            return narrow
+    return dtype
 
 
 class SpillReader:
@@ -42,6 +72,13 @@ class SpillReader:
 
     def __init__(self) -> None:
         self._batches: dict[Path, Any] = {}
+        self._nulls: dict[tuple[pl.DataType, int], pl.Series] = {}
+
+    def nulls(self, dtype: pl.DataType, size: int) -> pl.Series:
+        """Columns of nulls share their memory. Most columns of `counters` are such."""
+        if (dtype, size) not in self._nulls:
+            self._nulls[dtype, size] = pl.Series(dtype=dtype).clear(size)
+        return self._nulls[dtype, size]
 
     def read(self, path: Path, name: str, dtype: pl.DataType, start: int, size: int) -> pl.Series:
         import pyarrow as pa
@@ -53,4 +90,4 @@ class SpillReader:
         if isinstance(dtype, pl.Categorical):
             return pl.Series(name, values.dictionary).cast(dtype).gather(pl.Series(values.indices))
         column = pl.Series(name, values)
-        return column if column.dtype == dtype else column.cast(dtype)
+        return column if column.dtype == dtype else column.cast(dtype, wrap_numerical=True)

@@ -1,7 +1,7 @@
 """A table that lies in scratch files. The handle is small, and can be sent to another process."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -12,16 +12,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.spill_files import SpillReader
+from pipeline.spill_files import SpillReader, write_columns
 
 RowNumbers = NDArray[np.integer[Any]]
+
+_SCAN = 1 << 18
+"""The rows that are looked at in one go, of the few columns that a question is about."""
+
+
+class Repeated(NamedTuple):
+    value: pl.Series
+
+
+Source = Path | Repeated | range | pl.Series | None
+"""A file, one value for every row, row numbers, values too few to be worth a file, or nulls."""
 
 
 class Piece(NamedTuple):
     """A stretch of a column."""
 
-    source: Path | pl.Series | range | None
-    """A file, values too few to be worth one, row numbers, or None for nulls."""
+    source: Source
     start: int
     size: int
 
@@ -47,16 +57,20 @@ class SpilledColumn:
         return SpilledColumn(self.dtype, tuple(pieces))
 
     def read(self, name: str, reader: SpillReader) -> pl.Series:
-        def values(source: Path | pl.Series | range | None, start: int, size: int) -> pl.Series:
+        def values(source: Source, start: int, size: int) -> pl.Series:
             if isinstance(source, Path):
                 return reader.read(source, name, self.dtype, start, size)
             if isinstance(source, range):
                 return pl.Series(name, np.arange(source[start], source[start] + size))
+            if isinstance(source, Repeated):
+                return source.value.new_from_index(0, size)
             if source is None:
-                return pl.Series(name, dtype=self.dtype).clear(size)
+                return reader.nulls(self.dtype, size)
             return source.slice(start, size)
 
-        found = [values(*piece) for piece in self.pieces or [Piece(None, 0, 0)]]
+        if all(piece.source is None for piece in self.pieces):
+            return reader.nulls(self.dtype, self.bounds[-1]).alias(name)
+        found = [values(*piece) for piece in self.pieces]
         return (found[0] if len(found) == 1 else pl.concat(found, rechunk=True)).alias(name)
 
 
@@ -72,15 +86,19 @@ class Spilled:
     @classmethod
     def held(cls, frame: pl.DataFrame) -> "Spilled":
         """A frame that stays in memory, for one that is too small to be worth a file."""
-        return cls.at(frame, None)
+        return cls._of(frame, lambda column: column)
 
     @classmethod
-    def at(cls, frame: pl.DataFrame, path: Path | None) -> "Spilled":
-        """A frame whose columns, unless they are all null, have been written to `path`."""
+    def written(cls, frame: pl.DataFrame, path: Path) -> "Spilled":
+        names = write_columns(path, frame)
+        # `gather` copies the value. A slice would keep the whole column in memory.
+        return cls._of(frame, lambda one: path if one.name in names else Repeated(one.gather([0])))
 
+    @classmethod
+    def _of(cls, frame: pl.DataFrame, source: Callable[[pl.Series], Source]) -> "Spilled":
         def pieces(column: pl.Series) -> tuple[Piece, ...]:
-            source = None if column.null_count() == len(column) else path or column
-            return (Piece(source, 0, len(column)),) if len(column) else ()
+            own = None if column.null_count() == len(column) else source(column)
+            return (Piece(own, 0, len(column)),) if len(column) else ()
 
         return cls({one.name: SpilledColumn(one.dtype, pieces(one)) for one in frame})
 
@@ -106,11 +124,7 @@ class Spilled:
 
     @property
     def height(self) -> int:
-        return self._bounds[-1]
-
-    @property
-    def _bounds(self) -> list[int]:
-        return next((column.bounds for column in self.columns.values()), [0])
+        return next((column.bounds[-1] for column in self.columns.values()), 0)
 
     def files(self) -> set[Path]:
         sources = (piece.source for column in self.columns.values() for piece in column.pieces)
@@ -144,13 +158,14 @@ class Spilled:
         return pl.DataFrame([column.read(name, reader) for name, column in columns.items()])
 
     def frames(self, *names: str) -> Iterator[pl.DataFrame]:
-        """The rows in the parts that they were spilled in. There is always at least one."""
-        chosen = self.select(*names)
-        for start, stop in pairwise(chosen._bounds if self.height else [0, 0]):
-            yield chosen.between(start, stop).read()
+        """These columns, a stretch of rows at a time. There is always at least one frame."""
+        return (run.read() for run in self.select(*names).in_runs_of(_SCAN))
 
     def distinct(self, name: str) -> pl.Series:
-        return pl.concat(frame[name].unique() for frame in self.frames(name)).unique()
+        column = self.columns[name]
+        once = (p._replace(size=1) if isinstance(p.source, Repeated) else p for p in column.pieces)
+        shorter = Spilled({name: SpilledColumn(column.dtype, tuple(once))})
+        return pl.concat(frame[name].unique() for frame in shorter.frames()).unique()
 
     def count(self, condition: pl.Expr) -> int:
         """How many rows meet the condition."""
@@ -167,14 +182,32 @@ class Spilled:
 
         -1 stands for no row, in `rows` and in the result.
         """
-        wanted = np.sort(rows[rows >= 0])
-        wanted = wanted[np.diff(wanted, prepend=-1) > 0]
+        wanted, places = _distinct_rows(rows)
         frames = []
-        for start, stop in pairwise(np.searchsorted(wanted, self._bounds)):
+        for start, stop in pairwise(
+            np.searchsorted(wanted, [*range(0, self.height, _SCAN), self.height])
+        ):
             if len(own := wanted[start:stop]):
                 frame = self.between(int(own[0]), int(own[-1]) + 1).read()
                 frames.append(frame if frame.height == len(own) else frame[own - own[0]])
         found = pl.concat(frames, rechunk=True) if frames else self.between(0, 0).read()
-        is_dense = len(wanted) and wanted[-1] - wanted[0] < len(wanted)
-        places = rows - wanted[0] if is_dense else np.searchsorted(wanted, rows)
-        return found, np.where(rows < 0, -1, places).astype(rows.dtype)
+        return found, places
+
+
+def _distinct_rows(rows: RowNumbers) -> tuple[RowNumbers, RowNumbers]:
+    """The sorted distinct numbers other than -1, and the place of each of `rows` among them."""
+    valid = rows[rows >= 0]
+    if not len(valid):
+        return valid, rows
+    low, high = int(valid.min()), int(valid.max())
+    if high - low > 8 * len(rows):
+        valid.sort()
+        wanted = valid[np.diff(valid, prepend=-1) > 0]
+        return wanted, np.where(rows < 0, -1, np.searchsorted(wanted, rows)).astype(rows.dtype)
+    # Rows that lie close together are marked, which is faster. Mark 0 stands for no row.
+    marks = np.maximum(rows - (low - 1), 0)
+    is_wanted = np.zeros(high - low + 2, bool)
+    is_wanted[marks] = True
+    is_wanted[0] = False
+    places = np.cumsum(is_wanted, dtype=rows.dtype) - 1
+    return np.flatnonzero(is_wanted) + (low - 1), places[marks]

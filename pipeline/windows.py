@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from pipeline.context import Context
 from pipeline.errors import no_scratch
-from pipeline.spill_files import write_columns
 from pipeline.spilled import Spilled
 from pipeline.table import Table, Tables
 
@@ -56,13 +55,10 @@ class Windows:
             return Spilled.held(frame[np.arange(frame.height)])
         if frame.height > 2 * self.rows:
             return Spilled.concat(map(self.spill, frame.iter_slices(self.rows)))
-        path = self.folder / f"{uuid4().hex}.arrow"
         try:
-            if columns := [one for one in frame if one.null_count() < frame.height]:
-                write_columns(path, columns)
+            return Spilled.written(frame, self.folder / f"{uuid4().hex}.arrow")
         except OSError as error:
             raise no_scratch(self.folder.parent, error) from error
-        return Spilled.at(frame, path)
 
     def revise(self, rows: Spilled, before: pl.DataFrame, after: pl.DataFrame) -> Spilled:
         """Spill `after`, but for the columns that equal those of `before`, which `rows` holds."""

@@ -43,7 +43,9 @@ class SpilledGraph:
             if source is None
         }
         with ThreadPoolExecutor(at_once) as pool:
-            windows = Windows(self.graph.context, self.size.rows, folder, pool, at_once)
+            windows = Windows(
+                self.graph.context, self.size.rows, folder, pool if at_once > 1 else None, at_once
+            )
             for node in plan.nodes:
                 edges = self._edges(node)
                 given = self._run(node, {t: held[edge] for t, edge in edges.items()}, windows)

@@ -1,10 +1,14 @@
 """Totals by op type, by collective type and by API."""
 
+from functools import partial
+
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.model.op_types import RECORDED_TYPE
 from stages.model.profile_kinds import EXPORTED, RAW
 from stages.model.tables.device import KERNELS
@@ -26,13 +30,22 @@ _FIGURES = {
     "max_ns": _EXACT.max(),
 }
 _ROUNDED = (pl.col("total_ns", "min_ns", "mean_ns", "max_ns") + 0.5).floor()
+_IN_COLLECTIVE = pl.col("task_type").is_in(["COMMUNICATION", "HCCL_AI_CPU"]).fill_null(False)
 
 
-def _by_type(table: Table, durations: pl.LazyFrame, *keys: str) -> pl.DataFrame:
-    totals = durations.group_by("device", *keys).agg(**_FIGURES).collect()
+def _totals(durations: pl.DataFrame) -> Tables:
+    ops = durations.lazy().filter(~_IN_COLLECTIVE).group_by("device", "op_type", "task_type")
+    collectives = durations.lazy().filter("is_collective").group_by("device", "op_type")
+    return {
+        OP_STATISTIC: ops.agg(**_FIGURES).collect(),
+        COMMUNICATION_STATISTIC: collectives.agg(**_FIGURES).collect(),
+    }
+
+
+def _with_shares(table: Table, totals: pl.DataFrame) -> pl.DataFrame:
     # Sums of doubles depend on their order in the last bits, which must not reach the output.
     total = pl.col("total_ns").round(2)
-    totals = totals.sort("device", *keys).with_columns(
+    totals = totals.sort(pl.exclude(_FIGURES)).with_columns(
         share=(total / total.sum().over("device")).fill_nan(0).round(12)
     )
     # With no op types, as at level 0, there is nothing to tell apart.
@@ -44,16 +57,23 @@ def _by_type(table: Table, durations: pl.LazyFrame, *keys: str) -> pl.DataFrame:
 
 def op_statistics(tables: Tables, options: Options, context: Context) -> Tables:
     """Total the time of each op type, collective type and API."""
-    durations = tables[OP_DURATIONS].lazy()
-    in_collective = pl.col("task_type").is_in(["COMMUNICATION", "HCCL_AI_CPU"]).fill_null(False)
     return {
-        OP_STATISTIC: _by_type(
-            OP_STATISTIC, durations.filter(~in_collective), "op_type", "task_type"
-        ),
-        COMMUNICATION_STATISTIC: _by_type(
-            COMMUNICATION_STATISTIC, durations.filter("is_collective"), "op_type"
-        ),
+        table: _with_shares(table, rows) for table, rows in _totals(tables[OP_DURATIONS]).items()
     }
+
+
+def _ops_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    parts = list(windows.map(_totals_in, _by_text(large[OP_DURATIONS], "op_type", windows)))
+    return {table: _with_shares(table, pl.concat(one[table] for one in parts)) for table in _BY_OP}
+
+
+def _totals_in(durations: Spilled, windows: Windows) -> Tables:
+    return _totals(durations.read())
+
+
+def _by_text(rows: Spilled, name: str, windows: Windows) -> list[Spilled]:
+    """Windows that each have all rows of some texts, so that no sum of doubles is made in parts."""
+    return [window for (window,) in windows.by_key((rows, pl.col(name).hash() // 2))]
 
 
 def exported_op_statistics(tables: Tables, options: Options, context: Context) -> Tables:
@@ -72,6 +92,15 @@ def api_statistics(tables: Tables, options: Options, context: Context) -> Tables
     return {API_STATISTIC: API_STATISTIC.conform(totals.sort("name", "level"))}
 
 
+def _api_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    parts = windows.map(partial(_api_in, options), _by_text(large[API_CALLS], "name", windows))
+    return {API_STATISTIC: pl.concat(parts).sort("name", "level")}
+
+
+def _api_in(options: Options, calls: Spilled, windows: Windows) -> pl.DataFrame:
+    return api_statistics({API_CALLS: calls.read()}, options, windows.context)[API_STATISTIC]
+
+
 def exported_api_statistics(tables: Tables, options: Options, context: Context) -> Tables:
     if tables[API].is_empty():
         return {API_STATISTIC: tables[REPORTED_API]}
@@ -83,8 +112,15 @@ _BY_OP = (OP_STATISTIC, COMMUNICATION_STATISTIC)
 
 # A raw dump has durations finer than a nanosecond, which the vendor's totals keep.
 STATISTICS = (
-    Stage(op_statistics, [OP_DURATIONS], _BY_OP, kinds=[RAW]),
-    Stage(api_statistics, [API_CALLS], [API_STATISTIC], kinds=[RAW]),
+    Stage(op_statistics, [OP_DURATIONS], _BY_OP, kinds=[RAW], windowed=Windowed(_ops_in_windows)),
+    Stage(
+        api_statistics,
+        [API_CALLS],
+        [API_STATISTIC],
+        kinds=[RAW],
+        columns={API_CALLS: ["name", "level", "exact_ns"]},
+        windowed=Windowed(_api_in_windows),
+    ),
     Stage(exported_op_statistics, [KERNELS], _BY_OP, kinds=EXPORTED, as_recorded=True),
     Stage(exported_api_statistics, [API, REPORTED_API], [API_STATISTIC], kinds=EXPORTED),
 )

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
+from pipeline.windows import Large, Windowed, Windows
 from stages.decode import (
     aicpu_data,
     api_events,
@@ -88,9 +89,18 @@ def list_damage(tables: Tables, options: Options, context: Context) -> Tables:
     return {raw.DECODE_DAMAGE: rows_of(raw.DECODE_DAMAGE, found)}
 
 
+def _damage_of_spilled(large: Large, small: Tables, options: Options, windows: Windows) -> Tables:
+    return list_damage(small, options, windows.context)
+
+
 DECODE = (
     DecodePart(list_devices, [], [DEVICES]),
     DecodePart(list_metadata, [], [raw.DUMP_INFO, raw.DEVICE_INFO]),
     *_FAMILY_PARTS,
-    DecodePart(list_damage, [raw.SPANS, raw.HOST_FLIPS], [raw.DECODE_DAMAGE]),
+    DecodePart(
+        list_damage,
+        [raw.SPANS, raw.HOST_FLIPS],
+        [raw.DECODE_DAMAGE],
+        windowed=Windowed(_damage_of_spilled),
+    ),
 )

@@ -1,6 +1,6 @@
 """The CSV sink: the vendor's files for each profile, and one file for each small table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import polars as pl
 import polars.selectors as cs
@@ -8,6 +8,7 @@ import polars.selectors as cs
 from pipeline.context import Context, RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
+from pipeline.windows import Large, Windowed, Windows
 from stages.model.profile_kinds import RAW
 from stages.model.tables import aicpu, samples
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
@@ -15,10 +16,10 @@ from stages.model.tables.ranges import MARKED_RANGES
 from stages.model.tables.raw import STEP_MARKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
 from stages.sinks import aicpu_files, record_files, sample_files, statistic_files
-from stages.sinks.op_summary import op_summary
+from stages.sinks.op_summary import op_summary, op_summary_in_windows
 from stages.sinks.spreadsheet_text import with_safe_text
 from stages.sinks.table_selection import TableSelection
-from stages.sinks.task_time import task_time
+from stages.sinks.task_time import task_time, task_time_in_windows
 from stages.sinks.vendor_formatting import MISSING, REPEAT_MARK
 
 _Cells = Callable[[Tables], pl.DataFrame]
@@ -46,18 +47,25 @@ _IN_VENDOR_FILES = (
 )
 
 
-def _write(name: str, rows: pl.DataFrame, context: Context) -> None:
-    headers = ",".join(header.partition(REPEAT_MARK)[0] for header in rows.columns)
+def _write(name: str, parts: Iterable[pl.DataFrame], context: Context) -> None:
     with (
         context.files.create(f"csv/{context.profile.id}/{name}.csv") as path,
         path.open("wb") as file,
     ):
-        file.write(f"{headers}\n".encode())
-        file.flush()
-        rows.write_csv(file, include_header=False, null_value=MISSING, quote_style="never")
+        for number, rows in enumerate(parts):
+            if not number:
+                headers = ",".join(header.partition(REPEAT_MARK)[0] for header in rows.columns)
+                file.write(f"{headers}\n".encode())
+                file.flush()
+            rows.write_csv(file, include_header=False, null_value=MISSING, quote_style="never")
 
 
-def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
+def _vendor_file(
+    cells: _Cells,
+    table: Table,
+    *more: Table,
+    in_windows: Callable[[Large, Windows], Iterator[pl.DataFrame]] | None = None,
+) -> Stage:
     """A stage that writes `cells(tables)` to a CSV named after it, if `table` is wanted."""
 
     def needs(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
@@ -66,9 +74,16 @@ def _vendor_file(cells: _Cells, table: Table, *more: Table) -> Stage:
     def write(tables: Tables, options: TableSelection, context: Context) -> None:
         """Write the vendor's CSVs for each profile, and the small tables for the run."""
         if tables:
-            _write(cells.__name__, cells(tables), context)
+            _write(cells.__name__, [cells(tables)], context)
 
-    return Stage(write, needs, options=TableSelection, as_recorded=True)
+    def write_windows(
+        large: Large, small: Tables, options: TableSelection, windows: Windows
+    ) -> None:
+        if large and in_windows:
+            _write(cells.__name__, in_windows(large, windows), windows.context)
+
+    windowed = Windowed(write_windows) if in_windows else None
+    return Stage(write, needs, options=TableSelection, as_recorded=True, windowed=windowed)
 
 
 def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
@@ -84,7 +99,7 @@ def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Ta
 def write_family_files(tables: Tables, options: TableSelection, context: Context) -> None:
     for cells, table in _FAMILY_FILES.items():
         if table in tables and tables[table].height and (rows := cells(tables)).height:
-            _write(cells.__name__, rows, context)
+            _write(cells.__name__, [rows], context)
 
 
 def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) -> None:
@@ -103,8 +118,8 @@ def _run_wide(options: TableSelection, offered: Sequence[Table]) -> list[Table]:
 
 
 CSV = (
-    _vendor_file(op_summary, KERNELS, COUNTERS, DEVICES),
-    _vendor_file(task_time, TASKS),
+    _vendor_file(op_summary, KERNELS, COUNTERS, DEVICES, in_windows=op_summary_in_windows),
+    _vendor_file(task_time, TASKS, in_windows=task_time_in_windows),
     _vendor_file(statistic_files.op_statistic, OP_STATISTIC),
     _vendor_file(statistic_files.api_statistic, API_STATISTIC),
     _vendor_file(statistic_files.communication_statistic, COMMUNICATION_STATISTIC),

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
-from stages.algorithms.arrays import sorted_by
+from stages.algorithms.arrays import Ints, find, sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
 from stages.sinks.vendor_formatting import microseconds, text, timestamp
@@ -20,14 +21,14 @@ _IDS = ("stream", "task_id", "device", "batch_id")  # the device in the place of
 def task_time(tables: Tables) -> pl.DataFrame:
     tasks = tables[TASKS]
     keys = _keys(tasks)
-    return _cells(tasks, keys, keys.filter(_is_context_0(tasks)))
+    return _cells(tasks, keys.is_in(keys.filter(_is_context_0(tasks)).implode()))
 
 
 def task_time_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
     tasks = large[TASKS].select(*_SHOWN, "batch_id", "context_id")
     with_contexts = pl.concat(windows.map(_keys_with_contexts, tasks.in_runs_of(windows.rows)))
     by_start = (window for (window,) in windows.by_key((tasks, pl.col("start_ns"))))
-    return windows.map(partial(_cells_in, with_contexts), by_start)
+    return windows.map(partial(_cells_in, np.sort(with_contexts.to_numpy())), by_start)
 
 
 def _keys_with_contexts(tasks: Spilled, windows: Windows) -> pl.Series:
@@ -35,14 +36,14 @@ def _keys_with_contexts(tasks: Spilled, windows: Windows) -> pl.Series:
     return _keys(own.filter(_is_context_0(own)))
 
 
-def _cells_in(with_contexts: pl.Series, window: Spilled, windows: Windows) -> pl.DataFrame:
+def _cells_in(with_contexts: Ints, window: Spilled, windows: Windows) -> pl.DataFrame:
     tasks = window.read()
-    return _cells(tasks, _keys(tasks), with_contexts)
+    return _cells(tasks, pl.Series(find(with_contexts, _keys(tasks).to_numpy()) >= 0))
 
 
-def _cells(every: pl.DataFrame, keys: pl.Series, with_contexts: pl.Series) -> pl.DataFrame:
+def _cells(every: pl.DataFrame, has_contexts: pl.Series) -> pl.DataFrame:
     """Of a task with several contexts, only context 0 goes in the file."""
-    tasks = every.select(_SHOWN).filter(_is_context_0(every) | ~keys.is_in(with_contexts.implode()))
+    tasks = every.select(_SHOWN).filter(_is_context_0(every) | ~has_contexts)
     tasks = sorted_by(tasks, "start_ns")
     return pl.DataFrame(
         {

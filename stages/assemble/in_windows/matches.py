@@ -114,11 +114,11 @@ def _with_overruns_cut(matched: Spilled, small: Tables, windows: Windows) -> Spi
     if streams.is_empty():
         return matched
     suspect = IS_KERNEL & pl.col("stream").is_in(streams.to_list())
-    before = windows.filter(kernels.with_row_numbers("place"), suspect).read()
+    before = windows.filter(kernels.with_row_numbers("row"), suspect).read()
     folder = device_info(small, windows.context.device).folder
     after = with_kernel_overruns_cut(before, folder, windows.context.problems)
     changed = after.filter(after["duration_ns"] != before["duration_ns"])
-    runs = matched.with_row_numbers("place").in_runs_of(windows.rows)
+    runs = matched.with_row_numbers("row").in_runs_of(windows.rows)
     return windows.concat(partial(_with_durations, changed), runs).select(*matched.columns)
 
 
@@ -130,9 +130,9 @@ def _long_and_next(tasks: Spilled, windows: Windows) -> pl.DataFrame:
 
 
 def _with_durations(changed: pl.DataFrame, tasks: Spilled, windows: Windows) -> Spilled:
-    before = tasks.read("place", *_DURATIONS)
-    own = changed.filter(pl.col("place").is_between(before["place"][0], before["place"][-1]))
-    rows: Ints = own["place"].to_numpy() - before["place"][0]
+    before = tasks.read("row", *_DURATIONS)
+    own = changed.filter(pl.col("row").is_between(before["row"][0], before["row"][-1]))
+    rows: Ints = own["row"].to_numpy() - before["row"][0]
     after = pl.DataFrame([before[name].clone().scatter(rows, own[name]) for name in _DURATIONS])
     return tasks.with_columns(windows.revise(tasks, before, after))
 
