@@ -86,7 +86,8 @@ def subtasks_as_runs(tables: Tables, begin_ns: int) -> pl.DataFrame:
 
 
 def _of_launches(tables: Tables, name: str) -> Array:
-    return tables[raw.LAUNCHES][name].to_numpy()[tables[raw.MATCHED_TASKS]["launch"].to_numpy()]
+    rows = tables[raw.MATCHED_TASKS]["launch"].to_numpy()
+    return np.asarray(tables[raw.LAUNCHES][name].to_numpy()[rows])
 
 
 def merged_runs(parts: pl.DataFrame) -> pl.DataFrame:

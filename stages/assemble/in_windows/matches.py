@@ -75,8 +75,8 @@ def _match_tasks(large: Large, small: Tables, options: Options, windows: Windows
     sample = matched.select(*match_checks.CLOCK_COLUMNS).take(
         np.arange(0, matched.height, match_checks.sample_stride(matched.height))
     )
-    launch_ns = launches.select("launch_ns").take(sample["launch"].to_numpy())
-    bad_clock = match_checks.check_clock(small, sample.hstack(launch_ns), context)
+    sample = sample.hstack(launches.select("launch_ns").take(sample["launch"].to_numpy()))
+    bad_clock = match_checks.check_clock(small, sample, context)
     return {raw.MATCHED_TASKS: matched, **report_counts(counts, bad_clock, small, context)}
 
 
