@@ -84,7 +84,8 @@ def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, language: st
             _name(one),
             say(f"cluster.cause.{one['cause']}", language),
             time_text(one["delay_caused_ns"]),
-            time_text(one["gain_ns"]),
+            # A popular expert's work is moved to other ranks, so no rank is fixed alone.
+            "-" if one["cause"] == "popular_expert" else time_text(one["gain_ns"]),
         ]
         for one in blamed.iter_rows(named=True)
     ]

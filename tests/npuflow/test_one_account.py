@@ -171,3 +171,25 @@ def test_all_outputs_agree_on_a_simulated_fault(fault, tmp_path, capsys):
 @pytest.mark.parametrize("name", list(shared_inputs()))
 def test_all_outputs_agree_on_a_shared_profile(name, tmp_path, capsys):
     check_all_outputs(DATA / name, tmp_path / "out", capsys)
+
+
+def test_all_outputs_agree_where_ranks_wait_in_fused_kernels(tmp_path, capsys):
+    for rank, own_us in enumerate((1000, 1000, 1500, 1000)):
+        lines = ["Step Id,Device_id,Name,Type,Accelerator Core,Start Time(us),Duration(us)"]
+        for turn in range(12):
+            step, now = 1 + turn // 4, 10**9 + turn * 2500
+            kernels = (
+                ("MatMulV3", now, own_us),
+                ("MatmulAllReduce", now + own_us, 2000 - own_us),
+                ("MoeDistributeCombine", now + 2000, 500),
+            )
+            lines += [f"{step},{rank},{name},{name},MIX_AIC,{at},{us}" for name, at, us in kernels]
+        worker = tmp_path / "job" / f"rank{rank}_ascend_pt"
+        (worker / "ASCEND_PROFILER_OUTPUT").mkdir(parents=True)
+        (worker / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv").write_text("\n".join(lines))
+        (worker / f"profiler_info_{rank}.json").write_text(f'{{"rank_id": {rank}}}')
+
+    check_all_outputs(tmp_path / "job", tmp_path / "out", capsys)
+
+    times = StoredTables(tmp_path / "out")["step_time"].filter(rank=0)
+    assert times.select("computing_ns", "waiting_ns").unique().rows() == [(6_000_000, 2_000_000)]

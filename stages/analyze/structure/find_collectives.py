@@ -23,6 +23,8 @@ from stages.model.tables.structure import EXPERT_WORK
 
 _SAME_SHARE = 0.8
 """Two rows of one kind that share this much of both their durations are one collective."""
+_CUT_OFF_SHARE = 0.1
+"""This share of the helper kernels may have lost their collective's row to the capture's edges."""
 _KERNEL = ["device", "kernel_id"]
 _OF_KERNEL = ("kernel_id", "step", "stream", "start_ns", "duration_ns", "launch_ns", "op_id")
 _COLUMNS = ("device", "name", "op_type", *_OF_KERNEL)
@@ -92,7 +94,11 @@ def _served_ops(helpers: pl.DataFrame) -> list[CommunicatingKernel]:
 def _lone_helpers(
     helpers: pl.DataFrame, collectives: pl.DataFrame, listed: pl.DataFrame
 ) -> pl.DataFrame:
-    """The helper kernels whose collective has no row, so that they must stand for it."""
+    """The helper kernels whose collective has no row, so that they must stand for it.
+
+    A helper on the AI CPU may be done before its collective starts. So one that overlaps no
+    collective is lone only if the device has clearly more helpers than collectives of its kind.
+    """
     words = pl.concat_str(pl.col("name", "op_type").cast(pl.String), ignore_nulls=True)
     kinds = each_distinct(
         helpers.select(words).to_series(),
@@ -104,14 +110,20 @@ def _lone_helpers(
     lone = []
     for (device, kind), own in helpers.group_by("device", "kind", maintain_order=True):
         fits = pl.col("kind").is_in([kind, "other"]) | (kind == "other")
-        starts, ends = bounds(own)
-        # A kernel on the AI CPU only issues sub-tasks, and may end before its collective begins.
-        runs_ahead = own["name"].cast(pl.String).str.ends_with("AicpuKernel").to_numpy()
-        until = np.where(runs_ahead, np.iinfo(np.int64).max, ends + 1)
-        shared = Intervals.of(owners.filter(fits, device=device)).covered(starts - 1, until)
-        lone.append(own.filter(shared == 0))
+        alike = owners.filter(fits, device=device)
+        apart, unserved = _apart_from(own, alike), _apart_from(alike, own)
+        is_lone = len(own) - len(alike) > _CUT_OFF_SHARE * len(own)
+        # The last helper before such a collective is that collective's own.
+        following = np.searchsorted(np.sort(bounds(unserved)[0]), bounds(apart)[0])
+        serves = np.diff(following, append=len(unserved)) > 0
+        lone.append(apart.filter(~serves & is_lone))
     # The helper of a fused op never stands for it: the op's kernel does.
     return pl.concat(lone).filter(~pl.col("name").cast(pl.String).str.contains("Mc2Aicpu"))
+
+
+def _apart_from(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    starts, ends = bounds(rows)
+    return rows.filter(Intervals.of(others).covered(starts - 1, ends + 1) == 0)
 
 
 def _revised(

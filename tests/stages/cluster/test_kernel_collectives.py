@@ -99,6 +99,14 @@ def test_helper_kernel_that_ends_before_its_collective_begins_is_no_second_one()
     assert collectives.height == 1
 
 
+def test_helper_kernels_that_run_ahead_of_their_collectives_do_not_count():
+    helpers = (kernel("allreduceAicpuKernel", n, n + 0.5, role="in_collective") for n in (0, 5))
+
+    _, collectives = revised(*helpers, collective(3, 5.2), collective(5.3, 6))
+
+    assert collectives["found_in"].to_list() == [None, None]
+
+
 def test_fused_op_is_known_by_its_helper_and_keeps_the_group_of_its_own_row():
     kernels, collectives = revised(
         kernel("NewOpMc2AicpuKernel", 0, 4.1, role="in_collective"),
@@ -224,3 +232,11 @@ def test_straggler_is_found_where_a_dispatch_is_one_kernel_to_send_and_one_to_re
     assert flagged(found) == {2: "slow_kernels"}
     assert found["jobs"]["gain_ns"].item() == pytest.approx(8 * MS, rel=0.02)
     assert step_of(found, 0) == [pytest.approx((16, 4, 8, 0, 0), abs=0.01)]
+
+
+def test_helper_kernels_of_a_graph_count_although_an_eager_collective_follows():
+    helpers = (kernel("allreduceAicpuKernel", n, n + 0.5, role="in_collective") for n in range(4))
+
+    _, collectives = revised(*helpers, collective(4, 5))
+
+    assert collectives["found_in"].to_list() == ["kernel", "kernel", "kernel", None]
