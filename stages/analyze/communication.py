@@ -19,7 +19,7 @@ from stages.model.tables.communication import (
     TRANSFERS,
 )
 
-_LINK_NAMES = {
+LINK_NAMES = {
     "ON_CHIP": "LOCAL",
     "HCCS": "HCCS",
     "HCCS_SW": "HCCS",
@@ -101,7 +101,7 @@ def _links(tasks: pl.DataFrame) -> pl.DataFrame:
         .group_by(*_LINK_KEY, "is_rdma")
         .agg(pl.col("size_bytes", "duration_ns").sum())
     )
-    in_host = pl.col("link").cast(pl.String).replace_strict(_LINK_NAMES, default="SDMA")
+    in_host = pl.col("link").cast(pl.String).replace_strict(LINK_NAMES, default="SDMA")
     return LINKS.conform(
         moved.with_columns(
             link=pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(in_host).cast(TEXT),

@@ -66,15 +66,15 @@ def _marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
     return steps.filter(pl.col("start_ns") <= pl.col("end_ns")).with_columns(**unknown)
 
 
-def _in_iterations(marks: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
-    """The chosen marks that lie in a whole iteration, with its number, start and end.
+def whole_iterations(marks: pl.DataFrame) -> pl.DataFrame:
+    """The number, start and end of each iteration, whether or not it has a forward pass.
 
     An iteration runs from the graph's start, or the end of the one before, to its own end mark.
     A graph with no such marks has one iteration for each run.
     """
     marks = marks.sort("time_ns", maintain_order=True)
     before = _MARK.shift().over(_GRAPH)
-    edges = (
+    return (
         marks.filter(_MARK.is_in([_GRAPH_START, _GRAPH_END, _ITERATION_END]))
         .filter((_MARK != _GRAPH_END) | (before == _GRAPH_START))
         .with_columns(start_ns=_TIME.shift().over(_GRAPH))
@@ -82,12 +82,20 @@ def _in_iterations(marks: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
         .select(*_GRAPH, "start_ns", end_ns=_TIME, iteration=_TIME.cum_count().over(_GRAPH))
         .cast({"iteration": pl.Int64})
     )
-    inside = marks.filter(chosen).join_asof(
-        edges,
-        left_on="time_ns",
-        right_on="end_ns",
-        by=_GRAPH,
-        strategy="forward",
-        check_sortedness=False,
+
+
+def _in_iterations(marks: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
+    """The chosen marks that lie in a whole iteration, with its number, start and end."""
+    inside = (
+        marks.filter(chosen)
+        .sort("time_ns", maintain_order=True)
+        .join_asof(
+            whole_iterations(marks),
+            left_on="time_ns",
+            right_on="end_ns",
+            by=_GRAPH,
+            strategy="forward",
+            check_sortedness=False,
+        )
     )
     return inside.filter(pl.col("start_ns") <= _TIME)

@@ -88,6 +88,7 @@ def read_metadata(context: Context) -> DumpMetadata:
         spare_clocks,
         pid=int(pid) if re.fullmatch(r"[0-9]{1,9}", pid := host.info.get("pid", str, "")) else None,
         collection_format=version,
+        process_name=host.info.get("pid_name", str, "") or None,
         host_uid=host.info.get("hostUid", str, "") or None,
     )
 

@@ -78,6 +78,7 @@ class DumpMetadata(DumpInfo):
     spare_host_clocks: Sequence[HostClock]
     """The host's clock by each device's `host_start.log`."""
     pid: int | None = None
+    process_name: str | None = None
     host_uid: str | None = None
     collection_format: str = "1.0"
     """`1.0` or `2.0`, which differ in the layouts of some system samples."""

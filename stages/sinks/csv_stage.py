@@ -25,7 +25,7 @@ from stages.sinks.vendor_formatting import MISSING, REPEAT_MARK
 _Cells = Callable[[Tables], pl.DataFrame]
 """Makes the cells of the vendor's file that is named after it."""
 
-_FAMILY_FILES: dict[_Cells, Table] = {
+FAMILY_FILES: dict[_Cells, Table] = {
     aicpu_files.aicpu: aicpu.AICPU_OPS,
     aicpu_files.dp: aicpu.QUEUE_READS,
     aicpu_files.aicpu_mi: aicpu.INPUT_WAITS,
@@ -43,7 +43,7 @@ _FAMILY_FILES: dict[_Cells, Table] = {
 
 _IN_VENDOR_FILES = (
     *(KERNELS, COUNTERS, TASKS, OP_STATISTIC, API_STATISTIC, COMMUNICATION_STATISTIC),
-    *_FAMILY_FILES.values(),
+    *FAMILY_FILES.values(),
 )
 
 
@@ -91,13 +91,13 @@ def _family_tables(options: TableSelection, offered: Sequence[Table]) -> list[Ta
     named = options.tables
     return [
         table
-        for table in _FAMILY_FILES.values()
+        for table in FAMILY_FILES.values()
         if named is None or TASKS.name in named or table.name in named
     ]
 
 
 def write_family_files(tables: Tables, options: TableSelection, context: Context) -> None:
-    for cells, table in _FAMILY_FILES.items():
+    for cells, table in FAMILY_FILES.items():
         if table in tables and tables[table].height and (rows := cells(tables)).height:
             _write(cells.__name__, [rows], context)
 

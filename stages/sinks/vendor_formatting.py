@@ -1,9 +1,10 @@
 """Cells as the vendor prints them. Text is quoted here, once for each distinct value, so that the
 writer need not look into every cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -76,14 +77,30 @@ def _quoted(cells: pl.Series) -> pl.Series:
 
 
 def shapes(cells: pl.Series) -> pl.Series:
+    return text(cells, _in_quotes)
+
+
+def quoted_shapes(cells: pl.Series) -> pl.Series:
+    """The same for a database, whose cells need no quotes of their own."""
+    return each_distinct(cells, _in_quotes)
+
+
+def _in_quotes(plain: pl.Series) -> pl.Series:
     """Shapes as the vendor prints them: in literal quotes, and -1 as 4294967295."""
+    negative = plain.str.extract_all(r"-\d{1,10}").explode().drop_nulls().unique()
+    longest_first = sorted(negative, key=len, reverse=True)
+    if longest_first:
+        unsigned = [str(int(size) % (1 << 32)) for size in longest_first]
+        plain = plain.str.replace_many(longest_first, unsigned, leftmost=True)
+    return '"' + plain + '"'
 
-    def spell(plain: pl.Series) -> pl.Series:
-        negative = plain.str.extract_all(r"-\d{1,10}").explode().drop_nulls().unique()
-        longest_first = sorted(negative, key=len, reverse=True)
-        if longest_first:
-            unsigned = [str(int(size) % (1 << 32)) for size in longest_first]
-            plain = plain.str.replace_many(longest_first, unsigned, leftmost=True)
-        return '"' + plain + '"'
 
-    return text(cells, spell)
+def write_cells(parts: Iterable[pl.DataFrame], path: Path, missing: str = MISSING) -> None:
+    """Write a CSV from the consecutive parts of its rows."""
+    with path.open("wb") as file:
+        for number, cells in enumerate(parts):
+            if not number:
+                headers = ",".join(header.partition(REPEAT_MARK)[0] for header in cells.columns)
+                file.write(f"{headers}\n".encode())
+                file.flush()
+            cells.write_csv(file, include_header=False, null_value=missing, quote_style="never")

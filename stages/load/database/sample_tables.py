@@ -25,12 +25,16 @@ from stages.model.sample_metrics import (
 )
 
 _PCIE_COLUMNS = "txPost txNonpost txCpl txNonpostLatency rxPost rxNonpost rxCpl"
-_PORT_COLUMNS = "PacketRate ByteRate Packets Bytes Errors Dropped"
+_OF_WAY = ("PacketRate", "ByteRate", "Packets", "Bytes", "Errors", "Dropped")
+PORT_COLUMNS = {
+    "speed": "bandwidth",
+    **dict(zip(PORT_COUNTERS, (way + one for way in WAYS for one in _OF_WAY), strict=True)),
+}
 _NETDEV_COLUMNS = (
     "macTxPfcPkt macRxPfcPkt macTxByte macRxByte macTxBadByte macRxBadByte roceTxPkt roceRxPkt "
     "roceTxErrPkt roceRxErrPkt roceTxCnpPkt roceRxCnpPkt roceNewPktRty nicTxByte nicRxByte"
 )
-_PLAIN_TABLES = {
+PLAIN_TABLES = {
     "DDR": {f"ddr_{way}_bandwidth": way for way in ("read", "write")},
     "HCCS": {f"hccs_{way}_bandwidth": f"{way}Throughput" for way in WAYS},
     "PCIE": {m: f"{c}Avg" for m, c in zip(PCIE_METRICS, _PCIE_COLUMNS.split(), strict=True)},
@@ -80,8 +84,8 @@ def _named(pattern: str) -> pl.Expr:
 
 
 def _plain(database: Database, table: str) -> _Frames:
-    rows = _read(database, table, **_real(_PLAIN_TABLES[table]))
-    yield readings(rows, **{metric: pl.col(metric) for metric in _PLAIN_TABLES[table]})
+    rows = _read(database, table, **_real(PLAIN_TABLES[table]))
+    yield readings(rows, **{metric: pl.col(metric) for metric in PLAIN_TABLES[table]})
 
 
 def _hbm(database: Database, table: str) -> _Frames:
@@ -103,9 +107,7 @@ def _qos(database: Database, table: str) -> _Frames:
 
 
 def _ports(database: Database, table: str) -> _Frames:
-    columns = (way + column for way in WAYS for column in _PORT_COLUMNS.split())
-    values = {"speed": "bandwidth", **dict(zip(PORT_COUNTERS, columns, strict=True))}
-    rows = _read(database, table, part="funcId", **_real(values))
+    rows = _read(database, table, part="funcId", **_real(PORT_COLUMNS))
     # The vendor took the port's megabits for megabytes.
     speed = pl.col("speed") / MB * BYTES_PER_MEGABIT
     yield port_readings(rows.with_columns(speed), table.lower())
@@ -137,7 +139,7 @@ def _modules(database: Database, table: str) -> _Frames:
 
 
 _READERS: dict[str, Callable[[Database, str], _Frames]] = {
-    **dict.fromkeys(_PLAIN_TABLES, _plain),
+    **dict.fromkeys(PLAIN_TABLES, _plain),
     "HBM": _hbm,
     "LLC": _llc,
     "QOS": _qos,

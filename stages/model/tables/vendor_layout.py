@@ -10,12 +10,14 @@ import polars as pl
 
 from pipeline.table import TEXT, DataType, Table
 from stages.model.tables import raw
+from stages.model.tables.device import COUNTERS
 
 _Types = dict[str, DataType]
 
 _TIMES: _Types = {"start_ns": pl.Int64, "duration_ns": pl.Int64}
 _OWNER: _Types = {"device": pl.Int32, "collective_id": pl.Int64, "step": pl.Int64}
 _IDS = dict.fromkeys(("stream", "task_id", "context_id", "model_id", "global_id"), pl.Int64)
+EVENT_CALLS = ("aclrtRecordEvent", "aclrtStreamWaitEvent")
 TOTALS = ("allocated_bytes", "reserved_bytes", "active_bytes")
 
 
@@ -28,27 +30,24 @@ CAPTURE = raw.private_table(
     "The one row that names the process and the machine. `end_ns` is null if it was killed.",
     "vendor_layout",
     **dict.fromkeys(("pid", "begin_ns", "end_ns"), pl.Int64),
-    **dict.fromkeys(("host_uid", "host_name"), pl.String),
+    **dict.fromkeys(("process_name", "host_uid", "host_name"), pl.String),
     level_0=pl.Boolean,
 )
 GROUP_NAMES = raw.private_table(
     "group_names", "The name behind a group's hash.", "vendor_layout", group=TEXT, group_name=TEXT
 )
-NUMBERED_CALLS = raw.private_table(
-    "numbered_calls",
+LINKED_CALLS = _narrowed(
+    "linked_calls",
     "An API call. `mode` is the kind of an ACL call, and the type of any other.",
-    "vendor_layout",
     step=pl.Int64,
     connection=pl.Int64,
     thread=pl.Int64,
     **dict.fromkeys(("level", "name", "mode", "item"), TEXT),
     **_TIMES,
 )
-LINKED_CALLS = replace(NUMBERED_CALLS, name="linked_calls", narrowed=True)
 CONNECTIONS = raw.private_table(
     "connections",
-    "For each row of `launches`, the call that sent it. `sent_by_event` marks a call that records "
-    "an event or waits for one.",
+    "For each row of `launches`, the call that sent it. `sent_by_event` marks the `EVENT_CALLS`.",
     "vendor_layout",
     connection=pl.Int64,
     sent_by_event=pl.Boolean,
@@ -74,7 +73,16 @@ LINKED_TASKS = _narrowed(
     **_IDS,
     **dict.fromkeys(("op_name", "core", "host_type", "device_type"), TEXT),
     **dict.fromkeys(("is_outer", "computes", "has_flow"), pl.Boolean),
+    exact_duration=pl.Float64,
     **_TIMES,
+)
+HIDDEN_COUNTERS = replace(
+    COUNTERS,
+    name="hidden_counters",
+    doc="The counters of a task that the op summary hides. Its `kernel_id` is below zero.",
+    made_by=("vendor_layout",),
+    public=False,
+    narrowed=True,
 )
 LINKED_COLLECTIVES = _narrowed(
     "linked_collectives",
@@ -82,7 +90,7 @@ LINKED_COLLECTIVES = _narrowed(
     "`is_expanded`.",
     **_OWNER,
     **dict.fromkeys(("connection", "op_id", "model_id", "group_size"), pl.Int64),
-    **dict.fromkeys(("name", "op_type", "group", "group_name"), TEXT),
+    **dict.fromkeys(("name", "op_type", "group"), TEXT),
     **dict.fromkeys(("is_fused", "is_expanded"), pl.Boolean),
     **raw.PAYLOAD,
     **_TIMES,
@@ -109,6 +117,13 @@ OVERLAP = raw.private_table(
     lane=pl.Int32,
     **_TIMES,
 )
+OP_DEVICE_TIMES = raw.private_table(
+    "op_device_times",
+    "The summed time of all that a row of `ops` sent to a device, and of the AI Core kernels among "
+    "it. A total includes the ops inside it.",
+    "vendor_layout",
+    **dict.fromkeys(("op_id", "self_ns", "total_ns", "core_self_ns", "core_total_ns"), pl.Int64),
+)
 CORE_CLOCK = raw.private_table(
     "core_clock",
     "The core clock at the capture's start, at each change, and at its end.",
@@ -117,6 +132,7 @@ CORE_CLOCK = raw.private_table(
     time_ns=pl.Int64,
     mhz=pl.Int64,
 )
+CLOCK_COUNTERS = replace(CORE_CLOCK, name="clock_counters", doc="The same, for the timeline.")
 
 # The communication summaries. Their times are picoseconds, since a bandwidth is printed to more
 # digits than a short transfer has nanoseconds.

@@ -1,0 +1,1 @@
+"""What the vendor's timelines, databases and summaries show, worked out by its rules."""

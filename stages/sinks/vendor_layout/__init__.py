@@ -1,0 +1,1 @@
+"""Writes a profile's folder as the vendor's tools would have left it."""
