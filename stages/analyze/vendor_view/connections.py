@@ -37,7 +37,7 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
             continue
         tasks = run.read()
         times = clock.wall_ns(tasks["tick"].to_numpy())
-        first, last = times.min(), times.max()
+        first, last = int(times.min()), int(times.max())
         may_hold = _LEVEL.is_in(_CAN_SEND) & (last > _START) & (first <= END) & (END > _START)
         near = (one for one, begin, end in reaches if begin < last and end >= first)
         calls = pl.concat(

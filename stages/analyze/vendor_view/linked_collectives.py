@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from pipeline.spilled import Spilled
-from pipeline.table import Tables
+from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windows
 from stages.analyze.vendor_view.communication_summary import classified_exactly
 from stages.analyze.vendor_view.linked_tasks import TASK_IDS
@@ -15,6 +15,8 @@ from stages.model.tables import aicpu, raw
 from stages.model.tables.vendor_layout import CONNECTIONS, LINKED_COLLECTIVES, LINKED_SUBTASKS
 
 _COLLECTIVE = pl.col("collective_id")
+_RESERVED = pl.when(pl.col("name").is_not_null()).then(pl.lit("RESERVED", TEXT))
+"""What the AI CPU writes in a field that does not apply."""
 _OF_TASK = (*TASK_IDS, "model_id", "exact_start", "exact_duration")
 
 
@@ -40,6 +42,9 @@ def link_collectives(large: Large, small: Tables, windows: Windows) -> Iterator[
         timed = with_ids(with_keys(windows.filter(matched, pl.col("launch") < 0).read()))
         timed = timed.select("key", "start_ns", *_OF_TASK).unique(["key", "start_ns"], keep="first")
         issued = issued.join(timed, ["key", "start_ns"], maintain_order="left")
+        issued = issued.with_columns(
+            pl.col("dtype", "link").fill_null(_RESERVED), runs["model_id"][issued["collective_id"]]
+        )
     records = large[raw.HCCL_DETAILS].with_columns(large[raw.HCCL_EXTRAS])
     tasks = matched.select(
         "device", "row", "launch", "stream", "task", "context", "exact_start", "exact_duration"

@@ -152,7 +152,7 @@ def _ops(db: DatabaseWriter, ops: pl.DataFrame) -> None:
         mixBlockNum=pl.col("mix_block_num").fill_null(0),
         **types,
         **tensors,
-        attrInfo=word(MISSING),
+        attrInfo=word(""),
         opState=text_or("op_state"),
         hf32Eligible=hf32.otherwise(word(MISSING)),
         gridDim=word(MISSING),

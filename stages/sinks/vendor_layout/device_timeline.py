@@ -238,6 +238,7 @@ def _dpu(writer: TraceWriter, tables: Tables) -> None:
             "Dst Rank": id_or_none("target"),
             "Transport Type": enum_name("transport"),
             "Size(Byte)": "size_bytes",
+            "Bandwidth(GB/s)": pl.col("size_bytes") / pl.col("duration_ns").clip(1),
             "Data Type": enum_name("dtype"),
             "Link Type": enum_name("link"),
             "Rdma Type": enum_name("rdma_type"),
