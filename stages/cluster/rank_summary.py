@@ -31,6 +31,9 @@ def summarize_profile(tables: Tables, options: Options, context: Context) -> Tab
     if not tables[STEP_SPANS].is_empty():
         # The vendor's view knows nothing of inferred steps.
         reported = BREAKDOWN.conform(tables[OWN_STEP_TIME].select("device", "step", "computing_ns"))
+    # The breakdown of a trimmed kernel list has too little computing.
+    totals = tables[OWN_STEP_TIME].filter(source="reported")
+    reported = reported.update(totals.select("device", "step", "computing_ns"), ["device", "step"])
     reported = reported.with_columns(pl.col("step").fill_null(NO_STEP))
     rank_steps, arrivals = reported.select("device", "step", *BREAKDOWN_COLUMNS), CALLS.empty()
     if not collectives.is_empty():
@@ -78,7 +81,11 @@ def _steps_and_calls(
         "device", maintain_order=True
     ):
         computed = kernels.filter(pl.col("step").is_not_null(), device=device)
-        has_kernels = len(computed) > 0 or own["found_in"].count() > 0
+        totals = tables[OWN_STEP_TIME].filter(source="reported", device=device)
+        if len(totals):
+            # A trimmed kernel list would make the rank seem to have less work than its peers.
+            computed = computed.clear()
+        has_kernels = totals.is_empty() and (len(computed) > 0 or own["found_in"].count() > 0)
         rank_steps, arrivals = own_time(computed, own, tables[STEPS])
         rank_steps = rank_steps.with_columns(
             device=pl.lit(device, pl.Int32), has_kernels=has_kernels

@@ -1,5 +1,6 @@
 import pytest
 
+from stages.advise.rules.fusible_sequence import _chain_text
 from stages.model.tables.device import COUNTERS
 from tests.support.advice import US, advised, at, calls, kernels, ops, rows, settings, steps
 
@@ -200,6 +201,10 @@ def repeated(times, period_us, each_us):
 @pytest.mark.parametrize(("times", "costs"), [(6, {"host_bound": 6 * 3 * 90}), (5, {})])
 def test_overlapping_windows_of_a_recurring_run_count_each_gap_once(times, costs):
     assert advised(repeated(times, 100, 10)).costs_us("fusible_sequence") == costs
+
+
+def test_a_kernel_that_repeats_in_a_run_is_named_once_with_its_count():
+    assert _chain_text(["Add", "Add", "Add", "Mul", "Add"]) == "Add ×3 → Mul → Add"
 
 
 @pytest.mark.parametrize(("read_us", "costs"), [(71, {"memory_bound": 6 * 300}), (70, {})])

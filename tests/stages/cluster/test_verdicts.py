@@ -4,15 +4,18 @@ import polars as pl
 import pytest
 
 from pipeline.profile import Summary
-from scripts.benchmarks.blame import tables_by_rank
+from scripts.benchmarks.blame import run_trial, seeded_job, tables_by_rank
 from stages.cluster.link_matrix import link_matrix
 from stages.cluster.options import ClusterOptions
+from stages.model.tables.analysis import BREAKDOWN, REPORTED_BREAKDOWN
+from stages.model.tables.device import KERNELS
 from stages.model.tables.rank_summary import CAPTURES, TRAFFIC
 from stages.simulate import Fault, Job, simulate
 from tests.support import frame
 from tests.support.cluster import (
     MS,
     analysed,
+    by_rank,
     collective,
     compute,
     data_parallel,
@@ -77,6 +80,34 @@ def test_a_slow_rank_that_nobody_waits_for_is_no_straggler(slow):
 
     assert flagged(found) == {}
     assert verdict(found) == ("uneven_work", None)
+
+
+def test_a_rank_that_lags_at_no_cost_still_comes_first():
+    trial = run_trial(seeded_job(80008, "stalled_host"))  # a pipeline bubble hides it
+
+    assert trial.is_first
+    assert trial.gain_ns < 0.001 * trial.step_ns
+
+
+def test_a_rank_with_a_trimmed_kernel_list_does_not_make_its_peer_a_straggler():
+    ranks = data_parallel(*[(100, 100)] * 3, world_size=2)
+    short = pl.when(role="compute").then(10 * 10**6).otherwise("duration_ns")
+    kernels = ranks[0][KERNELS].with_columns(duration_ns=short)
+    totals = pl.DataFrame({"step": [1, 2, 3]}).with_columns(
+        device=kernels["device"][0], computing_ns=100 * 10**6, not_overlapped_ns=2 * 10**6
+    )
+    ranks[0] |= {
+        KERNELS: kernels,
+        REPORTED_BREAKDOWN: REPORTED_BREAKDOWN.conform(totals),
+        BREAKDOWN: BREAKDOWN.conform(
+            totals.with_columns(computing_ns=10 * 10**6, source=pl.lit("events"))
+        ),
+    }
+
+    found = analysed(ranks)
+
+    assert verdict(found) == ("healthy", None)
+    assert by_rank(found, "excess_computing_ns") == [0, 0]
 
 
 def test_causes_are_ranked_by_fixes_that_keep_the_work():
