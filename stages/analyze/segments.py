@@ -102,7 +102,7 @@ def _is_trimmed(kernels: DeviceKernels, reported: pl.DataFrame) -> bool:
     if steps.is_empty() or steps.has_nulls() or steps.is_duplicated().any():
         return False
     busy_ns = Intervals.union(kernels.starts, kernels.ends).length
-    is_short = busy_ns < _TRIMMED_BELOW * reported["computing_ns"].sum()
+    is_short = busy_ns < _TRIMMED_BELOW * int(reported["computing_ns"].sum())
     return is_short and set(steps) == set(kernels.rows["step"].drop_nulls().unique())
 
 
