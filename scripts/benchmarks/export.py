@@ -100,11 +100,16 @@ def _start_up(scratch: Path, repeats: int) -> None:
     report("  tiny export in imports (limit: 2)", f"{tiny.wall_s / imports.wall_s:.2f}")
 
 
+def copy_for_vendor(dump: Path, folder: Path) -> Path:
+    """Its exporter writes into the dump, and reuses what it finds there. Returns the copy."""
+    earlier = shutil.ignore_patterns("sqlite", "mindstudio_profiler_*", "msprof_*", "*.complete")
+    shutil.copytree(dump, folder / dump.name, ignore=earlier)
+    return next(folder.rglob("host")).parent
+
+
 def _beside_vendor(command: list[str], dump: Path, copy: Path, ours: Cost) -> None:
-    # It writes into the dump, reuses what it finds there, and exits with 0 when it fails.
-    earlier = shutil.ignore_patterns("sqlite", "mindstudio_profiler_*", "*.complete")
-    shutil.copytree(dump, copy / dump.name, ignore=earlier)
-    theirs = measure([*command, next(copy.rglob("host")).parent])
+    theirs = measure([*command, copy_for_vendor(dump, copy)])
+    # It exits with 0 when it fails.
     if not any(copy.rglob("op_summary*.csv")):
         raise SystemExit(f"{command} wrote no op summary:\n{theirs.stdout[-2000:]}")
     report("the vendor's exporter", theirs)
