@@ -20,6 +20,9 @@ def samples(tables: Tables, options: Options, context: Context) -> Tables:
     if len(tables[L2_RECORDS]):
         l2_tasks = _with_kernels(tables[L2_RECORDS], tables[KERNELS])
         timed = l2_tasks.rename({"start_ns": "time_ns"}).drop_nulls("time_ns")
+        detail = "L2 cache records that match no one kernel have no time, and are not in `samples`."
+        unplaced = len(l2_tasks) - len(timed)
+        context.problems.note(context.profile.source, "counters_without_kernel", unplaced, detail)
         rates = {f"l2_{what}_rate": pl.col(f"{what}_share") * 100 for what in ("hit", "victim")}
         rows = pl.concat([rows, readings(timed, **rates)])
     if rows.is_empty():

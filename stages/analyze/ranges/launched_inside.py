@@ -1,111 +1,121 @@
-"""The kernels that were launched inside each range."""
+"""The kernels that were launched inside each range. It works on arrays, since most profiles have
+only a few ranges, and would pay more for starting queries than for running them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints, find, order_by, pick
-from stages.algorithms.intervals import bounds
+from pipeline.table import DataType
+from stages.algorithms.arrays import Array, Ints, find, order_by, pick
 
 KERNEL_COLUMNS = ("device", "role", "op_id", "launch_ns", "start_ns", "duration_ns")
-COUNTS = (
-    pl.col("role").ne_missing("in_collective")
-    & pl.coalesce("op_id", "launch_ns").is_not_null()
-    & pl.col("start_ns").is_not_null()
-)
-"""The kernels that can be placed, each once."""
-Batches = Callable[[], Iterable[pl.DataFrame]]
-"""Gives all the kernels that count, some at a time."""
 
-_SCHEMA = {
+_SCHEMA: dict[str, DataType] = {
     "range_id": pl.Int64,
     "device": pl.Int32,
-    **dict.fromkeys(("device_start_ns", "end_ns", "kernel_count", "kernel_ns"), pl.Int64),
+    **dict.fromkeys(
+        ("device_start_ns", "device_duration_ns", "kernel_count", "kernel_ns"), pl.Int64
+    ),
 }
-_NO_THREAD = np.iinfo(np.int64).min
+_UNKNOWN = np.iinfo(np.int64).min
 _AUTOGRAD = "autograd::engine::"
 
 
-def launched_inside(ranges: pl.DataFrame, ops: pl.DataFrame, batches: Batches) -> pl.DataFrame:
-    """A row for each range and each device on which it launched kernels."""
-    launching = {
-        int(thread)
-        for kernels in batches()
-        for thread in pl.Series(_issued(kernels, ops)[1]).unique()
-    }
-    shared = _shared_threads(ops)
-    of_threads = [
-        (own, [thread, *shared] if _waits_for(thread, shared, launching) else [thread])
-        for (thread,), own in ranges.group_by(pl.col("thread").fill_null(_NO_THREAD))
-    ]
-    parts = [part for kernels in batches() for part in _in_batch(of_threads, ops, kernels)]
-    start = pl.col("device_start_ns").min()
-    return (
-        pl.concat([pl.DataFrame(schema=_SCHEMA), *parts])
-        .group_by("range_id", "device")
-        .agg(
-            start,
-            pl.col("kernel_count", "kernel_ns").sum(),
-            device_duration_ns=pl.col("end_ns").max() - start,
-        )
+class Launches(NamedTuple):
+    """An entry for each kernel, in the order in which the program asked for them."""
+
+    asked_ns: Ints
+    threads: Ints
+    devices: Ints
+    starts: Ints
+    durations: Ints
+
+
+def launches_of(kernels: pl.DataFrame, ops: pl.DataFrame) -> Launches:
+    """torch_npu queues its work, and another thread launches it later. So a launch after the end
+    of its op counts from the start of the op."""
+    op_id, launch, start, duration, device = _arrays(
+        kernels, "op_id", "launch_ns", "start_ns", "duration_ns", "device"
+    )
+    op_ids, *of_ops = _arrays(ops, "op_id", "thread", "start_ns", "duration_ns")
+    op_rows = find(op_ids, op_id)
+    thread, op_start, op_duration = (pick(values, op_rows, _UNKNOWN) for values in of_ops)
+    is_inside = (launch >= op_start) & (launch - op_start < op_duration)
+    asked = np.where((op_rows < 0) | is_inside, launch, op_start)
+    counts = kernels["role"].ne_missing("in_collective").to_numpy()
+    rows = np.flatnonzero(counts & (asked != _UNKNOWN) & (start != _UNKNOWN))
+    rows = rows[order_by(asked[rows])]
+    return Launches(*(one[rows] for one in (asked, thread, device, start, duration.clip(0))))
+
+
+def launched_inside(
+    ranges: pl.DataFrame, ops: pl.DataFrame, batches: Callable[[], Iterable[Launches]]
+) -> pl.DataFrame:
+    """A row for each range and each device on which it launched kernels.
+
+    `batches` gives all the kernels, some at a time.
+    """
+    launching = {int(thread) for batch in batches() for thread in _distinct(batch.threads)}
+    autograd = ops["thread"].filter(ops["name"].cat.starts_with(_AUTOGRAD))
+    shared = [_UNKNOWN, *autograd.unique().drop_nulls()]
+
+    def counted(thread: int) -> list[int]:
+        """A thread that launches kernels waits for autograd's too. A data loader's gets none."""
+        waits = launching == {_UNKNOWN} or (thread in launching and thread not in shared)
+        return [thread, *shared] if waits else [thread]
+
+    found = [list(_in_batch(ranges, batch, counted)) for batch in batches()]
+    rows = pl.concat([pl.DataFrame(schema=_SCHEMA), *(part for parts in found for part in parts)])
+    if len(found) < 2:
+        return rows
+    start = pl.col("device_start_ns")
+    length = (start + pl.col("device_duration_ns")).max() - start.min()
+    sums = pl.col("kernel_count", "kernel_ns").sum()
+    return rows.group_by("range_id", "device").agg(
+        start.min(), length.alias("device_duration_ns"), sums
     )
 
 
-def _shared_threads(ops: pl.DataFrame) -> list[int]:
-    """Autograd's threads, which work for another, and the stand-in for an unknown thread."""
-    is_autograd = pl.col("name").cat.starts_with(_AUTOGRAD)
-    threads = ops.select(pl.col("thread").filter(is_autograd).unique().drop_nulls())
-    return [_NO_THREAD, *threads["thread"]]
-
-
-def _waits_for(thread: int, shared: list[int], launching: set[int]) -> bool:
-    """Whether the shared threads' kernels count for a thread. A data loader's thread gets none."""
-    return launching == {_NO_THREAD} or (thread in launching and thread not in shared)
-
-
 def _in_batch(
-    of_threads: list[tuple[pl.DataFrame, list[int]]], ops: pl.DataFrame, kernels: pl.DataFrame
+    ranges: pl.DataFrame, batch: Launches, counted: Callable[[int], list[int]]
 ) -> Iterator[pl.DataFrame]:
-    """`of_threads` has the ranges of each thread, with the threads whose kernels count for them."""
-    issued, threads = _issued(kernels, ops)
-    starts, ends = bounds(kernels)
-    devices = kernels["device"].to_numpy()
-    for (own, counted), device in product(of_threads, kernels["device"].unique()):
-        rows = np.flatnonzero(np.isin(threads, counted) & (devices == device))
-        rows = rows[order_by(issued[rows])]
-        first, last = (np.searchsorted(issued[rows], edge) for edge in bounds(own))
+    ids, threads, opened, lengths = _arrays(ranges, "range_id", "thread", "start_ns", "duration_ns")
+    for thread, device in product(_distinct(threads), _distinct(batch.devices)):
+        rows = np.flatnonzero(np.isin(batch.threads, counted(thread)) & (batch.devices == device))
+        own = np.flatnonzero(threads == thread)
+        first, last = np.searchsorted(batch.asked_ns[rows], [opened[own], (opened + lengths)[own]])
         if not (has_kernels := first < last).any():
             continue
-        first, last = first[has_kernels], last[has_kernels]
-        found = {
-            "range_id": own["range_id"].filter(has_kernels),
-            "device": np.full(len(first), device, np.int32),
-            "device_start_ns": _over_slices(np.minimum, starts[rows], first, last),
-            "end_ns": _over_slices(np.maximum, ends[rows], first, last),
-            "kernel_count": last - first,
-            "kernel_ns": _over_slices(np.add, (ends - starts)[rows], first, last),
-        }
-        yield pl.DataFrame(found)
+        slices = np.column_stack([first, last])[has_kernels]
+        starts, durations = batch.starts[rows], batch.durations[rows]
+        begin = _over_slices(np.minimum, starts, slices)
+        columns: list[Array] = [
+            ids[own][has_kernels],
+            np.full(len(slices), device, np.int32),
+            begin,
+            _over_slices(np.maximum, starts + durations, slices) - begin,
+            (last - first)[has_kernels],
+            _over_slices(np.add, durations, slices),
+        ]
+        yield pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)))
 
 
-def _issued(kernels: pl.DataFrame, ops: pl.DataFrame) -> tuple[Ints, Ints]:
-    """When, and on which thread, the program asked for each kernel.
-
-    torch_npu queues the work, and another thread launches it later. So a launch after the end of
-    its op counts from the start of the op.
-    """
-    launches = kernels["launch_ns"].fill_null(-1).to_numpy()
-    rows = find(ops["op_id"].to_numpy(), kernels["op_id"].fill_null(-1).to_numpy())
-    starts, ends = (pick(edge, rows, -1) for edge in bounds(ops))
-    as_launched = (rows < 0) | ((launches >= starts) & (launches < ends))
-    threads = pick(ops["thread"].fill_null(_NO_THREAD).to_numpy(), rows, _NO_THREAD)
-    return np.where(as_launched, launches, starts), threads
+def _arrays(rows: pl.DataFrame, *names: str) -> Iterator[Ints]:
+    for name in names:
+        column = rows[name].cast(pl.Int64)
+        yield (column.fill_null(_UNKNOWN) if column.has_nulls() else column).to_numpy()
 
 
-def _over_slices(reduction: np.ufunc, values: Ints, firsts: Ints, lasts: Ints) -> Ints:
-    """The reduction of each `values[first:last]`. The slices may overlap, and none is empty."""
-    edges = np.column_stack([firsts, lasts]).ravel()
-    reduced: Ints = reduction.reduceat(np.append(values, 0), edges)[::2]
+def _distinct(values: Ints) -> list[int]:
+    """For values that mostly repeat the one before."""
+    changes = values[1:][values[1:] != values[:-1]]
+    return [int(value) for value in np.unique(np.append(values[:1], changes))]
+
+
+def _over_slices(reduction: np.ufunc, values: Ints, slices: Ints) -> Ints:
+    """The reduction of `values[first:last]` for each pair. They may overlap, and none is empty."""
+    reduced: Ints = reduction.reduceat(np.append(values, 0), slices.ravel())[::2]
     return reduced

@@ -1,12 +1,20 @@
 """Gathers the ranges of every source, and gives each its device side."""
 
+from collections.abc import Callable, Iterable
+from functools import cache
+
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windowed, Windows
-from stages.analyze.ranges.launched_inside import COUNTS, KERNEL_COLUMNS, Batches, launched_inside
+from stages.analyze.ranges.launched_inside import (
+    KERNEL_COLUMNS,
+    Launches,
+    launched_inside,
+    launches_of,
+)
 from stages.analyze.ranges.user_ranges import user_ranges
 from stages.model.marked_ranges import IS_MARK
 from stages.model.steps import step_at
@@ -14,58 +22,66 @@ from stages.model.tables.device import KERNELS
 from stages.model.tables.host import STEPS
 from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS, RANGES
 
-_ID = pl.col("range_id")
+_ON_HOST = ("range_id", "thread", "name", "source", "domain", "is_mark", "start_ns", "duration_ns")
+_RECORDED = ("range_id", "device", "stream", "device_start_ns", "device_duration_ns")
 
 
 def ranges(tables: Tables, options: Options, context: Context) -> Tables:
     """List the mstx, NVTX and `record_function` ranges, with their time on the devices."""
-    return _ranges(tables, lambda: [tables[KERNELS][KERNEL_COLUMNS].filter(COUNTS)])
+    return _ranges(tables, cache(lambda: [launches_of(tables[KERNELS], tables[OP_SPANS])]))
 
 
 def _on_spilled(large: Large, small: Tables, options: Options, windows: Windows) -> Tables:
-    runs = list(large[KERNELS].in_runs_of(windows.rows))
-    return _ranges(small, lambda: (run.read(*KERNEL_COLUMNS).filter(COUNTS) for run in runs))
+    runs, ops = list(large[KERNELS].in_runs_of(windows.rows)), small[OP_SPANS]
+    return _ranges(small, lambda: (launches_of(run.read(*KERNEL_COLUMNS), ops) for run in runs))
 
 
-def _ranges(tables: Tables, kernels: Batches) -> Tables:
+def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables:
+    """Until the end, a range's id is that of its message, or below 0 for one of the framework."""
     marked, ops = tables[MARKED_RANGES], tables[OP_SPANS]
     parts = []
     if len(marked):
-        parts.append(marked.with_columns(range_id="message_id", is_mark=IS_MARK))
+        marked = marked.with_columns(range_id="message_id", is_mark=IS_MARK)
+        parts.append(marked.filter(pl.col("range_id").is_first_distinct())[_ON_HOST])
     if len(ops) and len(own := user_ranges(ops)):
-        source = pl.lit("record_function", TEXT)
-        parts.append(own.with_columns(range_id=-1 - pl.col("op_id"), source=source, is_mark=False))
+        labels = {"source": pl.lit("record_function", TEXT), "domain": pl.lit(None, TEXT)}
+        own = own.with_columns(range_id=-1 - pl.col("op_id"), is_mark=False, **labels)
+        parts.append(own[_ON_HOST])
     if not parts:
         return {RANGES: RANGES.empty()}
-    rows = pl.concat(map(RANGES.conform, parts)).sort(
-        "start_ns", "duration_ns", "range_id", descending=[False, True, False], maintain_order=True
+    rows = pl.concat(parts).sort(
+        "start_ns", "duration_ns", descending=[False, True], maintain_order=True
     )
-    rows = rows.with_columns(_ID.rle_id().cast(pl.Int64), step_at(rows["start_ns"], tables[STEPS]))
-    launched = launched_inside(
-        rows.filter(_ID.is_first_distinct(), ~pl.col("is_mark")), ops, kernels
+    sides = launched_inside(rows, ops, batches).with_columns(
+        stream=pl.lit(None, pl.Int64), device_source=pl.lit("kernels", TEXT)
     )
-    return {RANGES: _with_device_sides(rows, launched)}
+    if marked["device_start_ns"].count():
+        sides = _with_recorded(sides, marked[_RECORDED].drop_nulls("device_start_ns"))
+    rows = (
+        rows.hstack([step_at(rows["start_ns"], tables[STEPS])])
+        .lazy()
+        .join(
+            sides.lazy().sort("device", "device_start_ns"),
+            "range_id",
+            "left",
+            maintain_order="left_right",
+        )
+        .with_columns(pl.col("range_id").rle_id().cast(pl.Int64))
+    )
+    return {RANGES: RANGES.conform(rows.collect())}
 
 
-def _with_device_sides(rows: pl.DataFrame, launched: pl.DataFrame) -> pl.DataFrame:
-    """A range keeps the device side that was recorded whole. Any other takes its kernels'."""
-    sums = ("kernel_count", "kernel_ns")
-    is_recorded = pl.col("device_duration_ns").is_not_null()
-    rows = rows.filter(is_recorded | ~is_recorded.any().over("range_id"))
-    others = rows.filter(~is_recorded)
-    derived = others.unique("range_id").drop(launched.columns[1:]).join(launched, "range_id")
-    parts = [
-        derived.with_columns(device_source=pl.lit("kernels"), stream=None),
-        others.join(launched, "range_id", "anti").with_columns(
-            device_source=pl.when(pl.col("device_start_ns").is_not_null()).then(pl.lit("recorded"))
-        ),
-    ]
-    if len(recorded := rows.filter(is_recorded)):
-        run = ("range_id", "device")
-        recorded = recorded.drop(sums).join(launched.select(*run, *sums), run, "left")
-        ran_once = pl.when(pl.len().over(run) == 1).then(pl.col(sums)).name.keep()
-        parts.append(recorded.with_columns(ran_once, device_source=pl.lit("recorded")))
-    return pl.concat(map(RANGES.conform, parts)).sort("range_id", "device", "device_start_ns")
+def _with_recorded(launched: pl.DataFrame, recorded: pl.DataFrame) -> pl.DataFrame:
+    """A range's runs that were recorded whole come first, then its kernels, and last half a run."""
+    run, sums = ("range_id", "device"), ("kernel_count", "kernel_ns")
+    recorded = recorded.with_columns(device_source=pl.lit("recorded", TEXT))
+    whole = recorded.drop_nulls("device_duration_ns").join(
+        launched.select(*run, *sums), run, "left"
+    )
+    sides = whole.with_columns(pl.when(pl.len().over(run) == 1).then(pl.col(sums)).name.keep())
+    for others in (launched, recorded):
+        sides = pl.concat([sides, others.join(sides, "range_id", "anti")], how="diagonal")
+    return sides
 
 
 RANGES_STAGE = Stage(

@@ -34,7 +34,10 @@ def decode_l2_cache(side: Side) -> Tables:
         return {}
 
     def columns(records: ChunkRecords) -> dict[str, Array | pl.Series]:
-        counters = records.fields["counters"].T.astype(np.float64)
+        fields = records.fields
+        is_blank = ~fields["counters"].any(axis=1) & (fields["wide_task"] == 0)
+        records.skip(is_blank, "note", "empty_samples", "blank records. The file may be zeroed.")
+        counters = fields["counters"].T.astype(np.float64)
         counts = PmuReadings(counters[0], dict(zip(events, counters, strict=False)), 0)
         sums = {name: np.sum([counts.count(e) for e in of], axis=0) for name, of in roles.items()}
         ids = stars_ids(records, side.context)

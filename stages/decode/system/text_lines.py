@@ -12,6 +12,8 @@ LINE = pl.col("line")
 WORDS = pl.col("words")
 HEADING = r"^[A-Za-z_][ -~\t]*$"
 """The drivers' headings differ, but each is plain text that begins with a letter."""
+_GARBAGE = r"\x00|\x{FFFD}{4}"
+"""Zeros, or more bytes that are not UTF-8 than a name cut inside a character has."""
 
 
 def word(place: int, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:
@@ -29,7 +31,7 @@ def parsed_lines(
     `is_lost`, and so does a gap in the slices, so that a reader does not join what lies around it.
     `is_sound` may use `LINE` too.
     """
-    parts, is_sound = [], is_sound & ~LINE.str.contains("\0", literal=True)
+    parts, is_sound = [], is_sound & ~LINE.str.contains(_GARBAGE)
     for lines in _lines(side.files[0], side.options.chunk_size, side.context.problems):
         rows = lines.to_frame("line").with_columns(words=words.str.extract_all(r"\S+"))
         rows = rows.select(LINE, *columns).with_columns(is_lost=~is_sound.fill_null(False))

@@ -1,5 +1,8 @@
 """The counter lanes of an Ascend timeline, as `readings`."""
 
+import re
+from collections import defaultdict
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -8,7 +11,8 @@ from pipeline.table import TEXT, DataType
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import Events
 from stages.load.text.timeline_lanes import Lanes
-from stages.model.sample_metrics import KB, MB, joined, named_readings, without_opening_rates
+from stages.model.sample_metrics import KB, MB, without_opening_rates
+from stages.model.tables.samples import READINGS
 
 
 class _Counter(NamedTuple):
@@ -77,8 +81,8 @@ _SCHEMA: dict[str, DataType] = {
     "pid": pl.Int64,
     "name": TEXT,
     "start_ns": pl.Int64,
-    "value": pl.Float64,
     "counter": pl.Int32,
+    "value": pl.Float64,
 }
 
 
@@ -92,29 +96,40 @@ def select_counters(events: Events) -> pl.DataFrame:
     parts = [pl.DataFrame(schema=_SCHEMA)]
     if events.rows.is_empty():
         return parts[0]
-    names = events.rows["name"].unique()
-    texts = names.cast(pl.String)
+    by_argument: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, (number, counter) in product(events.rows["name"].unique(), enumerate(_COUNTERS)):
+        if counter.metric and re.fullmatch(counter.name, name):
+            by_argument[counter.argument][name] = number
     events = events.with_own("pid", "start_ns")
-    for number, counter in enumerate(_COUNTERS):
-        if counter.metric and len(own := names.filter(texts.str.contains(f"^{counter.name}$"))):
-            rows = events.where(pl.col("name").is_in(own.implode())).select(
-                "pid", "name", "start_ns", args={"value": (counter.argument, pl.Float64)}
-            )
-            parts.append(rows.with_columns(counter=pl.lit(number, pl.Int32)))
+    for argument, numbers in sorted(by_argument.items()):
+        place = pl.col("name").replace_strict(numbers, default=None, return_dtype=pl.Int32)
+        own = events.with_columns(counter=place).where(pl.col("counter").is_not_null())
+        parts.append(
+            own.select("pid", "name", "start_ns", "counter", args={"value": (argument, pl.Float64)})
+        )
     return pl.concat(parts)
 
 
 def counter_readings(counters: pl.DataFrame, lanes: Lanes, main_device: int) -> pl.DataFrame:
-    parts = []
-    counters = counters.filter(pl.col("value").is_finite())
-    for (number, pid), rows in counters.group_by("counter", "pid", maintain_order=True):
-        name, _, metric, scale = _COUNTERS[number]
+    if counters.is_empty():
+        return READINGS.empty()
+    key, described = ["pid", "name", "counter"], []
+    series = counters.select(key).unique()
+    for pid, name, number in series.rows():
+        pattern, _, metric, scale = _COUNTERS[number]
         assert metric is not None
+        device = None if metric.startswith("host_") else lanes.devices.get(pid, main_device)
         metric = metric.format(lane=lanes.names.get(pid, "nic").lower())
-        rows = rows.with_columns(
-            time_ns="start_ns",
-            part=rows["name"].cast(pl.String).str.extract(f"^{name}$"),
-            device=None if metric.startswith("host_") else lanes.devices.get(pid, main_device),
-        )
-        parts.append(named_readings(rows, pl.lit(metric), pl.col("value") * scale))
-    return without_opening_rates(joined(parts))
+        part = found[1] if (found := re.fullmatch(pattern, name)) and found.groups() else None
+        described.append((device, metric, part, float(scale)))
+    meanings: dict[str, DataType] = {
+        "device": pl.Int32,
+        "metric": TEXT,
+        "part": TEXT,
+        "scale": pl.Float64,
+    }
+    series = series.hstack(pl.DataFrame(described, meanings, orient="row"))
+    rows = counters.join(series, key, nulls_equal=True, maintain_order="left")
+    value = pl.col("value")
+    rows = rows.filter(value.is_finite()).with_columns(value * pl.col("scale"), time_ns="start_ns")
+    return without_opening_rates(READINGS.conform(rows))
