@@ -10,6 +10,7 @@ import polars as pl
 
 from pipeline.table import DataType
 from stages.algorithms.arrays import Array, Ints, find, order_by, pick
+from stages.algorithms.text_columns import each_distinct
 
 KERNEL_COLUMNS = ("device", "role", "op_id", "launch_ns", "start_ns", "duration_ns")
 
@@ -21,7 +22,7 @@ _SCHEMA: dict[str, DataType] = {
     ),
 }
 _UNKNOWN = np.iinfo(np.int64).min
-_AUTOGRAD = "autograd::engine::"
+_BACKWARD_OP = r"^autograd::engine::|^\w+Backward\d*$"
 
 
 class Launches(NamedTuple):
@@ -59,12 +60,14 @@ def launched_inside(
     `batches` gives all the kernels, some at a time.
     """
     launching = {int(thread) for batch in batches() for thread in _distinct(batch.threads)}
-    autograd = ops["thread"].filter(ops["name"].cat.starts_with(_AUTOGRAD))
+    autograd = ops["thread"].filter(
+        each_distinct(ops["name"], lambda n: n.str.contains(_BACKWARD_OP))
+    )
     shared = [_UNKNOWN, *autograd.unique().drop_nulls()]
 
     def counted(thread: int) -> list[int]:
         """A thread that launches kernels waits for autograd's too. A data loader's gets none."""
-        waits = launching == {_UNKNOWN} or (thread in launching and thread not in shared)
+        waits = launching == {_UNKNOWN} or thread in launching
         return [thread, *shared] if waits else [thread]
 
     found = [list(_in_batch(ranges, batch, counted)) for batch in batches()]

@@ -57,7 +57,7 @@ def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables
     )
     if marked["device_start_ns"].count():
         sides = _with_recorded(sides, marked[_RECORDED].drop_nulls("device_start_ns"))
-    rows = (
+    runs = (
         rows.hstack([step_at(rows["start_ns"], tables[STEPS])])
         .lazy()
         .join(
@@ -68,7 +68,7 @@ def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables
         )
         .with_columns(pl.col("range_id").rle_id().cast(pl.Int64))
     )
-    return {RANGES: RANGES.conform(rows.collect())}
+    return {RANGES: RANGES.conform(runs.collect())}
 
 
 def _with_recorded(launched: pl.DataFrame, recorded: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import json
 
+import polars as pl
 import pytest
 
 from pipeline.problems import PROBLEMS
@@ -9,7 +10,7 @@ from stages.analyze.ranges.ranges_stage import RANGES_STAGE
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import STEPS
 from stages.model.tables.ranges import OP_SPANS, RANGES
-from tests.support import frame, tables_of, through
+from tests.support import DATA, frame, needs_shared, tables_of, through
 from tests.support.database import Text, write_database
 from tests.support.dumps import counted, csv_rows, export, ops, wall
 from tests.support.framework import decode_worker, op
@@ -103,14 +104,16 @@ def spans(*rows):
     return frame(OP_SPANS, op_id=range(len(rows)), kind=["op"] * len(rows), **columns)
 
 
-def test_a_range_has_queued_and_backward_kernels_but_a_loaders_range_has_none():
+@pytest.mark.parametrize("backward", ["autograd::engine::evaluate_function: Mm", "MmBackward"])
+def test_a_range_has_queued_and_backward_kernels_but_a_loaders_range_has_none(backward):
     host = spans(
         ("load", 3, 0, 100),
         ("update", 1, 0, 50),
         ("aten::conv2d", 1, 10, 10),
         ("Conv2D", 1, 12, 2),
-        ("autograd::engine::evaluate_function: MmBackward0", 2, 30, 10),
+        (backward, 2, 30, 10),
         ("aten::add", 4, 35, 5),
+        (backward, 1, 45, 1),  # autograd runs the CPU's nodes on the thread that called it
     )
     kernels = frame(
         KERNELS,
@@ -190,3 +193,16 @@ def test_a_databases_range_has_the_task_with_its_connection_id(tmp_path):
     assert ranges_of(path, "thread", "device", *DEVICE_SIDE) == [
         (7, 3, "rollout", start + 9, 70, "recorded")
     ]
+
+
+@needs_shared
+@pytest.mark.parametrize("folder", ["gpu/pair", "gpu/resnet50-2021", "two-ranks/text/level1"])
+def test_a_real_steps_range_has_all_the_kernels_that_it_launched(folder):
+    tables = tables_of(DATA / "exported" / folder, RANGES, KERNELS)
+
+    # A kernel with no launch was sent before the capture.
+    kernels = tables[KERNELS].drop_nulls(["step", "launch_ns"])
+    kernels = kernels.filter(pl.col("role") != "in_collective")
+    steps = tables[RANGES].filter(pl.col("name").cat.starts_with("ProfilerStep"))
+    counts = set(steps.drop_nulls("device").select("profile", "step", "kernel_count").rows())
+    assert counts and counts == set(kernels.group_by("profile", "step").len().rows())
