@@ -90,6 +90,7 @@ _TEXT_FILES = {
     ),
     "memory_record.csv": "Component,Timestamp(us),Total Reserved(MB),Device\nPTA,@120,1.5,NPU:6\n",
     "npu_module_mem.csv": "Component,Timestamp(us),Total Reserved(MB),Device\nHCCL,@120,2,NPU:6\n",
+    "l2_cache.csv": "Stream Id,Task Id,Hit Rate,Victim Rate,Op Name\n7,1,N/A,0.066608,Add\n",
     "step_trace_time.csv": "Device_id,Step,Computing,Free\n6,1,10,2\n",
     "api_statistic.csv": "Level,API Name,Time(us),Count,Variance\nacl,aclrtFree,3,1,0\n",
     "communication.json": json.dumps({"step2": {"p2p": {f"{SEND}@{GROUP}": _SUMMARY}}}),
@@ -109,7 +110,11 @@ def _worker(folder):
 
 def write_text_export(folder):
     output = _worker(folder)
-    (output / "trace_view.json").write_text(json.dumps(timeline()))
+    host = span("rollout", 85, 30, pid=5, args={"event_type": "start/end", "domain": "default"})
+    device = span("rollout", 149, 12, pid=HARDWARE, tid=7)
+    counter = span("HBM 0/Read", 20, 0, pid=8, args={"Read(MB/s)": 2.5}) | {"ph": "C"}
+    more = [host, device, *flow("MsTx", 9, host, device), counter]
+    (output / "trace_view.json").write_text(json.dumps([*timeline(), *more]))
     for name, text in _TEXT_FILES.items():
         (output / name).write_text(with_epoch(text) if name.endswith(".csv") else text)
 
@@ -122,6 +127,7 @@ def write_kineto_trace(folder):
     shapes = {"Input Dims": [[8, 3], [3, 4]], "Input type": ["float", "float"]}
     events = [
         span("ProfilerStep#1", 0, 99, "user_annotation"),
+        span("forward", 5, 30, "nvtx"),
         span("aten::mm", 10, 20, "cpu_op", args=shapes | {"Sequence number": 1}),
         span("record_param_comms", 40, 20, "cpu_op", args=message),
         span("cudaLaunchKernel", 12, 4, "cuda_runtime", args={"correlation": 1}),
@@ -170,6 +176,8 @@ def write_database_export(folder):
         OP_MEMORY=[{"name": "aten::mm", "size": 512, "allocationTime": now, "deviceId": 2}],
         MEMORY_RECORD=[{"component": "PTA", "timestamp": now, "totalReserved": 1024}],
         AICORE_FREQ=[{"deviceId": 2, "timestampNs": now, "freq": 1800}],
+        HBM=[{"deviceId": 2, "timestampNs": now, "hbmId": 0, "type": "read", "bandwidth": 5}],
+        MSTX_EVENTS=[during(5, 40, eventType=2, message="rollout", globalTid=5, connectionId=77)],
         NPU_INFO=[{"id": 2, "name": Text("Ascend910B")}],
         HOST_INFO=[{"hostUid": 1, "hostName": Text("node")}],
     )

@@ -16,7 +16,7 @@ from stages.model.tables.samples import CANN_MEMORY
 from tests.support import exports, tables_of
 from tests.support.mutants import mutate
 
-SEEDS = range(12)
+SEEDS = range(24)
 KINDS = {
     "text": (exports.write_text_export, TEXT_LOAD),
     "database": (exports.write_database_export, DATABASE_LOAD),
