@@ -23,7 +23,7 @@ PRIVATE = ".npuflow"
 RUN = "@run"
 """Used in place of a profile id for the files of run-wide stages. No real id has an @."""
 
-_ROW_GROUP = 1 << 16
+_ROW_GROUP = 1 << 17
 """Of a spilled table. The writer holds a few row groups for each thread."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error may be a full disk

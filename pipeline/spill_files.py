@@ -12,6 +12,8 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
+_SHORT_DICTIONARY = 2048
+"""Up to this length, a dictionary keeps empty places, which saves looking up each code."""
 _NARROW = (
     (pl.Int8(), np.iinfo(np.int8)),
     (pl.UInt8(), np.iinfo(np.uint8)),
@@ -36,8 +38,6 @@ def write_columns(path: Path, frame: pl.DataFrame) -> set[str]:
 
 def _packed(column: pl.Series) -> Any:
     """The column as an Arrow array, or None if it is all nulls or one integer or text."""
-    import pyarrow as pa
-
     is_text = isinstance(column.dtype, pl.Categorical)
     if column.null_count() == len(column):
         return None
@@ -49,14 +49,27 @@ def _packed(column: pl.Series) -> Any:
         return None
     if not is_text:
         return numbers.cast(_narrowest(low, high, column.dtype), wrap_numerical=True).to_arrow()
+    return _with_dictionary(column, low, high)
+
+
+def _with_dictionary(texts: pl.Series, low: int, high: int) -> Any:
+    """Text whose codes in this process lie from `low` to `high`."""
+    import pyarrow as pa
+
+    codes = texts.to_physical()
     # Marking the codes is several times faster than polars' `unique`.
     is_used = np.zeros(high + 1, bool)
-    is_used[(numbers.fill_null(low) if column.has_nulls() else numbers).to_numpy()] = True
-    used = np.flatnonzero(is_used).astype(np.uint32)
-    row_of_code = np.zeros(high + 1, np.min_scalar_type(len(used)))
-    row_of_code[used] = np.arange(len(used))
-    rows = pl.Series(row_of_code).gather(numbers)
-    words = pl.Series(used).cat.to(column.dtype).cast(pl.String)
+    is_used[(codes.fill_null(low) if texts.has_nulls() else codes).to_numpy()] = True
+    if high - low < _SHORT_DICTIONARY:
+        listed = pl.Series(np.arange(low, high + 1, dtype=np.uint32))
+        listed = listed.set(pl.Series(~is_used[low:]), None)
+        rows = (codes - low).cast(pl.UInt8 if high - low < 256 else pl.UInt16, wrap_numerical=True)
+    else:
+        used = np.flatnonzero(is_used).astype(np.uint32)
+        row_of_code = np.zeros(high + 1, np.min_scalar_type(len(used)))
+        row_of_code[used] = np.arange(len(used))
+        listed, rows = pl.Series(used), pl.Series(row_of_code).gather(codes)
+    words = listed.cat.to(texts.dtype).cast(pl.String)
     return pa.DictionaryArray.from_arrays(rows.to_arrow(), words.to_arrow(), safe=False)
 
 

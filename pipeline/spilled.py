@@ -91,8 +91,10 @@ class Spilled:
     @classmethod
     def written(cls, frame: pl.DataFrame, path: Path) -> "Spilled":
         names = write_columns(path, frame)
-        # `gather` copies the value. A slice would keep the whole column in memory.
-        return cls._of(frame, lambda one: path if one.name in names else Repeated(one.gather([0])))
+        # The value is copied. A slice would keep the whole column in memory.
+        return cls._of(
+            frame, lambda one: path if one.name in names else Repeated(one.new_from_index(0, 1))
+        )
 
     @classmethod
     def _of(cls, frame: pl.DataFrame, source: Callable[[pl.Series], Source]) -> "Spilled":

@@ -6,9 +6,9 @@ from pipeline.config.model import Executor
 
 _PROCESS_BYTES = 256 << 20
 """Python, the libraries and what their allocators hold back."""
-_BYTES_PER_ROW = 1000
+_BYTES_PER_ROW = 550
 """What a window costs for each of its rows, in the stage that needs the most."""
-_FEWEST_ROWS, _GOOD_ROWS, _MOST_ROWS = 1 << 15, 1 << 17, 1 << 19
+_FEWEST_ROWS, _GOOD_ROWS, _MOST_ROWS = 1 << 16, 1 << 18, 1 << 20
 """Smaller windows spend their time in Python, and larger ones gain nothing."""
 
 _LEAST_ROOM_BYTES = 4 * _FEWEST_ROWS * _BYTES_PER_ROW

@@ -44,6 +44,12 @@ def test_every_type_comes_back(tmp_path, size):
     assert set(rows.distinct("text")) == {"a", "b", None}
 
 
+def test_text_with_many_distinct_values_comes_back(tmp_path):
+    frame = pl.DataFrame({"name": [f"kernel {n}" for n in range(5000)]}, {"name": TEXT})[::3]
+
+    assert_frame_equal(Windows(context_of(), 5000, tmp_path).spill(frame).read(), frame)
+
+
 def test_another_process_reads_the_text_of_a_handle(tmp_path):
     rows = Windows(context_of(), 2, tmp_path).spill(FRAME)
     program = "import pickle, sys; print(*pickle.load(sys.stdin.buffer).read()['text'])"
