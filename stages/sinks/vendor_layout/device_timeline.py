@@ -90,8 +90,8 @@ def _arrows_end(writer: TraceWriter, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _arrows(writer: TraceWriter, rows: pl.DataFrame, phase: str) -> None:
-    flow_id = (CONNECTION * (1 << 32)).cast(pl.String)
-    writer.flows(rows, phase, "HostToDevice", "HostToDevice" + flow_id, flow_id)
+    rows = rows.select("pid", "tid", "start_ns", id=(CONNECTION * (1 << 32)).cast(pl.String))
+    writer.flows(rows, phase, "HostToDevice", "HostToDevice" + pl.col("id"), pl.col("id"))
 
 
 def _calls(writer: TraceWriter, calls: pl.DataFrame, copies: pl.Series, with_slices: bool) -> None:

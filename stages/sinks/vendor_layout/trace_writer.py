@@ -1,5 +1,6 @@
 """Writes trace events in the vendor's form: a bare JSON array, with times since the epoch."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ Fields = Mapping[str, pl.Expr | str]
 HOST = 31
 """Stands for the device in the process id of a lane of the host."""
 
-_SLICE_ROWS = 50_000
+_END = ",\n"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,6 @@ class TraceWriter:
 
     def __init__(self, file: BinaryIO, pid: int) -> None:
         self._file, self.pid = file, pid
-        self._separator = b""
         self._named: set[int] = set()
         self._threads: set[tuple[int, ...]] = set()
 
@@ -83,10 +83,7 @@ class TraceWriter:
             "dur": (pl.col("duration_ns") / 1000).round(3),
             **({} if cat is None else {"cat": cat}),
         }
-        if args:
-            self.events(rows, {**fields, "args": pl.struct(**args)})
-        else:
-            self.events(rows, fields, ending=b',"args":{}}')
+        self.events(rows, {**fields, "args": pl.struct(**args) if args else pl.lit({})})
 
     def flows(
         self, rows: pl.DataFrame, phase: str, cat: str, name: pl.Expr, flow_id: pl.Expr
@@ -98,20 +95,17 @@ class TraceWriter:
     def counters(self, rows: pl.DataFrame, name: pl.Expr, values: Fields) -> None:
         self.events(rows, {**_event("C", name, "time_ns"), "args": pl.struct(**values)})
 
-    def events(self, rows: pl.DataFrame, fields: Fields, ending: bytes = b"}") -> None:
-        for part in rows.iter_slices(_SLICE_ROWS):
-            self._file.write(self._separator)
-            self._file.write(json_lines(part.select(**fields), ending))
-            self._separator = b",\n"
+    def events(self, rows: pl.DataFrame, fields: Fields) -> None:
+        """Each on a line, with a comma after it. polars encodes a few at a time, on all threads."""
+        if rows.height:
+            lines = rows.lazy().with_columns(event=pl.struct(**fields).struct.json_encode())
+            lines.select("event").sink_csv(
+                self._file, include_header=False, quote_style="never", line_terminator=_END
+            )
 
     def _metadata(self, rows: pl.DataFrame, kind: str, /, **args: pl.Expr) -> None:
         ids: Fields = {"name": pl.lit(kind), "pid": "pid", "tid": "tid", "ph": pl.lit("M")}
         self.events(rows, {**ids, "args": pl.struct(**args)})
-
-
-def json_lines(rows: pl.DataFrame, ending: bytes) -> bytes:
-    # JSON escapes a line end within text, so this matches only the end of an event.
-    return rows.write_ndjson().encode().replace(b"}\n", ending + b",\n")[:-2]
 
 
 def _event(phase: str, name: pl.Expr, time: str) -> dict[str, pl.Expr | str]:
@@ -121,7 +115,9 @@ def _event(phase: str, name: pl.Expr, time: str) -> dict[str, pl.Expr | str]:
 
 @contextmanager
 def trace_file(path: Path, pid: int) -> Iterator[TraceWriter]:
-    with path.open("wb") as file:
+    with path.open("wb", buffering=0) as file:
         file.write(b"[")
         yield TraceWriter(file, pid)
+        if file.seek(0, os.SEEK_END) > 1:
+            file.seek(-len(_END), os.SEEK_END)
         file.write(b"]\n")
