@@ -20,7 +20,7 @@ from stages.sinks.op_summary import op_summary, op_summary_in_windows
 from stages.sinks.spreadsheet_text import with_safe_text
 from stages.sinks.table_selection import TableSelection
 from stages.sinks.task_time import task_time, task_time_in_windows
-from stages.sinks.vendor_formatting import MISSING, REPEAT_MARK
+from stages.sinks.vendor_formatting import write_cells
 
 _Cells = Callable[[Tables], pl.DataFrame]
 """Makes the cells of the vendor's file that is named after it."""
@@ -48,16 +48,8 @@ _IN_VENDOR_FILES = (
 
 
 def _write(name: str, parts: Iterable[pl.DataFrame], context: Context) -> None:
-    with (
-        context.files.create(f"csv/{context.profile.id}/{name}.csv") as path,
-        path.open("wb") as file,
-    ):
-        for number, rows in enumerate(parts):
-            if not number:
-                headers = ",".join(header.partition(REPEAT_MARK)[0] for header in rows.columns)
-                file.write(f"{headers}\n".encode())
-                file.flush()
-            rows.write_csv(file, include_header=False, null_value=MISSING, quote_style="never")
+    with context.files.create(f"csv/{context.profile.id}/{name}.csv") as path:
+        write_cells(parts, path)
 
 
 def _vendor_file(

@@ -7,8 +7,8 @@ import polars as pl
 
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
-from stages.algorithms.arrays import Ints, pick
-from stages.algorithms.intervals import END
+from stages.algorithms.arrays import Ints, SpanIndex, order_by, pick
+from stages.algorithms.intervals import END, bounds
 from stages.algorithms.nesting import holder_rows
 from stages.model.cann_enums import ACL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
 from stages.model.dump_metadata import dump_info
@@ -35,7 +35,7 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
     for run in sent.in_runs_of(windows.rows):
         if not run.height:
             continue
-        tasks = run.read()
+        tasks = run.read().cast({"thread": pl.Int64})
         times = clock.wall_ns(tasks["tick"].to_numpy())
         first, last = int(times.min()), int(times.max())
         may_hold = _LEVEL.is_in(_CAN_SEND) & (last > _START) & (first <= END) & (END > _START)
@@ -61,5 +61,12 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
 
 def _innermost(calls: pl.DataFrame, threads: pl.Series, times: Ints) -> Ints:
     """A call does not hold a task that was sent in the moment when it began."""
+    starts, ends = bounds(calls)
+    order = order_by(starts, -ends)
+    latest = SpanIndex(calls["thread"].to_numpy()[order], starts[order], ends[order])
+    rows = pick(order, latest.holding(threads.to_numpy(), times, "right"), -1)
+    # Mostly that is the last call to begin. The others need the slower search through the nesting.
+    rest = rows < 0
     spans = calls.select("thread", _START + 1, pl.col("duration_ns") - 1)
-    return holder_rows(spans, threads, pl.Series(times))
+    rows[rest] = holder_rows(spans, threads.filter(rest), pl.Series(times[rest]))
+    return rows
