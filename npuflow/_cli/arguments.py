@@ -60,8 +60,9 @@ def run_and_exit(
     shard: str | None = None,
 ) -> NoReturn:
     from npuflow._cli.console import show_summary, watching
-    from npuflow._cli.process import resumable, size_thread_pools
+    from npuflow._cli.process import resumable
     from pipeline.config.loading import load_config
+    from pipeline.execute.thread_pools import size_thread_pools
     from pipeline.plan.shard import Shard
 
     share = None if shard is None else Shard.parse(shard)

@@ -54,13 +54,16 @@ class Tls(Options):
 
 
 class Executor(Options):
-    kind: Literal["threads", "local", "address"] = Field(
-        "threads",
-        description="Where profiles are processed: in this process, in processes on this "
-        "machine, or on the workers of an existing Dask scheduler.",
+    kind: Literal["auto", "threads", "local", "address"] = Field(
+        "auto",
+        description="Where profiles are processed: in as many processes as the work repays, in "
+        "this process only, on a Dask cluster that is started on this machine, or on the workers "
+        "of an existing Dask scheduler.",
     )
     threads: PoolSize | None = Field(
-        None, description="Threads for each process. Default: its share of the cores, up to 32."
+        None,
+        description="Threads for each process; with `auto`, for all together. Default: a "
+        "process's share of the cores, up to 32.",
     )
     profiles_in_flight: PositiveInt | None = Field(
         None,

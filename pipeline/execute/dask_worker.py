@@ -1,14 +1,15 @@
-"""What runs on a Dask worker. Only bytes cross the wire, so the scheduler needs no npuflow."""
+"""What runs on a worker. Only bytes cross the wire, so a Dask scheduler needs no npuflow."""
 
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pipeline.config.model import Config
+from pipeline.config.registry import load_stage
 from pipeline.errors import ExecutorError, NpuflowError
 from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
@@ -24,6 +25,21 @@ class RunSetup:
     scratch: Path
     stages: tuple[str, ...]
     code: dict[str, str]
+
+
+def run_setup(plan: Plan, scratch: Path, jobs: Sequence[ProfileJob]) -> bytes:
+    kinds = {job.profile.kind for job in jobs}
+    stages = tuple({node.name for kind in kinds for node in plan.for_kind(kind).nodes})
+    stages = (*stages, *plan.options())
+    return pickle.dumps(RunSetup(plan.config, scratch, stages, code_version(stages)))
+
+
+def outcome_in(answer: bytes) -> Outcome:
+    """Unpack a worker's answer to a job. An error that ends the run is raised."""
+    outcome: Outcome | NpuflowError = pickle.loads(answer)
+    if isinstance(outcome, NpuflowError):
+        raise outcome
+    return outcome
 
 
 def worker_function() -> Callable[..., bytes | str]:
@@ -99,6 +115,12 @@ def _prepare(raw: bytes, memory_bytes: int | None) -> tuple[Plan, Path, MemoryGa
             f"it cannot write to {setup.config.output}. "
             "The output folder must be on shared storage, at the same path."
         )
-    own_bytes = min(filter(None, [memory_bytes, memory_limit_bytes()]))
-    gate = MemoryGate(setup.config.executor.memory_limit or own_bytes)
-    return Plan(setup.config), setup.scratch, gate
+    executor = setup.config.executor
+    limit_bytes = min(filter(None, [memory_bytes, memory_limit_bytes()]))
+    if executor.kind != "auto":
+        limit_bytes = executor.memory_limit or limit_bytes
+    gate = MemoryGate(limit_bytes)
+    plan = Plan(setup.config)
+    for name in setup.stages:
+        load_stage(name)  # also those that the plan adds only for a kind of profile
+    return plan, setup.scratch, gate

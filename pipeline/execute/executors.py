@@ -1,18 +1,13 @@
-"""Runs one task for each profile, the largest first, on threads or on Dask workers."""
+"""Runs one task for each profile, the largest first, on this machine or on a Dask cluster."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from pipeline.execute.profile_task import Outcome, ProfileJob, process
-from pipeline.execute.resources import MemoryGate, default_threads, memory_limit_bytes
+from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.scratch_space import remove_abandoned
-from pipeline.execute.window_size import LEAST_LIMIT_BYTES, room_for_tables
+from pipeline.execute.this_machine import on_this_machine
+from pipeline.execute.window_size import LEAST_LIMIT_BYTES
 from pipeline.plan.planner import Plan
-
-MAX_IN_FLIGHT = 8
-"""The most profiles that one process works on by default. More would only wait for the GIL."""
 
 
 def execute(
@@ -21,9 +16,13 @@ def execute(
     jobs: Sequence[ProfileJob],
     on_done: Callable[[Outcome], None],
     tell: Callable[[str], None],
+    after_kill: bool = False,
 ) -> None:
-    """Run the jobs, and pass each outcome to `on_done` on the caller's thread."""
-    jobs = sorted(jobs, key=lambda job: -job.files.size_bytes)
+    """Run the jobs, and pass each outcome to `on_done` on the caller's thread.
+
+    After a run that was killed, the largest go last: one of them may have been the cause.
+    """
+    jobs = sorted(jobs, key=lambda job: job.files.size_bytes, reverse=not after_kill)
     executor = plan.config.executor
     if executor.scratch is not None:
         remove_abandoned(executor.scratch)
@@ -40,39 +39,11 @@ def execute(
             tell(warning)
         on_done(outcome)
 
-    if executor.kind == "threads":
-        _on_threads(plan, scratch, jobs, done)
+    if executor.kind in ("auto", "threads"):
+        on_this_machine(plan, scratch, jobs, done, tell, after_kill)
     else:
         from pipeline.execute.dask_client import on_workers  # it imports `distributed`
 
         on_workers(plan, scratch, jobs, done, tell)
-
-
-def _on_threads(
-    plan: Plan, scratch: Path, jobs: Sequence[ProfileJob], on_done: Callable[[Outcome], None]
-) -> None:
-    import dask.threaded
-
-    executor = plan.config.executor
-    threads = executor.threads or default_threads()
-    limit_bytes = executor.memory_limit or memory_limit_bytes()
-    gate = MemoryGate(room_for_tables(limit_bytes))
-    waiting = list(reversed(jobs))
-
-    def task() -> list[Outcome]:
-        # Dask promises no order among independent tasks, so each takes the largest job left.
-        job = waiting.pop()
-        with gate.holding(job.memory_bytes):
-            return [process(plan, scratch, job, threads, limit_bytes)]
-
-    def after_task(key: object, result: list[Outcome], *_: object) -> None:
-        on_done(result.pop())  # Dask keeps every result to the end
-
-    graph: Any = {("profile", number): (task,) for number in range(len(jobs))}
-    pool = ThreadPoolExecutor(executor.profiles_in_flight or min(threads, MAX_IN_FLIGHT))
-    try:
-        callbacks = [(None, None, None, after_task, None)]
-        dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks)
-    finally:
-        # After Ctrl-C or an error, nobody wants to wait for the profiles in flight.
-        pool.shutdown(wait=False, cancel_futures=True)
+    if executor.scratch is not None:
+        remove_abandoned(executor.scratch)  # of workers that died

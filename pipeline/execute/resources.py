@@ -10,6 +10,9 @@ from threading import Condition
 MAX_THREADS = 32
 """Ascend hosts have up to 192 cores. A pool that wide costs small queries more than it gains."""
 
+PROCESS_BYTES = 256 << 20
+"""About what a worker process holds before it reads anything."""
+
 
 def usable_cores(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> int:
     """The least of the affinity mask, the cgroup's quota and the Slurm job's CPUs."""

@@ -24,6 +24,7 @@ from pipeline.execute.feedback import digest, feedback
 from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
+from pipeline.execute.this_machine import killed_its_process
 from pipeline.files import RUN, Files, table_path
 from pipeline.plan.discovery import discover, require_present
 from pipeline.plan.planner import Plan
@@ -109,7 +110,7 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
 def require_shardable(config: Config) -> None:
     if config.executor.kind == "address":
         raise ConfigError(
-            f"{config.origin}: executor.kind: shards use no scheduler. Choose 'threads' or 'local'."
+            f"{config.origin}: executor.kind: shards use no scheduler. Choose 'auto' or 'local'."
         )
 
 
@@ -179,7 +180,9 @@ def _process(
         outcomes[summary.id] = replace(outcome, staged={}, checksums={}, fed=fed)
         on_done(outcome)
 
-    execute(plan, store.scratch, jobs, commit, tell)
+    failed = filter(None, (store.current(job.profile.id, None, Summary) for job in jobs))
+    after_kill = store.follows_kill or any(killed_its_process(state.result) for state in failed)
+    execute(plan, store.scratch, jobs, commit, tell, after_kill)
     return outcomes
 
 

@@ -43,6 +43,8 @@ class Store:
         self.root = root
         self.scratch = root / PRIVATE / f"scratch-{uuid4().hex}"
         self._states = root / PRIVATE / "state"
+        self.follows_kill = False
+        """Whether `claim` found that the last run here was killed."""
 
     def mark(self) -> None:
         """Create `.npuflow` in the folder. Raises if a run would overwrite the user's files."""
@@ -65,6 +67,7 @@ class Store:
         with lock:
             if self._lock(lock.fileno(), shared, warn) and not shared:
                 for left in self.scratch.parent.glob("scratch*"):
+                    self.follows_kill |= not left.name.endswith("-ended")
                     shutil.rmtree(left, ignore_errors=True)
             try:
                 with self._writing():
@@ -76,7 +79,7 @@ class Store:
                 with suppress(OSError):
                     shutil.rmtree(self.scratch.rename(f"{self.scratch}-ended"))
 
-    def current(self, owner: str, key: str, kind: type[T]) -> State[T] | None:
+    def current(self, owner: str, key: str | None, kind: type[T]) -> State[T] | None:
         """What `owner` committed under this key, if all its files are still as it wrote them."""
         state = self._state(owner, kind)
         if state.key == key and all(self._is_intact(name, state) for name in state.files):

@@ -1,4 +1,4 @@
-"""What each setting of npuflow/_cli/process.py gains: the command as it is, and without it."""
+"""What each setting of the command's process gains: the command as it is, and without it."""
 
 import argparse
 import os
@@ -15,13 +15,17 @@ _SWITCHED_OFF = {
     _AS_IT_IS: "",
     "without the freeze at exit": "gc.freeze = lambda: None",
     "without the jemalloc settings": "os.environ['_RJEM_MALLOC_CONF'] = ''",
-    "without the glibc settings": "process._GLIBC_MALLOC.clear()",
-    "without the single heap": "del process._GLIBC_MALLOC[-8]",
+    "without the glibc settings": "thread_pools._GLIBC_MALLOC.clear()",
+    "without the single heap": "del thread_pools._GLIBC_MALLOC[-8]",
     "without one BLAS thread": f"os.environ['OPENBLAS_NUM_THREADS'] = '{os.cpu_count()}'",
 }
 """For each variant, the statement that runs before the command."""
 
-_COMMAND = "import gc, os\nfrom npuflow._cli import main, process\n{}\nmain()"
+_COMMAND = """import gc, os
+from npuflow._cli import main
+from pipeline.execute import thread_pools
+{}
+main()"""
 
 
 def main(arguments: list[str]) -> None:

@@ -84,7 +84,8 @@ class Toys:
         self.config = self.folder / "run.yaml"
         self.input.mkdir(parents=True)
         self.config.write_text("input: in\noutput: out\nstages: [total, listing, parquet]\n")
-        self.environ = {**os.environ, "PYTHONPATH": str(self.site)}
+        path = os.pathsep.join(filter(None, [str(self.site), os.environ.get("PYTHONPATH")]))
+        self.environ = {**os.environ, "PYTHONPATH": path}
         for rank in range(3):
             self.write(rank)
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from pipeline.config.model import Executor
-from pipeline.execute import executors
+from pipeline.execute import this_machine
 from pipeline.execute.resources import MemoryGate, default_threads, memory_limit_bytes, usable_cores
 
 
@@ -72,13 +72,13 @@ def test_gate_admits_what_fits_and_anything_alone():
 def test_largest_profile_goes_first(toys, monkeypatch):
     toys.write(1, rows=[(0, 1, 1)] * 50)
     toys.write(0, rows=[(0, 1, 1)] * 20)
-    order, process = [], executors.process
+    order, process = [], this_machine.process
 
     def recording(plan, scratch, job, *limits):
         order.append(job.profile.rank)
         return process(plan, scratch, job, *limits)
 
-    monkeypatch.setattr(executors, "process", recording)
+    monkeypatch.setattr(this_machine, "process", recording)
 
     toys.run("executor.profiles_in_flight=1")
 
@@ -86,7 +86,7 @@ def test_largest_profile_goes_first(toys, monkeypatch):
 
 
 def test_memory_limit_keeps_profiles_from_running_together(toys, monkeypatch):
-    alone, process = threading.Lock(), executors.process
+    alone, process = threading.Lock(), this_machine.process
 
     def exclusive(*arguments):
         assert alone.acquire(blocking=False)
@@ -94,7 +94,7 @@ def test_memory_limit_keeps_profiles_from_running_together(toys, monkeypatch):
         alone.release()
         return process(*arguments)
 
-    monkeypatch.setattr(executors, "process", exclusive)
+    monkeypatch.setattr(this_machine, "process", exclusive)
 
     toys.run("executor={profiles_in_flight: 3, memory_limit: 500}")
 

@@ -1,0 +1,112 @@
+"""The default executor."""
+
+import os
+import signal
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from pipeline.config.model import Executor
+from pipeline.execute import this_machine
+from pipeline.execute.profile_task import ProfileJob
+from tests.support.engine import finish, results, wait_for
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+@pytest.fixture
+def layout(monkeypatch):
+    monkeypatch.delenv("NPUFLOW_DEBUG", raising=False)
+    monkeypatch.setattr(this_machine, "usable_cores", lambda: 192)
+    monkeypatch.setattr(this_machine, "default_threads", lambda: 1)
+    monkeypatch.setattr(this_machine, "memory_limit_bytes", lambda: 64 * GIB)
+
+    def choose(sizes, **executor):
+        jobs = [
+            ProfileJob(SimpleNamespace(id=str(n)), "", SimpleNamespace(size_bytes=size))
+            for n, size in enumerate(sizes)
+        ]
+        chosen = this_machine.choose_layout(Executor(**executor), jobs, after_kill=False)
+        return chosen.processes, chosen.threads, chosen.own_threads
+
+    return choose
+
+
+def test_processes_are_started_only_for_work_that_repays_them(layout):
+    assert layout([MIB] * 8) == layout([GIB]) == (1, 32, {})
+    assert layout([MIB] * 1000) == (32, 6, {})
+    assert layout([MIB] * 1000, threads=4) == (4, 1, {})
+    assert layout([MIB] * 1000, memory_limit="1GiB") == (2, 32, {})
+    assert layout([MIB] * 1000, kind="threads") == (1, 1, {})
+    assert layout([50 * GIB, *[MIB] * 1000]) == (32, 6, {"0": 32})
+
+
+def test_large_profile_that_is_killed_is_named_and_the_others_finish(toys, monkeypatch):
+    toys.write(1, do="die", padding=" " * 10_000)
+    monkeypatch.setattr(this_machine, "_LEAST_LARGE_BYTES", 10_000)
+    monkeypatch.setattr(this_machine, "memory_limit_bytes", lambda: 100_000)
+
+    finished = toys.run()
+
+    assert (finished.exit_code, toys.total()) == (3, 40)
+    assert "rank1.json: its process was killed, most likely" in finished.problems[0].detail
+
+
+def test_run_that_a_profile_killed_finishes_the_others_when_run_again(toys):
+    toys.write(1, do="die")
+    (toys.folder / "pipeline.py").write_text("raise SystemExit('the wrong one')")
+
+    assert toys.cli("run", "run.yaml").returncode == -signal.SIGKILL
+    done = toys.cli("run", "run.yaml")
+
+    assert (done.returncode, toys.total()) == (3, 40)
+    assert "rank1.json: its process was killed" in done.stdout
+    assert toys.run().exit_code == 3  # and so does every later run
+
+
+def start_script_with_held_worker(toys):
+    """A script with no `__main__` guard. Returns its process and its one worker."""
+    for rank in range(12):
+        toys.hold(rank)
+    (toys.folder / "script.py").write_text(
+        f"import sys; sys.path.append({str(toys.site)!r}); print('started')\n"
+        "import npuflow\n"
+        "stages = ['total', 'listing']\n"
+        "npuflow.run({'stages': stages, 'executor': {'threads': 2}}, input='in', output='out')\n"
+    )
+    running = toys.start(program=["script.py"], env=os.environ)
+    wait_for(lambda: len(toys.holders()) == 2)
+    [worker] = psutil.Process(running.pid).children()
+    return running, worker
+
+
+def test_script_with_no_guard_opens_no_port_and_outlives_a_killed_worker(toys):
+    running, worker = start_script_with_held_worker(toys)
+    assert psutil.Process(running.pid).net_connections() + worker.net_connections() == []
+    assert (toys.folder / f"go.{worker.pid}").read_text() == "1"  # the threads of its polars
+
+    worker.kill()
+    toys.release()
+    done = finish(running)
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, "started\n", "")
+    assert results(toys.output) == toys.clean_results("executor.kind=threads")
+
+
+def test_worker_ends_with_a_killed_parent(toys):
+    running, _ = start_script_with_held_worker(toys)
+
+    running.kill()
+
+    # The worker shares the parent's stderr, which therefore ends only when both have.
+    assert finish(running, seconds=60).stderr == ""
+
+
+def test_stage_that_workers_cannot_import_runs_in_the_first_process(toys, monkeypatch):
+    toys.run(output=toys.folder / "first")
+    (toys.site / "toy_stages.py").unlink()
+    monkeypatch.setattr(this_machine, "_WORK_PER_PROCESS_BYTES", 1)
+    monkeypatch.setattr(this_machine, "_MOST_PROCESSES_WITH_FIRST", 0)
+
+    assert (toys.run().exit_code, toys.total()) == (0, 60)
