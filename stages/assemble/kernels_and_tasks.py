@@ -15,9 +15,7 @@ from stages.model.tables.aicpu import AICPU_TASKS
 from stages.model.tables.device import TASKS
 from stages.model.tables.host import STEPS
 from stages.model.task_keys import task_keys
-from stages.model.task_roles import copy_or_wait, core_by_type
-
-HIDDEN_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU")
+from stages.model.task_roles import copy_or_wait, core_by_type, hidden_in_summary
 
 _DAMAGE = (raw.DECODE_DAMAGE, raw.LAUNCH_DAMAGE, raw.MATCH_DAMAGE)
 CHECK_NEEDS = (raw.JOINED_KERNELS, raw.MATCH_COUNTS, raw.DUMP_INFO, *_DAMAGE)
@@ -57,8 +55,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
         ops = ops.with_columns(core=pl.coalesce(cores))
 
     is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
-    hidden = ops["task_type"].is_in(HIDDEN_TYPES).fill_null(False)
-    hidden |= is_communication & ~ops["name"].cat.ends_with("AivKernel")
+    hidden = hidden_in_summary(ops)
     in_collective = (pl.col("collective") >= 0) | is_communication | _for_collective(ops, tables)
     role = pl.when(in_collective).then(_text("in_collective")).otherwise(_text("compute"))
     shown = raw.JOINED_KERNELS.conform(ops.with_columns(**_IDS, role=role))

@@ -32,6 +32,13 @@ _WITHOUT_A_LAUNCH = {
 }
 
 
+def hidden_in_summary(ops: pl.DataFrame) -> pl.Series:
+    """Whether the op summary leaves each op's task out. Such a task is no kernel."""
+    types = ops["task_type"]
+    is_inside = (types == "COMMUNICATION") & ~ops["name"].cat.ends_with("AivKernel")
+    return (types.is_in(["WRITE_BACK", "INVALID", "HCCL_AI_CPU"]) | is_inside).fill_null(False)
+
+
 def core_by_type(types: pl.Series) -> pl.Series:
     """The kind of core for each type of task, or null where the type does not tell."""
     return each_distinct(

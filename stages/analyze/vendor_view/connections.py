@@ -26,7 +26,7 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
         "connection", "level", "name", "thread", "start_ns", "duration_ns"
     )
     reaches = [
-        (run, *run.read("start_ns", "duration_ns").select(_START.min(), last=END.max()).row(0))
+        (run, run.read("start_ns", "duration_ns").select(_START.min(), last=END.max()).row(0))
         for run in every.in_runs_of(windows.rows)
         if run.height
     ]
@@ -39,7 +39,7 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
         times = clock.wall_ns(tasks["tick"].to_numpy())
         first, last = int(times.min()), int(times.max())
         may_hold = _LEVEL.is_in(_CAN_SEND) & (last > _START) & (first <= END) & (END > _START)
-        near = (one for one, begin, end in reaches if begin < last and end >= first)
+        near = (one for one, (begin, end) in reaches if begin < last and end >= first)
         calls = pl.concat(
             [every.between(0, 0).read(), *(one.read().filter(may_hold) for one in near)]
         )

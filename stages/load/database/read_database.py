@@ -38,6 +38,7 @@ from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY, KERNELS, TA
 from stages.model.tables.host import API, HOST_OPS, MEMORY, STEPS
 from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
 from stages.model.tables.samples import READINGS
+from stages.model.task_roles import hidden_in_summary
 from stages.sources.file_names import ANALYSIS_DATABASE, part_named
 from stages.sources.ranks import mapped_rank
 
@@ -98,7 +99,8 @@ def _of_devices(
     compute = task_tables.compute_kernels(database, tasks)
     task_tables.check_kernels(database, tasks, compute, sub_tasks)
     compute = with_overruns_cut(compute, database.path, database.problems)
-    both = pl.concat([compute, communication_tables.as_kernels(whole)], how="diagonal")
+    listed = compute.filter(~hidden_in_summary(compute))
+    both = pl.concat([listed, communication_tables.as_kernels(whole)], how="diagonal")
     kernels = finish_kernels(both, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")
     used = pl.concat([tasks["device"], whole["device"]]).unique().to_list()

@@ -9,6 +9,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
+from stages.formats.aicpu_records import PHASES
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import COLLECTIVE_KERNEL, with_kernel_roles
 from stages.model.task_roles import core_by_type, role_by_type
@@ -19,6 +20,8 @@ _SAME_START_NS = 1000
 IDS = ("stream", "task_id", "context_id", "model_id")
 
 _TYPE_AS_NAME = r"^(?:[A-Z]+_[A-Z_]+|Notify \w+|Write Value|SDMA)$"
+_FUSED_PHASE = rf"^(?:{'|'.join(name for names in PHASES.values() for name in names)}) \d+$"
+"""The timeline draws the phases of a fused op on a stream, but they are no tasks."""
 
 
 def match_by_start(
@@ -47,12 +50,13 @@ def with_task_roles(tasks: pl.DataFrame) -> pl.DataFrame:
     # A task whose type is null or `Other` is a kernel, unless its name is a task type.
     is_vague = pl.col("task_type").is_null() | (pl.col("task_type") == "Other")
     is_type = each_distinct(tasks["name"], lambda name: name.str.contains(_TYPE_AS_NAME))
+    is_phase = each_distinct(tasks["name"], lambda name: name.str.contains(_FUSED_PHASE))
     role = (
         pl.when(~is_vague)
         .then(role_by_type(tasks["task_type"]))
         .when(is_type)
         .then(role_by_type(tasks["name"]))
-        .when(pl.col("name").is_not_null())
+        .when(~is_phase)
         .then(pl.lit("compute", TEXT))
         .fill_null(pl.lit("other", TEXT))
     )

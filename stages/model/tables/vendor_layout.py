@@ -124,7 +124,7 @@ OP_DEVICE_TIMES = raw.private_table(
     "vendor_layout",
     **dict.fromkeys(("op_id", "self_ns", "total_ns", "core_self_ns", "core_total_ns"), pl.Int64),
 )
-CORE_CLOCK = raw.private_table(
+CORE_CLOCK = _narrowed(
     "core_clock",
     "The core clock at the capture's start, at each change, and at its end.",
     "vendor_layout",

@@ -22,6 +22,7 @@ from stages.sinks.vendor_layout.communication_rows import (
     milliseconds,
     ratio,
 )
+from stages.sinks.vendor_layout.trace_writer import json_object
 
 _TOTAL, _STEP_TOTAL = "Total HCCL Operators", "Total Op Info"
 _OF_TOTAL = ["device"]
@@ -39,7 +40,7 @@ def _member(key: pl.Expr, value: pl.Expr) -> pl.Expr:
 
 
 def _object(fields: Mapping[str, pl.Expr]) -> pl.Expr:
-    return pl.struct(**fields).struct.json_encode()
+    return json_object(fields).struct.json_encode()
 
 
 def _gathered(rows: pl.DataFrame, key: Sequence[str], member: pl.Expr, name: str) -> pl.DataFrame:

@@ -81,9 +81,8 @@ def _links(events: pl.DataFrame, large: Large, tables: Tables) -> pl.DataFrame:
         rows.select("op_id", "connection").drop_nulls()
         for rows in chain((one.filter("has_flow") for one in tasks), [tables[LINKED_COLLECTIVES]])
     )
-    last_call = max(
-        one["connection"].last() or 0 for one in large[LINKED_CALLS].frames("connection")
-    )
+    last_calls = [one.tail(1) for one in large[LINKED_CALLS].frames("connection")]
+    last_call = pl.concat(last_calls).select(pl.col("connection").max()).item() or 0
     sent = sent.filter(pl.col("connection") <= last_call).unique(maintain_order=True)
     parts = [events.select("id", "op_id").join(sent, "op_id", maintain_order="left_right")]
     first = last_call + 1

@@ -18,7 +18,13 @@ from stages.sinks.vendor_layout.device_timeline import (
     STREAM_NAME,
     THREAD_NAME,
 )
-from stages.sinks.vendor_layout.trace_writer import Fields, Lane, TraceWriter, timestamp
+from stages.sinks.vendor_layout.trace_writer import (
+    Fields,
+    Lane,
+    TraceWriter,
+    json_object,
+    timestamp,
+)
 from stages.sinks.vendor_layout.vendor_values import global_thread, id_or_none, text_or, word
 
 MARK_NEEDS = (MARKED_RANGES, STEP_MARKS, CAPTURE)
@@ -171,7 +177,7 @@ def _input_waits(writer: TraceWriter, passes: pl.DataFrame) -> None:
             "cat": pl.lit("Data_aug Bound"),
             "id": pl.format("Data_aug Bound {}_{}", "pid", "tid"),
             "ts": timestamp(time),
-            "args": pl.struct(**args),
+            "args": json_object(args),
         }
         writer.events(passes, fields)
 

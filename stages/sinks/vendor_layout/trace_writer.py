@@ -28,6 +28,11 @@ class Lane:
     label: str = "NPU"
 
 
+def json_object(fields: Fields) -> pl.Expr:
+    members = {name: pl.col(one) if isinstance(one, str) else one for name, one in fields.items()}
+    return pl.struct(member.alias(name) for name, member in members.items())
+
+
 def timestamp(nanoseconds: pl.Expr) -> pl.Expr:
     """Exact microseconds. polars writes a decimal as a JSON string, as the vendor writes these."""
     return nanoseconds.cast(pl.Decimal(38, 0)) * Decimal("0.001")
@@ -83,7 +88,7 @@ class TraceWriter:
             "dur": (pl.col("duration_ns") / 1000).round(3),
             **({} if cat is None else {"cat": cat}),
         }
-        self.events(rows, {**fields, "args": pl.struct(**args) if args else pl.lit({})})
+        self.events(rows, {**fields, "args": json_object(args) if args else pl.lit({})})
 
     def flows(
         self, rows: pl.DataFrame, phase: str, cat: str, name: pl.Expr, flow_id: pl.Expr
@@ -93,19 +98,19 @@ class TraceWriter:
         self.events(rows, {**fields, "bp": pl.lit("e")} if phase == "f" else fields)
 
     def counters(self, rows: pl.DataFrame, name: pl.Expr, values: Fields) -> None:
-        self.events(rows, {**_event("C", name, "time_ns"), "args": pl.struct(**values)})
+        self.events(rows, {**_event("C", name, "time_ns"), "args": json_object(values)})
 
     def events(self, rows: pl.DataFrame, fields: Fields) -> None:
         """Each on a line, with a comma after it. polars encodes a few at a time, on all threads."""
         if rows.height:
-            lines = rows.lazy().with_columns(event=pl.struct(**fields).struct.json_encode())
+            lines = rows.lazy().with_columns(event=json_object(fields).struct.json_encode())
             lines.select("event").sink_csv(
                 self._file, include_header=False, quote_style="never", line_terminator=_END
             )
 
     def _metadata(self, rows: pl.DataFrame, kind: str, /, **args: pl.Expr) -> None:
         ids: Fields = {"name": pl.lit(kind), "pid": "pid", "tid": "tid", "ph": pl.lit("M")}
-        self.events(rows, {**ids, "args": pl.struct(**args)})
+        self.events(rows, {**ids, "args": json_object(args)})
 
 
 def _event(phase: str, name: pl.Expr, time: str) -> dict[str, pl.Expr | str]:

@@ -6,7 +6,9 @@ import struct
 import pytest
 
 import npuflow
-from tests.support import cli
+from pipeline.problems import PROBLEMS
+from stages.model.tables.device import KERNELS
+from tests.support import cli, tables_of
 from tests.support.dumps import ACL, ORIGIN, Dump, ops, wall
 from tests.support.vendor_layout import events_of, one_file, query, slices_of, write_layout
 
@@ -86,6 +88,18 @@ def test_the_database_has_the_counters_of_a_task_that_the_summary_hides(tmp_path
         " JOIN STRING_IDS op_name ON op_name.id = op.name JOIN STRING_IDS metric"
         " ON metric.id = pmu.name WHERE metric.value = 'aic_total_cycles' ORDER BY 1",
     ) == [("hidden", 222), ("shown", 111)]
+    assert tables_of(database, KERNELS)[KERNELS]["name"].to_list() == ["shown"]
+
+
+def test_the_phases_of_a_fused_op_do_not_read_back_as_kernels(tmp_path):
+    folder = layout_of(ops(2), tmp_path, form="text")
+    path = one_file(folder, "msprof_*.json")
+    last = slices_of(events_of(folder), "Ascend Hardware")[-1]
+    phase = last | {"args": {"Physic Stream Id": 2, "Task Id": 9}}
+    phases = [phase | {"name": f"WaitCompute {n}", "ts": stamp(2000 + 100 * n)} for n in range(9)]
+    path.write_text(json.dumps(json.loads(path.read_bytes()) + phases))
+
+    assert tables_of(folder, KERNELS)[PROBLEMS].filter(kind="kernels_not_listed").is_empty()
 
 
 def test_the_core_clock_begins_with_the_rate_that_held_before_the_capture(tmp_path):
