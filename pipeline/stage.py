@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
+import polars as pl
+
 from pipeline.context import Context
 from pipeline.options import Options as Options
 from pipeline.table import Table, Tables
@@ -52,6 +54,8 @@ class Stage:
     """It takes tables as the profile's files have them, with no inferred steps or collectives."""
     columns: Mapping[Table, Sequence[str]] = field(default_factory=dict)
     """The only columns that it reads of these tables. It is given no others."""
+    rows: Mapping[Table, pl.Expr] = field(default_factory=dict)
+    """Picks the only rows that it reads of these tables. Each row is judged on its own."""
     windowed: Windowed | None = None
     """How it runs on a spilled profile. Without this, its tables are loaded whole while it runs."""
 

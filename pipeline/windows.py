@@ -157,6 +157,16 @@ class Windowed:
         """For a function that relates only rows with equal keys, and gives rows in key order."""
         return cls(partial(_run_by_key, function, keys), tuple(keys))
 
+    @classmethod
+    def revising(
+        cls, function: Callable[[Tables, Any, Context], Tables], table: Table, *columns: str
+    ) -> "Windowed":
+        """For a function that reads and changes only these columns of a table, and keeps its rows.
+
+        It gets those columns whole. The others stay in their files.
+        """
+        return cls(partial(_run_revising, function, table, columns), (table,))
+
 
 def joined(results: Sequence[Mapping[Name, Spilled]]) -> dict[Name, Spilled]:
     """The tables of one or more windows, end to end."""
@@ -174,6 +184,21 @@ def _run_by_key(
     found = windows.by_key(*((large[table], key) for table, key in keys.items()))
     items = (dict(zip(keys, window, strict=True)) for window in found)
     return joined(windows.each(partial(_call_on, function, small, options), items))
+
+
+def _run_revising(
+    function: Callable[[Tables, Any, Context], Tables],
+    table: Table,
+    columns: Sequence[str],
+    large: Large,
+    small: Tables,
+    options: Any,
+    windows: Windows,
+) -> Given:
+    rows = large[table].select(*columns)
+    before = rows.read()
+    given = function({**small, table: before}, options, windows.context)
+    return {**given, table: large[table].with_columns(windows.revise(rows, before, given[table]))}
 
 
 def _call_on(

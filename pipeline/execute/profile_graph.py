@@ -123,6 +123,10 @@ class ProfileGraph:
             argument = {
                 t: rows[list(named[t])] if t in named else rows for t, rows in argument.items()
             }
+        if (picked := node.stage.rows) and node.stage.split is None:
+            argument = {
+                t: rows.filter(picked[t]) if t in picked else rows for t, rows in argument.items()
+            }
         with self.timings.span(node.name):
             given = node.stage.function(argument, node.options, context)
         given = {} if given is None else given

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from pipeline.execute.freed_memory import release_freed_memory
 from pipeline.execute.profile_graph import ProfileGraph, is_selected
 from pipeline.execute.window_size import WindowSize
 from pipeline.plan.profile_plan import Node
@@ -55,6 +56,7 @@ class SpilledGraph:
                 in_use = {path for rows in held.values() for path in rows.files()}
                 for path in set(folder.glob("*.arrow")) - in_use:
                     path.unlink()
+                release_freed_memory()
         for table, edge in self._edges(None).items():
             keep(table, held[edge])
 
@@ -82,10 +84,13 @@ class SpilledGraph:
     def _call(self, node: Node, tables: Large, windows: Windows) -> dict[Table, Spilled]:
         windowed = node.stage.windowed
         tables = {t: rows.select(*node.stage.columns.get(t, ())) for t, rows in tables.items()}
+        for table, condition in node.stage.rows.items():
+            tables[table] = windows.filter(tables[table], condition)
         if windowed is None:
             frames = {table: rows.read() for table, rows in tables.items()}
             made = self.graph.call(node, frames, windows.context)
             self._warn_if_too_large(node, [*frames.values(), *made.values()])
+            del frames
             return {table: windows.spill(frame) for table, frame in made.items()}
         names = tables if windowed.large is None else windowed.large
         large = {table: rows for table, rows in tables.items() if table in names}

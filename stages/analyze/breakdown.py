@@ -9,8 +9,10 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import Intervals
 from stages.analyze.clock_skew import skew_of
-from stages.analyze.device_kernels import IS_COUNTED, DeviceKernels, Stretches
+from stages.analyze.device_kernels import IS_COUNTED, KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import (
+    EXPLAINS_GAPS,
+    TASK_COLUMNS,
     Causes,
     Gaps,
     find_causes,
@@ -213,6 +215,8 @@ BREAKDOWN_STAGE = (
         "device",
         all_steps=True,
         as_recorded=True,
+        columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
+        rows={TASKS: EXPLAINS_GAPS},
     ),
     Stage(breakdown, [COMPUTED_BREAKDOWN, REPORTED_BREAKDOWN], [BREAKDOWN]),
 )

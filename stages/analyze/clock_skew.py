@@ -57,4 +57,11 @@ def marks_on_device_clock(steps: pl.DataFrame, skew_ns: int) -> pl.DataFrame:
     return steps.with_columns(pl.col("start_ns") - on_host * pl.lit(skew_ns, pl.Int64))
 
 
-CLOCK_SKEW_STAGE = Stage(clock_skew, [KERNELS], [CLOCK_SKEW], "device", all_steps=True)
+CLOCK_SKEW_STAGE = Stage(
+    clock_skew,
+    [KERNELS],
+    [CLOCK_SKEW],
+    "device",
+    all_steps=True,
+    columns={KERNELS: ["launch_ns", "start_ns"]},
+)

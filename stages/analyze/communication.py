@@ -1,13 +1,19 @@
 """Where each collective's time went, and what each link carried."""
 
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.analyze.moves import moves_of, with_transfer_times
 from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
-from stages.analyze.row_lookup import matching_rows
+from stages.analyze.row_lookup import device_and_id, matching_rows
 from stages.model.collective_names import POINT_TO_POINT
 from stages.model.tables.account import MOVES
 from stages.model.tables.communication import (
@@ -30,15 +36,46 @@ _MAIN_PLANE = ("transit_ns", "wait_ns", "synchronization_ns")
 _LINK_KEY = ("device", "step", "group", "kind", "source", "target", "link")
 
 
+class _Traffic(NamedTuple):
+    """What the transfers of some collectives show."""
+
+    times: pl.DataFrame
+    moving: pl.DataFrame
+    links: pl.DataFrame
+    has_masters: bool
+
+
 def communication(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each collective into transit and waiting, and add up the traffic of each link."""
-    times, links = tables[REPORTED_TIMES], tables[REPORTED_LINKS]
-    collectives = tables[COLLECTIVES]
-    tasks = _described_tasks(tables, context)
-    if tasks.is_empty():
-        times = with_transfer_times(times, collectives, links)
-        return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
+    return _with_reported(
+        _traffic(tables[TRANSFERS], tables[COLLECTIVES], context), tables, context
+    )
 
+
+def _in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    found = windows.by_key((large[TRANSFERS], device_and_id("collective_id")))
+    parts = windows.map(partial(_traffic_in, small[COLLECTIVES]), (one for (one,) in found))
+    return _with_reported(_merged(parts), small, windows.context)
+
+
+def _traffic_in(collectives: pl.DataFrame, transfers: Spilled, windows: Windows) -> _Traffic | None:
+    return _traffic(transfers.read(), collectives, windows.context)
+
+
+def _merged(parts: Iterable[_Traffic | None]) -> _Traffic | None:
+    if not (found := [one for one in parts if one is not None]):
+        return None
+    times, moving, links, has_masters = zip(*found, strict=True)
+    summed = _by_link(pl.concat(links))
+    return _Traffic(pl.concat(times), pl.concat(moving), summed, any(has_masters))
+
+
+def _traffic(
+    transfers: pl.DataFrame, collectives: pl.DataFrame, context: Context
+) -> _Traffic | None:
+    tasks = _described_tasks(transfers, collectives, context)
+    if tasks.is_empty():
+        return None
     tasks = _without_early_waits(classify(tasks))
     context.problems.note(
         context.profile.path,
@@ -46,10 +83,21 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
         int(tasks["is_cut"].sum()),
         "RDMA payloads without the tasks that confirm them have no known end, and are left out.",
     )
-    moving, links = moving_tasks(tasks), _links(tasks)
-    computed = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
+    moving = moving_tasks(tasks)
+    times = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
+    return _Traffic(times, moving.drop("owner"), _links(tasks), tasks["is_master"].any())
+
+
+def _with_reported(traffic: _Traffic | None, tables: Tables, context: Context) -> Tables:
+    """The stage's tables. The vendor's summaries fill in what the transfers do not show."""
+    times, links = tables[REPORTED_TIMES], tables[REPORTED_LINKS]
+    collectives = tables[COLLECTIVES]
+    if traffic is None:
+        times = with_transfer_times(times, collectives, links)
+        return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
+    computed, moving, links, has_masters = traffic
     if not times.is_empty():
-        if not tasks["is_master"].any():
+        if not has_masters:
             # The exporter knew which plane is the main one, and did not write that down.
             computed = computed.update(times.select(*OWNER, *_MAIN_PLANE), on=OWNER)
         rest = times.join(computed, on=OWNER, how="anti")
@@ -59,13 +107,14 @@ def communication(tables: Tables, options: Options, context: Context) -> Tables:
     return {COLLECTIVE_TIMES: computed, LINKS: links, MOVES: moves}
 
 
-def _described_tasks(tables: Tables, context: Context) -> pl.DataFrame:
+def _described_tasks(
+    transfers: pl.DataFrame, collectives: pl.DataFrame, context: Context
+) -> pl.DataFrame:
     """The transfers that say what they are, which at level 0 none does, with their collective."""
-    transfers = tables[TRANSFERS]
     if transfers.is_empty():
         return transfers
     named = transfers.drop("step").drop_nulls("name")
-    collectives = tables[COLLECTIVES].select(
+    collectives = collectives.select(
         *OWNER,
         "step",
         "group",
@@ -102,15 +151,17 @@ def _links(tasks: pl.DataFrame) -> pl.DataFrame:
         .agg(pl.col("size_bytes", "duration_ns").sum())
     )
     in_host = pl.col("link").cast(pl.String).replace_strict(LINK_NAMES, default="SDMA")
-    return LINKS.conform(
-        moved.with_columns(
+    return _by_link(
+        moved.rename({"duration_ns": "transit_ns"}).with_columns(
             link=pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(in_host).cast(TEXT),
             target=pl.coalesce("target", "source"),
         )
-        .group_by(_LINK_KEY)
-        .agg(pl.col("size_bytes").sum(), transit_ns=pl.col("duration_ns").sum())
-        .sort(_LINK_KEY)
     )
+
+
+def _by_link(moved: pl.DataFrame) -> pl.DataFrame:
+    sums = moved.group_by(_LINK_KEY).agg(pl.col("size_bytes", "transit_ns").sum())
+    return LINKS.conform(sums.sort(_LINK_KEY))
 
 
 COMMUNICATION = Stage(
@@ -118,4 +169,5 @@ COMMUNICATION = Stage(
     [COLLECTIVES, TRANSFERS, REPORTED_TIMES, REPORTED_LINKS],
     [COLLECTIVE_TIMES, LINKS, MOVES],
     all_steps=True,
+    windowed=Windowed(_in_windows, [TRANSFERS]),
 )

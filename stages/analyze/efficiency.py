@@ -1,13 +1,17 @@
 """How fast each compute kernel was, and which pipe held it back."""
 
+from functools import partial
+
 import polars as pl
 from pydantic import Field, PositiveFloat
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, DataType, Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
-from stages.analyze.row_lookup import matching_rows
+from stages.analyze.row_lookup import device_and_id, matching_rows
 from stages.model.counter_columns import PIPES
 from stages.model.kernel_kinds import MATRIX_KINDS
 from stages.model.peak_rates import Precision, default_peaks, precision_of
@@ -20,6 +24,9 @@ _SIGNATURE = (
     *("kind", "op_type", "input_shapes", "input_formats", "output_shapes", "output_formats"),
     *("input_dtypes", "reduced"),
 )
+_TIMED_COLUMNS = (*_KEY, "step", "duration_ns", "role")
+_KERNEL_COLUMNS = (*_TIMED_COLUMNS, *_SIGNATURE[:-1], "name", "op_id", "hf32")
+_OP_COLUMNS = ("op_id", "name", "input_shapes", "input_dtypes")
 _COUNTED = {"flops": pl.Float64, "precision": pl.String}
 # cuBLAS and cuDNN name a kernel after its tensor core instruction.
 _TENSOR_CORES = r"tf32|tensorop|s1688|s16816"
@@ -42,12 +49,32 @@ def efficiency(tables: Tables, options: EfficiencyOptions, context: Context) -> 
     counted = _from_shapes(kernels, tables[HOST_OPS])
     if counted.is_empty() and tables[COUNTERS].is_empty():
         return {EFFICIENCY: EFFICIENCY.empty()}
+    counted = _with_peaks(counted, tables[DEVICES], options)
+    return {EFFICIENCY: _figures(kernels, tables[COUNTERS], counted, options)}
 
+
+def _in_windows(large: Large, small: Tables, options: EfficiencyOptions, windows: Windows) -> Given:
+    """The kernels of one op share its FLOPs, so the matrix kernels are counted all together."""
+    matrices = windows.filter(large[KERNELS], pl.col("kind").is_in(MATRIX_KINDS))
+    counted = _with_peaks(_from_shapes(matrices.read(), small[HOST_OPS]), small[DEVICES], options)
+    key = device_and_id("kernel_id")
+    found = windows.by_key((large[KERNELS].select(*_TIMED_COLUMNS), key), (large[COUNTERS], key))
+    return {EFFICIENCY: windows.concat(partial(_figures_in, counted, options), found)}
+
+
+def _figures_in(
+    counted: pl.DataFrame, options: EfficiencyOptions, window: tuple[Spilled, ...], windows: Windows
+) -> pl.DataFrame:
+    kernels, counters = window
+    return _figures(kernels.read(), counters.read(), counted, options)
+
+
+def _figures(
+    kernels: pl.DataFrame, counters: pl.DataFrame, counted: pl.DataFrame, options: EfficiencyOptions
+) -> pl.DataFrame:
     flops, duration = pl.col("flops"), pl.col("duration_ns")
-    peaks = _peaks(tables[DEVICES], counted, options)
-    counted = counted.join(peaks, on=["device", "precision"], how="left")
-    rows = kernels.select(*_KEY, "step", "duration_ns", "role").filter(pl.col("role") == "compute")
-    for facts in (counted.drop("precision"), _from_counters(tables[COUNTERS])):
+    rows = kernels.select(_TIMED_COLUMNS).filter(pl.col("role") == "compute")
+    for facts in (counted, _from_counters(counters)):
         rows = rows.hstack(facts.drop(_KEY)[matching_rows(rows, facts, "kernel_id")])
     figures = (
         rows.lazy()
@@ -65,7 +92,7 @@ def efficiency(tables: Tables, options: EfficiencyOptions, context: Context) -> 
             bound=pl.when(pl.col("busiest_ratio") >= options.bound_ratio).then("busiest_pipe"),
         )
     )
-    return {EFFICIENCY: EFFICIENCY.conform(figures.collect(engine="in-memory"))}
+    return EFFICIENCY.conform(figures.collect(engine="in-memory"))
 
 
 def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
@@ -77,7 +104,7 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         "flops_from": TEXT,
     }
     parts = [pl.DataFrame(schema=schema)]
-    ops = ops.select("op_id", "name", "input_shapes", "input_dtypes").drop_nulls("input_shapes")
+    ops = ops.select(_OP_COLUMNS).drop_nulls("input_shapes")
     if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
         return parts[0]
     kernels = kernels.filter(pl.col("kind").is_in(MATRIX_KINDS))
@@ -131,8 +158,8 @@ def _precision(dtypes: str | None, operand: int, reduced: bool | None) -> Precis
     return precision_of(names[operand], bool(reduced)) if operand < len(names) else None
 
 
-def _peaks(
-    devices: pl.DataFrame, counted: pl.DataFrame, options: EfficiencyOptions
+def _with_peaks(
+    counted: pl.DataFrame, devices: pl.DataFrame, options: EfficiencyOptions
 ) -> pl.DataFrame:
     described = devices.select("device", "platform", "chip", "cube_cores", "rated_mhz")
     defaults = {device: default_peaks(*facts) for device, *facts in described.iter_rows()}
@@ -142,7 +169,8 @@ def _peaks(
         for precision, rate in (defaults.get(device, {}) | options.peak_tflops).items()
     ]
     schema = {"device": pl.Int32, "precision": pl.String, "peak_tflops": pl.Float64}
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    peaks = pl.DataFrame(rows, schema=schema, orient="row")
+    return counted.join(peaks, on=["device", "precision"], how="left").drop("precision")
 
 
 def _from_counters(counters: pl.DataFrame) -> pl.DataFrame:
@@ -178,5 +206,10 @@ def _from_counters(counters: pl.DataFrame) -> pl.DataFrame:
 
 
 EFFICIENCY_STAGE = Stage(
-    efficiency, [KERNELS, COUNTERS, DEVICES, HOST_OPS], [EFFICIENCY], options=EfficiencyOptions
+    efficiency,
+    [KERNELS, COUNTERS, DEVICES, HOST_OPS],
+    [EFFICIENCY],
+    options=EfficiencyOptions,
+    columns={KERNELS: _KERNEL_COLUMNS, HOST_OPS: _OP_COLUMNS},
+    windowed=Windowed(_in_windows, [KERNELS, COUNTERS]),
 )

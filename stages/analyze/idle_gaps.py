@@ -11,6 +11,10 @@ from stages.analyze.device_kernels import DeviceKernels
 
 _NO_STREAM = -1
 
+TASK_COLUMNS = ("stream", "role", "start_ns", "duration_ns")
+EXPLAINS_GAPS = pl.col("role").is_in(["wait", "copy"])
+"""The columns and the rows of `tasks` that the causes of gaps are found from."""
+
 
 @dataclass(frozen=True)
 class Gaps:

@@ -13,6 +13,8 @@ from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, OPS
 
+_KERNEL_COLUMNS = ("op_id", "duration_ns", "role")
+
 
 def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     """Nest the framework's ops, and add up their own time and their kernels."""
@@ -120,12 +122,10 @@ def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
 
 def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     """The count and the time of the kernels that name each op."""
-    counted = kernels.select("op_id", "duration_ns", "role").filter(
-        pl.col("role").ne_missing("in_collective")
-    )
+    counted = kernels.select(_KERNEL_COLUMNS).filter(pl.col("role").ne_missing("in_collective"))
     sums = counted.group_by("op_id").agg(pl.len().cast(pl.Int64), pl.col("duration_ns").sum())
     sums = op_ids.to_frame().join(sums, "op_id", "left", maintain_order="left").fill_null(0)
     return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()
 
 
-OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS])
+OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS], columns={KERNELS: _KERNEL_COLUMNS})

@@ -6,6 +6,11 @@ import polars as pl
 from stages.algorithms.arrays import Ints, nullable
 
 
+def device_and_id(id_column: str) -> pl.Expr:
+    """One integer that rises with the device, and then with the id."""
+    return pl.col("device").cast(pl.Int64) * (1 << 40) + pl.col(id_column)
+
+
 def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl.Series:
     """For each of `rows`, the row of `table` with its device and id, or null.
 

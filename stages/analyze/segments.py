@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
+from pipeline.windows import Given, Large, Windowed, Windows, joined
 from stages.algorithms.arrays import Ints, nullable, order_by
 from stages.algorithms.intervals import Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
-from stages.analyze.device_kernels import DeviceKernels, Stretches
-from stages.analyze.idle_gaps import Causes, Gaps, find_causes, gaps_in
+from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
+from stages.analyze.idle_gaps import EXPLAINS_GAPS, TASK_COLUMNS, Causes, Gaps, find_causes, gaps_in
 from stages.analyze.step_window import StepWindow
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
@@ -52,13 +54,50 @@ class _Part(NamedTuple):
     steps: Ints
     """The step index of each stretch."""
 
+    def starting(self, first_ns: int, stop_ns: int) -> "_Part":
+        own = self.stretches
+        kept = np.flatnonzero((own.starts >= first_ns) & (own.starts < stop_ns))
+        stretches = Stretches(own.starts[kept], own.ends[kept], own.rows[kept])
+        return self._replace(stretches=stretches, steps=self.steps[kept])
+
+
+class _Account(NamedTuple):
+    """A device's segments before they are put in time order, and their sums."""
+
+    parts: list[_Part]
+    kernel_ids: pl.Series
+    step_numbers: pl.Series
+    sums: pl.DataFrame
+
 
 def device_segments(tables: Tables, options: Options, context: Context) -> Tables:
     """Account for each device's time as computing, transfer, waiting and idle, step by step."""
+    if (account := _account(tables, context)) is None:
+        return {table: table.empty() for table in _GIVES}
+    return {**_segments(account, context), SUMMED_SEGMENTS: account.sums}
+
+
+def _segments_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    """The account is made from whole columns. Its rows, which cost the most, are made by time."""
+    if (account := _account({**small, KERNELS: large[KERNELS].read()}, windows.context)) is None:
+        return {table: table.empty() for table in _GIVES}
+    stride = max(windows.rows // 64, 1)
+    sample = np.sort(np.concatenate([one.stretches.starts[::stride] for one in account.parts]))
+    widest = np.iinfo(np.int64)
+    found = []
+    for times in pairwise([widest.min, *sample[64::64], widest.max]):
+        own = account._replace(parts=[one.starting(*times) for one in account.parts])
+        found.append(
+            {t: windows.spill(rows) for t, rows in _segments(own, windows.context).items()}
+        )
+    return {**joined(found), SUMMED_SEGMENTS: account.sums}
+
+
+def _account(tables: Tables, context: Context) -> _Account | None:
     skew_ns = skew_of(tables)
     kernels = DeviceKernels(tables[KERNELS], skew_ns)
     if not kernels or _is_trimmed(kernels, tables[REPORTED_BREAKDOWN]):
-        return {table: table.empty() for table in _GIVES}
+        return None
     window = StepWindow(kernels, marks_on_device_clock(tables[STEPS], skew_ns))
     context.problems.note(
         context.profile.path,
@@ -78,19 +117,13 @@ def device_segments(tables: Tables, options: Options, context: Context) -> Table
         *_busy_parts(kernels, window, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
         *_idle_parts(kernels, window, gaps, causes, ends_on_host and knows_launches),
     ]
-    segments = _segments(parts, kernels, window).with_columns(device=context.device)
     sums = _sums(parts, window).with_columns(device=context.device, source=pl.lit("events"))
     labels = tables[STEP_LABELS].select("step", "phase", "is_partial")
     sums = sums.join(labels, "step", "left", maintain_order="left")
     sums = sums.with_columns(pl.col("is_partial").fill_null(False))
     if not knows_launches:
         sums = sums.drop("idle_host_ns")
-    segments = SEGMENTS.conform(segments)
-    return {
-        SEGMENTS: segments,
-        UNSPLIT_SEGMENTS: segments.filter(IS_OPEN),
-        SUMMED_SEGMENTS: SUMMED_SEGMENTS.conform(sums),
-    }
+    return _Account(parts, kernels.rows["kernel_id"], window.numbers, SUMMED_SEGMENTS.conform(sums))
 
 
 def _is_trimmed(kernels: DeviceKernels, reported: pl.DataFrame) -> bool:
@@ -191,21 +224,25 @@ def _cut_at(stretches: Stretches, times: Ints) -> Stretches:
     return stretches.inside(Intervals(times, np.append(times[1:], np.iinfo(np.int64).max)))
 
 
-def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) -> pl.DataFrame:
-    joined = Stretches.joined([one.stretches for one in parts])
-    order = order_by(joined.starts)
+def _segments(account: _Account, context: Context) -> Tables:
+    parts = account.parts
+    every = Stretches.joined([one.stretches for one in parts])
+    order = order_by(every.starts)
     part = np.repeat(np.arange(len(parts)), [len(one.steps) for one in parts])[order]
     causes = [one.detail if one.detail not in KERNEL_KINDS else None for one in parts]
-    return pl.DataFrame(
+    steps = np.concatenate([one.steps for one in parts])[order]
+    rows = pl.DataFrame(
         {
-            "step": window.numbers.gather(np.concatenate([one.steps for one in parts])[order]),
-            "start_ns": joined.starts[order],
-            "duration_ns": joined.lengths[order],
+            "step": account.step_numbers.gather(steps),
+            "start_ns": every.starts[order],
+            "duration_ns": every.lengths[order],
             "state": pl.Series([one.state for one in parts], dtype=TEXT).gather(part),
             "cause": pl.Series(causes, dtype=TEXT).gather(part),
-            "kernel_id": kernels.rows["kernel_id"].gather(nullable(joined.rows[order])),
+            "kernel_id": account.kernel_ids.gather(nullable(every.rows[order])),
         }
     )
+    rows = SEGMENTS.conform(rows.with_columns(device=context.device))
+    return {SEGMENTS: rows, UNSPLIT_SEGMENTS: rows.filter(IS_OPEN)}
 
 
 def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
@@ -283,6 +320,9 @@ OWN_ACCOUNT = (
         _GIVES,
         "device",
         all_steps=True,
+        columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
+        rows={TASKS: EXPLAINS_GAPS},
+        windowed=Windowed(_segments_in_windows, [KERNELS]),
     ),
     Stage(
         own_step_time,

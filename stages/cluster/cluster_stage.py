@@ -18,6 +18,7 @@ CLUSTER = (
         (KERNELS, COLLECTIVES, API_STATISTIC),
         (RANK_STATISTIC, DURATION_SAMPLES),
         options=ClusterOptions,
+        columns={KERNELS: ("role", "name", "op_type", "task_type", "duration_ns")},
     ),
     Stage(
         analyse_cluster,

@@ -23,6 +23,7 @@ from stages.model.tables.rank_summary import (
 from stages.model.tables.structure import EXPERT_WORK, STEP_SPANS
 
 _MOST_RANKS = 2**20
+_KERNEL_COLUMNS = ("device", "kernel_id", "step", "start_ns", "duration_ns", "role", "kind")
 
 
 def summarize_profile(tables: Tables, options: Options, context: Context) -> Tables:
@@ -103,7 +104,7 @@ def _steps_and_calls(
 def _own_kernels(tables: Tables) -> pl.DataFrame:
     """The kernels whose time depends on no other rank, with the columns of `expert_work`."""
     keys = ["device", "kernel_id"]
-    kernels = tables[KERNELS].select(*keys, "step", "start_ns", "duration_ns", "role", "kind")
+    kernels = tables[KERNELS].select(_KERNEL_COLUMNS)
     kernels = kernels.filter(IS_TIMED, role="compute")
     if len(fused := tables[COLLECTIVES].filter(IS_FUSED)):
         kernels = kernels.join(fused, keys, "anti", maintain_order="left")
@@ -194,4 +195,5 @@ RANK_SUMMARY = Stage(
         *(STEPS, STEP_SPANS, BREAKDOWN, OWN_STEP_TIME, EXPERT_WORK),
     ),
     (DEVICE_STEPS, CALLS, MEMBERSHIPS, TRAFFIC),
+    columns={KERNELS: _KERNEL_COLUMNS},
 )

@@ -7,6 +7,8 @@ from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.analyze.breakdown import device_breakdown
+from stages.analyze.device_kernels import KERNEL_COLUMNS
+from stages.analyze.idle_gaps import EXPLAINS_GAPS, TASK_COLUMNS
 from stages.compare.device_sums import vendor_times
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.analysis import COMPUTED_BREAKDOWN, IDLE_GAPS
@@ -31,4 +33,6 @@ INFERRED_BREAKDOWN = Stage(
     [INFERRED_VENDOR_TIMES],
     "device",
     all_steps=True,
+    columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
+    rows={TASKS: EXPLAINS_GAPS},
 )

@@ -93,8 +93,11 @@ def test_oracle_case(dump, tmp_path):
     assert assert_same(dump, tmp_path, 67, 290) is not None
 
 
-def test_analyses_that_take_whole_tables(simulated, tmp_path):
-    assert assert_same(simulated["wraps"], tmp_path, 300, preset="analyze") is not None
+@pytest.mark.parametrize("name", JOBS)
+@seeded(1)
+@given(size=st.integers(90, 600))
+def test_analysis_of_a_simulated_dump(simulated, tmp_path, name, size):
+    assert assert_same(simulated[name], tmp_path, size, preset="analyze") is not None
 
 
 def test_selected_steps_and_devices(simulated, tmp_path):

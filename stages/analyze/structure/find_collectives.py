@@ -6,6 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import TEXT, Tables
+from pipeline.windows import Windowed
 from stages.algorithms.intervals import END, IS_TIMED, Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.expert_kernels import expert_work
@@ -219,4 +220,7 @@ FIND_COLLECTIVES = Stage(
     [KERNELS, COLLECTIVES, EXPERT_WORK],
     options=StructureOptions,
     all_steps=True,
+    windowed=Windowed.revising(
+        find_collectives, KERNELS, *_COLUMNS, "role", "kind", "core", "input_shapes"
+    ),
 )

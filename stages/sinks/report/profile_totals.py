@@ -23,6 +23,15 @@ GAP_LIMITS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
 MEASURES = ("allocated", "reserved", "process", "step")
 _STEP_MARKS = 40
 
+DEVICE_COLUMNS = {
+    KERNELS: (
+        *("kernel_id", "step", "role", "name", "op_type", "core"),
+        *("input_shapes", "duration_ns"),
+    ),
+    SEGMENTS: ("step", "state", "kernel_id", "duration_ns"),
+}
+"""What `device_totals` reads of the large tables."""
+
 _MEMORY_COLUMNS = [
     *("device", "kind", "component", "step", "time_ns"),
     *("allocated_bytes", "reserved_bytes"),

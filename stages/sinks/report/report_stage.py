@@ -16,7 +16,7 @@ from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
 from stages.model.tables.structure import STEP_LABELS
 from stages.sinks.report import cluster_section, findings_section, layers_section
 from stages.sinks.report.comparison_page import comparison_page
-from stages.sinks.report.profile_totals import device_totals, profile_totals
+from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
 from stages.sinks.report.wording import Wording
 from stages.sinks.report.write_html import write_page
@@ -52,6 +52,7 @@ REPORT = (
         (KERNELS, COLLECTIVES, DEVICES, SEGMENTS, STEP_LABELS),
         (DEVICE_TOTALS,),
         "device",
+        columns=DEVICE_COLUMNS,
     ),
     Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
 )
