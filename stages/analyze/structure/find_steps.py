@@ -160,7 +160,13 @@ def _labels(
     )
     phases = [annotated if len(annotated) else kernel_phases(kernels), peers.select(step, phase)]
     known = pl.concat(phases).drop_nulls().unique("step", keep="first", maintain_order=True)
-    partial = [n for d, s in sequences.items() for n in partial_steps(s.symbols, found.steps[d])]
+    # Such a step begins at a range or a kernel that the capture holds.
+    has_first_start = found.source in ("annotations", "kernel")
+    partial = [
+        number
+        for device, sequence in sequences.items()
+        for number in partial_steps(sequence.symbols, found.steps[device], has_first_start)
+    ]
     # The profiler opens one more step as it stops.
     is_stub = (step == step.max()) & ~step.is_in(with_kernels.implode()) & (len(with_kernels) > 0)
     return STEP_LABELS.conform(

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -11,6 +12,8 @@ from pipeline.plan.shard import Shard
 from pipeline.problems import PROBLEMS
 from pipeline.storage.stored_tables import StoredTables
 from stages.analyze.structure.annotations import step_ranges
+from stages.analyze.structure.find_steps import FIND_STEPS
+from stages.analyze.structure.partial_steps import partial_steps
 from stages.model.mean_step import mean_steps, phase_steps
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import FINDINGS
@@ -20,9 +23,10 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARE_OVERALL, COMPARE_PHASES
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, HOST_OPS, OPS, STEPS
+from stages.model.tables.ranges import MARKED_RANGES
 from stages.simulate.serving import ServingJob, write_serving_job
 from stages.sources.find import find_profiles
-from tests.support import DATA, cli, frame, needs_shared, tables_of
+from tests.support import DATA, cli, frame, needs_shared, tables_of, through
 from tests.support.traces import span
 
 REDUCE = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
@@ -283,3 +287,58 @@ def test_shared_cases_show_no_change(case):
     tables, failed = compared(DATA / "cases" / case / "base", DATA / "cases" / case / "other")
     assert not failed
     assert tables[COMPARE_OVERALL]["ratio"][0] == pytest.approx(1, abs=0.001)
+
+
+def partial_of(*steps):
+    """A step is a text with one letter for each kernel."""
+    symbols = np.frombuffer("".join(steps).encode(), np.uint8).astype(np.int64)
+    return partial_steps(symbols, np.repeat(np.arange(len(steps)), [*map(len, steps)]))
+
+
+def training(microbatches):
+    return "z" + "forwardbackward" * 4 * microbatches + "UP"
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([training(4), training(4) + "LOGGING", training(4)], []),
+        ([training(4), training(4), training(3)], []),
+        ([training(3), training(4), training(4)], []),
+        ([training(4), training(4), training(4)[:181]], [2]),
+        ([training(4)[61:], training(4), training(4)], [0]),
+    ],
+)
+def test_a_short_step_is_partial_only_if_it_was_cut(steps, expected):
+    assert partial_of(*steps) == expected
+
+
+def test_a_first_step_whose_range_was_recorded_is_whole_however_short(tmp_path):
+    path = write_trace(tmp_path / "a.json", [(PREFILL, 3000, 2), *[(DECODE, 700, 4)] * 3])
+    assert with_structure(path, STEPS)[STEPS]["is_partial"].to_list() == [False] * 4
+
+
+def test_mstx_ranges_are_steps_with_their_own_numbers():
+    starts = [10, 20, 110, 120, 210]
+    kernels = frame(
+        KERNELS,
+        kernel_id=range(5),
+        device=[0] * 5,
+        name=["MatMul", "Add", "MatMul", "Cast", "MatMul"],
+        role=["compute"] * 5,
+        launch_ns=starts,
+        start_ns=[one + 500 for one in starts],
+        duration_ns=[5] * 5,
+    )
+    # A range has a row for each device that it ran on.
+    ranges = frame(
+        MARKED_RANGES,
+        name=["step 7", "step 7", "dataloader", "step 8", "step 9"],
+        start_ns=[0, 0, 1, 100, 200],
+        duration_ns=[90, 90, 2, 90, 90],
+    )
+
+    tables = through([FIND_STEPS], {KERNELS: kernels, MARKED_RANGES: ranges})
+
+    assert tables[KERNELS]["step"].to_list() == [7, 7, 8, 8, 9]
+    assert set(tables[STEPS]["source"]) == {"annotations"}
