@@ -21,8 +21,9 @@ from stages.analyze.layers.module_layers import module_layers
 from stages.analyze.layers.repeated_runs import repeated_runs
 from stages.model.kernel_kinds import MATRIX_KINDS
 from stages.model.tables.device import KERNELS
-from stages.model.tables.host import OPS, STEPS
+from stages.model.tables.host import OPS
 from stages.model.tables.layers import LAYERS
+from stages.model.tables.structure import STEP_LABELS
 
 
 def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
@@ -44,7 +45,7 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
         work=_work_signatures(sequence, runs, matrices),
         module=modules,
     )
-    rows = with_phases(rows, tables[STEPS]).with_columns(
+    rows = with_phases(rows, tables[STEP_LABELS]).with_columns(
         layer=pl.when(is_backward).then(pl.len() - 1 - place).otherwise(place).over("pass_id"),
         direction=_either(is_backward, "backward", "forward"),
         source=_either(pl.col("module").is_null(), "kernels", "modules"),
@@ -56,9 +57,8 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
     return {LAYERS: LAYERS.conform(rows)}
 
 
-def with_phases(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    phases = steps.select("step", "phase").unique("step", keep="first")
-    return rows.join(phases, "step", "left", maintain_order="left")
+def with_phases(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
+    return rows.join(labels.select("step", "phase"), "step", "left", maintain_order="left")
 
 
 def _either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:

@@ -12,11 +12,12 @@ from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Array, Ints
 from stages.analyze.layers.find_layers import with_phases
 from stages.analyze.layers.kernel_sequence import counted_kernels, random_weights, type_codes
+from stages.model.steps import in_whole_steps
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import KERNELS
-from stages.model.tables.host import STEPS
 from stages.model.tables.layers import FOLDED_LAYER, LAYERS, SLOW_LAYERS
+from stages.model.tables.structure import STEP_LABELS
 
 BLOCKS_FOLDED = 16
 SLOW_LAYERS_KEPT = 20
@@ -56,11 +57,13 @@ class _KernelTimes:
 
 
 def fold_layers(tables: Tables, options: LayerOptions, context: Context) -> Tables:
-    layers = tables[LAYERS]
+    layers = in_whole_steps({one: tables[one] for one in (LAYERS, STEP_LABELS)})[LAYERS]
+    if layers.is_empty():
+        layers = tables[LAYERS]
     if layers.is_empty():
         return {FOLDED_LAYER: FOLDED_LAYER.empty(), SLOW_LAYERS: SLOW_LAYERS.empty()}
     kernels = _KernelTimes(tables)
-    layers = with_phases(layers, tables[STEPS]).with_columns(
+    layers = with_phases(layers, tables[STEP_LABELS]).with_columns(
         first=np.searchsorted(kernels.ids, layers["first_kernel_id"].to_numpy()),
         stop=np.searchsorted(kernels.ids, layers["last_kernel_id"].to_numpy(), side="right"),
     )

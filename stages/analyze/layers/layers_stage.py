@@ -8,15 +8,15 @@ from stages.analyze.layers.module_time import module_time
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import KERNELS
-from stages.model.tables.host import OPS, STEPS
+from stages.model.tables.host import OPS
 from stages.model.tables.layers import EXPERT_LOAD, FOLDED_LAYER, LAYERS, MODULE_TIME, SLOW_LAYERS
-from stages.model.tables.structure import EXPERT_WORK
+from stages.model.tables.structure import EXPERT_WORK, STEP_LABELS
 
 LAYERS_STAGE = (
-    Stage(find_layers, (KERNELS, OPS, STEPS), (LAYERS,), "device", LayerOptions),
+    Stage(find_layers, (KERNELS, OPS, STEP_LABELS), (LAYERS,), "device", LayerOptions),
     Stage(
         fold_layers,
-        (LAYERS, KERNELS, SEGMENTS, EFFICIENCY, STEPS),
+        (LAYERS, KERNELS, SEGMENTS, EFFICIENCY, STEP_LABELS),
         (FOLDED_LAYER, SLOW_LAYERS),
         "device",
         LayerOptions,

@@ -3,8 +3,8 @@ import polars as pl
 from stages.analyze.layers.layers_stage import LAYERS_STAGE
 from stages.analyze.segments import OWN_ACCOUNT
 from stages.model.tables.device import KERNELS
-from stages.model.tables.host import STEPS
 from stages.model.tables.layers import FOLDED_LAYER, SLOW_LAYERS
+from stages.model.tables.structure import STEP_LABELS
 from tests.support import frame, through
 from tests.support.models import FUSED, FUSED_EXPERTS, FUSED_MLP, US, running
 
@@ -70,13 +70,24 @@ def test_expert_layers_are_not_slow_for_being_longer_than_dense_ones():
 
 def test_prefill_and_decode_are_folded_apart():
     prefill = DENSE.replace("Score", "Score*99")
-    steps = frame(STEPS, step=[1, 2, 3], phase=["prefill", "decode", "decode"])
+    steps = frame(STEP_LABELS, step=[1, 2, 3], phase=["prefill", "decode", "decode"])
     kernels = running(*(f"GatherV2 {layer * 3}" for layer in (prefill, DENSE, DENSE)))
 
-    tables = through(LAYERS_STAGE, kernels | {STEPS: steps})
+    tables = through(LAYERS_STAGE, kernels | {STEP_LABELS: steps})
 
     attention = tables[FOLDED_LAYER].filter(kind="attention")
     assert attention.select("phase", "median_ns").rows() == [
         ("prefill", 990 * US),
         ("decode", 10 * US),
     ]
+
+
+def test_the_layers_of_a_partial_step_are_in_no_median_and_do_not_stand_out():
+    slow, slower = (DENSE.replace("SwiGlu", f"SwiGlu*{times}") for times in (5, 50))
+    kernels = running(f"GatherV2 {DENSE * 3}", f"GatherV2 {slow * 3}{slower}{slow}")
+    labels = frame(STEP_LABELS, step=[1, 2], is_partial=[False, True])
+
+    tables = analysed(kernels | {STEP_LABELS: labels})
+
+    assert tables[FOLDED_LAYER].select("median_ns", "block_runs").unique().rows() == [(10 * US, 3)]
+    assert tables[SLOW_LAYERS].is_empty()
