@@ -19,6 +19,7 @@ from stages.model.tables.advice import (
     EVIDENCE,
     FINDINGS,
     SUSPECTS,
+    UNSETTLED_CHECKS,
     UNSETTLED_EVIDENCE,
     UNSETTLED_FINDINGS,
 )
@@ -49,14 +50,14 @@ ADVISOR = (
     Stage(
         advise,
         _needs,
-        (*_RESULTS, SUSPECTS, UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE),
+        (*_RESULTS, SUSPECTS, UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE, UNSETTLED_CHECKS),
         options=AdvisorOptions,
     ),
     Stage(_across_ranks, (SUSPECTS, COLLECTIVES), _RESULTS, "run", AdvisorOptions),
     Stage(
         settle_communication.settle_communication,
         settle_communication.NEEDS,
-        (FINDINGS, EVIDENCE),
+        _RESULTS,
         "run",
         AdvisorOptions,
     ),

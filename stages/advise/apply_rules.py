@@ -34,6 +34,7 @@ from stages.model.tables.advice import (
     EVIDENCE,
     FINDINGS,
     SUSPECTS,
+    UNSETTLED_CHECKS,
     UNSETTLED_EVIDENCE,
     UNSETTLED_FINDINGS,
 )
@@ -85,12 +86,18 @@ def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     is_open = pl.sum_horizontal("unsplit_ns", "fused_ns") > 0
     devices = tables[OWN_STEP_TIME].filter(is_open)["device"].implode()
     unsettled = (pl.col("rule") == EXPOSED) & pl.col("device").is_in(devices).fill_null(False)
+    checked = pl.DataFrame(checks, schema=CHECKS.schema, orient="row")
+    has_run = pl.col("status").is_in(["found", "nothing_found", "not_checked"])
+    may_change = (
+        (pl.col("rule") == EXPOSED) & has_run & (tables[OWN_STEP_TIME]["fused_ns"].sum() > 0)
+    )
     return {
         FINDINGS: found.filter(~unsettled),
         EVIDENCE: shown.filter(~unsettled),
         UNSETTLED_FINDINGS: found.filter(unsettled),
         UNSETTLED_EVIDENCE: shown.filter(unsettled),
-        CHECKS: pl.DataFrame(checks, schema=CHECKS.schema, orient="row"),
+        CHECKS: checked.filter(~may_change),
+        UNSETTLED_CHECKS: checked.filter(may_change),
         SUSPECTS: pl.concat(suspects) if suspects else SUSPECTS.empty(),
     }
 

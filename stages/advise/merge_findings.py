@@ -22,6 +22,7 @@ from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
 
 _DEVICE = ["profile", "device"]
+_COMMUNICATION = [f"{state}_ns" for state in COMMUNICATION_STATES]
 _IN_STEP = 1.1
 """A device keeps in step with its job if its steps are at most this many times the job's mean."""
 
@@ -35,6 +36,8 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     verdicts = list(cluster_verdicts(scans, findings, devices, context.language)) if jobs else []
     rows = _merged(explain_across_ranks(findings, verdicts))
     for row in rows:
+        if row["in_account_ns"] is not None:
+            row |= _sharers(row, devices, options.of(EXPOSED).min_cause_share)
         more = _advice_from_the_job(row, jobs.get(row["job"]))
         row["advice"] = " ".join([row["advice"], *(say(key, context.language) for key in more)])
         row["detail"] = row["detail"] and _placed_detail(row, context.language)
@@ -48,12 +51,13 @@ def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
     """A row for each device, with its `job`, its steps and its means per step. The columns that
     begin with `job_` have the job's mean step, and the count of all its devices' steps."""
     job = [name for name in ("side", "job") if name in step_time]
-    figures = pl.col("step_ns", *(f"{state}_ns" for state in COMMUNICATION_STATES))
+    figures = pl.col("step_ns", *_COMMUNICATION)
     means = mean_steps(step_time, *job).select(*job, figures.name.prefix("job_"))
     return (
         step_time.group_by(*_DEVICE, *job)
         .agg(
-            pl.col("step_ns", "computing_ns").mean(),
+            pl.col("step_ns", "computing_ns", *_COMMUNICATION).mean(),
+            own_rank=pl.col("rank").first(),
             steps=pl.col("step").sort(),
             step_count=pl.len().cast(pl.Int64),
             has_kernels=(pl.col("source") == "events").any(),
@@ -113,6 +117,18 @@ def _merged(findings: pl.DataFrame) -> list[Row]:
         )
         .to_dicts()
     )
+
+
+def _sharers(row: Row, devices: pl.DataFrame, least_share: float) -> Row:
+    """The `ranks` and `profile_count` of exposed communication. Its gain is the job's mean, to
+    which ranks add that communicate too little in all to have the finding themselves."""
+    time = pl.col(f"{row['cause']}_ns")
+    job = {name: row[name] for name in ("side", "job") if name in devices}
+    sharers = devices.filter(time > 0, time >= least_share * pl.col("step_ns"), **job)
+    return {
+        "ranks": sorted({*row["ranks"], *sharers["own_rank"].drop_nulls()}),
+        "profile_count": max(row["profile_count"], sharers["profile"].n_unique()),
+    }
 
 
 def _placed_detail(row: Row, language: str) -> str:

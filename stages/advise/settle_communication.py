@@ -18,25 +18,40 @@ from stages.advise.rules.exposed_and_idle_time import (
 from stages.model.mean_step import comparable_steps
 from stages.model.messages import say
 from stages.model.tables.account import SEGMENTS, STEP_TIME
-from stages.model.tables.advice import EVIDENCE, FINDINGS, UNSETTLED_EVIDENCE, UNSETTLED_FINDINGS
+from stages.model.tables.advice import (
+    CHECKS,
+    EVIDENCE,
+    FINDINGS,
+    UNSETTLED_CHECKS,
+    UNSETTLED_EVIDENCE,
+    UNSETTLED_FINDINGS,
+)
 from stages.model.tables.communication import COLLECTIVES
 
-NEEDS = (UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE, STEP_TIME, SEGMENTS, COLLECTIVES)
+NEEDS = (UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE, UNSETTLED_CHECKS, STEP_TIME, SEGMENTS, COLLECTIVES)
 _DEVICE = ["profile", "device"]
 _FINDING = [*_DEVICE, "cause"]
 
 
 def settle_communication(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    """Give those devices' rows of `findings` and `evidence`, with the costs of `step_time`."""
+    """Give those devices' `findings`, `evidence` and `checks`, with the costs of `step_time`."""
     unsettled = scans[UNSETTLED_FINDINGS].collect(engine=STREAMING)
-    if unsettled.is_empty():
-        return {FINDINGS: FINDINGS.empty(), EVIDENCE: EVIDENCE.empty()}
+    checks = scans[UNSETTLED_CHECKS].collect(engine=STREAMING)
+    if unsettled.is_empty() and checks.is_empty():
+        return {table: table.empty() for table in (FINDINGS, EVIDENCE, CHECKS)}
     steps = comparable_steps(scans[STEP_TIME].collect(), *_DEVICE)
     times = steps.partition_by(_DEVICE, as_dict=True)
+    alone = unsettled.partition_by(_DEVICE, as_dict=True)
+    # A device that waits only inside fused kernels has found nothing by itself.
+    fused = steps.filter(pl.col("fused_ns") > 0).join(
+        checks, "profile", "semi", maintain_order="left"
+    )
     rows = [
         row
-        for device, own in unsettled.partition_by(_DEVICE, as_dict=True).items()
-        for row in _settled(own, times[device], options, context.language)
+        for device in dict.fromkeys([*alone, *fused.select(_DEVICE).rows()])
+        for row in _settled(
+            alone.get(device, unsettled.clear()), times[device], options, context.language
+        )
     ]
     findings = pl.DataFrame(rows, schema=unsettled.schema)
     instances = _instances(scans, findings, steps)
@@ -59,7 +74,31 @@ def settle_communication(scans: Scans, options: AdvisorOptions, context: RunCont
     return {
         FINDINGS: findings.update(counts, on=_FINDING),
         EVIDENCE: worst.select(owner).hstack(EVIDENCE.conform(worst)),
+        CHECKS: _settled_checks(checks, findings, steps),
     }
+
+
+def _settled_checks(
+    checks: pl.DataFrame, findings: pl.DataFrame, steps: pl.DataFrame
+) -> pl.DataFrame:
+    """Fused kernels stay unchecked unless the ranks of their job were seen to wait."""
+    job = [name for name in ("side", "job") if name in steps]
+    compared = steps.filter(
+        pl.col("waiting_ns").sum().over(job) > 0, pl.len().over(*job, "step") > 1
+    )
+    is_found, is_compared = (
+        pl.col("profile").is_in(rows["profile"].implode()) for rows in (findings, compared)
+    )
+    status = pl.col("status")
+    settled = (
+        pl.when(is_found | (status == "found"))
+        .then(pl.lit("found"))
+        .when(is_compared)
+        .then(pl.lit("nothing_found"))
+        .otherwise(status.cast(pl.String))
+        .cast(CHECKS.schema["status"])
+    )
+    return checks.with_columns(status=settled, detail=pl.when(settled == status).then("detail"))
 
 
 def _settled(
@@ -69,17 +108,19 @@ def _settled(
     alone = {row["cause"]: row for row in own.to_dicts()}
     totals = {state: int(steps[f"{state}_ns"].sum()) for state in COMMUNICATION_STATES}
     captured_ns = int(steps["step_ns"].sum())
+    owner = {name: steps[name][0] for name in ("profile", "rank", "side", "device") if name in own}
     for state, values in listed_causes(totals, captured_ns, steps.height, options.of(EXPOSED)):
         cost_ns, known = totals[state], alone.get(state) if state != "unsplit" else None
         # Other findings keep their claim on the known part, and share in the part that was split.
         known_ns, own_ns = (known["cost_ns"], known["own_cost_ns"]) if known else (0, 0)
         unsplit = alone.get("unsplit")
         own_share = unsplit["own_cost_ns"] / unsplit["cost_ns"] if unsplit else 1
-        source = known or unsplit or own.row(0, named=True)
         key = f"communication.{EXPOSED}"
         has_segments = "events" in steps["source"]
         estimate = f"{key}.{state}.estimate" if has_segments else "advisor.estimate.reported"
-        yield source | {
+        yield owner | {
+            "rule": EXPOSED,
+            "part_of": (known or unsplit or {}).get("part_of"),
             "cause": state,
             "priority": priority_of(cost_ns / captured_ns),
             "cost_ns": cost_ns,

@@ -90,6 +90,9 @@ CHECKS = Table(
     summary=True,
 )
 
+UNSETTLED_CHECKS = replace(CHECKS, name="unsettled_checks", public=False, summary=False)
+"""The check of exposed communication on a profile whose fused kernels may hold waiting."""
+
 ADVICE = Table(
     "advice",
     "The findings of one rule and cause on all ranks of a job, or a cause that the rule `cluster` "
@@ -119,7 +122,11 @@ ADVICE = Table(
         ),
         Column("share", pl.Float64, "The cost over that device's captured time, from 0 to 1."),
         Column("mean_cost_ns", pl.Int64, "The mean over the devices that have the finding."),
-        Column("profile_count", pl.Int64, "How many profiles have it."),
+        Column(
+            "profile_count",
+            pl.Int64,
+            "How many profiles have it. For exposed communication, all that add to the gain.",
+        ),
         Column("ranks", pl.List(pl.Int32), "Their ranks."),
         Column("steps", pl.List(pl.Int64), "The steps that have it on any of them."),
         *_WORDS,

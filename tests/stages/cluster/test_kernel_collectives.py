@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from stages.analyze.structure.find_collectives import find_collectives
 from stages.analyze.structure.options import StructureOptions
 from stages.model.tables.account import STEP_TIME
+from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.cluster import JOBS, STRAGGLERS
 from stages.model.tables.communication import COLLECTIVES
@@ -240,3 +241,44 @@ def test_helper_kernels_of_a_graph_count_although_an_eager_collective_follows():
     _, collectives = revised(*helpers, collective(4, 5))
 
     assert collectives["found_in"].to_list() == ["kernel", "kernel", "kernel", None]
+
+
+def write_job_with(folder, name, stays_us):
+    """Two steps of 10 ms, in which each rank computes and then stays in the kernel `name`."""
+    header = "Step Id,Device_id,Name,Type,Accelerator Core,Start Time(us),Duration(us)\n"
+    for rank, stay in enumerate(stays_us):
+        output = folder / f"rank{rank}_ascend_pt/ASCEND_PROFILER_OUTPUT"
+        output.mkdir(parents=True)
+        rows = [
+            f"{step},{rank},MatMul,MatMul,AI_CORE,{step * 10_000},{10_000 - stay}\n"
+            f"{step},{rank},{name},{name},MIX_AIC,{(step + 1) * 10_000 - stay},{stay}\n"
+            for step in (1, 2)
+        ]
+        (output / "kernel_details.csv").write_text(header + "".join(rows))
+        (output.parent / f"profiler_info_{rank}.json").write_text(f'{{"rank_id": {rank}}}')
+    return folder
+
+
+def test_a_rank_that_waits_only_in_fused_kernels_gets_the_finding(tmp_path):
+    job = write_job_with(tmp_path, "MatmulAllReduce", (4000, 1500))
+
+    tables = tables_of(job, FINDINGS, CHECKS)
+    alone = tables_of(job / "rank0_ascend_pt", CHECKS)
+
+    findings, checks, lone_checks = (
+        rows.filter(rule="exposed_communication")
+        for rows in (tables[FINDINGS], tables[CHECKS], alone[CHECKS])
+    )
+    assert findings.select("rank", "cause", "cost_ns", "count").rows() == [
+        (0, "waiting", 5 * MS, 2)
+    ]
+    assert dict(checks["rank", "status"].rows()) == {0: "found", 1: "nothing_found"}
+    assert lone_checks["status"].to_list() == ["not_checked"]
+
+
+def test_a_gain_that_is_the_jobs_mean_lists_every_rank_that_adds_to_it(tmp_path):
+    job = write_job_with(tmp_path, "MoeDistributeDispatch", (1200, 800))
+
+    advice = tables_of(job, ADVICE)[ADVICE].filter(rule="exposed_communication")
+
+    assert advice.select("ranks", "profile_count", "gain_ns").rows() == [([0, 1], 2, MS)]
