@@ -1,6 +1,7 @@
 """What the terminal shows of a comparison, and whether `--fail-over` fails the run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -18,6 +19,10 @@ CAUSES_SHOWN = 8
 _NAME_WIDTH = 60
 _MAX_DEPTH = 2
 _UNKNOWN = "n/a"
+_BY_OP = (
+    "Computing is in the vendor's categories: a cast or transpose that an attention, convolution "
+    "or matmul op launched counts as that op."
+)
 Row = dict[str, Any]
 
 
@@ -30,7 +35,9 @@ def notices(tables: Tables, step: Row | None, options: CompareOptions) -> Iterat
     if not overall.is_empty():
         peaks = tables[comparison.COMPARE_PEAK_MEMORY].iter_rows(named=True)
         rows = [_times("  " * row["depth"] + row["label"], row) for row in overall.to_dicts()]
-        yield _table("Overall, for one step on one device", [*rows, *map(_sizes, peaks)])
+        table = _table("Overall, for one step on one device", [*rows, *map(_sizes, peaks)])
+        is_by_op = overall["metric"].cast(pl.String).str.contains("^(attention|conv|matmul)").any()
+        yield replace(table, lines=[_BY_OP] if is_by_op else [])
     waterfall = with_cause_names(tables[comparison.COMPARE_WATERFALL], "en")
     waterfall = waterfall.filter(pl.col("diff_ns") != 0)
     if not waterfall.is_empty():

@@ -29,11 +29,11 @@ _CAUSE = Column(
 _TIMES = (
     Column("step_ns", pl.Int64, "As in `step_time`."),
     Column("computing_ns", pl.Int64, "As in `step_time`."),
-    Column("communication_ns", pl.Int64, "As in `breakdown`."),
-    Column("overlapped_ns", pl.Int64, "As in `breakdown`."),
-    Column("not_overlapped_ns", pl.Int64, "As in `breakdown`."),
-    Column("free_ns", pl.Int64, "As in `breakdown`."),
-    Column("bubble_ns", pl.Int64, "As in `breakdown`."),
+    Column("communication_ns", pl.Int64, "As in `breakdown`; null for an inferred step."),
+    Column("overlapped_ns", pl.Int64, "As in `breakdown`; null for an inferred step."),
+    Column("not_overlapped_ns", pl.Int64, "As in `breakdown`; null for an inferred step."),
+    Column("free_ns", pl.Int64, "As in `breakdown`; null for an inferred step."),
+    Column("bubble_ns", pl.Int64, "As in `breakdown`; null for an inferred step."),
 )
 _STATES = tuple(
     Column(f"{state}_ns", pl.Int64, "As in `step_time`.")
