@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> None:
             f"memory {last.peak_bytes / first.peak_bytes:.2f}x",
         )
     if options.vendor:
-        _beside_vendor(options.vendor, options.export, options.vendor_ranks)
+        cluster_beside_vendor(options.vendor, options.export, options.vendor_ranks)
 
 
 def _simulated(ranks: int) -> Cost:
@@ -64,7 +64,7 @@ def _simulated(ranks: int) -> Cost:
     return first
 
 
-def _beside_vendor(vendor: Path, export: Path, ranks: int) -> None:
+def cluster_beside_vendor(vendor: Path, export: Path, ranks: int) -> None:
     """The vendor reads only each rank's summary files, so npuflow is also timed on those alone."""
     originals = sorted(path.parent for path in export.glob("*/profiler_info_*.json"))
     if not originals:
