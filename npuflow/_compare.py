@@ -13,6 +13,7 @@ from pipeline.config.model import SIDES
 from pipeline.errors import ConfigError, ProfileError, suggest
 from pipeline.execute.in_memory import compute
 from pipeline.problems import PROBLEMS
+from pipeline.run_cache import clearing_run_caches
 from pipeline.table import Table
 from stages.compare.compare_options import KINDS
 from stages.model.tables import table
@@ -36,6 +37,7 @@ _KEYS = {
 }
 
 
+@clearing_run_caches()
 def compare(
     base: PathLike | Sequence[PathLike],
     other: PathLike | Sequence[PathLike],

@@ -10,6 +10,7 @@ import polars as pl
 
 from pipeline.config.loading import load_config
 from pipeline.execute import runner
+from pipeline.run_cache import clearing_run_caches
 from pipeline.storage.stored_tables import StoredTables
 from pipeline.timings import Timings
 from stages.sources.find import find_profiles
@@ -29,6 +30,7 @@ class Result:
     timings: Timings
 
 
+@clearing_run_caches()
 def run(
     config: PathLike | Mapping[str, Any],
     *,

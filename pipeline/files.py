@@ -1,6 +1,7 @@
 """The files that stages write. They stay in a scratch folder until the store commits them."""
 
 import errno
+import io
 import os
 import re
 import zlib
@@ -14,6 +15,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from pipeline.errors import NpuflowError, OutputError
+from pipeline.run_cache import cached_for_run
 from pipeline.spilled import Spilled
 from pipeline.table import Table
 
@@ -31,7 +33,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error m
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
     folder = "tables" if table.public else f"{PRIVATE}/tables"
-    return PurePosixPath(folder, table.name, f"{owner}.parquet")
+    return PurePosixPath(f"{folder}/{table.name}/{owner}.parquet")
 
 
 def checksum(path: Path) -> int:
@@ -56,6 +58,14 @@ def unwritable(path: object, error: BaseException) -> OutputError:
 _FAILED_WRITE = re.compile(r"os error|\[Errno|disk is full|disk I/O error|underlying IO error")
 
 
+@cached_for_run
+def _empty_parquet(names: tuple[str, ...], dtypes: tuple[pl.DataType, ...]) -> bytes:
+    """Most profiles of a run leave the same tables empty."""
+    file = io.BytesIO()
+    pl.DataFrame(schema=dict(zip(names, dtypes, strict=True))).write_parquet(file)
+    return file.getvalue()
+
+
 class Files:
     """How a stage writes files."""
 
@@ -76,7 +86,7 @@ class Files:
     @contextmanager
     def create(self, name: str | PurePosixPath) -> Iterator[Path]:
         """For a `with` block: a path to write, which becomes `name` under the output folder."""
-        relative = PurePosixPath(name)
+        relative = PurePosixPath(name) if isinstance(name, str) else name
         if self._scratch is None or relative.is_absolute() or ".." in relative.parts:
             raise ValueError(f"{name} is not a place in an output folder")
         temporary = self._scratch / f"{uuid4().hex}.tmp"
@@ -107,7 +117,11 @@ class Files:
 
         with self.create(table_path(table, self._owner)) as path, path.open("wb") as file:
             if isinstance(rows, pl.DataFrame):
-                stored(rows).write_parquet(file, compression="snappy")
+                frame = stored(rows)
+                if frame.height:
+                    frame.write_parquet(file, compression="snappy")
+                else:
+                    file.write(_empty_parquet(tuple(frame.columns), tuple(frame.dtypes)))
             else:
                 runs = rows.in_runs_of(_ROW_GROUP)
                 source = register_io_source(

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import polars as pl
+
+from pipeline.run_cache import cached_for_run
 
 DataType = pl.DataType | type[pl.DataType]
 
@@ -59,28 +61,19 @@ class Table:
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
     @cached_property
-    def _empty(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.schema)
-
-    @cached_property
-    def _nulls(self) -> dict[str, pl.Expr]:
-        return {name: pl.lit(None, dtype).alias(name) for name, dtype in self.schema.items()}
+    def _names(self) -> list[str]:
+        return self.schema.names()
 
     def empty(self) -> pl.DataFrame:
-        return self._empty.clone()
+        return _empty(self).clone()
 
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The declared columns of `frame`, cast and in order. One that it lacks is null."""
-        # A run may call this a million times, and `frame.schema` is the slow way to ask.
-        found = dict(zip(frame.columns, frame.dtypes, strict=True))
-        if not found:
+        if not frame.width:
             return self.empty()
-        changes = [
-            pl.col(name).cast(dtype) if name in found else self._nulls[name]
-            for name, dtype in self.schema.items()
-            if name not in found or found[name] != dtype
-        ]
-        return (frame.with_columns(changes) if changes else frame)[self.schema.names()]
+        # A run may call this a million times, and `frame.schema` is the slow way to ask.
+        changes = _changes(self, tuple(frame.columns), tuple(frame.dtypes))
+        return (frame.with_columns(changes) if changes else frame)[self._names]
 
     def settled(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows of a profile that outlive its task."""
@@ -90,7 +83,7 @@ class Table:
         if not isinstance(frame, pl.DataFrame):
             kind = type(frame).__name__
             raise TypeError(f"Stage '{stage}' gave '{self.name}' as a {kind}, not a DataFrame.")
-        if frame.columns != self._empty.columns or frame.dtypes != self._empty.dtypes:
+        if frame.columns != self._names or frame.dtypes != _dtypes(self):
             odd = set(frame.schema.items()) ^ set(self.schema.items())
             names = ", ".join(sorted({name for name, _ in odd})) or "their order"
             raise TypeError(
@@ -98,6 +91,35 @@ class Table:
                 "Pass the frame through the table's conform()."
             )
         return frame
+
+
+@cached_for_run
+def _empty(table: Table) -> pl.DataFrame:
+    return pl.DataFrame(schema=table.schema)
+
+
+@cached_for_run
+def _dtypes(table: Table) -> list[pl.DataType]:
+    return _empty(table).dtypes
+
+
+@cached_for_run
+def _changes(
+    table: Table, names: tuple[str, ...], dtypes: tuple[pl.DataType, ...]
+) -> list[pl.Expr]:
+    """What gives a frame with these columns the declared ones."""
+    found = dict(zip(names, dtypes, strict=True))
+    return [
+        pl.col(name).cast(dtype) if name in found else pl.lit(None, dtype).alias(name)
+        for name, dtype in table.schema.items()
+        if name not in found or found[name] != dtype
+    ]
+
+
+@cached_for_run
+def _one_value(name: str, value: object, dtype: DataType) -> pl.Series:
+    """A series of one row, which `new_from_index` repeats without a query."""
+    return pl.Series(name, [value], dtype)
 
 
 Tables = Mapping[Table, pl.DataFrame]
@@ -110,6 +132,11 @@ STREAMING: Final = "streaming"
 than the rows that it returns."""
 
 
+def engine_for(rows: pl.DataFrame) -> Literal["in-memory", "streaming"]:
+    """The engine for a query whose largest input is `rows`. The streaming one starts slowly."""
+    return "in-memory" if rows.height < 1 << 15 else STREAMING
+
+
 def identify(
     frame: pl.DataFrame, profile: str | None, rank: int | None, side: str | None, sided: bool
 ) -> pl.DataFrame:
@@ -118,7 +145,12 @@ def identify(
     dtypes = {**IDENTITY, "side": TEXT} if sided else IDENTITY
     # No expressions: this runs for every table of every profile, and a query has a slow start.
     columns = {
-        name: pl.Series(name, [values[name]], dtype).new_from_index(0, frame.height)
+        name: _one_value(name, values[name], dtype).new_from_index(0, frame.height)
         for name, dtype in dtypes.items()
     }
+    if columns.keys().isdisjoint(frame.columns):
+        identified = frame.clone()
+        for place, column in enumerate(columns.values()):
+            identified.insert_column(place, column)
+        return identified
     return pl.DataFrame([*(columns | frame.to_dict()).values()])

@@ -151,7 +151,7 @@ class Plan:
     def _producer(self, table: Table, kind: str) -> Node | None:
         def giving(names: Iterable[str]) -> list[Node]:
             nodes = (node for name in names for node in self._nodes[name])
-            return [node for node in nodes if table in _made(node.stage) and _serves(node, kind)]
+            return [node for node in nodes if _serves(node, kind) and _makes(node.stage, table)]
 
         found = giving(self._chosen)
         for name in table.made_by:
@@ -187,7 +187,12 @@ def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:
 
 def _made(stage: Stage) -> list[Table]:
     """The tables that a stage is the first to give."""
-    return [table for table in stage.gives if table not in revised(stage)]
+    changed = revised(stage)
+    return [table for table in stage.gives if table not in changed]
+
+
+def _makes(stage: Stage, table: Table) -> bool:
+    return table in stage.gives and table not in revised(stage)
 
 
 def _feeds_back(node: Node) -> bool:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from string import ascii_letters
 
 import numpy as np
 import polars as pl
 
+from pipeline.run_cache import cached_for_run
 from stages.algorithms.arrays import Ints, places
+from stages.algorithms.text_columns import each_distinct
 from stages.analyze.layers.kernel_sequence import type_codes
 
 # The words of a pattern, each with the op types that it stands for. A type may end in a version or
@@ -127,7 +130,7 @@ def matches(kernels: pl.DataFrame, min_matches: int) -> Iterator[tuple[str, Ints
     letters = _spelled(kernels)
     attentions = _count(letters, "attention") or _count(letters, "softmax")
     for name, pattern in PATTERNS.items():
-        firsts, lengths = _search(letters, pattern)
+        firsts, lengths = _search(letters, pattern.kernels)
         if len(firsts) < min_matches:
             continue
         # Up to half of the attention kernels may be those of backward passes.
@@ -146,18 +149,22 @@ def _count(letters: Ints, word: str) -> int:
 
 def _spelled(kernels: pl.DataFrame) -> Ints:
     codes, types = type_codes(kernels)
-    choices = (
-        pl.when(pl.first().str.contains(rf"^({spellings})(V\d)?D?$")).then(ord(_LETTERS[word]))
-        for word, spellings in WORDS.items()
-    )
-    of_types = types.to_frame().select(pl.coalesce(*choices, 0).cast(pl.UInt8)).to_series()
-    letters = of_types.to_numpy()[codes]
+    letters = each_distinct(types, _letters_of_types).to_numpy()[codes]
     for kind, word in (("matmul", "mm"), ("attention", "attention")):
         letters[(letters == 0) & kernels["kind"].eq_missing(kind).to_numpy()] = ord(_LETTERS[word])
     letters[letters == 0] = ord(_LETTERS["other"])
     return letters
 
 
+def _letters_of_types(types: pl.Series) -> pl.Series:
+    choices = (
+        pl.when(pl.first().str.contains(rf"^({spellings})(V\d)?D?$")).then(ord(_LETTERS[word]))
+        for word, spellings in WORDS.items()
+    )
+    return types.to_frame().select(pl.coalesce(*choices, 0).cast(pl.UInt8)).to_series()
+
+
+@cache
 def _expression(text: str) -> str:
     def spelled(word: re.Match[str]) -> str:
         return _expression(_PHRASES[word[0]]) if word[0] in _PHRASES else _LETTERS[word[0]]
@@ -165,10 +172,20 @@ def _expression(text: str) -> str:
     return re.sub("[a-z_]+", spelled, text).replace(" ", "")
 
 
-def _search(letters: Ints, pattern: Pattern) -> tuple[Ints, Ints]:
+def _marks(text: str, expression: str) -> str:
+    return str(pl.Series([text]).str.replace_all(expression, "<$0>").item())
+
+
+# The ranks of a job mostly run the same kernels, and a short search is all compiling.
+_SHORT = 1 << 13
+_cached_marks = cached_for_run(_marks)
+
+
+def _search(letters: Ints, kernels: str) -> tuple[Ints, Ints]:
     """The first row and the length of each match. polars gives no places, so it brackets them."""
-    expression = _expression(pattern.kernels).replace("(", "(?:")
-    marked = pl.Series([letters.tobytes().decode()]).str.replace_all(expression, "<$0>").item()
+    expression = _expression(kernels).replace("(", "(?:")
+    text = letters.tobytes().decode()
+    marked = (_cached_marks if len(text) <= _SHORT else _marks)(text, expression)
     codes = np.frombuffer(marked.encode(), np.uint8)
     opens, closes = (np.flatnonzero(codes == ord(bracket)) for bracket in "<>")
     return opens - 2 * np.arange(len(opens)), closes - opens - 1

@@ -155,6 +155,11 @@ class HashIndex:
         return slots.view(np.int64)
 
 
+def filled(column: pl.Series, missing: int) -> Array:
+    """The column's values, with `missing` for a null. With no null, it starts no query."""
+    return (column.fill_null(missing) if column.has_nulls() else column).to_numpy()
+
+
 def pick(values: Array, rows: Array, missing: object) -> Array:
     """`values[rows]`, with `missing` where there is no row."""
     return np.append(values, np.array([missing], values.dtype)).take(rows)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from stages.algorithms.arrays import Ints, places, search
+from stages.algorithms.arrays import Ints, filled, places, search
 
 END = pl.col("start_ns") + pl.col("duration_ns")
 IS_TIMED = (pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)).fill_null(False)
@@ -108,8 +108,8 @@ def bounds(rows: pl.DataFrame) -> tuple[Ints, Ints]:
     starts, durations = rows["start_ns"], rows["duration_ns"]
     if starts.has_nulls():
         durations = durations * starts.is_not_null()
-    first = starts.fill_null(0).to_numpy()
-    return first, first + durations.fill_null(0).to_numpy()
+    first = filled(starts, 0)
+    return first, first + filled(durations, 0)
 
 
 def own_starts(starts: Ints, ends: Ints) -> Ints:

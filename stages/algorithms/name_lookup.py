@@ -30,7 +30,7 @@ class NameLookup:
 
     def get(self, keys: Array) -> pl.Series:
         """Null for a number with no name."""
-        return self.names.gather(nullable(self._rows(keys)))
+        return self.names[nullable(self._rows(keys))]
 
     def of(self, keys: Array, shown: Array | None = None) -> pl.Series:
         """The name of each key. A key with no name is printed as a number: its own, or `shown`."""
@@ -44,7 +44,7 @@ class NameLookup:
             numbers = pl.Series(unnamed).unique().sort()
             rows[missing] = len(names) + np.searchsorted(numbers.to_numpy(), unnamed)
             names = pl.concat([names, numbers.cast(pl.String).cast(TEXT)], rechunk=True)
-        return names.gather(pl.Series(rows.astype(np.uint32))), missing
+        return names[pl.Series(rows.astype(np.uint32))], missing
 
     def _rows(self, keys: Array) -> Array:
         keys = keys.astype(np.uint64, copy=False)

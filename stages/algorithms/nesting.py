@@ -6,7 +6,7 @@ Spans are frames with `thread`, `start_ns` and `duration_ns`. Answers are row nu
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints, order_by
+from stages.algorithms.arrays import Ints, filled, order_by
 
 NO_ROW = -1
 
@@ -24,7 +24,7 @@ def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) ->
     if spans.is_empty() or times_ns.is_empty():
         return np.full(len(times_ns), NO_ROW)
     thread, start, end = _bounds(spans)
-    times = times_ns.fill_null(start.min() - 1).to_numpy()
+    times = filled(times_ns, start.min() - 1)
     # A moment is a span of no length, so it is never around anything itself.
     return _enclosing(
         np.concatenate([thread, _thread_numbers(threads)]),
@@ -39,7 +39,7 @@ def _bounds(spans: pl.DataFrame) -> tuple[Ints, Ints, Ints]:
 
 
 def _thread_numbers(threads: pl.Series) -> Ints:
-    return threads.cast(pl.Int64).fill_null(-1).to_numpy()
+    return filled(threads.cast(pl.Int64), -1)
 
 
 def _enclosing(thread: Ints, start: Ints, end: Ints) -> Ints:

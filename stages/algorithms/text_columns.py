@@ -2,24 +2,63 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
+from pipeline.run_cache import cached_for_run
 from pipeline.table import TEXT
 
+_FEW_ROWS = 1 << 13
+"""Up to here, starting queries and compiling regular expressions cost more than the rows do."""
 
-def each_distinct(texts: pl.Series, change: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`change` of a column of repeated text, computed on its distinct values as strings."""
+_FEW_TEXTS = 1 << 10
+"""The most distinct values whose results are cached."""
+
+
+def each_distinct(texts: pl.Series, change: Callable[..., pl.Series], *arguments: Any) -> pl.Series:
+    """`change(strings, *arguments)` of a column of repeated text, computed on its distinct values.
+
+    The ranks of a job mostly have the same names. So where `change` is a function that captures no
+    variable, its results are cached: it must depend only on its arguments, which must be hashable.
+    """
     texts = texts.cast(TEXT)
+    is_plain = isinstance(change, FunctionType) and not (change.__closure__ or change.__defaults__)
+    if is_plain and len(texts) <= _FEW_ROWS:
+        # A null becomes NaN, which sorts last.
+        codes, rows = np.unique(texts.cat.physical().to_numpy(), return_inverse=True)
+        if len(codes) <= _FEW_TEXTS:
+            known = codes[: len(codes) - texts.has_nulls()].astype(np.uint32).tobytes()
+            slot = _slot(change.__module__, change.__code__, arguments, texts.name, known)
+            if not slot:
+                old = texts.drop_nulls()
+                old = old[np.unique(old.cat.physical().to_numpy(), return_index=True)[1]]
+                new = _changed(old, change, arguments)
+                # `old` is held too: its codes mean these texts only while one such series lives.
+                slot[:] = old, pl.concat([new, new.clear(1)], rechunk=True)
+            return slot[1][pl.Series(rows.astype(np.uint32))]
     old = texts.unique().drop_nulls()
-    new = change(old.cast(pl.String))
-    new = new.cast(TEXT) if new.dtype == pl.String else new
+    new = _changed(old, change, arguments)
     codes = old.cat.physical().to_numpy()
     row_of_code = np.zeros(codes.max(initial=0) + 1, np.uint32)
     row_of_code[codes] = np.arange(len(codes))
     return new.gather(pl.Series(row_of_code).gather(texts.cat.physical()))
+
+
+def _changed(
+    distinct: pl.Series, change: Callable[..., pl.Series], arguments: tuple[Any, ...]
+) -> pl.Series:
+    new = change(distinct.cast(pl.String), *arguments)
+    return new.cast(TEXT) if new.dtype == pl.String else new
+
+
+@cached_for_run
+def _slot(*key: object) -> list[pl.Series]:
+    """Empty at first, and then the distinct texts and their results with a null at the end."""
+    return []
 
 
 def decoded(raw: pl.Series, path: Path, problems: Problems) -> pl.Series:

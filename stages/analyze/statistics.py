@@ -7,7 +7,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
-from pipeline.table import Table, Tables
+from pipeline.table import Table, Tables, engine_for
 from pipeline.windows import Given, Large, Windowed, Windows
 from stages.model.op_types import RECORDED_TYPE
 from stages.model.profile_kinds import EXPORTED, RAW
@@ -37,8 +37,8 @@ def _totals(durations: pl.DataFrame) -> Tables:
     ops = durations.lazy().filter(~_IN_COLLECTIVE).group_by("device", "op_type", "task_type")
     collectives = durations.lazy().filter("is_collective").group_by("device", "op_type")
     return {
-        OP_STATISTIC: ops.agg(**_FIGURES).collect(),
-        COMMUNICATION_STATISTIC: collectives.agg(**_FIGURES).collect(),
+        OP_STATISTIC: ops.agg(**_FIGURES).collect(engine=engine_for(durations)),
+        COMMUNICATION_STATISTIC: collectives.agg(**_FIGURES).collect(engine=engine_for(durations)),
     }
 
 
@@ -85,7 +85,9 @@ def exported_op_statistics(tables: Tables, options: Options, context: Context) -
 
 def api_statistics(tables: Tables, options: Options, context: Context) -> Tables:
     by_name = tables[API_CALLS].lazy().group_by("name", "level")
-    totals = by_name.agg(**_FIGURES, variance_ns2=_EXACT.var(0)).collect(engine="streaming")
+    totals = by_name.agg(**_FIGURES, variance_ns2=_EXACT.var(0)).collect(
+        engine=engine_for(tables[API_CALLS])
+    )
     # About the rounded mean, as the vendor has it.
     offset = pl.col("mean_ns") - (pl.col("mean_ns") + 0.5).floor()
     totals = totals.with_columns(_ROUNDED, (pl.col("variance_ns2") + offset**2).round_sig_figs(11))

@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.context import Context
-from pipeline.table import STREAMING, TEXT, Tables
+from pipeline.table import STREAMING, TEXT, Tables, engine_for
 from stages.cluster.options import ClusterOptions
 from stages.model.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
 from stages.model.tables.communication import COLLECTIVES, IS_FUSED
@@ -59,7 +59,7 @@ def rank_statistic(tables: Tables, options: ClusterOptions, context: Context) ->
     rows = pl.concat([timed, calls], how="diagonal").with_columns(
         mean_ns=pl.col("total_ns") / count
     )
-    found = DURATION_SAMPLES.conform(rows.sort(_KEYS).collect())
+    found = DURATION_SAMPLES.conform(rows.sort(_KEYS).collect(engine=engine_for(tables[KERNELS])))
     return {DURATION_SAMPLES: found, RANK_STATISTIC: found.drop("samples")}
 
 

@@ -7,6 +7,7 @@ runs is taken to have blocked it since the last kernel's end. One that ends duri
 import numpy as np
 import polars as pl
 
+from pipeline.table import engine_for
 from stages.algorithms.arrays import Ints, order_by, pick, places, run_starts
 from stages.algorithms.intervals import END, Intervals, bounds
 
@@ -118,7 +119,7 @@ def _step_spans(
         .sort("step")
         .with_columns(start_ns=pl.min_horizontal("first", pl.coalesce(follows, "marked")))
         .select("step", "start_ns", duration_ns=pl.col("end") - pl.col("start_ns"))
-        .collect()
+        .collect(engine=engine_for(kernels))
     )
 
 

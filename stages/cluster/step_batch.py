@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Array, Flags, Ints
+from stages.algorithms.arrays import Array, Flags, Ints, filled
 from stages.model.tables.communication import IS_FUSED
 
 SEND, RECEIVE, SEND_RECEIVE, ROOTED, SYMMETRIC = range(5)
@@ -27,7 +27,7 @@ def int_column(rows: pl.DataFrame, name: str) -> Array:
         values = values.to_physical().replace_strict(
             names, range(len(names)), default=None, return_dtype=pl.Int64
         )
-    return values.cast(pl.Int64).fill_null(-1).to_numpy()
+    return filled(values.cast(pl.Int64), -1)
 
 
 @dataclass(eq=False)

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from pipeline.table import TEXT
 from stages.model.tables.ranges import MARKED_RANGES
 
 MSTX_EVENTS = {0: "marker", 1: "push/pop", 2: "start/end", 3: "marker_ex"}
@@ -11,7 +10,7 @@ IS_MARK = pl.col("event").is_in([MSTX_EVENTS[0], MSTX_EVENTS[3]]).fill_null(Fals
 NO_DOMAIN = "invalid"
 """What the vendor writes for a domain whose name is lost."""
 
-_MSTX = pl.lit("mstx", TEXT)
+_MSTX = pl.lit("mstx")
 _RUN = ("device", "stream", "task_id", "device_start_ns", "device_duration_ns")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
+from stages.algorithms.arrays import filled, nullable
 from stages.model.tables.host import MEMORY
 from stages.model.tables.structure import STEP_LABELS
 
@@ -18,10 +19,9 @@ def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     steps = steps.sort("start_ns")
     starts = steps["start_ns"].to_numpy()
     ends = starts + steps["duration_ns"].to_numpy()
-    times = times_ns.fill_null(np.iinfo(np.int64).min).to_numpy()
+    times = filled(times_ns, np.iinfo(np.int64).min)
     latest = np.searchsorted(starts, times, side="right") - 1
-    inside = pl.Series((latest >= 0) & (times <= ends[latest]))
-    return pl.select(step=pl.when(inside).then(steps["step"].gather(latest))).to_series()
+    return steps["step"][nullable(np.where(times <= ends[latest], latest, -1))]
 
 
 def in_whole_steps(tables: Tables) -> Tables:

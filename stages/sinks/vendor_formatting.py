@@ -68,10 +68,11 @@ def thousandths(counts: Floats) -> pl.Series:
 
 
 def text(cells: pl.Series, spell: Callable[[pl.Series], pl.Series] = as_text) -> pl.Series:
-    return each_distinct(cells, lambda plain: _quoted(spell(plain)))
+    return each_distinct(cells, _spelled_and_quoted, spell)
 
 
-def _quoted(cells: pl.Series) -> pl.Series:
+def _spelled_and_quoted(plain: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    cells = spell(plain)
     quoted = '"' + cells.str.replace_all('"', '""', literal=True) + '"'
     return quoted.zip_with(cells.str.contains('[",\r\n]'), cells)
 

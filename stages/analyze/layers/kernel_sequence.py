@@ -8,6 +8,7 @@ import polars as pl
 
 from stages.algorithms.arrays import Flags, Ints, places
 from stages.algorithms.intervals import IS_TIMED, bounds
+from stages.algorithms.text_columns import each_distinct
 from stages.analyze.device_kernels import IS_COUNTED
 from stages.model.kernel_kinds import MATRIX_KINDS
 
@@ -73,6 +74,12 @@ def type_codes(kernels: pl.DataFrame) -> tuple[Ints, pl.Series]:
     return numbers[labels.to_physical().to_numpy()], distinct.cast(pl.String)
 
 
+def _holds(types: pl.Series, pattern: str, unless: str | None) -> pl.Series:
+    types = types.str.to_lowercase()
+    found = types.str.contains(pattern)
+    return found & ~types.str.contains(unless) if unless else found
+
+
 def random_weights(count: int) -> Ints:
     """The same large numbers on every call. Sums of them tell collections apart."""
     return np.random.default_rng(0).integers(1, np.iinfo(np.int64).max, count)
@@ -107,9 +114,7 @@ class KernelSequence:
 
     def types_matching(self, pattern: str, unless: str | None = None) -> Flags:
         """For each type code, whether the lower-case op type holds `pattern` and not `unless`."""
-        types = self._types.str.to_lowercase()
-        found = types.str.contains(pattern)
-        return (found & ~types.str.contains(unless) if unless else found).to_numpy()
+        return each_distinct(self._types, _holds, pattern, unless).to_numpy()
 
     def where(self, pattern: str, unless: str | None = None) -> Ints:
         """The places of the kernels of those types."""

@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, Tables, engine_for
 from pipeline.windows import Large, Windowed, Windows
 from stages.analyze.ranges.launched_inside import (
     KERNEL_COLUMNS,
@@ -68,7 +68,7 @@ def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables
         )
         .with_columns(pl.col("range_id").rle_id().cast(pl.Int64))
     )
-    return {RANGES: RANGES.conform(runs.collect())}
+    return {RANGES: RANGES.conform(runs.collect(engine=engine_for(rows)))}
 
 
 def _with_recorded(launched: pl.DataFrame, recorded: pl.DataFrame) -> pl.DataFrame:

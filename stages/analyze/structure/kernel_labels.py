@@ -21,20 +21,20 @@ def kernel_labels(kernels: pl.DataFrame) -> pl.Series:
 
 def first_match(labels: pl.Series, patterns: Sequence[str]) -> pl.Series:
     """For each label, the place of the first pattern that it has, or null."""
-
-    def search(distinct: pl.Series) -> pl.Series:
-        label = pl.col("label")
-        plain = label.str.replace_all("_", "", literal=True)
-        places = (
-            pl.when(label.str.contains(f"(?i){one}") | plain.str.contains(f"(?i){one}")).then(place)
-            for place, one in enumerate(patterns)
-        )
-        # A Kineto trace of an NPU has whole names for types.
-        calls = distinct.str.starts_with("aclnn").arg_true()
-        if len(calls):
-            distinct = distinct.clone().scatter(calls, types_in_names(distinct.gather(calls)))
-        return distinct.to_frame("label").select(pl.coalesce(places)).to_series()
-
     if labels.null_count() == len(labels):
         return pl.repeat(None, len(labels), dtype=pl.Int32, eager=True)
-    return each_distinct(labels, search)
+    return each_distinct(labels, _search, tuple(patterns))
+
+
+def _search(distinct: pl.Series, patterns: Sequence[str]) -> pl.Series:
+    label = pl.col("label")
+    plain = label.str.replace_all("_", "", literal=True)
+    places = (
+        pl.when(label.str.contains(f"(?i){one}") | plain.str.contains(f"(?i){one}")).then(place)
+        for place, one in enumerate(patterns)
+    )
+    # A Kineto trace of an NPU has whole names for types.
+    calls = distinct.str.starts_with("aclnn").arg_true()
+    if len(calls):
+        distinct = distinct.clone().scatter(calls, types_in_names(distinct.gather(calls)))
+    return distinct.to_frame("label").select(pl.coalesce(places)).to_series()

@@ -15,8 +15,6 @@ from stages.model.tables import aicpu, raw
 from stages.model.tables.vendor_layout import CONNECTIONS, LINKED_COLLECTIVES, LINKED_SUBTASKS
 
 _COLLECTIVE = pl.col("collective_id")
-_RESERVED = pl.when(pl.col("name").is_not_null()).then(pl.lit("RESERVED", TEXT))
-"""What the AI CPU writes in a field that does not apply."""
 _OF_TASK = (*TASK_IDS, "model_id", "exact_start", "exact_duration")
 
 
@@ -43,7 +41,8 @@ def link_collectives(large: Large, small: Tables, windows: Windows) -> Iterator[
         timed = timed.select("key", "start_ns", *_OF_TASK).unique(["key", "start_ns"], keep="first")
         issued = issued.join(timed, ["key", "start_ns"], maintain_order="left")
         issued = issued.with_columns(
-            pl.col("dtype", "link").fill_null(_RESERVED), runs["model_id"][issued["collective_id"]]
+            pl.col("dtype", "link").fill_null(_reserved()),
+            runs["model_id"][issued["collective_id"]],
         )
     records = large[raw.HCCL_DETAILS].with_columns(large[raw.HCCL_EXTRAS])
     tasks = matched.select(
@@ -80,3 +79,8 @@ def _with_bandwidths(subtasks: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame
     ).drop_nulls()
     rates = subtasks["gb_per_s"].clone().scatter(payloads["index"], payloads["run"])
     return subtasks.with_columns(rates)
+
+
+def _reserved() -> pl.Expr:
+    """What the AI CPU writes in a field that does not apply."""
+    return pl.when(pl.col("name").is_not_null()).then(pl.lit("RESERVED", TEXT))

@@ -61,19 +61,25 @@ def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     event, time, block = pl.col("event"), pl.col("time"), ("device", "component", "address")
     allocates, frees = event == framework_records.ALLOCATE, event == framework_records.FREE
     events = events.filter(pl.col("allocator") == framework_records.INTERNAL_ALLOCATOR)
-    freed = pl.when(event == framework_records.FREE_BLOCK).then(time).shift(-1).over(block)
+    # The events of one block become neighbours, since each window function would group them anew.
+    events = events.with_row_index("row").sort(block, maintain_order=True)
+    continues = pl.all_horizontal(pl.col(one).eq_missing(pl.col(one).shift()) for one in block)
+    events = events.with_columns(block=(~continues).cum_sum())
+    has_next, has_previous = (pl.col("block") == pl.col("block").shift(by) for by in (-1, 1))
+    freed = pl.when(has_next & (event == framework_records.FREE_BLOCK).shift(-1)).then(
+        time.shift(-1)
+    )
     events = events.with_columns(reusable_ns=freed).filter(allocates | frees)
     at_release = {"release_ns": "time", "reusable_ns": "reusable_ns"} | {
         f"release_{total}": total for total in TOTALS
     }
-    events = events.with_columns(
-        **{
-            name: pl.when(frees).then(own).otherwise(pl.when(frees).then(own).shift(-1).over(block))
-            for name, own in at_release.items()
-        },
-        follows_allocation=allocates.shift(fill_value=False).over(block),
-    )
-    return events.filter(allocates | ~pl.col("follows_allocation")).with_columns(
+    row = pl.int_range(pl.len())
+    release = pl.when(frees).then(row).when(has_next & frees.shift(-1)).then(row + 1)
+    releases = events[list(at_release.values())][events.select(release.cast(pl.UInt32)).to_series()]
+    events = events.with_columns(**{name: releases[own] for name, own in at_release.items()})
+    follows_allocation = (has_previous & allocates.shift()).fill_null(False)
+    events = events.filter(allocates | ~follows_allocation).sort("row").drop("row", "block")
+    return events.with_columns(
         pl.when(allocates).then(pl.col("time_ns", *TOTALS)),
         kind=pl.lit("allocation", TEXT),
         size_bytes=pl.col("size").abs(),

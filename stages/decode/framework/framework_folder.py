@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from pipeline.context import Context
@@ -76,7 +77,8 @@ class FrameworkFolder:
             "Records whose times are not of this capture, which are left out. The file is "
             "damaged, from another run, or in a layout that npuflow does not know.",
         )
-        records = records.filter(sound & ~unset)
+        if not (is_kept := sound & ~unset).all():
+            records = records.filter(is_kept)
         return records.with_columns(
             pl.Series(column, clock.wall_ns(records[column].to_numpy())) for column in times
         )
@@ -88,8 +90,9 @@ class FrameworkFolder:
     def _without_repeats(self, name: str, records: pl.DataFrame, times: pl.Series) -> pl.DataFrame:
         """Drop repeated records, if the file was appended to a copy of itself."""
         # Two records in a row may be equal, within one tick. A later record never equals the first.
-        restarts = records.filter((times == times[0]) & (times != times.shift()))
-        if restarts.is_empty() or not pl.concat([records.head(1), restarts]).is_duplicated()[0]:
+        is_first_time = times.to_numpy() == times[0]
+        again = np.flatnonzero(is_first_time[1:] & ~is_first_time[:-1]) + 1
+        if not len(again) or not pl.concat([records.head(1), records[again]]).is_duplicated()[0]:
             return records
         kept = records.unique(keep="first", maintain_order=True)
         repeats = records.height - kept.height

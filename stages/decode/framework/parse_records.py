@@ -43,9 +43,9 @@ def read_tagged(
     sound, fields = _fields(data, tagged, texts, starts, ends)
     _count_lost(path, data.size - int((ends - starts)[sound].sum()), problems)
     frame = _columns(_at(data, tagged.fixed, starts[sound])).drop("tag", "length")
-    for name, bounds in fields.items():
-        frame = frame.with_columns(_texts(data, bounds[sound], path, problems).alias(name))
-    return frame
+    return frame.with_columns(
+        _texts(data, bounds[sound], path, problems).alias(name) for name, bounds in fields.items()
+    )
 
 
 def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:
@@ -144,6 +144,8 @@ def _fields(
     rows = np.arange(starts.size)
     for _ in range(MAX_FIELDS):
         rows = rows[at[rows] + HEADER.itemsize <= ends[rows]]
+        if not rows.size:
+            break
         header = _at(data, HEADER, at[rows])
         begin = at[rows] + HEADER.itemsize
         at[rows] = end = begin + header["length"]

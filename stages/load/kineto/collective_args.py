@@ -26,7 +26,6 @@ _ELEMENT_BYTES = {
     for name in names.split()
 }
 _ALGORITHM = r"_(RING|TREE|COLLNET_DIRECT|COLLNET_CHAIN|COLLNET|NVLS_TREE|NVLS|PAT)_"
-_KIND_OF_NAME = collective_kind(pl.col("name").str.replace(r"\(.*", "")).cast(pl.String)
 
 
 def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
@@ -60,7 +59,8 @@ def describe(kernels: pl.DataFrame, messages: pl.DataFrame, ops: pl.DataFrame) -
 
 
 def _kinds(names: pl.Series) -> pl.Series:
-    kinds = names.to_frame("name").select(_KIND_OF_NAME).to_series()
+    kind = collective_kind(pl.col("name").str.replace(r"\(.*", "")).cast(pl.String)
+    kinds = names.to_frame("name").select(kind).to_series()
     return kinds.set(kinds == "other", None)
 
 

@@ -37,7 +37,7 @@ def enum_name(column: str) -> pl.Expr:
 CONNECTION = pl.col("connection").fill_null(-1)
 
 TASK_TYPE = pl.coalesce(
-    pl.when(pl.col("host_type") != "FFTS_PLUS").then("host_type"), "device_type", word("Other")
+    pl.when(pl.col("host_type") != "FFTS_PLUS").then("host_type"), "device_type", pl.lit("Other")
 )
 
 
