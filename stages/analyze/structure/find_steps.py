@@ -64,14 +64,22 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
         clock = "device" if found.spans is None else "host"
         marks = spans.filter(marked_on=clock)
         _note_inference(found, len(marks), context)
-    labels = _labels(kernels, marks, sequences, found or recorded, step_ranges(ops), peers)
+    ranges = step_ranges(ops)
+    labels = _labels(kernels, marks, sequences, found or recorded, ranges, peers)
+    if found is None and has_marks and options.infer_steps:
+        _note_steps_within_marks(ranges, marks, context)
     context.problems.note(
         context.profile.path,
         "partial_steps",
         int(labels["is_partial"].sum()),
         "The capture began or ended within a step. That step is left out of means and gates.",
     )
-    calls = _calls(tables[COLLECTIVES], sequences, own or recorded, labels)
+    calls = _calls(tables[COLLECTIVES], sequences, own or recorded)
+    # Other ranks cannot read this one's marks or annotations, so they are told the phases too.
+    phases = labels
+    if own is not None:
+        phases = _annotated_phases(ranges, STEP_SPANS.empty() if own.spans is None else own.spans)
+    calls = calls.drop("phase").join(phases["step", "phase"], "step", "left", maintain_order="left")
     if options.infer_steps and (own.source != "window" if own else not has_marks):
         calls = calls.with_columns(is_open=True)
         if len(calls):
@@ -139,6 +147,28 @@ def _note_inference(found: FoundSteps, count: int, context: Context) -> None:
         )
 
 
+def _note_steps_within_marks(ranges: pl.DataFrame, marks: pl.DataFrame, context: Context) -> None:
+    count = ranges["phase"].count()
+    context.problems.note(
+        context.profile.path,
+        "steps_within_marks",
+        count if count > marks["step"].n_unique() > 0 else 0,
+        "The profiler's marks span several of the serving engine's steps. For figures by engine "
+        "step and by phase, set stages.structure.ignore_marks=true.",
+    )
+
+
+def _annotated_phases(ranges: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """The `step` and `phase` of the spans in which a range names a phase."""
+    phase, named = pl.col("phase").cast(pl.String), ranges.drop_nulls("phase")
+    return (
+        named.with_columns(step_at(named["start_ns"], spans))
+        .group_by("step")
+        .agg(prefill=(phase != "decode").any(), decode=(phase != "prefill").any())
+        .select("step", phase=phase_of(pl.col("prefill"), pl.col("decode")))
+    )
+
+
 def _labels(
     kernels: pl.DataFrame,
     marks: pl.DataFrame,
@@ -151,13 +181,7 @@ def _labels(
     with_kernels = kernels["step"].unique().drop_nulls()
     labels = pl.concat([with_kernels, marks["step"]]).unique().sort().to_frame()
     on_host = marks.filter(pl.col("marked_on").ne_missing("device"))
-    annotated = (
-        ranges.drop_nulls("phase")
-        .pipe(lambda rows: rows.with_columns(step_at(rows["start_ns"], on_host)))
-        .group_by("step")
-        .agg(prefill=(phase != "decode").any(), decode=(phase != "prefill").any())
-        .select("step", phase=phase_of(pl.col("prefill"), pl.col("decode")))
-    )
+    annotated = _annotated_phases(ranges, on_host)
     phases = [annotated if len(annotated) else kernel_phases(kernels), peers.select(step, phase)]
     known = pl.concat(phases).drop_nulls().unique("step", keep="first", maintain_order=True)
     # Such a step begins at a range or a kernel that the capture holds.
@@ -176,9 +200,7 @@ def _labels(
     )
 
 
-def _calls(
-    collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps, labels: pl.DataFrame
-) -> pl.DataFrame:
+def _calls(collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps) -> pl.DataFrame:
     """The rows of `step_calls`. They do not depend on the other ranks' steps."""
     calls = collectives.filter(~pl.col("kind").is_in(POINT_TO_POINT)).select(
         "device", "kernel_id", "group", "kind", "sequence", end_ns=END
@@ -205,10 +227,9 @@ def _calls(
         )
     if not parts:
         return STEP_CALLS.empty()
-    calls = pl.concat(parts).with_columns(source=pl.lit(own.source), is_open=False)
-    if own.source != "marks":
-        return calls
-    return calls.join(labels.select("step", "phase"), "step", "left", maintain_order="left")
+    return STEP_CALLS.conform(
+        pl.concat(parts).with_columns(source=pl.lit(own.source), is_open=False)
+    )
 
 
 FIND_STEPS = Stage(

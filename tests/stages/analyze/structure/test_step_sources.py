@@ -342,3 +342,24 @@ def test_mstx_ranges_are_steps_with_their_own_numbers():
 
     assert tables[KERNELS]["step"].to_list() == [7, 7, 8, 8, 9]
     assert set(tables[STEPS]["source"]) == {"annotations"}
+
+
+def test_a_rank_takes_the_phases_of_an_annotated_rank_with_its_steps(tmp_path):
+    steps = [(PREFILL, 2000, 4), (DECODE, 700, 4), (DECODE, 700, 4)]
+    write_trace(tmp_path / "rank0.json", [(None, *one[1:]) for one in steps])
+    write_trace(tmp_path / "rank1.json", steps, 1, is_slow=True)
+    found = with_structure(tmp_path, STEPS)[STEPS]
+    assert found.filter(rank=0)["phase"].to_list() == ["prefill", "decode", "decode"]
+
+
+def test_a_mark_around_several_engine_steps_points_to_the_option_that_splits_it(tmp_path):
+    path = write_trace(tmp_path / "a.json", [(DECODE, 700, 4)] * 3)
+    trace = json.loads(path.read_text())
+    trace["traceEvents"].append(span("ProfilerStep#0", 0, 13_000, "user_annotation"))
+    path.write_text(json.dumps(trace))
+
+    by_marks, split = (with_structure(path, KERNELS, ignore_marks=one) for one in (False, True))
+
+    assert (step_sizes(by_marks), step_sizes(split)) == ({0: 24}, {1: 8, 2: 8, 3: 8})
+    assert "steps_within_marks" in by_marks[PROBLEMS]["kind"]
+    assert "steps_within_marks" not in split[PROBLEMS]["kind"]
