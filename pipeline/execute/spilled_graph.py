@@ -84,8 +84,8 @@ class SpilledGraph:
     def _call(self, node: Node, tables: Large, windows: Windows) -> dict[Table, Spilled]:
         windowed = node.stage.windowed
         tables = {t: rows.select(*node.stage.columns.get(t, ())) for t, rows in tables.items()}
-        for table, condition in node.stage.rows.items():
-            tables[table] = windows.filter(tables[table], condition)
+        picked = node.stage.rows
+        tables |= {t: windows.filter(rows, picked[t]) for t, rows in tables.items() if t in picked}
         if windowed is None:
             frames = {table: rows.read() for table, rows in tables.items()}
             made = self.graph.call(node, frames, windows.context)

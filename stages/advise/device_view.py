@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pipeline.table import Table, Tables
+from pipeline.table import Table
 from stages.advise.instances import wasted_bounds
+from stages.advise.large_table import LargeTable, parts_of
 from stages.advise.rule import During, Finding, NotChecked
 from stages.algorithms.arrays import Flags, Ints
 from stages.algorithms.intervals import END, Intervals
@@ -29,35 +30,79 @@ _KERNEL_COLUMNS = (
     *("kind", "core"),
 )
 
+IS_COMPUTE = (pl.col("role") == "compute") & END.is_not_null()
+SPAN = ("start_ns", "duration_ns")
+
+Sources = Mapping[Table, pl.DataFrame | LargeTable]
+
 _NEED_A_TIMELINE = ("calls", "launches", "transfers")
 
 
 class DeviceView(Mapping[Table, pl.DataFrame]):
     """A mapping from each table to this device's rows. The host's tables are whole, and their
-    times are on the device's clock."""
+    times are on the device's clock.
+
+    Looking up a table loads all of it. So the built-in rules read those that grow with the capture
+    through `rows`, `has` and `moments`, which take a spilled table a part at a time.
+    """
 
     def __init__(
-        self, tables: Tables, device: int | None = None, platform: str = "npu", language: str = "en"
+        self,
+        tables: Sources,
+        device: int | None = None,
+        platform: str = "npu",
+        language: str = "en",
     ) -> None:
-        self.skew_ns = skew_of(tables)
-        self._tables = _on_device_clock(tables, self.skew_ns)
+        self._tables = tables
+        self.skew_ns = skew_of(self)
+        if self.skew_ns:
+            self._tables = _on_device_clock(tables, self[STEPS], self.skew_ns)
         self.device = device
         self.platform = platform
         self.language = language
-        self._by_state: dict[str, pl.DataFrame] = {}
         self._names: dict[Table, list[str]] = {}
         self._explained = pl.Series(dtype=pl.Int64)
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
         if table not in self._tables:
             raise KeyError(f"{table!r} is not among the rule's needs")
-        return self._tables[table]
+        rows = self._tables[table]
+        return rows if isinstance(rows, pl.DataFrame) else self.rows(table)
+
+    def __contains__(self, table: object) -> bool:
+        return table in self._tables
 
     def __iter__(self) -> Iterator[Table]:
         return iter(self._tables)
 
     def __len__(self) -> int:
         return len(self._tables)
+
+    def parts(
+        self, table: Table, *columns: str, where: pl.Expr | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """These columns, or all, of the rows that meet a condition, in one or more frames."""
+        return parts_of(self._tables[table], columns, where)
+
+    def rows(self, table: Table, *columns: str, where: pl.Expr | None = None) -> pl.DataFrame:
+        first, *rest = self.parts(table, *columns, where=where)
+        if not rest:
+            return first
+        # A column at a time, so that the rows are not held twice.
+        names, parts = first.columns, [one.to_dict() for one in (first, *rest)]
+        del first, rest
+        return pl.DataFrame(
+            [pl.concat([one.pop(name) for one in parts], rechunk=True) for name in names]
+        )
+
+    def has(self, table: Table, condition: pl.Expr) -> bool:
+        """Whether any row meets the condition."""
+        parts = self.parts(table, *dict.fromkeys(condition.meta.root_names()))
+        return any(one.select(condition.any()).item() for one in parts)
+
+    def moments(self, table: Table, where: pl.Expr | None = None) -> Intervals:
+        """The time that the rows which meet a condition cover."""
+        return reduce(Intervals.__or__, map(Intervals.of, self.parts(table, *SPAN, where=where)))
 
     def say(self, key: str, /, **values: object) -> str:
         return say(key, self.language, **values)
@@ -105,24 +150,27 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         """Join the messages `key.name`. A name that is None is left out."""
         return " ".join(self.say(f"{key}.{name}", **values) for name in names if name)
 
-    def matching(self, table: Table, pattern: str) -> pl.DataFrame:
+    def matching(self, table: Table, pattern: str, *columns: str) -> pl.DataFrame:
         """The rows of `table` whose `name` contains a match of the regular expression."""
-        rows = self[table]
         if table not in self._names:
-            self._names[table] = rows["name"].unique().drop_nulls().to_list()
+            found = pl.concat(one["name"].unique() for one in self.parts(table, "name"))
+            self._names[table] = found.unique().drop_nulls().to_list()
         names = list(filter(re.compile(pattern).search, self._names[table]))
-        return rows.filter(rows["name"].is_in(names)) if names else rows.clear()
+        if not names:
+            return next(self.parts(table, *columns)).clear()
+        return self.rows(table, *columns, where=pl.col("name").is_in(names))
 
     @cached_property
     def has_calls(self) -> bool:
         """Whether runtime calls were recorded. Launches do not count: every level has those."""
-        levels = set(self[API]["level"].unique())
-        return "acl" in levels if self.platform == "npu" else bool(levels)
+        if self.platform == "npu":
+            return self.has(API, pl.col("level") == "acl")
+        return any(map(len, self.parts(API, "level")))
 
-    def calls(self, pattern: str) -> pl.DataFrame:
+    def calls(self, pattern: str, *columns: str) -> pl.DataFrame:
         if not self.has_calls:
             raise self.lacks("calls")
-        return self.matching(API, pattern)
+        return self.matching(API, pattern, *columns)
 
     def ops(self, pattern: str) -> pl.DataFrame:
         if not self._has_ops:
@@ -138,16 +186,33 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         """Whether the profile says when the device worked, and not only for how long."""
         return "events" in self[OWN_STEP_TIME]["source"]
 
-    def compute_kernels(self) -> pl.DataFrame:
-        """The timed compute kernels, with their `kind`. Raises `NotChecked` if there are none."""
-        if self._compute.is_empty():
+    def require_kernels(self) -> None:
+        """Raises `NotChecked` if there is no timed compute kernel."""
+        if not self._has_kernels:
             raise self.lacks("kernels")
-        return self._compute
 
     @cached_property
-    def _compute(self) -> pl.DataFrame:
-        rows = self[KERNELS].select("role", *_KERNEL_COLUMNS)
-        return rows.filter(pl.col("role") == "compute", END.is_not_null())
+    def _has_kernels(self) -> bool:
+        return self.has(KERNELS, IS_COMPUTE)
+
+    def has_compute_kernel(self, condition: pl.Expr) -> bool:
+        self.require_kernels()
+        return self.has(KERNELS, IS_COMPUTE & condition)
+
+    def compute_kernels(self, *columns: str, where: pl.Expr | None = None) -> pl.DataFrame:
+        """These columns, or the usual ones, of the timed compute kernels that meet a condition."""
+        self.require_kernels()
+        condition = IS_COMPUTE if where is None else IS_COMPUTE & where
+        return self.rows(KERNELS, *(columns or _KERNEL_COLUMNS), where=condition)
+
+    def compute_kernels_at(self, places: Ints, *columns: str) -> pl.DataFrame:
+        """The same as `compute_kernels(*columns)[places]`, but it loads only those rows."""
+        wanted, found, first = np.sort(places), [], 0
+        for part in self.parts(KERNELS, *columns, where=IS_COMPUTE):
+            start, stop = np.searchsorted(wanted, [first, first + part.height])
+            found.append(part[wanted[start:stop] - first])
+            first += part.height
+        return pl.concat(found)[np.searchsorted(wanted, places)]
 
     def explain(self, kernel_ids: pl.Series) -> None:
         """Note that a finding names a fix for these kernels, so that no later rule lists them."""
@@ -158,26 +223,24 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def has_launches(self) -> bool:
-        return self[KERNELS]["launch_ns"].null_count() < self[KERNELS].height
+        return self.has(KERNELS, pl.col("launch_ns").is_not_null())
 
-    def segments(self, state: str) -> pl.DataFrame:
-        if state not in self._by_state:
-            self._by_state[state] = self[SEGMENTS].filter(pl.col("state") == state)
-        return self._by_state[state]
+    def segments(self, state: str, *conditions: pl.Expr) -> pl.DataFrame:
+        where = pl.all_horizontal(pl.col("state") == state, *conditions)
+        return self.rows(SEGMENTS, "step", *SPAN, "kernel_id", where=where)
 
     @cached_property
     def window(self) -> Intervals:
         """The time that the account covers: the device's steps."""
-        return Intervals.of(self[SEGMENTS])
+        return self.moments(SEGMENTS)
 
     @cached_property
     def computing(self) -> Intervals:
-        spans = self[SEGMENTS].select("start_ns", "duration_ns")
-        return Intervals.of(spans.filter(self[SEGMENTS]["state"] == "computing"))
+        return self.moments(SEGMENTS, pl.col("state") == "computing")
 
     @cached_property
     def idle(self) -> Intervals:
-        return Intervals.of(self.segments("idle"))
+        return self.moments(SEGMENTS, pl.col("state") == "idle")
 
     @cached_property
     def busy(self) -> Intervals:
@@ -207,14 +270,14 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def gap_instances(self, starts: Ints, ends: Ints) -> pl.DataFrame:
         """One instance for each idle gap, with its step and the id of the kernel that ends it."""
-        idle = self.segments("idle").sort("start_ns")
+        idle = self.segments("idle", END.is_in(pl.Series(ends).implode())).sort("start_ns")
         last = idle["start_ns"].search_sorted(pl.Series(ends), side="left") - 1
         return idle[last].select("step", "kernel_id", start_ns=starts, duration_ns=ends - starts)
 
-    def with_kernels(self, rows: pl.DataFrame, *columns: str, **renamed: str) -> pl.DataFrame:
+    def with_kernels(self, rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
         """Add these columns of `kernels` to `rows`, by `kernel_id`. Meant for a few rows."""
-        kernels = self[KERNELS].select("kernel_id", *columns, **renamed)
-        theirs = kernels.filter(kernels["kernel_id"].is_in(rows["kernel_id"].implode()))
+        is_theirs = pl.col("kernel_id").is_in(rows["kernel_id"].implode())
+        theirs = self.rows(KERNELS, "kernel_id", *columns, where=is_theirs)
         return rows.join(theirs, "kernel_id", "left", maintain_order="left")
 
     def lost(self, instances: pl.DataFrame, during: During) -> Intervals:
@@ -235,33 +298,36 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     @cached_property
     def unlaunched_ids(self) -> pl.Series:
         """The kernels whose launch time is unknown, as one list for `is_in`."""
-        kernels = self[KERNELS]
-        return kernels["kernel_id"].filter(kernels["launch_ns"].is_null()).implode()
+        kernels = self.rows(KERNELS, "kernel_id", where=pl.col("launch_ns").is_null())
+        return kernels["kernel_id"].implode()
 
     @cached_property
     def _queued(self) -> Intervals:
         """The idle time in which the next kernel is known to have been launched."""
         is_known = ~pl.col("kernel_id").is_in(self.unlaunched_ids)
-        idle = self.segments("idle")
-        return Intervals.of(idle.filter(pl.col("cause").ne_missing("host"), is_known))
+        is_queued = (pl.col("state") == "idle") & pl.col("cause").ne_missing("host") & is_known
+        return self.moments(SEGMENTS, is_queued)
 
     def lost_computing(self, kernels: pl.DataFrame) -> Intervals:
         """The time that these compute kernels waste while no other compute kernel runs."""
         wasted = self.lost(kernels, "always")
-        if not wasted or self._compute["duration_ns"].sum() == self.computing.length:
+        if not wasted or self._summed_compute_ns == self.computing.length:
             return wasted
-        theirs = self._compute["kernel_id"].is_in(kernels["kernel_id"].implode())
-        return wasted - Intervals.of(
-            self._compute.select("start_ns", "duration_ns").filter(~theirs)
-        )
+        ids = kernels["kernel_id"].to_numpy()
+        for part in self.parts(KERNELS, "kernel_id", *SPAN, where=IS_COMPUTE):
+            wasted -= Intervals.of(part.filter(~np.isin(part["kernel_id"].to_numpy(), ids)))
+        return wasted
+
+    @cached_property
+    def _summed_compute_ns(self) -> int:
+        parts = self.parts(KERNELS, "duration_ns", where=IS_COMPUTE)
+        return sum(int(one["duration_ns"].sum()) for one in parts)
 
 
-def _on_device_clock(tables: Tables, skew_ns: int) -> Tables:
-    if not skew_ns:
-        return tables
+def _on_device_clock(tables: Sources, steps: pl.DataFrame, skew_ns: int) -> Sources:
     moved = {
         table: tables[table].with_columns(pl.col(column) - skew_ns)
         for table, column in ((API, "start_ns"), (OPS, "start_ns"), (KERNELS, "launch_ns"))
         if table in tables
     }
-    return {**tables, **moved, STEPS: marks_on_device_clock(tables[STEPS], skew_ns)}
+    return {**tables, **moved, STEPS: marks_on_device_clock(steps, skew_ns)}

@@ -17,13 +17,14 @@ from stages.model.tables.account import SEGMENTS
 from stages.model.tables.compare_sums import CAPTURE_EDGES
 from stages.model.tables.host import STEPS
 
+SEGMENT_COLUMNS = ("step", "start_ns", "duration_ns", "state")
 FROM_KERNELS = (pl.col("marked_on") == "device") & (pl.col("source") != "marks")
 """Picks the rows of `steps` that were inferred from kernels, and so begin and end with them."""
 
 
 def capture_edges(tables: Tables, options: Options, context: Context) -> Tables:
     """For each stretch of recorded steps, the idle time that its edges add to its outer steps."""
-    segments = tables[SEGMENTS].select("step", "start_ns", "duration_ns", "state")
+    segments = tables[SEGMENTS].select(SEGMENT_COLUMNS)
     if not segments["step"].count():
         return {CAPTURE_EDGES: CAPTURE_EDGES.empty()}
     marks = marks_on_device_clock(tables[STEPS].remove(FROM_KERNELS), skew_of(tables))

@@ -9,13 +9,13 @@ from pipeline.context import RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from stages.compare import detail_tables, operators
-from stages.compare.capture_edges import capture_edges
+from stages.compare.capture_edges import SEGMENT_COLUMNS, capture_edges
 from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.compared_run import Runs, compared_runs
 from stages.compare.inferred_breakdown import INFERRED_BREAKDOWN
 from stages.compare.like_steps import phases_side_by_side
 from stages.compare.overall import overall, peak_memory
-from stages.compare.profile_sums import profile_needs, sum_profile
+from stages.compare.profile_sums import SUMMED_COLUMNS, SUMMED_ROWS, profile_needs, sum_profile
 from stages.compare.sides_and_notes import caveats, describe_sides
 from stages.compare.terminal_summary import notices
 from stages.compare.waterfall import waterfall
@@ -78,8 +78,17 @@ COMPARE = (
         "device",
         options=CompareOptions,
         all_steps=True,
+        columns={SEGMENTS: SEGMENT_COLUMNS},
     ),
-    Stage(sum_profile, profile_needs, PROFILE_SUMS, options=CompareOptions, sided=True),
+    Stage(
+        sum_profile,
+        profile_needs,
+        PROFILE_SUMS,
+        options=CompareOptions,
+        sided=True,
+        columns=SUMMED_COLUMNS,
+        rows=SUMMED_ROWS,
+    ),
     INFERRED_BREAKDOWN,
     Stage(compare_runs, run_needs, COMPARISON, scope="run", options=CompareOptions),
 )

@@ -49,6 +49,15 @@ _KERNEL_COLUMNS = (
     *("device", "step", "name", "op_type", "task_type", "role", "input_shapes", "kind", "core"),
     *("start_ns", "duration_ns", "launch_ns", "op_id", "kernel_id", "type_from_name"),
 )
+SUMMED_COLUMNS = {
+    KERNELS: _KERNEL_COLUMNS,
+    SEGMENTS: ("device", "kernel_id", "step", "state"),
+    TASKS: ("op_id", "name", "task_type", "role", "duration_ns"),
+    TRANSFERS: ("device", "collective_id", "name", "duration_ns"),
+    API: ("step", "name", "level", "duration_ns"),
+}
+SUMMED_ROWS = {TASKS: (pl.col("role") == "copy") & pl.col("op_id").is_not_null()}
+"""What `sum_profile` reads of the large tables."""
 
 
 def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
@@ -83,7 +92,7 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
     if options.wants("transfers"):
         found[sums.TRANSFER_SUMS] = device_sums.transfer_sums(given[TRANSFERS], collectives)
     # An op's collectives are left out: their time is mostly the wait for other ranks.
-    copies = given[TASKS].filter(pl.col("role") == "copy", pl.col("op_id").is_not_null())
+    copies = given[TASKS].filter(SUMMED_ROWS[TASKS])
     copies = copies.with_columns(name=pl.coalesce("name", "task_type"))
     work = pl.concat(rows.select("op_id", "name", "duration_ns") for rows in (kernels, copies))
     if options.wants("operators", "operator_pairs", "memory") and not ops.is_empty():

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
@@ -16,6 +16,7 @@ from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY
 
 _DURATION = pl.col("duration_ns")
+_ON_CORES = pl.col("kind") != "ai_cpu"
 _SHAPES = pl.col("input_shapes").cast(pl.String).fill_null("")
 # Operators that fall back on the AI CPU in common use, and have their own hint in the catalogue.
 _HINTS = {"index": "Index", "non_zero": "NonZero", "arg_min": "ArgMin"}
@@ -29,8 +30,8 @@ class KernelOptions(RuleOptions):
         0.01, description="Fires when the cost is this share of the computing time."
     )
 
-    def long(self, kernels: pl.DataFrame) -> pl.DataFrame:
-        return kernels.filter(self.min_duration_us * 1e3 <= _DURATION)
+    def is_long(self) -> pl.Expr:
+        return self.min_duration_us * 1e3 <= _DURATION
 
 
 class AiCpuOptions(RuleOptions):
@@ -85,9 +86,8 @@ def kernel_finding(
 
 def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     """Operators that fell back on the AI CPU."""
-    kernels = view.compute_kernels()
-    on_cpu = kernels.filter(pl.col("kind") == "ai_cpu")
-    if on_cpu.is_empty() and kernels["core"].null_count() == kernels.height:
+    on_cpu = view.compute_kernels(where=pl.col("kind") == "ai_cpu")
+    if on_cpu.is_empty() and not view.has_compute_kernel(pl.col("core").is_not_null()):
         raise view.lacks("cores")
     if not (on_cpu["duration_ns"] >= options.min_duration_us * 1e3).any():
         return None
@@ -95,7 +95,7 @@ def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     hints = [hint for hint, word in _HINTS.items() if word in seen]
     if any("DOUBLE" in dtypes for dtypes in on_cpu["input_dtypes"].unique().drop_nulls()):
         hints.insert(0, "double")
-    hints = ["steering"] if _steers_the_cores(kernels, on_cpu) else ["advice", *hints]
+    hints = ["steering"] if _steers_the_cores(view, on_cpu) else ["advice", *hints]
     key = "computation.ai_cpu"
     return view.finding(
         key,
@@ -109,19 +109,19 @@ def ai_cpu(view: DeviceView, options: AiCpuOptions) -> Outcome:
     )
 
 
-def _steers_the_cores(kernels: pl.DataFrame, on_cpu: pl.DataFrame) -> bool:
+def _steers_the_cores(view: DeviceView, on_cpu: pl.DataFrame) -> bool:
     """Whether most AI CPU time is in kernels that run beside a kernel of their name on the cores.
     That is one operator with its scheduler, and no fallback."""
     is_namesake = pl.col("name").is_in(on_cpu["name"].unique().implode())
-    on_cores = Intervals.of(kernels.filter(pl.col("kind") != "ai_cpu", is_namesake))
+    on_cores = Intervals.of(view.compute_kernels(*SPAN, where=_ON_CORES & is_namesake))
     beside = on_cpu.filter(on_cores.covered(*bounds(on_cpu)) > 0)
     return 2 * beside["duration_ns"].sum() > on_cpu["duration_ns"].sum()
 
 
 def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
     """Kernels whose blocks do not fill the cores in their last round."""
-    kernels = view.compute_kernels()
-    if not (kernels["block_num"] > 0).any():
+    blocks = pl.col("block_num")
+    if not view.has_compute_kernel(blocks > 0):
         raise view.lacks("blocks")
     cube = options.cube_cores or _device_fact(view, "cube_cores")
     vector = options.vector_cores or _device_fact(view, "vector_cores")
@@ -131,10 +131,11 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
     cores = pl.coalesce(
         pl.when(pl.col("task_type") == name).then(count) for name, count in by_type.items() if count
     )
-    blocks = pl.col("block_num")
-    if not kernels.select((cores.is_not_null() & (blocks > 0)).any()).item():
-        raise view.lacks("core_counts" if kernels["task_type"].count() else "cores")
-    uneven = options.long(kernels).with_columns(cores=cores).filter(blocks % pl.col("cores") > 0)
+    if not view.has_compute_kernel(cores.is_not_null() & (blocks > 0)):
+        has_types = view.has_compute_kernel(pl.col("task_type").is_not_null())
+        raise view.lacks("core_counts" if has_types else "cores")
+    uneven = view.compute_kernels(where=options.is_long() & (blocks % cores > 0))
+    uneven = uneven.with_columns(cores=cores)
     slots = (blocks // pl.col("cores") + 1) * pl.col("cores")
     return kernel_finding(
         view,
@@ -147,12 +148,14 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
 
 def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
     """Kernels that keep none of the core's pipes busy, or only the scalar unit."""
-    kernels = view.compute_kernels()
+    view.require_kernels()
     ratio = pl.col("busiest_ratio")
-    pipes = view[EFFICIENCY].select("kernel_id", "busiest_pipe", ratio).filter(ratio > 0)
-    if pipes.is_empty():
+    if not view.has(EFFICIENCY, ratio > 0):
         raise view.lacks("counters")
-    slack = options.long(kernels).join(
+    kernels = view.compute_kernels(where=options.is_long())
+    is_judged = (ratio > 0) & pl.col("kernel_id").is_in(kernels["kernel_id"].implode())
+    pipes = view.rows(EFFICIENCY, "kernel_id", "busiest_pipe", "busiest_ratio", where=is_judged)
+    slack = kernels.join(
         pipes.filter(ratio < options.bound_ratio), on="kernel_id", maintain_order="left"
     )
     unbound = kernel_finding(
@@ -164,6 +167,7 @@ def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
         {"ratio": options.bound_ratio},
     )
     scalar = pipes.filter(ratio >= options.bound_ratio, pl.col("busiest_pipe") == "scalar")
+    scalar = kernels.join(scalar, on="kernel_id", maintain_order="left")
     return list(filter(None, [unbound, _scalar_bound(view, options, scalar)]))
 
 
@@ -172,13 +176,15 @@ def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) 
     one of those does."""
     if scalar.is_empty():
         return None
-    others = (
+    others = [
         f"{side}_{pipe}_ratio" for side in ("aic", "aiv") for pipe in PIPES if pipe != "scalar"
+    ]
+    is_theirs = pl.col("kernel_id").is_in(scalar["kernel_id"].implode())
+    working = pl.concat(
+        one.select("kernel_id", working=pl.max_horizontal(*others, 0))
+        for one in view.parts(COUNTERS, "kernel_id", *others, where=is_theirs)
     )
-    working = view[COUNTERS].select("kernel_id", working=pl.max_horizontal(*others, 0))
-    kernels = options.long(view.compute_kernels()).join(
-        scalar.join(working, on="kernel_id"), on="kernel_id", maintain_order="left"
-    )
+    kernels = scalar.join(working, on="kernel_id", maintain_order="left")
     kernels = kernels.filter(pl.col("working") < options.bound_ratio)
     # Other rules mark the end of a kernel as wasted. This waste is separate, so it takes the start.
     wasted_ns = (_DURATION * (1 - pl.col("working") / options.bound_ratio)).round().cast(pl.Int64)
@@ -194,7 +200,7 @@ def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) 
 
 def frequency_drop(view: DeviceView, options: FrequencyOptions) -> Outcome:
     """The cores ran under their rated clock while they had work."""
-    kernels = view.compute_kernels()
+    view.require_kernels()
     readings = view[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
     if readings.is_empty():
         raise view.lacks("frequency")
@@ -216,7 +222,8 @@ def frequency_drop(view: DeviceView, options: FrequencyOptions) -> Outcome:
             latest < 0, 0, missed[latest] + (moments - times[latest]) * shortfall[latest]
         )
 
-    kernels = kernels.filter(pl.col("kind") != "ai_cpu", _DURATION > 0)
+    columns = ("kernel_id", "step", "op_id", "name", *SPAN)
+    kernels = view.compute_kernels(*columns, where=_ON_CORES & (_DURATION > 0))
     starts, ends = bounds(kernels)
     slow = pl.col("missed_ns") / _DURATION
     slowed = kernels.with_columns(missed_ns=missed_until(ends) - missed_until(starts)).filter(

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.rule import (
     During,
     Finding,
@@ -51,8 +51,10 @@ def exposed_communication(view: DeviceView, options: LostTimeOptions) -> Outcome
     found = []
     for state, values in _listed(view, options, totals):
         segments = view.segments(state)
-        collectives = view[KERNELS].select("kernel_id", "name", "op_id", "start_ns", "duration_ns")
-        instances = collectives.join(by_collective(segments), "kernel_id", maintain_order="left")
+        costs = by_collective(segments)
+        is_theirs = pl.col("kernel_id").is_in(costs["kernel_id"].implode())
+        collectives = view.rows(KERNELS, "kernel_id", "name", "op_id", *SPAN, where=is_theirs)
+        instances = collectives.join(costs, "kernel_id", maintain_order="left")
         lost = Intervals.of(segments)
         found.append(
             view.finding(f"{key}.{state}", instances, values, during="uncovered", lost=lost)
@@ -77,16 +79,15 @@ def device_idle(view: DeviceView, options: LostTimeOptions) -> Outcome:
     if not view.has_timeline:
         totals = {"unexplained": view.total("idle_ns")}
         return _with_what_to_record(view, _from_totals(view, options, key, totals, "idle"))
-    gaps = view.segments("idle").with_columns(cost_ns="duration_ns")
     cause = pl.col("cause")
     is_launched = pl.col("kernel_id").is_in(view.unlaunched_ids).not_().fill_null(False)
     is_first = pl.col("start_ns") < (view.busy.starts[0] if view.busy else 0)
     is_edge = pl.col("kernel_id").is_null() | is_first
-    unknown = gaps.filter(cause.is_null(), ~is_launched)
+    unknown = view.segments("idle", cause.is_null(), ~is_launched)
     causes = {
-        "host": gaps.filter(cause == "host"),
-        "wait": gaps.filter(cause == "stream"),
-        "other": gaps.filter(cause.is_null(), is_launched),
+        "host": view.segments("idle", cause == "host"),
+        "wait": view.segments("idle", cause == "stream"),
+        "other": view.segments("idle", cause.is_null(), is_launched),
         "unexplained": unknown.filter(~is_edge),
         "step_edges": unknown.filter(is_edge),
     }
@@ -95,7 +96,7 @@ def device_idle(view: DeviceView, options: LostTimeOptions) -> Outcome:
     found = [
         view.finding(
             f"{key}.{name}",
-            causes[name],
+            causes[name].with_columns(cost_ns="duration_ns"),
             values,
             during="idle",
             lost=Intervals.of(causes[name]),
@@ -117,11 +118,9 @@ def _host_work(view: DeviceView, gaps: pl.Series) -> pl.Series:
     starts, ends = bounds(gaps.struct.unnest())
     shortest_ns = min(ends - starts, default=0) * _LEAST_NAMED_SHARE
     columns = ("name", "start_ns", "duration_ns")
-    ops = view[OPS].select("kind", *columns).filter(pl.col("kind") != "step")
-    long = pl.concat(
-        rows.select(columns).filter(pl.col("duration_ns") >= shortest_ns)
-        for rows in (ops, view[API])
-    )
+    is_long = pl.col("duration_ns") >= shortest_ns
+    ops = view.rows(OPS, *columns, where=is_long & (pl.col("kind") != "step"))
+    long = pl.concat([ops, view.rows(API, *columns, where=is_long)])
     begun, ended = bounds(long)
     notes = []
     for start, end in zip(starts, ends, strict=True):

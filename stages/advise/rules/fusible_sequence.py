@@ -1,18 +1,17 @@
 """The rule `fusible_sequence`: recurring runs of vector kernels that could be one kernel."""
 
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import IS_COMPUTE, SPAN, DeviceView
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.arrays import Flags, Ints
 from stages.algorithms.intervals import END, bounds
 from stages.model.messages.number_text import shortened
-from stages.model.tables.device import COUNTERS
+from stages.model.tables.device import COUNTERS, KERNELS
 
 _COLUMNS = ("kernel_id", "step", "op_id", "name", "op_type", "start_ns", "duration_ns")
 _WINDOW = 3
@@ -36,41 +35,51 @@ class FusibleOptions(RuleOptions):
 
 def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
     """Recurring runs of small or memory-bound vector kernels."""
-    kernels = view.compute_kernels()
-    if kernels.height < _WINDOW * options.min_repeats:
+    streams = view.compute_kernels("stream")["stream"].fill_null(-1).to_numpy()
+    if len(streams) < _WINDOW * options.min_repeats:
         return None
-    streams = kernels["stream"].fill_null(-1).to_numpy()
     order = np.argsort(streams, kind="stable")
-    starts, ends = (times[order] for times in bounds(kernels))
+    by_cause, has_counters = _fusible(view, options, order, np.diff(streams[order]) == 0)
+    found = [
+        _finding(view, options, cause, _members(view, order, windows, options))
+        for cause, windows in by_cause.items()
+        if np.count_nonzero(windows) >= options.min_repeats
+    ]
+    if not any(found) and not has_counters:
+        return NothingFound(view.say("scheduling.fusible_sequence.no_counters"))
+    return list(filter(None, found))
+
+
+def _fusible(
+    view: DeviceView, options: FusibleOptions, order: Ints, same_stream: Flags
+) -> tuple[dict[str, Flags], bool]:
+    """For each cause, the `windows` of `_members`; and whether any kernel has memory counters."""
+    kernels = view.compute_kernels("kernel_id", "kind")
+    moving_ns = _moving_ns(view, kernels)[order]
     vector = kernels["kind"].is_in(["vector", "copy"]).fill_null(False).to_numpy()
     vector = (vector & ~view.is_explained(kernels))[order]
-    linked = vector[:-1] & vector[1:] & (np.diff(streams[order]) == 0)
+    del kernels
+    starts, ends = (times[order] for times in bounds(view.compute_kernels(*SPAN)))
+    linked = vector[:-1] & vector[1:] & same_stream
     linked &= starts[1:] - ends[:-1] <= _MAX_GAP_NS
     # Windows of three are enough: a longer recurring run is a chain of them.
     whole = linked[:-1] & linked[1:]
     busy_ns = _window_sums(ends - starts)
     host = whole & (busy_ns < options.max_busy_share * (ends[2:] - starts[:-2]))
-    moving_ns = _moving_ns(view, kernels)[order]
     memory = whole & ~host & (_window_sums(moving_ns) > options.min_memory_share * busy_ns)
-    hashes = kernels.select("name", "input_shapes", "output_shapes").hash_rows().to_numpy()
-    found = [
-        _finding(view, options, cause, _members(kernels, order, hashes[order], windows, options))
-        for cause, windows in (("host_bound", host), ("memory_bound", memory))
-        if np.count_nonzero(windows) >= options.min_repeats
-    ]
-    if not any(found) and not moving_ns.any():
-        return NothingFound(view.say("scheduling.fusible_sequence.no_counters"))
-    return list(filter(None, found))
+    return {"host_bound": host, "memory_bound": memory}, bool(moving_ns.any())
 
 
 def _moving_ns(view: DeviceView, kernels: pl.DataFrame) -> Ints:
     """How long each kernel loaded and stored data; 0 where the counters do not tell."""
     loads = pl.max_horizontal("aic_mte2_time_ns", "aiv_mte2_time_ns")
     stores = pl.max_horizontal("aic_fixpipe_time_ns", "aic_mte3_time_ns", "aiv_mte3_time_ns", 0)
-    counters, ids = view[COUNTERS], kernels["kernel_id"].to_numpy()
-    counted = counters["kernel_id"].to_numpy()
-    by_id = np.zeros(max(ids.max(), counted.max(initial=0)) + 1, np.int64)
-    by_id[counted] = counters.select((loads + stores).fill_null(0)).to_series().to_numpy()
+    moving, ids = (loads + stores).fill_null(0), kernels["kernel_id"].to_numpy()
+    # The counters of any later kernel go to one more slot, which is not read.
+    by_id = np.zeros(ids.max() + 2, np.int64)
+    for counters in view.parts(COUNTERS, "kernel_id", *moving.meta.root_names()):
+        slots = np.minimum(counters["kernel_id"].to_numpy(), len(by_id) - 1)
+        by_id[slots] = counters.select(moving).to_series().to_numpy()
     return by_id.take(ids)
 
 
@@ -80,24 +89,30 @@ def _window_sums(values: Ints) -> Ints:
 
 
 def _members(
-    kernels: pl.DataFrame, order: Ints, hashes: Any, windows: Flags, options: FusibleOptions
+    view: DeviceView, order: Ints, windows: Flags, options: FusibleOptions
 ) -> pl.DataFrame:
     """The kernels in windows that recur, numbered by `run`. No kernel is in two runs.
 
-    `order` sorts the kernels by stream. In that order, `hashes[i]` identifies kernel i's name and
-    shapes, and `windows[i]` says whether kernels i to i + 2 could be fused.
+    `order` sorts the kernels by stream. In that order, `windows[i]` says whether kernels i to
+    i + 2 could be fused.
     """
-    first = np.flatnonzero(windows)
-    keys = (hashes[first] * 1_000_003 + hashes[first + 1]) * 1_000_003 + hashes[first + 2]
-    repeats = pl.DataFrame({"key": keys}).select(pl.len().over("key")).to_series().to_numpy()
-    first = first[repeats >= options.min_repeats]
-    member, continued = np.zeros((2, kernels.height), bool)
+    first = _recurring(view, order, np.flatnonzero(windows), options)
+    member, continued = np.zeros((2, len(order)), bool)
     member[first] = continued[first + 1] = continued[first + 2] = True
     member |= continued
     index = np.flatnonzero(member)
     chain_start = np.maximum.accumulate(np.where(continued[index], 0, index))
     begins = (index - chain_start) % options.max_length == 0
-    return kernels.select(_COLUMNS)[order[index]].with_columns(run=np.cumsum(begins))
+    return view.compute_kernels_at(order[index], *_COLUMNS).with_columns(run=np.cumsum(begins))
+
+
+def _recurring(view: DeviceView, order: Ints, first: Ints, options: FusibleOptions) -> Ints:
+    """Of the windows that begin at `first`, those whose names and shapes come often enough."""
+    parts = view.parts(KERNELS, "name", "input_shapes", "output_shapes", where=IS_COMPUTE)
+    hashes = np.concatenate([one.hash_rows().to_numpy() for one in parts])[order]
+    keys = (hashes[first] * 1_000_003 + hashes[first + 1]) * 1_000_003 + hashes[first + 2]
+    repeats = pl.DataFrame({"key": keys}).select(pl.len().over("key")).to_series().to_numpy()
+    return first[np.flatnonzero(repeats >= options.min_repeats)]
 
 
 def _finding(

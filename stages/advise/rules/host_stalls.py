@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.device import KERNELS
@@ -69,7 +69,7 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     if syncs.height < options.min_calls * max(view[STEPS].height, 1):
         return None
     starts, ends = bounds(syncs)
-    launches = np.sort(bounds(view.calls(_LAUNCHES))[0])
+    launches = np.sort(bounds(view.calls(_LAUNCHES, *SPAN))[0])
     # Waits that have no launch between them count once.
     after_launch = np.count_nonzero(np.unique(np.searchsorted(launches, starts, side="right")))
     values = {"count": syncs.height, "share": after_launch / max(len(launches), 1)}
@@ -125,7 +125,7 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
     if not long.any():
         return None
     starts, ends = idle.starts[long], idle.ends[long]
-    calling = Intervals.of(view[API]).covered(starts, ends)
+    calling = view.moments(API).covered(starts, ends)
     # A data loader makes no runtime calls either, but `slow_dataloader` reports it.
     loading = Intervals.of(view.matching(OPS, "(?i)dataloader")).covered(starts, ends)
     silent = (calling < options.max_call_share * (ends - starts)) & (2 * loading < ends - starts)
@@ -180,10 +180,11 @@ def op_compilation(view: DeviceView, options: CompilationOptions) -> Outcome:
 
 def slow_dispatch(view: DeviceView, options: DispatchOptions) -> Outcome:
     """The device finishes kernels faster than the host launches them."""
-    kernels = view.compute_kernels()
+    view.require_kernels()
     if not view.has_launches:
         raise view.lacks("launches")
-    gaps = view.segments("idle").filter(
+    gaps = view.segments(
+        "idle",
         pl.col("cause") == "host",
         pl.col("kernel_id").is_not_null(),
         pl.col("duration_ns") <= options.max_gap_us * 1e3,
@@ -194,7 +195,7 @@ def slow_dispatch(view: DeviceView, options: DispatchOptions) -> Outcome:
     values = {
         "count": gaps.height,
         "gap": gaps["duration_ns"].mean(),
-        "kernel": kernels["duration_ns"].median(),
+        "kernel": view.compute_kernels("duration_ns")["duration_ns"].median(),
     }
     key = "scheduling.slow_dispatch"
     recorded = [name for name in _SLOW_RECORDING if view.records(name)]
@@ -218,7 +219,7 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
         return None
     # A task queue delays a launch past its op, so a kernel is placed by its op's start if known.
     kernels = (
-        view[KERNELS]
+        view.rows(KERNELS, "kernel_id", "name", "step", "op_id", "role", "launch_ns", *SPAN)
         .join(view[OPS].select("op_id", op_ns="start_ns"), "op_id", "left", maintain_order="left")
         .with_columns(asked_ns=pl.coalesce("op_ns", "launch_ns"))
         .drop_nulls("asked_ns")

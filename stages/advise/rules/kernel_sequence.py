@@ -27,15 +27,16 @@ class SequenceOptions(RuleOptions):
 
 def kernel_sequence(view: DeviceView, options: SequenceOptions) -> Outcome:
     """Kernels that a fused op replaces, or that need not run."""
-    kernels = view.compute_kernels()
+    kernels = view.compute_kernels("stream", "op_type", "kind")
     order = np.argsort(kernels["stream"].fill_null(-1).to_numpy(), kind="stable")
     found = list(matches(kernels.select("op_type", "kind")[order], options.min_matches))
     if not found:
         return None
-    launches, is_explained = _Launches(view, options), view.is_explained(kernels)[order]
+    launches = _Launches(view, options)
+    is_explained = view.is_explained(view.compute_kernels("kernel_id"))[order]
     findings = []
     for cause, rows, numbers in found:
-        members = kernels.select(_COLUMNS)[order[rows]]
+        members = view.compute_kernels_at(order[rows], *_COLUMNS)
         # `affinity_api` has listed a match already if it has half of its kernels.
         is_new = (2 * np.bincount(numbers, is_explained[rows]) < np.bincount(numbers))[numbers]
         view.explain(members["kernel_id"].filter(~is_new))
@@ -56,12 +57,13 @@ class _Launches:
     """
 
     def __init__(self, view: DeviceView, options: SequenceOptions) -> None:
-        limit_ns, kernels = round(options.max_launch_us * 1e3), view[KERNELS]
+        limit_ns = round(options.max_launch_us * 1e3)
+        kernels = view.rows(KERNELS, "kernel_id", "start_ns", "launch_ns")
         ids = kernels["kernel_id"].to_numpy()
         self._ends, idle_ns = np.zeros((2, ids.max() + 1), np.int64)
         self._ends[ids] = kernels["start_ns"].fill_null(0).to_numpy()
-        idle = view[SEGMENTS].select("kernel_id", "duration_ns", "cause")
-        idle = idle.filter(view[SEGMENTS]["state"] == "idle", pl.col("kernel_id").is_not_null())
+        is_gap = (pl.col("state") == "idle") & pl.col("kernel_id").is_not_null()
+        idle = view.rows(SEGMENTS, "kernel_id", "duration_ns", "cause", where=is_gap)
         np.add.at(idle_ns, idle["kernel_id"].to_numpy(), idle["duration_ns"].to_numpy())
         idle_ns[idle.filter(cause="stream")["kernel_id"].to_numpy()] = 0
         queued_ns = (kernels["start_ns"] - kernels["launch_ns"]).fill_null(0).to_numpy()

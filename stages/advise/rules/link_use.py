@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.instances import with_waste
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
@@ -119,22 +119,23 @@ def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
 
 def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
     """Transfers within a host whose size is no multiple of 512 bytes."""
-    collectives, transfers = collectives_of(view), view[TRANSFERS]
+    collectives = collectives_of(view)
     size = pl.col("size_bytes")
-    if transfers["size_bytes"].null_count() == transfers.height:
+    if not view.has(TRANSFERS, size.is_not_null()):
         raise view.lacks("transfers")
-    copies = transfers.filter(
+    is_copy = pl.all_horizontal(
         size > options.multiple_bytes,
         pl.col("name").is_in(["Memcpy", "Reduce_Inline"]),
         pl.col("transport") == "SDMA",
         pl.col("link").ne_missing("ON_CHIP"),
     )
     is_aligned = size % options.multiple_bytes == 0
-    unaligned = copies.filter(~is_aligned)
+    unaligned = view.rows(TRANSFERS, where=is_copy & ~is_aligned)
     if unaligned.is_empty():
         return None
     duration = pl.col("duration_ns")
-    wasted = _wasted(copies.filter(is_aligned), size / duration.clip(1), "sdma", assumed=0.5)
+    aligned = view.rows(TRANSFERS, "size_bytes", "duration_ns", where=is_copy & is_aligned)
+    wasted = _wasted(aligned, size / duration.clip(1), "sdma", assumed=0.5)
     unaligned = with_waste(unaligned, duration * wasted)
     owners = collectives.select("collective_id", "name", "op_id")
     rows = unaligned.rename({"name": "task"}).join(
@@ -176,7 +177,7 @@ def low_bandwidth(view: DeviceView, options: BandwidthOptions) -> Outcome:
 def bandwidth_contention(view: DeviceView, options: ContentionOptions) -> Outcome:
     """Collectives that moved their data slowly while a matmul used the same memory."""
     collectives = with_traffic(view)
-    view.compute_kernels()  # raises NotChecked if there are none
+    view.require_kernels()
     _require_large(view, collectives, sdma=options.min_sdma_mb)
     slow = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
     slow = slow.filter(_beside_matmul(view, slow))
@@ -203,7 +204,7 @@ def _slow(rows: pl.DataFrame, link: str, gb_s: float, min_mb: float, ratio: floa
 def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> pl.Series:
     if collectives.is_empty() or not view.computing:
         return pl.repeat(False, collectives.height, eager=True)
-    matmuls = Intervals.of(view.compute_kernels().filter(pl.col("kind") == "matmul"))
+    matmuls = Intervals.of(view.compute_kernels(*SPAN, where=pl.col("kind") == "matmul"))
     return pl.Series(matmuls.covered(*bounds(collectives)) > 0)
 
 

@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import IS_COMPUTE, SPAN, DeviceView
 from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, NotApplicable, Outcome, Rule, RuleOptions
 from stages.advise.rules.core_use import KernelOptions, kernel_finding
+from stages.model.tables.device import KERNELS
 
 _SIGNATURE = ("kind", "input_shapes", "input_dtypes")
 _ELEMENT_BYTES = {"FLOAT": 4, "INT8": 1}
@@ -33,22 +34,8 @@ class ShapeAlignmentOptions(KernelOptions):
 def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
     """Kernels whose shapes change from step to step."""
     # Eager mode marks every kernel dynamic, so the mark alone is no evidence.
-    kernels = _with_shapes(view)
-    if kernels["step"].min() == kernels["step"].max():
-        raise view.lacks("two_steps")
-    kernels = kernels.select(
-        "name", "step", "op_id", "op_state", "input_shapes", "start_ns", "duration_ns"
-    ).drop_nulls(["step", "input_shapes"])
-    step = pl.col("step")
-    later = step > step.min().over("name")
-    marked = kernels.select(
-        later=later,
-        new=later
-        & (step == step.min().over("name", "input_shapes"))
-        & pl.col("op_state").ne_missing("static"),
-    )
-    new = kernels.filter(marked["new"])
-    judged = int(marked["later"].sum())
+    _require_shapes(view)
+    new, judged = _with_new_shapes(view)
     if not judged:
         raise view.lacks("two_steps")
     if new.height < max(options.min_kernels, options.min_kernel_share * judged):
@@ -65,14 +52,37 @@ def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
     )
 
 
+def _with_new_shapes(view: DeviceView) -> tuple[pl.DataFrame, int]:
+    """The kernels whose shapes are new in their step, and how many kernels could have been: those
+    after the first step of their name."""
+    step, keys = pl.col("step"), ("name", "input_shapes")
+    is_known = IS_COMPUTE & step.is_not_null() & pl.col("input_shapes").is_not_null()
+    parts = view.parts(KERNELS, *keys, "step", where=is_known)
+    firsts = (
+        pl.concat(one.group_by(keys).agg(step.min()) for one in parts)
+        .group_by(keys)
+        .agg(of_shapes=step.min())
+        .with_columns(of_name=pl.col("of_shapes").min().over("name"))
+    )
+    is_new = (step == pl.col("of_shapes")) & pl.col("op_state").ne_missing("static")
+    new, judged = [], 0
+    for part in view.parts(KERNELS, *keys, "step", "op_id", "op_state", *SPAN, where=is_known):
+        dated = part.join(firsts, keys, "left", nulls_equal=True, maintain_order="left")
+        later = dated.filter(step > pl.col("of_name"))
+        new.append(later.filter(is_new))
+        judged += later.height
+    return pl.concat(new), judged
+
+
 def unaligned_shape(view: DeviceView, options: ShapeAlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
-    kernels = _with_shapes(view).filter(pl.col("kind").is_in(["matmul", "attention"]))
+    _require_shapes(view)
+    kernels = view.compute_kernels(where=pl.col("kind").is_in(["matmul", "attention"]))
     if kernels.is_empty():
         raise NotApplicable(view.say("computation.unaligned_shape.none"))
     if not kernels["input_shapes"].count():
         raise view.lacks("shapes")
-    kernels = options.long(kernels).drop_nulls("input_shapes")
+    kernels = kernels.filter(options.is_long()).drop_nulls("input_shapes")
     signatures = kernels.select(_SIGNATURE).unique()
     padding = [
         _padding(kind, shapes, dtypes, options) for kind, shapes, dtypes in signatures.rows()
@@ -105,11 +115,9 @@ def unaligned_shape(view: DeviceView, options: ShapeAlignmentOptions) -> Outcome
     return list(filter(None, found))
 
 
-def _with_shapes(view: DeviceView) -> pl.DataFrame:
-    kernels = view.compute_kernels()
-    if kernels["input_shapes"].null_count() == kernels.height:
+def _require_shapes(view: DeviceView) -> None:
+    if not view.has_compute_kernel(pl.col("input_shapes").is_not_null()):
         raise view.lacks("shapes")
-    return kernels
 
 
 def _padding(kind: str, shapes: str, dtypes: str | None, options: ShapeAlignmentOptions) -> float:

@@ -1,0 +1,55 @@
+"""A table of a spilled profile, of which each rule loads only the rows and columns it reads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pipeline.spilled import Spilled
+
+
+@dataclass(frozen=True)
+class LargeTable:
+    """`filter` and `with_columns` are as a frame's, but take effect when rows are read."""
+
+    rows: Spilled
+    conditions: tuple[pl.Expr, ...] = ()
+    changes: tuple[pl.Expr, ...] = ()
+    """Each changes one column, from that column alone. They come before the conditions."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.rows
+
+    def filter(self, condition: pl.Expr) -> "LargeTable":
+        return replace(self, conditions=(*self.conditions, condition))
+
+    def with_columns(self, change: pl.Expr) -> "LargeTable":
+        return replace(self, changes=(*self.changes, change))
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """These columns, or all if none is named, a stretch of rows at a time."""
+        wanted = list(columns or self.rows.columns)
+        judged = (name for one in self.conditions for name in one.meta.root_names())
+        names = dict.fromkeys([*wanted, *judged])
+        changes = [one for one in self.changes if one.meta.output_name() in names]
+        for frame in self.rows.frames(*names):
+            yield _picked(frame.with_columns(changes), wanted, self.conditions)
+
+
+def parts_of(
+    table: pl.DataFrame | LargeTable, columns: Sequence[str], where: pl.Expr | None = None
+) -> Iterator[pl.DataFrame]:
+    """These columns of the rows that meet a condition, in one or more frames.
+
+    With no columns named, all are given. The condition must judge each row on its own.
+    """
+    if isinstance(table, LargeTable):
+        return (table if where is None else table.filter(where)).frames(columns)
+    return iter([_picked(table, list(columns), () if where is None else (where,))])
+
+
+def _picked(frame: pl.DataFrame, columns: list[str], conditions: Sequence[pl.Expr]) -> pl.DataFrame:
+    chosen = frame[columns] if columns else frame
+    if not conditions:
+        return chosen
+    return chosen.filter(frame.select(pl.all_horizontal(conditions)).to_series())
