@@ -1,5 +1,6 @@
 """The task of one profile: the unit of placement, failure, resume and memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -61,17 +62,20 @@ class Outcome:
     """The digest of what the run had fed back to it."""
 
 
-def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int, limit_bytes: int) -> Outcome:
-    """Compute one profile and write its files aside. Its failure is part of the outcome."""
-    profile = job.profile
+def process(
+    plan: Plan,
+    scratch: Path,
+    job: ProfileJob,
+    threads: int,
+    limit_bytes: int,
+    spread: Callable[[ProfileGraph], SpilledGraph] | None = None,
+) -> Outcome:
+    """Compute one profile and write its files aside. Its failure is part of the outcome.
 
-    def identified(frame: pl.DataFrame) -> pl.DataFrame:
-        return identify(frame, profile.id, graph.context.rank, profile.side, plan.config.sided)
-
-    files = Files(scratch, profile.id, identified)
-    graph = graph_of(
-        plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files, job.fed
-    )
+    `spread` makes the graph of a profile whose windows go to other workers.
+    """
+    profile, graph = job.profile, writing_graph(plan, scratch, job, threads)
+    files = graph.context.files
     stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
 
     def keep(table: Table, frame: pl.DataFrame | Spilled) -> None:
@@ -81,7 +85,8 @@ def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int, limit_byte
 
     executor = plan.config.executor
     size = window_size(executor, limit_bytes, job.memory_bytes, graph.threads)
-    spilled, error = SpilledGraph(graph, size) if size else None, None
+    spilled = spread(graph) if spread else SpilledGraph(graph, size) if size else None
+    error = None
     try:
         if spilled is None:
             graph.compute(keep)
@@ -95,7 +100,7 @@ def process(plan: Plan, scratch: Path, job: ProfileJob, threads: int, limit_byte
         if debugging():
             raise
         # The boundary between profiles: the failure goes into the problems and the exit code.
-        error = _explain(profile, failure)
+        error = explain(profile, failure)
         graph.context.problems.damage(profile.path, "failed_profile", 1, error)
     changed = snapshot(profile.parts) != job.files
     if changed:
@@ -117,6 +122,20 @@ def lost(job: ProfileJob, error: str) -> Outcome:
         one.id, path, one.kind, one.rank, one.side, "failed", error, problems=problems
     )
     return Outcome(summary, None)
+
+
+def writing_graph(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> ProfileGraph:
+    """The graph of a job, whose stages write their files to `scratch`."""
+    profile = job.profile
+
+    def identified(frame: pl.DataFrame) -> pl.DataFrame:
+        return identify(frame, profile.id, graph.context.rank, profile.side, plan.config.sided)
+
+    files = Files(scratch, profile.id, identified)
+    graph = graph_of(
+        plan, profile, threads if job.files.size_bytes > SMALL_BYTES else 1, files, job.fed
+    )
+    return graph
 
 
 def graph_of(plan: Plan, profile: Profile, threads: int, files: Files, fed: Fed) -> ProfileGraph:
@@ -143,7 +162,7 @@ def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:
     )
 
 
-def _explain(profile: Profile, failure: BaseException) -> str:
+def explain(profile: Profile, failure: BaseException) -> str:
     if isinstance(failure, ProfileError):
         return printable(str(failure))
     if isinstance(failure, OSError):

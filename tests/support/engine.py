@@ -8,12 +8,14 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pipeline.config import registry
 from pipeline.config.loading import load_config
 from pipeline.execute import runner
+from pipeline.execute.profile_task import ProfileJob
 from pipeline.plan import code_version
 from pipeline.profile import Profile
 from pipeline.storage.stored_tables import StoredTables
@@ -53,6 +55,14 @@ def find_toys(root, prefer, problems):
     paths = [root] if root.is_file() else sorted(root.rglob("rank*.json"))
     ranks = [json.loads(path.read_text()).get("distributedInfo", {}).get("rank") for path in paths]
     return [Profile(p, "kineto", p, (p,), rank) for p, rank in zip(paths, ranks, strict=True)]
+
+
+def jobs_of_sizes(sizes):
+    """Jobs with the ids "0", "1" and so on, which have nothing but a size."""
+    return [
+        ProfileJob(SimpleNamespace(id=str(n)), "", SimpleNamespace(size_bytes=size))
+        for n, size in enumerate(sizes)
+    ]
 
 
 def wait_for(condition, seconds=120):
