@@ -13,6 +13,8 @@ from stages.sinks.report.run_jobs import ShownJob
 from stages.sinks.report.wording import Wording
 
 ROWS = 30
+KERNEL_TYPES = 2_000
+"""More than a model has. It only bounds the page where each kernel has a name of its own."""
 
 _STEPS = pl.col("steps").clip(1)
 _MEAN = (pl.col("total_ns") / pl.col("count")).alias("mean_ns")
@@ -84,7 +86,8 @@ def _by_name(sums: pl.DataFrame) -> pl.DataFrame:
         share=(total / total.sum().over("subject")).fill_nan(None),
         names=pl.len().over("subject"),
     )
-    return rows.sort(_LONGEST_FIRST).filter(pl.int_range(pl.len()).over("subject") < ROWS)
+    limit = pl.when(subject="kernel").then(KERNEL_TYPES).otherwise(ROWS)
+    return rows.sort(_LONGEST_FIRST).filter(pl.int_range(pl.len()).over("subject") < limit)
 
 
 def _shapes(rows: pl.DataFrame) -> pl.DataFrame:

@@ -39,7 +39,9 @@ def sections(
 
 
 def _kernel_blocks(totals: JobTotals, devices: DeviceLabels, words: Wording) -> list[Block | None]:
-    shapes = devices.labelled(totals.shapes)
+    has_shapes = totals.shapes["shapes"].count() > 0
+    unknown = pl.col("shapes").fill_null(words("totals.shape.unknown"))
+    shapes = devices.labelled(totals.shapes).with_columns(unknown)
     fields = [Field("name", "name", "kernel"), Field("shapes", "name"), _TIME, *_CALLS]
     note = words("totals.shape.note", shown=SHAPES_KEPT)
     if (mean := totals.job.mean) and mean["device_count"] > 1:
@@ -48,9 +50,12 @@ def _kernel_blocks(totals: JobTotals, devices: DeviceLabels, words: Wording) -> 
     by_shape = page_table(words, words("totals.shape.title"), shapes, fields, note, folded=True)
     op_type, collective = Field("name", "name", "op_type"), Field("name", "name", "collective")
     figures = _TIME, _SHARE, *_CALLS
+    by_type = totals.table(words, "kernel", "kernels", op_type, Field("core", "word"), *figures)
+    if by_type and not has_shapes:
+        by_type = replace(by_type, note=words.join([by_type.note, words("totals.shape.none")]))
     return [
-        totals.table(words, "kernel", "kernels", op_type, Field("core", "word"), *figures),
-        by_shape if shapes["shapes"].count() else None,
+        by_type,
+        by_shape if has_shapes else None,
         totals.table(words, "collective", "collectives", collective, *figures),
     ]
 

@@ -62,7 +62,7 @@
       name: one.name,
       x: one.x,
       y: one.y,
-      line: { color: color(one.color), width: 1.5, shape: "hv" },
+      line: { color: color(one.color), width: 1.5, shape: one.shape ?? "hv" },
       fill: one.color === "allocated" ? "tozeroy" : "none",
       fillcolor: `${color(one.color)}26`,
       hovertemplate: `%{y:,.4~r} ${view.unit}`,
@@ -77,27 +77,35 @@
       .map(({ x, label }) => ({
         x, text: label, yref: "paper", y: 0, xanchor: "left", yanchor: "bottom", showarrow: false,
       }));
-    const xaxis = axis(view.xUnit, { showgrid: false });
+    const xaxis = axis(view.xUnit, { showgrid: false, range: view.xRange });
     const yaxis = axis(view.unit, { rangemode: "tozero", fixedrange: true });
     return [data, { xaxis, yaxis, shapes, annotations, hovermode: "x unified" }];
   }
 
+  function cellName(view, index) {
+    const line = view.square ? "" : `, ${view.yTitle} ${view.lines[view.y[index]]}`;
+    return view.prefix + view.names[index] + line;
+  }
+
   function heat(view, width) {
     const empty = () => view.lines.map(() => view.columns.map(() => null));
-    const [z, text] = [empty(), empty()];
+    const [z, text, hovertext] = [empty(), empty(), empty()];
     view.values.forEach((value, index) => {
       const [x, y] = [view.x[index], view.y[index]];
-      const line = view.square ? "" : `, ${view.yTitle} ${plain(view.lines[y])}`;
       z[y][x] = value;
-      const whose = view.prefix + plain(view.names[index]);
-      text[y][x] = `${whose}${line}<br><b>${figure(value, view.unit)}</b>`;
+      text[y][x] = String(Number(Number(value.toFixed(2)).toPrecision(3)));
+      hovertext[y][x] = `${plain(cellName(view, index))}<br><b>${figure(value, view.unit)}</b>`;
     });
     const zmin = view.bottom ?? view.values.reduce((a, b) => Math.min(a, b));
+    const hasRoom = view.columns.length * 40 < width - 160 && view.lines.length <= 20;
     const gap = view.columns.length * 10 < width ? 2 : 0;
     const trace = {
       type: "heatmap",
       z,
-      text,
+      text: text.map((line) => line.map((one) => one ?? "")),
+      texttemplate: hasRoom ? "%{text}" : "",
+      textfont: { size: 11 },
+      hovertext,
       zmin,
       zmax: view.top ?? view.values.reduce((a, b) => Math.max(a, b), zmin + (view.span ?? 0)),
       xgap: view.square ? gap / 2 : gap,
@@ -116,6 +124,45 @@
     return [[trace], { height, xaxis, yaxis, showlegend: false }];
   }
 
+  // Marks one cell of a heat map and writes its value under the chart, for a keyboard or a finger.
+  function readCell(chart, index) {
+    const { view } = chart;
+    const [x, y] = [view.x[index], view.y[index]];
+    chart.cell = index;
+    const reading = `${cellName(view, index)}: ${figure(view.values[index], view.unit)}`;
+    chart.parentElement.querySelector("output").value = reading;
+    const line = { color: color("text"), width: 2 };
+    return [{ type: "rect", x0: x - 0.5, x1: x + 0.5, y0: y - 0.5, y1: y + 0.5, line }];
+  }
+
+  function worstCell({ values, lowIsBad }) {
+    return values.indexOf(values.reduce((a, b) => (lowIsBad ? Math.min(a, b) : Math.max(a, b))));
+  }
+
+  const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+  // Goes to the nearest cell that lies that way. One in the same row or column comes first.
+  function moveCell(chart, event) {
+    if (!ARROWS[event.key]) return;
+    event.preventDefault();
+    const [right, down] = ARROWS[event.key];
+    const { view, cell } = chart;
+    let [nearest, least] = [cell, Infinity];
+    view.values.forEach((_, index) => {
+      const [x, y] = [view.x[index] - view.x[cell], view.y[index] - view.y[cell]];
+      const ahead = x * right + y * down;
+      const distance = ahead + 1000 * Math.abs(x * down + y * right);
+      if (ahead > 0 && distance < least) [nearest, least] = [index, distance];
+    });
+    Plotly.relayout(chart, { shapes: readCell(chart, nearest) });
+  }
+
+  function tapCell(chart, { x, y }) {
+    const index = chart.view.x.findIndex((one, at) => one === x && chart.view.y[at] === y);
+    if (index >= 0) Plotly.relayout(chart, { shapes: readCell(chart, index) });
+  }
+
+  // Made of plain bars, since plotly's own waterfall cannot give one bar another colour.
   function waterfall(view, width) {
     const last = view.values.length - 1;
     const levels = [];
@@ -127,22 +174,23 @@
     const tick = (label, index) =>
       narrow ? `${plain(clip(label, 24))}<br><b>${view.texts[index]}</b>` : plain(clip(label, 48));
     const trace = {
-      type: "waterfall",
+      type: "bar",
       orientation: "h",
       x: view.values,
       y: [...view.values.keys()],
-      measure: view.values.map((_, index) => (index % last ? "relative" : "absolute")),
+      base: view.values.map((_, index) => (index % last ? levels[index - 1] : 0)),
       text: view.texts,
       textposition: narrow ? "none" : "outside",
       textfont: { color: color("text") },
       cliponaxis: false,
       hoverinfo: "text",
       hovertext: view.labels.map((label, index) => `${plain(label)}<br>${view.texts[index]}`),
-      increasing: { marker: { color: color("slower") } },
-      decreasing: { marker: { color: color("faster") } },
-      totals: { marker: { color: color("idle") } },
-      connector: { line: { color: color("muted"), width: 1 } },
+      marker: { color: view.colors.map(color) },
     };
+    const line = { color: color("muted"), width: 1 };
+    const shapes = levels.map((x, y) => ({
+      type: "line", x0: x, x1: x, y0: y + 0.4, y1: y + 0.6, line,
+    }));
     const yaxis = axis("", {
       tickvals: trace.y,
       ticktext: view.labels.map(tick),
@@ -154,7 +202,7 @@
     const range = [Math.max(low - margin, Math.min(low, 0)), high + margin];
     const xaxis = axis(view.unit, { range });
     const height = 90 + (narrow ? 38 : 28) * last;
-    return [[trace], { height, xaxis, yaxis, showlegend: false }];
+    return [[trace], { height, xaxis, yaxis, shapes, showlegend: false }];
   }
 
   const kinds = { stack, lines, heat, waterfall };
@@ -181,6 +229,10 @@
       },
       ...own,
     };
+    if (chart.dataset.kind === "heat") {
+      chart.view = view;
+      layout.shapes = readCell(chart, worstCell(view));
+    }
     chart.style.height = `${layout.height}px`;
     return Plotly.react(chart, data, layout, { displayModeBar: false, showTips: false });
   }
@@ -197,4 +249,8 @@
     resizing = setTimeout(drawAll, 100);
   });
   drawAll();
+  for (const chart of charts.filter((one) => one.dataset.kind === "heat")) {
+    chart.addEventListener("keydown", (event) => moveCell(chart, event));
+    chart.on("plotly_click", ({ points }) => tapCell(chart, points[0]));
+  }
 })();

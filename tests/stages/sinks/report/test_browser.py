@@ -3,11 +3,13 @@
 import re
 import shutil
 
+import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from stages.model.tables.advice import ADVICE, EVIDENCE
 from stages.simulate import Fault, Job, write_job
-from tests.support.report import large_job, report_of, run_preset, write_trace
+from tests.support.report import finding, large_job, report_of, rows, run_preset, write_trace
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
@@ -80,7 +82,10 @@ def test_the_first_screen_answers_and_every_chart_is_drawn(visit, report):
         expect(page.locator("#overview").get_by_text(text)).to_be_in_viewport(ratio=1)
     cards = page.locator(".cards li")
     assert cards.count() == 3
-    expect(cards.last).to_be_in_viewport(ratio=1)
+    expect(cards.last.locator(".figure")).to_be_in_viewport(ratio=1)
+    assert cards.locator(".advice").evaluate_all(
+        "all => all.every(one => one.scrollHeight <= one.clientHeight)"
+    )
     assert "The loop waits for its data loader" in cards.locator("h3").all_inner_texts()
     assert drawn(page)[:4] == [
         ("Ranks by step", 1),
@@ -125,6 +130,8 @@ def test_the_page_and_its_charts_follow_the_system_and_the_toggle(visit, report)
 
     shows("rgb(24, 28, 37)")
     page.locator("#theme").press("Enter")
+    shows("rgb(255, 255, 255)")
+    page.reload()
     shows("rgb(255, 255, 255)")
     page.locator("#theme").click()
     shows("rgb(24, 28, 37)")
@@ -194,3 +201,49 @@ def test_at_4096_ranks_pointing_at_the_hot_cell_names_the_slow_rank(visit, tmp_p
         "rank 2731, Step 0"
     )
     assert page.evaluate("document.querySelectorAll('*').length") < 20_000
+
+
+def test_a_heat_map_is_read_with_the_arrow_keys(visit, tmp_path):
+    page = visit(report_of(tmp_path, large_job(8, 3, slow=5), ranks=8))
+    chart = page.get_by_role("img", name="Ranks by step")
+    reading = page.locator("figure", has=chart).locator("output")
+
+    assert reading.inner_text() == "rank 5, Step 0: 210 ms"
+    assert chart.locator(".heatmap-label text").all_text_contents().count("210") == 3
+    chart.press("ArrowDown")
+    chart.press("ArrowLeft")
+    assert reading.inner_text() == "rank 4, Step 1: 0 ms"
+
+
+def test_a_search_finds_the_shortest_of_many_kernel_types(visit, tmp_path):
+    kernels = {f"kernel{index}x": 500 - index for index in range(60)}
+    trace = write_trace(tmp_path / "a.json", kernels, step_us=200_000)
+    section = visit(run_preset("analyze", trace, tmp_path / "out")).locator("#kernels")
+
+    section.get_by_role("searchbox").fill("KERNEL59")
+
+    assert section.locator("td:first-child:visible").all_inner_texts() == ["kernel59x"]
+    assert section.locator("output").inner_text() == "1 / 60"
+    assert "shapes were not recorded" in section.inner_text()
+
+
+def test_a_call_stack_opens_in_view(visit, tmp_path):
+    stack = "\n".join(f"/opt/{'package/' * 15}model.py({line}): forward" for line in range(9))
+    figures = dict.fromkeys(("step", "duration_ns", "cost_ns", "size_bytes"), 10**6)
+    instance = {"rule": "rule", "cause": "", "name": "aclnnMatmul_" * 6, "note": "A note. " * 9}
+    instance |= figures | {"start_ns": 17 * 10**17, "call_stack": stack}
+    tables = large_job(2, 2, slow=1) | {
+        ADVICE: rows(ADVICE, pl.DataFrame([finding()])),
+        EVIDENCE: rows(EVIDENCE, pl.DataFrame([instance | {"place": n} for n in range(1, 11)])),
+    }
+    page = visit(report_of(tmp_path, tables, ranks=2))
+    page.locator("#finding-1 > summary").click()
+    opener = page.locator("#finding-1 td.stack summary").last
+
+    for width in (1100, 1440):
+        page.set_viewport_size({"width": width, "height": 768})
+        opener.click()
+        expect(page.locator(".opened pre")).to_be_in_viewport(ratio=0.99)
+        expect(page.locator("#finding-1 td.name").last).to_be_in_viewport(ratio=0.9)
+        opener.click()
+        expect(page.locator(".opened")).to_have_count(0)
