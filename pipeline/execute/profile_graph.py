@@ -42,11 +42,24 @@ class ProfileGraph:
         # block waits for tasks that are still running when another has failed.
         with self._pool() as fan_out_pool, self._pool() as pool:
             graph, ends = self._build(fan_out_pool)
-            kept: Any = [("keep", table.name) for table in self.plan.kept]
-            for key, table in zip(kept, self.plan.kept, strict=True):
-                graph[key] = (partial(keep, table), self._input(graph, None, table))
-            results, _ = _get(graph, [kept, ends], pool)
+            results, _ = _get(graph, [self._add_kept(graph, keep), ends], pool)
         return dict(zip(self.plan.kept, results, strict=True))
+
+    def compute_in_turn(self, keep: Callable[[Table, pl.DataFrame], Any]) -> None:
+        """The same on this thread, holding every table to the end. It is for a small profile,
+        on which scheduling would cost as much as a stage."""
+        graph, _ = self._build(None)
+        self._add_kept(graph, keep)
+        results: dict[Any, Any] = {}
+        for key, (function, *inputs) in graph.items():  # a task is added after its inputs
+            results[key] = function(*(results[one] for one in inputs))
+
+    def _add_kept(self, graph: dict[Any, Any], keep: Callable[[Table, pl.DataFrame], Any]) -> Any:
+        """Add the tasks that keep tables, and return their keys."""
+        keys = [("keep", table.name) for table in self.plan.kept]
+        for key, table in zip(keys, self.plan.kept, strict=True):
+            graph[key] = (partial(keep, table), self._input(graph, None, table))
+        return keys
 
     def _pool(self) -> AbstractContextManager[Executor | None]:
         return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
@@ -71,7 +84,9 @@ class ProfileGraph:
         """Add the task that picks a table out of its source's results, and return its key."""
         source = self.plan.sources[taker][table]
         if source is None:
-            graph[key := ("empty", table.name, 0)] = (self.fed.get(table, table.empty()).clone,)
+            graph[key := ("empty", table.name, 0)] = (
+                self.fed[table].clone if table in self.fed else table.empty,
+            )
             return key
         form = "all steps" if self.select.steps and taker and taker.stage.all_steps else "table"
         index = self._indexes[source]
@@ -166,12 +181,21 @@ def _get(graph: Any, keys: Any, pool: Executor | None) -> Any:
 
 
 def _joined(table: Table, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    if len(parts) == 1:
+        return parts[0].rechunk()
     return pl.concat(parts, rechunk=True) if parts else table.empty()
+
+
+def _distinct(devices: pl.Series) -> set[Any]:
+    # Mostly there is one, and seeing that needs no query.
+    if not devices.has_nulls() and (lowest := devices.min()) == devices.max():
+        return set() if lowest is None else {lowest}
+    return set(devices.unique())
 
 
 def by_device(tables: Tables) -> list[tuple[int, Tables]]:
     """Split the tables by device. A table with no `device` column goes whole to each."""
-    held = {t: set(frame["device"].unique()) for t, frame in tables.items() if "device" in frame}
+    held = {t: _distinct(frame["device"]) for t, frame in tables.items() if "device" in frame}
 
     def rows(table: Table, device: int) -> pl.DataFrame:
         if table not in held or held[table] <= {device}:

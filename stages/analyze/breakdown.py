@@ -8,6 +8,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import Intervals
+from stages.algorithms.text_columns import each_distinct
 from stages.analyze.clock_skew import skew_of
 from stages.analyze.device_kernels import IS_COUNTED, KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import (
@@ -122,6 +123,10 @@ def _gaps_by_step(
     return gaps.where(~unseen), own[~unseen]
 
 
+def _is_receive(names: pl.Series) -> pl.Series:
+    return names.to_frame("name").select(collective_kind(pl.col("name")) == "receive").to_series()
+
+
 def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     """The columns on computing and communication, each with an entry per step."""
     figures = {
@@ -132,8 +137,7 @@ def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     figures["communication_ns"] = steps.time_of(communicating)
     figures["not_overlapped_ns"] = steps.time_of(communicating.outside(kernels.computing))
     figures["overlapped_ns"] = figures["communication_ns"] - figures["not_overlapped_ns"]
-    names = kernels.rows.select("name")[collectives]
-    is_receive = names.select(collective_kind(pl.col("name")) == "receive").to_series()
+    is_receive = each_distinct(kernels.rows["name"][collectives], _is_receive)
     receives = collectives[is_receive.to_numpy()]
     durations = kernels.ends[receives] - kernels.starts[receives]
     return figures | {"bubble_ns": steps.totals(steps.of_kernel[receives], durations)}

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.arrays import Ints, filled, nullable
 
 
 def device_and_id(id_column: str) -> pl.Expr:
@@ -19,7 +19,7 @@ def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl
     if rows.is_empty() or table.is_empty():
         return nullable(np.full(rows.height, -1))
     devices = np.union1d(rows["device"].unique(), table["device"].unique())
-    ids = [one[id_column].fill_null(-1).to_numpy() + 1 for one in (rows, table)]
+    ids = [filled(one[id_column], -1) + 1 for one in (rows, table)]
     width = max(int(one.max()) for one in ids) + 1
 
     def places(frame: pl.DataFrame, numbers: Ints) -> Ints:

@@ -104,7 +104,7 @@ def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     def column(name: str) -> pl.Series:
         if many[name].null_count() == many.height and few[name].null_count() == few.height:
             return many[name].clear(len(rows))
-        return many[name].gather(own).scatter(places, few[name])
+        return many[name][own].scatter(places, few[name])
 
     return pl.DataFrame([column(name) for name in many.columns])
 

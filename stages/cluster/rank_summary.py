@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
-from pipeline.table import Tables
+from pipeline.table import Tables, engine_for
 from stages.algorithms.intervals import IS_TIMED
 from stages.cluster.own_time import own_time
 from stages.model.tables.account import OWN_STEP_TIME
@@ -184,7 +184,7 @@ def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
         .join(groups.lazy().select("group", "ranks").unique("group"), on="group", how="left")
         .with_columns(**job_ranks)
         .sort(keys)
-        .collect()
+        .collect(engine=engine_for(links))
     )
 
 

@@ -10,8 +10,6 @@ NO_ID = 4294967295
 NO_NAMES = ("N/A", "INVALID_TYPE", "RESERVED", "")
 """What stands for an unknown value of an enum."""
 
-COLLECTIVE_KERNEL = {"task_type": pl.lit("COMMUNICATION", TEXT), "role": pl.lit("collective", TEXT)}
-"""The columns that make a row of `kernels` a collective."""
 
 STEP_TIME_HEADERS = {
     "computing_ns": "Computing",
@@ -84,6 +82,11 @@ def link_kinds(links: pl.DataFrame, collectives: pl.DataFrame) -> pl.Expr:
     )
     is_misfiled = scattering & ~reducing & (kinds == "reduce")
     return pl.when(is_misfiled).then(pl.lit("reduce_scatter", TEXT)).otherwise(kinds).alias("kind")
+
+
+def collective_kernel() -> dict[str, pl.Expr]:
+    """The columns that make a row of `kernels` a collective."""
+    return {"task_type": pl.lit("COMMUNICATION", TEXT), "role": pl.lit("collective", TEXT)}
 
 
 def with_kernel_roles(kernels: pl.DataFrame) -> pl.DataFrame:

@@ -12,8 +12,8 @@ _NUMBERS = r"^[-\d,;.]+$"
 def as_text(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before each cell that a spreadsheet would run."""
     distinct = cells.unique().cast(pl.String)
-    risky = distinct.filter(distinct.str.contains(_FORMULA) & ~distinct.str.contains(_NUMBERS))
-    if risky.is_empty():
+    risky = distinct.filter(distinct.str.contains(_FORMULA))
+    if risky.is_empty() or (risky := risky.filter(~risky.str.contains(_NUMBERS))).is_empty():
         return cells
     return cells.cast(pl.String).replace(risky, "'" + risky)
 

@@ -73,8 +73,10 @@ def text(cells: pl.Series, spell: Callable[[pl.Series], pl.Series] = as_text) ->
 
 def _spelled_and_quoted(plain: pl.Series, spell: Callable[[pl.Series], pl.Series]) -> pl.Series:
     cells = spell(plain)
+    if not (needs_quotes := cells.str.contains('[",\r\n]')).any():
+        return cells
     quoted = '"' + cells.str.replace_all('"', '""', literal=True) + '"'
-    return quoted.zip_with(cells.str.contains('[",\r\n]'), cells)
+    return quoted.zip_with(needs_quotes, cells)
 
 
 def shapes(cells: pl.Series) -> pl.Series:

@@ -84,6 +84,8 @@ def _helper_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
 
 def _served_ops(helpers: pl.DataFrame) -> list[CommunicatingKernel]:
     """A kernel named `<Op>Mc2AicpuKernel` shows that `<Op>` is fused, even if no list has it."""
+    if helpers.is_empty():
+        return []
     names = helpers["name"].unique().cast(pl.String).str.extract(r"^(\w+)Mc2AicpuKernel$")
     ops = names.drop_nulls().sort().to_frame("op").with_columns(kind=collective_kind(pl.col("op")))
     return [

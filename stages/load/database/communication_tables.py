@@ -9,7 +9,7 @@ from stages.load.database import lost_rows
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, Source, string_id
 from stages.load.repeated_rows import without_repeats
-from stages.load.vendor_spellings import COLLECTIVE_KERNEL, known_int32
+from stages.load.vendor_spellings import collective_kernel, known_int32
 from stages.model.collective_names import (
     collective_kind,
     collective_sequence,
@@ -96,7 +96,7 @@ def _hashes(names: pl.Series) -> pl.Series:
 
 def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
     shared = ("device", "step", "name", "op_type", "start_ns", "duration_ns", "launch_ns", "op_id")
-    return collectives.select(*shared, "model_id", "collective_id", **COLLECTIVE_KERNEL)
+    return collectives.select(*shared, "model_id", "collective_id", **collective_kernel())
 
 
 def transfer_rows(

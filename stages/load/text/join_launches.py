@@ -8,8 +8,8 @@ from pipeline.problems import Problems
 from stages.load.text.join_tasks import IDS, as_kernels, fill_missing, match_by_start
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import (
-    COLLECTIVE_KERNEL,
     NO_NAMES,
+    collective_kernel,
     with_kernel_roles,
     without_scope,
 )
@@ -40,7 +40,7 @@ def with_launches(
     is_untyped_collective = (pl.col("role") == "compute") & found["role"].is_not_null()
     rows = rows.with_columns(
         pl.when(is_untyped_collective).then(value).otherwise(name).alias(name)
-        for name, value in COLLECTIVE_KERNEL.items()
+        for name, value in collective_kernel().items()
     )
     if not _belong_together(rows, found["name"].is_not_null(), tasks, path, problems):
         return rows

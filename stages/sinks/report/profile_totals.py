@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import Tables
+from pipeline.table import Tables, engine_for
 from stages.algorithms.arrays import Ints
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.steps import in_whole_steps
@@ -64,7 +64,8 @@ def device_totals(tables: Tables, options: Options, context: Context) -> Tables:
     compute = kernels.lazy().filter(role="compute")
     # A gap has one segment for each of its causes, and they all name the kernel that ended it.
     idle = segments.lazy().filter(state="idle")
-    gaps = idle.group_by("step", "kernel_id").agg(pl.col("duration_ns").sum()).collect().lazy()
+    gaps = idle.group_by("step", "kernel_id").agg(pl.col("duration_ns").sum())
+    gaps = gaps.collect(engine=engine_for(segments)).lazy()
     length = pl.sum_horizontal(pl.col("duration_ns") >= limit for limit in GAP_LIMITS_NS)
     names = kernels.lazy().select("kernel_id", "name")
     events: dict[str, _Events] = {
@@ -92,12 +93,13 @@ def _totals(
 ) -> pl.DataFrame:
     steps, duration = step.unique().count(), pl.col("duration_ns")
     counted = (duration >= 0) & (pl.col("step").is_not_null() | (steps == 0))
-    sums = pl.collect_all(
+    queries = (
         rows.filter(counted)
         .group_by(keys)
         .agg(count=pl.len(), total_ns=duration.sum(), max_ns=duration.max())
         for rows, keys in events.values()
     )
+    sums = pl.collect_all(queries, engine=engine_for(step.to_frame()))
     parts = [pl.DataFrame({"subject": "host" if device is None else "device", "name": [chip]})]
     for subject, rows in zip(events, sums, strict=True):
         if subject == "shape" and rows.height > SHAPES_KEPT:
