@@ -13,6 +13,8 @@ from stages.advise.rules.exposed_and_idle_time import EXPOSED
 _OWN = pl.col("own_cost_ns")
 _STEPS = pl.col("step_count")
 _WAITS = (pl.col("rule") == EXPOSED) & (pl.col("cause") != "transfer")
+_UNEVEN = ("overloaded_stage", "uneven_work", "popular_expert")
+"""Causes whose fix moves work between ranks, and removes none."""
 
 
 def explain_across_ranks(findings: pl.DataFrame, verdicts: Sequence[Verdict]) -> pl.DataFrame:
@@ -33,7 +35,11 @@ def explain_across_ranks(findings: pl.DataFrame, verdicts: Sequence[Verdict]) ->
 
 def _less_waiting(findings: pl.DataFrame, verdicts: Sequence[Verdict]) -> pl.DataFrame:
     """If another device of the job loses 30 ms more to other causes, 30 ms of this one's wait is
-    for that. The same holds for the time that the cluster's causes cost a step."""
+    for that. The same holds for the time that the cluster's causes cost a step.
+
+    Evening out work leaves the mean computing as it is, so all of its gain comes out of the job's
+    mean waiting. Each device has a part in proportion to its own waiting.
+    """
     other_cost = pl.when(~_WAITS).then(_OWN).fill_null(0)
     findings = findings.with_columns(lost_ns=other_cost.sum().over("profile", "device"))
     by_devices = (pl.col("lost_ns").max().over("unit") - pl.col("lost_ns")).alias("explained_ns")
@@ -41,9 +47,13 @@ def _less_waiting(findings: pl.DataFrame, verdicts: Sequence[Verdict]) -> pl.Dat
     findings = findings.with_columns(by_devices, reason=largest)
     for job in dict.fromkeys(one.row["job"] for one in verdicts):
         rows = [one.row for one in verdicts if one.row["job"] == job]
-        in_job, gain_ns = pl.col("job") == job, sum(row["gain_ns"] for row in rows)
+        in_job = pl.col("job") == job
+        moved_ns = sum(row["gain_ns"] for row in rows if row["cause"] in _UNEVEN)
+        removed_ns = sum(row["gain_ns"] for row in rows) - moved_ns
+        part = _OWN / _OWN.filter(_WAITS & in_job).sum().clip(1)
+        by_verdicts = removed_ns * _STEPS + moved_ns * pl.col("job_step_count") * part
         findings = findings.with_columns(
-            explained_ns=pl.max_horizontal("explained_ns", pl.when(in_job).then(gain_ns * _STEPS)),
+            explained_ns=pl.max_horizontal("explained_ns", pl.when(in_job).then(by_verdicts)),
             reason=pl.when(in_job)
             .then(pl.lit(finding_id(RULE, rows[0]["cause"])))
             .otherwise("reason"),

@@ -5,9 +5,10 @@ import pytest
 from pydantic import ValidationError
 
 from scripts.benchmarks.experts import KINDS, run_trial, seeded_job
+from stages.model.tables.advice import ADVICE
 from stages.model.tables.device import KERNELS
 from stages.simulate import Fault, Job, simulate, write_job
-from tests.support import cli
+from tests.support import cli, tables_of
 from tests.support.cluster import MS, analysed, by_rank, flagged, kernel, numbered
 
 EVEN = (2, 2, 2, 2)
@@ -119,3 +120,20 @@ def test_popular_expert_reaches_the_table_the_advice_and_the_report(tmp_path):
     assert (first["cause"], first["ranks"]) == ("popular_expert", [1])
     assert "3,072 tokens" in first["detail"]
     assert "The busiest rank of each layer" in (out / "report.html").read_text()
+
+
+def test_waiting_for_a_popular_expert_is_not_offered_as_a_second_gain(tmp_path):
+    fault = Fault(kind="popular_expert", rank=1)
+    write_job(
+        Job(
+            data_parallel=2, expert_parallel=2, tensor_parallel=1, steps=2, layers=2, faults=[fault]
+        ),
+        tmp_path,
+    )
+
+    advice = tables_of(tmp_path, ADVICE, stages=["cluster", "advisor"])[ADVICE]
+
+    verdict, waiting = (
+        advice.filter(cause=one).row(0, named=True) for one in ("popular_expert", "waiting")
+    )
+    assert waiting["folded_under"] == verdict["fix_order"]
