@@ -43,7 +43,8 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
         row["detail"] = row["detail"] and _placed_detail(row, context.language)
     advice = _ordered([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
     checks = scans[CHECKS].select("rule", "status").unique().collect()
-    context.notices.append(terminal_list(advice, checks, options.shown, context))
+    names = {number: job["name"] for number, job in jobs.items()}
+    context.notices.append(terminal_list(advice, checks, names, options.shown, context))
     return {ADVICE: advice, EVIDENCE: _evidence(verdicts, options.instances)}
 
 

@@ -1,14 +1,22 @@
 """The list of what to fix, as the terminal shows it."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from pipeline.context import Notice, RunContext
 from stages.model.messages import say
-from stages.model.messages.number_text import percent, ranges_text, time_text
+from stages.model.messages.number_text import percent, ranges_text, shortened, time_text
+
+_JOB_WIDTH = 40
 
 
 def terminal_list(
-    advice: pl.DataFrame, checks: pl.DataFrame, shown: int, context: RunContext
+    advice: pl.DataFrame,
+    checks: pl.DataFrame,
+    job_names: Mapping[int, str],
+    shown: int,
+    context: RunContext,
 ) -> Notice:
     """`checks` has each distinct `rule` and `status` of the run."""
 
@@ -18,13 +26,16 @@ def terminal_list(
     def rules_with(status: str) -> list[str]:
         return sorted(checks.filter(status=status)["rule"])
 
+    def job_of(job: int | None, profile: str) -> str:
+        return profile if job is None else shortened(job_names.get(job) or str(job), _JOB_WIDTH)
+
     listed = advice.filter(pl.col("folded_under").is_null()).sort("fix_order")
     top = listed.head(shown).to_dicts()
     columns = {
         "priority": [say(f"advisor.priority.{one['priority']}", context.language) for one in top],
         "gain": [time_text(one["gain_ns"]) if one["gain_ns"] else "" for one in top],
         "share": [percent(one["gain_share"]) if one["gain_ns"] else "" for one in top],
-        "job": [one["profile"] if one["job"] is None else str(one["job"]) for one in top],
+        "job": [job_of(one["job"], one["profile"]) for one in top],
         "ranks": [ranges_text(one["ranks"], limit=4) for one in top],
         "rule": [one["rule"] for one in top],
         "finding": [one["title"] for one in top],

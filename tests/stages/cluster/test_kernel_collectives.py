@@ -4,6 +4,8 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
+from pipeline.config.loading import load_config
+from pipeline.execute import in_memory
 from stages.analyze.structure.find_collectives import find_collectives
 from stages.analyze.structure.options import StructureOptions
 from stages.model.tables.account import STEP_TIME
@@ -13,6 +15,7 @@ from stages.model.tables.cluster import JOBS, STRAGGLERS
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.simulate import Job, write_job
+from stages.sources.find import find_profiles
 from tests.support import DATA, cli, context_of, needs_shared, tables_of
 from tests.support.cluster import MS, analysed, collective, compute, flagged, kernel, numbered
 
@@ -282,3 +285,14 @@ def test_a_gain_that_is_the_jobs_mean_lists_every_rank_that_adds_to_it(tmp_path)
     advice = tables_of(job, ADVICE)[ADVICE].filter(rule="exposed_communication")
 
     assert advice.select("ranks", "profile_count", "gain_ns").rows() == [([0, 1], 2, MS)]
+
+
+def test_the_list_of_fixes_calls_each_job_by_its_name(tmp_path):
+    for role in ("actor_update", "rollout"):
+        write_job_with(tmp_path / role, "MoeDistributeDispatch", (4000, 4000))
+
+    config = load_config({"stages": ["cluster", "advisor"]}, input=tmp_path)
+    notices = in_memory.compute(config, find_profiles, [ADVICE]).context.notices
+
+    (fixes,) = (one for one in notices if "Job" in one.columns)
+    assert {row[fixes.columns.index("Job")] for row in fixes.rows} == {"actor_update", "rollout"}
