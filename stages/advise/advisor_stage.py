@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from pipeline.context import RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
+from pipeline.windows import Windowed
 from stages.advise import cluster_verdicts, settle_communication
 from stages.advise.advisor_options import AdvisorOptions
-from stages.advise.apply_rules import advise
+from stages.advise.apply_rules import advise, advise_spilled
 from stages.advise.catalogue import RULES
 from stages.advise.device_view import SHARED_NEEDS
 from stages.advise.merge_findings import merge_findings
 from stages.advise.rules.retransmission import confirm_suspects
-from stages.model.tables.account import STEP_TIME
+from stages.model.tables.account import SEGMENTS, STEP_TIME
 from stages.model.tables.advice import (
     ADVICE,
     CHECKS,
@@ -23,9 +24,11 @@ from stages.model.tables.advice import (
     UNSETTLED_EVIDENCE,
     UNSETTLED_FINDINGS,
 )
+from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.cluster import JOBS
-from stages.model.tables.communication import COLLECTIVES
-from stages.model.tables.device import DEVICES
+from stages.model.tables.communication import COLLECTIVES, TRANSFERS
+from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
+from stages.model.tables.host import API
 from stages.model.tables.platform import PLATFORM
 from stages.model.tables.structure import STEP_LABELS
 
@@ -44,6 +47,7 @@ def _merge_needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Tabl
     return [FINDINGS, CHECKS, STEP_TIME, *(cluster_verdicts.NEEDS if JOBS in offered else ())]
 
 
+_LARGE = (KERNELS, SEGMENTS, API, COUNTERS, EFFICIENCY, TRANSFERS)
 _RESULTS = (FINDINGS, EVIDENCE, CHECKS)
 
 ADVISOR = (
@@ -52,6 +56,7 @@ ADVISOR = (
         _needs,
         (*_RESULTS, SUSPECTS, UNSETTLED_FINDINGS, UNSETTLED_EVIDENCE, UNSETTLED_CHECKS),
         options=AdvisorOptions,
+        windowed=Windowed(advise_spilled, _LARGE),
     ),
     Stage(_across_ranks, (SUSPECTS, COLLECTIVES), _RESULTS, "run", AdvisorOptions),
     Stage(

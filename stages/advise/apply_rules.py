@@ -1,8 +1,8 @@
 """Runs every rule on each device of a profile, and makes `findings`, `evidence` and `checks`."""
 
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 
@@ -11,10 +11,12 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import debugging
 from pipeline.table import Table, Tables
+from pipeline.windows import Large, Windows
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import RULES, subject_of
-from stages.advise.device_view import DeviceView
+from stages.advise.device_view import DeviceView, Sources
 from stages.advise.evidence import EvidencePicker, Row
+from stages.advise.large_table import LargeTable, parts_of
 from stages.advise.pricing import PricedFinding, assign_own_costs, price
 from stages.advise.rule import (
     PRIORITIES,
@@ -27,7 +29,7 @@ from stages.advise.rule import (
 )
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.algorithms.intervals import Intervals
-from stages.model.steps import in_whole_steps
+from stages.model.steps import in_whole_steps, is_in_whole_step
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.advice import (
     CHECKS,
@@ -41,6 +43,7 @@ from stages.model.tables.advice import (
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import MEMORY
 from stages.model.tables.platform import platform_of
+from stages.model.tables.structure import STEP_LABELS
 
 # A rule's status for a profile is the first of these that it has on any device.
 _STATUSES = ("failed", "suspected", "found", "not_checked", "nothing_found", "not_applicable")
@@ -59,8 +62,21 @@ class RuleResult:
 
 def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     """Find what wastes the step, how much time that costs, and what to do."""
-    tables = in_whole_steps(tables)
-    by_device = [_on_device(one, options, context) for one in _device_views(tables, context)]
+    return _advise(in_whole_steps(tables), {}, options, context)
+
+
+def advise_spilled(
+    large: Large, small: Tables, options: AdvisorOptions, windows: Windows
+) -> Tables:
+    tables = {table: LargeTable(rows) for table, rows in large.items()}
+    if (is_kept := is_in_whole_step(small[STEP_LABELS])) is not None:
+        tables = {table: rows.filter(is_kept) for table, rows in tables.items()}
+    return _advise(in_whole_steps(small), tables, options, windows.context)
+
+
+def _advise(tables: Tables, large: Sources, options: AdvisorOptions, context: Context) -> Tables:
+    views = _device_views({**tables, **large}, platform_of(tables), context)
+    by_device = [_on_device(one, options, context) for one in views]
     findings: list[Row] = []
     evidence, checks, suspects = [], [], []
     for name, rule in RULES.items():
@@ -102,30 +118,35 @@ def advise(tables: Tables, options: AdvisorOptions, context: Context) -> Tables:
     }
 
 
-def _device_views(tables: Tables, context: Context) -> list[DeviceView]:
+def _device_views(tables: Sources, platform: str, context: Context) -> Iterator[DeviceView]:
     """One view for each device. The stage cannot have device scope: a rule about the host is
     reported for one device only, and a profile with no device is checked too."""
 
     def devices_in(*which: Table) -> set[int]:
-        held = (tables[one]["device"] for one in which if one in tables)
-        return {device for column in held for device in column.unique().drop_nulls()}
+        parts = (
+            part for one in which if one in tables for part in parts_of(tables[one], ["device"])
+        )
+        return {device for part in parts for device in part["device"].unique().drop_nulls()}
 
     devices = sorted(devices_in(KERNELS, OWN_STEP_TIME) or devices_in(MEMORY))
-    platform = platform_of(tables)
     if not devices:
-        return [DeviceView(tables, None, platform, context.language)]
+        yield DeviceView(tables, None, platform, context.language)
 
-    def rows_of(frame: pl.DataFrame, device: int) -> pl.DataFrame:
+    def rows_of(frame: pl.DataFrame | LargeTable, device: int) -> pl.DataFrame | LargeTable:
         if "device" not in frame:
             return frame
-        if len(devices) == 1 and frame["device"].min() == frame["device"].max():
-            return frame
+        if len(devices) == 1:
+            parts = parts_of(frame, ["device"])
+            if (
+                len({one for part in parts for one in (part["device"].min(), part["device"].max())})
+                == 1
+            ):
+                return frame
         return frame.filter(pl.col("device") == device)
 
-    return [
-        DeviceView({t: rows_of(f, one) for t, f in tables.items()}, one, platform, context.language)
-        for one in devices
-    ]
+    for one in devices:
+        own = {table: rows_of(frame, one) for table, frame in tables.items()}
+        yield DeviceView(own, one, platform, context.language)
 
 
 def _on_device(
@@ -167,6 +188,9 @@ def _apply(
         raise ValueError("the findings of one rule must differ in their cause")
     priced = [price(view, name, rule.reach, one) for one in findings]
     found = [(one, _row(view, one), evidence.of(one)) for one in priced]
+    for one in priced:
+        # There may be one for each kernel, and the evidence has been picked.
+        one.finding = replace(one.finding, instances=None)
     return RuleResult("found" if found else "nothing_found", found=found)
 
 

@@ -24,16 +24,21 @@ def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     return steps["step"][nullable(np.where(times <= ends[latest], latest, -1))]
 
 
+def is_in_whole_step(labels: pl.DataFrame) -> pl.Expr | None:
+    """Leaves out the rows of partial steps. None if there are no such steps, or only such."""
+    partial = labels["step"].filter(labels["is_partial"])
+    if len(partial) in (0, len(labels)):
+        return None
+    return ~pl.col("step").is_in(partial.implode()).fill_null(False)
+
+
 def in_whole_steps(tables: Tables) -> Tables:
     """The tables of one profile without the rows of partial steps, if it has whole ones.
 
     `tables` must have `step_labels`. `memory` stays whole, since a peak counts wherever it is.
     """
-    labels = tables[STEP_LABELS]
-    partial = labels["step"].filter(labels["is_partial"])
-    if len(partial) in (0, len(labels)):
+    if (is_kept := is_in_whole_step(tables[STEP_LABELS])) is None:
         return tables
-    is_kept = ~pl.col("step").is_in(partial.implode()).fill_null(False)
     return {
         table: rows.filter(is_kept) if "step" in rows and table is not MEMORY else rows
         for table, rows in tables.items()

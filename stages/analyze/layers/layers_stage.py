@@ -1,5 +1,7 @@
 """The `layers` stage."""
 
+from functools import partial
+
 from pipeline.stage import Stage
 from stages.analyze.layers.expert_load import expert_load
 from stages.analyze.layers.find_layers import find_layers
@@ -12,15 +14,23 @@ from stages.model.tables.host import OPS
 from stages.model.tables.layers import EXPERT_LOAD, FOLDED_LAYER, LAYERS, MODULE_TIME, SLOW_LAYERS
 from stages.model.tables.structure import EXPERT_WORK, STEP_LABELS
 
+_COLUMNS = {
+    KERNELS: (
+        *("device", "kernel_id", "step", "stream", "op_id", "name", "op_type", "kind", "role"),
+        *("start_ns", "duration_ns"),
+    ),
+    SEGMENTS: ("kernel_id", "state", "duration_ns"),
+    EFFICIENCY: ("kernel_id", "flops", "tflops"),
+}
+_part = partial(Stage, scope="device", options=LayerOptions, columns=_COLUMNS)
+
 LAYERS_STAGE = (
-    Stage(find_layers, (KERNELS, OPS, STEP_LABELS), (LAYERS,), "device", LayerOptions),
-    Stage(
+    _part(find_layers, (KERNELS, OPS, STEP_LABELS), (LAYERS,)),
+    _part(
         fold_layers,
         (LAYERS, KERNELS, SEGMENTS, EFFICIENCY, STEP_LABELS),
         (FOLDED_LAYER, SLOW_LAYERS),
-        "device",
-        LayerOptions,
     ),
-    Stage(expert_load, (KERNELS, EXPERT_WORK, LAYERS), (EXPERT_LOAD,), "device", LayerOptions),
-    Stage(module_time, (KERNELS, OPS, EFFICIENCY), (MODULE_TIME,), "device", LayerOptions),
+    _part(expert_load, (KERNELS, EXPERT_WORK, LAYERS), (EXPERT_LOAD,)),
+    _part(module_time, (KERNELS, OPS, EFFICIENCY), (MODULE_TIME,)),
 )

@@ -6,6 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Tables
+from pipeline.windows import Windowed
 from stages.algorithms.arrays import Ints, nullable
 from stages.algorithms.intervals import END
 from stages.analyze.structure.annotations import phase_of, step_ranges
@@ -37,13 +38,13 @@ from stages.model.tables.structure import (
     STEP_SPANS,
 )
 
+_RANGE_COLUMNS = ("name", "start_ns", "duration_ns")
+
 
 def find_steps(tables: Tables, options: StructureOptions, context: Context) -> Tables:
     """Find what a profile does not state: its steps, and communication that is not named so."""
     kernels, marks = tables[KERNELS], tables[STEPS]
-    ops = pl.concat(
-        tables[one]["name", "start_ns", "duration_ns"] for one in (HOST_OPS, MARKED_RANGES)
-    )
+    ops = pl.concat(tables[one][_RANGE_COLUMNS] for one in (HOST_OPS, MARKED_RANGES))
     by_device = kernels.select(COLUMNS).partition_by("device", as_dict=True)
     sequences = {device: KernelSequence(rows) for (device,), rows in by_device.items()}
     recorded = FoundSteps(
@@ -238,5 +239,7 @@ FIND_STEPS = Stage(
     [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
     options=StructureOptions,
     all_steps=True,
+    columns={HOST_OPS: _RANGE_COLUMNS},
+    windowed=Windowed.revising(find_steps, KERNELS, *COLUMNS),
 )
 STEP_PARTS = (FIND_STEPS, *FOLLOWERS, SHARE_STEPS)
