@@ -5,11 +5,13 @@ import polars as pl
 from pipeline.table import Scans, Table
 from stages.model.messages import messages
 from stages.model.tables import comparison
+from stages.sinks.report.job_totals import KERNEL_TYPES
 from stages.sinks.report.page_model import PageTable, Section, Tone
 from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.wording import Row, Wording
 
 ROWS = 30
+_TONES: dict[str, Tone] = {"slower": "bad", "faster": "good"}
 
 REMARK = Field("remark", "word", tone=lambda row: tone(row))
 _OP_TYPE, _OP = Field("op_type", "name"), Field("name", "name", "op")
@@ -52,8 +54,8 @@ def sections(scans: Scans, words: Wording) -> list[Section]:
 
 
 def tone(row: Row) -> Tone:
-    diff = row.get("diff_ns") or row.get("diff_bytes")
-    return "" if not diff or row.get("verdict") == "noise" else "bad" if diff > 0 else "good"
+    """Only a change that was tested, and is beyond the noise, has a colour."""
+    return _TONES.get(row.get("verdict") or "", "")
 
 
 def figures(unit: str) -> list[Field]:
@@ -90,12 +92,13 @@ def _largest(
     size = pl.max_horizontal(f"base_{unit}", f"other_{unit}")
     keys = (pl.col(one.column).cast(pl.String) for one in names)
     ordered = scan.sort(-pl.col(f"diff_{unit}").abs(), -size, *keys, nulls_last=True)
-    rows, count = pl.collect_all([ordered.head(ROWS), scan.select(pl.len())])
+    shown = KERNEL_TYPES if table is comparison.COMPARE_KERNELS else ROWS
+    rows, count = pl.collect_all([ordered.head(shown), scan.select(pl.len())])
     if "metric" in rows:
         rows = with_titles(rows, words)
     if "phase" in rows:
         rows = rows.with_columns(words.each("report_compare.phase", rows["phase"]))
     fields = [*names, *figures(unit), *(_CALLS if "base_calls" in rows else ()), REMARK]
     title = words.compared(f"table.{table.name}")
-    note = words.cut(ROWS, count.item(), table.name)
+    note = words.cut(shown, count.item(), table.name)
     return page_table(words, title, with_remarks(rows, words), fields, note, folded=folded)

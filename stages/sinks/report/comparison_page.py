@@ -31,6 +31,8 @@ from stages.sinks.report.wording import Row, Wording
 
 CAUSES_DRAWN = 14
 CAUSE_CARDS = 3
+_UNSURE = "idle_unknown"
+"""The pale grey of a change that cannot be told from noise."""
 _COLORS = {
     "computing": "computing",
     "transmit": "transfer",
@@ -145,7 +147,8 @@ def _overview(parts: Mapping[str, Row], sides: pl.DataFrame, words: Wording) -> 
 def _card(cause: Row, words: Wording) -> Card:
     key = f"only_in_{cause['only_in']}" if cause["only_in"] else "from_to"
     area = words.compared(f"area.{cause['area']}") if cause["area"] else ""
-    verdict = words.compared("verdict.noise") * (cause["verdict"] == "noise")
+    is_unsure = cause["verdict"] in ("noise", "untested")
+    verdict = words.compared(f"verdict.{cause['verdict']}") if is_unsure else ""
     return Card(
         "waterfall",
         shortened(cause["cause"], 90),
@@ -162,7 +165,9 @@ def _waterfall(causes: pl.DataFrame, words: Wording) -> Chart | None:
         return None
     drawn, rest = causes.head(CAUSES_DRAWN), causes[CAUSES_DRAWN:]
     labels, diffs = drawn["cause"].to_list(), drawn["diff_ns"].to_list()
+    colors = [one if one in ("slower", "faster") else _UNSURE for one in drawn["verdict"]]
     if rest.height:
+        colors.append(_UNSURE)
         labels.append(words.compared("smaller", count=rest.height))
         diffs.append(rest["diff_ns"].sum())
     base = causes["running_ns"][0] - diffs[0]
@@ -173,6 +178,7 @@ def _waterfall(causes: pl.DataFrame, words: Wording) -> Chart | None:
         "labels": [words("column.base"), *names, words("column.other")],
         "values": [value / unit[1] for value in (ends[0], *diffs, ends[1])],
         "texts": [time_text(ends[0]), *map(signed(time_text), diffs), time_text(ends[1])],
+        "colors": ["idle", *colors, "idle"],
         "unit": unit[0],
     }
     title, note = (words.compared(f"waterfall.{key}") for key in ("title", "note"))

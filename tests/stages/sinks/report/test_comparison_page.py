@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from stages.compare.step_parts import METRICS
-from stages.model.compared_step import account_view
+from stages.model.compared_step import account_view, metric_names
+from stages.model.messages import LANGUAGES, say
 from tests.support.report import Read, run_preset, write_trace
 
 
@@ -28,6 +29,33 @@ def test_the_slower_kernel_leads_and_the_waterfall_sums_to_the_other_step(tmp_pa
         ("relu", "−300.0 µs", "only in base"),
         ("norm", "+100.0 µs", "only in other"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "color", "coloured"), [(1, "idle_unknown", False), (3, "slower", True)]
+)
+def test_a_change_has_a_colour_only_if_it_is_told_from_noise(tmp_path, steps, color, coloured):
+    sides = {
+        side: write_trace(tmp_path / f"{side}.json", {"gemm": length}, steps)
+        for side, length in (("base", 1000), ("other", 1500))
+    }
+
+    path = run_preset("compare", sides, tmp_path / "out", stages=["compare", "report"])
+
+    ((view,),) = Read(path).charts["waterfall"].values()
+    assert dict(zip(view["labels"], view["colors"], strict=True))["gemm"] == color
+    assert ('class="number bad"' in path.read_text()) == coloured
+    assert ('<b class="bad">' in path.read_text()) == coloured
+
+
+def test_the_parts_of_the_step_have_the_run_reports_names():
+    alike = {"vector": "vector", "tensor_move": "copy", "matmul": "matmul"}
+    alike |= {name: name for name in ("idle_host", "idle_stream", "idle_other")}
+
+    for language in LANGUAGES:
+        names = metric_names(language)
+        for metric, part in alike.items():
+            assert names[metric] == say(f"report.step_part.{part}", language)
 
 
 def test_a_run_against_itself_has_no_causes(tmp_path):
