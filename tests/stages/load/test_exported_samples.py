@@ -77,3 +77,56 @@ def test_a_databases_tables_get_the_same_metrics(tmp_path):
         (3, "qos_bandwidth", "0:OTHERS", 6, "B/s"),
         (None, "host_disk_read_bandwidth", None, 8, "B/s"),
     ]
+
+
+def test_a_databases_links_cores_and_host_are_read_column_by_column(tmp_path):
+    host = {"timestampNs": EPOCH_NS + 20 * MS}
+    at, later = host | {"deviceId": 3}, {"deviceId": 3, "timestampNs": EPOCH_NS + 40 * MS}
+    totals = {
+        "macTxPfcPkt": "mac_tx_pause_packets",
+        "macRxPfcPkt": "mac_rx_pause_packets",
+        "macTxByte": "mac_tx_bytes",
+        "macRxByte": "mac_rx_bytes",
+        "macTxBadByte": "mac_tx_bad_bytes",
+        "macRxBadByte": "mac_rx_bad_bytes",
+        "roceTxPkt": "roce_tx_packets",
+        "roceRxPkt": "roce_rx_packets",
+        "roceTxErrPkt": "roce_tx_error_packets",
+        "roceRxErrPkt": "roce_rx_error_packets",
+        "roceTxCnpPkt": "roce_tx_congestion_packets",
+        "roceRxCnpPkt": "roce_rx_congestion_packets",
+        "roceNewPktRty": "roce_retried_packets",
+        "nicTxByte": "nic_tx_bytes",
+        "nicRxByte": "nic_rx_bytes",
+    }
+    path = write_database(
+        tmp_path / "msprof_1.db",
+        CANN_API=[{"startNs": EPOCH_NS, "endNs": EPOCH_NS + 5, "name": "aclrtFree"}],
+        HCCS=[at | {"txThroughput": 1, "rxThroughput": 2}],
+        NETDEV_STATS=[at | {column: value for value, column in enumerate(totals, 100)}],
+        # A core's first reading has no period, so only the later one counts.
+        SAMPLE_PMU_TIMELINE=[
+            when | {"coreId": 4, "coreType": kind, "usage": usage}
+            for when, usages in ((at, (99, 99)), (later, (30, 40)))
+            for kind, usage in zip(("AIC", "AIV"), usages, strict=True)
+        ],
+        CPU_USAGE=[host | {"cpuId": 12, "usage": 50}],
+        HOST_MEM_USAGE=[host | {"usage": 6.5}],
+        HOST_NETWORK_USAGE=[host | {"usage": 7.5, "speed": 8000}],
+    )
+
+    rows = samples_of(path)[0].select("device", "metric", "part", "value", "unit").rows()
+
+    assert {row[1]: row[3] for row in rows if row[1].startswith("netdev")} == {
+        f"netdev_{name}": value for value, name in enumerate(totals.values(), 100)
+    }
+    assert [row for row in rows if not row[1].startswith("netdev")] == [
+        (3, "cube_core_usage", "4", 30, "%"),
+        (3, "hccs_rx_bandwidth", None, 2, "B/s"),
+        (3, "hccs_tx_bandwidth", None, 1, "B/s"),
+        (3, "vector_core_usage", "4", 40, "%"),
+        (None, "host_cpu_usage", "12", 50, "%"),
+        (None, "host_memory_usage", None, 6.5, "%"),
+        (None, "host_network_bandwidth", None, 8000, "B/s"),
+        (None, "host_network_usage", None, 7.5, "%"),
+    ]
