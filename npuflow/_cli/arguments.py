@@ -76,5 +76,5 @@ def run_and_exit(
     with resumable(loaded.output), watching() as watcher:
         finished = runner.run(loaded, find_profiles, watcher, share)
     with suppress(BrokenPipeError):  # the reader has left, and the exit code still counts
-        show_summary(finished)
+        show_summary(finished, loaded.language)
     raise typer.Exit(finished.exit_code)

@@ -2,17 +2,21 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from npuflow._cli.streams import plain
+from stages.model.messages import messages, say
+from stages.model.messages.problem_details import problem_detail, problem_title
 
 if TYPE_CHECKING:
     from pipeline.context import Notice
     from pipeline.execute.runner import Finished, Watcher
 
 MAX_PROBLEM_LINES = 12
+_MAIN_TABLES = ("kernels", "collectives", "tasks", "api", "ops")
+_COVERAGE = ("device_tasks", "with_host_task", "with_op", "with_shapes", "with_counters")
 
 
 @contextmanager
@@ -52,59 +56,72 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
-def show_summary(finished: "Finished") -> None:
+def show_summary(finished: "Finished", language: str) -> None:
     for notice in finished.notices:
         if notice.opens:
             show_notice(notice)
             print()
-    print("\n".join(map(plain, [*_count_lines(finished), *_problem_lines(finished)])))
+    lines = [*_count_lines(finished, language), *_problem_lines(finished, language)]
+    print("\n".join(map(plain, lines)))
     for notice in finished.notices:
         if not notice.opens:
             print()
             show_notice(notice)
-    output = plain(str(finished.output))
+    print()
     if finished.shard is None:
-        print(f"\nResults are in {output}")
+        print(plain(say("terminal.results", language, path=finished.output)))
         if (report := finished.output / "report.html").is_file():
-            print(f"Open {plain(str(report))}")
+            print(plain(say("terminal.open", language, path=report)))
     else:
-        print(f"\nShard {finished.shard} is in {output}. After the last, run without --shard.")
+        print(plain(say("terminal.shard", language, shard=finished.shard, path=finished.output)))
 
 
-def _count_lines(finished: "Finished") -> Iterator[str]:
+def _counted(counts: Mapping[str, int], language: str) -> str:
+    known = messages("terminal", language)
+    return known["separator"].join(
+        say("terminal.counted", language, count=count, name=known.get(f"name.{name}", name))
+        for name, count in counts.items()
+        if count
+    )
+
+
+def _count_lines(finished: "Finished", language: str) -> Iterator[str]:
     outcomes = [one for one in finished.outcomes if one.summary.status != "unselected"]
     kinds = Counter(one.summary.kind for one in outcomes)
     states = {
-        "already done": sum(one.reused for one in outcomes),
+        "reused": sum(one.reused for one in outcomes),
         "failed": sum(one.summary.status == "failed" for one in outcomes),
     }
-    parts = ", ".join(f"{count:,} {name}" for name, count in (kinds | Counter(states)).items())
-    yield f"Profiles: {len(outcomes):,}" + (f" ({parts})" if parts else "")
+    parts = _counted({**kinds, **states}, language)
+    key = "terminal.profiles" if outcomes else "terminal.no_profiles"
+    yield say(key, language, count=len(outcomes), parts=parts)
     rows = sum((Counter(one.summary.rows) for one in outcomes), Counter[str]())
-    main = [name for name in ("kernels", "collectives", "tasks", "api", "ops") if rows[name]]
-    if main:
-        yield "Rows: " + ", ".join(f"{rows[name]:,} {name}" for name in main)
+    if parts := _counted({name: rows[name] for name in _MAIN_TABLES}, language):
+        yield say("terminal.rows", language, parts=parts)
     counts = sum((Counter(one.summary.counts) for one in outcomes), Counter[str]())
     if counts["device_tasks"]:
-        yield (
-            f"Coverage: of {counts['device_tasks']:,} device tasks, {counts['with_host_task']:,} "
-            f"found their host task, {counts['with_op']:,} their op, "
-            f"{counts['with_shapes']:,} shapes and {counts['with_counters']:,} counters"
-        )
+        yield say("terminal.coverage", language, **{name: counts[name] for name in _COVERAGE})
 
 
-def _problem_lines(finished: "Finished") -> Iterator[str]:
+def _problem_lines(finished: "Finished", language: str) -> Iterator[str]:
+    def named(kind: str) -> str:
+        """A kind is made of English words, so in English it needs no title."""
+        return kind if language == "en" else f"{problem_title(kind, language)} ({kind})"
+
     damage = [one for one in finished.problems if one.severity == "damage"]
     if damage:
-        yield "Damage (the rest was read):"
+        yield say("terminal.damage", language)
     for one in damage[:MAX_PROBLEM_LINES]:
-        place = "" if one.detail.startswith(one.path) else f"{one.path}: "
-        yield f"  {one.kind} x {one.count:,}: {place}{one.detail}"
+        detail = problem_detail(one.kind, one.severity, one.detail, language)
+        place = "" if detail.startswith(one.path) else f"{one.path}: "
+        yield f"  {named(one.kind)} x {one.count:,}: {place}{detail}"
     if len(damage) > MAX_PROBLEM_LINES:
-        yield f"  and {len(damage) - MAX_PROBLEM_LINES:,} more in the table `problems`"
+        yield "  " + say("terminal.more_damage", language, count=len(damage) - MAX_PROBLEM_LINES)
     notes = Counter[str]()
     for one in finished.problems:
         notes[one.kind] += one.count * (one.severity == "note")
     if notes := +notes:
-        listed = ", ".join(f"{kind} x {count:,}" for kind, count in sorted(notes.items()))
-        yield f"Notes (see the table `problems`): {listed}"
+        listed = (f"{named(kind)} x {count:,}" for kind, count in sorted(notes.items()))
+        yield say(
+            "terminal.notes", language, parts=say("terminal.separator", language).join(listed)
+        )

@@ -62,7 +62,7 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
         for table in COMPARISON
     }
     tables[COMPARE_NOTES] = caveats(runs, tables, options, context)
-    context.notices.extend(notices(tables, step, options))
+    context.notices.extend(notices(tables, step, options, context.language))
     return tables
 
 

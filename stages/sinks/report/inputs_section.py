@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from pipeline.profile import Summary, common_path
-from stages.algorithms.text_columns import each_distinct
-from stages.model.messages import messages
+from stages.model.messages.problem_details import problem_detail, problem_title
 from stages.sinks.report.page_model import Banner, Block, Section, Text
 from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.wording import Wording
@@ -29,24 +28,27 @@ def banners(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording)
 
 
 def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording) -> Section:
-    problems = problems.with_columns(problem=_in_words(problems["kind"], words))
     damage = problems.filter(severity="damage").sort("path", pl.col("kind").cast(pl.String))
     notes = (
         problems.filter(severity="note")
         .group_by(pl.col("kind").cast(pl.String))
         .agg(
             pl.col("count").sum(),
-            pl.col("problem", "detail").min(),
+            pl.col("detail").min(),
             files=pl.col("path").n_unique(),
         )
         .sort("kind")
     )
-    kind, count, detail = Field("kind", "word"), Field("count", "count"), Field("detail", "text")
+    kind, count = Field("kind", "word"), Field("count", "count")
+    detail = Field("detail", "text", opens="english")
 
     def listed(name: str, rows: pl.DataFrame, table: str, *fields: Field) -> Block | None:
         note = words.join([words(f"input.{name}.note"), words.cut(ROWS, rows.height, table)])
         title = words(f"input.{name}.title", count=rows.height)
-        return page_table(words, title, rows.head(ROWS), fields, note, folded=name == "profiles")
+        rows = rows.head(ROWS)
+        if table == "problems":
+            rows = _in_words(rows, "damage" if name == "damage" else "note", words)
+        return page_table(words, title, rows, fields, note, folded=name == "profiles")
 
     problem, bad = Field("problem", "text"), Field("problem", "text", tone=lambda _: "bad")
     blocks = [
@@ -66,14 +68,16 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording)
     return Section("input", words("section.input"), blocks)
 
 
-def _in_words(kinds: pl.Series, words: Wording) -> pl.Series:
-    """The title of each kind of problem. A kind with none, as from a user's stage, is its own."""
-    known = messages("report_problems", words.language)
-
-    def title(kind: str) -> str:
-        return known.get(kind.partition(":")[0]) or kind.replace("_", " ").capitalize()
-
-    return each_distinct(kinds, lambda each: pl.Series(list(map(title, each)), dtype=pl.String))
+def _in_words(problems: pl.DataFrame, severity: str, words: Wording) -> pl.DataFrame:
+    """Add each row's title as `problem`, translate its `detail`, and keep that as `english`."""
+    rows = problems.select("kind", "detail").rows()
+    titles = [problem_title(kind, words.language) for kind, _ in rows]
+    details = [problem_detail(kind, severity, text, words.language) for kind, text in rows]
+    return problems.with_columns(
+        problem=pl.Series(titles, dtype=pl.String),
+        detail=pl.Series(details, dtype=pl.String),
+        english="detail",
+    )
 
 
 def _profiles(profiles: Sequence[Summary], words: Wording) -> pl.DataFrame:

@@ -46,6 +46,8 @@ class Field:
     """Its heading in words, for one that `report.column` does not have."""
     full_bar: float | None = None
     """The value of a full bar, for columns that share a scale. The default is its largest."""
+    opens: str | None = None
+    """The column that an opened cell shows, if its text differs. The default is the field's own."""
 
 
 def page_table(
@@ -94,5 +96,6 @@ def _cell(field: Field, row: Row, longest: object) -> Cell:
         text = shortened(innermost, _SHOWN_LENGTH["word"])
     else:
         text = shortened(value, _SHOWN_LENGTH[field.style])
-    folded = shortened(value, _FOLDED_LENGTH) if text != value else ""
+    whole = row[field.opens or field.column]
+    folded = shortened(whole, _FOLDED_LENGTH) if text != whole else ""
     return Cell(text, tone=tone, depth=row[field.depth] if field.depth else 0, folded=folded)

@@ -15,6 +15,7 @@ from pipeline.profile import Summary
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
 from stages.algorithms.intervals import IS_TIMED
+from stages.model.messages import say
 from stages.model.tables.account import CLOCK_SKEW, SEGMENTS
 from stages.model.tables.communication import TRANSFERS
 from stages.model.tables.device import KERNELS, TASKS
@@ -85,8 +86,8 @@ def write_trace(tables: Scans, options: TraceOptions, context: RunContext) -> No
         metadata = json.dumps(_metadata(skews, profiles))
         file.write(f'\n],"otherData":{metadata}}}\n'.encode())
     if writer.events > _MANY_EVENTS:
-        advice = "If a browser cannot open it, narrow trace.ranks, trace.steps or trace.lanes."
-        context.notices.append(Notice(f"trace.json has {writer.events:,} events", [advice]))
+        title = say("terminal.trace.large", context.language, count=writer.events)
+        context.notices.append(Notice(title, [say("terminal.trace.narrow", context.language)]))
 
 
 def _chosen_profiles(profiles: Sequence[Summary], options: TraceOptions) -> list[Summary]:

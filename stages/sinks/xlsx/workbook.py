@@ -18,6 +18,7 @@ import polars as pl
 import polars.selectors as cs
 
 from pipeline.table import TEXT
+from stages.model.messages import say
 
 MAX_ROWS = 1_048_576
 MAX_CELL_UNITS = 32_767
@@ -68,7 +69,7 @@ class Sheet:
         return rows.filter(sizes.cum_sum() <= MAX_SHEET_BYTES)
 
 
-def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
+def write_workbook(path: Path, sheets: Iterable[Sheet], language: str = "en") -> list[str]:
     """Write the file. Returns a warning for each sheet that was cut to fit Excel's limits."""
     listed = list(sheets)
     parts = {f"xl/worksheets/sheet{n}.xml": sheet for n, sheet in enumerate(listed, 1)}
@@ -80,16 +81,16 @@ def write_workbook(path: Path, sheets: Iterable[Sheet]) -> list[str]:
             xml = skeleton.read(name)
             with book.open(name, "w") as part:
                 part.writelines(_filled(xml.decode(), parts[name]) if name in parts else [xml])
-    return [f"{sheet.name}: {warning}" for sheet in listed if (warning := _warning(sheet))]
+    return [
+        f"{sheet.name}: {warning}" for sheet in listed if (warning := _warning(sheet, language))
+    ]
 
 
-def _warning(sheet: Sheet) -> str | None:
+def _warning(sheet: Sheet, language: str = "en") -> str | None:
     if sheet.shown.height == sheet.rows.height:
         return None
-    return (
-        f"Excel holds only the first {sheet.shown.height:,} of {sheet.rows.height:,} rows. "
-        f"All are in the Parquet file under tables/{sheet.table}/."
-    )
+    counts = {"shown": sheet.shown.height, "total": sheet.rows.height}
+    return say("terminal.workbook.sheet", language, table=sheet.table, **counts)
 
 
 def _skeleton(sheets: Sequence[Sheet]) -> io.BytesIO:
