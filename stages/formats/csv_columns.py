@@ -9,7 +9,8 @@ import polars as pl
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.formats.csv_table import TableText, find_table, header_key
+from stages.formats.csv_table import find_table, header_key
+from stages.formats.row_storage import IN_MEMORY, Storage
 from stages.formats.time_units import exact_ns, scaled
 
 _MISSING = ("", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "None", "NULL", "null")
@@ -25,20 +26,20 @@ class RoundedTimesError(ProfileError):
     """A spreadsheet has kept too few digits of a time."""
 
 
-def _read_rows(table: TableText, path: Path, problems: Problems) -> pl.DataFrame:
+def _read_rows(text: bytes, separator: str, path: Path, problems: Problems) -> pl.DataFrame:
     """All cells as text, with the header as row 0. Rows with too many cells are left out."""
     read = partial(
         pl.read_csv,
-        separator=table.separator,
+        separator=separator,
         has_header=False,
         infer_schema=False,
         null_values=["", "N/A"],
     )
     try:
-        return read(table.rows)
+        return read(text)
     except pl.exceptions.ComputeError:
-        header, _, rest = table.rows.partition(b"\n")
-        wider = header.rstrip(b"\r") + table.separator.encode() + b"\n" + rest
+        header, _, rest = text.partition(b"\n")
+        wider = header.rstrip(b"\r") + separator.encode() + b"\n" + rest
         rows = read(wider, truncate_ragged_lines=True)
     is_whole = rows.drop_in_place(rows.columns[-1]).str.strip_chars().fill_null("") == ""
     detail = "Rows with more cells than the header, which are left out. Export the file again."
@@ -54,29 +55,38 @@ def _cleaned(raw: pl.Series) -> pl.Series:
 class CsvFile:
     """Each column method takes the headers that a column may have, and gives nulls if absent."""
 
-    def __init__(self, path: Path, key_headers: Collection[str], problems: Problems) -> None:
+    def __init__(
+        self,
+        path: Path,
+        key_headers: Collection[str],
+        problems: Problems,
+        storage: Storage = IN_MEMORY,
+    ) -> None:
         """The first line that has one of `key_headers` is the header. The file must have one."""
         self.path, self._problems = path, problems
         found = find_table(path, key_headers, problems)
         self.headers, self._separator = found.headers, found.separator
         self._places = {header_key(name): n for n, name in reversed([*enumerate(found.headers)])}
+        key = pl.nth(self._place(key_headers) or 0)
+        self._rows = storage.joined(self._filled_rows(block, key) for block in found.blocks)
+        self._required = set(key_headers)
+
+    def _filled_rows(self, block: bytes, key: pl.Expr) -> pl.DataFrame:
         try:
-            rows = _read_rows(found, path, problems)
+            rows = _read_rows(block, self._separator, self.path, self._problems)
         except pl.exceptions.ComputeError as error:
             raise ProfileError(
-                f"{path}: is not valid CSV ({str(error).splitlines()[0][:200]}). "
+                f"{self.path}: is not valid CSV ({str(error).splitlines()[0][:200]}). "
                 "Look for a stray quote, or use the file as the profiler wrote it."
             ) from error
         # Files that were joined by hand repeat the header.
-        key = pl.nth(self._place(key_headers) or 0)
         rows = rows.filter(key.ne_missing(key.first()))
         if rows.select(key.str.strip_chars().fill_null("").eq("").any()).item():
             rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
-        self._rows = rows
-        self._required = set(key_headers)
+        return rows
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._rows.height
 
     def has(self, *names: str) -> bool:
         return self._place(names) is not None
@@ -128,7 +138,10 @@ class CsvFile:
     def _raw(self, names: Sequence[str]) -> pl.Series:
         if (place := self._place(names)) is None:
             return pl.repeat(None, len(self), dtype=pl.String, eager=True)
-        return self._rows.to_series(place)
+        return self._column(place)
+
+    def _column(self, place: int) -> pl.Series:
+        return self._rows.read([*self._rows.columns][place]).to_series()
 
     def _cells(self, names: Sequence[str]) -> pl.Series:
         return _cleaned(self._raw(names))
@@ -165,19 +178,17 @@ class CsvFile:
         swapped = plain.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
         return swapped.zip_with(has_comma, plain)
 
-    @cached_property
-    def _measures(self) -> pl.Series:
-        """All cells of the columns that have a unit, from which the decimal mark is told."""
+    def _some_measure_is(self, pattern: str) -> bool:
+        """Whether a cell of a column with a unit matches. Those tell the decimal mark."""
         with_unit = [n for n, name in enumerate(self.headers) if name.endswith(")")]
-        return pl.concat([self._rows.to_series(n).str.strip_chars() for n in with_unit or [0]])
+        columns = map(self._column, with_unit or [0])
+        return any(cells.str.strip_chars().str.contains(pattern).any() for cells in columns)
 
     @cached_property
     def _shows_decimal_comma(self) -> bool:
-        return self._measures.str.contains(_DECIMAL_COMMA).any()
+        return self._some_measure_is(_DECIMAL_COMMA)
 
     @cached_property
     def _has_decimal_comma(self) -> bool:
-        is_likely = (
-            self._separator != "," and not self._measures.str.contains(_THOUSANDS_COMMA).any()
-        )
+        is_likely = self._separator != "," and not self._some_measure_is(_THOUSANDS_COMMA)
         return is_likely or self._shows_decimal_comma

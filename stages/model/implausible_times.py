@@ -1,6 +1,6 @@
 """Times that cannot be right, such as one flipped bit gives. Every reader applies these rules."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +23,6 @@ MIN_COVERED = 2
 
 _PLACEHOLDER_NS = 1000
 """Profilers write 0, or -1 in nanoseconds or microseconds, for a time that they do not have."""
-_LONG_LIVED = ("calls", "tasks", "transfers")
 _LARGEST = np.iinfo(np.int64).max
 
 RUNS_IN_TURN = (pl.col("role") == "compute") | (
@@ -122,19 +121,6 @@ def _in_groups(times_ns: Ints) -> Flags:
     ordered = np.sort(seconds)
     near = ordered.searchsorted(seconds + reach, "right") - ordered.searchsorted(seconds - reach)
     return near >= MIN_GROUP
-
-
-def events_within_capture(
-    frames: Mapping[str, pl.DataFrame], span: CaptureSpan | None, path: Path, problems: Problems
-) -> dict[str, pl.DataFrame]:
-    """`within_capture` for each frame of a trace. With no `span`, the longest frame gives one."""
-    timed = {name: rows for name, rows in frames.items() if "start_ns" in rows}
-    starts = max((rows["start_ns"] for rows in timed.values()), key=len).drop_nulls()
-    span = span or (span_of_bulk(starts.to_numpy()) if len(starts) else None)
-    return dict(frames) | {
-        name: within_capture(rows, span, path, problems, may_be_under_way=name in _LONG_LIVED)
-        for name, rows in timed.items()
-    }
 
 
 def memory_within_capture(

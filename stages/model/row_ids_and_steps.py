@@ -6,7 +6,6 @@ Each function keeps all other columns, so a reader can carry its own keys throug
 import polars as pl
 
 from stages.algorithms.intervals import END
-from stages.model.host_ops import profiler_steps
 from stages.model.steps import step_at
 
 
@@ -73,12 +72,6 @@ def finish_host_ops(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """Sort by start with an op before those inside it, and add `op_id` and `step`."""
     rows = rows.sort("start_ns", "duration_ns", descending=[False, True], maintain_order=True)
     return with_host_steps(rows.with_columns(op_id=pl.int_range(pl.len(), dtype=pl.Int64)), steps)
-
-
-def ops_and_steps(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`host_ops` with their ids and steps, and the `steps` that their `ProfilerStep#N` mark."""
-    steps = profiler_steps(rows).sort("start_ns", "step")
-    return finish_host_ops(rows, steps), steps
 
 
 def with_allocating_ops(rows: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from stages.decode.framework.parse_records import read_bare, read_tagged
 from stages.decode.framework.record_clock import RecordClock, read_record_clock
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import MEMORY_FILE, OP_MARK_FILE, OP_RANGE_FILE, Tagged
+from stages.formats.row_storage import Storage
 from stages.model.profile_kinds import CPU_ONLY
 from stages.sources.file_names import FRAMEWORK_FOLDER, part_named
 
@@ -27,11 +28,12 @@ _NEVER_EMPTY = (OP_RANGE_FILE, OP_MARK_FILE, MEMORY_FILE)
 class FrameworkFolder:
     path: Path
     context: Context
+    storage: Storage
 
     @classmethod
-    def of(cls, context: Context) -> "FrameworkFolder | None":
+    def of(cls, context: Context, storage: Storage) -> "FrameworkFolder | None":
         path = part_named(context.profile, FRAMEWORK_FOLDER)
-        return None if path is None else cls(path, context)
+        return None if path is None else cls(path, context, storage)
 
     @property
     def problems(self) -> Problems:
@@ -47,7 +49,8 @@ class FrameworkFolder:
         path = self.path / name
         is_empty = name in _NEVER_EMPTY and path.is_file() and not path.stat().st_size
         self.problems.damage(path, "empty_file", is_empty, "The file is empty. Copy it again.")
-        return self._timed(name, read_tagged(path, layouts, texts, self.problems))
+        records = read_tagged(path, layouts, texts, self.problems, self.storage.chunk_bytes)
+        return self._timed(name, records)
 
     def bare(self, name: str, layout: Layout) -> pl.DataFrame | None:
         return self._timed(name, read_bare(self.path / name, layout, self.problems))

@@ -3,13 +3,16 @@
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
-from pipeline.table import Tables
+from pipeline.table import Table, Tables
+from pipeline.windows import Given
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
 from stages.decode.framework.module_calls import function_calls
 from stages.decode.framework.op_ranges import read_ops, report_lost_ops
+from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.row_ids_and_steps import with_host_steps
@@ -25,40 +28,48 @@ _FROM_FOLDER = (LAUNCHERS, HOST_OPS, OP_SPANS, MEMORY, QUEUED_JOBS, PYTHON_CALLS
 
 def framework(tables: Tables, options: Options, context: Context) -> Tables:
     """Read the steps, ops and memory that torch_npu recorded beside a raw dump."""
-    given = {table: table.empty() for table in _FROM_FOLDER}
-    folder = FrameworkFolder.of(context)
+    return in_memory(_read, tables, context)
+
+
+def _read(tables: Tables, context: Context, storage: Storage) -> Given:
+    given: dict[Table, Spilled | pl.DataFrame] = {table: table.empty() for table in _FROM_FOLDER}
+    folder = FrameworkFolder.of(context, storage)
     if folder is None:
-        return _with_cann_memory({**given, STEPS: marked_steps(tables[STEP_MARKS])}, tables)
+        steps = marked_steps(tables[STEP_MARKS])
+        return {**given, STEPS: steps, MEMORY: _with_cann_memory(MEMORY.empty(), tables, steps)}
     ops = read_ops(folder, in_full=context.wants(HOST_OPS))
-    given[OP_SPANS], ops = OP_SPANS.conform(ops), ops.drop("is_user_range")
-    host_steps = profiler_steps(ops)
+    given[OP_SPANS] = storage.table(OP_SPANS, ops)
+    working = ops.read("op_id", "kind", "name", "thread", "start_ns", "duration_ns")
+    working = working.filter(pl.col("kind").is_in(["op", "step"]))
+    host_steps = profiler_steps(working)
     steps = marked_steps(tables[STEP_MARKS]) if host_steps.is_empty() else host_steps
-    working = ops.filter(pl.col("kind").is_in(["op", "step"]))
     if context.wants(HOST_OPS):
-        given[HOST_OPS] = ops.with_columns(step=step_at(ops["start_ns"], steps))
+        in_steps = storage.map(lambda run: with_host_steps(run, steps), ops.select("start_ns"))
+        given[HOST_OPS] = storage.table(HOST_OPS, ops.with_columns(in_steps.select("step")))
     with_memory = context.wants(MEMORY, ALLOCATOR_RECORDS)
     jobs = queued_jobs(folder) if with_memory or context.wants(LAUNCHERS, QUEUED_JOBS) else None
     if jobs is not None:
         report_lost_ops(folder, working, jobs)
     if context.wants(LAUNCHERS):
-        given[LAUNCHERS] = launchers(working, jobs, host_steps)
-    if with_memory:
-        memory = read_memory(folder, working, jobs, steps)
-        given |= {table: table.conform(memory) for table in (MEMORY, ALLOCATOR_RECORDS)}
+        given[LAUNCHERS] = storage.table(LAUNCHERS, launchers(working, jobs, host_steps))
+    memory = read_memory(folder, working, jobs, steps) if with_memory else MEMORY.empty()
+    given[ALLOCATOR_RECORDS] = storage.table(ALLOCATOR_RECORDS, memory)
+    given[MEMORY] = storage.table(MEMORY, _with_cann_memory(MEMORY.conform(memory), tables, steps))
+    del memory, working
     if jobs is not None and context.wants(QUEUED_JOBS):
-        given[QUEUED_JOBS] = QUEUED_JOBS.conform(with_host_steps(jobs, steps, "queued_ns"))
+        given[QUEUED_JOBS] = storage.table(QUEUED_JOBS, with_host_steps(jobs, steps, "queued_ns"))
     if context.wants(PYTHON_CALLS):
         given[PYTHON_CALLS] = PYTHON_CALLS.conform(with_host_steps(function_calls(folder), steps))
-    return _with_cann_memory({**given, STEPS: steps}, tables)
+    return {**given, STEPS: steps}
 
 
-def _with_cann_memory(given: Tables, tables: Tables) -> Tables:
+def _with_cann_memory(memory: pl.DataFrame, tables: Tables, steps: pl.DataFrame) -> pl.DataFrame:
     """Add what the dump itself recorded of memory to the framework's rows."""
     rows = tables[CANN_MEMORY]
     if rows.is_empty():
-        return given
-    rows = rows.with_columns(step=step_at(rows["time_ns"], given[STEPS]))
-    return {**given, MEMORY: pl.concat([given[MEMORY], rows]).sort("time_ns", maintain_order=True)}
+        return memory
+    rows = rows.with_columns(step=step_at(rows["time_ns"], steps))
+    return pl.concat([memory, rows]).sort("time_ns", maintain_order=True)
 
 
 def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
@@ -73,5 +84,9 @@ def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:
 
 
 FRAMEWORK = Stage(
-    framework, needs=[STEP_MARKS, CANN_MEMORY], gives=[STEPS, *_FROM_FOLDER], kinds=[RAW, CPU_ONLY]
+    framework,
+    needs=[STEP_MARKS, CANN_MEMORY],
+    gives=[STEPS, *_FROM_FOLDER],
+    kinds=[RAW, CPU_ONLY],
+    windowed=spilling(_read),
 )

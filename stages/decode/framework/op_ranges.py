@@ -1,9 +1,12 @@
 """The host's ops: ranges, garbage collections and module calls."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.module_calls import module_calls
@@ -19,12 +22,17 @@ _USER_SCOPE = 7
 """PyTorch's `RecordScope` of a `record_function` range."""
 
 
-def read_ops(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
+def read_ops(folder: FrameworkFolder, in_full: bool) -> Spilled:
     """`host_ops` with `is_user_range`, and no `step` yet. Shapes and call stacks need `in_full`."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
-    parts = [module_calls(folder), _ranges(folder, in_full), _collections(folder)]
-    found = [_OPS.conform(part) for part in parts if part is not None]
-    return finish_host_ops(pl.concat([_OPS.empty(), *found]), STEPS.empty())
+    storage = folder.storage
+    readers = (module_calls, partial(_ranges, in_full=in_full), _collections)
+    parts = (rows for read in readers if (rows := read(folder)) is not None)
+    ops = storage.joined(map(_OPS.conform, chain([_OPS.empty()], parts)))
+    ops = storage.by_key(
+        lambda rows: finish_host_ops(rows, STEPS.empty()).drop("op_id"), (ops, pl.col("start_ns"))
+    )
+    return ops.with_row_numbers("op_id")
 
 
 def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:

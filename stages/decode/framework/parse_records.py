@@ -1,5 +1,6 @@
 """From the bytes of a `FRAMEWORK` file to a frame with a row for each sound record."""
 
+import mmap
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,10 +26,17 @@ MAX_FIELDS = 16
 
 
 def read_tagged(
-    path: Path, layouts: Sequence[Tagged], texts: Sequence[str], problems: Problems
+    path: Path,
+    layouts: Sequence[Tagged],
+    texts: Sequence[str],
+    problems: Problems,
+    chunk_bytes: int | None,
 ) -> pl.DataFrame | None:
-    """The fixed part and these text fields of each record. None if the file gives nothing."""
-    data = _read(path, problems)
+    """The fixed part and these text fields of each record. None if the file gives nothing.
+
+    With `chunk_bytes`, only about so much of the file is in memory at a time.
+    """
+    data = _read(path, problems, is_mapped=chunk_bytes is not None)
     if not data.size:
         return None
     tagged = next((one for one in layouts if _candidates(data, one, 0, 1).size), None)
@@ -40,12 +48,19 @@ def read_tagged(
         problems.damage(path, "framework_layout", data.size, detail)
         return None
     starts, ends = _boundaries(data, tagged)
-    sound, fields = _fields(data, tagged, texts, starts, ends)
-    _count_lost(path, data.size - int((ends - starts)[sound].sum()), problems)
-    frame = _columns(_at(data, tagged.fixed, starts[sound])).drop("tag", "length")
-    return frame.with_columns(
-        _texts(data, bounds[sound], path, problems).alias(name) for name, bounds in fields.items()
-    )
+    marks = range(chunk_bytes, data.size, chunk_bytes) if chunk_bytes else ()
+    cuts = starts.searchsorted(list(marks))
+    frames, read_bytes = [], 0
+    for begin, end in zip(np.split(starts, cuts), np.split(ends, cuts), strict=True):
+        sound, fields = _fields(data, tagged, texts, begin, end)
+        read_bytes += int((end - begin)[sound].sum())
+        frame = _columns(_at(data, tagged.fixed, begin[sound])).drop("tag", "length")
+        for name, bounds in fields.items():
+            frame = frame.with_columns(_texts(data, bounds[sound], path, problems).alias(name))
+        frames.append(frame)
+        _release(data)
+    _count_lost(path, data.size - read_bytes, problems)
+    return pl.concat(frames, rechunk=True)
 
 
 def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:
@@ -56,13 +71,23 @@ def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | 
     return _columns(np.frombuffer(data, layout, count)) if count else None
 
 
-def _read(path: Path, problems: Problems) -> Bytes:
+def _read(path: Path, problems: Problems, is_mapped: bool = False) -> Bytes:
     try:
         if is_regular(path, problems):
+            if is_mapped and (size := path.stat().st_size):
+                with path.open("rb") as file:
+                    mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+                return np.ndarray((size,), np.uint8, mapped)
             return np.fromfile(path, np.uint8)
     except OSError as error:
         problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")
     return np.empty(0, np.uint8)
+
+
+def _release(data: Bytes) -> None:
+    """Give back the pages of a mapped file. They are read again if they are needed."""
+    if isinstance(data.base, mmap.mmap):
+        data.base.madvise(mmap.MADV_DONTNEED)
 
 
 def _count_lost(path: Path, count: int, problems: Problems) -> None:
@@ -107,9 +132,13 @@ def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
 
 def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
     """Where records start and end: the same as following each record's length to the next."""
-    blocks = range(0, data.size, BLOCK_BYTES)
-    starts = np.concatenate([_candidates(data, tagged, at, at + BLOCK_BYTES) for at in blocks])
-    ends = starts + HEADER.itemsize + _at(data, HEADER, starts)["length"]
+    found, lengths = [], []
+    for at in range(0, data.size, BLOCK_BYTES):
+        found.append(_candidates(data, tagged, at, at + BLOCK_BYTES))
+        lengths.append(_at(data, HEADER, found[-1])["length"])
+        _release(data)
+    starts = np.concatenate(found)
+    ends = starts + HEADER.itemsize + np.concatenate(lengths)
     starts, ends = starts[ends <= data.size], ends[ends <= data.size]
     # A run of candidates that each end where the next starts is taken whole. After one, the walk
     # goes on at the first candidate past its end, which leaves out look-alikes within records.

@@ -27,10 +27,10 @@ _LAST_EVENT = re.compile(rb'.*\}(?=\s*,\s*\{\s*")', re.DOTALL)
 class TraceFile:
     """A bare array of events, or an object that has them as `traceEvents`. It is read once."""
 
-    def __init__(self, path: Path, problems: Problems) -> None:
+    def __init__(self, path: Path, problems: Problems, chunk_bytes: int | None = None) -> None:
         self.path, self._problems = path, problems
         self.repair = EventRepair(path, problems)
-        self._blocks = text_blocks(path, problems)
+        self._blocks = _in_pieces(text_blocks(path, problems), chunk_bytes)
         self._head, self._pending = self._up_to_events()
         self._tail: bytes | None = None
 
@@ -139,6 +139,12 @@ class TraceFile:
             f"{self.path}: {cause}, which is past the limit for a trace. No profiler writes that: "
             "export it again."
         )
+
+
+def _in_pieces(blocks: Iterator[bytes], size_bytes: int | None) -> Iterator[bytes]:
+    for block in blocks:
+        step = size_bytes or len(block) + 1
+        yield from (block[at : at + step] for at in range(0, len(block), step))
 
 
 def _valid_start(text: bytes) -> tuple[bytes | None, int]:

@@ -1,15 +1,15 @@
 """The events of a trace as frames, with a few chunks in memory at a time."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
-from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
+from stages.formats.row_storage import Storage
 from stages.formats.time_units import exact_ns, scaled
 from stages.formats.trace_json.chunks import TraceFile
 from stages.formats.trace_json.member_index import ARGS, OWN, Fields, MemberIndex, unescaped
@@ -35,11 +35,9 @@ OP_ARGS: Fields = {
 }
 """The arguments of a framework op, which torch_npu and Kineto spell alike."""
 
-# A time of 0 means that the profiler missed it, unless the trace is counted from its own start.
-# It is taken to be so if another event starts within this time of 0.
-_CLOCK_STARTS_AT_0_WITHIN_NS = 1_000_000_000
-
 Frames = dict[str, pl.DataFrame]
+Families = dict[str, Spilled]
+"""The events of a whole trace that a reader keeps, by the name that it gives each family."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +80,27 @@ EventSelector = Callable[[Events], Frames]
 """Takes all events of a chunk, with `ph` converted, and gives the frames that a reader keeps."""
 
 
-def read_events(files: Sequence[TraceFile], selector: EventSelector) -> Frames:
+def read_events(files: Sequence[TraceFile], selector: EventSelector, storage: Storage) -> Families:
     """Run `selector` on every chunk of the files, and join its frames by name, in file order."""
-    parts = [part for file in files for part in _select_from_file(file, selector)]
-    parts = parts or [_select_from_chunk(b"[]", files[0], selector)]
-    return {
-        name: unescaped(pl.concat([part.pop(name) for part in parts], rechunk=True))
-        for name in [*parts[0]]
-    }
+    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    kept: dict[str, list[Spilled]] = defaultdict(list)
+
+    def keep(name: str) -> None:
+        kept[name].append(storage.keep(unescaped(pl.concat(waiting.pop(name), rechunk=True))))
+
+    for file in files:
+        for part in _select_from_file(file, selector):
+            for name, rows in part.items():
+                if storage.is_full(sum(map(len, waiting[name]))):
+                    keep(name)
+                waiting[name].append(rows)
+            names = [*part]
+    if not waiting:
+        waiting |= {k: [rows] for k, rows in _select_from_chunk(b"[]", files[0], selector).items()}
+        names = [*waiting]
+    for name in names:
+        keep(name)
+    return {name: Spilled.concat(kept[name]) for name in names}
 
 
 def _select_from_file(file: TraceFile, selector: EventSelector) -> Iterator[Frames]:
@@ -142,24 +153,3 @@ def list_counts(counts: Iterable[tuple[str, int]], limit: int, more: str) -> str
     if len(listed) > limit:
         listed[limit:] = [f"{len(listed) - limit:,} {more}"]
     return ", ".join(listed)
-
-
-def only_timed(frames: Mapping[str, pl.DataFrame], path: Path, problems: Problems) -> Frames:
-    """Leave out, and count, the events that have no usable time."""
-    start, duration = pl.col("start_ns"), pl.col("duration_ns")
-    timed = {name: frame for name, frame in frames.items() if "start_ns" in frame and len(frame)}
-    firsts = (frame.select(start.filter(start > 0).min()).item() for frame in timed.values())
-    starts_at_0 = min(filter(None, firsts), default=0) < _CLOCK_STARTS_AT_0_WITHIN_NS
-    kept = dict(frames)
-    for name, frame in timed.items():
-        usable = start.is_not_null() if starts_at_0 else start > 0
-        if "duration_ns" in frame:
-            usable &= (duration > 0) | ((duration == 0) & (start != 0))
-        kept[name] = frame.filter(usable)
-    problems.note(
-        path,
-        "no_time",
-        sum(len(frame) - len(kept[name]) for name, frame in timed.items()),
-        "Events with a time of 0, no time or a negative duration. They are left out.",
-    )
-    return kept

@@ -2,14 +2,15 @@
 
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, string_id
+from stages.load.host_events import numbered_ops
 from stages.load.repeated_rows import without_second_copy
 from stages.load.vendor_spellings import joined_list
 from stages.model.cann_enums import LEVELS, NODE_LEVEL
 from stages.model.host_ops import AUTOGRAD, MODULE_PREFIX, kind_of_op, profiler_steps
-from stages.model.row_ids_and_steps import finish_host_ops
 from stages.model.tables.host import STEPS
 
 OP, QUEUE_MARK, PYTHON_CALL = 50001, 50002, 50003
@@ -38,7 +39,7 @@ def read_calls(database: Database, in_full: bool) -> pl.DataFrame:
     return calls.with_columns(THREAD, level=level).sort("start_ns", maintain_order=True)
 
 
-def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+def read_ops(database: Database, in_full: bool) -> tuple[Spilled, pl.DataFrame]:
     """`host_ops` and `steps`. `link` is an op's id in CONNECTION_IDS. Shapes need `in_full`."""
     # Of Python calls, only modules are read. NOT IN also keeps those with no name, to count them.
     functions = f"SELECT id FROM STRING_IDS WHERE value NOT GLOB '{MODULE_PREFIX}*'"
@@ -70,8 +71,9 @@ def read_ops(database: Database, in_full: bool) -> tuple[pl.DataFrame, pl.DataFr
     steps = _steps(database, ops)
     if in_full and not ops.is_empty():
         ops = _with_shapes_and_stacks(ops, database)
-    ops = pl.concat([ops, _gc_records(database)], how="diagonal")
-    return finish_host_ops(ops, steps), steps
+    stored = database.storage.keep(pl.concat([ops, _gc_records(database)], how="diagonal"))
+    del ops
+    return numbered_ops(stored, steps, database.storage), steps
 
 
 def _steps(database: Database, ops: pl.DataFrame) -> pl.DataFrame:
@@ -116,9 +118,10 @@ def _gc_records(database: Database) -> pl.DataFrame:
     )
 
 
-def launches(database: Database, calls: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+def launches(database: Database, all_calls: Spilled, all_ops: Spilled) -> pl.DataFrame:
     """One row per `connection` id: its `launch_ns`, and the launching op's `op_id` and `step`."""
-    calls = calls.filter(pl.col("connection") >= 0)
+    calls = all_calls.read("connection", "type", "start_ns").filter(pl.col("connection") >= 0)
+    ops = all_ops.read("kind", "link", "op_id", "step")
     first = calls.group_by("connection").agg(
         node_ns=pl.when(type=NODE_LEVEL).then("start_ns").min(), any_ns=pl.col("start_ns").min()
     )

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pipeline.spilled import Spilled
 from stages.algorithms.arrays import nullable
 from stages.algorithms.nesting import holder_rows
 from stages.load.database.api_tables import QUEUE_MARK, THREAD
@@ -9,15 +10,16 @@ from stages.load.database.table_reader import Database
 
 
 def with_copy_owners(
-    database: Database, tasks: pl.DataFrame, calls: pl.DataFrame, ops: pl.DataFrame
+    database: Database, tasks: pl.DataFrame, all_calls: Spilled, all_ops: Spilled
 ) -> pl.DataFrame:
     """Fill in the `op_id` of the copies in `tasks`: the op that was open when the copy's call was
     made, or when it was queued if the task queue made it."""
     is_unowned = (pl.col("role") == "copy") & pl.col("op_id").is_null()
     wanted = tasks.filter(is_unowned).select("connection").filter(pl.col("connection") >= 0)
-    ops = ops.filter(kind="op").select("op_id", "thread", "start_ns", "duration_ns")
+    ops = all_ops.read("kind", "op_id", "thread", "start_ns", "duration_ns").filter(kind="op")
     if wanted.is_empty() or ops.is_empty():
         return tasks
+    calls = all_calls.read("connection", "thread", "start_ns")
     calls = calls.join(wanted, "connection", "semi").unique("connection", keep="first")
     jobs = _queued_jobs(database)
     job = jobs[nullable(holder_rows(jobs, calls["thread"], calls["start_ns"]))]

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.load.database.table_reader import Database, string_id
@@ -11,12 +12,13 @@ from stages.model.row_ids_and_steps import with_allocating_ops, with_host_steps
 from stages.model.tables.host import MEMORY
 
 
-def read_memory(database: Database, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+def read_memory(database: Database, ops: Spilled, steps: pl.DataFrame) -> pl.DataFrame:
     samples = pl.concat(_samples(database), how="diagonal")
     samples = samples.with_columns(
         kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
     )
-    parts = [with_allocating_ops(_allocations(database), ops), samples, read_modules(database)]
+    spans = ops.read("name", "op_id", "start_ns", "duration_ns")
+    parts = [with_allocating_ops(_allocations(database), spans), samples, read_modules(database)]
     parts = [
         memory_within_capture(part, database.span, database.path, database.problems)
         for part in parts

@@ -6,8 +6,11 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from pipeline.windows import Given
+from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.formats.sqlite_opening import committed_source
 from stages.load.capture_span import span_beside_export
 from stages.load.database import api_tables, communication_tables, task_tables
@@ -22,7 +25,7 @@ from stages.load.database.schema_checks import check_schema, note_unread_tables,
 from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
 from stages.model.implausible_times import with_overruns_cut
-from stages.model.kernel_kinds import classified
+from stages.model.kernel_kinds import CUBE_COUNTERS, classified
 from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import DATABASE
 from stages.model.row_ids_and_steps import finish_kernels, with_host_steps
@@ -46,86 +49,101 @@ _REPORTED = (REPORTED_BREAKDOWN, REPORTED_TIMES, REPORTED_LINKS)
 _OF_DEVICES = (DEVICES, KERNELS, COUNTERS, TASKS, FREQUENCY, COLLECTIVES, TRANSFERS)
 _GIVES = (*_OF_DEVICES, STEPS, API, HOST_OPS, OP_SPANS, MEMORY, MARKED_RANGES, READINGS, *_REPORTED)
 
-Frames = dict[Table, pl.DataFrame]
+Stored = dict[Table, Spilled]
 
 
 def load_database(tables: Tables, options: Options, context: Context) -> Tables:
+    return in_memory(_load, tables, context)
+
+
+def _load(tables: Tables, context: Context, storage: Storage) -> Given:
     source = context.once(committed_source)
     with open_database(source, context.problems) as database:
+        database.storage = storage
         check_schema(database)
         database.span = session_span(database) or span_beside_export(context)
         note_unread_tables(database)
         # `find_profiles` ignores -wal and -journal files, so it misses a rank that is only there.
         if context.rank is None and (rank := mapped_rank(source.file)) is not None:
             context.state_rank(rank)
-        calls = api_tables.read_calls(database, context.wants(API, TASKS))
-        given, launches = _of_host(database, calls, context)
-        given |= _of_devices(database, launches, given[STEPS], context)
+        calls = storage.keep(api_tables.read_calls(database, context.wants(API, TASKS)))
+        ops, steps = api_tables.read_ops(database, context.wants(HOST_OPS))
+        given = _of_host(database, calls, ops, steps, context)
+        given |= _of_devices(database, api_tables.launches(database, calls, ops), steps, context)
         if TASKS in given:
-            given[TASKS] = with_copy_owners(database, given[TASKS], calls, given[HOST_OPS])
-    given[COLLECTIVES] = with_peers(
-        given[COLLECTIVES], given.get(TRANSFERS), tables[GROUPS], context.rank
-    )
+            given[TASKS] = storage.keep(with_copy_owners(database, given[TASKS].read(), calls, ops))
+    transfers = given[TRANSFERS].read() if TRANSFERS in given else None
+    collectives = with_peers(given[COLLECTIVES].read(), transfers, tables[GROUPS], context.rank)
+    final: dict[Table, Spilled | pl.DataFrame] = {**given, COLLECTIVES: collectives}
+    devices = given[DEVICES].read("device")["device"].to_list()
     if MEMORY in given:
-        devices = given[DEVICES]["device"].to_list()
-        given[MEMORY] = on_profile_devices(given[MEMORY], devices, context)
+        final[MEMORY] = on_profile_devices(given[MEMORY].read(), devices, context)
     summaries = part_named(context.profile, ANALYSIS_DATABASE)
     if summaries and context.wants(*_REPORTED):
-        first = next(iter(given[DEVICES]["device"]), 0)
-        given |= read_summaries(summaries, given[COLLECTIVES], first, context.problems)
-    return {table: table.conform(given.get(table, pl.DataFrame())) for table in _GIVES}
+        final |= read_summaries(summaries, collectives, next(iter(devices), 0), context.problems)
+    return {table: storage.table(table, final.get(table)) for table in _GIVES}
 
 
 def _of_host(
-    database: Database, calls: pl.DataFrame, context: Context
-) -> tuple[Frames, pl.DataFrame]:
-    ops, steps = api_tables.read_ops(database, context.wants(HOST_OPS))
-    given = {HOST_OPS: ops, OP_SPANS: ops, STEPS: steps}
+    database: Database, calls: Spilled, ops: Spilled, steps: pl.DataFrame, context: Context
+) -> Stored:
+    storage = database.storage
+    given = {HOST_OPS: ops, OP_SPANS: ops, STEPS: storage.keep(steps)}
     if context.wants(MARKED_RANGES):
-        given[MARKED_RANGES] = read_marked_ranges(database)
+        given[MARKED_RANGES] = storage.keep(read_marked_ranges(database))
     if context.wants(API):
-        given[API] = with_host_steps(calls, steps)
+        given[API] = storage.map(lambda run: with_host_steps(run, steps), calls)
     if context.wants(MEMORY):
-        given[MEMORY] = read_memory(database, ops, steps)
-    return given, api_tables.launches(database, calls, ops)
+        given[MEMORY] = storage.keep(read_memory(database, ops, steps))
+    return given
 
 
 def _of_devices(
     database: Database, launches: pl.DataFrame, steps: pl.DataFrame, context: Context
-) -> Frames:
+) -> Stored:
+    keep = database.storage.keep
     tasks = task_tables.read_tasks(database, launches, steps)
     sub_tasks = communication_tables.read_sub_tasks(database, context.wants(TRANSFERS, COLLECTIVES))
     whole = communication_tables.read_collectives(database, sub_tasks, tasks, launches, steps)
     compute = task_tables.compute_kernels(database, tasks)
     task_tables.check_kernels(database, tasks, compute, sub_tasks)
     compute = with_overruns_cut(compute, database.path, database.problems)
-    listed = compute.filter(~hidden_in_summary(compute))
-    both = pl.concat([listed, communication_tables.as_kernels(whole)], how="diagonal")
-    kernels = finish_kernels(both, steps)
+    kernels = pl.concat(
+        [compute.filter(~hidden_in_summary(compute)), communication_tables.as_kernels(whole)],
+        how="diagonal",
+    )
+    compute = compute.select("key", "name", "task_type", "role")  # all that `tasks` needs
+    kernels = finish_kernels(kernels, steps)
     ids = kernels.select("device", "collective_id", "kernel_id")
     used = pl.concat([tasks["device"], whole["device"]]).unique().to_list()
     devices = read_devices(database, used, context)
     counters = cache(partial(read_counters, database, kernels, devices))
     given = {
-        KERNELS: classified(kernels, lambda: COUNTERS.conform(counters()[0])),
-        COLLECTIVES: whole.join(ids, ["device", "collective_id"], maintain_order="left"),
-        DEVICES: devices,
+        KERNELS: keep(classified(kernels, lambda: _cube_counters(counters()[0]))),
+        COLLECTIVES: keep(whole.join(ids, ["device", "collective_id"], maintain_order="left")),
+        DEVICES: keep(devices),
     }
     if context.wants(COUNTERS):
         given[COUNTERS], headers = counters()
-        given[DEVICES] = given[DEVICES].with_columns(
-            counter_headers=pl.lit(headers, pl.List(pl.String))
-        )
+        listed = pl.lit(headers, pl.List(pl.String))
+        given[DEVICES] = keep(devices.with_columns(counter_headers=listed))
     if context.wants(TASKS):
         rows = task_tables.task_rows(tasks, compute, sub_tasks)
-        given[TASKS] = with_overruns_cut(rows, database.path, Problems())  # reported as kernels
+        given[TASKS] = keep(with_overruns_cut(rows, database.path, Problems()))  # told as kernels
     if context.wants(TRANSFERS, COLLECTIVES):
-        given[TRANSFERS] = communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
+        given[TRANSFERS] = keep(
+            communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
+        )
     if context.wants(READINGS):
-        given[READINGS] = read_readings(database)
+        given[READINGS] = keep(read_readings(database))
     if context.wants(FREQUENCY):
-        given[FREQUENCY] = read_frequency(database)
+        given[FREQUENCY] = keep(read_frequency(database))
     return given
 
 
-DATABASE_LOAD = Stage(load_database, [GROUPS], _GIVES, kinds=[DATABASE])
+def _cube_counters(counters: Spilled) -> pl.DataFrame:
+    names = ("device", "kernel_id", *CUBE_COUNTERS)
+    return COUNTERS.conform(counters.read(*(name for name in names if name in counters)))
+
+
+DATABASE_LOAD = Stage(load_database, [GROUPS], _GIVES, kinds=[DATABASE], windowed=spilling(_load))

@@ -12,9 +12,11 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT, DataType
 from stages.algorithms.arrays import find, nullable
 from stages.algorithms.text_columns import decoded
+from stages.formats.row_storage import IN_MEMORY, Storage
 from stages.formats.sqlite_opening import (
     REMEDY,
     CommittedDatabase,
@@ -66,6 +68,7 @@ class Database:
     connection: Any
     unresolved: UnresolvedIds = field(default_factory=UnresolvedIds)
     span: CaptureSpan | None = None
+    storage: Storage = IN_MEMORY
 
     def has(self, table: str, column: str | None = None) -> bool:
         found = self.columns.get(table.upper())
@@ -74,6 +77,9 @@ class Database:
     def read(
         self, table: str, needs: int = 0, where: str = "1", /, **sources: Source
     ) -> pl.DataFrame:
+        return self.stored(table, needs, where, **sources).read()
+
+    def stored(self, table: str, needs: int = 0, where: str = "1", /, **sources: Source) -> Spilled:
         """A table's rows in file order. Each keyword names a column of the result and its source.
 
         An absent table gives no rows, and an absent column nulls. But the first `needs` columns are
@@ -84,12 +90,12 @@ class Database:
         }
         schema = {name: _DTYPES[kind] for name, (_, kind) in asked.items()}
         if not self.has(table):
-            return pl.DataFrame(schema=schema)
+            return Spilled.held(pl.DataFrame(schema=schema))
         found = {name: self._column(table, column) for name, (column, _) in asked.items()}
         if missing := [asked[name][0] for name in list(asked)[:needs] if not found[name]]:
             detail = f"Table {table} has no column {', '.join(missing)}, and is left out. {REMEDY}"
             self.problems.damage(self.path, f"missing_column:{table}", len(missing), detail)
-            return pl.DataFrame(schema=schema)
+            return Spilled.held(pl.DataFrame(schema=schema))
         # The driver infers each type from the first batch, and fails if a later value has another:
         # a column that starts with nulls is taken for integers. So every value is cast, and the
         # query starts with a row of literals that fixes the types, which is dropped below.
@@ -98,14 +104,17 @@ class Database:
             _SQL[kind][0].format(found[name] or "NULL") for name, (_, kind) in asked.items()
         )
         sql = f"SELECT {first} UNION ALL SELECT {values} FROM {table} NOT INDEXED WHERE {where}"
-        rows = self._query(table, sql).slice(1).rechunk()
-        return pl.DataFrame(
-            [self._typed(rows[name], kind, f"{table}.{one}") for name, (one, kind) in asked.items()]
-        )
+        rows = self.storage.joined(self._query(table, sql))
+        rows = rows.between(1, rows.height)
+        for name, (column, kind) in asked.items():
+            if kind in ("text", "string_id"):
+                texts = self._texts(rows.read(name).to_series(), kind, f"{table}.{column}")
+                rows = rows.with_columns(self.storage.keep(texts.to_frame(name)))
+        return rows
 
     def count(self, table: str) -> int:
         quoted = table.replace('"', '""')
-        return int(self._query(table, f'SELECT count(*) FROM "{quoted}"').item())
+        return int(pl.concat(self._query(table, f'SELECT count(*) FROM "{quoted}"')).item())
 
     def strings(self, ids: pl.Series, column: str) -> pl.Series:
         """The text of the ids that were read from `column`. `N/A` and the empty text are null."""
@@ -142,12 +151,12 @@ class Database:
         names = (present.get(_plain(choice)) for choice in choices.split("|"))
         return next((f'"{name}"' for name in names if name), None)
 
-    def _typed(self, values: pl.Series, kind: Kind, column: str) -> pl.Series:
+    def _texts(self, values: pl.Series, kind: Kind, column: str) -> pl.Series:
         if kind == "text":
             return decoded(values, self.path, self.problems)
-        return self.strings(values, column) if kind == "string_id" else values
+        return self.strings(values, column)
 
-    def _query(self, table: str, sql: str) -> pl.DataFrame:
+    def _query(self, table: str, sql: str) -> Iterator[pl.DataFrame]:
         import pyarrow as pa
         from adbc_driver_manager import AdbcStatement, Error
 
@@ -157,7 +166,7 @@ class Database:
                 statement.set_sql_query(sql)
                 stream, _ = statement.execute_query()
                 with pa.RecordBatchReader.from_stream(stream) as batches:
-                    return pl.DataFrame(batches.read_all())
+                    yield from map(pl.DataFrame, batches)
         except (Error, OSError, pa.ArrowException) as error:
             raise ProfileError(
                 f"{self.path}: table {table} cannot be read: {error}. {REMEDY}"

@@ -3,8 +3,11 @@
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
+from stages.formats.row_storage import Storage
+from stages.formats.trace_json.events import Families
 from stages.load.kineto.ops_and_memory import holding_op
 from stages.model.lost_records import lost_in_a_row
 
@@ -15,11 +18,11 @@ _FUNCTION = r"^(?:[^<(]*(?: |::))?([^<(: ]+)"
 
 
 def device_tasks(
-    found: dict[str, pl.DataFrame], calls: pl.DataFrame, ops: pl.DataFrame
+    found: Families, calls: pl.DataFrame, ops: Spilled, storage: Storage
 ) -> pl.DataFrame:
     """Every kernel and copy with its launch. `message` is a row of `found["collectives"]`."""
-    collectives = found["collectives"].select(found["tasks"].columns).with_row_index("message")
-    tasks = pl.concat([found["tasks"], collectives], how="diagonal")
+    collectives = found["collectives"].read(*found["tasks"].columns).with_row_index("message")
+    tasks = pl.concat([found["tasks"].read(), collectives], how="diagonal")
     # A call's op is looked up at the call's middle (`within_ns`): where times are whole
     # microseconds, its start can equal the end of the op before it.
     launches = calls.select(
@@ -30,10 +33,11 @@ def device_tasks(
     )
     # A runtime call and the driver call inside it can share their id.
     launches = launches.sort("launch_ns").unique("task_id", keep="first")
-    tasks = tasks.join(launches, "task_id", "left", maintain_order="left")
+    launches = tasks.select("task_id").join(launches, "task_id", "left", maintain_order="left")
+    tasks = tasks.hstack(launches.drop("task_id"))
     is_collective, is_kernel = pl.col("message").is_not_null(), pl.col("cat") == "kernel"
     return tasks.with_columns(
-        holding_op(ops, tasks["thread"], tasks["within_ns"]),
+        holding_op(ops, tasks["thread"], tasks["within_ns"], storage),
         device=pl.coalesce("device", pl.col("pid").cast(pl.Int32, strict=False), 0),
         stream=pl.coalesce("stream", "npu_stream", "tid"),
         model_id=pl.when(pl.col("model_id") != 0).then("model_id"),

@@ -46,7 +46,7 @@ MESSAGE_COLUMNS = tuple(_MESSAGE_ARGS)
 _MEMORY_ARGS: Fields = {
     "device_type": ("Device Type", pl.Int64),
     "device": ("Device Id", pl.Int32),
-    "address": ("Addr", pl.Int128),
+    "address": ("Addr", pl.Int128),  # written with or without a sign
     "size_bytes": ("Bytes", pl.Int64),
     "allocated_bytes": ("Total Allocated", pl.Int64),
     "reserved_bytes": ("Total Reserved", pl.Int64),
@@ -116,9 +116,9 @@ def _kept(events: Events) -> Frames:
         "collectives": tasks.where(is_collective).select(
             *task_columns, args={**_TASK_ARGS, **_MESSAGE_ARGS}
         ),
-        "memory": instants.where(name == "[memory]").select(
-            "thread", "start_ns", args=_MEMORY_ARGS
-        ),
+        "memory": instants.where(name == "[memory]")
+        .select("thread", "start_ns", args=_MEMORY_ARGS)
+        .with_columns(pl.col("address").cast(pl.Int64, wrap_numerical=True)),
         "ranges": slices.where(is_range).select("thread", "cat", "name", *_SPAN),
         "capture": slices.where(category == "trace", name.cat.starts_with(_PROFILER)).select(
             *_SPAN

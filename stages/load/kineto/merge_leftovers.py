@@ -6,20 +6,26 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.formats.trace_json.events import Frames
+from stages.formats.row_storage import Storage
+from stages.formats.trace_json.events import Families
 
 
-def without_repeated_events(found: Frames, path: Path, problems: Problems) -> Frames:
+def without_repeated_events(
+    found: Families, path: Path, problems: Problems, storage: Storage
+) -> Families:
     """Keep one of each set of equal events, but only in a trace that has a kernel twice.
 
     Equal kernels must be copies, since a stream runs one at a time. Host events can be equal by
     chance, where times are whole microseconds.
     """
-    if not any(_has_repeats(found[key]) for key in ("tasks", "collectives")):
+    if not any(_has_repeats(found[key].read()) for key in ("tasks", "collectives")):
         return found
-    kept = {key: rows.unique(keep="first", maintain_order=True) for key, rows in found.items()}
+    kept = {
+        key: storage.keep(rows.read().unique(keep="first", maintain_order=True))
+        for key, rows in found.items()
+    }
     # Each row of `messages` is also in `ops`, and is counted there.
-    count = sum(len(found[key]) - len(kept[key]) for key in found if key != "messages")
+    count = sum(found[key].height - kept[key].height for key in found if key != "messages")
     detail = "Events that are in the trace more than once, as after a merge. Each counts once."
     problems.note(path, "repeated_events", count, detail)
     return kept

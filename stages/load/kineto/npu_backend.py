@@ -4,15 +4,17 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
-from stages.formats.trace_json.events import Frames
+from stages.formats.trace_json.events import Families
 from stages.model.collective_names import collective_sequence, group_hash
 from stages.model.op_types import types_in_names
 from stages.model.task_roles import KERNEL_CORES
 
 
-def is_npu(found: Frames) -> bool:
+def is_npu(found: Families) -> bool:
     """Whether the trace is of an NPU: only this backend has the argument `streamId`."""
-    return any(found[key]["npu_stream"].count() for key in ("tasks", "collectives"))
+    return any(
+        found[key].read("npu_stream").to_series().count() for key in ("tasks", "collectives")
+    )
 
 
 def with_task_types(tasks: pl.DataFrame) -> pl.DataFrame:

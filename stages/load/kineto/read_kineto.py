@@ -8,11 +8,16 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, Table, Tables
+from pipeline.windows import Given
 from stages.formats.json_values import Json, epoch_time
+from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.events import Frames, list_counts, only_timed, read_events
+from stages.formats.trace_json.events import Families, list_counts, read_events
+from stages.load.event_times import events_within_capture, only_timed
+from stages.load.host_events import calls_in_order, ops_and_steps
 from stages.load.kineto import (
     collective_args,
     kernels_and_copies,
@@ -28,7 +33,7 @@ from stages.load.kineto.kineto_events import (
     select_kineto_events,
 )
 from stages.load.kineto.merge_leftovers import linkable_calls, without_repeated_events
-from stages.model.implausible_times import events_within_capture, stated_span, with_overruns_cut
+from stages.model.implausible_times import stated_span, with_overruns_cut
 from stages.model.kernel_kinds import classified
 from stages.model.marked_ranges import marked_ranges, numbered_messages
 from stages.model.profile_kinds import KINETO
@@ -36,7 +41,6 @@ from stages.model.row_ids_and_steps import (
     finish_kernels,
     finish_tasks,
     numbered,
-    ops_and_steps,
     with_host_steps,
 )
 from stages.model.tables.communication import COLLECTIVES, GROUPS
@@ -55,68 +59,92 @@ _MAX_NAMED = 40
 
 
 def load_kineto(tables: Tables, options: Options, context: Context) -> Tables:
-    found, stated = _read(context)
-    ops, steps = ops_and_steps(ops_and_memory.host_ops(found.pop("ops")))
+    return in_memory(_load, tables, context)
+
+
+def _load(tables: Tables, context: Context, storage: Storage) -> Given:
+    found, stated = _read(context, storage)
+    ops, steps = ops_and_steps(ops_and_memory.host_ops(found.pop("ops"), storage), storage)
+    given: dict[Table, Spilled | pl.DataFrame] = {
+        SETTINGS: trace_header.settings(stated),
+        STEPS: steps,
+        HOST_OPS: ops,
+        OP_SPANS: ops,
+        **_of_devices(found, stated, ops, steps, context, storage),
+    }
+    if found["ranges"].height:
+        messages = numbered_messages(found["ranges"].read())
+        given[MARKED_RANGES] = marked_ranges(messages, source=pl.col("cat"))
+    if context.wants(API) and found["calls"].height:
+        is_driver = pl.col("cat").is_in(DRIVER_CALLS)
+        level = pl.when(is_driver).then(pl.lit("driver", TEXT)).otherwise(pl.lit("runtime", TEXT))
+        calls = found["calls"]
+        calls = calls.with_columns(
+            storage.map(lambda run: run.select(level=level), calls.select("cat"))
+        )
+        given[API] = calls_in_order(calls, steps, storage)
+    if context.wants(MEMORY) and found["memory"].height:
+        memory = ops_and_memory.memory_rows(found["memory"].read(), ops, storage)
+        given[MEMORY] = with_host_steps(memory, steps, "time_ns")
+    return {
+        table: storage.table(table, given.get(table)) for table in _GIVES if context.wants(table)
+    }
+
+
+def _of_devices(
+    found: Families,
+    stated: Json,
+    ops: Spilled,
+    steps: pl.DataFrame,
+    context: Context,
+    storage: Storage,
+) -> Given:
     on_npu = npu_backend.is_npu(found)
-    launches = linkable_calls(found["calls"], context)
-    tasks = kernels_and_copies.device_tasks(found, launches, ops)
+    launches = linkable_calls(found["calls"].read(), context)
+    tasks = kernels_and_copies.device_tasks(found, launches, ops, storage)
     tasks = with_overruns_cut(tasks, context.profile.source, context.problems)
     tasks = finish_tasks(npu_backend.with_task_types(tasks) if on_npu else tasks, steps)
     kernels_and_copies.note_unpaired(tasks, launches, context)
+    del launches
     kernels = kernels_and_copies.kernel_rows(tasks)
     kernels = finish_kernels(npu_backend.with_kernel_types(kernels) if on_npu else kernels, steps)
     platform = "npu" if on_npu else "gpu"
     given = {
         PLATFORM: PLATFORM.conform(pl.DataFrame({"platform": [platform]})),
         DEVICES: trace_header.devices(stated, tasks["device"].unique(), platform),
-        SETTINGS: trace_header.settings(stated),
-        STEPS: steps,
         TASKS: tasks,
         KERNELS: classified(kernels, COUNTERS.empty),
-        HOST_OPS: ops,
-        OP_SPANS: ops,
     }
-    if len(found["ranges"]):
-        given[MARKED_RANGES] = marked_ranges(
-            numbered_messages(found["ranges"]), source=pl.col("cat")
-        )
     if context.wants(COLLECTIVES, GROUPS):
         rows = kernels.drop_nulls("message")
-        rows = rows.hstack(found["collectives"].select(MESSAGE_COLUMNS)[rows["message"]])
+        rows = rows.hstack(found["collectives"].read(*MESSAGE_COLUMNS)[rows["message"]])
         if len(rows):
-            rows = collective_args.describe(rows, found["messages"], ops)
+            spans = ops.read("name", "thread", "start_ns", "duration_ns")
+            rows = collective_args.describe(rows, found["messages"].read(), spans)
             rows = npu_backend.with_groups(rows) if on_npu else rows
         given[COLLECTIVES] = numbered(rows, "collective_id")
         given[GROUPS] = collective_args.groups(stated, rows)
-    if context.wants(API) and len(found["calls"]):
-        is_driver = pl.col("cat").is_in(DRIVER_CALLS)
-        level = pl.when(is_driver).then(pl.lit("driver", TEXT)).otherwise(pl.lit("runtime", TEXT))
-        calls = found["calls"].sort("start_ns", maintain_order=True).with_columns(level=level)
-        given[API] = with_host_steps(calls, steps)
-    if context.wants(MEMORY) and len(found["memory"]):
-        given[MEMORY] = with_host_steps(
-            ops_and_memory.memory_rows(found["memory"], ops), steps, "time_ns"
-        )
     return {
-        table: table.conform(given.get(table, pl.DataFrame()))
-        for table in _GIVES
-        if context.wants(table)
+        table: storage.table(table, rows) for table, rows in given.items() if context.wants(table)
     }
 
 
-def _read(context: Context) -> tuple[Frames, Json]:
+def _read(context: Context, storage: Storage) -> tuple[Families, Json]:
     path, problems = context.profile.source, context.problems
-    file = TraceFile(path, problems)
+    file = TraceFile(path, problems, storage.chunk_bytes)
     selector = partial(select_kineto_events, label=context.profile.label)
-    found = read_events([file], selector)
-    capture = found.pop("capture").drop_nulls().rows()
+    found = read_events([file], selector, storage)
+    capture = found.pop("capture").read().drop_nulls().rows()
     span = stated_span((start, start + duration) for start, duration in capture)
     # Before the check of the span, so that a kernel whose end is stamped late is not lost.
     is_kernel = (pl.col("cat") == "kernel") & (pl.col("start_ns") > 0) & (pl.col("device") >= 0)
-    found["tasks"] = with_overruns_cut(found["tasks"], path, problems, runs_in_turn=is_kernel)
-    found = only_timed(events_within_capture(found, span, path, problems), path, problems)
+    times = found["tasks"].read("cat", "device", "stream", "task_id", "start_ns", "duration_ns")
+    if (cut := with_overruns_cut(times, path, problems, runs_in_turn=is_kernel)) is not times:
+        found["tasks"] = found["tasks"].with_columns(storage.keep(cut.select("duration_ns")))
+    found = events_within_capture(found, span, path, problems, storage)
+    found = only_timed(found, path, problems, storage)
     stated = file.header()
-    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives")):
+    if not any(found[key].height for key in ("ops", "calls", "tasks", "collectives")):
         raise ProfileError(
             f"{path}: has no ops, runtime calls or kernels of a Kineto trace. "
             "Check that the capture covered some work, and export it again."
@@ -124,12 +152,13 @@ def _read(context: Context) -> tuple[Frames, Json]:
     if (rank := trace_header.rank_of(stated, path)) is not None:
         context.state_rank(rank)
 
-    _note_left_out(found.pop("skipped")["cat"], path, problems)
-    found = without_repeated_events(found, path, problems)
+    _note_left_out(found.pop("skipped").read()["cat"], path, problems)
+    found = without_repeated_events(found, path, problems, storage)
     if base_ns := epoch_time(stated.get("baseTimeNanoseconds")):  # written since May 2024
-        found = {
-            key: rows.with_columns(pl.col("start_ns") + base_ns) for key, rows in found.items()
-        }
+        start = pl.col("start_ns") + base_ns
+        for key, rows in found.items():
+            starts = storage.map(lambda run: run.select(start), rows.select("start_ns"))
+            found[key] = rows.with_columns(starts)
     return found, stated
 
 
@@ -148,4 +177,4 @@ def _listed(counts: dict[str, int]) -> str:
     return list_counts([(name or "none", n) for name, n in counts.items()], _MAX_NAMED, "more")
 
 
-KINETO_LOAD = Stage(load_kineto, gives=_GIVES, kinds=[KINETO])
+KINETO_LOAD = Stage(load_kineto, gives=_GIVES, kinds=[KINETO], windowed=spilling(_load))

@@ -1,6 +1,6 @@
 """kernel_details.csv, op_summary.csv and task_time.csv."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +8,10 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.csv_columns import CsvFile
+from stages.formats.row_storage import Storage
 from stages.load.repeated_rows import without_repeats
 from stages.load.text.old_layout import device_of_file
 from stages.load.vendor_spellings import known_ids, plain_formats, plain_shapes, with_kernel_roles
@@ -28,26 +30,38 @@ _DURATION = ("Duration(us)", "Task Duration(us)")
 @dataclass(frozen=True)
 class KernelFile:
     rows: pl.DataFrame
-    """Columns of `kernels` and of `counters`. The step that the file states is `stated_step`."""
+    """Columns of `kernels`, and `CUBE_COUNTERS`. The step that the file states is `stated_step`."""
+    counters: Spilled
+    """Columns of `counters`. A kernel's `csv_row` is its row here."""
     counter_headers: list[str]
     has_contexts: bool | None
 
 
 def read_kernels(
-    paths: Sequence[Path], with_counters: bool, span: CaptureSpan | None, problems: Problems
+    paths: Sequence[Path],
+    with_counters: bool,
+    span: CaptureSpan | None,
+    problems: Problems,
+    storage: Storage,
 ) -> KernelFile:
     parts: list[pl.DataFrame] = []
+    counters: list[Spilled] = []
     for path in paths:
         is_old = device_of_file(path) is not None
-        csv = CsvFile(path, [*_START, _OLD_START] if is_old else _START, problems)
+        csv = CsvFile(path, [*_START, _OLD_START] if is_old else _START, problems, storage)
         rows = _kernels(csv)
         headers = [header for header in map(_as_written, csv.headers) if counter_column(header)]
         if with_counters:
-            rows = _with_counters(rows, csv, headers)
             _note_unknown_counters(csv, headers, problems)
-        else:  # A kernel's kind must not depend on which tables are wanted.
-            telling = [header for header in headers if counter_column(header) in CUBE_COUNTERS]
-            rows = _with_counters(rows, csv, telling)
+        # A kernel's kind must not depend on which tables are wanted.
+        wanted = [one for one in headers if with_counters or counter_column(one) in CUBE_COUNTERS]
+        first_row = sum(one.height for one in counters)
+        own = Spilled.held(rows.select("start_ns")).with_row_numbers("csv_row", first_row)
+        own = own.select("csv_row")
+        for column in _counters(rows, csv, wanted):
+            own = own.with_columns(storage.keep(column))
+        counters.append(own)
+        rows = rows.hstack(own.read(*(name for name in ("csv_row", *CUBE_COUNTERS) if name in own)))
         parts.append(_timed(rows, span, path, problems))
     if not any(map(len, parts)):
         raise ProfileError(
@@ -56,7 +70,15 @@ def read_kernels(
         )
     has_contexts = csv.has("Context ID") if csv.has("Task ID") else None
     rows = without_repeats(pl.concat(parts, how="diagonal"), paths[0], problems)
-    return KernelFile(with_overruns_cut(rows, paths[0], problems), headers, has_contexts)
+    rows = with_overruns_cut(rows, paths[0], problems)
+    return KernelFile(rows, _end_to_end(counters), headers, has_contexts)
+
+
+def _end_to_end(counters: Sequence[Spilled]) -> Spilled:
+    """The counters of several files. One that a file lacks is null in its rows."""
+    dtypes = {name: dtype for one in counters for name, dtype in one.schema.items()}
+    nulls = (Spilled.held(pl.DataFrame(schema=dtypes).clear(one.height)) for one in counters)
+    return Spilled.concat(map(Spilled.with_columns, nulls, counters))
 
 
 def _kernels(csv: CsvFile) -> pl.DataFrame:
@@ -123,12 +145,12 @@ def _upper(texts: pl.Series) -> pl.Series:
     return each_distinct(texts, lambda text: text.str.to_uppercase())
 
 
-def _with_counters(rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str]) -> pl.DataFrame:
+def _counters(rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """The columns of `counters` under these headers, one at a time."""
     cycles = {
         "aic": csv.integer("aic_total_cycles", "total_cycles"),
         "aiv": csv.integer("aiv_total_cycles"),
     }
-    columns: dict[str, pl.Expr] = {}
     for header in headers:
         name = str(counter_column(header))
         if name.endswith("_ns"):
@@ -137,14 +159,13 @@ def _with_counters(rows: pl.DataFrame, csv: CsvFile, headers: Sequence[str]) -> 
             side = name.partition("_")[0]
             did_not_run = pl.lit(cycles[side] == 0)
             is_known = pl.col("block_num").is_not_null() | (values > 0) | did_not_run
-            columns[name] = pl.when(is_known).then(values)
+            yield rows.select(pl.when(is_known).then(values).alias(name))
         elif name.endswith("_total_cycles"):
-            columns[name] = pl.lit(cycles[name.partition("_")[0]])
+            yield cycles[name.partition("_")[0]].to_frame(name)
         elif COUNTERS.schema[name] == pl.Int64:
-            columns[name] = pl.lit(csv.integer(header))
+            yield csv.integer(header).to_frame(name)
         elif COUNTERS.schema[name] == pl.Float64:
-            columns[name] = pl.lit(csv.number(header))
-    return rows.with_columns(**columns)
+            yield csv.number(header).to_frame(name)
 
 
 def _note_unknown_counters(csv: CsvFile, headers: Sequence[str], problems: Problems) -> None:
@@ -157,8 +178,10 @@ def _note_unknown_counters(csv: CsvFile, headers: Sequence[str], problems: Probl
     problems.note(csv.path, "unknown_counters", len(unknown), detail)
 
 
-def read_tasks(path: Path, span: CaptureSpan | None, problems: Problems) -> pl.DataFrame:
-    csv = CsvFile(path, ["task_start(us)", "task_start(ns)"], problems)
+def read_tasks(
+    path: Path, span: CaptureSpan | None, problems: Problems, storage: Storage
+) -> pl.DataFrame:
+    csv = CsvFile(path, ["task_start(us)", "task_start(ns)"], problems, storage)
     csv.require("task_time(us)")
     columns = {
         "device": _devices(csv),

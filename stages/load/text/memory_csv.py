@@ -8,13 +8,14 @@ from pipeline.problems import Problems
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.csv_columns import CsvFile, RoundedTimesError
+from stages.formats.row_storage import Storage
 from stages.load.vendor_spellings import memory_components
 
 _TOTALS = {"allocated_bytes": "Allocated", "reserved_bytes": "Reserved", "active_bytes": "Active"}
 
 
-def read_allocations(path: Path, problems: Problems) -> pl.DataFrame:
-    csv = CsvFile(path, ["Allocation Time(us)"], problems)
+def read_allocations(path: Path, problems: Problems, storage: Storage) -> pl.DataFrame:
+    csv = CsvFile(path, ["Allocation Time(us)"], problems, storage)
     names = csv.text("Name")
     is_cann = each_distinct(names, lambda name: name.str.starts_with("cann::"))
     rows = pl.DataFrame(
@@ -32,9 +33,11 @@ def read_allocations(path: Path, problems: Problems) -> pl.DataFrame:
     return _on_devices(rows.with_columns(component=component), csv, "allocation", problems)
 
 
-def read_samples(path: Path, problems: Problems, of_modules: bool = False) -> pl.DataFrame:
+def read_samples(
+    path: Path, problems: Problems, storage: Storage, of_modules: bool = False
+) -> pl.DataFrame:
     """memory_record.csv has the allocators' totals, and npu_module_mem.csv each CANN module's."""
-    csv = CsvFile(path, ["Timestamp(us)"], problems)
+    csv = CsvFile(path, ["Timestamp(us)"], problems, storage)
     names = csv.text("Component")
     totals = {"reserved_bytes": "Reserved"} if of_modules else _TOTALS
     columns = {

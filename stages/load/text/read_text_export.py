@@ -11,10 +11,14 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
+from pipeline.windows import Given
+from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.load.capture_span import span_beside_export
 from stages.load.device_info import devices_of
+from stages.load.host_events import calls_in_order
 from stages.load.text import (
     join_collectives,
     join_tasks,
@@ -59,8 +63,8 @@ T = TypeVar("T")
 class TextExport:
     """Has a method or property for each table, which gives None if the files do not have it."""
 
-    def __init__(self, context: Context, groups: pl.DataFrame) -> None:
-        self._context, self._groups = context, groups
+    def __init__(self, context: Context, groups: pl.DataFrame, storage: Storage) -> None:
+        self._context, self._groups, self._storage = context, groups, storage
         self._problems = context.problems
         self._files = list_files(context.profile.source, context.problems)
         self._kernel_paths = self._files["kernel_details"] or self._files["op_summary"]
@@ -95,7 +99,7 @@ class TextExport:
         counters = self._context.wants(READINGS)
         return self._read(
             self._trace_paths,
-            lambda paths: read_timeline(paths, self._span, self._problems, counters),
+            lambda paths: read_timeline(paths, self._span, self._problems, counters, self._storage),
         )
 
     @cached_property
@@ -103,7 +107,9 @@ class TextExport:
         counters = self._context.wants(COUNTERS)
         return self._read(
             self._kernel_paths,
-            lambda paths: kernel_csv.read_kernels(paths, counters, self._span, self._problems),
+            lambda paths: kernel_csv.read_kernels(
+                paths, counters, self._span, self._problems, self._storage
+            ),
         )
 
     @cached_property
@@ -140,7 +146,7 @@ class TextExport:
     def _timeline_tasks(self) -> pl.DataFrame | None:
         if self.timeline is None:
             return None
-        rows = join_tasks.with_task_roles(self._with_device(self.timeline.tasks))
+        rows = join_tasks.with_task_roles(self._with_device(self.timeline.tasks.read()))
         return with_overruns_cut(rows, self._trace_paths[0], self._problems)
 
     @cached_property
@@ -153,7 +159,7 @@ class TextExport:
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
-        """Rows of `kernels`, with the columns of `counters` too."""
+        """Rows of `kernels`, with `CUBE_COUNTERS` and `csv_row` if they are from a CSV."""
         rows = self._unclassified_kernels()
         return classified(rows, lambda: COUNTERS.conform(rows))
 
@@ -180,7 +186,7 @@ class TextExport:
     def devices(self) -> pl.DataFrame:
         used = {self.main_device, *self.kernels["device"].unique()}
         if self.timeline:
-            used |= set(self._with_device(self.timeline.tasks.select("pid").unique())["device"])
+            used |= set(self._with_device(self.timeline.tasks.read("pid").unique())["device"])
         rows = devices_of(used, self._context)
         if self.kernel_file is None:
             return rows
@@ -189,15 +195,26 @@ class TextExport:
             counter_headers=pl.lit(self.kernel_file.counter_headers, pl.List(pl.String)),
         )
 
-    def counters(self) -> pl.DataFrame | None:
-        rows = self.kernels
-        measured = [name for name in COUNTERS.schema.names()[3:] if name in rows]
-        return rows.filter(pl.any_horizontal(pl.col(measured).is_not_null())) if measured else None
+    def counters(self) -> Spilled | None:
+        if self.kernel_file is None:
+            return None
+        listed = self.kernel_file.counters
+        measured = [name for name in COUNTERS.schema if name in listed]
+        if not measured:
+            return None
+
+        def with_counters(kernels: pl.DataFrame) -> pl.DataFrame:
+            values = listed.select(*measured).take(kernels["csv_row"].fill_null(-1).to_numpy())
+            return kernels.hstack(values).filter(pl.any_horizontal(pl.col(measured).is_not_null()))
+
+        kernels = self.kernels.select("device", "kernel_id", "step", "csv_row")
+        return self._storage.map(with_counters, Spilled.held(kernels))
 
     @cached_property
     def _listed_tasks(self) -> pl.DataFrame | None:
         listed = self._read_each(
-            "task_time", lambda path, problems: kernel_csv.read_tasks(path, self._span, problems)
+            "task_time",
+            lambda path, problems: kernel_csv.read_tasks(path, self._span, problems, self._storage),
         )
         return None if listed is None else self._with_device(listed)
 
@@ -228,9 +245,9 @@ class TextExport:
 
     @cached_property
     def transfers(self) -> pl.DataFrame | None:
-        if not self.timeline or self.timeline.transfers.is_empty() or self._collectives is None:
+        if not self.timeline or not self.timeline.transfers.height or self._collectives is None:
             return None
-        events = self._on_planes(self.timeline.transfers, self.timeline)
+        events = self._on_planes(self.timeline.transfers.read(), self.timeline)
         return join_collectives.transfers_of(events, self._collectives)
 
     def collectives(self) -> pl.DataFrame | None:
@@ -256,14 +273,13 @@ class TextExport:
     def reported_api(self) -> pl.DataFrame | None:
         return self._read_each("api_statistic", summary_files.read_api_statistic)
 
-    def host_ops(self) -> pl.DataFrame | None:
+    def host_ops(self) -> Spilled | None:
         return self.timeline.ops if self.timeline else None
 
-    def api(self) -> pl.DataFrame | None:
+    def api(self) -> Spilled | None:
         if self.timeline is None:
             return None
-        calls = self.timeline.calls.sort("start_ns", maintain_order=True)
-        return finishing.with_host_steps(calls, self.steps)
+        return calls_in_order(self.timeline.calls, self.steps, self._storage)
 
     def frequency(self) -> pl.DataFrame | None:
         if self.timeline is None:
@@ -277,7 +293,8 @@ class TextExport:
         """The other CSVs of samples only sum up what the timeline has, and have no times."""
         rows = READINGS.empty()
         if self.timeline:
-            rows = counter_readings(self.timeline.counters, self.timeline.lanes, self.main_device)
+            counters = self.timeline.counters.read()
+            rows = counter_readings(counters, self.timeline.lanes, self.main_device)
         parts = [rows]
         if not (rows["metric"] == "device_hbm_used").any():
             used = self._read_each("npu_mem", sample_csv.read_memory_used)
@@ -300,9 +317,10 @@ class TextExport:
         )
 
     def _memory_file(
-        self, kind: str, read: Callable[[Path, Problems], pl.DataFrame]
+        self, kind: str, read: Callable[[Path, Problems, Storage], pl.DataFrame]
     ) -> pl.DataFrame | None:
-        if (rows := self._read_each(kind, read)) is None:
+        rows = self._read_each(kind, lambda path, problems: read(path, problems, self._storage))
+        if rows is None:
             return None
         return memory_within_capture(rows, self._span, self._files[kind][0], self._problems)
 
@@ -315,7 +333,8 @@ class TextExport:
     def memory(self) -> pl.DataFrame | None:
         allocations = self._memory_file("operator_memory", memory_csv.read_allocations)
         if self.timeline and allocations is not None:
-            allocations = finishing.with_allocating_ops(allocations, self.timeline.ops)
+            ops = self.timeline.ops.read("name", "op_id", "start_ns", "duration_ns")
+            allocations = finishing.with_allocating_ops(allocations, ops)
         totals = self._memory_file("memory_record", memory_csv.read_samples)
         parts = [rows for rows in (allocations, totals, self._module_memory) if rows is not None]
         if not parts:
@@ -327,7 +346,7 @@ class TextExport:
         return finishing.with_host_steps(rows, self.steps, "time_ns")
 
 
-_MAKERS: dict[Table, Callable[[TextExport], pl.DataFrame | None]] = {
+_MAKERS: dict[Table, Callable[[TextExport], Spilled | pl.DataFrame | None]] = {
     DEVICES: TextExport.devices,
     KERNELS: lambda export: export.kernels,
     COUNTERS: TextExport.counters,
@@ -351,10 +370,16 @@ _MAKERS: dict[Table, Callable[[TextExport], pl.DataFrame | None]] = {
 
 
 def load_text(tables: Tables, options: Options, context: Context) -> Tables:
-    export = TextExport(context, tables[GROUPS])
-    made = {table: make(export) for table, make in _MAKERS.items() if context.wants(table)}
+    return in_memory(_load, tables, context)
+
+
+def _load(tables: Tables, context: Context, storage: Storage) -> Given:
+    export = TextExport(context, tables[GROUPS], storage)
+    made = {t: storage.table(t, make(export)) for t, make in _MAKERS.items() if context.wants(t)}
     export.report_failures()
-    return {t: t.empty() if rows is None else t.conform(rows) for t, rows in made.items()}
+    return made
 
 
-TEXT_LOAD = Stage(load_text, [GROUPS], tuple(_MAKERS), kinds=[TEXT_EXPORT])
+TEXT_LOAD = Stage(
+    load_text, [GROUPS], tuple(_MAKERS), kinds=[TEXT_EXPORT], windowed=spilling(_load)
+)

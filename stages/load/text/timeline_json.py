@@ -10,21 +10,22 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
-from stages.algorithms.arrays import nullable
-from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import each_distinct
+from stages.formats.row_storage import Storage
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.events import Frames, list_counts, only_timed, read_events
+from stages.formats.trace_json.events import Families, Frames, list_counts, read_events
+from stages.load.event_times import events_within_capture, only_timed
+from stages.load.host_events import holding_ops, ops_and_steps
 from stages.load.repeated_rows import without_repeats
 from stages.load.text import old_layout
 from stages.load.text.timeline_events import select_ascend_events
 from stages.load.text.timeline_lanes import DEVICE_LANES, Lanes, read_lanes
-from stages.load.text.timeline_ranges import take_range_runs
+from stages.load.text.timeline_ranges import split_range_runs
 from stages.load.vendor_spellings import api_levels, joined_list, known_ids
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
-from stages.model.implausible_times import CaptureSpan, events_within_capture
-from stages.model.row_ids_and_steps import ops_and_steps
+from stages.model.implausible_times import CaptureSpan
 from stages.model.steps import step_at
 from stages.model.task_roles import copy_or_wait
 
@@ -38,76 +39,96 @@ class TimelineEvents:
     """What a timeline holds. A device's events have the `pid` of their lane, but no `device`."""
 
     lanes: Lanes
-    ops: pl.DataFrame
+    ops: Spilled
     steps: pl.DataFrame
-    calls: pl.DataFrame
-    tasks: pl.DataFrame
+    calls: Spilled
+    tasks: Spilled
     collectives: pl.DataFrame
-    transfers: pl.DataFrame
+    transfers: Spilled
     frequency: pl.DataFrame
-    counters: pl.DataFrame
+    counters: Spilled
     mstx: Frames
     """The `messages`, their `mstx_flow_starts` and their `range_runs`."""
 
 
 def read_timeline(
-    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems, with_counters: bool = True
+    paths: Sequence[Path],
+    span: CaptureSpan | None,
+    problems: Problems,
+    with_counters: bool,
+    storage: Storage,
 ) -> TimelineEvents:
-    found, lanes = _read_files(paths, span, problems, with_counters)
-    for key in ("tasks", "collectives"):
-        found[key] = without_repeats(found[key], paths[0], problems)
-    if not any(len(found[key]) for key in ("ops", "calls", "tasks", "collectives", "messages")):
+    found, lanes = _read_files(paths, span, problems, with_counters, storage)
+    if not any(found[key].height for key in ("ops", "calls", "tasks", "collectives", "messages")):
         raise ProfileError(
             f"{paths[0]}: has no ops, calls or device tasks of an Ascend timeline. "
             "Check that the capture covered some work, and export it again."
         )
-    ops, steps = ops_and_steps(_ops(found.pop("ops")))
-    launches = _Launches(found, ops, steps)
-    collectives = launches.added_to(found["collectives"])
+    ops, steps = ops_and_steps(storage.map(_ops, found.pop("ops")), storage)
+    launches = _Launches(found, ops, steps, storage)
+    collectives = launches.added_to(
+        without_repeats(found["collectives"].read(), paths[0], problems)
+    )
     # A collective's name ends in the number of its replay.
     stems = each_distinct(collectives["name"], lambda name: name.str.replace(r"_\d+$", ""))
     collectives = _without_graph_launches(collectives, stems)
-    tasks = launches.added_to(_tasks(found["tasks"]))
+    tasks = without_repeats(found.pop("tasks").read(), paths[0], problems)
+    tasks = launches.added_to(_tasks(tasks))
     tasks = _without_graph_launches(tasks, "stream", "task_id", "context_id")
     tasks = _with_collective_launch(tasks, collectives)
     tasks = _with_copy_owners(tasks)
-    calls = _calls(found["calls"])
     return TimelineEvents(
         lanes,
         ops,
         steps,
-        calls,
-        tasks,
+        storage.map(_calls, found["calls"]),
+        storage.keep(tasks),
         collectives,
         found["transfers"],
-        found["frequency"],
+        found["frequency"].read(),
         found["counters"],
-        {key: found[key] for key in ("messages", "mstx_flow_starts", "range_runs")},
+        {key: found[key].read() for key in ("messages", "mstx_flow_starts", "range_runs")},
     )
 
 
 def _read_files(
-    paths: Sequence[Path], span: CaptureSpan | None, problems: Problems, with_counters: bool
-) -> tuple[Frames, Lanes]:
+    paths: Sequence[Path],
+    span: CaptureSpan | None,
+    problems: Problems,
+    with_counters: bool,
+    storage: Storage,
+) -> tuple[Families, Lanes]:
     selector = partial(select_ascend_events, with_counters=with_counters)
     by_device: dict[int | None, list[TraceFile]] = defaultdict(list)
     for path in paths:
-        by_device[old_layout.device_of_file(path)].append(TraceFile(path, problems))
+        by_device[old_layout.device_of_file(path)].append(
+            TraceFile(path, problems, storage.chunk_bytes)
+        )
     parts, omitted = [], []
     for device, files in by_device.items():
-        events = events_within_capture(read_events(files, selector), span, paths[0], problems)
-        events = only_timed(events, paths[0], problems)
+        events = read_events(files, selector, storage)
+        events = events_within_capture(events, span, paths[0], problems, storage)
+        events = only_timed(events, paths[0], problems, storage)
         for file in files:
             file.header()
-        omitted.append(events.pop("omitted"))
-        parts.append(events if device is None else old_layout.with_own_pids(events, device))
-    found = {key: pl.concat([part.pop(key) for part in parts]) for key in [*parts[0]]}
-    lanes = read_lanes(found.pop("names"))
-    found["range_runs"] = take_range_runs(found, lanes.in_lanes(*DEVICE_LANES))
-    unread = pl.concat([found.pop("unread"), _classify_by_lane(found, lanes)])
+        omitted.append(events.pop("omitted").read())
+        if device is not None:
+            events = old_layout.with_own_pids(events, device, storage)
+        parts.append(events)
+    found = {key: Spilled.concat([part.pop(key) for part in parts]) for key in [*parts[0]]}
+    lanes = read_lanes(found.pop("names").read())
+    runs, others = split_range_runs(
+        found.pop("others").read(),
+        found.pop("mstx_flow_ends").read(),
+        lanes.in_lanes(*DEVICE_LANES),
+    )
+    found["range_runs"] = storage.keep(runs)
+    unread = pl.concat(
+        [found.pop("unread").read(), _classify_by_lane(others, found, lanes, storage)]
+    )
     if set(by_device) != {None}:
         lanes.devices = old_layout.devices_of_pids(found) or lanes.devices
-        found = old_layout.without_shared_events(found) if len(paths) > 1 else found
+        found = old_layout.without_shared_events(found, storage) if len(paths) > 1 else found
     counts = [(lanes.label(pid, tid), count) for pid, tid, count in unread.rows()]
     problems.note(paths[0], "unknown_events", *_by_lane("Events that have no table", counts))
     what = "Events that no analysis needs, or that follow from the kernels"
@@ -124,12 +145,13 @@ def _by_lane(what: str, counts: Sequence[tuple[str, int]]) -> tuple[int, str]:
     return totals.total(), f"{what}, by lane: {listed}."
 
 
-def _classify_by_lane(found: Frames, lanes: Lanes) -> pl.DataFrame:
-    """Move the events of `found["others"]` to a family by their lane, or by name if they have none.
+def _classify_by_lane(
+    others: pl.DataFrame, found: Families, lanes: Lanes, storage: Storage
+) -> pl.DataFrame:
+    """Add `others` to the families of `found` by their lane, or by name if they have none.
 
     Returns, for each thread, the number of events that fit no family.
     """
-    others = found.pop("others")
     is_named = each_distinct(others["name"], lambda name: name.str.starts_with("hcom_"))
     is_sub_task = each_distinct(
         others["name"], lambda name: name.str.contains(r"^(?:Notify|Memcpy|Reduce_|RDMA)")
@@ -146,10 +168,11 @@ def _classify_by_lane(found: Frames, lanes: Lanes) -> pl.DataFrame:
     for key, test in tests.items():
         rows = others.filter(test)
         if key not in found:
-            found[key] = rows
+            found[key] = storage.keep(rows)
         elif len(rows):
             shared = rows.select(name for name in found[key].columns if name in rows)
-            found[key] = pl.concat([found[key], shared], how="diagonal")
+            added = pl.concat([found[key].between(0, 0).read(), shared], how="diagonal")
+            found[key] = Spilled.concat([found[key], storage.keep(added)])
     rest = others.filter(~pl.any_horizontal(*tests.values()).fill_null(False))
     return rest.group_by("pid", "tid").len()
 
@@ -192,36 +215,61 @@ def _tasks(tasks: pl.DataFrame) -> pl.DataFrame:
 class _Launches:
     """Finds the CANN call and the framework op that launched each event of a device."""
 
-    def __init__(self, found: Frames, ops: pl.DataFrame, steps: pl.DataFrame) -> None:
+    def __init__(
+        self, found: Families, ops: Spilled, steps: pl.DataFrame, storage: Storage
+    ) -> None:
         self._steps = steps
-        starts = found.pop("flow_starts").select("id", "of_op", thread="tid", from_ns="start_ns")
-        starts = starts.unique(["id", "of_op"], keep="first")
-        flows = found.pop("flow_ends").join(starts, ["id", "of_op"], maintain_order="left")
-        flows = flows.unique([*_PLACE, "of_op"], keep="first")
-        self._from_calls = flows.filter(~pl.col("of_op")).select(*_PLACE, flow_ns="from_ns")
-        flows = flows.filter("of_op")
-        spans = ops.select("op_id", "thread", "start_ns", "duration_ns", "step").filter(
-            ops["kind"].is_in(["op", "step"])
+        flows = _flows(found.pop("flow_starts"), found.pop("flow_ends"), storage)
+        self._from_calls = storage.map(
+            lambda run: run.filter(~pl.col("of_op")).select(*_PLACE, flow_ns="from_ns"), flows
         )
+        flows = storage.map(lambda run: run.filter("of_op"), flows)
         # The flow leaves its op at the op's start.
-        holders = spans[nullable(holder_rows(spans, flows["thread"], flows["from_ns"]))]
-        self._from_ops = flows.select(*_PLACE, holders["op_id"], holders["step"], op_ns="from_ns")
-        calls = found["calls"].select(known_ids("connection"), call_ns="start_ns")
-        self._calls = calls.drop_nulls().group_by("connection").min()
+        threads, times_ns = flows.read("thread", "from_ns")
+        op_ids = holding_ops(ops, ["op", "step"], threads, times_ns, storage)
+        holders = pl.DataFrame([op_ids, ops.read("step")["step"].gather(op_ids)])
+        self._from_ops = flows.select(*_PLACE, "from_ns").with_columns(storage.keep(holders))
+        self._calls = storage.by_key(
+            _first_calls, (found["calls"].select("connection", "start_ns"), pl.col("connection"))
+        )
 
     def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
         """Add `LAUNCH`. The time is the call's; else, as at level 0, that of a flow's start."""
-        rows = (
-            events.lazy()
-            .with_columns(known_ids("connection"))
-            .join(self._calls.lazy(), "connection", "left", maintain_order="left")
-            .join(self._from_calls.lazy(), _PLACE, "left", maintain_order="left")
-            .join(self._from_ops.lazy(), _PLACE, "left", maintain_order="left")
-            .with_columns(launch_ns=pl.coalesce("call_ns", "flow_ns", "op_ns"))
-            .drop("call_ns", "flow_ns", "op_ns")
-            .collect()
-        )
+        rows = events.with_columns(known_ids("connection"))
+        for others, keys in (
+            (self._calls, "connection"),
+            (self._from_calls, _PLACE),
+            (self._from_ops, _PLACE),
+        ):
+            others = others if len(rows) else others.between(0, 0)
+            found = rows.select(keys).join(others.read(), keys, "left", maintain_order="left")
+            rows = rows.hstack(found.drop(keys))
+        times = ("call_ns", "flow_ns", "from_ns")
+        rows = rows.with_columns(launch_ns=pl.coalesce(times)).drop(times)
         return rows.with_columns(pl.col("step").fill_null(step_at(rows["launch_ns"], self._steps)))
+
+
+def _flows(starts: Spilled, ends: Spilled, storage: Storage) -> Spilled:
+    """Where each flow ends, with the `thread` and the time (`from_ns`) of its start.
+
+    Of several starts with one id, and of several flows that end in one place, the first counts.
+    """
+
+    def paired(starts: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFrame:
+        starts = starts.select("id", "of_op", thread="tid", from_ns="start_ns")
+        return ends.join(starts.unique(["id", "of_op"], keep="first"), ["id", "of_op"]).drop("id")
+
+    def first_in_place(flows: pl.DataFrame) -> pl.DataFrame:
+        return flows.sort("row").unique([*_PLACE, "of_op"], keep="first").drop("row")
+
+    by_id = pl.col("id").reinterpret(signed=True)
+    flows = storage.by_key(paired, (starts, by_id), (ends.with_row_numbers("row"), by_id))
+    return storage.by_key(first_in_place, (flows, pl.col("start_ns")))
+
+
+def _first_calls(calls: pl.DataFrame) -> pl.DataFrame:
+    calls = calls.select(known_ids("connection"), call_ns="start_ns")
+    return calls.drop_nulls().group_by("connection").min()
 
 
 def _without_graph_launches(events: pl.DataFrame, *identity: str | pl.Series) -> pl.DataFrame:

@@ -8,20 +8,21 @@ from stages.model.marked_ranges import marked_ranges, numbered_messages
 _PLACE = ("pid", "tid", "start_ns")
 
 
-def take_range_runs(found: Frames, is_on_device: pl.Expr) -> pl.DataFrame:
-    """Remove the ranges' device events from `found["others"]`, and return them with a flow's `id`.
+def split_range_runs(
+    others: pl.DataFrame, flow_ends: pl.DataFrame, is_on_device: pl.Expr
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The ranges' device events among `others`, each with a flow's `id`, and then the rest.
 
     Those are the events of a stream at which an mstx flow ends. Tasks are not among them.
     """
-    ends = found.pop("mstx_flow_ends").select(*_PLACE, "id").unique(_PLACE, keep="first")
-    others = found["others"].join(ends, _PLACE, "left", maintain_order="left")
+    ends = flow_ends.select(*_PLACE, "id").unique(_PLACE, keep="first")
+    others = others.join(ends, _PLACE, "left", maintain_order="left")
     is_run = pl.col("id").is_not_null() & is_on_device
-    found["others"] = others.filter(~is_run).drop("id")
-    return others.filter(is_run)
+    return others.filter(is_run), others.filter(~is_run).drop("id")
 
 
 def timeline_ranges(found: Frames, runs: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `marked_ranges`. `runs` are those of `take_range_runs`, with their `device`."""
+    """Rows of `marked_ranges`. `runs` are those of `split_range_runs`, with their `device`."""
     messages = numbered_messages(found["messages"].with_columns(thread="tid"))
     # Ranges that start together on one thread are in the order of their flows.
     turn = pl.int_range(pl.len()).over(_PLACE).alias("turn")

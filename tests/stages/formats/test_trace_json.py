@@ -9,13 +9,16 @@ from hypothesis import strategies as st
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.formats import text_blocks
+from stages.formats.row_storage import IN_MEMORY
 from stages.formats.trace_json import chunks
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.events import only_timed, read_events
+from stages.formats.trace_json.events import read_events
 from stages.formats.trace_json.member_index import ARGS, OWN, MemberIndex, unescaped
 from stages.formats.trace_json.repair import compact
+from stages.load.event_times import only_timed
 
 
 def everything(events):
@@ -33,7 +36,7 @@ def read(folder, content):
     path, problems = folder / "trace.json", Problems()
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     file = TraceFile(path, problems)
-    rows = read_events([file], everything)["all"]
+    rows = read_events([file], everything, IN_MEMORY)["all"].read()
     header = file.header()
     return rows, {(one.kind, one.severity): one.count for one in problems.listed()}, header
 
@@ -237,7 +240,7 @@ def test_time_0_is_a_time_only_in_a_trace_that_starts_there(tmp_path, other_ns, 
     rows = pl.DataFrame({"start_ns": [0, other_ns, other_ns], "duration_ns": [9, 9, -1]})
     problems = Problems()
 
-    timed = only_timed({"all": rows}, tmp_path, problems)["all"]
+    timed = only_timed({"all": Spilled.held(rows)}, tmp_path, problems, IN_MEMORY)["all"].read()
 
     assert timed["start_ns"].to_list() == kept
     assert [one.count for one in problems.listed()] == [3 - len(kept)]

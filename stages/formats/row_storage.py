@@ -1,0 +1,112 @@
+"""Where a reader keeps its rows: in memory, or in scratch files if the profile is spilled."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Context
+from pipeline.spilled import Spilled
+from pipeline.table import Table, Tables
+from pipeline.windows import Given, Keyed, Large, Windowed, Windows
+
+Change = Callable[[pl.DataFrame], pl.DataFrame]
+
+_TEXT_BYTES_PER_ROW = 32
+_LEAST_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Storage:
+    """With no `windows`, rows stay in memory and a table is one window. The results are equal."""
+
+    windows: Windows | None = None
+
+    def keep(self, frame: pl.DataFrame) -> Spilled:
+        return Spilled.held(frame) if self.windows is None else self.windows.spill(frame)
+
+    def is_full(self, rows: int) -> bool:
+        """Whether so many rows make a window."""
+        return self.windows is not None and rows >= self.windows.rows
+
+    @property
+    def chunk_bytes(self) -> int | None:
+        """How much of a file to parse at once, so that it costs about as much as a window."""
+        if self.windows is None:
+            return None
+        return max(self.windows.rows * _TEXT_BYTES_PER_ROW, _LEAST_CHUNK_BYTES)
+
+    def runs(self, rows: Spilled) -> list[Spilled]:
+        """Consecutive rows, a window at a time. There is always at least one run."""
+        return [rows] if self.windows is None else rows.in_runs_of(self.windows.rows)
+
+    def map(self, change: Change, rows: Spilled) -> Spilled:
+        """`change` of the rows, for a function that looks at each row by itself."""
+        return self.joined(change(run.read()) for run in self.runs(rows))
+
+    def by_key(self, function: Callable[..., pl.DataFrame], *tables: Keyed) -> Spilled:
+        """`function` of the tables, if it relates only rows with equal keys. Keys come rising."""
+        if self.windows is None:
+            return self.keep(function(*(rows.read() for rows, _ in tables)))
+        windows = self.windows.by_key(*tables)
+        return self.joined(function(*(rows.read() for rows in window)) for window in windows)
+
+    def joined(self, frames: Iterable[pl.DataFrame]) -> Spilled:
+        return Spilled.concat(map(self.keep, frames))
+
+    def chosen(self, rows: Spilled, columns: Sequence[str], choose: Change) -> Spilled:
+        """The rows that `choose` keeps. It sees all rows at once, but only these columns."""
+        narrow = rows.read(*(name for name in columns if name in rows))
+        kept = choose(narrow.with_row_index("row"))["row"]
+        if len(kept) == rows.height:
+            return rows
+        is_kept = np.zeros(rows.height, bool)
+        is_kept[kept.to_numpy()] = True
+        marked = rows.with_columns(Spilled.held(pl.DataFrame({"is_kept": is_kept})))
+        return self.map(lambda run: run.filter("is_kept").drop("is_kept"), marked)
+
+    def table(self, table: Table, rows: Spilled | pl.DataFrame | None) -> Spilled | pl.DataFrame:
+        """The rows as a stage gives them: with the table's columns, and spilled if need be."""
+        if rows is None:
+            return table.empty()
+        if isinstance(rows, pl.DataFrame):
+            if self.windows is None or rows.is_empty():
+                return table.conform(rows)
+            rows = Spilled.held(rows)
+        if self.windows is None:
+            return table.conform(rows.read())
+        # Columns that are in scratch files as the table has them are not written again.
+        in_files = [
+            name
+            for name, column in rows.columns.items()
+            if column.dtype == table.schema.get(name) and rows.select(name).files()
+        ]
+        others = [name for name in table.schema if name not in in_files]
+        source = rows.with_row_numbers("row").select("row", *(n for n in others if n in rows))
+        if others:
+            rows = rows.with_columns(self.map(lambda run: table.conform(run)[others], source))
+        return rows.select(*table.schema)
+
+
+IN_MEMORY = Storage()
+
+Reader = Callable[[Tables, Context, Storage], Given]
+
+
+def in_memory(read: Reader, tables: Tables, context: Context) -> Tables:
+    given = read(tables, context, IN_MEMORY)
+    return {t: rows.read() if isinstance(rows, Spilled) else rows for t, rows in given.items()}
+
+
+@dataclass(frozen=True)
+class _Spilling:
+    read: Reader
+
+    def __call__(self, large: Large, small: Tables, options: object, windows: Windows) -> Given:
+        return self.read(small, windows.context, Storage(windows))
+
+
+def spilling(read: Reader) -> Windowed:
+    """How a reader's stage runs on a spilled profile. The tables that it needs are small."""
+    return Windowed(_Spilling(read), large=())
