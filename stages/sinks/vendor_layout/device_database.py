@@ -34,11 +34,11 @@ from stages.sinks.vendor_layout import database_enums
 from stages.sinks.vendor_layout.database_writer import DatabaseWriter
 from stages.sinks.vendor_layout.vendor_values import (
     CONNECTION,
-    TASK_TYPE,
     enum_name,
     global_thread,
     id_or_none,
     named_collectives,
+    task_type,
     text_or,
     word,
 )
@@ -74,7 +74,7 @@ def write_device_tables(db: DatabaseWriter, large: Large, tables: Tables, pid: i
             connectionId=CONNECTION,
             globalTaskId="global_id",
             globalPid=pid,
-            taskType=TASK_TYPE,
+            taskType=task_type(),
             contextId=id_or_none("context_id"),
             streamId="stream",
             taskId="task_id",

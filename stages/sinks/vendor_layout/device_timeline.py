@@ -23,11 +23,11 @@ from stages.sinks.vendor_layout.trace_writer import HOST, Fields, Lane, TraceWri
 from stages.sinks.vendor_layout.vendor_values import (
     CONNECTION,
     COPY,
-    TASK_TYPE,
     enum_name,
     id_or_none,
     named_collectives,
     prefixed,
+    task_type,
     text_or,
     word,
 )
@@ -123,11 +123,11 @@ def _tasks(writer: TraceWriter, tasks: pl.DataFrame) -> pl.DataFrame:
     tasks = writer.placed(tasks.filter(~pl.col("is_outer")), HARDWARE, "stream")
     writer.threads(tasks, STREAM_NAME)
     was_sent = pl.col("host_type").is_not_null()
-    name = pl.coalesce("op_name", pl.when(was_sent).then(TASK_TYPE), word("UNKNOWN"))
+    name = pl.coalesce("op_name", pl.when(was_sent).then(task_type()), word("UNKNOWN"))
     of_copy = pl.when(pl.col("host_type") == COPY).then("device_type")
     args = {
         "Model Id": id_or_none("model_id"),
-        "Task Type": pl.coalesce("core", of_copy, TASK_TYPE),
+        "Task Type": pl.coalesce("core", of_copy, task_type()),
         "Physic Stream Id": pl.col("stream"),
         "Task Id": pl.col("task_id"),
         "Batch Id": pl.col("batch_id"),

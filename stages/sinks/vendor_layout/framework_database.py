@@ -72,14 +72,16 @@ def write_framework_tables(db: DatabaseWriter, large: Large, tables: Tables, pid
 
 
 def _links(events: pl.DataFrame, large: Large, tables: Tables) -> pl.DataFrame:
-    """The connections of each event: to CANN's calls, through the queue, and through autograd.
+    """The connections of each event: to CANN's launches, through the queue, and through autograd.
 
     The three kinds share a column, so each is numbered past the one before it.
     """
-    tasks = large[LINKED_TASKS].frames("op_id", "connection", "has_flow")
+    tasks = large[LINKED_TASKS].frames("op_id", "connection", "op_name")
     sent = pl.concat(
         rows.select("op_id", "connection").drop_nulls()
-        for rows in chain((one.filter("has_flow") for one in tasks), [tables[LINKED_COLLECTIVES]])
+        for rows in chain(
+            (one.drop_nulls("op_name") for one in tasks), [tables[LINKED_COLLECTIVES]]
+        )
     )
     last_calls = [one.tail(1) for one in large[LINKED_CALLS].frames("connection")]
     last_call = pl.concat(last_calls).select(pl.col("connection").max()).item() or 0

@@ -5,6 +5,8 @@ import polars as pl
 from pipeline.table import Tables
 from stages.algorithms.arrays import nullable
 from stages.algorithms.nesting import parent_rows
+from stages.algorithms.text_columns import each_distinct
+from stages.model.host_ops import MODULE_PREFIX
 from stages.sinks.vendor_layout.device_timeline import THREAD_NAME
 from stages.sinks.vendor_layout.framework_events import (
     FORWARD_THREAD,
@@ -39,14 +41,19 @@ def write_framework_lanes(writer: TraceWriter, tables: Tables, sent: pl.DataFram
     for rows, phase in zip(autograd_pairs(ops), "sf", strict=True):
         writer.flows(rows, phase, "fwdbwd", pl.lit("fwdbwd"), pl.col("sequence"))
     calls = calls.with_row_index().with_columns(parent=nullable(parent_rows(calls)))
-    writer.slices(
-        calls, {"Python id": "index", "Python parent id": "parent"}, pl.lit("python_function")
-    )
+    ids, category = {"Python id": "index", "Python parent id": "parent"}, pl.lit("python_function")
+    calls = calls.with_columns(module=each_distinct(calls["name"], _module_numbers))
+    writer.slices(calls.filter(pl.col("module").is_null()), ids, category)
+    writer.slices(calls.drop_nulls("module"), {**ids, "Python module id": "module"}, category)
     _arrows_to_device(writer, ops, sent)
 
     collections = writer.placed(host_ops(tables, "gc"), _GARBAGE_COLLECTION, "thread")
     writer.threads(collections, THREAD_NAME)
     writer.slices(collections, {}, pl.lit("GC"))
+
+
+def _module_numbers(names: pl.Series) -> pl.Series:
+    return names.str.extract(rf"^{MODULE_PREFIX}.*_(\d+)$").cast(pl.Int64, strict=False)
 
 
 def _ops(writer: TraceWriter, ops: pl.DataFrame) -> None:

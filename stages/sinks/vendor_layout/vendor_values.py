@@ -36,9 +36,10 @@ def enum_name(column: str) -> pl.Expr:
 
 CONNECTION = pl.col("connection").fill_null(-1)
 
-TASK_TYPE = pl.coalesce(
-    pl.when(pl.col("host_type") != "FFTS_PLUS").then("host_type"), "device_type", pl.lit("Other")
-)
+
+def task_type() -> pl.Expr:
+    of_host = pl.when(pl.col("host_type") != "FFTS_PLUS").then("host_type")
+    return pl.coalesce(of_host, "device_type", word("Other"))
 
 
 def process_id(tables: Tables) -> int:

@@ -84,7 +84,7 @@ def test_the_timeline_has_arrows_from_op_to_kernel_through_the_queue_and_autogra
     calls = [one for one in slices_of(events, "Python") if one["cat"] == "python_function"]
     assert [(one["name"], *one["args"].values()) for one in calls] == [
         ("train.py(3): step", 0, None),
-        ("nn.Module: Linear_0", 1, 0),
+        ("nn.Module: Linear_0", 1, 0, 0),
     ]
 
 
