@@ -88,7 +88,9 @@ def process(
     spilled = spread(graph) if spread else SpilledGraph(graph, size) if size else None
     error = None
     try:
-        if spilled is None:
+        if spilled is None and job.files.size_bytes <= SMALL_BYTES:
+            graph.compute_in_turn(keep)
+        elif spilled is None:
             graph.compute(keep)
         else:
             needed_bytes = job.files.size_bytes * SCRATCH_PER_INPUT_BYTE
@@ -107,6 +109,8 @@ def process(
         detail = "Its files changed while they were read. Run again when the copy has ended."
         graph.context.problems.damage(profile.path, "input_changed", 1, detail)
     summary = summarise(graph, error)
+    # The graph and its files refer to each other, so its frames would wait for the collector.
+    graph.context.tally.memo.clear()
     if summary.status != "done":
         files.discard()
     key = None if error or changed else job.key
