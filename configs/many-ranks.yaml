@@ -1,8 +1,7 @@
-# The stragglers of a large job, with a process for each core and no per-rank CSVs.
+# The stragglers of a large job, with no per-rank CSVs.
 #   npuflow run configs/many-ranks.yaml -i JOB -o OUT
 #   npuflow submit configs/many-ranks.yaml -i JOB -o OUT --cpus 8 --memory 32G
 version: 1
 stages:
   - cluster
   - csv: {tables: [stragglers, problems]}
-executor: {kind: local}

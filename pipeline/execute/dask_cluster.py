@@ -5,11 +5,11 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.config
 import polars as pl
@@ -18,21 +18,41 @@ from distributed.process import AsyncProcess
 
 from pipeline.config.model import Executor
 from pipeline.errors import ConfigError, ExecutorError, debugging
-from pipeline.execute.resources import MAX_THREADS, usable_cores
-
-PROCESS_BYTES = 400 << 20
-"""About what a worker holds before it reads anything."""
+from pipeline.execute.profile_task import ProfileJob
+from pipeline.execute.resources import MAX_THREADS, PROCESS_BYTES, usable_cores
 
 CONNECT_S = 30
 LOOPBACK = "127.0.0.1"
 
+_LEAST_SPREAD_BYTES = 256 << 20
+"""A smaller profile is done before the tasks of its windows have repaid their cost."""
 
-def local_shape(executor: Executor, jobs: int, memory_bytes: int) -> tuple[int, int]:
-    """How many processes to start, and the threads of each."""
-    cores = usable_cores()
-    default = min(cores // (executor.threads or 1), MAX_THREADS, memory_bytes // PROCESS_BYTES // 2)
-    workers = min(executor.workers or max(default, 1), executor.profiles_in_flight or jobs, jobs)
-    return workers, executor.threads or max(min(cores // workers, MAX_THREADS), 1)
+
+class LocalShape(NamedTuple):
+    workers: int
+    threads: int
+    worker_bytes: int
+    """Each worker's share of the memory. A profile that needs more is spilled."""
+
+
+def worth_spreading(executor: Executor, jobs: Sequence[ProfileJob], slots: int) -> set[str]:
+    """The ids of the large profiles that would, as one task each, leave the other workers idle."""
+    fair_bytes = sum(job.files.size_bytes for job in jobs) / max(slots, 1)
+    least_bytes = max(1.5 * fair_bytes, 1 if executor.window_rows else _LEAST_SPREAD_BYTES)
+    return {job.profile.id for job in jobs if job.files.size_bytes >= least_bytes}
+
+
+def local_shape(executor: Executor, jobs: Sequence[ProfileJob], limit_bytes: int) -> LocalShape:
+    cores, shared_bytes = usable_cores(), limit_bytes - PROCESS_BYTES
+    workers = executor.workers or max(min(cores // (executor.threads or 1), MAX_THREADS), 1)
+    if not (spread := worth_spreading(executor, jobs, workers)):
+        workers = min(workers, executor.profiles_in_flight or len(jobs), len(jobs))
+    # Not all stages work in windows, so there are only as many workers as the profiles fit in.
+    whole = [job.memory_bytes for job in jobs if job.profile.id not in spread]
+    needed_bytes = PROCESS_BYTES + max([PROCESS_BYTES, *whole])
+    workers = max(min(workers, shared_bytes // needed_bytes), 1)
+    threads = executor.threads or max(min(cores // workers, MAX_THREADS), 1)
+    return LocalShape(workers, threads, max(shared_bytes // workers, 1))
 
 
 @contextmanager
@@ -43,6 +63,8 @@ def started(workers: int, threads: int) -> Iterator[Client]:
         "distributed.worker.multiprocessing-method": "spawn",
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
+        # No profile waits at a busy worker while another is idle.
+        "distributed.scheduler.worker-saturation": 1.0,
         "distributed.worker.profile.enabled": False,
         # Dask gives up on a worker that takes 15 s to restart, as one on a busy machine may.
         "distributed.deploy.lost-worker-timeout": "365 days",
@@ -59,7 +81,7 @@ def started(workers: int, threads: int) -> Iterator[Client]:
                 host=LOOPBACK,
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
-                # Dask cannot spill a running query. We admit only what should fit.
+                # Dask cannot spill a running query. Each worker keeps to its share itself.
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
                 death_timeout=120,

@@ -4,7 +4,7 @@ import os
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from pipeline.config.registry import load_stage
 from pipeline.errors import ExecutorError, NpuflowError
 from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
+from pipeline.execute.window_task import WindowCall, answer_call
 from pipeline.plan.code_version import code_version
 from pipeline.plan.planner import Plan
+from pipeline.version import __version__
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,24 @@ class RunSetup:
     scratch: Path
     stages: tuple[str, ...]
     code: dict[str, str]
+    worker_bytes: int | None
+    """Each worker's memory, where the workers divide `executor.memory_limit` among them."""
 
 
-def run_setup(plan: Plan, scratch: Path, jobs: Sequence[ProfileJob]) -> bytes:
+@dataclass(frozen=True)
+class Spread:
+    """A job whose chunks, devices and windows go to all workers."""
+
+    job: ProfileJob
+
+
+def run_setup(
+    plan: Plan, scratch: Path, jobs: Sequence[ProfileJob], worker_bytes: int | None = None
+) -> bytes:
     kinds = {job.profile.kind for job in jobs}
     stages = tuple({node.name for kind in kinds for node in plan.for_kind(kind).nodes})
     stages = (*stages, *plan.options())
-    return pickle.dumps(RunSetup(plan.config, scratch, stages, code_version(stages)))
+    return pickle.dumps(RunSetup(plan.config, scratch, stages, code_version(stages), worker_bytes))
 
 
 def outcome_in(answer: bytes) -> Outcome:
@@ -80,24 +93,39 @@ def worker_function() -> Callable[..., bytes | str]:
 
 
 def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) -> bytes | str:
-    """Process a pickled job, or check that a pickled list of paths is visible from this worker."""
+    """Answer a pickled request. A list of paths only asks whether this worker sees them."""
     try:
         plan, scratch, gate = _prepare(setup, memory_bytes)
     except NpuflowError as error:
         return str(error)
-    asked: ProfileJob | list[Path] = pickle.loads(request)
+    asked: ProfileJob | Spread | WindowCall | list[Path] = pickle.loads(request)
+    if isinstance(asked, list):
+        return _unseen(asked) or b""
+    job = asked if isinstance(asked, ProfileJob) else asked.job
     # A worker that joins later has missed the check at the start.
-    for path in [asked.profile.source.parent] if isinstance(asked, ProfileJob) else asked:
+    if reason := _unseen([job.profile.source.parent]):
+        return reason
+    limit_bytes = int(gate.budget_bytes)
+    try:
+        if isinstance(asked, Spread):
+            from pipeline.execute.spread_graph import process_spread  # it imports `distributed`
+
+            # It holds no memory at the gate, where its own windows would wait for it.
+            task = partial(worker_function(), __version__, plan.config.executor.threads, setup)
+            return pickle.dumps(process_spread(plan, scratch, job, limit_bytes, task))
+        with gate.holding(asked.memory_bytes):
+            if isinstance(asked, WindowCall):
+                return answer_call(plan, scratch, asked)
+            return pickle.dumps(process(plan, scratch, job, threads, limit_bytes))
+    except NpuflowError as error:
+        return pickle.dumps(error)
+
+
+def _unseen(paths: Sequence[Path]) -> str | None:
+    for path in paths:
         if not os.access(path, os.F_OK):
             return f"it cannot see {path}. The input must be on shared storage, at the same path."
-    answer: Outcome | NpuflowError | None = None
-    if isinstance(asked, ProfileJob):
-        try:
-            with gate.holding(asked.memory_bytes):
-                answer = process(plan, scratch, asked, threads, int(gate.budget_bytes))
-        except NpuflowError as error:
-            answer = error
-    return pickle.dumps(answer)
+    return None
 
 
 @lru_cache(maxsize=4)
@@ -119,7 +147,7 @@ def _prepare(raw: bytes, memory_bytes: int | None) -> tuple[Plan, Path, MemoryGa
     limit_bytes = min(filter(None, [memory_bytes, memory_limit_bytes()]))
     if executor.kind != "auto":
         limit_bytes = executor.memory_limit or limit_bytes
-    gate = MemoryGate(limit_bytes)
+    gate = MemoryGate(setup.worker_bytes or limit_bytes)
     plan = Plan(setup.config)
     for name in setup.stages:
         load_stage(name)  # also those that the plan adds only for a kind of profile

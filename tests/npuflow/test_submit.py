@@ -2,24 +2,14 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from pipeline.execute import slurm
 from pipeline.execute.shell_quoting import command_line
-from tests.support.engine import results, wait_for
+from tests.support.engine import needs_slurm, results, wait_for
 
 ODD = 'it\'s "$HOME" `a` %j 100%\n结果'
-
-
-def on_the_test_node():
-    """Never submit to a cluster that happens to be there."""
-    path = Path(os.environ.get("SLURM_CONF", ""))
-    return path.is_file() and "ClusterName=npuflow-test" in path.read_text()
-
-
-needs_slurm = pytest.mark.skipif(not on_the_test_node(), reason="needs scripts/slurm-node")
 
 
 def test_bash_reads_back_the_words_of_a_command_line():

@@ -36,6 +36,15 @@ recorded_listing = toy_stages:RECORDED_LIST
 """
 
 
+def on_the_test_node():
+    """Never submit to a cluster that happens to be there."""
+    path = Path(os.environ.get("SLURM_CONF", ""))
+    return path.is_file() and "ClusterName=npuflow-test" in path.read_text()
+
+
+needs_slurm = pytest.mark.skipif(not on_the_test_node(), reason="needs scripts/slurm-node")
+
+
 def install_toys(folder):
     """Lay the package out as pip does."""
     info = folder / "toy_stages-1.0.dist-info"

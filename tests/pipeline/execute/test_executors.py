@@ -4,15 +4,18 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 from dask import config
+from distributed import Client, LocalCluster, Security, get_task_stream, get_worker
 
 from pipeline.errors import ExecutorError
-from pipeline.execute import dask_cluster
-from tests.support.engine import finish, install_toys, results, wait_for
+from pipeline.execute import dask_cluster, dask_worker
+from stages.simulate import Job, write_job
+from tests.support import cli
+from tests.support.engine import finish, install_toys, needs_slurm, results, wait_for
 
 LOCAL = ("run", "run.yaml", "--set", "executor={kind: local, workers: 2, threads: 3}")
 REMOTE = "executor={kind: address, scheduler_file: scheduler.json}"
@@ -174,16 +177,95 @@ def test_unfit_worker_is_refused_at_the_start(toys, tmp_path, monkeypatch):
     assert results(toys.output) == {}
 
 
-def test_adaptive_cluster_with_no_worker_starts_one(toys):
-    from distributed import LocalCluster
-
-    shape = {"n_workers": 0, "threads_per_worker": 1, "processes": False, "protocol": "tcp"}
+@contextmanager
+def cluster_in_this_process(**shape):
+    """Yields the cluster, and the setting that makes a run use it."""
     loopback = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(**shape, **loopback, dashboard_address=None) as cluster:
-        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
-        toys.run(f"executor={{kind: address, address: '{cluster.scheduler_address}', wait_s: 60}}")
+    with LocalCluster(
+        **shape, **loopback, processes=False, protocol="tcp", dashboard_address=None
+    ) as cluster:
+        yield cluster, f"executor={{kind: address, address: '{cluster.scheduler_address}'}}"
 
-    assert toys.total() == 60
+
+def test_adaptive_cluster_starts_a_worker_and_is_given_chunks_and_devices_by_stage(toys):
+    toys.write(0, do="damage", late_rank=7)
+    one = {"input": toys.input / "rank0.json"}
+    toys.run("executor.window_rows=2", **one, output=toys.folder / "clean")
+
+    with cluster_in_this_process(n_workers=0, threads_per_worker=1) as (cluster, remote):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        finished = toys.run(remote, "executor.window_rows=2", **one)
+        prefixes = cluster.scheduler.task_prefixes
+        done = {name: prefix.state_counts["memory"] for name, prefix in prefixes.items()}
+
+    assert (done["profile"], done["numbers"], done["listing"]) == (1, 2, 1)
+    assert done["sums"] > 2  # one for each device, and those that part the devices' rows
+    assert [(one.kind, one.count) for one in finished.problems] == [("cut", 1)]
+    assert results(toys.output) == results(toys.folder / "clean")
+
+
+def test_largest_profile_goes_first_and_asks_for_the_memory_that_workers_declare(toys, monkeypatch):
+    toys.write(2, rows=[(0, 1, 1)] * 50)
+    toys.write(0, rows=[(0, 1, 1)] * 20)
+    started, process = [], dask_worker.process
+
+    def recording(plan, scratch, job, *limits):
+        left = get_worker().state.available_resources["memory"]
+        started.append((job.profile.rank, 1000 - left == job.memory_bytes, left == 0))
+        return process(plan, scratch, job, *limits)
+
+    monkeypatch.setattr(dask_worker, "process", recording)
+    shape = {"n_workers": 1, "threads_per_worker": 1, "resources": {"memory": 1000}}
+    with cluster_in_this_process(**shape) as (_, remote):
+        toys.run(remote)
+
+    # Rank 2 needs more than any worker has, so it takes all of one.
+    assert started == [(2, False, True), (0, True, False), (1, True, False)]
+
+
+def test_dump_that_is_spread_over_two_processes_gives_the_same_output(tmp_path):
+    job = Job(layers=1, steps=2, microbatches=1, data_parallel=2, devices=2)
+    write_job(job, tmp_path / "job")
+    dump = min(tmp_path.glob("job/*rank*"))
+    profiles = {}
+    for kind, more in (("threads", ""), ("local", ", workers: 2")):
+        executor = f"executor={{kind: {kind}, window_rows: 200{more}}}"
+        done = cli("export", dump, "-o", tmp_path / kind, "--set", executor)
+        assert done.returncode == 0, done.stderr
+        profiles[kind] = json.loads((tmp_path / kind / "manifest.json").read_text())["profiles"]
+
+    assert results(tmp_path / "local") == results(tmp_path / "threads")
+    assert profiles["local"] == profiles["threads"]
+
+
+@needs_slurm
+def test_adaptive_slurm_cluster_grows_with_the_backlog_and_shares_one_profile(toys):
+    cluster = pytest.importorskip("dask_jobqueue").SLURMCluster(
+        cores=1,
+        memory="2GiB",
+        nanny=False,
+        log_directory=str(toys.folder),
+        local_directory=str(toys.folder),
+        job_script_prologue=[f"export PYTHONPATH={toys.environ['PYTHONPATH']}"],
+        worker_extra_args=list(ON_LOOPBACK),
+        scheduler_options={"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
+    )
+    for rank in range(3):
+        toys.hold(rank)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        cluster.adapt(maximum_jobs=2, interval="200ms", wait_count=1000, target_duration="100ms")
+        remote = f"executor={{kind: address, address: '{cluster.scheduler_address}'}}"
+        running = toys.start("run", "run.yaml", "--set", remote)
+        wait_for(lambda: len(toys.holders()) == 2)
+        toys.release()
+        assert (finish(running).returncode, toys.total()) == (0, 60)
+
+        path = toys.write(0, rows=[(0, 1, 1)] * 80)
+        with get_task_stream(client) as stream:
+            toys.run(remote, "executor.window_rows=2", input=path)
+
+    assert toys.total() == 80
+    assert len({task["worker"] for task in stream.data if "numbers" in task["key"]}) == 2
 
 
 def test_scheduler_file_that_never_appears_is_an_error(toys):
@@ -192,8 +274,6 @@ def test_scheduler_file_that_never_appears_is_an_error(toys):
 
 
 def test_scheduler_with_tls(toys):
-    from distributed import Security
-
     keys = Security.temporary()
     cert, key = toys.folder / "cert.pem", toys.folder / "key.pem"
     cert.write_text(keys.tls_client_cert)

@@ -7,6 +7,7 @@ import pytest
 from pipeline.config.model import Executor
 from pipeline.execute import this_machine
 from pipeline.execute.resources import MemoryGate, default_threads, memory_limit_bytes, usable_cores
+from tests.support.engine import jobs_of_sizes
 
 
 @pytest.fixture
@@ -56,9 +57,11 @@ def test_a_large_host_is_not_taken_whole(monkeypatch):
     local = Executor(kind="local")
 
     assert default_threads() == 32
-    assert local_shape(local, 1000, 1 << 40) == (32, 6)
-    assert local_shape(local, 2, 1 << 40) == (2, 32)
-    assert local_shape(local, 1000, 4 << 30) == (5, 32)
+    assert local_shape(local, jobs_of_sizes([1] * 1000), 1 << 40)[:2] == (32, 6)
+    assert local_shape(local, jobs_of_sizes([1] * 2), 1 << 40)[:2] == (2, 32)
+    assert local_shape(local, jobs_of_sizes([1 << 30]), 1 << 40)[:2] == (32, 6)  # it is spread
+    # 4 GiB, less the first process, for workers of at least 512 MiB.
+    assert local_shape(local, jobs_of_sizes([1] * 1000), 4 << 30) == (7, 27, (3840 << 20) // 7)
 
 
 def test_gate_admits_what_fits_and_anything_alone():

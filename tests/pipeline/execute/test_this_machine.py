@@ -2,15 +2,13 @@
 
 import os
 import signal
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from pipeline.config.model import Executor
 from pipeline.execute import this_machine
-from pipeline.execute.profile_task import ProfileJob
-from tests.support.engine import finish, results, wait_for
+from tests.support.engine import finish, jobs_of_sizes, results, wait_for
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -23,10 +21,7 @@ def layout(monkeypatch):
     monkeypatch.setattr(this_machine, "memory_limit_bytes", lambda: 64 * GIB)
 
     def choose(sizes, **executor):
-        jobs = [
-            ProfileJob(SimpleNamespace(id=str(n)), "", SimpleNamespace(size_bytes=size))
-            for n, size in enumerate(sizes)
-        ]
+        jobs = jobs_of_sizes(sizes)
         chosen = this_machine.choose_layout(Executor(**executor), jobs, after_kill=False)
         return chosen.processes, chosen.threads, chosen.own_threads
 
