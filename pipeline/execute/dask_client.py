@@ -39,13 +39,14 @@ def on_workers(
     tell: Callable[[str], None],
 ) -> None:
     executor = plan.config.executor
+    threads, worker_bytes = executor.threads, None
     if executor.kind == "local":
-        shape = local_shape(executor, jobs, executor.memory_limit or memory_limit_bytes())
-        cluster = started(shape.workers, shape.threads)
-        arguments = (shape.threads, run_setup(plan, scratch, jobs, shape.worker_bytes))
+        limit_bytes = executor.memory_limit or memory_limit_bytes()
+        workers, threads, worker_bytes = local_shape(executor, jobs, limit_bytes)
+        cluster = started(workers, threads)
     else:
         cluster = connected(executor)
-        arguments = (executor.threads, run_setup(plan, scratch, jobs))
+    arguments = (__version__, threads, run_setup(plan, scratch, jobs, worker_bytes))
     with cluster as client:
         try:
             slots = sum(client.nthreads().values())
@@ -53,7 +54,7 @@ def on_workers(
                 # A scratch folder of the user's choice may be one that only its own node sees.
                 slots = 1 if executor.scratch else max(slots, _LEAST_EXPECTED_SLOTS)
             spread = worth_spreading(executor, jobs, slots)
-            _Run(client, executor, (__version__, *arguments), spread, tell).process(jobs, on_done)
+            _Run(client, executor, arguments, spread, tell).process(jobs, on_done)
         except (OSError, CancelledError) as error:
             raise ExecutorError(
                 f"The connection to the Dask scheduler was lost: {error}"

@@ -49,7 +49,7 @@ class SpilledGraph:
             )
             for node in plan.nodes:
                 edges = self._edges(node)
-                given = self._run(node, {t: held[edge] for t, edge in edges.items()}, windows)
+                given = self.run_stage(node, {t: held[edge] for t, edge in edges.items()}, windows)
                 held |= self._selected(node, given, windows)
                 uses.subtract(edges.values())
                 held = {edge: rows for edge, rows in held.items() if uses[edge]}
@@ -65,23 +65,23 @@ class SpilledGraph:
         sources = self.graph.plan.sources[taker]
         return {table: (source, table, all_steps) for table, source in sources.items()}
 
-    def _run(self, node: Node, tables: Large, windows: Windows) -> Large:
+    def run_stage(self, node: Node, tables: Large, windows: Windows) -> Large:
         stage = node.stage
         if stage.split is not None:
             chunks = stage.split(node.options, windows.context)
             results = windows.each(partial(self._call_on_chunk, node), chunks)
         elif stage.scope == "device":
-            results = [self._call(node, *own) for own in _by_device(tables, windows)]
+            results = [self.call(node, *own) for own in devices_apart(tables, windows)]
         elif stage.each_table:
-            results = [self._call(node, {table: rows}, windows) for table, rows in tables.items()]
+            results = [self.call(node, {table: rows}, windows) for table, rows in tables.items()]
         else:
-            results = [self._call(node, tables, windows)]
+            results = [self.call(node, tables, windows)]
         return joined([{t: Spilled.held(t.empty()) for t in self.graph.plan.gives[node]}, *results])
 
     def _call_on_chunk(self, node: Node, chunk: object, windows: Windows) -> Tables:
         return self.graph.call(node, chunk, windows.context)
 
-    def _call(self, node: Node, tables: Large, windows: Windows) -> dict[Table, Spilled]:
+    def call(self, node: Node, tables: Large, windows: Windows) -> dict[Table, Spilled]:
         windowed = node.stage.windowed
         tables = {t: rows.select(*node.stage.columns.get(t, ())) for t, rows in tables.items()}
         picked = node.stage.rows
@@ -135,7 +135,7 @@ class SpilledGraph:
         return windows.filter(rows, condition)
 
 
-def _by_device(tables: Large, windows: Windows) -> Iterator[tuple[Large, Windows]]:
+def devices_apart(tables: Large, windows: Windows) -> Iterator[tuple[Large, Windows]]:
     """Each device's rows. A table with no `device` column goes whole to each."""
     held = {t: set(rows.distinct("device")) for t, rows in tables.items() if "device" in rows}
     every = set().union(*held.values())

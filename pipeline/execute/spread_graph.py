@@ -20,7 +20,7 @@ from distributed import Client, Future, KilledWorker, worker_client
 from pipeline.errors import ProfileError, no_scratch
 from pipeline.execute.profile_graph import ProfileGraph
 from pipeline.execute.profile_task import Outcome, ProfileJob, process
-from pipeline.execute.spilled_graph import SpilledGraph, _by_device
+from pipeline.execute.spilled_graph import SpilledGraph, devices_apart
 from pipeline.execute.window_size import WindowSize, window_size
 from pipeline.execute.window_task import Messages, WindowAnswer, WindowCall
 from pipeline.plan.planner import Plan
@@ -59,7 +59,7 @@ class _SpreadGraph(SpilledGraph):
         self.job, self.client, self.task = job, client, task
         self.messages = Messages(self)
 
-    def _run(self, node: Node, tables: Large, windows: Windows) -> Large:
+    def run_stage(self, node: Node, tables: Large, windows: Windows) -> Large:
         stage = node.stage
         spread = _SpreadWindows(
             windows.context,
@@ -71,11 +71,11 @@ class _SpreadGraph(SpilledGraph):
             memory_bytes=self.size.room_bytes // (self.size.at_once + 1),
         )
         if stage.split is not None or stage.windowed is not None:
-            return super()._run(node, tables, spread)
+            return super().run_stage(node, tables, spread)
         # A stage that takes whole tables is one task, or one for each device or table.
         calls: list[tuple[Large, int | None]] = [(tables, None)]
         if stage.scope == "device":
-            calls = [(own, one.context.device) for own, one in _by_device(tables, spread)]
+            calls = [(own, one.context.device) for own, one in devices_apart(tables, spread)]
         elif stage.each_table:
             calls = [({table: rows}, None) for table, rows in tables.items()]
         cells = [sum(r.height * len(r.columns) for r in own.values()) for own, _ in calls]
@@ -88,7 +88,7 @@ def _call_whole(
     graph: SpilledGraph, node: Node, call: tuple[Large, int | None], windows: Windows
 ) -> dict[Table, Spilled]:
     tables, device = call
-    return graph._call(
+    return graph.call(
         node, tables, replace(windows, context=replace(windows.context, device=device))
     )
 
