@@ -41,10 +41,10 @@ def write_framework_lanes(writer: TraceWriter, tables: Tables, sent: pl.DataFram
     for rows, phase in zip(autograd_pairs(ops), "sf", strict=True):
         writer.flows(rows, phase, "fwdbwd", pl.lit("fwdbwd"), pl.col("sequence"))
     calls = calls.with_row_index().with_columns(parent=nullable(parent_rows(calls)))
-    ids, category = {"Python id": "index", "Python parent id": "parent"}, pl.lit("python_function")
+    ids, of_python = {"Python id": "index", "Python parent id": "parent"}, pl.lit("python_function")
     calls = calls.with_columns(module=each_distinct(calls["name"], _module_numbers))
-    writer.slices(calls.filter(pl.col("module").is_null()), ids, category)
-    writer.slices(calls.drop_nulls("module"), {**ids, "Python module id": "module"}, category)
+    writer.slices(calls.filter(pl.col("module").is_null()), ids, of_python)
+    writer.slices(calls.drop_nulls("module"), {**ids, "Python module id": "module"}, of_python)
     _arrows_to_device(writer, ops, sent)
 
     collections = writer.placed(host_ops(tables, "gc"), _GARBAGE_COLLECTION, "thread")
