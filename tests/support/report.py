@@ -18,7 +18,7 @@ from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.model.tables.cluster import BLAME_CHAIN, JOBS, LINK_MATRIX, RANK_STEPS, STRAGGLERS
 from stages.model.tables.rank_summary import CAPTURES
-from stages.model.tables.report import MEMORY_CURVES, TOTALS
+from stages.model.tables.report import MEMORY_CURVES, RANGE_TIME, SAMPLE_CURVES, TOTALS
 from stages.sinks.report import cluster_section, findings_section
 from stages.sinks.report.report_stage import write_report
 from tests.support import ROOT
@@ -46,7 +46,7 @@ def step_time(frame=None, **columns):
 
 def report_of(folder, tables, ranks=1, language="en"):
     """Write the report of these tables. Those that belong with them are empty."""
-    needed = [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS]
+    needed = [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, RANGE_TIME, SAMPLE_CURVES]
     for group in (findings_section.TABLES, cluster_section.TABLES):
         needed += group if set(group) & set(tables) else ()
     scans = {one: tables.get(one, rows(one, rank=[0]).clear()).lazy() for one in needed}

@@ -45,3 +45,36 @@ MEMORY_CURVES = Table(
     made_by=("report",),
     public=False,
 )
+
+RANGE_TIME = Table(
+    "report_ranges",
+    "The ranges of one name in a profile, over the whole capture. Only the longest names are kept.",
+    [
+        Column("name", TEXT),
+        Column("count", pl.Int64),
+        Column("host_ns", pl.Int64),
+        Column("device_ns", pl.Int64, "On the device where they take longest."),
+        Column("kernel_ns", pl.Int64, "The same, of the kernels that were launched inside them."),
+        Column("names", pl.Int64, "How many names the profile has."),
+    ],
+    made_by=("report",),
+    public=False,
+)
+
+SAMPLE_CURVES = Table(
+    "report_samples",
+    "One metric of `samples` over time, with its parts joined. Times are from the profile's first "
+    "reading or step.",
+    [
+        Column("device", pl.Int32, "Null for the host."),
+        Column("metric", TEXT),
+        Column("mean", pl.Float64),
+        Column("span_ns", pl.Int64, "The end of the profile's last reading or step."),
+        Column("times_ns", pl.List(pl.Int64)),
+        Column("values", pl.List(pl.Float64)),
+        Column("steps", pl.List(pl.Int64), "Some of the device's steps, evenly spaced."),
+        Column("step_times_ns", pl.List(pl.Int64), "Their starts."),
+    ],
+    made_by=("report",),
+    public=False,
+)

@@ -1,15 +1,16 @@
-"""The rank-by-step heat map and the link matrix.
+"""The heat maps of ranks by step, layer and range, and the link matrix.
 
 Past their limits a cell stands for several ranks and shows the worst of them, never a mean, so
 that one slow rank in thousands keeps its colour.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
 from stages.model.mean_step import comparable_steps
-from stages.model.messages.number_text import Unit
+from stages.model.messages.number_text import Unit, shortened
 from stages.model.tables.account import STATES
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
 from stages.sinks.report.device_labels import DEVICE, in_rank_order
@@ -84,6 +85,36 @@ def expert_map(loads: pl.DataFrame, words: Wording) -> Chart | None:
             views.append({"label": words.say(f"experts.map.{name}"), **axes, **view, "span": span})
     title, note = (words.say(f"experts.map.{key}") for key in ("title", "note"))
     return Chart(title, "heat", views, note) if views else None
+
+
+def range_map(
+    beyond: pl.DataFrame, ranges: pl.DataFrame, sides: Mapping[str, str], words: Wording
+) -> Chart | None:
+    """Rows of `beyond_median` as a heat map, with a line for each row of `across_ranks` in
+    `ranges`, and a view for each column in `sides`."""
+
+    def say(key: str, **values: object) -> str:
+        return words.say(f"report_samples.ranges.{key}", **values)
+
+    beyond = beyond.with_columns(device=pl.lit(0))
+    members, columns, width = _binned_ranks(beyond)
+    cells = (
+        beyond.lazy()
+        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
+        .join(ranges.lazy().select("name").with_row_index("y"), on="name")
+    )
+    lines = [shortened(name, 90) for name in ranges["name"]]
+    axes = _axes(columns, lines, words("column.rank"), say("name"))
+    views = []
+    for side, label in sides.items():
+        if (worst := _worst(cells, pl.col(side), pl.col(side).max())).height:
+            unit = time_unit(worst["value"])
+            scale = {"bottom": 0, "span": max(ranges[side].drop_nulls()) * _LEAST_SPAN / unit[1]}
+            view = _view(worst, unit, words("named.rank", label=""))
+            views.append({"label": label, **axes, **view, **scale})
+    binned_note = say("map_binned", ranks=words.count("rank", width)) * (width > 1)
+    note = words.join([say("map_note"), binned_note])
+    return Chart(say("map"), "heat", views, note) if views else None
 
 
 def _binned_ranks(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], int]:

@@ -72,7 +72,7 @@ def _in_words(problems: pl.DataFrame, severity: str, words: Wording) -> pl.DataF
     """Add each row's title as `problem`, translate its `detail`, and keep that as `english`."""
     rows = problems.select("kind", "detail").rows()
     titles = [problem_title(kind, words.language) for kind, _ in rows]
-    details = [problem_detail(kind, severity, text, words.language) for kind, text in rows]
+    details = [text and problem_detail(kind, severity, text, words.language) for kind, text in rows]
     return problems.with_columns(
         problem=pl.Series(titles, dtype=pl.String),
         detail=pl.Series(details, dtype=pl.String),

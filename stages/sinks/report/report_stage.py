@@ -1,4 +1,4 @@
-"""The `report` sink: two parts sum each device and profile, and one writes the page."""
+"""The `report` sink: some parts sum each device and profile, and one writes the page."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,23 @@ from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
-from stages.model.tables.account import SEGMENTS, STEP_TIME
+from stages.analyze import sample_curves
+from stages.analyze.ranges import range_time
+from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS, STEP_TIME
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.ranges import RANGES
 from stages.model.tables.rank_summary import CAPTURES
-from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
+from stages.model.tables.report import (
+    DEVICE_TOTALS,
+    MEMORY_CURVES,
+    RANGE_TIME,
+    SAMPLE_CURVES,
+    TOTALS,
+)
+from stages.model.tables.samples import SAMPLES
 from stages.model.tables.structure import STEP_LABELS
 from stages.sinks.report import cluster_section, findings_section, layers_section
 from stages.sinks.report.comparison_page import comparison_page
@@ -20,6 +30,8 @@ from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, pr
 from stages.sinks.report.run_page import run_page
 from stages.sinks.report.wording import Wording
 from stages.sinks.report.write_html import write_page
+
+_SUMMED = {RANGES: RANGE_TIME, SAMPLES: SAMPLE_CURVES}
 
 
 def write_report(scans: Scans, options: Options, context: RunContext) -> None:
@@ -36,6 +48,7 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
         return [*COMPARISON, PROBLEMS]
     sections = (*findings_section.TABLES, *cluster_section.TABLES, *layers_section.TABLES)
     optional = [table for table in sections if table in offered]
+    optional += [sums for table, sums in _SUMMED.items() if table in offered]
     return [STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, CAPTURES, *optional]
 
 
@@ -43,6 +56,14 @@ def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return []
     return [DEVICE_TOTALS, STEP_LABELS, MEMORY, *([OPS] if OPS in offered else [])]
+
+
+def _range_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
+    return [RANGES] if RANGES in offered else []
+
+
+def _sample_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
+    return [SAMPLES, OWN_STEP_TIME] if SAMPLES in offered else []
 
 
 REPORT = (
@@ -55,4 +76,11 @@ REPORT = (
         columns=DEVICE_COLUMNS,
     ),
     Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
+    Stage(range_time.range_time, _range_needs, (RANGE_TIME,), columns={RANGES: range_time.COLUMNS}),
+    Stage(
+        sample_curves.sample_curves,
+        _sample_needs,
+        (SAMPLE_CURVES,),
+        columns={SAMPLES: sample_curves.COLUMNS, OWN_STEP_TIME: sample_curves.STEP_COLUMNS},
+    ),
 )

@@ -20,6 +20,8 @@ from stages.sinks.report import (
     layers_section,
     memory_section,
     phases_section,
+    ranges_section,
+    samples_section,
     step_overview,
 )
 from stages.sinks.report.device_labels import DeviceLabels
@@ -57,9 +59,11 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     totals = job_totals(scans[TOTALS], jobs.in_detail)
     sections += [
         breakdown_section.section(jobs, devices, words),
+        ranges_section.section(scans, jobs, words),
         layers_section.section(scans, jobs, devices, words),
         *kernel_idle_host_sections.sections(jobs, totals, devices, words),
         memory_section.section(scans[MEMORY_CURVES], devices, words),
+        samples_section.section(scans, devices, words),
         *checks,
         inputs_section.section(problems, profiles, words),
     ]
