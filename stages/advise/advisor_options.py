@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, NonNegativeInt, create_model
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, create_model
 
 from pipeline.stage import Options
 from stages.advise.catalogue import RULES, summary_of
@@ -38,6 +38,15 @@ class AdvisorOptions(Options):
     )
     instances: NonNegativeInt = Field(10, description="Instances kept as a finding's evidence.")
     shown: NonNegativeInt = Field(5, description="Findings shown in the terminal.")
+    saturated_percent: NonNegativeFloat = Field(
+        90, description="A sampled CPU or network port that is this busy is saturated."
+    )
+    blocked_percent: NonNegativeFloat = Field(
+        50, description="A process whose busiest CPU is less busy was waiting, and not running."
+    )
+    disk_wait_percent: NonNegativeFloat = Field(
+        20, description="A process that waits for the disk this much is held up by it."
+    )
 
     def of(self, rule: str) -> Any:
         return getattr(self.rules, rule)

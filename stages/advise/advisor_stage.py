@@ -6,7 +6,7 @@ from pipeline.context import RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from pipeline.windows import Windowed
-from stages.advise import cluster_verdicts, settle_communication
+from stages.advise import cluster_verdicts, sampled_causes, settle_communication
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.apply_rules import advise, advise_spilled
 from stages.advise.catalogue import RULES
@@ -30,12 +30,18 @@ from stages.model.tables.communication import COLLECTIVES, TRANSFERS
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.model.tables.host import API
 from stages.model.tables.platform import PLATFORM
+from stages.model.tables.samples import LOADS, SAMPLES
 from stages.model.tables.structure import STEP_LABELS
 
 
-def _needs(options: AdvisorOptions, _: Sequence[Table]) -> list[Table]:
+def _needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Table]:
     of_rules = (table for name in options.enabled() for table in RULES[name].needs)
-    return [*SHARED_NEEDS, DEVICES, STEP_LABELS, *of_rules, PLATFORM]
+    loads = [LOADS] if SAMPLES in offered else []
+    return [*SHARED_NEEDS, DEVICES, STEP_LABELS, *of_rules, PLATFORM, *loads]
+
+
+def _load_needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Table]:
+    return [SAMPLES] if SAMPLES in offered else []
 
 
 def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
@@ -67,4 +73,11 @@ ADVISOR = (
         AdvisorOptions,
     ),
     Stage(merge_findings, _merge_needs, (ADVICE, EVIDENCE), "run", AdvisorOptions),
+    Stage(
+        sampled_causes.loads,
+        _load_needs,
+        (LOADS,),
+        options=AdvisorOptions,
+        columns={SAMPLES: sampled_causes.COLUMNS},
+    ),
 )

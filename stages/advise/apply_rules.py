@@ -28,6 +28,7 @@ from stages.advise.rule import (
     priority_of,
 )
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
+from stages.advise.sampled_causes import with_samples
 from stages.algorithms.intervals import Intervals
 from stages.model.steps import in_whole_steps, is_in_whole_step
 from stages.model.tables.account import OWN_STEP_TIME
@@ -187,7 +188,10 @@ def _apply(
     if len({one.cause for one in findings}) < len(findings):
         raise ValueError("the findings of one rule must differ in their cause")
     priced = [price(view, name, rule.reach, one) for one in findings]
-    found = [(one, _row(view, one), evidence.of(one)) for one in priced]
+    found = [
+        (one, with_samples(_row(view, one), one.lost, view, options), evidence.of(one))
+        for one in priced
+    ]
     for one in priced:
         # There may be one for each kernel, and the evidence has been picked.
         one.finding = replace(one.finding, instances=None)

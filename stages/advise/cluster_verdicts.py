@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from pipeline.table import STREAMING, Scans
-from stages.advise.beyond_peers import findings_beyond_peers, kernels_beyond_peers
+from stages.advise.beyond_peers import ON_LINKS, findings_beyond_peers, kernels_beyond_peers
 from stages.advise.evidence import Row
 from stages.advise.rule import priority_of
 from stages.model.busiest_experts import busiest_ranks, rank_loads
@@ -171,6 +171,8 @@ class _JobVerdicts:
         seen = [self._say(key, rank=_name(lead), stage=lead["stage"], excess=excess_ns)]
         if cause == "slow_link":
             seen += self._add_links(verdict)
+            own = self._findings.filter(ON_LINKS, profile=lead["profile"], device=lead["device"])
+            seen += own.sort("cost_ns", "id")["sampled"].drop_nulls().tail(1).to_list()
         if cause == "popular_expert":
             seen += self._add_layers(verdict, _steps(lead))
         if cause in ("slow_kernels", "overloaded_stage") and lead["has_kernels"]:
@@ -188,9 +190,10 @@ class _JobVerdicts:
         verdict.why = why
         if why.is_empty():
             return []
-        if why["rule"][0] != "device_idle":
+        sampled = why["sampled"].head(1).drop_nulls().to_list()
+        if why["rule"][0] != "device_idle" or sampled:
             verdict.row["advice"] = why["advice"][0]
-        return [self._say("why", titles="; ".join(why["title"].head(_NAMED)))]
+        return [self._say("why", titles="; ".join(why["title"].head(_NAMED))), *sampled]
 
     def _peers(self, cause: str, lead: Row) -> pl.DataFrame:
         """The ranks to hold the blamed one against: those of its stage, or of the other stages."""

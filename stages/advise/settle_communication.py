@@ -118,7 +118,7 @@ def _settled(
         key = f"communication.{EXPOSED}"
         has_segments = "events" in steps["source"]
         estimate = f"{key}.{state}.estimate" if has_segments else "advisor.estimate.reported"
-        yield owner | {
+        row = owner | {
             "rule": EXPOSED,
             "part_of": (known or unsplit or {}).get("part_of"),
             "cause": state,
@@ -132,6 +132,9 @@ def _settled(
             "advice": say(f"{key}.{state}.advice", language),
             "estimate": say(estimate, language),
         }
+        if known and (seen := known["sampled"]) and 2 * known_ns >= cost_ns:
+            row |= {"detail": f"{row['detail']} {seen}", "advice": known["advice"], "sampled": seen}
+        yield row
 
 
 def _instances(scans: Scans, findings: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

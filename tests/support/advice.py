@@ -115,7 +115,8 @@ def advised(*parts, platform="npu", language="en", may_fail=False, **rules):
         return {table: given.get(table, table.empty()) for table in needs}
 
     given = through([CLOCK_SKEW_STAGE, *BREAKDOWN_STAGE, *OWN_ACCOUNT], given, context) | given
-    tables = ADVISOR[0].function(only(ADVISOR[0].needs(options, [])), options, context)
+    given |= ADVISOR[-1].function(given, options, context)
+    tables = ADVISOR[0].function(only(ADVISOR[0].needs(options, list(given))), options, context)
     assert may_fail or not tables[CHECKS].filter(status="failed")["detail"].to_list()
     step_time = STEP_TIME.conform(given[OWN_STEP_TIME].with_columns(job=0))
     tables |= only([SEGMENTS, COLLECTIVES]) | {STEP_TIME: step_time}

@@ -42,6 +42,7 @@ FINDINGS = Table(
             "If under half of the cost is its own, the finding that has most of the rest, as "
             "`rule` or `rule/cause`.",
         ),
+        Column("sampled", pl.String, "What system samples add to `detail`, if anything."),
     ],
     made_by=("advisor",),
     summary=True,

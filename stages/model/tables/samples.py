@@ -39,6 +39,19 @@ READINGS = Table(
     narrowed=True,
 )
 
+LOADS = private_table(
+    "loads",
+    "How busy something was in one sampled period, in percent. `load` is `machine` for all of the "
+    "host's CPUs, `cpu` for its busiest, `disk`, or `port` for one way of a port of `port_device`.",
+    "advisor",
+    load=TEXT,
+    port_device=pl.Int32,
+    part=TEXT,
+    start_ns=pl.Int64,
+    duration_ns=pl.Int64,
+    usage=pl.Float64,
+)
+
 L2_RECORDS = Table(
     "l2_records",
     "The L2 cache's hits and victims in one task, as shares of its requests. In file order.",
