@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from pipeline.spilled import Spilled
+from stages.algorithms.arrays import filtered
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,5 @@ def _picked(frame: pl.DataFrame, columns: list[str], conditions: Sequence[pl.Exp
     chosen = frame[columns] if columns else frame
     if not conditions:
         return chosen
-    return chosen.filter(frame.select(pl.all_horizontal(conditions)).to_series())
+    is_picked = frame.select(pl.all_horizontal(conditions)).to_series()
+    return filtered(chosen, is_picked)

@@ -73,6 +73,13 @@ def sorted_by(rows: pl.DataFrame, name: str) -> pl.DataFrame:
     return rows if is_sorted(values) else rows[order_by(values)]
 
 
+def filtered(rows: pl.DataFrame, is_kept: pl.Series) -> pl.DataFrame:
+    """`rows.filter(is_kept)`, with no query where all rows stay or none does."""
+    if not is_kept.any():
+        return rows.clear()
+    return rows.clone() if is_kept.all(ignore_nulls=False) else rows.filter(is_kept)
+
+
 def run_starts(*columns: Array) -> Flags:
     """Marks each row that differs from the one before it."""
     first = np.zeros(len(columns[0]), bool)

@@ -86,7 +86,8 @@ def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Caus
 
 
 def tasks_of_role(tasks: pl.DataFrame, role: str) -> pl.DataFrame:
-    return tasks.select("stream", "start_ns", "duration_ns").filter(tasks["role"] == role)
+    columns = ["stream", "start_ns", "duration_ns"]
+    return tasks[[*columns, "role"]].filter(role=role)[columns]
 
 
 def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: Ints) -> Ints:

@@ -20,7 +20,8 @@ def on_profile_devices(
 ) -> pl.DataFrame:
     """Replace torch's index in the rows of its allocators. `devices` are those of the profile."""
     is_torch = pl.col("component").is_in(_ALLOCATORS)
-    counts = dict(memory.filter(is_torch).drop_nulls("device").group_by("device").len().rows())
+    indexes = memory.select(pl.col("device").filter(is_torch).drop_nulls())
+    counts = dict(indexes.group_by("device").len().rows())
     numbers = _device_numbers(counts, sorted(devices))
     if numbers is None:
         return memory

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
+from stages.algorithms.arrays import sorted_by
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.messages.number_text import bytes_text, shortened
 from stages.model.tables.device import DEVICES
@@ -125,12 +126,12 @@ def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:
 
 def _levels(view: DeviceView) -> pl.DataFrame:
     """The allocator's totals in time order."""
-    levels = allocator_readings(view[MEMORY].drop_nulls("allocated_bytes"))
+    columns = ["step", "time_ns", "allocated_bytes", "reserved_bytes"]
+    memory = view.rows(MEMORY, *columns, "component", "kind")
+    levels = allocator_readings(memory.drop_nulls("allocated_bytes"))
     if levels.is_empty():
         raise view.lacks("memory")
-    return levels.select("step", "time_ns", "allocated_bytes", "reserved_bytes").sort(
-        "time_ns", maintain_order=True
-    )
+    return sorted_by(levels[columns], "time_ns")
 
 
 def _allocations(view: DeviceView) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, Tables, engine_for
 from stages.algorithms.arrays import Array, Ints
 from stages.analyze.layers.find_layers import with_phases
 from stages.analyze.layers.kernel_sequence import counted_kernels, random_weights, type_codes
@@ -79,7 +79,7 @@ def fold_layers(tables: Tables, options: LayerOptions, context: Context) -> Tabl
 
 def _sums(values: Ints, layers: pl.DataFrame) -> Ints:
     """The sum over each layer's kernels."""
-    edges = layers.select("first", "stop").to_numpy(order="c").ravel()
+    edges = np.column_stack([layers["first"].to_numpy(), layers["stop"].to_numpy()]).ravel()
     return np.add.reduceat(np.append(values, 0), edges)[::2]
 
 
@@ -141,17 +141,19 @@ def _slow_layers(
         )
         .with_columns(excess_ns=time - typical)
         .with_columns(deviation=pl.col("excess_ns").abs().median().over(peers))
-        .collect()
+        .collect(engine=engine_for(layers))
     )
     excess = pl.col("excess_ns")
+    slow_runs = runs.filter(
+        pl.col("peers") >= _LEAST_PEERS,
+        typical > 0,
+        time >= options.slow_ratio * typical,
+        excess > _DEVIATIONS * pl.col("deviation"),
+    )
+    if slow_runs.is_empty():
+        return SLOW_LAYERS.empty()
     slow = (
-        runs.filter(
-            pl.col("peers") >= _LEAST_PEERS,
-            typical > 0,
-            time >= options.slow_ratio * typical,
-            excess > _DEVIATIONS * pl.col("deviation"),
-        )
-        .sort(-excess, "start_ns")
+        slow_runs.sort(-excess, "start_ns")
         .group_by("device", "block", "direction", "layer", maintain_order=True)
         .agg(
             pl.col("runs", "step", "typical_ns", "pass_id", "first", "stop").first(),
