@@ -119,7 +119,9 @@ class Files:
             if isinstance(rows, pl.DataFrame):
                 frame = stored(rows)
                 if frame.height:
-                    frame.write_parquet(file, compression="snappy")
+                    # A small frame is one row group anyway, and is written faster if told so.
+                    group = _ROW_GROUP if frame.height <= _ROW_GROUP else None
+                    frame.write_parquet(file, compression="snappy", row_group_size=group)
                 else:
                     file.write(_empty_parquet(tuple(frame.columns), tuple(frame.dtypes)))
             else:

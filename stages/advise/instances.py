@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Ints, filled
 from stages.algorithms.intervals import END, bounds
 from stages.model.messages.number_text import shortened
 
@@ -12,7 +12,7 @@ def wasted_bounds(instances: pl.DataFrame) -> tuple[Ints, Ints]:
     """When each instance's wasted time starts and ends. Both arrays have an entry for each row."""
     starts, ends = bounds(instances)
     first, last = (
-        instances[name].fill_null(0).to_numpy() if name in instances else default
+        filled(instances[name], 0) if name in instances else default
         for name, default in (("lost_from_ns", starts), ("lost_until_ns", ends))
     )
     return np.asarray(first, np.int64), np.asarray(last, np.int64)

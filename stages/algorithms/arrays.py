@@ -164,7 +164,10 @@ class HashIndex:
 
 def filled(column: pl.Series, missing: int) -> Array:
     """The column's values, with `missing` for a null. With no null, it starts no query."""
-    return (column.fill_null(missing) if column.has_nulls() else column).to_numpy()
+    # Filling also widens an unsigned type for a negative value.
+    if column.has_nulls() or (missing < 0 and column.dtype.is_unsigned_integer()):
+        column = column.fill_null(missing)
+    return column.to_numpy()
 
 
 def pick(values: Array, rows: Array, missing: object) -> Array:

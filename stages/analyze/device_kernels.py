@@ -57,7 +57,7 @@ class DeviceKernels:
 
     def __init__(self, kernels: pl.DataFrame, skew_ns: int) -> None:
         """`skew_ns` is the device's `clock_skew`. Launch times are moved to the device's clock."""
-        rows = sorted_by(kernels.select(KERNEL_COLUMNS).filter(IS_COUNTED, IS_TIMED), "start_ns")
+        rows = sorted_by(kernels[list(KERNEL_COLUMNS)].filter(IS_COUNTED, IS_TIMED), "start_ns")
         self.rows = rows.with_columns(rows["launch_ns"] - skew_ns)
         self.has_launches = rows["launch_ns"].null_count() < rows.height
         self.starts, self.ends = bounds(self.rows)

@@ -73,7 +73,7 @@ def _figures(
     kernels: pl.DataFrame, counters: pl.DataFrame, counted: pl.DataFrame, options: EfficiencyOptions
 ) -> pl.DataFrame:
     flops, duration = pl.col("flops"), pl.col("duration_ns")
-    rows = kernels.select(_TIMED_COLUMNS).filter(pl.col("role") == "compute")
+    rows = kernels[list(_TIMED_COLUMNS)].filter(pl.col("role") == "compute")
     for facts in (counted, _from_counters(counters)):
         rows = rows.hstack(facts.drop(_KEY)[matching_rows(rows, facts, "kernel_id")])
     figures = (
@@ -104,7 +104,7 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         "flops_from": TEXT,
     }
     parts = [pl.DataFrame(schema=schema)]
-    ops = ops.select(_OP_COLUMNS).drop_nulls("input_shapes")
+    ops = ops[list(_OP_COLUMNS)].drop_nulls("input_shapes")
     if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
         return parts[0]
     kernels = kernels.filter(pl.col("kind").is_in(MATRIX_KINDS))
@@ -122,7 +122,7 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
 
 
 def _from_own_shapes(kernels: pl.DataFrame) -> pl.DataFrame:
-    distinct = kernels.select(_SIGNATURE).unique()
+    distinct = kernels[list(_SIGNATURE)].unique()
     rows = distinct.with_columns(pl.col("op_type").cast(pl.String).str.to_lowercase()).iter_rows()
     counts = []
     for kind, op_type, shapes, formats, results, result_formats, dtypes, reduced in rows:
@@ -139,7 +139,7 @@ def _from_own_shapes(kernels: pl.DataFrame) -> pl.DataFrame:
 def _from_op_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """Where an op launched several matrix kernels, they share its FLOPs by their durations."""
     signature = ["name", "input_shapes", "input_dtypes", "reduced"]
-    launched = kernels.select(*_KEY, "op_id", "duration_ns", "reduced").join(ops, on="op_id")
+    launched = kernels[[*_KEY, "op_id", "duration_ns", "reduced"]].join(ops, on="op_id")
     distinct = launched.select(signature).unique()
     counts = [
         (op_flops(name or "", tensors(shapes)), _precision(dtypes, PRODUCTS.get(name, 0), reduced))
@@ -161,7 +161,7 @@ def _precision(dtypes: str | None, operand: int, reduced: bool | None) -> Precis
 def _with_peaks(
     counted: pl.DataFrame, devices: pl.DataFrame, options: EfficiencyOptions
 ) -> pl.DataFrame:
-    described = devices.select("device", "platform", "chip", "cube_cores", "rated_mhz")
+    described = devices[["device", "platform", "chip", "cube_cores", "rated_mhz"]]
     defaults = {device: default_peaks(*facts) for device, *facts in described.iter_rows()}
     rows = [
         (device, precision, rate)

@@ -44,9 +44,9 @@ def moves_of(
     only once its peers have come.
     """
     spans = collectives.select(*OWNER, "kernel_id", first_ns="start_ns", last_ns=END)
-    known = times.select(*OWNER, "transfer_ns").drop_nulls()
+    known = times[[*OWNER, "transfer_ns"]].drop_nulls()
     if tasks is not None:
-        known = known.join(tasks.select(OWNER).unique(), OWNER, "anti")
+        known = known.join(tasks[list(OWNER)].unique(), OWNER, "anti")
     rows = known.join(spans, OWNER).with_columns(
         start_ns=pl.col("last_ns") - pl.col("transfer_ns"), duration_ns="transfer_ns"
     )

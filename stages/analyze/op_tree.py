@@ -6,7 +6,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.algorithms.arrays import Ints, nullable, pick
+from stages.algorithms.arrays import Ints, filled, nullable, pick
 from stages.algorithms.forest import Forest
 from stages.algorithms.intervals import END
 from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
@@ -32,8 +32,8 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
         counts = np.where(is_module, by_module.with_descendants(count), counts)
         totals_ns = np.where(is_module, by_module.with_descendants(device_ns), totals_ns)
     tree = ops.with_columns(
-        parent_id=ops["op_id"].gather(nullable(parents)),
-        module_id=ops["op_id"].gather(nullable(modules)),
+        parent_id=ops["op_id"][nullable(parents)],
+        module_id=ops["op_id"][nullable(modules)],
         depth=forest.depths,
         self_ns=_self_times(ops, parents),
         kernel_count=counts,
@@ -54,7 +54,7 @@ def _back(rows: Ints, found: Ints) -> Ints:
 
 def _parents(ops: pl.DataFrame) -> Ints:
     """Ops nest within their thread, and the outermost go under the step that they start in."""
-    spans = ops.select("thread", "start_ns", "duration_ns")
+    spans = ops[["thread", "start_ns", "duration_ns"]]
     start, end = spans["start_ns"].to_numpy(), spans.select(END).to_series().to_numpy()
     is_module = ops["kind"].eq_missing("module")
     is_step = ops["kind"].eq_missing("step").to_numpy()
@@ -101,7 +101,7 @@ def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Ints:
 
 
 def _modules(ops: pl.DataFrame) -> Ints:
-    spans = ops.select("thread", "start_ns", "duration_ns")
+    spans = ops[["thread", "start_ns", "duration_ns"]]
     modules = _rows_where(ops["kind"].eq_missing("module"))
     found = _back(modules, _around(spans[modules], spans))
     found[modules] = _back(modules, parent_rows(spans[modules]))
@@ -111,7 +111,7 @@ def _modules(ops: pl.DataFrame) -> Ints:
 def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
     """Work on another thread runs beside its step, and a module only groups ops."""
     start, duration = ops["start_ns"].to_numpy(), ops["duration_ns"].to_numpy()
-    thread, end = ops["thread"].fill_null(-1).to_numpy(), start + duration
+    thread, end = filled(ops["thread"], -1), start + duration
     counts = ops["kind"].ne_missing("module").to_numpy() & (thread == thread[parents])
     children = np.flatnonzero(counts & (parents != NO_ROW))
     above = parents[children]
@@ -122,7 +122,7 @@ def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
 
 def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     """The count and the time of the kernels that name each op."""
-    counted = kernels.select(_KERNEL_COLUMNS).filter(pl.col("role").ne_missing("in_collective"))
+    counted = kernels[list(_KERNEL_COLUMNS)].filter(pl.col("role").ne_missing("in_collective"))
     sums = counted.group_by("op_id").agg(pl.len().cast(pl.Int64), pl.col("duration_ns").sum())
     sums = op_ids.to_frame().join(sums, "op_id", "left", maintain_order="left").fill_null(0)
     return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()

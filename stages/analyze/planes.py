@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, order_by
+from stages.algorithms.arrays import Flags, filled, order_by
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.communication import NOTIFY_BYTES
 
@@ -24,7 +24,7 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     `is_rdma` is the first of a run of RDMA payloads, and gets the size and duration of the whole
     run. `is_closing` marks the tasks that confirm a run, and `is_cut` a run that lacks them.
     """
-    keys = (tasks[name].fill_null(-1).to_numpy() for name in (*OWNER, "plane", "start_ns"))
+    keys = (filled(tasks[name], -1) for name in (*OWNER, "plane", "start_ns"))
     tasks = tasks[order_by(*keys)]
     # The AI CPU calls the transport of a copy on the chip LOCAL, where the host calls it SDMA.
     transport = pl.col("transport")
@@ -127,7 +127,7 @@ def _on_main_plane(tasks: pl.DataFrame) -> Flags:
     main = np.full(owners[-1] + 1, len(planes))
     np.minimum.at(main, owners[talks], planes[talks])
 
-    masters = np.flatnonzero(tasks["is_master"].fill_null(False).to_numpy())
+    masters = np.flatnonzero(filled(tasks["is_master"], False))
     # Only masters that talk are asked: the flag is the stream's, and FFTS+ planes share one.
     masters = np.intersect1d(masters, talks, assume_unique=True)
     earliest = np.full(len(main), np.iinfo(np.int64).max)
@@ -151,7 +151,7 @@ def moving_tasks(tasks: pl.DataFrame) -> pl.DataFrame:
         return np.asarray(counts[owners] > 0)
 
     shown = in_collective(tasks["is_sdma"] | tasks["is_rdma"]) | ~in_collective(tasks["is_wait"])
-    return tasks.select("owner", *OWNER, "start_ns", "duration_ns").filter(
+    return tasks[["owner", *OWNER, "start_ns", "duration_ns"]].filter(
         shown & (tasks["is_copy"] | tasks["is_rdma"]).to_numpy()
     )
 

@@ -51,8 +51,8 @@ def _sent_by_host(tables: Tables, context: Context) -> Tables:
     calls = tables[raw.HOST_COLLECTIVES][runs["collective"]]
     kept, ids = timed_runs(
         runs,
-        calls.hstack(launches.select(ORIGINS)[calls["launch"]]),
-        tables[raw.HCCL_TASKS]["group"].gather(nullable(runs["hccl_row"].to_numpy())),
+        calls.hstack(launches[list(ORIGINS)][calls["launch"]]),
+        tables[raw.HCCL_TASKS]["group"][nullable(runs["hccl_row"].to_numpy())],
         tables,
         context,
     )
@@ -75,7 +75,7 @@ def subtasks_as_runs(tables: Tables, begin_ns: int) -> pl.DataFrame:
         for name in ("start_ns", "duration_ns", "exact_start", "exact_duration")
     )
     sets_time = _of_launches(tables, "is_master") & (starts >= begin_ns)
-    return subtasks.select("run", "hccl_row", "stream", "replayed").with_columns(
+    return subtasks[["run", "hccl_row", "stream", "replayed"]].with_columns(
         collective=_of_launches(tables, "collective"),
         last_start_ns=starts,
         start_ns=np.where(sets_time, starts, _NEVER),

@@ -7,7 +7,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Array, Flags, Floats, Ints, occurrence, pick, scaled_round
+from stages.algorithms.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Ints,
+    filled,
+    occurrence,
+    pick,
+    scaled_round,
+)
 from stages.model.chips import Chip
 from stages.model.counter_columns import counter_column
 from stages.model.dump_metadata import DeviceInfo
@@ -42,7 +51,7 @@ class KernelRecords:
         return self.records[name].to_numpy()[self.own]
 
     def blocks(self, name: str) -> Array:
-        return self.kernels[name].fill_null(0).to_numpy()
+        return filled(self.kernels[name], 0)
 
     def keep_others(self, limits: Array) -> None:
         """Keep only the other records of mix ops, and no more than `limits[k]` for kernel k."""
@@ -114,7 +123,7 @@ def counters_of(
         for name, one in values.items()
     ]
     return COUNTERS.conform(
-        measured.kernels.select("device", "kernel_id", "step").hstack([*columns, *custom])
+        measured.kernels[["device", "kernel_id", "step"]].hstack([*columns, *custom])
     )
 
 

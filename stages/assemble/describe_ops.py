@@ -36,7 +36,7 @@ def describe(
             *_OP_COLUMNS, *raw.TENSOR_COLUMNS
         )
     else:
-        ops = tables[raw.NODES].select(_OP_COLUMNS).gather(nullable(node_row))
+        ops = tables[raw.NODES][_OP_COLUMNS].gather(nullable(node_row))
         ops = ops.hstack(_tensors(tree, tables, np.where(node_row >= 0, compute, -1)))
         ops = _in_collectives(ops, tree)
     ops = _with_bare_kernels(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)

@@ -125,7 +125,7 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     matched, device = tables[raw.MATCHED_TASKS], device_info(tables, context.device)
     if not (inside := in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
-    launches = tables[raw.LAUNCHES].select(LAUNCH_COLUMNS_OF_TASKS).rename({"kernel": "name"})
+    launches = tables[raw.LAUNCHES][list(LAUNCH_COLUMNS_OF_TASKS)].rename({"kernel": "name"})
     tasks = with_origins(
         matched.hstack(launches.gather(nullable(matched["launch"].to_numpy()))), tables[STEPS]
     )

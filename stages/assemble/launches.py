@@ -55,7 +55,7 @@ def described(tables: Tables, context: Context) -> tuple[dict[Table, pl.DataFram
     captured_row = _captured_rows(tree, tables[raw.CAPTURED_OPS])
 
     first_node = tree.nodes.last_of(nodes, node_spans, first=True)
-    record_name = lists["name"].gather(nullable(contexts.firsts))
+    record_name = lists["name"][nullable(contexts.firsts)]
     if dump.level_0:
         own = np.where(node_row >= 0, first_node[tree.node], -1)
         record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
@@ -112,8 +112,8 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
 def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo) -> pl.DataFrame:
     """Each task's graph, and the time, the framework op and the step of its launch."""
     track = tree.track
-    in_span = tree.models.spans["item"].cast(pl.Int64, strict=False).gather(nullable(tree.model))
-    in_capture = tables[raw.CAPTURED_OPS]["model"].gather(nullable(captured_row))
+    in_span = tree.models.spans["item"].cast(pl.Int64, strict=False)[nullable(tree.model)]
+    in_capture = tables[raw.CAPTURED_OPS]["model"][nullable(captured_row)]
     on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
     # The vendor gives a kernel with no launch only the model of its own captured record.
     bare = pl.Series(tree.is_bare_kernel)
@@ -126,7 +126,7 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo)
         *(launchers[name].to_numpy() for name in ("thread", "start_ns", "end_ns"))
     )
     launcher = stretches.holding(track["thread"].to_numpy(), launch_ns, "both")
-    owners = launchers.select("op_id", "step").gather(nullable(launcher))
+    owners = launchers[["op_id", "step"]].gather(nullable(launcher))
     by_launch = step_at(pl.Series(launch_ns), tables[STEPS]).set(pl.Series(launcher >= 0), None)
 
     # A graph's tasks are sent when it is loaded or captured, which is not when they are launched.
@@ -172,7 +172,7 @@ def _collectives(tree: HostTree, tables: Tables, first_node: Ints) -> tuple[Ints
     collectives = infos.gather(nullable(info)).with_columns(
         tree.nodes.spans["name"][spans],
         tree.nodes.spans["tick"][spans],
-        tables[raw.NODES]["op_type"].gather(nullable(first_node[spans])),
+        tables[raw.NODES]["op_type"][nullable(first_node[spans])],
         launch=firsts,
     )
     of_task = np.where(tree.is_subtask, of_span[tree.node], -1)

@@ -34,15 +34,15 @@ def summarize_profile(tables: Tables, options: Options, context: Context) -> Tab
         reported = BREAKDOWN.conform(tables[OWN_STEP_TIME].select("device", "step", "computing_ns"))
     # The breakdown of a trimmed kernel list has too little computing.
     totals = tables[OWN_STEP_TIME].filter(source="reported")
-    reported = reported.update(totals.select("device", "step", "computing_ns"), ["device", "step"])
+    reported = reported.update(totals[["device", "step", "computing_ns"]], ["device", "step"])
     reported = reported.with_columns(pl.col("step").fill_null(NO_STEP))
-    rank_steps, arrivals = reported.select("device", "step", *BREAKDOWN_COLUMNS), CALLS.empty()
+    rank_steps, arrivals = reported[["device", "step", *BREAKDOWN_COLUMNS]], CALLS.empty()
     if not collectives.is_empty():
         rank_steps, arrivals = _steps_and_calls(tables, rank_steps, context)
     memberships = _memberships(tables[GROUPS], context.rank)
     settings = dict(tables[SETTINGS].iter_rows())
     world_size = _whole_number(settings.get("world_size"))
-    devices = tables[DEVICES].select("device", "platform", "host")
+    devices = tables[DEVICES][["device", "platform", "host"]]
     rank_steps = rank_steps.join(devices, on="device", how="left").with_columns(
         world_size=world_size,
         least_size=_least_size(tables[GROUPS], tables[LINKS]),
@@ -104,7 +104,7 @@ def _steps_and_calls(
 def _own_kernels(tables: Tables) -> pl.DataFrame:
     """The kernels whose time depends on no other rank, with the columns of `expert_work`."""
     keys = ["device", "kernel_id"]
-    kernels = tables[KERNELS].select(_KERNEL_COLUMNS)
+    kernels = tables[KERNELS][list(_KERNEL_COLUMNS)]
     kernels = kernels.filter(IS_TIMED, role="compute")
     if len(fused := tables[COLLECTIVES].filter(IS_FUSED)):
         kernels = kernels.join(fused, keys, "anti", maintain_order="left")

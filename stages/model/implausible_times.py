@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
-from stages.algorithms.arrays import Flags, Ints, order_by
+from stages.algorithms.arrays import Flags, Ints, filled, order_by
 from stages.model.collective_names import group_ending
 
 STATED_MARGIN_NS = 10**9
@@ -186,7 +186,7 @@ def with_collective_overruns_cut(
     """
     own = rows[["device", "name", "start_ns", "duration_ns"]].with_row_index("task_id")
     own = own.filter(rows["role"] == "collective") if "role" in rows else own
-    starts, durations = (own[name].fill_null(0).to_numpy() for name in ("start_ns", "duration_ns"))
+    starts, durations = (filled(own[name], 0) for name in ("start_ns", "duration_ns"))
     order = order_by(starts)
     limits = (starts + durations - MIN_OVERRUN_NS)[order]
     if not (limits[:-MIN_COVERED] > starts[order][MIN_COVERED:]).any():

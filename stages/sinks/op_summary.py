@@ -120,7 +120,7 @@ def _metrics(
             counts = numbers if values.dtype.is_integer() else scaled_round(numbers, 1000)
             values = thousandths(pick(counts, rows, np.nan))
         else:
-            values = values.gather(nullable(rows))
+            values = values[nullable(rows)]
         cells[quoted] = values
     return cells
 

@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.spilled import Spilled
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
-from stages.algorithms.arrays import Ints, find, sorted_by
+from stages.algorithms.arrays import Ints, filled, find, sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
 from stages.sinks.vendor_formatting import microseconds, text, timestamp
@@ -43,7 +43,7 @@ def _cells_in(with_contexts: Ints, window: Spilled, windows: Windows) -> pl.Data
 
 def _cells(every: pl.DataFrame, has_contexts: pl.Series) -> pl.DataFrame:
     """Of a task with several contexts, only context 0 goes in the file."""
-    tasks = every.select(_SHOWN).filter(_is_context_0(every) | ~has_contexts)
+    tasks = every[list(_SHOWN)].filter(_is_context_0(every) | ~has_contexts)
     tasks = sorted_by(tasks, "start_ns")
     return pl.DataFrame(
         {
@@ -64,4 +64,4 @@ def _is_context_0(tasks: pl.DataFrame) -> pl.Series:
 
 
 def _keys(tasks: pl.DataFrame) -> pl.Series:
-    return pl.Series(task_keys(*(tasks[name].fill_null(0).to_numpy() for name in _IDS)))
+    return pl.Series(task_keys(*(filled(tasks[name], 0) for name in _IDS)))

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import top_names, wasted_bounds, with_waste
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.algorithms.arrays import filled
 from stages.algorithms.intervals import END
 from stages.model.tables.host import OPS
 
@@ -93,14 +94,14 @@ def _runs(view: DeviceView) -> pl.DataFrame:
         (*one.span(), one.lastindex) for one in expression.finditer(spelled.str.join().item())
     ]
     first, after, which = np.array(matches, np.int64).reshape(-1, 3).T
-    launched = np.append(0, ops["kernel_count"].fill_null(0).to_numpy().cumsum())
+    launched = np.append(0, filled(ops["kernel_count"], 0).cumsum())
     runs = ops[first].select(
         *_COLUMNS[:-1],
         duration_ns=ops["end_ns"].gather(after - 1) - pl.col("start_ns"),
         name=pl.Series(list(REPLACEMENTS)).gather(which - 1),
     )
     # The fused op has to be called too, and is taken to need as long as the run's longest op.
-    durations = np.append(ops["duration_ns"].fill_null(0).to_numpy(), 0)
+    durations = np.append(filled(ops["duration_ns"], 0), 0)
     longest = np.maximum.reduceat(durations, np.column_stack([first, after]).ravel())[::2]
     runs = with_waste(runs, pl.col("duration_ns") - pl.Series(longest))
     # A run of views launches nothing, so there is nothing to fuse.

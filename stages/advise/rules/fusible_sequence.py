@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.device_view import IS_COMPUTE, SPAN, DeviceView
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints, filled
 from stages.algorithms.intervals import END, bounds
 from stages.model.messages.number_text import shortened
 from stages.model.tables.device import COUNTERS, KERNELS
@@ -35,7 +35,7 @@ class FusibleOptions(RuleOptions):
 
 def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
     """Recurring runs of small or memory-bound vector kernels."""
-    streams = view.compute_kernels("stream")["stream"].fill_null(-1).to_numpy()
+    streams = filled(view.compute_kernels("stream")["stream"], -1)
     if len(streams) < _WINDOW * options.min_repeats:
         return None
     order = np.argsort(streams, kind="stable")
@@ -56,7 +56,7 @@ def _fusible(
     """For each cause, the `windows` of `_members`; and whether any kernel has memory counters."""
     kernels = view.compute_kernels("kernel_id", "kind")
     moving_ns = _moving_ns(view, kernels)[order]
-    vector = kernels["kind"].is_in(["vector", "copy"]).fill_null(False).to_numpy()
+    vector = filled(kernels["kind"].is_in(["vector", "copy"]), False)
     vector = (vector & ~view.is_explained(kernels))[order]
     del kernels
     starts, ends = (times[order] for times in bounds(view.compute_kernels(*SPAN)))

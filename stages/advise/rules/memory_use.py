@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
-from stages.algorithms.arrays import sorted_by
+from stages.algorithms.arrays import filled, sorted_by
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.messages.number_text import bytes_text, shortened
 from stages.model.tables.device import DEVICES
@@ -51,7 +51,7 @@ def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
     levels = _levels(view)
     peak = levels.row(levels["allocated_bytes"].arg_max() or 0, named=True)
     peak_bytes = peak["allocated_bytes"]
-    reserved = max(levels["reserved_bytes"].fill_null(0).to_numpy().max(), peak_bytes)
+    reserved = max(filled(levels["reserved_bytes"], 0).max(), peak_bytes)
     held = _allocations(view).filter(
         pl.col("time_ns").fill_null(0) <= peak["time_ns"],
         pl.col("release_ns").is_null() | (pl.col("release_ns") > peak["time_ns"]),

@@ -58,7 +58,7 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def with_phases(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    return rows.join(labels.select("step", "phase"), "step", "left", maintain_order="left")
+    return rows.join(labels[["step", "phase"]], "step", "left", maintain_order="left")
 
 
 def _either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:

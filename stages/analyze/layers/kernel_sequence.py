@@ -58,7 +58,7 @@ class Runs(NamedTuple):
 
 def counted_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     """The compute kernels and collectives that have times, in start order."""
-    return kernels.select(_COLUMNS).filter(IS_COUNTED, IS_TIMED)
+    return kernels[list(_COLUMNS)].filter(IS_COUNTED, IS_TIMED)
 
 
 def type_codes(kernels: pl.DataFrame) -> tuple[Ints, pl.Series]:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, find, pick
+from stages.algorithms.arrays import Flags, Ints, filled, find, pick
 from stages.algorithms.forest import Forest
 from stages.algorithms.text_columns import each_distinct
 from stages.model.host_ops import MODULE_PREFIX
@@ -18,7 +18,7 @@ class ModuleCalls:
     def __init__(self, ops: pl.DataFrame) -> None:
         self._ops = ops
         self._op_ids = ops["op_id"].to_numpy()
-        calls = ops.select("op_id", "name", "module_id").filter(ops["kind"] == "module")
+        calls = ops[["op_id", "name", "module_id"]].filter(ops["kind"] == "module")
         instances = each_distinct(calls["name"], lambda name: name.str.strip_prefix(MODULE_PREFIX))
         classes = each_distinct(instances, lambda name: name.str.replace(r"_\d+$", ""))
         self.rows = pl.DataFrame({"instance": instances, "module": classes})
@@ -70,4 +70,4 @@ def nearest_marked(parents: Ints, is_marked: Flags) -> Ints:
 
 
 def _rows_of(sorted_ids: Ints, ids: pl.Series) -> Ints:
-    return find(sorted_ids, ids.fill_null(-1).to_numpy())
+    return find(sorted_ids, filled(ids, -1))

@@ -19,7 +19,7 @@ def module_time(tables: Tables, options: Options, context: Context) -> Tables:
     if not has_modules(tables[OPS]):
         return {MODULE_TIME: MODULE_TIME.empty()}
     calls = ModuleCalls(tables[OPS])
-    flops = tables[EFFICIENCY].select("kernel_id", "flops")
+    flops = tables[EFFICIENCY][["kernel_id", "flops"]]
     kernels = counted_kernels(tables[KERNELS]).join(flops, "kernel_id", "left")
     forward = calls.launching(kernels)
     backward = np.where(forward < 0, calls.differentiated_by(kernels), -1)
@@ -64,14 +64,14 @@ def _paths(calls: ModuleCalls) -> pl.Series:
     classes = calls.rows["module"].cast(pl.String)
     paths, above = classes, calls.parents
     while (above >= 0).any():
-        paths = (classes.gather(nullable(above)) + "/").fill_null("") + paths
+        paths = (classes[nullable(above)] + "/").fill_null("") + paths
         above = np.where(above >= 0, calls.parents[above], -1)
     return paths
 
 
 def _in_tree_order(rows: pl.DataFrame) -> pl.DataFrame:
     """Each path before those inside it, and otherwise in the order of their first calls."""
-    first_call = dict(rows.select("path", "call").iter_rows())
+    first_call = dict(rows[["path", "call"]].iter_rows())
 
     def key(path: str) -> list[int]:
         parts = path.split("/")

@@ -69,14 +69,14 @@ def _listed_kernels(
         {"kind": TEXT, "found_in": TEXT},
         orient="row",
     )
-    found = kernels.select(_COLUMNS)[rows].with_columns(row=rows)
+    found = kernels[list(_COLUMNS)][rows].with_columns(row=rows)
     return found.hstack(meanings[entry.gather(rows)]).filter(IS_TIMED, pl.col("kind") != "none")
 
 
 def _helper_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     """The kernels that carry out a collective for HCCL, on the AI CPU or the vector cores."""
     rows = kernels["role"].eq_missing("in_collective").arg_true()
-    helpers = kernels.select(_COLUMNS)[rows].with_columns(row=rows)
+    helpers = kernels[list(_COLUMNS)][rows].with_columns(row=rows)
     return helpers.filter(
         IS_TIMED, pl.col("name").cast(pl.String).str.contains("A(iv|icpu)Kernel$")
     )

@@ -45,7 +45,7 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
     """Find what a profile does not state: its steps, and communication that is not named so."""
     kernels, marks = tables[KERNELS], tables[STEPS]
     ops = pl.concat(tables[one][_RANGE_COLUMNS] for one in (HOST_OPS, MARKED_RANGES))
-    by_device = kernels.select(COLUMNS).partition_by("device", as_dict=True)
+    by_device = kernels[list(COLUMNS)].partition_by("device", as_dict=True)
     sequences = {device: KernelSequence(rows) for (device,), rows in by_device.items()}
     recorded = FoundSteps(
         "marks",

@@ -90,7 +90,7 @@ def _with_ops(
     allocations: pl.DataFrame, ops: pl.DataFrame, jobs: pl.DataFrame | None
 ) -> pl.DataFrame:
     """Add the `name` and `op_id` of the op that asked for each allocation."""
-    ops = ops.select("name", "op_id", "thread", "start_ns", "duration_ns").filter(
+    ops = ops[["name", "op_id", "thread", "start_ns", "duration_ns"]].filter(
         ~pl.col("name").is_in(framework_records.ALLOCATOR_RANGES)
     )
     threads, times_ns = allocations["thread"], allocations["time_ns"]
@@ -103,7 +103,7 @@ def _with_ops(
             queuing = _queuing_ops(jobs.select(pl.all().gather(rows.drop_nulls())), ops)
             op_ids = op_ids.scatter(is_queued.arg_true(), queuing)
     return allocations.with_columns(op_ids).join(
-        ops.select("op_id", "name"), "op_id", "left", maintain_order="left"
+        ops[["op_id", "name"]], "op_id", "left", maintain_order="left"
     )
 
 
@@ -116,4 +116,4 @@ def _queuing_ops(jobs: pl.DataFrame, ops: pl.DataFrame) -> pl.Series:
 
 
 def _op_ids(ops: pl.DataFrame, rows: Ints) -> pl.Series:
-    return ops["op_id"].gather(nullable(rows))
+    return ops["op_id"][nullable(rows)]

@@ -26,7 +26,7 @@ def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame)
         stretches = pl.concat([stretches, jobs.select(stretches.columns)])
     rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
     found = stretches.with_columns(
-        op_id=ops["op_id"].gather(nullable(rows)), step=step_at(stretches["queued_ns"], steps)
+        op_id=ops["op_id"][nullable(rows)], step=step_at(stretches["queued_ns"], steps)
     )
     found = found.filter(pl.col("op_id").is_not_null() | pl.col("step").is_not_null())
     return LAUNCHERS.conform(found.sort("thread", "start_ns", "end_ns", maintain_order=True))
@@ -35,7 +35,7 @@ def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame)
 def _of_threads(ops: pl.DataFrame) -> pl.DataFrame:
     """Each thread's time, cut wherever an op starts or has ended."""
     past_end = END + 1
-    cuts = pl.concat([ops.select("thread", "start_ns"), ops.select("thread", start_ns=past_end)])
+    cuts = pl.concat([ops[["thread", "start_ns"]], ops.select("thread", start_ns=past_end)])
     thread, start = pl.col("thread"), pl.col("start_ns")
     return (
         cuts.sort("thread", "start_ns")

@@ -2,13 +2,14 @@
 
 import polars as pl
 
+from stages.algorithms.arrays import filled
 from stages.model.messages.number_text import BYTE_UNITS, TIME_UNITS, Unit, unit_for
 
 _DIGITS = 5
 
 
 def _unit(units: tuple[Unit, ...], values: pl.Series) -> Unit:
-    largest = values.cast(pl.Float64).abs().fill_null(0).to_numpy().max(initial=0)
+    largest = filled(values.cast(pl.Float64).abs(), 0).max(initial=0)
     return unit_for(largest, units)
 
 
