@@ -7,6 +7,9 @@ from typing import Any
 
 Event = dict[str, Any]
 
+FILE_NAMES = {"ascend": "trace_view.json", "kineto": "rank-0.pt.trace.json"}
+"""For each shape of trace, the name that its profiler gives it."""
+
 _LAUNCH_NS = 50_000
 _LAUNCHES_IN_STEP = 20_000
 _EPOCH_NS = 1_780_496_172_000_000_000

@@ -5,10 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks._trace_files import write_trace
+from scripts.benchmarks._trace_files import FILE_NAMES, write_trace
 from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
 
-_FILES = {"ascend": "trace_view.json", "kineto": "rank-0.pt.trace.json"}
 _CONFIG = "version: 1\nstages: [load, parquet]\n"
 _JSON_LOAD = "import json, os, sys; events = json.load(open(sys.argv[1])); os._exit(0)"
 """The baseline. It exits at once, so that its time does not include freeing the events."""
@@ -17,12 +16,12 @@ _JSON_LOAD = "import json, os, sys; events = json.load(open(sys.argv[1])); os._e
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench trace", description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the large trace")
-    parser.add_argument("--shape", choices=_FILES, action="append", help="default: both")
+    parser.add_argument("--shape", choices=FILE_NAMES, action="append", help="default: both")
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args(arguments)
-    for shape in options.shape or _FILES:
+    for shape in options.shape or FILE_NAMES:
         with tempfile.TemporaryDirectory() as folder:
-            _compare(Path(folder) / _FILES[shape], shape, options.megabytes, options.repeats)
+            _compare(Path(folder) / FILE_NAMES[shape], shape, options.megabytes, options.repeats)
 
 
 def _compare(trace: Path, shape: str, megabytes: int, repeats: int) -> None:

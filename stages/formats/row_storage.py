@@ -52,6 +52,30 @@ class Storage:
         windows = self.windows.by_key(*tables)
         return self.joined(function(*(rows.read() for rows in window)) for window in windows)
 
+    def matched(self, rows: pl.DataFrame, others: Spilled, keys: Sequence[str]) -> pl.DataFrame:
+        """For each of `rows`, the other columns of the first of `others` that has the same keys.
+
+        They are null if there is none. The first key is an integer, and should seldom repeat.
+        """
+
+        def join(own: pl.DataFrame, near: pl.DataFrame) -> pl.DataFrame:
+            if near[keys[0]].n_unique() < len(near):
+                near = near.unique(keys, keep="first")
+            return own.join(near, keys, "left", maintain_order="left").drop(keys)
+
+        wanted = rows.select(keys)
+        if rows.is_empty():
+            others = others.between(0, 0)
+        if not self.is_full(max(len(rows), others.height)):
+            return join(wanted, others.read())
+        key, numbered = pl.col(keys[0]), Spilled.held(wanted).with_row_numbers("row")
+        found = self.by_key(join, (numbered, key), (others, key)).read()
+        return (found if found["row"].is_sorted() else found.sort("row")).drop("row")
+
+    def in_file_order(self, rows: Spilled, row_number: str) -> Spilled:
+        """Undo what `by_key` did to the order, for a function that keeps the order of its rows."""
+        return rows if self.windows is None else self.windows.sort(rows, pl.col(row_number))
+
     def joined(self, frames: Iterable[pl.DataFrame]) -> Spilled:
         return Spilled.concat(map(self.keep, frames))
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pipeline.table import TEXT, DataType
 from stages.algorithms.arrays import Flags, Ints, count
-from stages.formats.trace_json.punctuation import COMMA, OPEN, QUOTE, find_marks
+from stages.formats.trace_json.punctuation import BACKSLASH, COMMA, CURLY, OPEN, QUOTE, find_marks
 from stages.formats.trace_json.string_views import PADDING, texts_at
 
 Fields = Mapping[str, tuple[str, DataType]]
@@ -59,6 +59,8 @@ class MemberIndex:
         marks = self._marks_before(key, depth).take(events) if len(events) else events
         if marks.max(initial=-1) < 0:
             return pl.Series(dtype=dtype).clear(len(events))
+        if dtype == TEXT and (letters := self._letters(marks, len(key))) is not None:
+            return letters
         texts = self._values(marks, len(key), depth)
         if dtype in (pl.String, TEXT):
             return texts.cast(dtype)
@@ -113,13 +115,25 @@ class MemberIndex:
         same = _begin_with(self._words[at], text[:8])
         return same & self._spells(text[8:], at + 8) if len(text) > 8 else same
 
+    def _letters(self, marks: Ints, key_length: int) -> pl.Series | None:
+        """The values, if each is one letter after a short key, as in `ph":"X"`: a head holds it."""
+        if key_length > 2 or marks.min() < 0:
+            return None
+        heads = self._heads.take(marks).view(np.uint8).reshape(-1, 8)
+        before, codes, after = heads.T[key_length + 2 : key_length + 5]
+        if not ((before == QUOTE) & (after == QUOTE) & (codes != BACKSLASH)).all():
+            return None
+        present = np.bincount(codes) > 0
+        letters = [chr(code) if is_present else None for code, is_present in enumerate(present)]
+        return pl.Series(letters, dtype=TEXT).gather(codes)
+
     def _values(self, marks: Ints, key_length: int, depth: int) -> pl.Series:
         """The value of the member after each of these marks, without quotes. Null for mark -1."""
         at, following = self._marks.at, marks + 1
         start = at.take(marks) + (key_length + 4)
         first = self._data.take(start)
         is_known = (marks >= 0) & (first != ord("n"))  # no value but `null` begins so
-        if (is_nested := (self._marks.change.take(following) > 0) & is_known).any():
+        if (is_nested := (first | CURLY == OPEN) & is_known).any():
             closing = np.flatnonzero((self._marks.depth == depth) & (self._marks.change < 0))
             following[is_nested] = closing[np.searchsorted(closing, following[is_nested])] + 1
         is_quoted = first == QUOTE

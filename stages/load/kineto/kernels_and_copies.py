@@ -32,9 +32,8 @@ def device_tasks(
         within_ns=pl.col("start_ns") + pl.col("duration_ns") // 2,
     )
     # A runtime call and the driver call inside it can share their id.
-    launches = launches.sort("launch_ns").unique("task_id", keep="first")
-    launches = tasks.select("task_id").join(launches, "task_id", "left", maintain_order="left")
-    tasks = tasks.hstack(launches.drop("task_id"))
+    launches = storage.keep(launches.sort("launch_ns"))
+    tasks = tasks.hstack(storage.matched(tasks, launches, ["task_id"]))
     is_collective, is_kernel = pl.col("message").is_not_null(), pl.col("cat") == "kernel"
     return tasks.with_columns(
         holding_op(ops, tasks["thread"], tasks["within_ns"], storage),

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.aicpu_records import PHASES
+from stages.formats.row_storage import Storage
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import collective_kernel, with_kernel_roles
 from stages.model.task_roles import core_by_type, role_by_type
@@ -86,12 +88,12 @@ def with_task_cores(kernels: pl.DataFrame, tasks: pl.DataFrame, by: str) -> pl.D
     return fill_missing(kernels, match_by_start(kernels, told, by, ["core"]))
 
 
-def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame) -> pl.DataFrame:
+def with_cores(tasks: pl.DataFrame, kernels: pl.DataFrame, storage: Storage) -> pl.DataFrame:
     """Give each task that is a kernel the CSV's core type and role, which the timeline lacks."""
-    place = ["device", "stream", "start_ns", "duration_ns"]
-    known = kernels.filter(pl.col("role") != "collective")
-    known = known.select(*place, core="task_type", kernel_role="role")
-    rows = tasks.join(known.unique(place, keep="first"), place, "left", maintain_order="left")
+    place = ["start_ns", "device", "stream", "duration_ns"]
+    known = kernels.select(*place, core="task_type", kernel_role="role")
+    known = known.filter(pl.col("kernel_role") != "collective")
+    rows = tasks.hstack(storage.matched(tasks, Spilled.held(known), place))
     role = pl.col("kernel_role")
     return rows.with_columns(
         task_type=pl.coalesce("core", "task_type"),

@@ -10,7 +10,7 @@ from stages.formats.trace_json.events import Families
 from stages.sources import file_names
 
 _DEVICE_IN_NAME = re.compile(r"(?:msprof|op_summary|task_time)_(\d{1,2})_\d{1,10}[_.]")
-_HOST_EVENTS = ("ops", "calls", "flow_starts")
+_HOST_EVENTS = ("ops", "calls", "flow_starts", "op_flow_starts")
 _PIDS_PER_DEVICE = 1 << 40
 
 

@@ -225,7 +225,7 @@ class TextExport:
             rows = join_tasks.with_task_roles(listed)
             rows = with_overruns_cut(rows, self._files["task_time"][0], self._problems)
         elif rows is not None:
-            rows = join_tasks.with_cores(rows, self.kernels)
+            rows = join_tasks.with_cores(rows, self.kernels, self._storage)
         return None if rows is None else finishing.finish_tasks(rows, self.steps)
 
     @cached_property

@@ -40,6 +40,7 @@ _COLLECTIVE_ARGS: Fields = {
 }
 _MESSAGE_ARGS: Fields = {"event": ("event_type", TEXT), "domain": ("domain", TEXT)}
 _SLICE = ("pid", "tid", "name", "start_ns", "duration_ns")
+_FLOW = ("pid", "tid", "start_ns", "id")
 _CALL_ARGS: Fields = {**_CONNECTION, "level": ("level", TEXT)}
 _NAME_ARGS: Fields = {
     "value": ("name", TEXT),
@@ -61,9 +62,9 @@ def select_ascend_events(events: Events, with_counters: bool = True) -> Frames:
     in_queue = category.is_in(_QUEUE).fill_null(False)
     queued = len(timed.where(in_queue, phase == "X").rows)
     timed = timed.where(~in_queue)
-    flows = timed.where(phase != "X").with_columns(of_op=category.eq_missing("async_npu"))
-    flow = ("pid", "tid", "start_ns", "id", "of_op")
-    of_mstx = category.eq_missing("MsTx")
+    of_op, of_mstx = category.eq_missing("async_npu"), category.eq_missing("MsTx")
+    flows = timed.where(phase != "X").select("ph", "cat", *_FLOW)
+    kinds = {"flow": ~of_op & ~of_mstx, "op_flow": of_op, "mstx_flow": of_mstx}
     names = events.where(phase == "M").with_own("name").where(name.is_in(_LANE_NAMES))
     rest = events.where(~phase.is_in(["X", "s", "t", "f", "M"]).fill_null(False)).with_own("name")
     is_clock = phase.eq_missing("C") & rest.have_argument("MHz")
@@ -76,10 +77,11 @@ def select_ascend_events(events: Events, with_counters: bool = True) -> Frames:
     unread = rest.where(~pl.col("is_clock"), ~pl.col("is_counter")).select("pid", "tid")
     return {
         **_slices(timed.where(phase == "X").with_own("name"), queued),
-        "flow_starts": flows.where(phase == "s", ~of_mstx).select(*flow),
-        "flow_ends": flows.where(phase == "f", ~of_mstx).select(*flow),
-        "mstx_flow_starts": flows.where(phase == "s", of_mstx).select(*flow),
-        "mstx_flow_ends": flows.where(phase == "f", of_mstx).select(*flow),
+        **{
+            f"{kind}_{side}": flows.filter(is_kind, phase == letter)[list(_FLOW)]
+            for kind, is_kind in kinds.items()
+            for side, letter in (("starts", "s"), ("ends", "f"))
+        },
         "counters": select_counters(rest.where(pl.col("is_counter") & with_counters)),
         "frequency": clocks.select("pid", "start_ns", "die", args={"mhz": ("MHz", pl.Float64)}),
         "names": names.select("pid", "tid", "name", args=_NAME_ARGS),

@@ -30,7 +30,7 @@ from stages.model.steps import step_at
 from stages.model.task_roles import copy_or_wait
 
 LAUNCH = ("launch_ns", "op_id", "step")
-_PLACE = ("pid", "tid", "start_ns")
+_PLACE = ("start_ns", "pid", "tid")
 _LANES_IN_A_NOTE = 30
 
 
@@ -218,12 +218,10 @@ class _Launches:
     def __init__(
         self, found: Families, ops: Spilled, steps: pl.DataFrame, storage: Storage
     ) -> None:
-        self._steps = steps
+        self._steps, self._storage = steps, storage
         flows = _flows(found.pop("flow_starts"), found.pop("flow_ends"), storage)
-        self._from_calls = storage.map(
-            lambda run: run.filter(~pl.col("of_op")).select(*_PLACE, flow_ns="from_ns"), flows
-        )
-        flows = storage.map(lambda run: run.filter("of_op"), flows)
+        self._from_calls = flows.select(*_PLACE, "from_ns")
+        flows = _flows(found.pop("op_flow_starts"), found.pop("op_flow_ends"), storage)
         # The flow leaves its op at the op's start.
         threads, times_ns = flows.read("thread", "from_ns")
         op_ids = holding_ops(ops, ["op", "step"], threads, times_ns, storage)
@@ -236,35 +234,35 @@ class _Launches:
     def added_to(self, events: pl.DataFrame) -> pl.DataFrame:
         """Add `LAUNCH`. The time is the call's; else, as at level 0, that of a flow's start."""
         rows = events.with_columns(known_ids("connection"))
-        for others, keys in (
-            (self._calls, "connection"),
-            (self._from_calls, _PLACE),
-            (self._from_ops, _PLACE),
-        ):
-            others = others if len(rows) else others.between(0, 0)
-            found = rows.select(keys).join(others.read(), keys, "left", maintain_order="left")
-            rows = rows.hstack(found.drop(keys))
+        rows = pl.concat(
+            [
+                rows,
+                self._storage.matched(rows, self._calls, ["connection"]),
+                self._storage.matched(rows, self._from_calls, _PLACE).rename(
+                    {"from_ns": "flow_ns"}
+                ),
+                self._storage.matched(rows, self._from_ops, _PLACE),
+            ],
+            how="horizontal",
+        )
         times = ("call_ns", "flow_ns", "from_ns")
         rows = rows.with_columns(launch_ns=pl.coalesce(times)).drop(times)
         return rows.with_columns(pl.col("step").fill_null(step_at(rows["launch_ns"], self._steps)))
 
 
 def _flows(starts: Spilled, ends: Spilled, storage: Storage) -> Spilled:
-    """Where each flow ends, with the `thread` and the time (`from_ns`) of its start.
+    """Where each flow ends, in file order, with the `thread` and time (`from_ns`) of its start.
 
-    Of several starts with one id, and of several flows that end in one place, the first counts.
+    Of several starts with one id, the first counts.
     """
 
     def paired(starts: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFrame:
-        starts = starts.select("id", "of_op", thread="tid", from_ns="start_ns")
-        return ends.join(starts.unique(["id", "of_op"], keep="first"), ["id", "of_op"]).drop("id")
-
-    def first_in_place(flows: pl.DataFrame) -> pl.DataFrame:
-        return flows.sort("row").unique([*_PLACE, "of_op"], keep="first").drop("row")
+        starts = starts.select("id", thread="tid", from_ns="start_ns").unique("id", keep="first")
+        return ends.join(starts, "id", maintain_order="left").drop("id")
 
     by_id = pl.col("id").reinterpret(signed=True)
     flows = storage.by_key(paired, (starts, by_id), (ends.with_row_numbers("row"), by_id))
-    return storage.by_key(first_in_place, (flows, pl.col("start_ns")))
+    return storage.in_file_order(flows, "row").select(*_PLACE, "thread", "from_ns")
 
 
 def _first_calls(calls: pl.DataFrame) -> pl.DataFrame:
