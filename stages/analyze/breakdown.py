@@ -1,16 +1,21 @@
 """Splits each step into computing, communication and free time, by the vendor's definitions."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
+from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import Ints
-from stages.algorithms.intervals import Intervals
+from stages.algorithms.intervals import Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.clock_skew import skew_of
-from stages.analyze.device_kernels import IS_COUNTED, KERNEL_COLUMNS, DeviceKernels, Stretches
+from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import (
     EXPLAINS_GAPS,
     TASK_COLUMNS,
@@ -21,6 +26,7 @@ from stages.analyze.idle_gaps import (
     precedes_unrecorded,
     tasks_of_role,
 )
+from stages.analyze.kernel_windows import KernelWindows
 from stages.model.collective_names import collective_kind
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.analysis import (
@@ -32,6 +38,8 @@ from stages.model.tables.analysis import (
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
 
+_Kept = TypeVar("_Kept")
+
 _MIN_SHARE_OF_REPORTED = 0.99
 _SPAN = pl.col("computing_ns") + pl.col("not_overlapped_ns") + pl.col("free_ns")
 
@@ -40,20 +48,23 @@ class _Steps:
     """The steps in which a device ran kernels, in order. Kernels in no step come first, as null.
 
     A step's index is its row of the breakdown. `first_starts` and `last_ends` have an entry per
-    step, and `of_kernel` has each kernel's index.
+    step, and `of_kernel` has the index of each kernel of the window that was last entered.
     """
 
-    def __init__(self, kernels: DeviceKernels) -> None:
-        self.numbers = kernels.rows["step"].unique().sort()
+    def __init__(self, spans: pl.DataFrame) -> None:
+        self.numbers = spans["step"]
+        self.first_starts, self.last_ends = bounds(spans)
+        self.of_kernel = np.zeros(0, np.int64)
+        self.last_begun = 0
+        """The highest index in the windows before that one."""
+
+    def enter(self, kernels: DeviceKernels) -> None:
         lowest = np.iinfo(np.int64).min
+        self.last_begun = int(self.of_kernel.max(initial=self.last_begun))
         self.of_kernel = np.searchsorted(
             self.numbers.fill_null(lowest).to_numpy(),
             kernels.rows["step"].fill_null(lowest).to_numpy(),
         )
-        self.first_starts = np.full(len(self.numbers), kernels.starts[-1])
-        self.last_ends = np.full(len(self.numbers), kernels.starts[0])
-        np.minimum.at(self.first_starts, self.of_kernel, kernels.starts)
-        np.maximum.at(self.last_ends, self.of_kernel, kernels.ends)
 
     def totals(self, indexes: Ints, amounts: Ints) -> Ints:
         """Add up amounts by step index, in integers."""
@@ -67,36 +78,57 @@ class _Steps:
 
 def device_breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each step into computing, communication and free time, and find why it was free."""
-    kernels = DeviceKernels(tables[KERNELS], skew_of(tables))
+    kernels = KernelWindows.whole(tables[KERNELS], skew_of(tables))
+    rows, gaps = _breakdown(kernels, tables, context, lambda frame: frame)
+    return {COMPUTED_BREAKDOWN: rows, IDLE_GAPS: pl.concat(gaps)}
+
+
+def spilled_breakdown(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    kernels = KernelWindows.spilled(large[KERNELS], skew_of(small), windows)
+    rows, gaps = _breakdown(kernels, small, windows.context, windows.spill)
+    return {COMPUTED_BREAKDOWN: rows, IDLE_GAPS: Spilled.concat(gaps)}
+
+
+def _breakdown(
+    device: KernelWindows, tables: Tables, context: Context, keep: Callable[[pl.DataFrame], _Kept]
+) -> tuple[pl.DataFrame, list[_Kept]]:
+    """The rows of `breakdown`, and what `keep` makes of each window's rows of `idle_gaps`."""
     context.problems.note(
         context.profile.path,
         "kernels_without_time",
-        tables[KERNELS].select(IS_COUNTED.sum()).item() - len(kernels),
+        device.untimed,
         "Kernels with no start or no duration are left out of the breakdown.",
     )
-    if not kernels:
-        return {COMPUTED_BREAKDOWN: BREAKDOWN.empty(), IDLE_GAPS: IDLE_GAPS.empty()}
-    steps = _Steps(kernels)
-    gaps, gap_steps = _gaps_by_step(kernels, steps, tables[STEPS]["step"], context)
-    causes = find_causes(kernels, gaps, tables[TASKS])
-    copies = Intervals.of(tasks_of_role(tables[TASKS], "copy"))
-    figures = _busy_figures(kernels, steps) | _free_figures(steps, gaps, gap_steps, causes, copies)
-    if not kernels.has_launches:
+    if not device:
+        return BREAKDOWN.empty(), [keep(IDLE_GAPS.empty())]
+    steps, copies = _Steps(device.step_spans), Intervals.of(tasks_of_role(tables[TASKS], "copy"))
+    figures: dict[str, Ints] = {}
+    kept = []
+    for kernels, *_ in device:
+        steps.enter(kernels)
+        gaps, gap_steps = _gaps_by_step(kernels, steps, tables[STEPS]["step"], context)
+        causes = find_causes(kernels, gaps, tables[TASKS])
+        own = _busy_figures(kernels, steps) | _free_figures(steps, gaps, gap_steps, causes, copies)
+        figures = {name: figures.get(name, 0) + amounts for name, amounts in own.items()}
+        gap_rows = pl.DataFrame(
+            {
+                "step": steps.numbers.gather(gap_steps),
+                "start_ns": gaps.starts,
+                "duration_ns": gaps.ends - gaps.starts,
+                "kernel_id": kernels.rows["kernel_id"].gather(gaps.after),
+                "host_ns": causes.host_ns,
+                "wait_ns": causes.wait_ns,
+            }
+        ).with_columns(
+            host_ns=pl.when(pl.Series(causes.launch_known)).then("host_ns"), device=context.device
+        )
+        kept.append(keep(IDLE_GAPS.conform(gap_rows)))
+    if not device.has_launches:
         del figures["idle_host_ns"]
-        if not causes.wait_ns.any():
+        if not figures["idle_wait_ns"].any():
             del figures["idle_wait_ns"]
-    gap_rows = pl.DataFrame(
-        {
-            "step": steps.numbers.gather(gap_steps),
-            "start_ns": gaps.starts,
-            "duration_ns": gaps.ends - gaps.starts,
-            "kernel_id": kernels.rows["kernel_id"].gather(gaps.after),
-            "host_ns": causes.host_ns,
-            "wait_ns": causes.wait_ns,
-        }
-    ).with_columns(host_ns=pl.when(pl.Series(causes.launch_known)).then("host_ns"))
-    rows = {COMPUTED_BREAKDOWN: _step_rows(steps, figures, tables[STEPS]), IDLE_GAPS: gap_rows}
-    return {t: t.conform(one.with_columns(device=context.device)) for t, one in rows.items()}
+    rows = _step_rows(steps, figures, tables[STEPS]).with_columns(device=context.device)
+    return BREAKDOWN.conform(rows), kept
 
 
 def _gaps_by_step(
@@ -104,7 +136,7 @@ def _gaps_by_step(
 ) -> tuple[Gaps, Ints]:
     """The gaps, and the step index of each: that of the last step to have begun."""
     gaps = find_gaps(kernels)
-    own = np.maximum.accumulate(steps.of_kernel)[gaps.after - 1]
+    own = np.maximum(np.maximum.accumulate(steps.of_kernel)[gaps.after - 1], steps.last_begun)
     following = steps.of_kernel[gaps.after]
     past_the_step = gaps.starts >= steps.last_ends[own]
     pauses = precedes_unrecorded(steps.numbers.drop_nulls().to_numpy(), marked)
@@ -138,7 +170,7 @@ def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     figures["not_overlapped_ns"] = steps.time_of(communicating.outside(kernels.computing))
     figures["overlapped_ns"] = figures["communication_ns"] - figures["not_overlapped_ns"]
     is_receive = each_distinct(kernels.rows["name"][collectives], _is_receive)
-    receives = collectives[is_receive.to_numpy()]
+    receives = collectives[is_receive.fill_null(False).to_numpy()]
     durations = kernels.ends[receives] - kernels.starts[receives]
     return figures | {"bubble_ns": steps.totals(steps.of_kernel[receives], durations)}
 
@@ -221,6 +253,7 @@ BREAKDOWN_STAGE = (
         as_recorded=True,
         columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
         rows={TASKS: EXPLAINS_GAPS},
+        windowed=Windowed(spilled_breakdown, [KERNELS]),
     ),
     Stage(breakdown, [COMPUTED_BREAKDOWN, REPORTED_BREAKDOWN], [BREAKDOWN]),
 )

@@ -1,22 +1,22 @@
 """Says what each moment of a device was spent on, as far as its own profile can tell."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, Table, Tables
 from pipeline.windows import Given, Large, Windowed, Windows, joined
 from stages.algorithms.arrays import Ints, nullable, order_by
 from stages.algorithms.intervals import Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import EXPLAINS_GAPS, TASK_COLUMNS, Causes, Gaps, find_causes, gaps_in
+from stages.analyze.kernel_windows import KernelWindow, KernelWindows
 from stages.analyze.step_window import StepWindow
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
@@ -38,6 +38,8 @@ from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import STEPS
 from stages.model.tables.structure import STEP_LABELS
 
+_Kept = TypeVar("_Kept")
+
 _TRIMMED_BELOW = 0.9
 """A kernel list is trimmed if its device is busy for under this share of the reported computing."""
 _MIN_LAUNCHED_SHARE = 0.01
@@ -54,79 +56,111 @@ class _Part(NamedTuple):
     steps: Ints
     """The step index of each stretch."""
 
-    def starting(self, first_ns: int, stop_ns: int) -> "_Part":
-        own = self.stretches
-        kept = np.flatnonzero((own.starts >= first_ns) & (own.starts < stop_ns))
-        stretches = Stretches(own.starts[kept], own.ends[kept], own.rows[kept])
-        return self._replace(stretches=stretches, steps=self.steps[kept])
 
+class _Totals:
+    """Sums over the windows of a device's kernels."""
 
-class _Account(NamedTuple):
-    """A device's segments before they are put in time order, and their sums."""
+    def __init__(self, window: StepWindow) -> None:
+        self._window = window
+        names = (*STATES, *KERNEL_KINDS, FUSED, *(f"idle_{cause}" for cause in IDLE_CAUSES))
+        self._sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
+        self._starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
+        self.kernels_outside = 0
+        self.ended_ns = 0
+        """The idle time that ends with a kernel."""
+        self.launched_ns = 0
+        """The part of that for which the kernel's launch is known."""
 
-    parts: list[_Part]
-    kernel_ids: pl.Series
-    step_numbers: pl.Series
-    sums: pl.DataFrame
+    def add(self, own: KernelWindow, gaps: Gaps, causes: Causes, parts: list[_Part]) -> None:
+        starts, ends = own.kernels.starts, own.kernels.ends
+        if self._window.moments:
+            covered = self._window.moments.covered(starts - 1, ends + 1)[own.own_rows]
+            self.kernels_outside += int(np.count_nonzero(covered == 0))
+        lengths = (gaps.ends - gaps.starts) * (starts[gaps.after] == gaps.ends)
+        self.ended_ns += int(lengths.sum())
+        self.launched_ns += int(lengths[causes.launch_known].sum())
+        for state, detail, stretches, steps in parts:
+            totals = np.zeros(len(self._starts), np.int64)
+            np.add.at(totals, steps, stretches.lengths)
+            np.minimum.at(self._starts, steps, stretches.starts)
+            self._sums[f"{state}_ns"] += totals
+            if detail:
+                self._sums[f"idle_{detail}_ns" if state == "idle" else f"{detail}_ns"] += totals
+
+    def by_step(self) -> pl.DataFrame:
+        """The rows of `step_time`."""
+        sums = self._sums | {"matmul_ns": self._sums["matmul_ns"] + self._sums["fused_ns"]}
+        step_ns = sum(sums[f"{state}_ns"] for state in STATES)
+        rows = {"step": self._window.numbers, "start_ns": self._starts, "step_ns": step_ns, **sums}
+        return pl.DataFrame(rows).filter(pl.col("step_ns") > 0).sort("step")
 
 
 def device_segments(tables: Tables, options: Options, context: Context) -> Tables:
     """Account for each device's time as computing, transfer, waiting and idle, step by step."""
-    if (account := _account(tables, context)) is None:
-        return {table: table.empty() for table in _GIVES}
-    return {**_segments(account, context), SUMMED_SEGMENTS: account.sums}
+    kernels = KernelWindows.whole(tables[KERNELS], skew_of(tables))
+    (segments,), sums = _account(kernels, tables, context, lambda frame: frame)
+    return {**segments, SUMMED_SEGMENTS: sums}
 
 
-def _segments_in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
-    """The account is made from whole columns. Its rows, which cost the most, are made by time."""
-    if (account := _account({**small, KERNELS: large[KERNELS].read()}, windows.context)) is None:
-        return {table: table.empty() for table in _GIVES}
-    stride = max(windows.rows // 64, 1)
-    sample = np.sort(np.concatenate([one.stretches.starts[::stride] for one in account.parts]))
-    widest = np.iinfo(np.int64)
-    found = []
-    for times in pairwise([widest.min, *sample[64::64], widest.max]):
-        own = account._replace(parts=[one.starting(*times) for one in account.parts])
-        found.append(
-            {t: windows.spill(rows) for t, rows in _segments(own, windows.context).items()}
-        )
-    return {**joined(found), SUMMED_SEGMENTS: account.sums}
+def _spilled_segments(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    kernels = KernelWindows.spilled(large[KERNELS], skew_of(small), windows)
+    segments, sums = _account(kernels, small, windows.context, windows.spill)
+    return {**joined(segments), SUMMED_SEGMENTS: sums}
 
 
-def _account(tables: Tables, context: Context) -> _Account | None:
-    skew_ns = skew_of(tables)
-    kernels = DeviceKernels(tables[KERNELS], skew_ns)
-    if not kernels or _is_trimmed(kernels, tables[REPORTED_BREAKDOWN]):
-        return None
-    window = StepWindow(kernels, marks_on_device_clock(tables[STEPS], skew_ns))
+def _account(
+    device: KernelWindows, tables: Tables, context: Context, keep: Callable[[pl.DataFrame], _Kept]
+) -> tuple[list[dict[Table, _Kept]], pl.DataFrame]:
+    """What `keep` makes of each window's segments, and the sums of them all."""
+
+    def kept(segments: pl.DataFrame) -> dict[Table, _Kept]:
+        return {SEGMENTS: keep(segments), UNSPLIT_SEGMENTS: keep(segments.filter(IS_OPEN))}
+
+    if not device or _is_trimmed(device, tables[REPORTED_BREAKDOWN]):
+        return [kept(SEGMENTS.empty())], SUMMED_SEGMENTS.empty()
+    window = StepWindow(device.step_spans, marks_on_device_clock(tables[STEPS], skew_of(tables)))
+    # Whether enough launches are known shows only at the end. If not, the account is made again.
+    for knows_launches in (True, False) if device.has_launches else (False,):
+        found, totals = [], _Totals(window)
+        for own in device:
+            parts = _parts(own, window, tables, knows_launches, totals)
+            rows = _segments(parts, own.kernels, window).with_columns(device=context.device)
+            found.append(kept(SEGMENTS.conform(rows)))
+        if totals.launched_ns >= _MIN_LAUNCHED_SHARE * totals.ended_ns:
+            break
     context.problems.note(
         context.profile.path,
         "kernels_outside_steps",
-        int(np.count_nonzero(window.moments.covered(kernels.starts - 1, kernels.ends + 1) == 0))
-        if window.moments
-        else 0,
+        totals.kernels_outside,
         "Kernels that ran before the first step or after the last are not in the step time.",
     )
-    ends_on_host = "device" not in tables[STEPS]["marked_on"]
-    gaps = gaps_in(kernels, window.moments - Intervals.union(kernels.starts, kernels.ends))
-    causes = find_causes(kernels, gaps, tables[TASKS])
-    knows_launches = _knows_launches(kernels, gaps, causes)
-    if not knows_launches:
-        causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
-    parts = [
-        *_busy_parts(kernels, window, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
-        *_idle_parts(kernels, window, gaps, causes, ends_on_host and knows_launches),
-    ]
-    sums = _sums(parts, window).with_columns(device=context.device, source=pl.lit("events"))
+    sums = totals.by_step().with_columns(device=context.device, source=pl.lit("events"))
     labels = tables[STEP_LABELS].select("step", "phase", "is_partial")
     sums = sums.join(labels, "step", "left", maintain_order="left")
     sums = sums.with_columns(pl.col("is_partial").fill_null(False))
+    return found, SUMMED_SEGMENTS.conform(sums if knows_launches else sums.drop("idle_host_ns"))
+
+
+def _parts(
+    own: KernelWindow, window: StepWindow, tables: Tables, knows_launches: bool, totals: _Totals
+) -> list[_Part]:
+    """The segments of one window of kernels. They are added to `totals`."""
+    kernels, steps = own.kernels, window.of_kernels(own.kernels)
+    idle = (window.moments & own.moments) - Intervals.union(kernels.starts, kernels.ends)
+    gaps = gaps_in(kernels, idle)
+    causes = find_causes(kernels, gaps, tables[TASKS])
     if not knows_launches:
-        sums = sums.drop("idle_host_ns")
-    return _Account(parts, kernels.rows["kernel_id"], window.numbers, SUMMED_SEGMENTS.conform(sums))
+        causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
+    ends_on_host = knows_launches and "device" not in tables[STEPS]["marked_on"]
+    parts = [
+        *_busy_parts(kernels, window, steps, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
+        *_idle_parts(kernels, window, steps, gaps, causes, ends_on_host),
+    ]
+    totals.add(own, gaps, causes, parts)
+    return parts
 
 
-def _is_trimmed(kernels: DeviceKernels, reported: pl.DataFrame) -> bool:
+def _is_trimmed(device: KernelWindows, reported: pl.DataFrame) -> bool:
     """Whether the vendor's totals of the same steps show that much of the kernel list is gone.
 
     What it lacks would pass for idle time, so the device gets those totals and no segments.
@@ -134,15 +168,9 @@ def _is_trimmed(kernels: DeviceKernels, reported: pl.DataFrame) -> bool:
     steps = reported["step"]
     if steps.is_empty() or steps.has_nulls() or steps.is_duplicated().any():
         return False
-    busy_ns = Intervals.union(kernels.starts, kernels.ends).length
+    busy_ns = sum(Intervals.union(kernels.starts, kernels.ends).length for kernels, *_ in device)
     is_short = busy_ns < _TRIMMED_BELOW * int(reported["computing_ns"].sum())
-    return is_short and set(steps) == set(kernels.rows["step"].drop_nulls().unique())
-
-
-def _knows_launches(kernels: DeviceKernels, gaps: Gaps, causes: Causes) -> bool:
-    lengths = (gaps.ends - gaps.starts) * (kernels.starts[gaps.after] == gaps.ends)
-    launched_ns = lengths[causes.launch_known].sum()
-    return kernels.has_launches and bool(launched_ns >= _MIN_LAUNCHED_SHARE * lengths.sum())
+    return is_short and set(steps) == set(device.step_spans["step"].drop_nulls())
 
 
 def split_communication(
@@ -162,11 +190,15 @@ def split_communication(
 
 
 def _busy_parts(
-    kernels: DeviceKernels, window: StepWindow, moves: pl.DataFrame, fused: pl.DataFrame
+    kernels: DeviceKernels,
+    window: StepWindow,
+    of_kernel: Ints,
+    moves: pl.DataFrame,
+    fused: pl.DataFrame,
 ) -> Iterator[_Part]:
     def part(state: str, detail: str | None, stretches: Stretches) -> _Part:
         stretches = stretches.inside(window.moments)
-        return _Part(state, detail, stretches, window.of_kernel[stretches.rows])
+        return _Part(state, detail, stretches, of_kernel[stretches.rows])
 
     computing = kernels.computing_by_kind()
     if len(fused):
@@ -187,7 +219,12 @@ def _busy_parts(
 
 
 def _idle_parts(
-    kernels: DeviceKernels, window: StepWindow, gaps: Gaps, causes: Causes, ends_on_host: bool
+    kernels: DeviceKernels,
+    window: StepWindow,
+    of_kernel: Ints,
+    gaps: Gaps,
+    causes: Causes,
+    ends_on_host: bool,
 ) -> Iterator[_Part]:
     """A gap belongs to the step of the kernel that ends it, but a step with no kernel has its mark.
 
@@ -198,7 +235,7 @@ def _idle_parts(
     launched = gaps.starts + np.where(is_ended, causes.host_ns, tail_ns)
     released = launched + causes.wait_ns * is_ended
     next_kernels = np.where(is_ended, gaps.after, -1)
-    steps = np.where(is_ended, window.of_kernel[gaps.after], window.begun_by(gaps.starts))
+    steps = np.where(is_ended, of_kernel[gaps.after], window.begun_by(gaps.starts))
 
     marks = Intervals.of(window.empty_marks)
     edges = (gaps.starts, launched, released, gaps.ends)
@@ -224,43 +261,22 @@ def _cut_at(stretches: Stretches, times: Ints) -> Stretches:
     return stretches.inside(Intervals(times, np.append(times[1:], np.iinfo(np.int64).max)))
 
 
-def _segments(account: _Account, context: Context) -> Tables:
-    parts = account.parts
+def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) -> pl.DataFrame:
     every = Stretches.joined([one.stretches for one in parts])
     order = order_by(every.starts)
     part = np.repeat(np.arange(len(parts)), [len(one.steps) for one in parts])[order]
     causes = [one.detail if one.detail not in KERNEL_KINDS else None for one in parts]
     steps = np.concatenate([one.steps for one in parts])[order]
-    rows = pl.DataFrame(
+    return pl.DataFrame(
         {
-            "step": account.step_numbers.gather(steps),
+            "step": window.numbers.gather(steps),
             "start_ns": every.starts[order],
             "duration_ns": every.lengths[order],
             "state": pl.Series([one.state for one in parts], dtype=TEXT).gather(part),
             "cause": pl.Series(causes, dtype=TEXT).gather(part),
-            "kernel_id": account.kernel_ids.gather(nullable(every.rows[order])),
+            "kernel_id": kernels.rows["kernel_id"].gather(nullable(every.rows[order])),
         }
     )
-    rows = SEGMENTS.conform(rows.with_columns(device=context.device))
-    return {SEGMENTS: rows, UNSPLIT_SEGMENTS: rows.filter(IS_OPEN)}
-
-
-def _sums(parts: list[_Part], window: StepWindow) -> pl.DataFrame:
-    """The rows of `step_time`."""
-    names = (*STATES, *KERNEL_KINDS, FUSED, *(f"idle_{cause}" for cause in IDLE_CAUSES))
-    sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
-    starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
-    for state, detail, stretches, steps in parts:
-        totals = np.zeros(len(window.numbers), np.int64)
-        np.add.at(totals, steps, stretches.lengths)
-        np.minimum.at(starts, steps, stretches.starts)
-        sums[f"{state}_ns"] += totals
-        if detail:
-            sums[f"idle_{detail}_ns" if state == "idle" else f"{detail}_ns"] += totals
-    sums["matmul_ns"] += sums["fused_ns"]
-    step_ns = sum(sums[f"{state}_ns"] for state in STATES)
-    rows = pl.DataFrame({"step": window.numbers, "start_ns": starts, "step_ns": step_ns, **sums})
-    return rows.filter(pl.col("step_ns") > 0).sort("step")
 
 
 def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
@@ -322,7 +338,7 @@ OWN_ACCOUNT = (
         all_steps=True,
         columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
         rows={TASKS: EXPLAINS_GAPS},
-        windowed=Windowed(_segments_in_windows, [KERNELS]),
+        windowed=Windowed(_spilled_segments, [KERNELS]),
     ),
     Stage(
         own_step_time,

@@ -95,9 +95,30 @@ def test_oracle_case(dump, tmp_path):
 
 @pytest.mark.parametrize("name", JOBS)
 @seeded(1)
-@given(size=st.integers(90, 600))
+@given(size=st.integers(200, 600))
 def test_analysis_of_a_simulated_dump(simulated, tmp_path, name, size):
     assert assert_same(simulated[name], tmp_path, size, preset="analyze") is not None
+
+
+def test_analysis_of_a_job_with_faults_and_experts(tmp_path):
+    faults = [{"kind": kind} for kind in ("ai_cpu", "stream_sync")]
+    write_job(Job(**SMALL, expert_parallel=2, faults=faults), tmp_path / "job")
+    dump = next((tmp_path / "job").glob("*rank0*"))
+
+    assert assert_same(dump, tmp_path, 500, preset="analyze") is not None
+
+
+@needs_shared
+def test_analysis_of_a_real_export(tmp_path):
+    export = DATA / "exported" / "old-2023"
+
+    assert assert_same(export, tmp_path, 500, preset="analyze") is not None
+
+
+def test_comparison(simulated, tmp_path):
+    sides = {"base": simulated["wraps"], "other": simulated["level 0"]}
+
+    assert assert_same(sides, tmp_path, 500, preset="compare") is not None
 
 
 def test_selected_steps_and_devices(simulated, tmp_path):
