@@ -77,6 +77,8 @@ def _by_text(rows: Spilled, name: str, windows: Windows) -> list[Spilled]:
 
 
 def exported_op_statistics(tables: Tables, options: Options, context: Context) -> Tables:
+    if tables[KERNELS].is_empty():
+        return {table: table.empty() for table in _BY_OP}
     durations = tables[KERNELS].with_columns(
         RECORDED_TYPE, exact_ns="duration_ns", is_collective=pl.col("role") == "collective"
     )

@@ -6,6 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from pipeline.context import Context, RunContext
+from pipeline.run_cache import cached_for_run
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from pipeline.windows import Large, Windowed, Windows
@@ -52,6 +53,11 @@ def _write(name: str, parts: Iterable[pl.DataFrame], context: Context) -> None:
         write_cells(parts, path)
 
 
+@cached_for_run
+def _headers(cells: _Cells, tables: tuple[Table, ...]) -> pl.DataFrame:
+    return cells({table: table.empty() for table in tables})
+
+
 def _vendor_file(
     cells: _Cells,
     table: Table,
@@ -65,8 +71,10 @@ def _vendor_file(
 
     def write(tables: Tables, options: TableSelection, context: Context) -> None:
         """Write the vendor's CSVs for each profile, and the small tables for the run."""
-        if tables:
+        if any(rows.height for rows in tables.values()):
             _write(cells.__name__, [cells(tables)], context)
+        elif tables:
+            _write(cells.__name__, [_headers(cells, tuple(tables))], context)
 
     def write_windows(
         large: Large, small: Tables, options: TableSelection, windows: Windows

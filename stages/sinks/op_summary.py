@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from pipeline.run_cache import cached_for_run
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windows
@@ -29,7 +30,7 @@ class _Layout:
 
     only_collectives: bool
     has_stars: bool
-    metric_headers: list[str]
+    metric_headers: tuple[str, ...]
 
     @classmethod
     def of(cls, devices: pl.DataFrame, measured: pl.Series, rows: int, tasks: int) -> "_Layout":
@@ -37,7 +38,7 @@ class _Layout:
         return cls(
             rows > 0 and not tasks,
             bool(devices["has_stars"].fill_null(True).all()),
-            list(dict.fromkeys(headers.explode().drop_nulls())),
+            tuple(dict.fromkeys(headers.explode().drop_nulls())),
         )
 
 
@@ -45,7 +46,12 @@ def op_summary(tables: Tables) -> pl.DataFrame:
     kernels, counters = tables[KERNELS], tables[COUNTERS]
     rows, tasks = kernels.select(_LISTED.sum(), (_IS_TASK & _LISTED).sum()).row(0)
     layout = _Layout.of(tables[DEVICES], counters["device"].unique(), rows, tasks)
-    return _cells(kernels, counters, layout)
+    return _cells(kernels, counters, layout) if kernels.height else _headers(layout)
+
+
+@cached_for_run
+def _headers(layout: _Layout) -> pl.DataFrame:
+    return _cells(KERNELS.empty(), COUNTERS.empty(), layout)
 
 
 def op_summary_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
@@ -97,7 +103,7 @@ def _cells(kernels: pl.DataFrame, counters: pl.DataFrame, layout: _Layout) -> pl
 
 
 def _metrics(
-    kernels: pl.DataFrame, counters: pl.DataFrame, headers: list[str]
+    kernels: pl.DataFrame, counters: pl.DataFrame, headers: tuple[str, ...]
 ) -> dict[str, pl.Series]:
     """The PMU columns by header, with an entry for each kernel: null if it has no PMU record."""
     if not headers:

@@ -106,4 +106,5 @@ def write_cells(parts: Iterable[pl.DataFrame], path: Path, missing: str = MISSIN
                 headers = ",".join(header.partition(REPEAT_MARK)[0] for header in cells.columns)
                 file.write(f"{headers}\n".encode())
                 file.flush()
-            cells.write_csv(file, include_header=False, null_value=missing, quote_style="never")
+            if cells.height:
+                cells.write_csv(file, include_header=False, null_value=missing, quote_style="never")

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import polars as pl
 
+from pipeline.run_cache import cached_for_run
 from stages.algorithms.text_columns import each_distinct
+from stages.model.tables.host import HOST_OPS
 
 
 class _Spelling(NamedTuple):
@@ -41,6 +43,15 @@ def step_ranges(ops: pl.DataFrame, text: str | None = None) -> pl.DataFrame:
 
     With `text`, they are those whose name has it. A range inside another is left out.
     """
+    return _step_ranges(ops, text) if ops.height else _no_step_ranges()
+
+
+@cached_for_run
+def _no_step_ranges() -> pl.DataFrame:
+    return _step_ranges(HOST_OPS.empty(), None)
+
+
+def _step_ranges(ops: pl.DataFrame, text: str | None) -> pl.DataFrame:
     names = ops["name"].unique().drop_nulls()
     strings = names.cast(pl.String)
     if text is None:
