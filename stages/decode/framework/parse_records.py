@@ -1,8 +1,8 @@
 """From the bytes of a `FRAMEWORK` file to a frame with a row for each sound record."""
 
-import mmap
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,25 @@ BLOCK_BYTES = 1 << 20
 """The scan for record starts works on what fits the processor's cache."""
 MAX_FIELDS = 16
 """No release writes more than 9 text fields in a record."""
+_LONGEST_START = 1024
+"""More bytes than it takes to tell whether a record starts at an offset."""
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    size: int
+    whole: Bytes | None = None
+    """Its bytes, unless they are read a stretch at a time."""
+
+    def between(self, start: int, stop: int) -> Bytes:
+        if self.whole is not None:
+            return self.whole[start:stop]
+        count = min(stop, self.size) - start
+        data = np.fromfile(self.path, np.uint8, count, offset=start)
+        if data.size < count:
+            raise OSError(0, "It got shorter while it was read")
+        return data
 
 
 def read_tagged(
@@ -36,58 +55,67 @@ def read_tagged(
 
     With `chunk_bytes`, only about so much of the file is in memory at a time.
     """
-    data = _read(path, problems, is_mapped=chunk_bytes is not None)
-    if not data.size:
+    try:
+        file = _opened(path, problems, is_whole=chunk_bytes is None)
+        if not file.size:
+            return None
+        return _records(file, layouts, texts, problems, chunk_bytes or file.size)
+    except OSError as error:
+        _count_unreadable(path, error, problems)
         return None
-    tagged = next((one for one in layouts if _candidates(data, one, 0, 1).size), None)
+
+
+def _records(
+    file: _File, layouts: Sequence[Tagged], texts: Sequence[str], problems: Problems, step: int
+) -> pl.DataFrame | None:
+    path, head = file.path, file.between(0, _LONGEST_START)
+    tagged = next((one for one in layouts if _candidates(head, one, 0, 1).size), None)
     if tagged is None:
         detail = (
             "Bytes in no layout that npuflow knows: the file is damaged, or from a newer "
             "torch_npu. It is left out. Export the profile with torch_npu to include it."
         )
-        problems.damage(path, "framework_layout", data.size, detail)
+        problems.damage(path, "framework_layout", file.size, detail)
         return None
-    starts, ends = _boundaries(data, tagged)
-    marks = range(chunk_bytes, data.size, chunk_bytes) if chunk_bytes else ()
-    cuts = starts.searchsorted(list(marks))
+    all_starts, all_ends = _boundaries(file, tagged)
+    cuts = all_starts.searchsorted(np.arange(step, file.size, step))
     frames, read_bytes = [], 0
-    for begin, end in zip(np.split(starts, cuts), np.split(ends, cuts), strict=True):
-        sound, fields = _fields(data, tagged, texts, begin, end)
-        read_bytes += int((end - begin)[sound].sum())
-        frame = _columns(_at(data, tagged.fixed, begin[sound])).drop("tag", "length")
+    for starts, ends in zip(np.split(all_starts, cuts), np.split(all_ends, cuts), strict=True):
+        first, last = (int(starts[0]), int(ends[-1])) if starts.size else (0, 0)
+        data = file.between(first, last)
+        sound, fields = _fields(data, tagged, texts, starts - first, ends - first)
+        read_bytes += int((ends - starts)[sound].sum())
+        frame = _columns(_at(data, tagged.fixed, starts[sound] - first)).drop("tag", "length")
         for name, bounds in fields.items():
             frame = frame.with_columns(_texts(data, bounds[sound], path, problems).alias(name))
         frames.append(frame)
-        _release(data)
-    _count_lost(path, data.size - read_bytes, problems)
+    _count_lost(path, file.size - read_bytes, problems)
     return pl.concat(frames, rechunk=True)
 
 
 def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:
     """The records of a file of fixed-size records, with no headers and no text."""
-    data = _read(path, problems)
-    count, rest = divmod(data.size, layout.itemsize)
-    _count_lost(path, rest, problems)
-    return _columns(np.frombuffer(data, layout, count)) if count else None
-
-
-def _read(path: Path, problems: Problems, is_mapped: bool = False) -> Bytes:
     try:
-        if is_regular(path, problems):
-            if is_mapped and (size := path.stat().st_size):
-                with path.open("rb") as file:
-                    mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-                return np.ndarray((size,), np.uint8, mapped)
-            return np.fromfile(path, np.uint8)
+        file = _opened(path, problems, is_whole=True)
     except OSError as error:
-        problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")
-    return np.empty(0, np.uint8)
+        _count_unreadable(path, error, problems)
+        return None
+    count, rest = divmod(file.size, layout.itemsize)
+    _count_lost(path, rest, problems)
+    return _columns(np.frombuffer(file.between(0, file.size), layout, count)) if count else None
 
 
-def _release(data: Bytes) -> None:
-    """Give back the pages of a mapped file. They are read again if they are needed."""
-    if isinstance(data.base, mmap.mmap):
-        data.base.madvise(mmap.MADV_DONTNEED)
+def _opened(path: Path, problems: Problems, is_whole: bool) -> _File:
+    if not is_regular(path, problems):
+        return _File(path, 0)
+    if not is_whole:
+        return _File(path, path.stat().st_size)
+    data = np.fromfile(path, np.uint8)
+    return _File(path, data.size, data)
+
+
+def _count_unreadable(path: Path, error: OSError, problems: Problems) -> None:
+    problems.damage(path, "unreadable_file", 1, f"It cannot be read: {error.strerror}.")
 
 
 def _count_lost(path: Path, count: int, problems: Problems) -> None:
@@ -130,16 +158,17 @@ def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
     return found[fits]
 
 
-def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
+def _boundaries(file: _File, tagged: Tagged) -> tuple[Ints, Ints]:
     """Where records start and end: the same as following each record's length to the next."""
     found, lengths = [], []
-    for at in range(0, data.size, BLOCK_BYTES):
-        found.append(_candidates(data, tagged, at, at + BLOCK_BYTES))
-        lengths.append(_at(data, HEADER, found[-1])["length"])
-        _release(data)
+    for at in range(0, file.size, BLOCK_BYTES):
+        block = file.between(at, at + BLOCK_BYTES + _LONGEST_START)
+        offsets = _candidates(block, tagged, 0, BLOCK_BYTES)
+        found.append(offsets + at)
+        lengths.append(_at(block, HEADER, offsets)["length"])
     starts = np.concatenate(found)
     ends = starts + HEADER.itemsize + np.concatenate(lengths)
-    starts, ends = starts[ends <= data.size], ends[ends <= data.size]
+    starts, ends = starts[ends <= file.size], ends[ends <= file.size]
     # A run of candidates that each end where the next starts is taken whole. After one, the walk
     # goes on at the first candidate past its end, which leaves out look-alikes within records.
     breaks = np.append(np.flatnonzero(ends[:-1] != starts[1:]), starts.size - 1)
@@ -147,7 +176,7 @@ def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
     first = 0
     while first < starts.size:
         last = int(breaks[breaks.searchsorted(first)])
-        if _is_whole(data, int(starts[last]) + tagged.fixed.itemsize, int(ends[last])):
+        if _is_whole(file, int(starts[last]) + tagged.fixed.itemsize, int(ends[last])):
             taken[first : last + 1] = True
             first = int(starts.searchsorted(ends[last]))
         else:
@@ -156,11 +185,14 @@ def _boundaries(data: Bytes, tagged: Tagged) -> tuple[Ints, Ints]:
     return starts[taken], ends[taken]
 
 
-def _is_whole(data: Bytes, at: int, end: int) -> bool:
+def _is_whole(file: _File, at: int, end: int) -> bool:
     """Whether text fields fill a range exactly, so that its record's length can be believed."""
     for _ in range(MAX_FIELDS):
         if at + HEADER.itemsize <= end:
-            at += HEADER.itemsize + struct.unpack_from("<HI", data.data, at)[1]
+            at += (
+                HEADER.itemsize
+                + struct.unpack("<HI", file.between(at, at + HEADER.itemsize).data)[1]
+            )
     return at == end
 
 
