@@ -1,6 +1,6 @@
 """A table's declaration: its name, its documented columns and the stages that make it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Final, Literal, NamedTuple
@@ -130,6 +130,20 @@ Scans = Mapping[Table, pl.LazyFrame]
 STREAMING: Final = "streaming"
 """The engine for collecting scans. Over thousands of small files, the default one holds far more
 than the rows that it returns."""
+
+
+class RunScans(dict[Table, pl.LazyFrame]):
+    """The scans that the engine gives. They can read one profile and open no other's file."""
+
+    def __init__(self, scans: Scans, of_profile: Callable[[Table, str], pl.LazyFrame]) -> None:
+        super().__init__(scans)
+        self.of_profile = of_profile
+
+
+def rows_of_profile(scans: Scans, table: Table, profile: str) -> pl.LazyFrame:
+    if isinstance(scans, RunScans):
+        return scans.of_profile(table, profile)
+    return scans[table].filter(profile=profile)
 
 
 def engine_for(rows: pl.DataFrame) -> Literal["in-memory", "streaming"]:

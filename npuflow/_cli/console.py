@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npuflow._cli.streams import plain
@@ -72,6 +73,8 @@ def show_summary(finished: "Finished", language: str) -> None:
         print(plain(say("terminal.results", language, path=finished.output)))
         if (report := finished.output / "report.html").is_file():
             print(plain(say("terminal.open", language, path=report)))
+        if command := _timeline_command(finished):
+            print(plain(say("clips.terminal", language, command=command)))
     else:
         print(plain(say("terminal.shard", language, shard=finished.shard, path=finished.output)))
 
@@ -83,6 +86,26 @@ def _counted(counts: Mapping[str, int], language: str) -> str:
         for name, count in counts.items()
         if count
     )
+
+
+def _timeline_command(finished: "Finished") -> str | None:
+    """The command for the first finding's moment, if the run has findings and their timeline."""
+    from pipeline.execute.shell_quoting import command_line
+
+    rows = [one.summary.rows for one in finished.outcomes]
+    has_rows = all(any(one.get(table) for one in rows) for table in ("kernels", "findings"))
+    if not has_rows or not (finished.output / "tables/kernels").is_dir():
+        return None
+    words: list[str | Path] = [
+        "npuflow",
+        "timeline",
+        finished.output,
+        "-o",
+        "timeline.json",
+        "--finding",
+        "1",
+    ]
+    return command_line(words)
 
 
 def _count_lines(finished: "Finished", language: str) -> Iterator[str]:

@@ -38,13 +38,16 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     def scan(table: Table) -> pl.LazyFrame:
         return pl.concat(kept[table] for _, kept in results.values() if kept).lazy()
 
+    def scan_of(chosen: Sequence[Summary], table: Table) -> pl.LazyFrame:
+        return pl.concat(results[one.id][1][table] for one in chosen).lazy()
+
     fed = feedback(plan, [summary for summary, _ in results.values()], scan)
     for profile in (one for one in profiles if one.id in fed):
         results[profile.id] = _compute_profile(plan, profile, fed[profile.id])
     summaries = [summary for summary, _ in results.values()]
     require_usable(config, summaries)
     context = RunContext([s for s in summaries if s.status == "done"], config.language, problems)
-    added = run_stages(plan, scan, context, Timings())
+    added = run_stages(plan, scan_of, context, Timings())
     parts: dict[Table, list[pl.DataFrame]] = {}
     for given in (*(kept for _, kept in results.values()), added):
         for table, frame in given.items():

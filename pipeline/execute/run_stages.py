@@ -9,7 +9,7 @@ from pipeline.context import Notice, RunContext
 from pipeline.plan.planner import Plan
 from pipeline.problems import PROBLEMS, Problem
 from pipeline.profile import Summary
-from pipeline.table import TEXT, Table, identify
+from pipeline.table import TEXT, RunScans, Table, identify
 from pipeline.timings import Timings
 
 
@@ -21,7 +21,7 @@ class RunSummary:
 
 def run_stages(
     plan: Plan,
-    scan: Callable[[Table], pl.LazyFrame],
+    scan: Callable[[Sequence[Summary], Table], pl.LazyFrame],
     context: RunContext,
     timings: Timings,
 ) -> dict[Table, pl.DataFrame]:
@@ -33,11 +33,16 @@ def run_stages(
         if table is PROBLEMS:
             return _problems(context.profiles, context.problems.listed(), sided).lazy()
         own = [added[table].lazy()] if table in added else []
-        return pl.concat(own if table.run_wide else [scan(table), *own])
+        return pl.concat(own if table.run_wide else [scan(context.profiles, table), *own])
+
+    def of_profile(table: Table, profile: str) -> pl.LazyFrame:
+        own = [added[table].lazy().filter(profile=profile)] if table in added else []
+        summaries = [one for one in context.profiles if one.id == profile]
+        return pl.concat(own if table.run_wide else [scan(summaries, table), *own])
 
     for node in plan.run_nodes:
         with timings.span(node.name):
-            scans = {table: whole(table) for table in node.needs}
+            scans = RunScans({table: whole(table) for table in node.needs}, of_profile)
             given = node.stage.function(scans, node.options, context) or {}
         for table in node.stage.gives:
             # Rows added to a per-profile table may say whose they are.

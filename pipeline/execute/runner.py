@@ -245,7 +245,7 @@ def _run_wide_stages(
     context = RunContext(summaries, plan.config.language, problems, Files(store.scratch))
     spent = Timings()
     try:
-        tables = run_stages(plan, partial(_scan, store, summaries), context, spent)
+        tables = run_stages(plan, partial(_scan, store), context, spent)
     except (Exception, pl.exceptions.PanicException) as failure:
         if isinstance(failure, NpuflowError) or debugging():
             raise

@@ -231,7 +231,9 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     lost = idle | view.lost(collectives, "uncovered")
     lost |= view.lost_computing(theirs.filter(pl.col("role") == "compute"))
     columns = ("name", "step", "op_id", "start_ns", "duration_ns")
-    instances = pl.concat([ops.select(*columns, "thread"), theirs.select(columns)], how="diagonal")
+    instances = pl.concat(
+        [ops.select(*columns, "thread"), theirs.select(*columns, "kernel_id")], how="diagonal"
+    )
     instances = instances.with_columns(
         cost_ns=np.append(idle.covered(*bounds(ops)), lost.covered(*bounds(theirs)))
     )

@@ -97,6 +97,7 @@ def _finding(
     costs = (idle_ends - idle_starts) * saves_launch + computing.covered(starts, ends)
     instances = members[firsts].select(
         "step",
+        "kernel_id",
         "op_id",
         "start_ns",
         name="op_type",

@@ -137,7 +137,7 @@ def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
     aligned = view.rows(TRANSFERS, "size_bytes", "duration_ns", where=is_copy & is_aligned)
     wasted = _wasted(aligned, size / duration.clip(1), "sdma", assumed=0.5)
     unaligned = with_waste(unaligned, duration * wasted)
-    owners = collectives.select("collective_id", "name", "op_id")
+    owners = collectives.select("collective_id", "kernel_id", "name", "op_id")
     rows = unaligned.rename({"name": "task"}).join(
         owners, on="collective_id", how="left", maintain_order="left"
     )

@@ -65,6 +65,12 @@ EVIDENCE = Table(
         Column("size_bytes", pl.Int64, "What it moved or held."),
         Column("note", pl.String, "Its shapes, its bandwidth, or whatever else the rule judged."),
         Column("call_stack", pl.String, "Of the op behind it: one frame a line, innermost first."),
+        Column(
+            "kernel_id",
+            pl.Int64,
+            "With `device`, its row of `kernels`; for idle time, the kernel that ran next. Null "
+            "for a host's op or call, and for a sum over many kernels.",
+        ),
     ],
     made_by=("advisor",),
 )
@@ -153,6 +159,7 @@ SUSPECTS = Table(
     [
         _DEVICE,
         Column("name", TEXT),
+        Column("kernel_id", pl.Int64),
         Column("group", TEXT),
         Column("step", pl.Int64),
         Column("start_ns", pl.Int64),

@@ -1,5 +1,6 @@
 """Writes Chrome trace events, a column at a time."""
 
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import polars as pl
@@ -17,13 +18,15 @@ class EventWriter:
         self._file = file
         self._processes = self._tracks = self._arrows = self.events = 0
 
-    def add(self, slices: pl.DataFrame, title: str) -> int:
+    def add(self, slices: pl.DataFrame, counters: Sequence[pl.DataFrame], title: str) -> int:
         """Write one profile. `slices` need `track`, and times from the start of the timeline.
+        `counters` have `device`, `name`, `time_ns` and `value`.
 
         Returns how many arrows were left out because Perfetto cannot draw one back in time.
         """
         tracks = self._numbered(slices.select(_TRACK).unique().sort(_TRACK))
         self._name(tracks, title)
+        self._count(counters, tracks)
         slices = slices.join(tracks, on=_TRACK, nulls_equal=True, maintain_order="left")
         self._write(
             slices,
@@ -46,6 +49,23 @@ class EventWriter:
             arrows, ph=pl.lit("f"), bp=pl.lit("e"), **arrow, **_place("pid", "tid", "start_ns")
         )
         return launched.height - arrows.height
+
+    def _count(self, counters: Sequence[pl.DataFrame], tracks: pl.DataFrame) -> None:
+        """A counter of a device that has no slices goes to the first process, under its name."""
+        processes = tracks.select("device", "pid").unique()
+        device, name = pl.col("device"), pl.col("name")
+        elsewhere = (
+            pl.when(device == HOST).then(name).otherwise(pl.format("device {}: {}", device, name))
+        )
+        for rows in counters:
+            self._write(
+                rows.join(processes, "device", "left", maintain_order="left"),
+                ph=pl.lit("C"),
+                name=pl.when(pl.col("pid").is_null()).then(elsewhere).otherwise(name),
+                pid=pl.col("pid").fill_null(tracks["pid"][0]),
+                ts=_microseconds("time_ns"),
+                args=pl.struct("value"),
+            )
 
     def _numbered(self, tracks: pl.DataFrame) -> pl.DataFrame:
         tracks = tracks.with_row_index("tid", self._tracks + 1).with_columns(
