@@ -96,7 +96,7 @@ def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) 
     """Answer a pickled request. A list of paths only asks whether this worker sees them."""
     try:
         plan, scratch, gate = _prepare(setup, memory_bytes)
-    except NpuflowError as error:
+    except (NpuflowError, ImportError, AttributeError) as error:  # the last two from unpickling
         return str(error)
     asked: ProfileJob | Spread | WindowCall | list[Path] = pickle.loads(request)
     if isinstance(asked, list):

@@ -230,12 +230,13 @@ class _Machine:
         if self.unfit:
             return self._run_here(job)
         try:
-            worker = self._worker(name, threads)
-            answer = worker.ask(self._setup, pickle.dumps(job), max(limit_bytes, 1))
+            request = (self._setup, pickle.dumps(job))
+            answer = self._worker(name, threads).ask(*request, max(limit_bytes, 1))
         except WorkerDied as death:
             self._stop(name)
             return death
-        except OSError as error:  # no process can be started
+        except (OSError, pickle.PicklingError, AttributeError) as error:
+            # No process can be started, or the config holds an object that cannot be sent.
             answer = str(error)
         if isinstance(answer, str):
             self.unfit = answer

@@ -5,7 +5,6 @@ would run the user's script again in it.
 """
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -34,6 +33,7 @@ class WorkerDied(Exception):
 class WorkerProcess:
     def __init__(self, threads: int) -> None:
         self._pipe, far_end = Pipe()
+        self._is_ready = False
         python = [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _PROGRAM]
         arguments = [Path(__file__).parents[2], far_end.fileno(), threads, *sys.path]
         with far_end:
@@ -45,12 +45,15 @@ class WorkerProcess:
             )
 
     def ask(self, setup: bytes, request: bytes, limit_bytes: int) -> bytes | str:
-        """What `dask_worker.serve` answers in that process."""
+        """What `dask_worker.serve` answers in that process, or why the process is unfit."""
         try:
+            self._is_ready = self._is_ready or self._pipe.recv()
             self._pipe.send((setup, request, limit_bytes))
-            answer: bytes | str = pickle.loads(self._pipe.recv_bytes())
+            answer: bytes | str = self._pipe.recv()
         except (EOFError, OSError):
-            raise WorkerDied(_how_it_ended(self._process.wait())) from None
+            if (code := self._process.wait()) >= 0 and not self._is_ready:
+                return f"{sys.executable} {_how_it_ended(code)} while it started."
+            raise WorkerDied(_how_it_ended(code)) from None
         return answer
 
     def stop(self) -> None:
@@ -76,6 +79,7 @@ def main(descriptor: int, threads: int) -> None:
 
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):  # the parent has ended
+        pipe.send(True)  # it is ready
         while True:
             setup, request, limit_bytes = pipe.recv()
             answer = serve(setup, request, threads, limit_bytes)

@@ -1,6 +1,7 @@
 """The default executor."""
 
 import os
+import shutil
 import signal
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from pipeline.config.model import Executor
 from pipeline.execute import this_machine
+from pipeline.execute.runner import Watcher
 from tests.support.engine import finish, jobs_of_sizes, results, wait_for
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -98,10 +100,16 @@ def test_worker_ends_with_a_killed_parent(toys):
     assert finish(running, seconds=60).stderr == ""
 
 
-def test_stage_that_workers_cannot_import_runs_in_the_first_process(toys, monkeypatch):
+@pytest.mark.parametrize("cause", ["its package 'toy_stages'", "while it started"])
+def test_run_stays_in_the_first_process_if_a_new_one_is_unfit(toys, monkeypatch, cause):
     toys.run(output=toys.folder / "first")
-    (toys.site / "toy_stages.py").unlink()
-    monkeypatch.setattr(this_machine, "_WORK_PER_PROCESS_BYTES", 1)
+    if "stage" in cause:
+        (toys.site / "toy_stages.py").unlink()
+    else:
+        monkeypatch.setattr("sys.executable", shutil.which("false"))
     monkeypatch.setattr(this_machine, "_MOST_PROCESSES_WITH_FIRST", 0)
+    watcher, told = Watcher(), []
+    watcher.tell = told.append
 
-    assert (toys.run().exit_code, toys.total()) == (0, 60)
+    assert (toys.run(watcher=watcher).exit_code, toys.total()) == (0, 60)
+    assert [message for message in told if "used one process" in message and cause in message]
