@@ -6,9 +6,10 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.model.kernel_layers import with_layers
+from stages.model.steps import in_whole_steps
 from stages.model.tables.device import KERNELS
 from stages.model.tables.layers import EXPERT_LOAD, LAYERS
-from stages.model.tables.structure import EXPERT_WORK
+from stages.model.tables.structure import EXPERT_WORK, STEP_LABELS
 
 _LEAST_IN_LAYERS = 0.75
 """If fewer of the expert kernels lie in a layer that was found, their own runs are counted."""
@@ -31,6 +32,6 @@ def expert_load(tables: Tables, options: Options, context: Context) -> Tables:
         tokens=pl.when(tokens.count() > 0).then(tokens.sum()),
         first=pl.col("kernel_id").min(),
     )
-    return {
-        EXPERT_LOAD: EXPERT_LOAD.conform(rows.sort("first").with_columns(source=pl.lit(source)))
-    }
+    load = EXPERT_LOAD.conform(rows.sort("first").with_columns(source=pl.lit(source)))
+    whole = in_whole_steps({EXPERT_LOAD: load, STEP_LABELS: tables[STEP_LABELS]})
+    return {EXPERT_LOAD: whole[EXPERT_LOAD]}

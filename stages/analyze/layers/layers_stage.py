@@ -31,6 +31,6 @@ LAYERS_STAGE = (
         (LAYERS, KERNELS, SEGMENTS, EFFICIENCY, STEP_LABELS),
         (FOLDED_LAYER, SLOW_LAYERS),
     ),
-    _part(expert_load, (KERNELS, EXPERT_WORK, LAYERS), (EXPERT_LOAD,)),
+    _part(expert_load, (KERNELS, EXPERT_WORK, LAYERS, STEP_LABELS), (EXPERT_LOAD,)),
     _part(module_time, (KERNELS, OPS, EFFICIENCY), (MODULE_TIME,)),
 )

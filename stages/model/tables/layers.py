@@ -89,7 +89,8 @@ SLOW_LAYERS = Table(
 
 EXPERT_LOAD = Table(
     "expert_load",
-    "The work of a device's experts in one layer and step, over all its microbatches.",
+    "The work of a device's experts in one layer and step, over all its microbatches. "
+    "Partial steps are left out, unless there are no others.",
     [
         DEVICE,
         Column("step", pl.Int64, "The step of its kernels."),
