@@ -55,6 +55,7 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
         raw.STEP_MARKS: records.table(raw.STEP_MARKS, marks),
         raw.DEVICE_BLOCKS: records.table(raw.DEVICE_BLOCKS, blocks),
     }
+    tables[raw.SELECTED_MARKS] = tables[raw.STEP_MARKS]
     on_ai_cpu = (tags == _TASK_STATE) & (records.fields["state_type"] == _AI_CPU)
     on_ai_cpu &= dump.chip.ai_cpu_in_ts_track
     # A task is received and then started. Pairing takes the later of the two.
@@ -66,5 +67,8 @@ def decode_ts_track(chunk: Chunk, options: Options, context: Context) -> Tables:
     return tables
 
 
-_DECODED = (raw.DEVICE_FLIPS, raw.STEP_MARKS, raw.DEVICE_BLOCKS, raw.AI_CPU_STARTS, raw.AI_CPU_ENDS)
+_DECODED = (
+    *(raw.DEVICE_FLIPS, raw.STEP_MARKS, raw.SELECTED_MARKS, raw.DEVICE_BLOCKS),
+    *(raw.AI_CPU_STARTS, raw.AI_CPU_ENDS),
+)
 PARTS = (chunked_part(decode_ts_track, [FAMILY], *_DECODED),)

@@ -14,7 +14,7 @@ from stages.model.profile_kinds import RAW
 from stages.model.tables import aicpu, samples
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS, TASKS
 from stages.model.tables.ranges import MARKED_RANGES
-from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.raw import SELECTED_MARKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
 from stages.sinks import aicpu_files, record_files, sample_files, statistic_files
 from stages.sinks.op_summary import op_summary, op_summary_in_windows
@@ -38,7 +38,7 @@ FAMILY_FILES: dict[_Cells, Table] = {
     record_files.memory_record: samples.POOL_EVENTS,
     record_files.operator_memory: samples.POOL_EVENTS,
     record_files.fusion_op: samples.FUSED_OPS,
-    record_files.step_trace: STEP_MARKS,
+    record_files.step_trace: SELECTED_MARKS,
 }
 """The files that only some dumps have, each with its table. No rows give no file."""
 

@@ -8,7 +8,7 @@ from stages.assemble.graph_iterations import ITERATION, all_reduces, iterations
 from stages.model.marked_ranges import NO_DOMAIN
 from stages.model.sample_metrics import KB
 from stages.model.tables.ranges import MARKED_RANGES
-from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.raw import SELECTED_MARKS
 from stages.model.tables.samples import FUSED_OPS, FUSION_SIZES, POOL_EVENTS
 from stages.sinks.vendor_formatting import REPEAT_MARK, microseconds, text, timestamp
 
@@ -105,7 +105,7 @@ def fusion_op(tables: Tables) -> pl.DataFrame:
 
 def step_trace(tables: Tables) -> pl.DataFrame:
     """The vendor prints 0 for a mark that an iteration does not have, and for what needs it."""
-    marks = tables[STEP_MARKS]
+    marks = tables[SELECTED_MARKS]
     rows = iterations(marks)
     if rows.is_empty():
         return rows

@@ -65,6 +65,7 @@ MARKED_RANGES = Table(
     ],
     made_by=("decode", "load"),
     public=False,
+    narrowed=True,
 )
 
 _SPAN_COLUMNS = ("op_id", "thread", "name", "kind", "start_ns", "duration_ns", "sequence")

@@ -17,6 +17,11 @@ def private_table(name: str, doc: str, made_by: str, /, **dtypes: DataType) -> T
     return Table(name, doc, [Column(*one) for one in dtypes.items()], [made_by], public=False)
 
 
+def narrowed_table(name: str, doc: str, made_by: str, /, **dtypes: DataType) -> Table:
+    """A private table that a sink shows, and that therefore follows the config's `select`."""
+    return replace(private_table(name, doc, made_by, **dtypes), narrowed=True)
+
+
 def _decoded(name: str, doc: str, /, **dtypes: DataType) -> Table:
     return private_table(name, doc, "decode", **dtypes)
 
@@ -253,6 +258,8 @@ STEP_MARKS = _decoded(
     **_all(pl.Int64, "stream", "task_id"),
     time_ns=pl.Int64,
 )
+SELECTED_MARKS = replace(STEP_MARKS, name="selected_marks", narrowed=True)
+"""Those of the devices in `select`, for the sinks. Steps and ranges use every device's."""
 PMU_RECORDS = _decoded(
     "pmu_records",
     "The counters of a task's `main` core, or a part of its second core's. Times are ticks.",

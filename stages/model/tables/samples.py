@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.host import MEMORY
-from stages.model.tables.raw import private_table
+from stages.model.tables.raw import narrowed_table, private_table
 
 _READERS = ("decode", "load")
 
@@ -71,7 +71,7 @@ L2_TASKS = replace(
     made_by=("samples",),
 )
 
-CORE_METRICS = private_table(
+CORE_METRICS = narrowed_table(
     "core_metrics",
     "A metric of one core over the whole capture, from sampled counters. `side` is `cube` or "
     "`vector`, and `header` is the vendor's name of the metric.",
@@ -90,7 +90,7 @@ CANN_MEMORY = replace(
     made_by=("decode",),
     public=False,
 )
-POOL_EVENTS = private_table(
+POOL_EVENTS = narrowed_table(
     "pool_events",
     "An allocation in CANN's own pool, or a release, whose size is negative. The `release_` "
     "columns are those of an allocation's release. "

@@ -22,7 +22,7 @@ TOTALS = ("allocated_bytes", "reserved_bytes", "active_bytes")
 
 
 def _narrowed(name: str, doc: str, made_by: str = "vendor_layout", /, **dtypes: DataType) -> Table:
-    return replace(raw.private_table(name, doc, made_by, **dtypes), narrowed=True)
+    return raw.narrowed_table(name, doc, made_by, **dtypes)
 
 
 CAPTURE = raw.private_table(

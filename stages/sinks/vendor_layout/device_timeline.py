@@ -222,7 +222,7 @@ def _dpu(writer: TraceWriter, tables: Tables) -> None:
     transfers = writer.placed(transfers, DPU, "stream")
     writer.threads(pl.concat(one.select("pid", "tid") for one in (kernels, transfers)), STREAM_NAME)
     ids = {"Thread Id": "thread", **STREAM_AND_TASK}
-    writer.slices(kernels, ids)
+    writer.slices(kernels, {**ids, "Task Type": word("AI_CPU")})
     writer.slices(
         transfers,
         {

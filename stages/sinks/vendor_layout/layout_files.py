@@ -117,16 +117,17 @@ def write_database(folder: LayoutFolder, large: Large, tables: Tables, windows: 
         write_sample_tables(db, tables, pid)
         if folder.of_worker:
             db.table("META_DATA", folder.worker_metadata())
+        if folder.of_torch:
             write_framework_tables(db, large, tables, pid)
             memory_files.write_memory_tables(db, tables)
         device_database.write_indexes(db)
 
 
 def write_analysis(folder: LayoutFolder, large: Large, tables: Tables, windows: Windows) -> None:
-    if tables[BREAKDOWN if folder.of_worker else SUMMARY_TIMES].is_empty():
+    if tables[BREAKDOWN if folder.of_torch else SUMMARY_TIMES].is_empty():
         return
-    name = "analysis.db" if folder.of_worker else "communication_analyzer.db"
+    name = "analysis.db" if folder.of_torch else "communication_analyzer.db"
     with folder.create(folder.summary_file(name)) as path, database_file(path) as db:
-        if folder.of_worker:
+        if folder.of_torch:
             analysis_database.write_step_times(db, tables)
-        analysis_database.write_communication(db, tables, by_step=folder.of_worker)
+        analysis_database.write_communication(db, tables, by_step=folder.of_torch)

@@ -19,6 +19,7 @@ from stages.model.tables.vendor_layout import CAPTURE
 from stages.sinks.vendor_formatting import MISSING, write_cells
 from stages.sources import file_names
 from stages.sources.file_names import part_named
+from stages.sources.small_json import peek_object
 
 _OF_WORKER = (file_names.WORKER_INFO, file_names.WORKER_METADATA)
 _OF_DUMP = ("info.json*", "sample.json", "start_info*", "end_info*", "*_start.log*")
@@ -28,7 +29,9 @@ _OF_DUMP = ("info.json*", "sample.json", "start_info*", "end_info*", "*_start.lo
 class LayoutFolder:
     context: Context
     of_worker: bool
-    """It is a folder of torch_npu, and not a dump on its own."""
+    """It is a folder of torch_npu or MindSpore, and not a dump on its own."""
+    of_torch: bool
+    """MindSpore's folder has msprof's databases, under other names and with nothing added."""
     stamp: str
     """msprof puts the time of the export in its names. This is the capture's start, in UTC."""
 
@@ -36,8 +39,11 @@ class LayoutFolder:
     def of(cls, tables: Tables, context: Context) -> "LayoutFolder":
         marks = (file_names.WORKER_INFO, file_names.FRAMEWORK_FOLDER)
         of_worker = any(part_named(context.profile, name) for name in marks)
+        info = part_named(context.profile, file_names.WORKER_INFO)
+        of_torch = of_worker and not (info and "ms_version" in peek_object(info))
         seconds = sum(tables[CAPTURE]["begin_ns"]) // 10**9
-        return cls(context, of_worker, f"{datetime.fromtimestamp(seconds, UTC):%Y%m%d%H%M%S}")
+        stamp = f"{datetime.fromtimestamp(seconds, UTC):%Y%m%d%H%M%S}"
+        return cls(context, of_worker, of_torch, stamp)
 
     @contextmanager
     def create(self, name: str | PurePosixPath) -> Iterator[Path]:
@@ -57,7 +63,8 @@ class LayoutFolder:
         if not self.of_worker:
             return f"msprof_{self.stamp}.db"
         rank = "" if self.context.rank is None else f"_{self.context.rank}"
-        return self.text_file(f"ascend_pytorch_profiler{rank}", "db")
+        framework = "pytorch" if self.of_torch else "mindspore"
+        return self.text_file(f"ascend_{framework}_profiler{rank}", "db")
 
     def write_csv(self, stem: str, parts: Iterable[pl.DataFrame], missing: str = MISSING) -> None:
         """As with the vendor's tools, a table with no rows gives no file."""

@@ -8,7 +8,7 @@ from stages.assemble.graph_iterations import ITERATION, all_reduces, iterations,
 from stages.formats.cann_records import NONE_32
 from stages.model.marked_ranges import MSTX_EVENTS
 from stages.model.tables.ranges import MARKED_RANGES
-from stages.model.tables.raw import STEP_MARKS
+from stages.model.tables.raw import SELECTED_MARKS
 from stages.model.tables.vendor_layout import CAPTURE
 from stages.sinks.vendor_formatting import MISSING
 from stages.sinks.vendor_layout.database_writer import DatabaseWriter
@@ -27,7 +27,7 @@ from stages.sinks.vendor_layout.trace_writer import (
 )
 from stages.sinks.vendor_layout.vendor_values import global_thread, id_or_none, text_or, word
 
-MARK_NEEDS = (MARKED_RANGES, STEP_MARKS, CAPTURE)
+MARK_NEEDS = (MARKED_RANGES, SELECTED_MARKS, CAPTURE)
 
 _FIRST_CONNECTION = 4_000_000_000
 """The connections of mstx are numbered from here, past those of CANN's calls."""
@@ -48,8 +48,8 @@ def _sides(tables: Tables) -> tuple[pl.DataFrame, pl.DataFrame]:
 def write_mark_lanes(writer: TraceWriter, tables: Tables) -> None:
     if tables[MARKED_RANGES].height:
         _ranges(writer, tables)
-    if tables[STEP_MARKS].height:
-        _step_trace(writer, tables[STEP_MARKS])
+    if tables[SELECTED_MARKS].height:
+        _step_trace(writer, tables[SELECTED_MARKS])
 
 
 def _ranges(writer: TraceWriter, tables: Tables) -> None:

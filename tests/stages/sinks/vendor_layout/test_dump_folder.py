@@ -10,7 +10,8 @@ from pipeline.problems import PROBLEMS
 from stages.model.tables.device import KERNELS
 from tests.support import cli, tables_of
 from tests.support.dumps import ACL, ORIGIN, Dump, ops, wall
-from tests.support.vendor_layout import events_of, one_file, query, slices_of, write_layout
+from tests.support.samples import add_mstx, add_step_mark
+from tests.support.vendor_layout import events_of, one_file, query, rows_of, slices_of, write_layout
 
 pytestmark = pytest.mark.usefixtures("raise_faults")
 
@@ -165,3 +166,40 @@ def test_a_collective_with_no_record_of_its_subtasks_is_all_idle(tmp_path):
 
     own, total = (entry["Communication Time Info"] for entry in summary.values())
     assert (own["Elapse Time(ms)"], own["Idle Time(ms)"], total["Idle Time(ms)"]) == (0.003,) * 3
+
+
+def test_a_mindspore_folder_has_msprofs_databases_under_its_own_names(tmp_path):
+    dump, worker = Dump(), tmp_path / "in" / "worker_ascend_ms"
+    dump.collective("hcom_allReduce_", (5, 0, True))
+    dump.run(1000, 1100, 0, stream=5)
+    dump.write(worker)
+    (worker / "profiler_info_2.json").write_text('{"ms_version": "2.6.0"}')
+
+    [folder] = write_layout(worker, tmp_path / "out")
+
+    main, analysis = sorted(folder.glob("ASCEND_PROFILER_OUTPUT/*.db"))
+    assert (main.name, analysis.name) == (
+        "ascend_mindspore_profiler_2.db",
+        "communication_analyzer.db",
+    )
+    assert query(main, "SELECT id FROM ENUM_API_TYPE WHERE name = 'queue'") == []
+    assert tables_of(main, KERNELS)[KERNELS]["duration_ns"].to_list() == [1000]
+
+
+def test_the_marks_of_a_device_that_is_not_selected_are_in_no_file(tmp_path):
+    dump = Dump(devices=(0, 1))
+    for device in (0, 1):
+        dump.op("op", 0, 1000, 1100, device=device)
+    add_mstx(dump, "on device 0", 100, 200, mark_id=1)
+    add_mstx(dump, "on the host", 300, 400, mark_id=2)
+    for tick, mark in enumerate((0, 2, 3, 4, 1, 12, 12), 2000):
+        add_step_mark(dump, tick, mark, index=1, model=7)
+
+    def written(device):
+        folder = layout_of(dump, tmp_path / str(device), select={"devices": [device]})
+        names = {one["name"] for one in events_of(folder)}
+        assert len(list(folder.parents[1].rglob("step_trace*.csv"))) == 2 * ("Iteration 1" in names)
+        return [row["message"] for row in rows_of(folder, "msprof_tx*")], "Iteration 1" in names
+
+    assert written(0) == (["on device 0", "on the host"], True)
+    assert written(1) == (["on the host"], False)
