@@ -23,6 +23,7 @@ stages:
   - layers
   - advisor
   - cluster
+  - critical_path
   - report
   - csv
   - parquet

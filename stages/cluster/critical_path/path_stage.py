@@ -1,0 +1,115 @@
+"""The `critical_path` stage. It reads a few steps from the run's tables, so no profile pays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pipeline.context import Notice, RunContext
+from pipeline.stage import Stage
+from pipeline.table import STREAMING, Scans, Tables
+from stages.cluster.critical_path.graph import KERNEL
+from stages.cluster.critical_path.read_events import read_events
+from stages.cluster.critical_path.step_replay import StepReplay
+from stages.cluster.critical_path.typical_steps import CriticalPathOptions, typical_steps
+from stages.model.messages import say
+from stages.model.replay_gains import gain_sentence, main_phase
+from stages.model.tables.account import CLOCK_SKEW, STEP_TIME
+from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
+from stages.model.tables.device import KERNELS, TASKS
+from stages.model.tables.host import API
+from stages.model.tables.rank_summary import CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS, NO_STEP
+
+
+def critical_path(scans: Scans, options: CriticalPathOptions, context: RunContext) -> Tables:
+    """Find the chain of work that set a typical step's length, and replay it with changes."""
+    step_time = scans[STEP_TIME].collect(engine=STREAMING)
+    times = step_time.filter(pl.col("job") < options.max_jobs, source="events")
+    counts = {one.id: one.rows.get(KERNELS.name, 0) for one in context.profiles}
+    identity = [name for name in ("profile", "rank") if name in times]
+    paths, gains = [times.clear().select(identity).hstack(CRITICAL_PATH.empty())], []
+    for (job,), own in times.sort("job").partition_by("job", as_dict=True).items():
+        chosen = typical_steps(own, counts, options)
+        for (phase,), steps in chosen.partition_by("phase", as_dict=True).items():
+            found, changes = _analyse_phase(scans, job, steps, options)
+            paths += [one.select(*identity, *CRITICAL_PATH.schema) for one in found]
+            gains += [{"job": job, "phase": phase, **one} for one in changes]
+    given = pl.DataFrame(gains, schema=REPLAY_GAINS.schema)
+    if given.height:
+        context.notices.append(_notice(given, step_time, context.language))
+    path = pl.concat(paths).with_columns(pl.col("step").replace(NO_STEP, None))
+    return {CRITICAL_PATH: path, REPLAY_GAINS: given}
+
+
+def _analyse_phase(
+    scans: Scans, job: int, steps: pl.DataFrame, options: CriticalPathOptions
+) -> tuple[list[pl.DataFrame], list[dict[str, Any]]]:
+    """The path of each of `steps`, and their rows of `replay_gains`."""
+    if not steps["fits"].any():
+        return [], [{"change": "free_host", "unknown_reason": "too_large"}]
+    windows, tasks, calls = read_events(scans, job, steps.filter("fits"))
+    windows = windows.join(tasks, "window", "semi", maintain_order="left")
+    if windows.is_empty():
+        return [], []
+    knows_launches = not windows["idle_host_ns"].has_nulls()
+    types = _longest_types(windows, tasks, options.kernel_types) if knows_launches else []
+    paths, gains = [], []
+    for replay in _replays(windows, tasks, calls):
+        paths.append(replay.path())
+        if knows_launches:
+            faster = (replay.gain_with_faster(name) for name, _ in types)
+            gains.append([replay.gain_with_free_host(), *faster])
+    shared = {
+        "step_ns": round(windows["step_ns"].to_numpy().mean()),
+        "steps": [step for step in windows["step"].unique().sort() if step != NO_STEP],
+        "device_count": windows.n_unique(["profile", "device"]),
+    }
+    if not knows_launches:
+        return paths, [{"change": "free_host", "unknown_reason": "no_launch_times", **shared}]
+    changes: list[dict[str, Any]] = [{"change": "free_host"}]
+    changes += [{"change": "faster_kernels", "op_type": n, "kernel_ns": ns} for n, ns in types]
+    means = np.mean(gains, axis=0).clip(0)
+    return paths, [
+        {**one, **shared, "gain_ns": round(gain)} for one, gain in zip(changes, means, strict=True)
+    ]
+
+
+def _replays(
+    windows: pl.DataFrame, tasks: pl.DataFrame, calls: pl.DataFrame
+) -> Iterator[StepReplay]:
+    for own in windows.partition_by("step"):
+        is_own = pl.col("window").is_in(own["window"].implode())
+        yield StepReplay(own, tasks.filter(is_own), calls.filter(is_own))
+
+
+def _longest_types(windows: pl.DataFrame, tasks: pl.DataFrame, count: int) -> list[tuple[str, int]]:
+    """The kernel types with the most time in the steps, each with its time per step and device."""
+    step_start = windows.select("window", step_start="start_ns")
+    sums = (
+        tasks.join(step_start, "window")
+        .filter(pl.col("start_ns") >= pl.col("step_start"), what=KERNEL)
+        .group_by("op_type")
+        .agg(time=(pl.col("end_ns") - pl.col("start_ns")).sum() // len(windows))
+        .drop_nulls()
+    )
+    return [(name, time) for name, time in sums.sort(-pl.col("time"), "op_type").head(count).rows()]
+
+
+def _notice(gains: pl.DataFrame, step_time: pl.DataFrame, language: str) -> Notice:
+    """One line, on the largest job that was replayed and the phase that has most of its time."""
+    job = gains["job"][0]
+    own = main_phase(gains.filter(job=job), step_time.filter(job=job))
+    sentence = gain_sentence(own, language)
+    if step_time["job"].drop_nulls().n_unique() > 1:
+        sentence = say("critical_path.of_job", language, job=job, sentence=sentence)
+    return Notice(sentence)
+
+
+CRITICAL_PATH_STAGE = Stage(
+    critical_path,
+    (STEP_TIME, KERNELS, TASKS, API, CLOCK_SKEW, CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS),
+    (CRITICAL_PATH, REPLAY_GAINS),
+    "run",
+    CriticalPathOptions,
+)
