@@ -34,7 +34,8 @@ def sample_curves(tables: Tables, options: Options, context: Context) -> Tables:
             continue
         curve = _curve(own, str(metric), is_host=device is None)
         # The host's counters are drawn against the steps of its first device.
-        marks = steps.filter(device=steps["device"].first() if device is None else device)
+        owner = pl.col("device").first() if device is None else device
+        marks = steps.filter(pl.col("device") == owner)
         marks = marks.gather_every(max(-(-marks.height // STEP_MARKS), 1))
         rows.append(
             {

@@ -45,6 +45,8 @@ def problem_detail(kind: str, severity: str, detail: str, language: str) -> str:
     facts = [
         one for one in _FACT.findall(detail) if one not in said and not _PLAIN_WORD.fullmatch(one)
     ]
+    if kind in chinese["listed"] and (names := detail.partition(": ")[2]):
+        facts = [names.removesuffix(".")]
     if not facts:
         return text
     listed = "、".join(facts[:_MOST_FACTS]) + "…" * (len(facts) > _MOST_FACTS)

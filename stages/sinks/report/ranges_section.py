@@ -28,7 +28,7 @@ def _blocks(rows: pl.DataFrame, words: Wording) -> list[Block | None]:
         return words.say(f"report_samples.ranges.{key}")
 
     def figure(column: str, style: str = "time") -> Field:
-        return Field(column, style, title=say(column), bar=column in ("host_ns", "device_ns"))
+        return Field(column, style, title=say(column), bar=column == "host_ns")
 
     if rows.is_empty():
         return []
@@ -39,8 +39,9 @@ def _blocks(rows: pl.DataFrame, words: Wording) -> list[Block | None]:
     notes = [words.cut(shown.height, max(by_name.height, *rows["names"]), "ranges")]
     if rows["profile"].n_unique() == 1:
         return [page_table(words, say("title"), shown, fields, words.join(notes))]
-    fields += [figure("profile_count", "count"), *map(figure, ("least_ns", "median_ns", "most_ns"))]
-    fields.append(figure("who", "word"))
+    if (shown["profile_count"] < rows["profile"].n_unique()).any():
+        fields.append(figure("profile_count", "count"))
+    fields += [*map(figure, ("least_ns", "median_ns", "most_ns")), figure("who", "word")]
     mapped = by_name.filter(pl.col("profile_count") > 1).head(RANGES_MAPPED)
     return [
         page_table(words, say("title"), shown, fields, words.join([say("ranks"), *notes])),

@@ -10,7 +10,7 @@ def test_every_kind_of_problem_is_explained_in_chinese():
     chinese, kinds = chinese_details(), set(messages("report_problems", "zh"))
 
     assert set(chinese["details"]) == kinds, "see stages/model/messages/zh/problem_details.toml"
-    assert {*chinese["labels"], *chinese["quoted"]} <= kinds
+    assert {*chinese["labels"], *chinese["quoted"], *chinese["listed"]} <= kinds
     for kind in kinds - set(chinese["quoted"]):
         for severity in ("note", "damage"):
             text = problem_detail(kind, severity, "It is the host's. Copy it again.", "zh")
@@ -44,6 +44,7 @@ def test_every_kind_of_problem_is_explained_in_chinese():
             "：'n a'、'Duration(us)'。",
         ),
         ("fused_kernels", "Kernels that do both: npu::mm_all_reduce.", "：npu::mm_all_reduce。"),
+        ("unknown_events", "Events with no table: Python (3), Free (2).", "Python (3), Free (2)。"),
         ("failed_rule:mine", "It failed: KeyError.", "原始错误：It failed: KeyError."),
     ],
 )

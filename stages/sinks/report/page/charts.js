@@ -71,9 +71,16 @@
     const shapes = view.marks.map(({ x }) => ({
       type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line,
     }));
-    const every = Math.ceil((view.marks.length * 80) / width);
+    // A mark has a label only if there is room after the last one that has.
+    const xs = view.xRange ?? view.series.flatMap((one) => [one.x[0], one.x.at(-1)]);
+    const room = ((Math.max(...xs) - Math.min(...xs)) * 70) / width;
+    let free = -Infinity;
     const annotations = view.marks
-      .filter((_, index) => index % every === 0)
+      .filter(({ x }) => {
+        if (x < free) return false;
+        free = x + room;
+        return true;
+      })
       .map(({ x, label }) => ({
         x, text: label, yref: "paper", y: 0, xanchor: "left", yanchor: "bottom", showarrow: false,
       }));

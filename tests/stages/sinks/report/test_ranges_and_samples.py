@@ -56,7 +56,7 @@ def test_the_page_names_the_rank_that_is_longest_in_a_range(tmp_path):
     page = Read(report_of(tmp_path, job_of(3) | {RANGE_TIME: sums}, ranks=3))
 
     spread = ["10.00 ms", "13.00 ms", "40.00 ms"]
-    assert page.rows["ranges"][1] == ["rollout", "2", "21.00 ms", "3", *spread, "1"]
+    assert page.rows["ranges"][1] == ["rollout", "2", "21.00 ms", *spread, "1"]
     (view,) = page.charts["ranges"]["Ranges by rank"]
     assert (view["names"], view["values"], view["unit"]) == (["0", "1", "2"], [-3, 27, 0], "ms")
 
