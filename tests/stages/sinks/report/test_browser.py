@@ -168,7 +168,7 @@ def test_names_from_a_profile_stay_text_in_the_title_and_the_tables(visit, tmp_p
     page = visit(run_preset("analyze", tmp_path / "<i>", tmp_path / "out"))
 
     assert page.title() == "<i> · npuflow"
-    names = page.locator("#host td:first-child").all_inner_texts()
+    names = page.locator("#host td:first-child:visible").all_inner_texts()
     assert sorted(names) == sorted(["<script>", SCRIPT, MARKUP])
     assert page.locator("#kernels td:first-child").first.inner_text() == "<script>"
     assert page.evaluate("[window.ran, document.scripts.length]") == [None, 3]
