@@ -42,7 +42,8 @@ class _Traffic(NamedTuple):
     times: pl.DataFrame
     moving: pl.DataFrame
     links: pl.DataFrame
-    has_masters: bool
+    with_masters: pl.DataFrame
+    """The ids of the collectives that have a task with `is_master`."""
 
 
 def communication(tables: Tables, options: Options, context: Context) -> Tables:
@@ -65,9 +66,9 @@ def _traffic_in(collectives: pl.DataFrame, transfers: Spilled, windows: Windows)
 def _merged(parts: Iterable[_Traffic | None]) -> _Traffic | None:
     if not (found := [one for one in parts if one is not None]):
         return None
-    times, moving, links, has_masters = zip(*found, strict=True)
+    times, moving, links, with_masters = zip(*found, strict=True)
     summed = _by_link(pl.concat(links))
-    return _Traffic(pl.concat(times), pl.concat(moving), summed, any(has_masters))
+    return _Traffic(pl.concat(times), pl.concat(moving), summed, pl.concat(with_masters))
 
 
 def _traffic(
@@ -85,7 +86,8 @@ def _traffic(
     )
     moving = moving_tasks(tasks)
     times = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
-    return _Traffic(times, moving.drop("owner"), _links(tasks), tasks["is_master"].any())
+    with_masters = tasks[list(OWNER)].filter(tasks["is_master"]).unique()
+    return _Traffic(times, moving.drop("owner"), _links(tasks), with_masters)
 
 
 def _with_reported(traffic: _Traffic | None, tables: Tables, context: Context) -> Tables:
@@ -95,11 +97,11 @@ def _with_reported(traffic: _Traffic | None, tables: Tables, context: Context) -
     if traffic is None:
         times = with_transfer_times(times, collectives, links)
         return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
-    computed, moving, links, has_masters = traffic
+    computed, moving, links, with_masters = traffic
     if not times.is_empty():
-        if not has_masters:
-            # The exporter knew which plane is the main one, and did not write that down.
-            computed = computed.update(times.select(*OWNER, *_MAIN_PLANE), on=OWNER)
+        # The exporter knew which plane is the main one, even where it did not write that down.
+        unmarked = times.select(*OWNER, *_MAIN_PLANE).join(with_masters, OWNER, "anti")
+        computed = computed.update(unmarked, on=OWNER)
         rest = times.join(computed, on=OWNER, how="anti")
         rest = with_transfer_times(rest, collectives, tables[REPORTED_LINKS])
         computed = pl.concat([computed, rest]).sort(OWNER)

@@ -47,9 +47,13 @@ def numbered(rows: pl.DataFrame, column: str) -> pl.DataFrame:
 def with_waits(kernels: pl.DataFrame) -> pl.DataFrame:
     """Add `wait_ns` to kernels that are in order of device and start."""
     start, device = pl.col("start_ns"), pl.col("device")
-    gap = start - (start + pl.col("duration_ns")).shift()
+    end, device_before = END, device
+    if "unlisted" in kernels and kernels["unlisted"].any():  # no row waits for one of these
+        is_listed = pl.col("unlisted").is_null()
+        end, device_before = (pl.when(is_listed).then(one).forward_fill() for one in (END, device))
+    gap = (start - end.shift()).clip(lower_bound=0)
     return kernels.with_columns(
-        wait_ns=pl.when(device == device.shift()).then(gap.clip(lower_bound=0)).otherwise(0)
+        wait_ns=pl.when(device == device_before.shift()).then(gap).otherwise(0)
     )
 
 

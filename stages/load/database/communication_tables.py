@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.algorithms.arrays import occurrence
 from stages.algorithms.text_columns import each_distinct
+from stages.load.ai_cpu_collectives import unlisted
 from stages.load.database import lost_rows
 from stages.load.database.schema_checks import with_valid_times
 from stages.load.database.table_reader import Database, Source, string_id
@@ -96,7 +97,9 @@ def _hashes(names: pl.Series) -> pl.Series:
 
 def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
     shared = ("device", "step", "name", "op_type", "start_ns", "duration_ns", "launch_ns", "op_id")
-    return collectives.select(*shared, "model_id", "collective_id", **collective_kernel())
+    return collectives.select(
+        *shared, "model_id", "collective_id", unlisted(collectives), **collective_kernel()
+    )
 
 
 def transfer_rows(

@@ -12,6 +12,7 @@ from pipeline.table import Table, Tables
 from pipeline.windows import Given
 from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.formats.sqlite_opening import committed_source
+from stages.load.ai_cpu_collectives import ai_cpu_communicates, with_main_streams
 from stages.load.capture_span import span_beside_export
 from stages.load.database import api_tables, communication_tables, task_tables
 from stages.load.database.analysis_db import read_summaries
@@ -131,9 +132,8 @@ def _of_devices(
         rows = task_tables.task_rows(tasks, compute, sub_tasks)
         given[TASKS] = keep(with_overruns_cut(rows, database.path, Problems()))  # told as kernels
     if context.wants(TRANSFERS, COLLECTIVES):
-        given[TRANSFERS] = keep(
-            communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
-        )
+        rows = communication_tables.transfer_rows(database, sub_tasks, tasks, whole)
+        given[TRANSFERS] = keep(with_main_streams(rows) if ai_cpu_communicates(kernels) else rows)
     if context.wants(READINGS):
         given[READINGS] = keep(read_readings(database))
     if context.wants(FREQUENCY):

@@ -6,6 +6,8 @@ import polars as pl
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
+from stages.algorithms.intervals import END
+from stages.load.ai_cpu_collectives import with_main_streams
 from stages.load.text.join_tasks import fill_missing, match_by_start
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import NO_NAMES, known_int32, without_scope
@@ -95,22 +97,36 @@ def _group_of(ending: str, label: str | None, hashes: set[str]) -> str:
     return fitting[0] if len(fitting) == 1 else ending
 
 
-def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `transfers`. Each belongs to its group's collective that began last before it."""
+def transfers_of(events: pl.DataFrame, collectives: pl.DataFrame, on_ai_cpu: bool) -> pl.DataFrame:
+    """Rows of `transfers`. Each belongs to its group's collective that began last before it.
+
+    The AI CPU issues tasks ahead of time. So if it communicates (`on_ai_cpu`), a wait that begins
+    between two collectives belongs to the one in which it ends.
+    """
     owners = collectives.drop_nulls("tid").select(
         "pid",
         "collective_id",
         "step",
         group_tid="tid",
         from_ns=pl.col("start_ns") - _ROUNDING_NS,
+        until_ns=END,
     )
-    rows = events.sort("start_ns", maintain_order=True).join_asof(
-        owners.sort("from_ns"),
-        left_on="start_ns",
-        right_on="from_ns",
-        by=["pid", "group_tid"],
-        check_sortedness=False,
-    )
+
+    def with_owners(rows: pl.DataFrame, time: str) -> pl.DataFrame:
+        return rows.sort(time, maintain_order=True).join_asof(
+            owners.sort("from_ns"),
+            left_on=time,
+            right_on="from_ns",
+            by=["pid", "group_tid"],
+            check_sortedness=False,
+        )
+
+    rows = with_owners(events, "start_ns")
+    if on_ai_cpu:
+        is_between = (pl.col("start_ns") >= pl.col("until_ns")).fill_null(True)
+        time = pl.when(is_between, name="Notify_Wait").then(END).otherwise("start_ns")
+        rows = with_owners(rows.select(*events.columns, owned_ns=time), "owned_ns")
+        rows = with_main_streams(rows)
     # The timeline does not say what an RDMA send carries.
     rdma_type = pl.when(pl.col("size_bytes") > NOTIFY_BYTES).then(pl.lit("RDMA_SEND_PAYLOAD", TEXT))
     return in_device_order(rows).with_columns(

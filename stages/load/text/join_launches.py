@@ -44,9 +44,11 @@ def with_launches(
     )
     if not _belong_together(rows, found["name"].is_not_null(), tasks, path, problems):
         return rows
-    if len(collective_kernels) and not (rows["role"] == "collective").any():
-        return pl.concat([rows, collective_kernels], how="diagonal")
-    return rows
+    if (rows["role"] == "collective").any():  # the CSV lacks only the collectives of fused ops
+        collective_kernels = collective_kernels.filter("unlisted").join(rows, "name", "anti")
+    if collective_kernels.is_empty():
+        return rows
+    return pl.concat([rows, collective_kernels], how="diagonal")
 
 
 def _belong_together(

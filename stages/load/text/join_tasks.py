@@ -12,6 +12,7 @@ from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.aicpu_records import PHASES
 from stages.formats.row_storage import Storage
+from stages.load.ai_cpu_collectives import unlisted
 from stages.load.text.timeline_json import LAUNCH
 from stages.load.vendor_spellings import collective_kernel, with_kernel_roles
 from stages.model.task_roles import core_by_type, role_by_type
@@ -77,7 +78,7 @@ def kernels_of_timeline(tasks: pl.DataFrame, collectives: pl.DataFrame) -> pl.Da
 
 def as_kernels(collectives: pl.DataFrame) -> pl.DataFrame:
     columns = ("device", "name", "start_ns", "duration_ns", *LAUNCH)
-    return collectives.select(*columns, **collective_kernel())
+    return collectives.select(*columns, unlisted(collectives), **collective_kernel())
 
 
 def with_task_cores(kernels: pl.DataFrame, tasks: pl.DataFrame, by: str) -> pl.DataFrame:

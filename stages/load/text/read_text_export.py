@@ -16,6 +16,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from pipeline.windows import Given
 from stages.formats.row_storage import Storage, in_memory, spilling
+from stages.load.ai_cpu_collectives import ai_cpu_communicates
 from stages.load.capture_span import span_beside_export
 from stages.load.device_info import devices_of
 from stages.load.host_events import calls_in_order
@@ -248,7 +249,9 @@ class TextExport:
         if not self.timeline or not self.timeline.transfers.height or self._collectives is None:
             return None
         events = self._on_planes(self.timeline.transfers.read(), self.timeline)
-        return join_collectives.transfers_of(events, self._collectives)
+        return join_collectives.transfers_of(
+            events, self._collectives, ai_cpu_communicates(self.kernels)
+        )
 
     def collectives(self) -> pl.DataFrame | None:
         if self._collectives is None:

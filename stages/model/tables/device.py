@@ -87,7 +87,7 @@ KERNELS = Table(
         Column(
             "unlisted",
             pl.Boolean,
-            "True for the collective of a fused op in a raw dump. The op summary has no such row, "
+            "True for the collective of a fused op. The op summary has no such row, "
             "and the waits of the other rows take no account of it. Otherwise null.",
         ),
     ],

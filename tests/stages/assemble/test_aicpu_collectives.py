@@ -1,8 +1,10 @@
 """Sub-tasks that the AI CPU issues go to the collective whose kernel issued them."""
 
 import json
+import sqlite3
 import struct
 from collections import Counter
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -13,6 +15,7 @@ from stages.model.tables import aicpu, table
 from tests.support import DATA, ROOT, needs_shared, tables_of
 from tests.support.aicpu import AICPU_DATA, AicpuDump, main_stream, one_turn
 from tests.support.dumps import AICPU, FLIP, counted, csv_rows, export, wall
+from tests.support.vendor_layout import write_layout
 
 NAMES = ("collectives", "transfers", "collective_times", "links", "kernels", "tasks", "breakdown")
 ORACLE = DATA / "oracle-next"
@@ -339,3 +342,24 @@ def test_the_analysis_counts_each_collective_once_and_its_kernel_as_no_op(
     assert (has_group.sum(), (~has_group).sum()) == (recorded, by_name)  # MoeDistribute by name
     assert "ai_cpu" not in result.tables["findings"]["rule"]
     assert result.tables["step_time"]["ai_cpu_ns"].sum() == 0
+
+
+@pytest.mark.parametrize("form", ["text", "database"])
+def test_an_export_reads_back_with_the_times_and_the_bytes_of_its_dump(tmp_path, form):
+    dump = expanded(2)
+    dump.group("fused", 6, 11)
+    dump.fused(20, (4000, 4100), one_turn(11, 1, 4010, 300), group="fused")
+    dump.op("after", 22, 4200, 4300)
+    path = dump.write(tmp_path / "in")
+    [folder] = write_layout(path, tmp_path / "out", form)
+    for database in folder.glob("msprof*.db"):  # the vendor takes the host's tasks for masters
+        with closing(sqlite3.connect(database)) as db, db:
+            db.execute("UPDATE COMMUNICATION_TASK_INFO SET isMaster = 1 WHERE planeId = 0")
+
+    ours, of_dump = read(folder), read(path)
+
+    times = ours["collective_times"].select("transit_ns", "wait_ns", "sdma_bytes")
+    assert times.rows() == [(500, 100, 100), (500, 100, 200), (500, 0, 300)]
+    assert ours["breakdown"]["communication_ns"].equals(of_dump["breakdown"]["communication_ns"])
+    listed = [one["kernels"].filter(pl.col("unlisted").is_null()) for one in (ours, of_dump)]
+    assert listed[0].select("name", "wait_ns").equals(listed[1].select("name", "wait_ns"))
