@@ -137,10 +137,11 @@ def write_trace(path: Path, shape: str, size_bytes: int) -> None:
         head, separator, tail = '{"schemaVersion": 1, "traceEvents": [\n', ",\n  ", "]}"
         step |= {"cat": "user_annotation", "ts": "#op#"}
         texts = _launches(_kineto_launch, step, separator, size_bytes)
+        lanes = {_PYTHON: "python"}
     else:
         head, separator, tail = "[", ", ", "]"
         texts = _launches(_ascend_launch, step | {"cat": "cpu_op", "ts": "@op@"}, ", ", size_bytes)
-    lanes = {_PYTHON: "Python", _CANN: "CANN", _HARDWARE: "Ascend Hardware"}
+        lanes = {_PYTHON: "Python", _CANN: "CANN", _HARDWARE: "Ascend Hardware"}
     names = [
         {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}}
         for pid, name in lanes.items()
