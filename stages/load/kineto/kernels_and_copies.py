@@ -32,8 +32,9 @@ def device_tasks(
         within_ns=pl.col("start_ns") + pl.col("duration_ns") // 2,
     )
     # A runtime call and the driver call inside it can share their id.
-    launches = storage.keep(launches.sort("launch_ns"))
-    tasks = tasks.hstack(storage.matched(tasks, launches, ["task_id"]))
+    in_order = storage.keep(launches.sort("launch_ns"))
+    del launches
+    tasks = tasks.hstack(storage.matched(tasks, in_order, ["task_id"]))
     is_collective, is_kernel = pl.col("message").is_not_null(), pl.col("cat") == "kernel"
     return tasks.with_columns(
         holding_op(ops, tasks["thread"], tasks["within_ns"], storage),
