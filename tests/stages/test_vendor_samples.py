@@ -15,7 +15,7 @@ pytestmark = needs_shared
 WRONG_COLUMNS = {
     "hbm": ("Read(MB/s)", "Write(MB/s)"),
     "llc_read_write": ("Throughput(MB/s)",),
-    "hccs": ("Max", "Min", "Average"),
+    "hccs": ("Average",),
     "pcie": ("Max", "Min", "Avg"),
     "l2_cache": ("Hit Rate",),
 }
@@ -64,8 +64,23 @@ def test_files_and_readings_equal_the_vendors(case, tmp_path):
         for name in names - {"op_summary.csv", "task_time.csv"}:
             if "statistic" not in name:
                 assert differences(folder / name, expected / name, tmp_path) == [], name
+        for name in names & {"hbm.csv", "llc_read_write.csv"}:
+            check_means(folder / name, expected / name, result.tables["samples"])
         if case.name != "mstx":
             check_readings(result.tables["samples"].filter(profile=folder.name), timeline)
+
+
+def check_means(ours, theirs, samples):
+    """The vendor's means are ours with one more sample, of 0."""
+    own, of_vendor = pl.read_csv(ours), pl.read_csv(theirs)
+    rates = samples.filter(
+        pl.col("metric").cast(pl.String).str.contains(f"^{ours.stem[:3]}_.*_bandwidth$"),
+        profile=ours.parent.name,
+    )
+    count = rates["time_ns"].len() / rates.n_unique(["metric", "part"])
+    for column in WRONG_COLUMNS[ours.stem]:
+        with_zero = own[column] * count / (count + 1)
+        assert with_zero.to_list() == pytest.approx(of_vendor[column].to_list(), rel=1e-4)
 
 
 def check_readings(ours, timeline):

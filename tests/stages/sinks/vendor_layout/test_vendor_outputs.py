@@ -1,5 +1,6 @@
 """The timelines, databases and summaries equal the vendor's, by `diff_outputs.py`."""
 
+import json
 import re
 import runpy
 
@@ -21,19 +22,26 @@ COMPARED = (
 )
 
 # The faults that docs/vendor-differences.md lists, and what changed between the vendor's releases.
-LOCAL_COPIES = r"only one has \[('(\d+)-\2',? ?)+\]|Total HCCL Operators/(\d+)-\3/"
 EXPANDED_TIMES = r"Communication Time Info/(Transit|Wait|Synchronization|Idle) Time"
 OLDER_RELEASE = (
     r"AI Core Freq|ENUM_HCCL_\w+: \d+ rows|lacks \['mixBlockDim'\]|'PLACE_HOLDER_SQE'"
     r"|'[sf]'\): 4173 events, the vendor has 4101"  # arrows to the 72 event waits
 )
 EXPECTED = {
-    "hccl-aicpu": f"{LOCAL_COPIES}|{EXPANDED_TIMES}",
-    "mc2": LOCAL_COPIES,
+    "hccl-aicpu": EXPANDED_TIMES,
     "mstx": r"118 slices, the vendor has 118; \[\(\('captured'",
     "samples-device": r"'HCCS', 'C'\): 30 events, the vendor has 28",
     **dict.fromkeys(("910b-l0-add", "910b-l0-qwen", "l2-cache"), OLDER_RELEASE),
 }
+
+
+def remove_local_copies(matrix):
+    """The vendor lacks the AI CPU's, and an op with other links than its is not compared at all."""
+    ops = {
+        name: {pair: link for pair, link in links.items() if link["Transport Type"] != "LOCAL"}
+        for name, links in json.loads(matrix.read_bytes()).items()
+    }
+    matrix.write_text(json.dumps(ops))
 
 
 @needs_shared
@@ -50,6 +58,8 @@ def test_layout_equals_the_vendors(case, tmp_path):
             [folder] = [one for one in folders if len(folders) == 1 or one.name in theirs.parts]
             paths = folder.rglob(f"{name[1]}*{name[2]}")
             [ours] = [one for one in paths if re.fullmatch(rf"{name[1]}(_\d{{14}})?", one.stem)]
+            if case in ("hccl-aicpu", "mc2") and name[1] == "communication_matrix":
+                remove_local_copies(ours)
             found.append(differences(ours, theirs))
     if case == "aicpu-ops":  # the one case that has only CSVs
         found.append(differences(*(next(one.rglob("aicpu_mi*")) for one in (folders[0], expected))))
