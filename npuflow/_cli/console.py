@@ -57,7 +57,7 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
-def show_summary(finished: "Finished", language: str) -> None:
+def show_summary(finished: "Finished", language: str = "en") -> None:
     for notice in finished.notices:
         if notice.opens:
             show_notice(notice)
