@@ -8,10 +8,12 @@ import polars as pl
 from pipeline.table import STREAMING, Scans
 from stages.model.messages.number_text import percent, shortened, time_text
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
+from stages.sinks.report.clips import Clips
 from stages.sinks.report.device_labels import DeviceLabels
 from stages.sinks.report.page_model import (
     Block,
     Card,
+    Cell,
     FindingBlock,
     Overview,
     PageTable,
@@ -21,6 +23,7 @@ from stages.sinks.report.page_model import (
 )
 from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.wording import Row, Wording
+from stages.sinks.trace.moments import IS_ON_HOST
 
 TABLES = (ADVICE, EVIDENCE, CHECKS)
 
@@ -34,7 +37,7 @@ _KEY = ("profile", "device", "rule", "cause")
 _TONES: dict[str, Tone] = {"high": "bad", "medium": "warn", "low": ""}
 _EVIDENCE = (
     Field("name", "name"),
-    Field("step", "id"),
+    Field("when", "word", clip="clip"),
     Field("start_us", "word"),
     Field("duration_ns", "time"),
     Field("cost_ns", "time", bar=True),
@@ -51,9 +54,10 @@ class AdvisorSections:
         profiles: int,
         devices: DeviceLabels,
         job_names: Mapping[int, str],
+        clips: Clips,
         words: Wording,
     ) -> None:
-        self._job_names = job_names
+        self._job_names, self._clips = job_names, clips
         self._words, self._devices, self._profiles = words, devices, profiles
         advice = scans[ADVICE].sort("fix_order").collect()
         self._count = advice.height
@@ -183,12 +187,7 @@ class AdvisorSections:
             "steps": words.numbered("step", row["steps"]) if row["steps"] else "",
             "rule": " / ".join(filter(None, [row["rule"], row["cause"]])),
         }
-        start = pl.col("start_ns")
-        # As a timeline viewer shows it. A double would lose the last digits.
-        start_us = pl.format("{}.{}", start // 1000, (start % 1000).cast(pl.String).str.zfill(3))
-        instances = self._evidence.filter(fix_order=row["fix_order"]).with_columns(
-            start_us=start_us
-        )
+        clips = self._clips.of_finding(row)
         title = words("findings.evidence", device=self._devices.name(row))
         return FindingBlock(
             _id(row),
@@ -202,8 +201,27 @@ class AdvisorSections:
                 for name, text in facts.items()
                 if text
             ],
-            page_table(words, title, instances, _EVIDENCE),
+            page_table(words, title, self._instances(row), _EVIDENCE),
+            [one.clip for one in clips],
+            [Cell(one.clip.title, clip=one.clip.id) for one in clips if one.moment.place is None],
+            self._clips.finding_command(row),
         )
+
+    def _instances(self, finding: Row) -> pl.DataFrame:
+        """Its evidence, with `when` each instance began and the `clip` that shows it."""
+        rows = self._evidence.filter(fix_order=finding["fix_order"])
+        clips = {one.moment.place: one for one in self._clips.of_finding(finding)}
+        whens, clip_ids = [], []
+        for row in rows.with_columns(is_on_host=IS_ON_HOST).iter_rows(named=True):
+            shown = clips.get(row["place"])
+            whens.append(shown.when if shown else self._clips.when_of_evidence(row))
+            clip_ids.append(shown.clip.id if shown else None)
+        start = pl.col("start_ns")
+        # Where no step's start is known. A double would lose the last digits.
+        start_us = pl.format("{}.{}", start // 1000, (start % 1000).cast(pl.String).str.zfill(3))
+        return rows.with_columns(
+            when=pl.Series(whens, dtype=pl.String), clip=pl.Series(clip_ids, dtype=pl.String)
+        ).with_columns(start_us=pl.when(pl.col("when").is_null()).then(start_us))
 
 
 def _id(row: Row) -> str:

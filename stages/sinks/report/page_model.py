@@ -26,6 +26,8 @@ class Cell:
     depth: int = 0
     folded: str = ""
     """Shown when the cell is opened: the whole of a long name, or a call stack."""
+    clip: str = ""
+    """The id of the clip that it opens."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,21 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Clip:
+    """A small timeline."""
+
+    macro: ClassVar = "clip"
+    id: str
+    """Only a finding's clip has one. It is hidden until it is opened."""
+    title: str
+    data: dict[str, Any]
+    """What clips.js draws."""
+    legend: Sequence[tuple[str, str]]
+    """Colours and their names."""
+    note: str
+
+
+@dataclass(frozen=True)
 class FindingBlock:
     macro: ClassVar = "finding"
     id: str
@@ -70,6 +87,10 @@ class FindingBlock:
     share: float | None
     facts: Sequence[tuple[str, str]]
     evidence: PageTable | None
+    clips: Sequence[Clip] = ()
+    openers: Sequence[Cell] = ()
+    """Buttons for the clips that no row of the evidence opens."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,7 +110,7 @@ class Chains:
     note: str
 
 
-Block = Text | PageTable | Chart | FindingBlock | Chains
+Block = Text | PageTable | Chart | Clip | FindingBlock | Chains
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class Field:
     """The value of a full bar, for columns that share a scale. The default is its largest."""
     opens: str | None = None
     """The column that an opened cell shows, if its text differs. The default is the field's own."""
+    clip: str | None = None
+    """The column with the id of the clip that a cell opens, or null."""
 
 
 def page_table(
@@ -98,4 +100,6 @@ def _cell(field: Field, row: Row, longest: object) -> Cell:
         text = shortened(value, _SHOWN_LENGTH[field.style])
     whole = row[field.opens or field.column]
     folded = shortened(whole, _FOLDED_LENGTH) if text != whole else ""
-    return Cell(text, tone=tone, depth=row[field.depth] if field.depth else 0, folded=folded)
+    depth = row[field.depth] if field.depth else 0
+    clip = row[field.clip] if field.clip else None
+    return Cell(text, tone=tone, depth=depth, folded=folded, clip=clip or "")

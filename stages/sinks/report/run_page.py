@@ -24,12 +24,14 @@ from stages.sinks.report import (
     samples_section,
     step_overview,
 )
+from stages.sinks.report.clips import Clips
 from stages.sinks.report.device_labels import DeviceLabels
 from stages.sinks.report.findings_section import AdvisorSections
 from stages.sinks.report.job_totals import job_totals
 from stages.sinks.report.page_model import Page, Section
 from stages.sinks.report.run_jobs import RunJobs
 from stages.sinks.report.wording import Wording
+from stages.sinks.trace.run_tables import RunTables
 
 _CHIPS_SHOWN = 3
 
@@ -42,11 +44,12 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     devices = DeviceLabels(profiles, jobs.devices, words)
     overview = step_overview.overview(jobs, problems, words)
     banners = inputs_section.banners(problems, profiles, words)
+    clips = Clips(RunTables.of_scans(scans, profiles), jobs, devices, words)
     sections: list[Section] = []
     checks: list[Section] = []
     if ADVICE in scans:
         advice = AdvisorSections(
-            scans, sum(one.status == "done" for one in profiles), devices, names, words
+            scans, sum(one.status == "done" for one in profiles), devices, names, clips, words
         )
         overview = advice.with_best_fixes(overview)
         sections, checks = [advice.findings()], [advice.checks()]
@@ -58,6 +61,7 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
         banners, sections = [*banners, *verdicts], [*sections, *clusters]
     totals = job_totals(scans[TOTALS], jobs.in_detail)
     sections += [
+        clips.section(),
         breakdown_section.section(jobs, devices, words),
         ranges_section.section(scans, jobs, words),
         layers_section.section(scans, jobs, devices, words),

@@ -25,7 +25,7 @@ def write_page(path: Path, page: Page, words: Wording) -> None:
     sections = [replace(one, blocks=list(filter(None, one.blocks))) for one in page.sections]
     sections = [one for one in sections if one.blocks]
     charts = [block for one in sections for block in one.blocks if isinstance(block, Chart)]
-    controls = (_PARTS / "controls.js").read_bytes()
+    controls = _joined("controls.js", "clips.js")
     late = [_plotly(), (_PARTS / "charts.js").read_bytes()] if charts else []
     environment = Environment(
         loader=FileSystemLoader(_PARTS),
@@ -40,7 +40,7 @@ def write_page(path: Path, page: Page, words: Wording) -> None:
         words=words,
         version=__version__,
         policy=_policy([controls, *late]),
-        style=(_PARTS / "style.css").read_text(encoding="utf-8"),
+        style=_joined("style.css", "clips.css").decode(),
         controls=controls.decode(),
     )
     # The large scripts come last, so that the first screen shows while they load.
@@ -50,6 +50,10 @@ def write_page(path: Path, page: Page, words: Wording) -> None:
         for script in late:
             file.writelines([b"<script>", script, b"</script>\n"])
         file.write(after.encode())
+
+
+def _joined(*names: str) -> bytes:
+    return b"".join((_PARTS / name).read_bytes() for name in names)
 
 
 def _json(value: object) -> str:

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stages.model.tables.advice import ADVICE, EVIDENCE
 from stages.simulate import Fault, Job, write_job
+from tests.support import DATA, needs_shared
 from tests.support.report import finding, large_job, report_of, rows, run_preset, write_trace
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -171,6 +172,11 @@ def test_names_from_a_profile_stay_text_in_the_title_and_the_tables(visit, tmp_p
     names = page.locator("#host td:first-child:visible").all_inner_texts()
     assert sorted(names) == sorted(["<script>", SCRIPT, MARKUP])
     assert page.locator("#kernels td:first-child").first.inner_text() == "<script>"
+    clip = page.locator("#timeline .clip-lanes").first
+    clip.scroll_into_view_if_needed()
+    clip.locator(".kernel .clip-slice").nth(2).hover()
+    assert clip.locator(".clip-tip").inner_text().startswith(f"{MARKUP} · 100.0 µs")
+    assert SCRIPT in clip.locator(".kernel .clip-slice").all_text_contents()
     assert page.evaluate("[window.ran, document.scripts.length]") == [None, 3]
 
 
@@ -247,3 +253,81 @@ def test_a_call_stack_opens_in_view(visit, tmp_path):
         expect(page.locator("#finding-1 td.name").last).to_be_in_viewport(ratio=0.9)
         opener.click()
         expect(page.locator(".opened")).to_have_count(0)
+
+
+def test_two_clicks_from_the_demos_first_card_show_the_slow_kernel_above_the_wait(visit, tmp_path):
+    faults = [Fault(kind="slow_kernels", rank=5), Fault(kind="ai_cpu")]
+    write_job(Job(tensor_parallel=2, data_parallel=4, faults=faults), tmp_path / "job")
+    page = visit(run_preset("analyze", tmp_path / "job", tmp_path / "out"))
+
+    page.locator(".cards a").first.click()
+    opener = page.locator("#finding-1 .clip-opener").first
+    expect(opener).to_be_in_viewport()
+    opener.click()
+
+    late, waiting = page.locator("#clip-1-1 .clip-part").all()
+    assert [one.locator("h4").inner_text() for one in (late, waiting)] == [
+        "rank 5: arrives last",
+        "rank 4: waits",
+    ]
+    kernel, wait = late.locator(".chosen"), waiting.locator(".clip-mark").first
+    for one in (kernel, wait):
+        expect(one).to_be_in_viewport(ratio=0.99)
+    assert kernel.bounding_box()["y"] < wait.bounding_box()["y"]
+    assert kernel.bounding_box()["x"] < wait.bounding_box()["x"]
+    kernel.hover()
+    tip = page.locator("#clip-1-1 .clip-tip").inner_text()
+    assert re.search(r"MatMulV3 \[[\d,;]+\] · \d\.\d\d ms", tip)
+
+
+@needs_shared
+def test_the_worst_wait_of_a_real_job_is_placed_in_its_step(visit, tmp_path):
+    page = visit(run_preset("analyze", DATA / "exported/two-ranks/text/level1", tmp_path))
+
+    page.locator(".cards a").first.click()
+    page.get_by_role("button", name="45.51 ms into step 50").click()
+
+    clip = page.locator("#clip-1-1")
+    assert clip.locator("h3").inner_text().endswith("79.09 ms · 45.51 ms into step 50")
+    assert [one[:6] for one in clip.locator("h4").all_inner_texts()] == ["rank 1", "rank 0"]
+    expect(clip.get_by_text("75.29 ms lost")).to_be_in_viewport()
+
+
+def test_the_keyboard_opens_reads_zooms_and_closes_a_clip(visit, report):
+    page = visit(report)
+    page.locator(".cards a").first.press("Enter")
+    opener, clip = page.locator("#finding-1 .clip-opener").first, page.locator("#clip-1-1")
+    reading, kernel = clip.locator("output"), clip.locator(".chosen")
+
+    opener.press("Enter")
+    page.keyboard.press("ArrowRight")
+    assert re.match(r"rank 2: arrives last, Stream \d+: \w+MatMulV3 ", reading.inner_text())
+
+    before = kernel.bounding_box()
+    page.keyboard.press("+")
+    assert kernel.bounding_box()["width"] == pytest.approx(2 * before["width"], abs=2)
+    page.keyboard.press("0")
+    assert kernel.bounding_box() == before
+
+    page.keyboard.press("ArrowUp")
+    assert "Runtime calls" in reading.inner_text()
+    page.keyboard.press("Escape")
+    expect(clip).to_be_hidden()
+    expect(opener).to_be_focused()
+
+
+def test_a_typical_step_is_zoomed_and_dragged(visit, report):
+    page = visit(report)
+    clip = page.locator("#timeline .clip").first
+    clip.scroll_into_view_if_needed()
+    ticks = clip.locator(".clip-axis span")
+    expect(ticks.first).to_have_text("0 ms")
+
+    clip.get_by_role("button", name="Zoom in").click()
+    zoomed = float(ticks.first.inner_text()[:-3])
+    box = clip.locator(".clip-axis").bounding_box()
+    page.mouse.move(box["x"] + 600, box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 200, box["y"] + 5)
+
+    assert 0 < zoomed < float(ticks.first.inner_text()[:-3])
