@@ -13,6 +13,7 @@ from npuflow._cli.app import app
 from pipeline.errors import ConfigError, OutputError
 from pipeline.storage.stored_tables import StoredTables
 from stages.simulate import Fault, Job, write_job
+from stages.sinks.trace.counter_tracks import queue_lengths
 from stages.sinks.trace.cut_timeline import cut_timeline
 from tests.support import ROOT
 from tests.support.report import run_preset
@@ -162,3 +163,23 @@ def test_perfetto_loads_every_event_without_an_error(output, tmp_path):
     *_, counts = csv.reader(printed.strip().splitlines())
     written = [sum(e["ph"] == phase for e in trace.events) for phase in "XfC"]
     assert [float(one) for one in counts] == [*written, 0]
+
+
+def test_the_critical_path_lies_on_the_kernels_that_it_names(output, tmp_path):
+    step = StoredTables(output)["critical_path"]["step"][0]
+
+    trace = Trace(output, tmp_path, ranks=[2], steps=[step])
+
+    kernels = {e["args"]["kernel_id"]: e for e in trace.of("kernel", 2)}
+    pieces = [e for e in trace.of("path", 2) if e["name"].startswith("kernel: ")]
+    longest = max(pieces, key=lambda piece: piece["dur"])
+    kernel = kernels[longest["args"]["kernel_id"]]
+    assert (longest["ts"], longest["dur"]) == (kernel["ts"], kernel["dur"])
+
+
+def test_a_queue_counts_what_is_launched_and_has_not_started():
+    slices = pl.DataFrame({"launch_ns": [0, 1, 7, 9], "start_ns": [5, 7, 8, 9]})
+
+    lengths = queue_lengths(slices.with_columns(device=0, lane=3, category=pl.lit("kernel")))
+
+    assert lengths.select("time_ns", "value").rows() == [(0, 1), (1, 2), (5, 1), (7, 1), (8, 0)]

@@ -18,6 +18,7 @@ _COLORS = {
     "kernel": "computing",
     "collective": "communication",
     "task": "clip-task",
+    "path": "text",
 }
 _TEXT_LENGTH = 120
 

@@ -8,12 +8,13 @@ import polars as pl
 from pipeline.table import Table
 from stages.algorithms.intervals import END, IS_TIMED, Intervals
 from stages.model.tables.account import SEGMENTS
+from stages.model.tables.critical_path import CRITICAL_PATH
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS
 from stages.sinks.trace.run_tables import Device, RunTables
 from stages.sinks.trace.timeline_slices import HOST, slices_of
 
-DEVICE_TABLES = (KERNELS, SEGMENTS)
+DEVICE_TABLES = (KERNELS, SEGMENTS, CRITICAL_PATH)
 ALL_TABLES = (OPS, API, TASKS, *DEVICE_TABLES)
 
 LANE = ("category", "lane")
@@ -26,6 +27,7 @@ _CATEGORIES = {
     KERNELS: ["kernel", "collective"],
     TASKS: ["task"],
     SEGMENTS: ["segment"],
+    CRITICAL_PATH: ["path"],
 }
 _ORDER = pl.Enum([name for names in _CATEGORIES.values() for name in names])
 _LANES_SHOWN = 6

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from stages.advise.rules.exposed_and_idle_time import COMMUNICATION_STATES, EXPO
 from stages.model.messages.number_text import shortened, time_text
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.cluster import JOBS
+from stages.model.tables.critical_path import CRITICAL_PATH
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import PHASES
 from stages.sinks.report.clip_data import ClipPlan, Part, drawn
@@ -181,20 +183,43 @@ class Clips:
         named = f" · {job.name}" * is_named
         phases = [one for one in PHASES if one in steps["phase"]] or [None] * (steps.height > 0)
         for phase in phases:
-            rows = _typical_step(steps if phase is None else steps.filter(phase=phase))
+            rows = self._typical_step(steps if phase is None else steps.filter(phase=phase))
             row = rows.row((rows.height - 1) // 2, named=True)
             key = "capture" if row["step"] is None else "phase" if phase else "step"
             phase_name = phase and words.say(f"account.phase.{phase}")
             title = words.say(f"clips.section.{key}", step=row["step"], phase=phase_name)
             labelled = [(self._name(_device(row)), row)]
+            on_path = rows.row(rows["path_ns"].arg_max() or 0, named=True)
+            if on_path["path_ns"] > row["path_ns"]:
+                who = self._name(_device(on_path))
+                labelled.append((words.say("clips.section.on_path", who=who), on_path))
             yield self._step_plan(title + named, labelled, ALL_TABLES, _STEP_DETAIL, [])
         if phases:
-            yield from self._pipeline_plan(_typical_step(steps), named)
+            yield from self._pipeline_plan(self._typical_step(steps), named)
+
+    def _typical_step(self, step_time: pl.DataFrame) -> pl.DataFrame:
+        """The rows of the step of median length, by rising computing time. If some steps have a
+        critical path, it is one of those; `path_ns` is each device's part of that path."""
+        key = ["profile", "device", "step"]
+        rows = step_time.join(self._path_time, key, "left", nulls_equal=True)
+        rows = rows.with_columns(pl.col("path_ns").fill_null(0))
+        lengths = rows.group_by("step").agg(pl.col("step_ns").mean(), pl.col("path_ns").sum())
+        distance = (pl.col("step_ns") - pl.col("step_ns").quantile(0.5, "lower")).abs()
+        step = lengths.sort(pl.col("path_ns") == 0, distance, "step")["step"][0]
+        rows = rows.filter(pl.col("step").eq_missing(step))
+        return rows.sort("computing_ns", pl.col("profile").cast(pl.String), "device")
+
+    @cached_property
+    def _path_time(self) -> pl.DataFrame:
+        pieces = self._run.of_run(CRITICAL_PATH).group_by("profile", "device", "step")
+        return pieces.agg(path_ns=pl.col("duration_ns").sum()).collect()
 
     def _pipeline_plan(self, step: pl.DataFrame, named: str) -> Iterator[ClipPlan]:
         words = self._words
         stages = self._run.ranks.select("job", "rank", "stage").drop_nulls()
-        firsts = step.join(stages, ["job", "rank"]).sort("stage", "rank", "device")
+        firsts = step.join(stages, ["job", "rank"]).sort(
+            "stage", -pl.col("path_ns"), "rank", "device"
+        )
         firsts = firsts.unique("stage", keep="first", maintain_order=True)
         if firsts.height < 2:
             return
@@ -212,7 +237,7 @@ class Clips:
             words.say(f"clips.{key}", shown=STAGES_SHOWN, total=firsts.height) for key in notes
         ]
         title = words.say("clips.section.pipeline") + named
-        yield self._step_plan(title, labelled, (SEGMENTS,), _STAGE_DETAIL, notes)
+        yield self._step_plan(title, labelled, (SEGMENTS, CRITICAL_PATH), _STAGE_DETAIL, notes)
 
     def _step_plan(
         self,
@@ -240,14 +265,6 @@ class Clips:
 
 def _device(row: Row) -> Device:
     return Device(row["profile"], row["device"])
-
-
-def _typical_step(step_time: pl.DataFrame) -> pl.DataFrame:
-    """The rows of the step of median length, by rising computing time."""
-    lengths = step_time.group_by("step").agg(pl.col("step_ns").mean()).sort("step_ns", "step")
-    step = lengths["step"][(lengths.height - 1) // 2]
-    rows = step_time.filter(pl.col("step").eq_missing(step))
-    return rows.sort("computing_ns", pl.col("profile").cast(pl.String), "device")
 
 
 def _lost(finding: Row, moment: Moment, device: Device) -> Lost | None:

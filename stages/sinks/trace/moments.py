@@ -9,7 +9,7 @@ import polars as pl
 
 from stages.advise.cluster_verdicts import RULE as CLUSTER_RULE
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
-from stages.algorithms.intervals import IS_TIMED
+from stages.algorithms.intervals import END, IS_TIMED
 from stages.model.tables.account import CLOCK_SKEW, SEGMENTS, STEP_TIME
 from stages.model.tables.advice import EVIDENCE
 from stages.model.tables.cluster import CLUSTER_COLLECTIVES, STRAGGLERS
@@ -27,6 +27,7 @@ IS_ON_HOST = pl.col("kernel_id").is_null() & pl.col("name").is_not_null()
 
 _CALLS_SEARCHED = 16
 """How many collectives after a slow kernel are searched for a rank that waits."""
+_SENDS_SEARCHED = 64
 
 
 @dataclass(frozen=True)
@@ -150,12 +151,19 @@ class Moments:
                 for call in calls.head(1).to_dicts():
                     yield replace(self._moment(late, call), wait=self._caused(late, call))
         if worst.is_empty():
-            # A pipeline's stages meet only in sends and receives, which that table does not list.
-            sends = self._run.of_profile(COLLECTIVES, blamed.profile).filter(
-                IS_TIMED, self._in_whole_steps(blamed), device=blamed.number, kind="send"
-            )
-            for call in sends.sort("duration_ns", "start_ns").head(limit).collect().to_dicts():
-                yield replace(self._moment(blamed, call), wait=self._caused(blamed, call))
+            yield from self._late_sends(blamed)
+
+    def _late_sends(self, device: Device) -> list[Moment]:
+        """A pipeline's stages may meet only in sends, which `cluster_collectives` does not list."""
+        sends = self._run.of_profile(COLLECTIVES, device.profile).filter(
+            IS_TIMED, self._in_whole_steps(device), device=device.number, kind="send"
+        )
+        waited = [
+            (wait.end_ns - wait.start_ns, replace(self._moment(device, send), wait=wait))
+            for send in sends.head(_SENDS_SEARCHED).collect().to_dicts()
+            if (wait := self._wait_for_send(device, send))
+        ]
+        return [moment for _, moment in sorted(waited, key=lambda pair: -pair[0])]
 
     def _longest_transfers(self, device: Device, limit: int) -> Iterator[Moment]:
         segments = self._run.of_profile(SEGMENTS, device.profile).filter(
@@ -180,13 +188,28 @@ class Moments:
 
     def _caused(self, device: Device, call: Row) -> Wait | None:
         """The longest wait for the device in one of its collectives, if it arrived last."""
-        rank, stay_ns = call["peer"] if call["kind"] == "send" else None, call["duration_ns"]
+        if call["kind"] == "send":
+            return self._wait_for_send(device, call)
         match = self._match(device, call)
-        if match and match["last_rank"] == self._run.profiles[device.profile].rank:
-            rank, stay_ns = match["first_rank"], match["max_ns"]
-        waiting = self._other(device, rank, call["step"])
+        if not match or match["last_rank"] != self._run.profiles[device.profile].rank:
+            return None
+        waiting = self._other(device, match["first_rank"], call["step"])
         end_ns = self._moment(device, call).end_ns
-        return Wait(device, waiting, end_ns - stay_ns, end_ns) if waiting else None
+        return Wait(device, waiting, end_ns - match["max_ns"], end_ns) if waiting else None
+
+    def _wait_for_send(self, device: Device, send: Row) -> Wait | None:
+        """The peer's receive that ends nearest to the send's end, if it began before the send."""
+        waiting = self._other(device, send["peer"], send["step"])
+        if waiting is None:
+            return None
+        sent = self._moment(device, send)
+        end = END + self._run.from_device(waiting, 0)
+        receives = self._calls(waiting, send["step"]).filter(kind="receive")
+        for row in receives.sort((end - sent.end_ns).abs(), "start_ns").head(1).to_dicts():
+            received = self._moment(waiting, row)
+            if received.start_ns < sent.start_ns < received.end_ns:
+                return Wait(device, waiting, received.start_ns, received.end_ns)
+        return None
 
     def _other(self, device: Device, rank: int | None, step: int | None) -> Device | None:
         """Another rank of the device's job, if both have a timeline and their clocks are known."""

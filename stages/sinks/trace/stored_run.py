@@ -37,10 +37,10 @@ def open_run(output: Path, tables: Sequence[Table]) -> RunTables:
     scan_run = partial(_scan, output, RUN)
 
     def scan_profile(table: Table, profile: str) -> pl.LazyFrame:
-        own = _scan(output, profile, table)
-        if not (output / table_path(table, RUN)).exists():
-            return own
-        return pl.concat([own, scan_run(table).filter(profile=profile)])
+        parts = [] if table.run_wide else [_scan(output, profile, table)]
+        if table.run_wide or (output / table_path(table, RUN)).exists():
+            parts.append(scan_run(table).filter(profile=profile))
+        return pl.concat(parts)
 
     return RunTables(manifest.profiles, stored, scan_run, scan_profile)
 

@@ -9,6 +9,7 @@ from pipeline.table import TEXT, DataType, Table
 from stages.algorithms.intervals import END, bounds
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import TRANSFERS
+from stages.model.tables.critical_path import CRITICAL_PATH
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.model.tables.ranges import RANGES
@@ -24,6 +25,7 @@ LANE_NAMES = {
     "range": "Ranges",
     "op": "Ops",
     "api": "Runtime calls",
+    "path": "Critical path",
     "segment": "Account of time",
     "kernel": "Stream",
     "collective": "Collectives",
@@ -69,6 +71,10 @@ def slices_of(scans: Mapping[Table, pl.LazyFrame], skews_ns: Mapping[int, int]) 
         },
         TRANSFERS: {"category": pl.lit("transfer"), "lane": pl.col("plane")},
         RANGES: {"category": pl.lit("range"), "lane": thread},
+        CRITICAL_PATH: {
+            "category": pl.lit("path"),
+            "name": pl.concat_str("what", "name", separator=": ", ignore_nulls=True),
+        },
         SEGMENTS: {
             "category": pl.lit("segment"),
             "name": pl.concat_str("state", "cause", separator=": ", ignore_nulls=True),

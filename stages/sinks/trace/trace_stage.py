@@ -34,7 +34,7 @@ class TraceOptions(Options):
         ("ops", "api", "tasks", "segments"),
         description="What to draw beside steps, kernels and collectives: `ops`, `api`, `tasks` "
         "(copies and waits), `segments` (the account of time), `transfers`, `ranges`, `counters`, "
-        "`queues` and `findings`.",
+        "`queues`, `findings` and `critical_path`.",
     )
     align: Alignment = Field(
         "clock",

@@ -15,6 +15,7 @@ from stages.algorithms.intervals import IS_TIMED
 from stages.model.tables.account import CLOCK_SKEW, SEGMENTS, STEP_TIME
 from stages.model.tables.advice import ADVICE, EVIDENCE
 from stages.model.tables.communication import TRANSFERS
+from stages.model.tables.critical_path import CRITICAL_PATH
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.model.tables.ranges import RANGES
@@ -25,7 +26,16 @@ from stages.sinks.trace.run_tables import RunTables
 from stages.sinks.trace.timeline_slices import on_tracks, slices_of
 
 Lane = Literal[
-    "ops", "api", "tasks", "transfers", "segments", "ranges", "counters", "queues", "findings"
+    "ops",
+    "api",
+    "tasks",
+    "transfers",
+    "segments",
+    "ranges",
+    "counters",
+    "queues",
+    "findings",
+    "critical_path",
 ]
 Alignment = Literal["clock", "offsets", "start"]
 
@@ -36,6 +46,7 @@ _SLICE_TABLES: dict[Lane, Table] = {
     "transfers": TRANSFERS,
     "segments": SEGMENTS,
     "ranges": RANGES,
+    "critical_path": CRITICAL_PATH,
 }
 LANE_TABLES: dict[Lane, Sequence[Table]] = {
     **{lane: [table] for lane, table in _SLICE_TABLES.items()},

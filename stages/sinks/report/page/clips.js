@@ -32,6 +32,8 @@
     return Math.max(ends.length, 1);
   }
 
+  const hasOnlyStates = (part) => part.lanes.every((one) => ["segment", "path"].includes(one.category));
+
   class Clip {
     constructor(figure) {
       const { start, end, parts, texts } = JSON.parse(figure.dataset.clip);
@@ -41,12 +43,12 @@
       add(ruler, "span");
       this.axis = add(ruler, "div", "clip-axis");
       this.slices = new WeakMap();
-      for (const part of parts) this.addPart(part, texts, parts.every((one) => one.lanes.length < 2));
+      for (const part of parts) this.addPart(part, texts, parts.every(hasOnlyStates));
       this.tip = Object.assign(add(this.area, "div", "clip-tip"), { hidden: true });
       this.listen();
     }
 
-    // Where each part has only one lane, the part's label stands for that of the lane.
+    // In a chart of states alone, a part has no heading, and its label stands beside its states.
     addPart(part, texts, isCompact) {
       const box = add(this.area, "div", "clip-part");
       if (!isCompact || part.marks.length) add(box, "h4", "", part.label);
@@ -56,7 +58,7 @@
           ...{ name: texts[name], detail: texts[detail], color: texts[color] },
         }));
         const line = add(box, "div", "clip-lane");
-        const label = isCompact ? part.label : lane.label;
+        const label = isCompact && lane.category === "segment" ? part.label : lane.label;
         add(line, "span", "", label).title = label;
         const track = add(line, "div", `clip-track ${lane.category}`);
         track.style.height = `calc(${stack(slices, NESTING.includes(lane.category))} * var(--clip-row))`;

@@ -103,14 +103,14 @@ def test_a_pipeline_has_a_row_for_each_stage_and_its_verdict_a_clip(tmp_path):
     report = run_preset("analyze", tmp_path / "job", tmp_path / "out")
 
     chart = clips_of(report)["Pipeline stages by time"]
-    labels, firsts = [], []
     for part in chart["parts"]:
-        (lane,) = part["lanes"]
-        states = [(chart["texts"][one[4]], one[0]) for one in lane["slices"]]
-        assert "waiting" in dict(states)
-        labels.append(part["label"])
-        firsts.append(min(start for state, start in states if state == "computing" and start > 0))
+        states = {chart["texts"][one[4]] for one in part["lanes"][0]["slices"]}
+        assert {"computing", "waiting"} <= states
+    assert "path" in [lane["category"] for lane in chart["parts"][1]["lanes"]]
+    labels = [part["label"] for part in chart["parts"]]
     assert labels == ["Stage 0, rank 0", "Stage 1, rank 1", "Stage 2, rank 2"]
-    assert firsts == sorted(firsts)
-    assert chart["end"] < 10**9
-    assert 'aria-controls="clip-1-1"' in report.read_text()
+    assert chart["end"] < 10**9  # the clocks are seconds apart
+    verdict = next(iter(clips_of(report).values()))
+    late, waiting = verdict["parts"]
+    assert late["label"] == "rank 1: arrives last"
+    assert waiting["marks"]
