@@ -22,8 +22,8 @@ from scripts.benchmarks.measure import report
 from stages.analyze.communication import COMMUNICATION
 from stages.analyze.structure.find_collectives import FIND_COLLECTIVES
 from stages.cluster.analyse_jobs import GIVES
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.cluster_stage import CLUSTER
-from stages.cluster.options import ClusterOptions
 from stages.cluster.segments_stage import SEGMENTS_STAGE, settle_account
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.cluster import JOBS, STRAGGLERS, WHAT_IF

@@ -12,7 +12,7 @@ from pipeline.context import Context
 from pipeline.profile import Profile
 from scripts.benchmarks.measure import report
 from stages.analyze.structure.find_steps import FIND_STEPS
-from stages.analyze.structure.options import StructureOptions
+from stages.analyze.structure.structure_options import StructureOptions
 from stages.model.tables.device import KERNELS
 from stages.model.tables.structure import STEP_LABELS
 from stages.simulate import Job, simulate

@@ -17,10 +17,10 @@ from stages.algorithms.group_ids import (
 )
 from stages.cluster.blame import trace_blame
 from stages.cluster.call_transfers import has_every_rank, transfer_times
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.expert_balance import expert_balance
 from stages.cluster.hidden_waits import hidden_waits
 from stages.cluster.match_collectives import Matches, match
-from stages.cluster.options import ClusterOptions
 from stages.cluster.pipeline_stages import stages_of
 from stages.cluster.replay import Replay, Scenario
 from stages.cluster.slow_transfers import judge_transit

@@ -9,12 +9,12 @@ import polars as pl
 from pipeline.context import RunContext
 from pipeline.table import STREAMING, Scans, Tables
 from stages.cluster.analyse_batch import BatchResult, analyse_batch
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.duration_statistics import cluster_statistic
 from stages.cluster.job_batches import CAPTURE, Jobs
 from stages.cluster.job_tables import JobResult, job_result
 from stages.cluster.link_matrix import link_matrix
 from stages.cluster.notices import announce
-from stages.cluster.options import ClusterOptions
 from stages.cluster.rank_tables import rank_tables
 from stages.model.mean_step import mean_steps
 from stages.model.tables.account import STEP_TIME

@@ -2,8 +2,8 @@
 
 from pipeline.stage import Stage
 from stages.cluster.analyse_jobs import GIVES, analyse_cluster
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.duration_statistics import rank_statistic
-from stages.cluster.options import ClusterOptions
 from stages.cluster.rank_summary import RANK_SUMMARY
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.cluster import RANK_STATISTIC

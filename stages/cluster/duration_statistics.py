@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.table import STREAMING, TEXT, Tables, engine_for
-from stages.cluster.options import ClusterOptions
+from stages.cluster.cluster_options import ClusterOptions
 from stages.model.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
 from stages.model.tables.communication import COLLECTIVES, IS_FUSED
 from stages.model.tables.device import KERNELS

@@ -7,7 +7,7 @@ import polars as pl
 
 from pipeline.table import Table
 from stages.cluster.analyse_batch import CHAINS_PER_RANK, BatchResult, longest_chains
-from stages.cluster.options import ClusterOptions
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.verdict import ReplayTogether, judge_ranks
 from stages.model.tables.cluster import BLAME_CHAIN, CLUSTER_COLLECTIVES, CLUSTER_GROUPS, WHAT_IF
 

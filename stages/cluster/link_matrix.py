@@ -5,7 +5,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.group_ids import group_ids, median_of_others
-from stages.cluster.options import ClusterOptions
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.step_batch import int_column
 from stages.model.tables.cluster import LINK_MATRIX
 

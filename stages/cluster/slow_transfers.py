@@ -21,8 +21,8 @@ from stages.algorithms.group_ids import (
     sum_by_id,
     varies_by_id,
 )
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.match_collectives import Matches
-from stages.cluster.options import ClusterOptions
 from stages.cluster.step_batch import RECEIVE, SYMMETRIC, StepBatch, int_column
 from stages.cluster.waits import Waits
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from stages.cluster.options import ClusterOptions
+from stages.cluster.cluster_options import ClusterOptions
 
 _LASTING_SHARE = 0.75
 """A straggler is late in this share of the steps; or in half, if it stands out twice as far."""

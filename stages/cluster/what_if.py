@@ -14,9 +14,9 @@ from stages.algorithms.group_ids import (
     median_of_others,
     sum_by_id,
 )
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.expert_balance import ExpertBalance
 from stages.cluster.hidden_waits import HiddenWaits
-from stages.cluster.options import ClusterOptions
 from stages.cluster.replay import Replay, Scenario
 from stages.cluster.slow_transfers import Transit
 from stages.cluster.step_batch import StepBatch, int_column

@@ -12,9 +12,9 @@ from stages.algorithms.arrays import Array, Flags, Ints, count, nullable, places
 from stages.algorithms.name_lookup import NameLookup
 from stages.algorithms.text_columns import decoded
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import chunked_part
 from stages.decode.hccl_info import payload_columns, subtask_columns
 from stages.decode.record_chunks import Chunk, ChunkRecords, Columns, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.decode.stream_task_ids import plain_ids
 from stages.formats import aicpu_records as formats
 from stages.formats.cann_records import Layout

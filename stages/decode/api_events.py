@@ -14,9 +14,9 @@ from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import Array, Flags, SpanIndex, frame_of, sorted_by
 from stages.algorithms.name_lookup import NameLookup
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import DecodePart, chunked_part
 from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, RecordFamily
-from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.model.cann_enums import HCCL_LEVEL, LEVELS, MODEL_LEVEL, NODE_LEVEL
 from stages.model.steps import step_at

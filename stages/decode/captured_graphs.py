@@ -9,11 +9,11 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Ints, frame_of, places
+from stages.decode.decode_parts import DecodePart, chunked_part
 from stages.decode.node_info import OP_FIELDS, op_columns, op_state
 from stages.decode.record_boundaries import Framing, whole_records
 from stages.decode.record_chunks import Chunk, RecordFamily
 from stages.decode.slices import SlicedFile, files_of_kind
-from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.formats.tensor_lists import tensor_signatures, tensor_texts
 from stages.model.tables.raw import CAPTURED_OPS, CAPTURED_STREAMS

@@ -7,8 +7,8 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode.clock_checks import checked_metadata, device_of
+from stages.decode.decode_parts import DecodePart, chunked_part
 from stages.decode.record_chunks import Chunk, RecordFamily
-from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.model.tables.device import FREQUENCY
 from stages.model.tables.raw import CLOCK_READINGS

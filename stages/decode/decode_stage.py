@@ -21,8 +21,8 @@ from stages.decode import (
     ts_track,
 )
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import DecodePart
 from stages.decode.slices import list_data_files
-from stages.decode.stage_parts import DecodePart
 from stages.decode.stream_task_ids import SPEC_FAMILY
 from stages.decode.system import families
 from stages.model.dump_metadata import rows_of

@@ -4,9 +4,9 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import chunked_part
 from stages.decode.hccl_info import subtask_columns
 from stages.decode.record_chunks import Chunk, Columns, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.formats import aicpu_records
 from stages.formats.cann_records import DEVICE_BITS
 from stages.model.tables.aicpu import DPU_RUNS, DPU_TRANSFERS

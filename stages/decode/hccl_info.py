@@ -10,9 +10,9 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array
 from stages.algorithms.name_lookup import NameLookup
+from stages.decode.decode_parts import chunked_part
 from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, Columns, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
 from stages.model import cann_enums
 from stages.model.tables.raw import HCCL_DETAILS, HCCL_EXTRAS, HCCL_OPS, HCCL_TASKS

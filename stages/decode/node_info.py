@@ -7,9 +7,9 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, places
 from stages.algorithms.name_lookup import NameLookup
+from stages.decode.decode_parts import chunked_part
 from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, Columns, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.formats import cann_records
 from stages.formats.tensor_lists import tensor_signatures
 from stages.model.cann_enums import HCCL_LEVEL, NODE_LEVEL, OP_TASK_TYPES

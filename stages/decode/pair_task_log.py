@@ -23,8 +23,8 @@ from stages.algorithms.arrays import (
     sorted_by,
 )
 from stages.decode.clock_checks import checked_metadata, device_of
+from stages.decode.decode_parts import DecodePart
 from stages.decode.record_chunks import Columns
-from stages.decode.stage_parts import DecodePart
 from stages.decode.task_log import SUBTASK_BASE, type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
 from stages.model.task_keys import task_keys, window_key

@@ -9,8 +9,8 @@ from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import chunked_part
 from stages.decode.record_chunks import Chunk, ChunkRecords, DecodeOptions, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.decode.stream_task_ids import stars_ids
 from stages.formats import cann_records
 from stages.formats.cann_records import DEVICE_MAGIC, PLAIN_STREAM_BITS

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.errors import ProfileError
 from stages.algorithms.arrays import Array
-from stages.decode.record_boundaries import Piece
+from stages.decode.record_boundaries import FilePiece
 from stages.formats.cann_records import Layout
 
 _BLOCK_BYTES = 512 << 10
@@ -15,7 +15,7 @@ _BLOCK_BYTES = 512 << 10
 
 
 def read_fields(
-    pieces: Sequence[Piece], layout: Layout, unused: Collection[str] = ()
+    pieces: Sequence[FilePiece], layout: Layout, unused: Collection[str] = ()
 ) -> dict[str, Array]:
     """An array for each field that is not `unused`. Joined, `pieces` must be whole records."""
     size = sum(piece.size for piece in pieces) // layout.itemsize
@@ -37,7 +37,7 @@ def _column(size: int, field: "np.dtype[Any]") -> Array:
     return np.empty((size, *field.shape), field.base, order="F" if field.ndim == 1 else "C")
 
 
-def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
+def _refilled(buffer: Array, pieces: Sequence[FilePiece]) -> Iterator[int]:
     """Fills `buffer` again and again with the next bytes, and yields how many it holds."""
     # Read, not mapped: a map counts as our memory, and kills us if the file shrinks.
     filled = 0
@@ -59,12 +59,12 @@ def _refilled(buffer: Array, pieces: Sequence[Piece]) -> Iterator[int]:
         yield filled
 
 
-def part_of(pieces: Sequence[Piece], start: int, stop: int) -> list[Piece]:
+def part_of(pieces: Sequence[FilePiece], start: int, stop: int) -> list[FilePiece]:
     """The pieces that hold bytes `start` to `stop` of the joined `pieces`, as far as they exist."""
     part = []
     for piece in pieces:
         first, last = max(start, 0), min(stop, piece.size)
         if first < last:
-            part.append(Piece(piece.path, piece.offset + first, last - first))
+            part.append(FilePiece(piece.path, piece.offset + first, last - first))
         start, stop = start - piece.size, stop - piece.size
     return part

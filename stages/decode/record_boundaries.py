@@ -16,7 +16,7 @@ _PROBE = 4
 """How many records in a row are looked at, to tell a bad record from shifted bytes."""
 
 
-class Piece(NamedTuple):
+class FilePiece(NamedTuple):
     path: Path
     offset: int
     size: int
@@ -56,16 +56,16 @@ class Framing:
         return start + int(found.argmax()) if found.any() else None
 
 
-def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> list[Piece]:
+def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> list[FilePiece]:
     """Byte ranges of the slices that, joined, are whole records. What is left out is reported."""
     slices = file.slices
     joined = [a.number + 1 == b.number and not a.is_cut for a, b in pairwise(slices)]
     total = sum(one.size for one in slices)
     intact = all(one.true_size in (None, one.size) for one in slices)
     if intact and all(joined) and not file.aged and total % framing.size == 0:
-        return [Piece(one.path, 0, one.size) for one in slices if one.size]
+        return [FilePiece(one.path, 0, one.size) for one in slices if one.size]
 
-    pieces: list[Piece] = []
+    pieces: list[FilePiece] = []
     # When the collector deletes old slices, it cuts a record: the spare bytes are at the front.
     odd_front = sum(one.true_size or one.size for one in slices) % framing.size
     expected = [odd_front, 0] if file.aged else [0, odd_front]
@@ -80,7 +80,7 @@ def whole_records(file: SlicedFile, framing: Framing, problems: Problems) -> lis
                 start = 0
             else:
                 _drop_unfinished(pieces, framing.size)
-            pieces.append(Piece(one.path, start, max(stop - start, 0)))
+            pieces.append(FilePiece(one.path, start, max(stop - start, 0)))
             continues = False
         written = one.true_size if one.is_cut and one.true_size else one.size
         expected = [(lead - written) % framing.size, 0]
@@ -117,7 +117,7 @@ def _stretches(data: Array, expected: Sequence[int], framing: Framing) -> Iterat
     yield start, len(data)
 
 
-def _drop_unfinished(pieces: list[Piece], size: int) -> None:
+def _drop_unfinished(pieces: list[FilePiece], size: int) -> None:
     excess = sum(piece.size for piece in pieces) % size
     while excess:
         last = pieces.pop()
@@ -126,7 +126,7 @@ def _drop_unfinished(pieces: list[Piece], size: int) -> None:
         excess = max(excess - last.size, 0)
 
 
-def _report(file: SlicedFile, pieces: Sequence[Piece], problems: Problems) -> None:
+def _report(file: SlicedFile, pieces: Sequence[FilePiece], problems: Problems) -> None:
     lost = {one.path: one.size for one in file.slices}
     for piece in pieces:
         lost[piece.path] -= piece.size

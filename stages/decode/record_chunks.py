@@ -14,7 +14,7 @@ from pipeline.table import Table
 from stages.algorithms.arrays import Array, Flags, frame_of
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.read_fields import part_of, read_fields
-from stages.decode.record_boundaries import Framing, Piece, whole_records
+from stages.decode.record_boundaries import FilePiece, Framing, whole_records
 from stages.decode.slices import SlicedFile, files_of_kind
 from stages.formats.cann_records import HOST_MAGIC, Layout
 from stages.model.clocks import Clock
@@ -72,8 +72,8 @@ class Chunk:
 
     family: RecordFamily
     file: SlicedFile
-    pieces: Sequence[Piece]
-    whole: Sequence[Piece]
+    pieces: Sequence[FilePiece]
+    whole: Sequence[FilePiece]
     """All whole records of the file. The chunk begins `offset` bytes into them."""
     offset: int
 

@@ -9,9 +9,9 @@ from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import sorted_by
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import DecodePart, chunked_part
 from stages.decode.dictionaries import read_dictionaries
 from stages.decode.record_chunks import Chunk, ChunkRecords, Columns, RecordFamily
-from stages.decode.stage_parts import DecodePart, chunked_part
 from stages.formats import cann_records
 from stages.formats.cann_records import DEVICE_BITS
 from stages.model.cann_enums import FLIP_TASK, MAINTENANCE_TASK, RUNTIME_LEVEL

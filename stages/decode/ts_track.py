@@ -6,8 +6,8 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import chunked_part
 from stages.decode.record_chunks import Chunk, RecordFamily
-from stages.decode.stage_parts import chunked_part
 from stages.decode.stream_task_ids import stars_ids
 from stages.formats import cann_records
 from stages.formats.cann_records import PLAIN_STREAM_BITS

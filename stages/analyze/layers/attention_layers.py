@@ -10,7 +10,7 @@ import numpy as np
 from stages.algorithms.arrays import Flags, Ints
 from stages.analyze.layers.kernel_sequence import (
     BACKWARD,
-    KernelSequence,
+    OpTypeSequence,
     Runs,
     count_between,
     random_weights,
@@ -33,7 +33,7 @@ _LEAST_ALIKE = 1 / 3
 _TYPE_BUCKETS = 256
 
 
-def attention_layers(sequence: KernelSequence) -> Runs:
+def attention_layers(sequence: OpTypeSequence) -> Runs:
     matmuls = np.flatnonzero(sequence.of_kind("matmul"))
     anchors, is_backward = _anchors(sequence, matmuls)
     if len(anchors) < 2:
@@ -44,7 +44,7 @@ def attention_layers(sequence: KernelSequence) -> Runs:
     return _widened(sequence, runs, matmuls) if len(runs.firsts) else runs
 
 
-def _anchors(sequence: KernelSequence, matmuls: Ints) -> tuple[Ints, Flags]:
+def _anchors(sequence: OpTypeSequence, matmuls: Ints) -> tuple[Ints, Flags]:
     """The first attention kernel of each layer, and whether it is of a backward pass."""
     anchors = np.flatnonzero(sequence.of_kind("attention"))
     if not len(anchors):
@@ -73,7 +73,7 @@ def _anchors(sequence: KernelSequence, matmuls: Ints) -> tuple[Ints, Flags]:
     return anchors, is_gradient[sequence.codes[anchors]]
 
 
-def _attention_softmaxes(sequence: KernelSequence, matmuls: Ints) -> Ints:
+def _attention_softmaxes(sequence: OpTypeSequence, matmuls: Ints) -> Ints:
     found = sequence.where("softmax", unless=f"log_?softmax|entropy|{ROUTING}")
     before = count_between(matmuls, found - _SOFTMAX_REACH, found)
     after = count_between(matmuls, found, found + _SOFTMAX_REACH)
@@ -92,7 +92,7 @@ def _is_recomputed(is_backward: Flags) -> Flags:
     return ~is_backward & backward_at(1) & alternates
 
 
-def _pass_starts(sequence: KernelSequence, anchors: Ints, is_backward: Flags) -> Flags:
+def _pass_starts(sequence: OpTypeSequence, anchors: Ints, is_backward: Flags) -> Flags:
     """A pass ends with its step or direction, or at a gap that has what the gaps near it lack:
     an embedding, a loss, a send or receive, or many other op types."""
     steps, lengths = sequence.steps[anchors], np.diff(anchors)
@@ -134,7 +134,7 @@ def _pass_starts(sequence: KernelSequence, anchors: Ints, is_backward: Flags) ->
     return np.append(True, ends | (is_inner & is_edge))
 
 
-def _in_repeating_pass(sequence: KernelSequence, runs: Runs) -> Flags:
+def _in_repeating_pass(sequence: OpTypeSequence, runs: Runs) -> Flags:
     """Marks the anchors of the passes in which the layers resemble each other.
 
     Two layers do if the kernels next to their anchors are the same, or if their gaps hold the same
@@ -160,7 +160,7 @@ def _in_repeating_pass(sequence: KernelSequence, runs: Runs) -> Flags:
     return repeats[passes]
 
 
-def _widened(sequence: KernelSequence, runs: Runs, matmuls: Ints) -> Runs:
+def _widened(sequence: OpTypeSequence, runs: Runs, matmuls: Ints) -> Runs:
     """Each anchor with the kernels of its layer. Every pass has at least two anchors."""
     anchors, passes = runs.firsts, runs.pass_ids
     heads = np.flatnonzero(runs.begins_pass)
@@ -205,7 +205,7 @@ def _widened(sequence: KernelSequence, runs: Runs, matmuls: Ints) -> Runs:
     return Runs(firsts, stops, runs.begins_pass, runs.is_backward).take(is_whole)
 
 
-def _norm_starts(sequence: KernelSequence) -> Ints:
+def _norm_starts(sequence: OpTypeSequence) -> Ints:
     """Where each norm begins: a fused one, or a square and a mean with the cast before them."""
     squares = sequence.where(_SQUARE)
     is_mean, is_cast = sequence.types_matching("^reducemean"), sequence.types_matching("^cast$")
@@ -215,7 +215,7 @@ def _norm_starts(sequence: KernelSequence) -> Ints:
 
 
 def _opening_norms(
-    sequence: KernelSequence, norms: Ints, matmuls: Ints, previous: Ints, anchors: Ints
+    sequence: OpTypeSequence, norms: Ints, matmuls: Ints, previous: Ints, anchors: Ints
 ) -> Ints:
     """For each anchor, the norm that opens its layer, or -1 if the kernels do not show it.
 

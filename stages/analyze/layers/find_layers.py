@@ -10,7 +10,7 @@ from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import bounds
 from stages.analyze.layers.attention_layers import ROUTING, attention_layers
 from stages.analyze.layers.kernel_sequence import (
-    KernelSequence,
+    OpTypeSequence,
     Runs,
     count_between,
     counted_kernels,
@@ -30,7 +30,7 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
     """Find the model's repeated block, fold its runs into one layer, and add up time by module."""
     if not tables[KERNELS]["kind"].is_in(MATRIX_KINDS).any():
         return {LAYERS: LAYERS.empty()}
-    sequence = KernelSequence(counted_kernels(tables[KERNELS]))
+    sequence = OpTypeSequence(counted_kernels(tables[KERNELS]))
     runs, modules = _runs(sequence, tables[OPS])
     if not len(runs.firsts):
         return {LAYERS: LAYERS.empty()}
@@ -65,7 +65,7 @@ def _either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:
     return pl.when(condition).then(pl.lit(then, TEXT)).otherwise(pl.lit(otherwise, TEXT))
 
 
-def _runs(sequence: KernelSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]:
+def _runs(sequence: OpTypeSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]:
     """The runs in order, with the name of each one's module.
 
     Modules come first. They do not record backward passes or replayed graphs, which kernels show.
@@ -86,7 +86,7 @@ def _runs(sequence: KernelSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]
     return runs.take(order), names.extend_constant(None, len(of_kernels.firsts)).gather(order)
 
 
-def _extents(sequence: KernelSequence, runs: Runs) -> pl.DataFrame:
+def _extents(sequence: OpTypeSequence, runs: Runs) -> pl.DataFrame:
     """The times and kernels of each run, with the collectives and other streams' kernels in it."""
     starts, ends = bounds(sequence.counted)
     firsts, lasts = sequence.rows[runs.firsts], sequence.rows[runs.stops - 1]
@@ -112,7 +112,7 @@ def _extents(sequence: KernelSequence, runs: Runs) -> pl.DataFrame:
     )
 
 
-def _work_signatures(sequence: KernelSequence, runs: Runs, matrices: Ints) -> Ints:
+def _work_signatures(sequence: OpTypeSequence, runs: Runs, matrices: Ints) -> Ints:
     """Equal for runs that have the same types of matrix kernel, and that all route to experts or
     all do not. Small kernels and counts are left out: a layer with a few more is still a peer."""
     owners = np.searchsorted(runs.firsts, matrices, side="right") - 1

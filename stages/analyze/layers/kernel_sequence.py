@@ -85,7 +85,7 @@ def random_weights(count: int) -> Ints:
     return np.random.default_rng(0).integers(1, np.iinfo(np.int64).max, count)
 
 
-class KernelSequence:
+class OpTypeSequence:
     """The compute kernels of the streams that multiply matrices, in start order.
 
     Collectives and the kernels of other streams start at any point of a layer, so they would hide

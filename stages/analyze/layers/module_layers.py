@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags, Ints, pick
-from stages.analyze.layers.kernel_sequence import KernelSequence, Runs
+from stages.analyze.layers.kernel_sequence import OpTypeSequence, Runs
 from stages.analyze.layers.module_calls import ModuleCalls, nearest_marked
 
 _CONTAINER = r"^(Sequential|Module(List|Dict))$|(DataParallel|Wrapper)$"
@@ -14,7 +14,7 @@ _LEAST_SHARE = 0.3
 _NEARLY_ALL = 0.8
 
 
-def module_layers(sequence: KernelSequence, calls: ModuleCalls) -> tuple[Runs, pl.Series]:
+def module_layers(sequence: OpTypeSequence, calls: ModuleCalls) -> tuple[Runs, pl.Series]:
     """The runs, and the module's name for each."""
     launchers = calls.launching(sequence.counted)[sequence.rows]
     layer_calls = nearest_marked(calls.parents, _is_layer(sequence, calls, launchers))
@@ -38,7 +38,7 @@ def module_layers(sequence: KernelSequence, calls: ModuleCalls) -> tuple[Runs, p
     return Runs(firsts, stops, begins_pass, np.zeros(len(firsts), bool)), names
 
 
-def _is_layer(sequence: KernelSequence, calls: ModuleCalls, launchers: Ints) -> Flags:
+def _is_layer(sequence: OpTypeSequence, calls: ModuleCalls, launchers: Ints) -> Flags:
     """Marks the calls of the class that launches most kernels, among the classes that have several
     objects and modules inside them. A class that only holds a stack of another gives way to it."""
     name = pl.col("module").cast(pl.String)

@@ -5,7 +5,7 @@ import numpy as np
 from stages.algorithms.arrays import Ints, places
 from stages.analyze.layers.kernel_sequence import (
     BACKWARD,
-    KernelSequence,
+    OpTypeSequence,
     Runs,
     count_between,
     random_weights,
@@ -22,19 +22,19 @@ _SAMPLE = 50_000
 _WHOLE_ITERATION = r"loss|entropy|argmax|adam|^apply(?:momentum|gradient)|multi_tensor_apply"
 
 
-def repeated_runs(sequence: KernelSequence) -> Runs:
+def repeated_runs(sequence: OpTypeSequence) -> Runs:
     """Each stretch in which one block repeats is a pass of its own."""
     if len(sequence) <= _SAMPLE:
         return _runs_of(sequence, _likely_periods(sequence))
     # Most periods lead to nothing, and a sample shows which.
     first = (len(sequence) - _SAMPLE) // 2
-    sample = KernelSequence(sequence.counted[sequence.rows[first : first + _SAMPLE]])
+    sample = OpTypeSequence(sequence.counted[sequence.rows[first : first + _SAMPLE]])
     found = _runs_of(sample, _likely_periods(sample))
     periods = np.unique(found.stops - found.firsts).tolist()
     return _runs_of(sequence, periods) if periods else found
 
 
-def _runs_of(sequence: KernelSequence, periods: list[int]) -> Runs:
+def _runs_of(sequence: OpTypeSequence, periods: list[int]) -> Runs:
     """The runs of blocks with these lengths, which are in rising order."""
     matrices = np.flatnonzero(sequence.is_matrix)
     once_per_iteration = sequence.where(_WHOLE_ITERATION)
@@ -65,7 +65,7 @@ def _runs_of(sequence: KernelSequence, periods: list[int]) -> Runs:
     return found._replace(is_backward=gradients > 0)
 
 
-def _likely_periods(sequence: KernelSequence) -> list[int]:
+def _likely_periods(sequence: OpTypeSequence) -> list[int]:
     """The commonest distances at which a few kernels in a row come again, shortest first."""
     distances = [np.zeros(0, np.int64)]
     windows = random_weights(sequence.type_count)[sequence.codes]
@@ -80,7 +80,7 @@ def _likely_periods(sequence: KernelSequence) -> list[int]:
     return sorted(commonest[votes[commonest] > 1].tolist())
 
 
-def _stretches(sequence: KernelSequence, period: int) -> tuple[Ints, Ints]:
+def _stretches(sequence: OpTypeSequence, period: int) -> tuple[Ints, Ints]:
     """Where a block of this length begins to repeat within a step, and how often it comes."""
     codes, steps = sequence.codes, sequence.steps
     recurs = (codes[period:] == codes[:-period]) & (steps[period:] == steps[:-period])

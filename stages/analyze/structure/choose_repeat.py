@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags
-from stages.analyze.structure.kernel_sequence import BACKWARD, KernelSequence
+from stages.analyze.structure.kernel_sequence import BACKWARD, IssuedKernels
 from stages.analyze.structure.pass_markers import Marker, pass_markers
 from stages.analyze.structure.repeats import Repeat, repeats_of, repeats_of_pauses
 
@@ -20,7 +20,7 @@ _MOST_ATTENTION_IN_A_BLOCK = 7
 """Some models repeat a block of unlike layers, such as five local ones and a global one."""
 
 
-def step_repeat(sequence: KernelSequence) -> tuple[Repeat, Marker | None] | None:
+def step_repeat(sequence: IssuedKernels) -> tuple[Repeat, Marker | None] | None:
     """The repeat whose units are steps, with the kind of kernel that showed it, if one did."""
     if len(sequence.names) < 2:
         return None
@@ -43,7 +43,7 @@ def step_repeat(sequence: KernelSequence) -> tuple[Repeat, Marker | None] | None
     return None if found is None or _is_a_layer(found, bool(markers)) else (found, None)
 
 
-def _with_runs(sequence: KernelSequence, repeats: list[Repeat]) -> list[Repeat]:
+def _with_runs(sequence: IssuedKernels, repeats: list[Repeat]) -> list[Repeat]:
     """A step may have no kernel of its own, and still an order of kernels or a pause."""
     runs = (*repeats_of(sequence, 2), *repeats_of(sequence, 6))
     return [*repeats, *runs, *repeats_of_pauses(sequence)]
@@ -54,7 +54,7 @@ def _best_first(repeats: Iterable[Repeat], good: Callable[[Repeat], Flags]) -> l
     return [one for score, one in sorted(scored, key=lambda pair: -pair[0]) if score > 0]
 
 
-def _by_marker(sequence: KernelSequence, repeats: list[Repeat], marker: Marker) -> Repeat | None:
+def _by_marker(sequence: IssuedKernels, repeats: list[Repeat], marker: Marker) -> Repeat | None:
     """The finest repeat that has the marker in each unit."""
     if len(bursts := marker.bursts()) > 1:
         repeats = [Repeat(sequence, bursts), *repeats]

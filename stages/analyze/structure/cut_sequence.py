@@ -4,14 +4,14 @@ import numpy as np
 
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.choose_repeat import step_repeat
-from stages.analyze.structure.kernel_sequence import KernelSequence
+from stages.analyze.structure.kernel_sequence import IssuedKernels
 from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.step_starts import step_starts
 
 NO_STEP = -1
 
 
-def steps_by_repetition(sequence: KernelSequence) -> Ints | None:
+def steps_by_repetition(sequence: IssuedKernels) -> Ints | None:
     """The step of each position, or None if nothing repeats that could be a step."""
     found = step_repeat(sequence)
     if found is None:
@@ -24,7 +24,7 @@ def steps_by_repetition(sequence: KernelSequence) -> Ints | None:
     return steps if len(counted) and counted[0] < counted[-1] else None
 
 
-def numbered(sequence: KernelSequence, starts: Ints) -> Ints:
+def numbered(sequence: IssuedKernels, starts: Ints) -> Ints:
     """The step of each position. The step that begins at the first of `starts` is step 1.
 
     What comes before it is step 0 if it is made of a step's kernels, and is set-up if not.

@@ -11,7 +11,7 @@ from stages.algorithms.intervals import END, IS_TIMED, Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.expert_kernels import expert_work
 from stages.analyze.structure.kernel_labels import first_match, kernel_labels
-from stages.analyze.structure.options import StructureOptions
+from stages.analyze.structure.structure_options import StructureOptions
 from stages.model.collective_names import collective_kind
 from stages.model.communicating_kernels import (
     COMMUNICATING_KERNELS,

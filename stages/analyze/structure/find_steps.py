@@ -12,8 +12,7 @@ from stages.algorithms.intervals import END
 from stages.analyze.structure.annotations import phase_of, step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP
 from stages.analyze.structure.follow_steps import FOLLOWERS
-from stages.analyze.structure.kernel_sequence import COLUMNS, KernelSequence
-from stages.analyze.structure.options import StructureOptions
+from stages.analyze.structure.kernel_sequence import COLUMNS, IssuedKernels
 from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.phases import kernel_phases
 from stages.analyze.structure.share_steps import SHARE_STEPS
@@ -24,6 +23,7 @@ from stages.analyze.structure.step_sources import (
     named_steps,
     with_peer_steps,
 )
+from stages.analyze.structure.structure_options import StructureOptions
 from stages.model.collective_names import POINT_TO_POINT
 from stages.model.steps import step_at
 from stages.model.tables.communication import COLLECTIVES
@@ -46,7 +46,7 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
     kernels, marks = tables[KERNELS], tables[STEPS]
     ops = pl.concat(tables[one][_RANGE_COLUMNS] for one in (HOST_OPS, MARKED_RANGES))
     by_device = kernels[list(COLUMNS)].partition_by("device", as_dict=True)
-    sequences = {device: KernelSequence(rows) for (device,), rows in by_device.items()}
+    sequences = {device: IssuedKernels(rows) for (device,), rows in by_device.items()}
     recorded = FoundSteps(
         "marks",
         {d: s.kernels["step"].fill_null(NO_STEP).to_numpy()[s.rows] for d, s in sequences.items()},

@@ -41,7 +41,7 @@ def issue_times(kernels: pl.DataFrame) -> pl.Series:
     return kernels.select(pl.coalesce(launch, guess).forward_fill().fill_null(0)).to_series()
 
 
-class KernelSequence:
+class IssuedKernels:
     """Unlike the start order, the issue order does not depend on how streams race each other.
 
     A position is a kernel's place in that order. Each array has one entry per position.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints
-from stages.analyze.structure.kernel_sequence import BACKWARD, KernelSequence
+from stages.analyze.structure.kernel_sequence import BACKWARD, IssuedKernels
 
 # For each kind: what a name has, what it must not have, and whether a pass begins with it.
 _MARKERS = {
@@ -43,7 +43,7 @@ class Marker:
         return np.asarray((index >= 0) & (index < len(bursts)) & (work_before[0] == work_before[1]))
 
 
-def pass_markers(sequence: KernelSequence) -> list[Marker]:
+def pass_markers(sequence: IssuedKernels) -> list[Marker]:
     """The kinds that the sequence has, the most telling first."""
     found = (
         Marker(kind, np.flatnonzero(sequence.named(has, lacks)), begins, sequence.matrix_positions)

@@ -5,10 +5,10 @@ import polars as pl
 
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.cut_sequence import NO_STEP
-from stages.analyze.structure.kernel_sequence import KernelSequence
+from stages.analyze.structure.kernel_sequence import IssuedKernels
 
 
-def steps_of_peer(sequence: KernelSequence, calls: pl.DataFrame, own: Ints | None) -> Ints:
+def steps_of_peer(sequence: IssuedKernels, calls: pl.DataFrame, own: Ints | None) -> Ints:
     """The step of each position. `calls` are the device's rows of `peer_steps`, and `own` the
     steps that it found alone.
 

@@ -7,7 +7,7 @@ from math import ceil, log
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints, order_by, run_starts
-from stages.analyze.structure.kernel_sequence import KernelSequence
+from stages.analyze.structure.kernel_sequence import IssuedKernels
 
 _SAMPLES = 7
 """So many units of a repeat are looked into."""
@@ -25,7 +25,7 @@ class Repeat:
     With two anchors, what comes before and after them counts as a second unit.
     """
 
-    def __init__(self, sequence: KernelSequence, anchors: Ints) -> None:
+    def __init__(self, sequence: IssuedKernels, anchors: Ints) -> None:
         self.sequence, self.anchors = sequence, anchors
         self.lengths = np.diff(anchors)
         self.length = int(np.median(self.lengths))
@@ -135,7 +135,7 @@ def symbol_runs(symbols: Ints, length: int) -> Ints:
     return hashes
 
 
-def repeats_of(sequence: KernelSequence, run_length: int) -> Iterator[Repeat]:
+def repeats_of(sequence: IssuedKernels, run_length: int) -> Iterator[Repeat]:
     """The repeats that are anchored at a kernel's name, or at a run of so many names.
 
     Of the names that occur equally often, only those that are spread the widest are taken.
@@ -154,7 +154,7 @@ def repeats_of(sequence: KernelSequence, run_length: int) -> Iterator[Repeat]:
         yield Repeat(sequence, order[firsts[one] : firsts[one] + counts[one]])
 
 
-def repeats_of_pauses(sequence: KernelSequence) -> Iterator[Repeat]:
+def repeats_of_pauses(sequence: IssuedKernels) -> Iterator[Repeat]:
     """The repeat that is anchored at pauses far longer than all others, if the very same kernels
     run between them. That is all there is to see of a pipeline stage with nothing but layers."""
     pauses = sequence.pauses_ns

@@ -9,9 +9,9 @@ from pipeline.context import Context
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.annotations import step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP, numbered, steps_by_repetition
-from stages.analyze.structure.kernel_sequence import KernelSequence
-from stages.analyze.structure.options import StructureOptions, Window
+from stages.analyze.structure.kernel_sequence import IssuedKernels
 from stages.analyze.structure.peer_steps import steps_of_peer
+from stages.analyze.structure.structure_options import StructureOptions, Window
 from stages.model.steps import step_at
 
 
@@ -24,7 +24,7 @@ class FoundSteps:
     """The `step`, `start_ns` and `duration_ns` of steps that do not follow from their kernels."""
 
 
-Sequences = dict[int, KernelSequence]
+Sequences = dict[int, IssuedKernels]
 
 
 def named_steps(

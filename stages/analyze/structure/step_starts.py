@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Ints, places, run_starts
-from stages.analyze.structure.kernel_sequence import KernelSequence
+from stages.analyze.structure.kernel_sequence import IssuedKernels
 from stages.analyze.structure.pass_markers import Marker
 from stages.analyze.structure.repeats import Repeat, shared_share, symbol_runs
 
@@ -62,7 +62,7 @@ def step_starts(repeat: Repeat, marker: Marker | None) -> Ints:
     return _moved_to_pauses(sequence, chosen, first)
 
 
-def _moved_to_pauses(sequence: KernelSequence, cuts: _Cuts, first: int) -> Ints:
+def _moved_to_pauses(sequence: IssuedKernels, cuts: _Cuts, first: int) -> Ints:
     """The cuts, with each that lacks the usual pause moved to one nearby that has it.
 
     The kernels that prepare a step and that sample its output vary with the batch. A position's

@@ -10,8 +10,8 @@ from pipeline.windows import Given
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
-from stages.decode.framework.module_calls import function_calls
 from stages.decode.framework.op_ranges import read_ops, report_lost_ops
+from stages.decode.framework.python_calls import function_calls
 from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW

@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.decode.framework.framework_folder import FrameworkFolder
-from stages.decode.framework.module_calls import module_calls
+from stages.decode.framework.python_calls import module_calls
 from stages.formats import framework_records
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.lost_records import if_many

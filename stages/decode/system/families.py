@@ -8,9 +8,9 @@ from pipeline.errors import ProfileError
 from pipeline.table import Table, Tables
 from pipeline.windows import Windowed
 from stages.decode.clock_checks import checked_metadata
+from stages.decode.decode_parts import DecodePart
 from stages.decode.record_chunks import DecodeOptions
 from stages.decode.slices import SlicedFile, list_data_files
-from stages.decode.stage_parts import DecodePart
 from stages.decode.system import (
     core_counters,
     device_memory,

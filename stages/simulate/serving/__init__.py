@@ -4,7 +4,7 @@
 ranks, and `text_export` writes what the profiler would have seen.
 """
 
-from stages.simulate.serving.job import ServingJob
+from stages.simulate.serving.serving_job import ServingJob
 from stages.simulate.serving.text_export import write_serving_job
 from stages.simulate.serving.timing import serve
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stages.simulate.serving.job import ServingJob
+from stages.simulate.serving.serving_job import ServingJob
 
 
 class Batch(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stages.simulate import ops
 from stages.simulate.ops import Op, Stream, vector
 from stages.simulate.serving.batches import Batch
-from stages.simulate.serving.job import ServingJob
+from stages.simulate.serving.serving_job import ServingJob
 
 _HIDDEN, _FEED_FORWARD, _VOCABULARY, _HEAD = 4096, 12288, 32768, 128
 _CACHE = (1024, 128, _HIDDEN // _HEAD, _HEAD)

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from stages.simulate.dump import ANSWERS, simulation_folder
-from stages.simulate.serving.job import ServingJob
+from stages.simulate.serving.serving_job import ServingJob
 from stages.simulate.serving.timing import GROUP_NAME, serve
 
 _CANN, _HARDWARE, _HCCL = 1, 2, 3

@@ -9,8 +9,8 @@ from stages.model.collective_names import group_hash
 from stages.simulate.expected_tables import shapes_text
 from stages.simulate.ops import US, Kind, Op
 from stages.simulate.serving.batches import batches
-from stages.simulate.serving.job import ServingJob
 from stages.simulate.serving.passes import pass_of
+from stages.simulate.serving.serving_job import ServingJob
 from stages.simulate.topology import EPOCH_NS
 
 GROUP_NAME = "group_name_0"

@@ -24,7 +24,7 @@ from stages.sinks.vendor_layout.device_timeline import write_device_lanes
 from stages.sinks.vendor_layout.framework_database import write_framework_tables
 from stages.sinks.vendor_layout.framework_timeline import write_framework_lanes
 from stages.sinks.vendor_layout.layout_folder import LayoutFolder
-from stages.sinks.vendor_layout.marks import write_mark_lanes, write_mark_tables
+from stages.sinks.vendor_layout.mstx_and_step_trace import write_mark_lanes, write_mark_tables
 from stages.sinks.vendor_layout.sample_database import write_sample_tables
 from stages.sinks.vendor_layout.sample_timeline import write_sample_lanes
 from stages.sinks.vendor_layout.trace_writer import trace_file

@@ -24,8 +24,8 @@ from stages.sinks.vendor_layout import layout_files as files
 from stages.sinks.vendor_layout.device_database import DEVICE_DATABASE_LARGE, DEVICE_DATABASE_NEEDS
 from stages.sinks.vendor_layout.device_timeline import DEVICE_TIMELINE_LARGE, DEVICE_TIMELINE_NEEDS
 from stages.sinks.vendor_layout.framework_events import FRAMEWORK_NEEDS
-from stages.sinks.vendor_layout.marks import MARK_NEEDS
 from stages.sinks.vendor_layout.memory_files import MEMORY_NEEDS
+from stages.sinks.vendor_layout.mstx_and_step_trace import MARK_NEEDS
 from stages.sinks.vendor_layout.sample_database import SAMPLE_NEEDS
 from stages.sinks.vendor_layout.stage_parts import LayoutOptions, file_part, table_part
 

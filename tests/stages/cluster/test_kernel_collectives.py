@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pipeline.config.loading import load_config
 from pipeline.execute import in_memory
 from stages.analyze.structure.find_collectives import find_collectives
-from stages.analyze.structure.options import StructureOptions
+from stages.analyze.structure.structure_options import StructureOptions
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, FINDINGS
 from stages.model.tables.analysis import BREAKDOWN

@@ -5,8 +5,8 @@ import pytest
 
 from pipeline.profile import Summary
 from scripts.benchmarks.blame import run_trial, seeded_job, tables_by_rank
+from stages.cluster.cluster_options import ClusterOptions
 from stages.cluster.link_matrix import link_matrix
-from stages.cluster.options import ClusterOptions
 from stages.model.tables.analysis import BREAKDOWN, REPORTED_BREAKDOWN
 from stages.model.tables.device import KERNELS
 from stages.model.tables.rank_summary import CAPTURES, TRAFFIC
