@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.run_cache import cached_for_run
 from stages.algorithms.arrays import Ints, places
 from stages.algorithms.text_columns import each_distinct
-from stages.analyze.layers.kernel_sequence import type_codes
+from stages.analyze.layers.op_type_sequence import type_codes
 
 # The words of a pattern, each with the op types that it stands for. A type may end in a version or
 # in D, as ConcatD and SoftmaxV2 do. Any other kernel of kind `matmul` is `mm`, and one of kind

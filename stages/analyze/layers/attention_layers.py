@@ -8,7 +8,7 @@ A gap is the stretch of the sequence from one anchor to the next.
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints
-from stages.analyze.layers.kernel_sequence import (
+from stages.analyze.layers.op_type_sequence import (
     BACKWARD,
     OpTypeSequence,
     Runs,

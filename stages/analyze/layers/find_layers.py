@@ -9,15 +9,15 @@ from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import Ints
 from stages.algorithms.intervals import bounds
 from stages.analyze.layers.attention_layers import ROUTING, attention_layers
-from stages.analyze.layers.kernel_sequence import (
+from stages.analyze.layers.module_calls import ModuleCalls, has_modules
+from stages.analyze.layers.module_layers import module_layers
+from stages.analyze.layers.op_type_sequence import (
     OpTypeSequence,
     Runs,
     count_between,
     counted_kernels,
     random_weights,
 )
-from stages.analyze.layers.module_calls import ModuleCalls, has_modules
-from stages.analyze.layers.module_layers import module_layers
 from stages.analyze.layers.repeated_runs import repeated_runs
 from stages.model.kernel_kinds import MATRIX_KINDS
 from stages.model.tables.device import KERNELS

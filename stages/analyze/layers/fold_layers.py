@@ -11,7 +11,7 @@ from pipeline.stage import Options
 from pipeline.table import TEXT, Tables, engine_for
 from stages.algorithms.arrays import Array, Ints
 from stages.analyze.layers.find_layers import with_phases
-from stages.analyze.layers.kernel_sequence import counted_kernels, random_weights, type_codes
+from stages.analyze.layers.op_type_sequence import counted_kernels, random_weights, type_codes
 from stages.model.steps import in_whole_steps
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.analysis import EFFICIENCY

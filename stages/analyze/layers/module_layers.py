@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags, Ints, pick
-from stages.analyze.layers.kernel_sequence import OpTypeSequence, Runs
 from stages.analyze.layers.module_calls import ModuleCalls, nearest_marked
+from stages.analyze.layers.op_type_sequence import OpTypeSequence, Runs
 
 _CONTAINER = r"^(Sequential|Module(List|Dict))$|(DataParallel|Wrapper)$"
 _NAMED_AS_LAYER = r"(Layer|Block)$"

@@ -7,8 +7,8 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import nullable
-from stages.analyze.layers.kernel_sequence import counted_kernels
 from stages.analyze.layers.module_calls import ModuleCalls, has_modules
+from stages.analyze.layers.op_type_sequence import counted_kernels
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import OPS

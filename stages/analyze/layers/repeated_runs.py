@@ -3,7 +3,7 @@
 import numpy as np
 
 from stages.algorithms.arrays import Ints, places
-from stages.analyze.layers.kernel_sequence import (
+from stages.analyze.layers.op_type_sequence import (
     BACKWARD,
     OpTypeSequence,
     Runs,

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags
-from stages.analyze.structure.kernel_sequence import BACKWARD, IssuedKernels
+from stages.analyze.structure.issued_kernels import BACKWARD, IssuedKernels
 from stages.analyze.structure.pass_markers import Marker, pass_markers
 from stages.analyze.structure.repeats import Repeat, repeats_of, repeats_of_pauses
 

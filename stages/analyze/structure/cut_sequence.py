@@ -4,7 +4,7 @@ import numpy as np
 
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.choose_repeat import step_repeat
-from stages.analyze.structure.kernel_sequence import IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.step_starts import step_starts
 

@@ -12,7 +12,7 @@ from stages.algorithms.intervals import END
 from stages.analyze.structure.annotations import phase_of, step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP
 from stages.analyze.structure.follow_steps import FOLLOWERS
-from stages.analyze.structure.kernel_sequence import COLUMNS, IssuedKernels
+from stages.analyze.structure.issued_kernels import COLUMNS, IssuedKernels
 from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.phases import kernel_phases
 from stages.analyze.structure.share_steps import SHARE_STEPS

@@ -5,7 +5,7 @@ import polars as pl
 
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.cut_sequence import NO_STEP
-from stages.analyze.structure.kernel_sequence import IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 
 
 def steps_of_peer(sequence: IssuedKernels, calls: pl.DataFrame, own: Ints | None) -> Ints:

@@ -4,7 +4,7 @@ import polars as pl
 
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.annotations import phase_of
-from stages.analyze.structure.kernel_sequence import BACKWARD
+from stages.analyze.structure.issued_kernels import BACKWARD
 
 # Searched in lower case. Other attention kernels serve both phases, or training too.
 _PREFILL = r"prefill|promptflash|unpad_?flash|^(atb_?)?self_?attention|ring_?mla|context_att|extend"

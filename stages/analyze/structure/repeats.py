@@ -7,7 +7,7 @@ from math import ceil, log
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints, order_by, run_starts
-from stages.analyze.structure.kernel_sequence import IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 
 _SAMPLES = 7
 """So many units of a repeat are looked into."""

@@ -9,7 +9,7 @@ from pipeline.context import Context
 from stages.algorithms.arrays import Ints
 from stages.analyze.structure.annotations import step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP, numbered, steps_by_repetition
-from stages.analyze.structure.kernel_sequence import IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 from stages.analyze.structure.peer_steps import steps_of_peer
 from stages.analyze.structure.structure_options import StructureOptions, Window
 from stages.model.steps import step_at

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Ints, places, run_starts
-from stages.analyze.structure.kernel_sequence import IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 from stages.analyze.structure.pass_markers import Marker
 from stages.analyze.structure.repeats import Repeat, shared_share, symbol_runs
 
