@@ -71,7 +71,7 @@ def seeded_job(seed: int) -> Job:
 def predictions(job: Job, folder: Path) -> list[Prediction]:
     """Write the job to `folder`, analyse it, and simulate it again with each change."""
     program = write_job(job, folder).job_events.program
-    config = load_config({"stages": ["critical_path"]}, input=folder)
+    config = load_config({"stages": ["op_tree", "critical_path"]}, input=folder)
     gains = compute(config, find_profiles, [REPLAY_GAINS]).tables[REPLAY_GAINS]
     step_ns = _step_ns(program, lambda op: op)
     found = []

@@ -11,6 +11,8 @@ from stages.cluster.critical_path.graph import COPY, HOST, NEVER, ROOT, SYNC, Gr
 _CLOCK_ERROR_NS = 20_000
 """A task can seem to end this long after the call that waited for it has returned."""
 _LEAST_UNSEEN_WAIT_NS = 500_000
+_UNSEEN_WAIT_SHARE = 0.8
+"""A host's pause is a wait if the device was busy this long, and for this share of it."""
 _FULL_QUEUE = 500
 """A host that is this many launches ahead is taken to be held back by the device's queue."""
 
@@ -23,6 +25,8 @@ class BlockingCalls:
     start: Ints
     end: Ints
     is_copy: Flags
+    is_op: Flags
+    """It is a framework op that reads a value, which blocks only if that is on the device."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def connect_host(
     event, what, waited_for = (np.full(len(times), one) for one in (unnamed, HOST, -1))
     before = np.append(times[0], times[:-1])
     at = np.searchsorted(times, launches)
-    waited_for[at] = _unseen_waits(tasks, launches, last_ended(launches), bool(len(calls.start)))
+    waited_for[at] = _unseen_waits(tasks, launches, last_ended(launches), not calls.is_op.all())
     event[np.searchsorted(times, begun)] = calls.event[blocks]
     event[np.searchsorted(times, tasks.launch[launched])] = tasks.event[launched]
     at = np.searchsorted(times, returned)
@@ -74,7 +78,7 @@ def connect_host(
     work_ns = int(np.quantile(np.diff(launches), 0.25)) if len(launches) > 1 else 0
     slack = np.where(was_blocked, np.maximum(times - before - work_ns * (what == HOST), 1), 0)
     graph.connect(np.append(ROOT, chain.nodes[:-1]), chain.nodes, slack, HOST, event)
-    tied = waited_for >= 0
+    tied = np.where(what == SYNC, waited_for >= 0, was_blocked)
     slack = np.where(was_blocked, 0, times - ended)[tied]
     graph.connect(
         tasks.node[waited_for[tied]] + 1, chain.nodes[tied], slack, what[tied], event[tied]
@@ -86,11 +90,15 @@ def _blocks_the_host(calls: BlockingCalls, tasks: Tasks, awaited: Ints, launches
     """Whether each call kept the host from launching until the task `awaited` had ended.
 
     One during which launches went on is another thread's. A call that copies blocks only if it
-    outlasts the copy. Of nested calls, the outermost counts.
+    outlasts the copy, and an op only if the device ran dry in it. Of nested calls, the outermost
+    counts.
     """
     inside = np.searchsorted(launches, calls.end) - np.searchsorted(launches, calls.start, "right")
     has_copied = (tasks.what[awaited] == COPY) & (tasks.launch[awaited] >= calls.start)
     blocks: Flags = (awaited >= 0) & (inside == 0) & (has_copied | ~calls.is_copy)
+    last_launch = pick(launches, np.searchsorted(launches, calls.end) - 1, NEVER)
+    ran_dry = (tasks.launch[awaited] == last_launch) & (tasks.end[awaited] > calls.start)
+    blocks &= ran_dry | ~calls.is_op
     reach = np.maximum.accumulate(np.where(blocks, calls.end, NEVER))
     blocks[1:] &= calls.start[1:] >= reach[:-1]
     return blocks
@@ -99,14 +107,14 @@ def _blocks_the_host(calls: BlockingCalls, tasks: Tasks, awaited: Ints, launches
 def _unseen_waits(tasks: Tasks, launches: Ints, last_ended: Ints, records_calls: bool) -> Ints:
     """For each launch, the task that the host seems to have waited for with no call to show it.
 
-    That is so when the queue is full. In a profile with no blocking calls, it is also so when the
-    host paused until the device had run dry, and the device was busy for most of that pause.
+    That is so when the queue is full. If no runtime call that blocks was recorded, it is also so
+    when the host paused until the device had run dry, and went on soon after.
     """
     ended, previous = pick(tasks.end, last_ended, NEVER), np.append(launches[:1], launches[:-1])
     its_launch = pick(tasks.launch, last_ended, NEVER)
     ahead = np.arange(len(launches)) - np.searchsorted(launches, its_launch)
     waited = (its_launch > NEVER) & (ahead >= _FULL_QUEUE) & (ended > previous)
     if not records_calls:
-        is_long = ended - previous >= np.maximum(launches - ended, _LEAST_UNSEEN_WAIT_NS)
-        waited |= is_long & (its_launch == previous)
+        least_ns = np.maximum(_UNSEEN_WAIT_SHARE * (launches - previous), _LEAST_UNSEEN_WAIT_NS)
+        waited |= (ended - previous >= least_ns) & (its_launch == previous)
     return np.where(waited, last_ended, -1)

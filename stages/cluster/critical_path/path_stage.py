@@ -1,6 +1,6 @@
 """The `critical_path` stage. It reads a few steps from the run's tables, so no profile pays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,18 @@ import polars as pl
 
 from pipeline.context import Notice, RunContext
 from pipeline.stage import Stage
-from pipeline.table import STREAMING, Scans, Tables
+from pipeline.table import STREAMING, Scans, Table, Tables
 from stages.cluster.critical_path.graph import KERNEL
 from stages.cluster.critical_path.read_events import read_events
 from stages.cluster.critical_path.step_replay import StepReplay
 from stages.cluster.critical_path.typical_steps import CriticalPathOptions, typical_steps
+from stages.cluster.job_names import names_of_jobs
 from stages.model.messages import say
 from stages.model.replay_gains import gain_sentence, main_phase
 from stages.model.tables.account import CLOCK_SKEW, STEP_TIME
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
 from stages.model.tables.device import KERNELS, TASKS
-from stages.model.tables.host import API
+from stages.model.tables.host import API, OPS
 from stages.model.tables.rank_summary import CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS, NO_STEP
 
 
@@ -26,6 +27,9 @@ def critical_path(scans: Scans, options: CriticalPathOptions, context: RunContex
     """Find the chain of work that set a typical step's length, and replay it with changes."""
     step_time = scans[STEP_TIME].collect(engine=STREAMING)
     times = step_time.filter(pl.col("job") < options.max_jobs, source="events")
+    if "side" in times:
+        # The sides of a comparison number their jobs alike, and its outputs show no path.
+        return {table: table.empty() for table in (CRITICAL_PATH, REPLAY_GAINS)}
     counts = {one.id: one.rows.get(KERNELS.name, 0) for one in context.profiles}
     identity = [name for name in ("profile", "rank") if name in times]
     paths, gains = [times.clear().select(identity).hstack(CRITICAL_PATH.empty())], []
@@ -37,7 +41,8 @@ def critical_path(scans: Scans, options: CriticalPathOptions, context: RunContex
             gains += [{"job": job, "phase": phase, **one} for one in changes]
     given = pl.DataFrame(gains, schema=REPLAY_GAINS.schema)
     if given.height:
-        context.notices.append(_notice(given, step_time, context.language))
+        names = names_of_jobs(scans[CAPTURES])
+        context.notices.append(_notice(given, step_time, names, context.language))
     path = pl.concat(paths).with_columns(pl.col("step").replace(NO_STEP, None))
     return {CRITICAL_PATH: path, REPLAY_GAINS: given}
 
@@ -96,19 +101,26 @@ def _longest_types(windows: pl.DataFrame, tasks: pl.DataFrame, count: int) -> li
     return [(name, time) for name, time in sums.sort(-pl.col("time"), "op_type").head(count).rows()]
 
 
-def _notice(gains: pl.DataFrame, step_time: pl.DataFrame, language: str) -> Notice:
+def _notice(
+    gains: pl.DataFrame, step_time: pl.DataFrame, names: Mapping[int, str], language: str
+) -> Notice:
     """One line, on the largest job that was replayed and the phase that has most of its time."""
     job = gains["job"][0]
     own = main_phase(gains.filter(job=job), step_time.filter(job=job))
     sentence = gain_sentence(own, language)
     if step_time["job"].drop_nulls().n_unique() > 1:
-        sentence = say("critical_path.of_job", language, job=job, sentence=sentence)
+        sentence = say("critical_path.of_job", language, job=names.get(job, job), sentence=sentence)
     return Notice(sentence)
+
+
+def _needs(options: CriticalPathOptions, offered: Sequence[Table]) -> list[Table]:
+    events = [KERNELS, TASKS, API, *([OPS] if OPS in offered else [])]
+    return [STEP_TIME, *events, CLOCK_SKEW, CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS]
 
 
 CRITICAL_PATH_STAGE = Stage(
     critical_path,
-    (STEP_TIME, KERNELS, TASKS, API, CLOCK_SKEW, CALLS, CAPTURES, DEVICE_STEPS, MEMBERSHIPS),
+    _needs,
     (CRITICAL_PATH, REPLAY_GAINS),
     "run",
     CriticalPathOptions,

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from pipeline.table import STREAMING, Scans
+from pipeline.table import STREAMING, Scans, Table
 from stages.algorithms.intervals import END, IS_TIMED
 from stages.analyze.device_kernels import IS_COUNTED
 from stages.analyze.idle_gaps import EXPLAINS_GAPS
@@ -13,11 +13,13 @@ from stages.cluster.match_collectives import match
 from stages.cluster.waits import split_waits
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.device import KERNELS, TASKS
-from stages.model.tables.host import API
+from stages.model.tables.host import API, OPS
 from stages.model.tables.rank_summary import CALLS, CAPTURES, DEVICE_STEPS
 
 _SYNCHRONIZES = r"Synchronize(Stream|Device|Event)|(Stream|Device|Event|Ctx)Synchronize"
 _COPIES = r"^(cuda|cu|hip)Memcpy"
+_READS_A_VALUE = "aten::_local_scalar_dense"
+"""The op inside `item()`."""
 _SPAN = ("start_ns", "duration_ns")
 _CALL = [*CAPTURE, *_SPAN]
 _MATCHED = dict.fromkeys(("call", "collective", "last", "wait_ns", "lead_ns"), pl.Int64)
@@ -117,25 +119,35 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
 
 
 def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
-    """The calls that can wait for a device, in order of start, in each process's first window."""
+    """The calls that can wait for a device, in order of start, in each process's first window.
+
+    Level 0 may record no such runtime call. The framework's `item()` then stands in for them.
+    """
     hosts = steps.group_by("profile", "step").agg(
         pl.col("window", "shift_ns", "host_shift_ns").first(),
         (pl.col("begin_ns") - pl.col("shift_ns") + pl.col("host_shift_ns")).min(),
         (pl.col("end_ns") - pl.col("shift_ns") + pl.col("host_shift_ns")).max(),
     )
     name, shift = pl.col("name").cast(pl.String), pl.col("host_shift_ns")
-    return (
-        _during(scans[API].select("profile", "name", *_SPAN), hosts, ["profile"])
-        .filter(name.str.contains(f"{_SYNCHRONIZES}|{_COPIES}"))
-        .select(
-            *("window", "name"),
-            start_ns=pl.col("start_ns") - shift,
-            end_ns=END - shift,
-            is_copy=name.str.contains(_COPIES),
+
+    def named(table: Table, is_wanted: pl.Expr, hosts: pl.DataFrame) -> pl.DataFrame:
+        rows = _during(scans[table].select("profile", "name", *_SPAN), hosts, ["profile"])
+        return (
+            rows.filter(is_wanted)
+            .select(
+                *("window", "name"),
+                start_ns=pl.col("start_ns") - shift,
+                end_ns=END - shift,
+                is_copy=name.str.contains(_COPIES),
+                is_op=pl.lit(table is OPS),
+            )
+            .collect(engine=STREAMING)
         )
-        .collect(engine=STREAMING)
-        .sort("window", "start_ns", -pl.col("end_ns"), "name")
-    )
+
+    calls = named(API, name.str.contains(f"{_SYNCHRONIZES}|{_COPIES}"), hosts)
+    if OPS in scans and len(without := hosts.join(calls, "window", "anti")):
+        calls = pl.concat([calls, named(OPS, pl.col("name") == _READS_A_VALUE, without)])
+    return calls.sort("window", "start_ns", -pl.col("end_ns"), "name")
 
 
 def _matched_calls(

@@ -136,7 +136,7 @@ def _connect_processes(
     unnamed = len(rows) + len(calls) + np.arange(len(windows))
     call_columns = [
         len(rows) + np.arange(len(calls)),
-        *(calls[name].to_numpy() for name in ("start_ns", "end_ns", "is_copy")),
+        *(calls[name].to_numpy() for name in ("start_ns", "end_ns", "is_copy", "is_op")),
     ]
     # After a capture's last kernel, the step goes on until the host ends it.
     ends_on_host = (windows["is_last"] & windows["idle_host_ns"].is_not_null()).to_numpy()
