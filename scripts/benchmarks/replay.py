@@ -19,7 +19,7 @@ from scripts.benchmarks.measure import report
 from stages.model.tables.critical_path import REPLAY_GAINS
 from stages.simulate import Fault, Job, write_job
 from stages.simulate.job_events import build_job_events
-from stages.simulate.ops import Op
+from stages.simulate.ops import Kind, Op
 from stages.simulate.program import Program
 from stages.sources.find import find_profiles
 
@@ -75,18 +75,18 @@ def predictions(job: Job, folder: Path) -> list[Prediction]:
     gains = compute(config, find_profiles, [REPLAY_GAINS]).tables[REPLAY_GAINS]
     step_ns = _step_ns(program, lambda op: op)
     found = []
-    for op_type, gain_ns in gains["op_type", "gain_ns"].rows():
-        change = partial(_twice_as_fast, op_type) if op_type else _with_free_host
+    for name, op_type, gain_ns in gains["change", "op_type", "gain_ns"].rows():
+        change = partial(_changed, name, op_type)
         simulated_ns = step_ns - _step_ns(program, change)
-        found.append(Prediction(op_type or "free host", gain_ns, simulated_ns, step_ns))
+        found.append(Prediction(op_type or name, gain_ns, simulated_ns, step_ns))
     return found
 
 
-def _with_free_host(op: Op) -> Op:
-    return replace(op, python_ns=0, call_ns=0)
-
-
-def _twice_as_fast(op_type: str, op: Op) -> Op:
+def _changed(change: str, op_type: str | None, op: Op) -> Op:
+    if change == "free_host":
+        return replace(op, python_ns=0, call_ns=0)
+    if change == "free_kernels":
+        return replace(op, device_ns=0) if op.kind == Kind.KERNEL and not op.exchanges else op
     return replace(op, device_ns=op.device_ns // 2) if op.op_type == op_type else op
 
 

@@ -27,6 +27,7 @@ from stages.model.tables.advice import (
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.communication import COLLECTIVES, TRANSFERS
+from stages.model.tables.critical_path import REPLAY_GAINS
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
 from stages.model.tables.host import API
 from stages.model.tables.platform import PLATFORM
@@ -50,7 +51,9 @@ def _across_ranks(scans: Scans, options: AdvisorOptions, context: RunContext) ->
 
 
 def _merge_needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Table]:
-    return [FINDINGS, CHECKS, STEP_TIME, *(cluster_verdicts.NEEDS if JOBS in offered else ())]
+    verdicts = cluster_verdicts.NEEDS if JOBS in offered else ()
+    gains = [REPLAY_GAINS] if REPLAY_GAINS in offered else []
+    return [FINDINGS, CHECKS, STEP_TIME, *verdicts, *gains]
 
 
 _LARGE = (KERNELS, SEGMENTS, API, COUNTERS, EFFICIENCY, TRANSFERS)

@@ -11,6 +11,7 @@ from stages.advise.catalogue import RULES
 from stages.advise.cluster_verdicts import RULE, Verdict, cluster_verdicts
 from stages.advise.evidence import Row
 from stages.advise.explain_across_ranks import explain_across_ranks
+from stages.advise.kernel_gain_limit import limit_kernel_gains
 from stages.advise.pricing import finding_id
 from stages.advise.rule import PRIORITIES, Reach, priority_of
 from stages.advise.rules.exposed_and_idle_time import COMMUNICATION_STATES, EXPOSED
@@ -20,6 +21,7 @@ from stages.model.messages import say
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
+from stages.model.tables.critical_path import REPLAY_GAINS
 
 _DEVICE = ["profile", "device"]
 _COMMUNICATION = [f"{state}_ns" for state in COMMUNICATION_STATES]
@@ -35,6 +37,9 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     jobs = {row["job"]: row for row in scans[JOBS].collect().to_dicts()} if has_cluster else {}
     verdicts = list(cluster_verdicts(scans, findings, devices, context.language)) if jobs else []
     rows = _merged(explain_across_ranks(findings, verdicts))
+    if REPLAY_GAINS in scans:
+        gains, step_time = scans[REPLAY_GAINS].collect(), scans[STEP_TIME].collect()
+        rows = limit_kernel_gains(rows, gains, step_time, context.language)
     for row in rows:
         if row["in_account_ns"] is not None:
             row |= _sharers(row, devices, options.of(EXPOSED).min_cause_share)

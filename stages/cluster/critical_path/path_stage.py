@@ -64,7 +64,7 @@ def _analyse_phase(
         paths.append(replay.path())
         if knows_launches:
             faster = (replay.gain_with_faster(name) for name, _ in types)
-            gains.append([replay.gain_with_free_host(), *faster])
+            gains.append([replay.gain_with_free_host(), replay.gain_with_free_kernels(), *faster])
     shared = {
         "step_ns": round(windows["step_ns"].to_numpy().mean()),
         "steps": [step for step in windows["step"].unique().sort() if step != NO_STEP],
@@ -72,7 +72,7 @@ def _analyse_phase(
     }
     if not knows_launches:
         return paths, [{"change": "free_host", "unknown_reason": "no_launch_times", **shared}]
-    changes: list[dict[str, Any]] = [{"change": "free_host"}]
+    changes: list[dict[str, Any]] = [{"change": "free_host"}, {"change": "free_kernels"}]
     changes += [{"change": "faster_kernels", "op_type": n, "kernel_ns": ns} for n, ns in types]
     means = np.mean(gains, axis=0).clip(0)
     return paths, [

@@ -85,6 +85,9 @@ class StepReplay:
     def gain_with_free_host(self) -> float:
         return self._gain(self._lengths * np.isin(self._edges.what, (HOST, LAUNCH, SYNC)))
 
+    def gain_with_free_kernels(self) -> float:
+        return self._gain(self._lengths * (self._edges.what == KERNEL))
+
     def gain_with_faster(self, op_type: str) -> float:
         is_type = self._events["op_type"].eq_missing(op_type).to_numpy()
         return self._gain(

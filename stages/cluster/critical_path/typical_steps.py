@@ -51,10 +51,14 @@ def typical_steps(
         step.fill_null(NO_STEP), pl.col("kernels") * (1 + (pl.col("begin_ns") < start))
     )
     time, devices = pl.col("step_ns"), pl.col("devices")
+    # A capture's first step lacks the one before, and its last ends with the host's mark. Either
+    # can show a gain that the next step would lose again, so steps between others come first.
+    edge = (2 * (pl.col("begin_ns") == start) + pl.col("is_last")).max().alias("edge")
     steps = (
         rows.group_by("step")
-        .agg(time.mean(), pl.col("kernels").sum(), pl.col("phase").max(), devices=pl.len())
+        .agg(time.mean(), pl.col("kernels").sum(), pl.col("phase").max(), edge, devices=pl.len())
         .filter(devices == devices.max().over("phase"))
+        .filter(pl.col("edge") == pl.col("edge").min().over("phase"))
         .sort((time - time.median().over("phase")).abs(), "step")
     )
     place, held = pl.int_range(pl.len()).over("phase"), pl.col("kernels").cum_sum()

@@ -13,7 +13,7 @@ PIECES = ("host", "launch", "sync", "kernel", "copy", "collective", "gap")
 CRITICAL_PATH = Table(
     "critical_path",
     "A piece of the chain that set a step's length, for a few typical steps of each job and phase. "
-    "A step's pieces are in order, and add up to its `step_ns` on the device of the last one.",
+    "A step's pieces are in order, and add up to its `step_ns` on the device where it ends last.",
     [
         JOB,
         DEVICE,
@@ -45,8 +45,8 @@ REPLAY_GAINS = Table(
         Column(
             "change",
             TEXT,
-            "`free_host`: host work and launches take no time. `faster_kernels`: the kernels of "
-            "`op_type` take half their time.",
+            "`free_host`: host work and launches take no time. `free_kernels`: compute kernels "
+            "take none. `faster_kernels`: the kernels of `op_type` take half their time.",
         ),
         Column("op_type", TEXT, "The kernels' op type, or their name if they have none."),
         Column("kernel_ns", pl.Int64, "Their summed duration in a step."),

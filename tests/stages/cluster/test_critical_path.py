@@ -8,8 +8,9 @@ import pytest
 from scripts.benchmarks.replay import TOLERANCE, predictions
 from stages.model.replay_gains import gain_sentence
 from stages.model.tables.account import STEP_TIME
+from stages.model.tables.advice import ADVICE
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
-from stages.simulate import Fault, Job, write_job
+from stages.simulate import Fault, Job, healthy_step, ops, write_job
 from tests.support import DATA, cli, needs_shared, tables_of
 
 
@@ -45,16 +46,15 @@ def pieces(tables):
 
 
 def gains(tables):
-    rows = tables[REPLAY_GAINS]["op_type", "gain_ns"].rows()
-    return {name or "host": gain_ns / 1000 for name, gain_ns in rows}
+    rows = tables[REPLAY_GAINS].filter(pl.col("change") != "free_kernels")
+    return {name or "host": gain_ns / 1000 for name, gain_ns in rows["op_type", "gain_ns"].rows()}
 
 
 def assert_pieces_sum_to_the_step(tables):
-    last = pl.col("profile", "device").last()
-    sums = tables[CRITICAL_PATH].group_by("job", "step").agg(pl.col("duration_ns").sum(), last)
-    steps = sums.join(tables[STEP_TIME], ["profile", "device", "step"], nulls_equal=True)
-    assert len(steps) == len(sums) > 0
-    assert steps["duration_ns"].to_list() == steps["step_ns"].to_list()
+    path = tables[CRITICAL_PATH]
+    sums = path.group_by("job", "step").agg(step_ns=pl.col("duration_ns").sum())
+    assert len(sums) > 0
+    assert sums.join(tables[STEP_TIME], sums.columns, "anti").is_empty()
 
 
 def test_a_faster_kernel_gains_nothing_while_the_host_is_the_limit(tmp_path):
@@ -143,7 +143,7 @@ def test_the_path_runs_through_the_late_rank_on_its_own_clock(straggler):
 
 
 def test_a_job_beyond_the_budget_is_replayed_on_the_ranks_that_wait_least(straggler):
-    some, none = (analysed(straggler, max_kernels=limit) for limit in (300, 10))
+    some, none = (analysed(straggler, max_kernels=limit) for limit in (100, 10))
 
     assert some[CRITICAL_PATH]["rank"].unique().to_list() == [1]
     assert some[REPLAY_GAINS]["device_count"].unique().to_list() == [1]
@@ -171,6 +171,22 @@ def test_the_terminal_and_the_report_give_the_same_sentence(tmp_path):
     assert "(69%) if the host cost nothing" in sentence
     assert sentence in done.stdout
     assert sentence in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_advisor_promises_no_more_from_a_kernel_than_the_replay(tmp_path, monkeypatch):
+    # With no `item()` at its end, a step's kernels run while the host stalls in the next.
+    monkeypatch.setattr(healthy_step, "READ_LOSS", ops.pause(1000))
+    faults = (Fault(kind="ai_cpu", size=80), Fault(kind="stalled_host", size=3))
+    write_job(Job(faults=faults), tmp_path)
+
+    alone = tables_of(tmp_path, ADVICE)[ADVICE].filter(rule="ai_cpu")
+    tables = tables_of(tmp_path, ADVICE, REPLAY_GAINS, stages=["advisor", "critical_path"])
+
+    limited = tables[ADVICE].filter(rule="ai_cpu").row(0, named=True)
+    most_ns = tables[REPLAY_GAINS].filter(change="free_kernels")["gain_ns"].item()
+    assert limited["gain_ns"] == most_ns < alone["gain_ns"].item() / 2
+    assert limited["cost_ns"] == alone["cost_ns"].item()
+    assert "if all kernels took no time" in limited["detail"]
 
 
 @needs_shared
