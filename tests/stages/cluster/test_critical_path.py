@@ -1,6 +1,7 @@
 """The critical path and its replay: on traces worked out by hand, simulated jobs and real ones."""
 
 import json
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -10,7 +11,8 @@ from stages.model.replay_gains import gain_sentence
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.advice import ADVICE
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
-from stages.simulate import Fault, Job, healthy_step, ops, write_job
+from stages.simulate import Fault, Job, write_job
+from stages.simulate.healthy_step import healthy_step
 from tests.support import DATA, cli, needs_shared, tables_of
 
 
@@ -143,7 +145,7 @@ def test_the_path_runs_through_the_late_rank_on_its_own_clock(straggler):
 
 
 def test_a_job_beyond_the_budget_is_replayed_on_the_ranks_that_wait_least(straggler):
-    some, none = (analysed(straggler, max_kernels=limit) for limit in (100, 10))
+    some, none = (analysed(straggler, max_kernels=limit) for limit in (200, 10))
 
     assert some[CRITICAL_PATH]["rank"].unique().to_list() == [1]
     assert some[REPLAY_GAINS]["device_count"].unique().to_list() == [1]
@@ -174,10 +176,12 @@ def test_the_terminal_and_the_report_give_the_same_sentence(tmp_path):
 
 
 def test_the_advisor_promises_no_more_from_a_kernel_than_the_replay(tmp_path, monkeypatch):
-    # With no `item()` at its end, a step's kernels run while the host stalls in the next.
-    monkeypatch.setattr(healthy_step, "READ_LOSS", ops.pause(1000))
-    faults = (Fault(kind="ai_cpu", size=80), Fault(kind="stalled_host", size=3))
-    write_job(Job(faults=faults), tmp_path)
+    def with_slow_host(job, stage):
+        slots = healthy_step(job, stage)
+        return [replace(slot, op=replace(slot.op, python_ns=8_000_000)) for slot in slots]
+
+    monkeypatch.setattr("stages.simulate.program.healthy_step", with_slow_host)
+    write_job(Job(faults=(Fault(kind="ai_cpu", size=80),)), tmp_path)
 
     alone = tables_of(tmp_path, ADVICE)[ADVICE].filter(rule="ai_cpu")
     tables = tables_of(tmp_path, ADVICE, REPLAY_GAINS, stages=["advisor", "critical_path"])
