@@ -24,7 +24,13 @@ from stages.model.tables.report import (
 )
 from stages.model.tables.samples import SAMPLES
 from stages.model.tables.structure import STEP_LABELS
-from stages.sinks.report import clips, cluster_section, findings_section, layers_section
+from stages.sinks.report import (
+    clips,
+    cluster_section,
+    critical_path_section,
+    findings_section,
+    layers_section,
+)
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
@@ -46,7 +52,12 @@ def write_report(scans: Scans, options: Options, context: RunContext) -> None:
 def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return [*COMPARISON, PROBLEMS]
-    sections = (*findings_section.TABLES, *cluster_section.TABLES, *layers_section.TABLES)
+    sections = (
+        *findings_section.TABLES,
+        *cluster_section.TABLES,
+        *layers_section.TABLES,
+        *critical_path_section.TABLES,
+    )
     optional = [table for table in (*sections, *clips.TABLES) if table in offered]
     optional += [sums for table, sums in _SUMMED.items() if table in offered]
     return list(dict.fromkeys([STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, CAPTURES, *optional]))

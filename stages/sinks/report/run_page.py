@@ -15,6 +15,7 @@ from stages.model.tables.report import MEMORY_CURVES, TOTALS
 from stages.sinks.report import (
     breakdown_section,
     cluster_section,
+    critical_path_section,
     inputs_section,
     kernel_idle_host_sections,
     layers_section,
@@ -63,6 +64,7 @@ def run_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     sections += [
         clips.section(),
         breakdown_section.section(jobs, devices, words),
+        critical_path_section.section(scans, jobs, words),
         ranges_section.section(scans, jobs, words),
         layers_section.section(scans, jobs, devices, words),
         *kernel_idle_host_sections.sections(jobs, totals, devices, words),

@@ -13,6 +13,7 @@ from stages.model.tables.advice import ADVICE
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
 from stages.simulate import Fault, Job, write_job
 from stages.simulate.healthy_step import healthy_step
+from stages.simulate.ops import MS
 from tests.support import DATA, cli, needs_shared, tables_of
 
 
@@ -177,8 +178,8 @@ def test_the_terminal_and_the_report_give_the_same_sentence(tmp_path):
 
 def test_the_advisor_promises_no_more_from_a_kernel_than_the_replay(tmp_path, monkeypatch):
     def with_slow_host(job, stage):
-        slots = healthy_step(job, stage)
-        return [replace(slot, op=replace(slot.op, python_ns=8_000_000)) for slot in slots]
+        load, copy, *rest = healthy_step(job, stage)
+        return [load, copy, *(replace(one, op=replace(one.op, python_ns=8 * MS)) for one in rest)]
 
     monkeypatch.setattr("stages.simulate.program.healthy_step", with_slow_host)
     write_job(Job(faults=(Fault(kind="ai_cpu", size=80),)), tmp_path)
