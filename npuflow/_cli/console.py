@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npuflow._cli.streams import plain
@@ -89,23 +88,21 @@ def _counted(counts: Mapping[str, int], language: str) -> str:
 
 
 def _timeline_command(finished: "Finished") -> str | None:
-    """The command for the first finding's moment, if the run has findings and their timeline."""
+    """After an analysis that kept its kernels: the command for the first finding, or one rank."""
     from pipeline.execute.shell_quoting import command_line
+    from pipeline.files import RUN
+    from pipeline.storage.stored_tables import scan_files
 
-    rows = [one.summary.rows for one in finished.outcomes]
-    has_rows = all(any(one.get(table) for one in rows) for table in ("kernels", "findings"))
-    if not has_rows or not (finished.output / "tables/kernels").is_dir():
+    tables = finished.output / "tables"
+    advice = tables / "advice" / f"{RUN}.parquet"
+    timed = [one.summary for one in finished.outcomes if one.summary.rows.get("kernels")]
+    if not (timed and advice.is_file() and (tables / "kernels").is_dir()):
         return None
-    words: list[str | Path] = [
-        "npuflow",
-        "timeline",
-        finished.output,
-        "-o",
-        "timeline.json",
-        "--finding",
-        "1",
-    ]
-    return command_line(words)
+    if scan_files([advice]).head(1).collect().height:
+        choice = ["--finding", "1"]
+    else:
+        choice = [] if timed[0].rank is None else ["--ranks", str(timed[0].rank)]
+    return command_line(["npuflow", "timeline", finished.output, "-o", "timeline.json", *choice])
 
 
 def _count_lines(finished: "Finished", language: str) -> Iterator[str]:

@@ -2,8 +2,11 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -183,3 +186,18 @@ def test_a_queue_counts_what_is_launched_and_has_not_started():
     lengths = queue_lengths(slices.with_columns(device=0, lane=3, category=pl.lit("kernel")))
 
     assert lengths.select("time_ns", "value").rows() == [(0, 1), (1, 2), (5, 1), (7, 1), (8, 0)]
+
+
+def test_the_summary_and_the_report_give_commands_that_work(tmp_path, monkeypatch):
+    write_job(Job(layers=1, faults=[Fault(kind="ai_cpu")]), tmp_path / "job")
+    analyze = [sys.executable, "-m", "npuflow", "analyze", tmp_path / "job", "-o", tmp_path / "a b"]
+    summary = subprocess.check_output(analyze, text=True)
+    report = (tmp_path / "a b/report.html").read_text()
+    monkeypatch.chdir(tmp_path / "a b")
+
+    commands = re.findall(r"npuflow (timeline [^<\n]*timeline.json[^<\n]*)", summary + report)
+
+    assert {shlex.split(one)[4] for one in commands} == {"--finding", "--ranks"}
+    assert shlex.split(commands[0])[1] == str(tmp_path / "a b")
+    for command in commands:
+        assert "events of rank 0, step" in CliRunner().invoke(app, shlex.split(command)).output

@@ -1,11 +1,11 @@
 """Cuts the lanes of clips from a run's tables, with a bounded number of slices in each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.table import Table
+from pipeline.table import STREAMING, Table
 from stages.algorithms.intervals import END, IS_TIMED, Intervals
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.critical_path import CRITICAL_PATH
@@ -16,6 +16,9 @@ from stages.sinks.trace.timeline_slices import HOST, slices_of
 
 DEVICE_TABLES = (KERNELS, SEGMENTS, CRITICAL_PATH)
 ALL_TABLES = (OPS, API, TASKS, *DEVICE_TABLES)
+
+MOST_ROWS = 500_000
+"""A view is cut short if it would have to read about this many rows."""
 
 LANE = ("category", "lane")
 STATE = pl.col("name").str.split(":").list.first()
@@ -72,13 +75,34 @@ class Lanes:
 
 
 def cut_lanes(run: RunTables, views: Collection[View]) -> dict[View, Lanes]:
-    """Each profile's files are read once, and only the rows that its views show."""
-    lanes = {}
+    """Only the rows that the views show are read, for as many views at once as memory allows."""
+    lanes: dict[View, Lanes] = {}
     for profile in dict.fromkeys(view.device.profile for view in views):
         own = [view for view in dict.fromkeys(views) if view.device.profile == profile]
-        slices = _read(run, profile, own)
-        lanes |= {view: _lanes(slices, view) for view in own}
+        for batch in _batches(run, own):
+            slices = _read(run, profile, batch)
+            lanes |= {view: _lanes(slices, view) for view in batch}
     return lanes
+
+
+def rows_per_ns(run: RunTables, device: Device, tables: Sequence[Table]) -> float:
+    """How dense a profile's rows are, on average over the device's steps; 0 if it has none."""
+    counts = run.profiles[device.profile].rows
+    captured_ns = int(run.steps_of(device)["step_ns"].sum())
+    return sum(counts.get(one.name, 0) for one in tables) / captured_ns if captured_ns else 0
+
+
+def _batches(run: RunTables, views: Sequence[View]) -> Iterator[list[View]]:
+    batch: list[View] = []
+    held = 0.0
+    for view in views:
+        rows = rows_per_ns(run, view.device, view.tables) * (view.end_ns - view.start_ns)
+        if batch and held + rows > 2 * MOST_ROWS:
+            yield batch
+            batch, held = [], 0
+        batch.append(view)
+        held += rows
+    yield batch
 
 
 def _read(run: RunTables, profile: str, views: Sequence[View]) -> pl.DataFrame:
@@ -105,7 +129,7 @@ def _read(run: RunTables, profile: str, views: Sequence[View]) -> pl.DataFrame:
             pl.col("start_ns") - ahead_ns,
             lane=pl.when(is_apart).then("lane"),
         )
-        .collect()
+        .collect(engine=STREAMING)
     )
 
 

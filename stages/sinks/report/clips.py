@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import polars as pl
 
@@ -16,7 +17,15 @@ from stages.model.tables.critical_path import CRITICAL_PATH
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import PHASES
 from stages.sinks.report.clip_data import ClipPlan, Part, drawn
-from stages.sinks.report.clip_lanes import ALL_TABLES, DEVICE_TABLES, Lost, View, cut_lanes
+from stages.sinks.report.clip_lanes import (
+    ALL_TABLES,
+    DEVICE_TABLES,
+    MOST_ROWS,
+    Lost,
+    View,
+    cut_lanes,
+    rows_per_ns,
+)
 from stages.sinks.report.device_labels import DeviceLabels
 from stages.sinks.report.page_model import Clip, Section
 from stages.sinks.report.run_jobs import RunJobs, ShownJob
@@ -37,8 +46,6 @@ _INSTANCE_DETAIL = 200
 _STEP_DETAIL = 1_200
 _STAGE_DETAIL = 500
 _LEAST_MARGIN_NS = 100_000
-_MOST_ROWS = 500_000
-"""A clip is cut short if it would have to read about this many rows of one profile."""
 _WAITING = ("waiting", "unsplit")
 
 
@@ -111,14 +118,11 @@ class Clips:
     def _zero_ns(self, device: Device, step: int | None) -> int | None:
         """When the step began on the device; for work in no step, when the first one did."""
         if device not in self._step_starts:
-            rows = self._steps_of(device).select("step", "start_ns").drop_nulls("start_ns")
+            rows = self._run.steps_of(device).select("step", "start_ns").drop_nulls("start_ns")
             self._step_starts[device] = dict(rows.rows())
         starts = self._step_starts[device]
         start_ns = starts.get(step, min(starts.values(), default=None))
         return None if start_ns is None else self._run.from_device(device, start_ns)
-
-    def _steps_of(self, device: Device) -> pl.DataFrame:
-        return self._run.step_time.filter(profile=device.profile, device=pl.lit(device.number))
 
     def _name(self, device: Device) -> str:
         rank = self._run.profiles[device.profile].rank
@@ -130,10 +134,8 @@ class Clips:
         """The clip's end, and a note if that is sooner than asked for."""
         length_ns = end_ns - start_ns
         for device in devices:
-            counts = self._run.profiles[device.profile].rows
-            rows = sum(counts.get(table.name, 0) for table in tables)
-            if rows > _MOST_ROWS and (captured_ns := self._steps_of(device)["step_ns"].sum()):
-                length_ns = min(length_ns, int(captured_ns) * _MOST_ROWS // rows + 1)
+            if density := rows_per_ns(self._run, device, tables):
+                length_ns = min(length_ns, ceil(MOST_ROWS / density))
         is_short = length_ns < end_ns - start_ns
         return start_ns + length_ns, [self._words.say("clips.shortened", time=length_ns)] * is_short
 
@@ -181,8 +183,10 @@ class Clips:
         words = self._words
         steps = job.steps.filter(pl.col("step_ns") > 0, source="events").drop_nulls("start_ns")
         named = f" · {job.name}" * is_named
-        phases = [one for one in PHASES if one in steps["phase"]] or [None] * (steps.height > 0)
-        for phase in phases:
+        if steps.is_empty():
+            return
+        phases: list[str | None] = [one for one in PHASES if one in steps["phase"]]
+        for phase in phases or [None]:
             rows = self._typical_step(steps if phase is None else steps.filter(phase=phase))
             row = rows.row((rows.height - 1) // 2, named=True)
             key = "capture" if row["step"] is None else "phase" if phase else "step"
@@ -194,8 +198,7 @@ class Clips:
                 who = self._name(_device(on_path))
                 labelled.append((words.say("clips.section.on_path", who=who), on_path))
             yield self._step_plan(title + named, labelled, ALL_TABLES, _STEP_DETAIL, [])
-        if phases:
-            yield from self._pipeline_plan(self._typical_step(steps), named)
+        yield from self._pipeline_plan(self._typical_step(steps), named)
 
     def _typical_step(self, step_time: pl.DataFrame) -> pl.DataFrame:
         """The rows of the step of median length, by rising computing time. If some steps have a

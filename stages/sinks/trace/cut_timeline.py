@@ -70,13 +70,16 @@ def _cut(
         if finding["rule"] == CLUSTER_RULE:
             located = [(finding, one) for one in found]
         if found:
-            shown, own_steps = [one.profile for one in found[0].devices], [found[0].step]
+            shown, own_steps = (
+                [one.profile for one in found[0].devices],
+                [one.step for one in found[:1] if one.step is not None],
+            )
         else:
-            shown, own_steps = [finding["profile"]], (finding["steps"] or [None])[:1]
+            shown, own_steps = [finding["profile"]], (finding["steps"] or [])[:1]
             lines.append("It has no instance with a time, so its lane does not show it.")
         if ranks is None:
             profiles = [run.profiles[one] for one in dict.fromkeys(shown)]
-        steps, job = steps or (None if None in own_steps else own_steps), finding["job"]
+        steps, job = steps or own_steps or None, finding["job"]
     if ranks is not None:
         profiles = [one for one in profiles if one.rank in ranks]
         # The jobs of a run have the same ranks, and a finding is of one job.

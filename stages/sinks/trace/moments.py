@@ -120,9 +120,9 @@ class Moments:
             .filter(IS_TIMED, kernel_type.is_in(evidence["name"].to_list()), device=device.number)
             .filter(self._in_whole_steps(device))
             .select("kernel_id", "step", "start_ns", "duration_ns", name=kernel_type)
+            .group_by("name")
+            .agg(pl.all().get(pl.col("duration_ns").arg_max()))
             .collect()
-            .sort(-pl.col("duration_ns"), "start_ns")
-            .unique("name", keep="first")
         )
         for row in evidence.select("name", "place").join(longest, "name").sort("place").to_dicts():
             later = self._calls(device, row["step"]).filter(pl.col("start_ns") >= row["start_ns"])
@@ -131,7 +131,7 @@ class Moments:
             yield replace(self._moment(device, row), place=row["place"], wait=wait)
 
     def _in_whole_steps(self, device: Device) -> pl.Expr:
-        steps = self._run.step_time.filter(profile=device.profile, device=device.number)
+        steps = self._run.steps_of(device)
         whole = steps.filter(pl.col("is_partial").ne_missing(True))["step"].drop_nulls()
         return pl.col("step").is_in(whole.to_list()) if len(whole) else pl.lit(True)
 

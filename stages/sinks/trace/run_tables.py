@@ -64,6 +64,10 @@ class RunTables:
         rows = self.step_time if self.step_time.height else self.ranks
         return next(iter(rows.filter(profile=profile)["job"].drop_nulls()), None)
 
+    def steps_of(self, device: Device) -> pl.DataFrame:
+        """The device's rows of `step_time`."""
+        return self.step_time.filter(profile=device.profile, device=pl.lit(device.number))
+
     def device_of_rank(self, job: int | None, rank: int | None, step: int | None) -> Device | None:
         """Where a rank of a job ran a step. None if it has no timeline of that step."""
         timed = self.step_time.filter(pl.col("step").eq_missing(step), source="events")

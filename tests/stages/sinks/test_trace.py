@@ -14,10 +14,12 @@ from pipeline.files import Files
 from pipeline.profile import Summary
 from pipeline.table import identify
 from stages.model.tables.account import CLOCK_SKEW, SEGMENTS
-from stages.model.tables.device import KERNELS
+from stages.model.tables.device import FREQUENCY, KERNELS
 from stages.model.tables.host import API, OPS, STEPS
+from stages.model.tables.ranges import RANGES
 from stages.sinks.trace.trace_stage import TraceOptions, write_trace
 from stages.sinks.trace.track_layout import disjoint_tracks, nesting_tracks
+from stages.sinks.trace.write_timeline import LANE_TABLES
 from tests.support import DATA, frame, needs_shared
 
 T = 1_736_408_883_704_643_212
@@ -161,3 +163,38 @@ def test_no_track_holds_slices_that_perfetto_would_misplace(pairs):
         apart = ends[i] <= starts[j]
         assert flat[i] != flat[j] or apart
         assert calls[i] != calls[j] or apart or ends[j] <= ends[i]
+
+
+def test_ranges_are_on_the_host_once_and_on_each_device_that_ran_them(tmp_path):
+    runs = {"device": [0, 1], "device_start_ns": [T + 900, T + 950], "device_duration_ns": 7}
+    ranges = frame(RANGES, **runs, range_id=1, name="forward", start_ns=T + 50, duration_ns=20)
+    tables = {RANGES: ranges, CLOCK_SKEW: frame(CLOCK_SKEW, device=[0], skew_ns=[10])}
+
+    trace, _ = trace_of(tmp_path, tables, ranks=0, lanes="ranges")
+
+    drawn = [(e["ts"], e["dur"]) for e in trace["traceEvents"] if e.get("cat") == "range"]
+    assert drawn == [(0.05, 0.02), (0.91, 0.007), (0.95, 0.007)]
+
+
+def test_a_counter_begins_with_the_reading_that_held_and_ends_with_the_slices(tmp_path):
+    times = [T - 900, T - 500, T + 2000, T + 9000]
+    tables = {FREQUENCY: frame(FREQUENCY, device=0, time_ns=times, mhz=[1.0, 2.0, 3.0, 4.0])}
+
+    trace, _ = trace_of(tmp_path, tables, ranks=0, lanes="counters")
+
+    readings = [(e["ts"], e["args"]["value"]) for e in trace["traceEvents"] if e["ph"] == "C"]
+    assert readings == [(0, 2), (2, 3)]
+
+
+@needs_shared
+def test_the_stage_draws_every_lane_of_a_real_job_with_its_ranks_aligned(tmp_path):
+    stage = {"trace": {"lanes": list(LANE_TABLES), "align": "offsets"}}
+    npuflow.run({"stages": [stage]}, input=DATA / "exported/two-ranks/text/level1", output=tmp_path)
+
+    trace = json.loads((tmp_path / "trace.json").read_bytes())
+
+    events = trace["traceEvents"]
+    assert {"finding", "path", "range", "transfer"} <= {e.get("cat") for e in events}
+    origins = [int(one["origin_ns"]) for one in trace["otherData"]["time_origin"]]
+    # Rank 1's device is 7,096 ns behind rank 0's, and the two skews are 23,936 and 11,132 ns.
+    assert origins[1] - origins[0] == -7_096 + 23_936 - 11_132
