@@ -17,6 +17,7 @@ from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import EXPLAINS_GAPS, TASK_COLUMNS, Causes, Gaps, find_causes, gaps_in
 from stages.analyze.kernel_windows import KernelWindow, KernelWindows
+from stages.analyze.own_step_time import own_step_time
 from stages.analyze.step_window import StepWindow
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
@@ -276,54 +277,6 @@ def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) ->
             "cause": pl.Series(causes, dtype=TEXT).gather(part),
             "kernel_id": kernels.rows["kernel_id"].gather(nullable(every.rows[order])),
         }
-    )
-
-
-def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
-    """The sums of the segments; for a device that has none, the totals that its files report."""
-    summed, breakdown = tables[SUMMED_SEGMENTS], tables[BREAKDOWN]
-    reported = breakdown.filter(source="reported")
-    trimmed = breakdown.filter(source="events").join(summed, "device", "anti")
-    if len(trimmed):
-        totals = tables[REPORTED_BREAKDOWN].join(trimmed, ["device", "step"], "semi")
-        reported = BREAKDOWN.conform(totals.with_columns(source=pl.lit("reported")))
-    if reported.is_empty():
-        return {OWN_STEP_TIME: summed}
-    rows = reported.join(
-        _transfer_shares(tables),
-        ["device", "step"],
-        "left",
-        nulls_equal=True,
-        maintain_order="left",
-    )
-    exposed = pl.col("not_overlapped_ns").fill_null(0)
-    known, transfer = (
-        (exposed * pl.col(share).fill_nan(0).fill_null(0)).round().cast(pl.Int64)
-        for share in ("known", "transfer")
-    )
-    rows = rows.with_columns(
-        pl.col("computing_ns").fill_null(0),
-        transfer_ns=transfer,
-        waiting_ns=known - transfer,
-        unsplit_ns=exposed - known,
-        idle_ns=pl.col("free_ns").fill_null(0),
-        is_partial=False,
-    )
-    step_ns = pl.sum_horizontal(f"{state}_ns" for state in STATES)
-    rows = OWN_STEP_TIME.conform(rows.with_columns(step_ns=step_ns))
-    return {OWN_STEP_TIME: pl.concat([summed, rows])}
-
-
-def _transfer_shares(tables: Tables) -> pl.DataFrame:
-    """Of each step's time in collectives, the share whose split is `known`, and the `transfer`."""
-    keys = ["device", "collective_id"]
-    times = tables[COLLECTIVES].join(
-        tables[COLLECTIVE_TIMES].select(*keys, "transfer_ns"), keys, "left"
-    )
-    duration, transfer = pl.col("duration_ns"), pl.col("transfer_ns")
-    return times.group_by("device", "step").agg(
-        known=duration.filter(transfer.is_not_null()).sum() / duration.sum(),
-        transfer=transfer.sum() / duration.sum(),
     )
 
 

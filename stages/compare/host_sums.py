@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.arrays import Ints, filled, nullable
+from stages.algorithms.forest import Forest
 from stages.algorithms.nesting import NO_ROW, holder_rows
 from stages.algorithms.text_columns import each_distinct
+from stages.analyze.layers.module_calls import ModuleCalls, has_modules
 from stages.compare.compare_options import CompareOptions
 from stages.compare.op_forest import OpForest
 from stages.model.tables.compare_sums import SUMS
@@ -98,17 +100,16 @@ def _kernel_names(forest: OpForest, kernels: pl.DataFrame, kept: pl.Series) -> p
 
 
 def module_sums(ops: pl.DataFrame, forest: OpForest, kernels: pl.DataFrame) -> pl.DataFrame:
-    if not (ops["kind"] == "module").any() or kernels["op_id"].null_count() == kernels.height:
+    if not has_modules(ops) or kernels["op_id"].null_count() == kernels.height:
         return pl.DataFrame()
     own_ns = forest.own(kernels["op_id"], kernels["duration_ns"])
-    ops = ops.with_columns(own_ns=own_ns, total_ns=forest.with_descendants(own_ns))
-    modules = ops.filter(pl.col("kind") == "module")
-    nesting = OpForest(modules["op_id"], modules["module_id"])
-    holder = pl.when(pl.col("kind") == "module").then("op_id").otherwise("module_id")
-    self_ns = nesting.own(ops.select(holder).to_series(), ops["own_ns"])
-    paths = _paths(modules["name"], nesting)
+    ops = ops.with_columns(total_ns=forest.with_descendants(own_ns))
+    ops = ops.with_columns(sequence=pl.when(_OPERATORS).then("sequence"))
+    modules, calls = ops.filter(kind="module"), ModuleCalls(ops)
+    self_ns = calls.sums(calls.launching(kernels), filled(kernels["duration_ns"], 0))
+    paths = _paths(modules["name"], calls.forest)
     forward = modules.select(
-        "step", phase=pl.lit("forward"), path=paths, total_ns=nesting.with_descendants(self_ns)
+        "step", phase=pl.lit("forward"), path=paths, total_ns=calls.forest.with_descendants(self_ns)
     ).with_columns(self_ns=self_ns)
 
     is_optimizer = each_distinct(ops["name"], lambda name: name.str.contains("(?i)^optimizer"))
@@ -116,21 +117,11 @@ def module_sums(ops: pl.DataFrame, forest: OpForest, kernels: pl.DataFrame) -> p
         "step", phase=pl.lit("forward"), path="name", total_ns="total_ns", self_ns="total_ns"
     )
 
-    # Autograd's sequence number links backward ops to forward ops. If shared, it means the last.
-    numbered = ops.filter(_OPERATORS, pl.col("sequence") >= 0)
-    is_backward = pl.col("is_backward").fill_null(False)
-    origins = numbered.filter(~is_backward).unique("sequence", keep="last")
-    origins = origins.select(
-        "sequence", path=paths.gather(nullable(nesting.rows_of(origins["module_id"])))
-    )
-    backward = (
-        numbered.filter(is_backward)
-        .unique("sequence", keep="last")
-        .join(origins.drop_nulls(), "sequence")
-        .select(
-            "step", phase=pl.lit("backward"), path="path", total_ns="total_ns", self_ns="total_ns"
-        )
-    )
+    nodes = ops.filter("is_backward", pl.col("sequence") >= 0).unique("sequence", keep="last")
+    origins = paths.gather(nullable(calls.of_forward_ops(nodes["sequence"].to_numpy())))
+    backward = nodes.select(
+        "step", phase=pl.lit("backward"), path=origins, total_ns="total_ns", self_ns="total_ns"
+    ).drop_nulls("path")
     return (
         pl.concat([forward, optimizers, backward])
         .group_by("step", "phase", "path")
@@ -138,7 +129,7 @@ def module_sums(ops: pl.DataFrame, forest: OpForest, kernels: pl.DataFrame) -> p
     )
 
 
-def _paths(names: pl.Series, nesting: OpForest) -> pl.Series:
+def _paths(names: pl.Series, nesting: Forest) -> pl.Series:
     paths = names.cast(pl.String).str.strip_prefix("nn.Module:").str.strip_chars()
     for rows in nesting.levels:
         paths.scatter(rows, paths.gather(nesting.parents[rows]) + "/" + paths.gather(rows))

@@ -1,22 +1,21 @@
-"""The rules `ai_cpu`, `block_count`, `pipe_bound` and `frequency_drop`: underused cores."""
+"""The rules `ai_cpu`, `block_count` and `pipe_bound`: underused cores."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.instances import top_names, with_waste
-from stages.advise.rule import NPU, Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
+from stages.advise.rule import NPU, Finding, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.counter_columns import PIPES
 from stages.model.tables.analysis import EFFICIENCY
-from stages.model.tables.device import COUNTERS, DEVICES, FREQUENCY
+from stages.model.tables.device import COUNTERS, DEVICES
 
 _DURATION = pl.col("duration_ns")
-_ON_CORES = pl.col("kind") != "ai_cpu"
+ON_CORES = pl.col("kind") != "ai_cpu"
 _SHAPES = pl.col("input_shapes").cast(pl.String).fill_null("")
 # Operators that fall back on the AI CPU in common use, and have their own hint in the catalogue.
 _HINTS = {"index": "Index", "non_zero": "NonZero", "arg_min": "ArgMin"}
@@ -48,15 +47,6 @@ class BlockOptions(KernelOptions):
 class PipeOptions(KernelOptions):
     bound_ratio: PositiveFloat = Field(
         0.8, description="A kernel is bound when one pipe works this share of its cycles."
-    )
-
-
-class FrequencyOptions(RuleOptions):
-    min_shortfall: PositiveFloat = Field(
-        0.05, description="Fires when a kernel's calls run this far under the rated clock."
-    )
-    rated_mhz: PositiveFloat | None = Field(
-        None, description="Default: what the profile states, else its highest reading."
     )
 
 
@@ -113,7 +103,7 @@ def _steers_the_cores(view: DeviceView, on_cpu: pl.DataFrame) -> bool:
     """Whether most AI CPU time is in kernels that run beside a kernel of their name on the cores.
     That is one operator with its scheduler, and no fallback."""
     is_namesake = pl.col("name").is_in(on_cpu["name"].unique().implode())
-    on_cores = Intervals.of(view.compute_kernels(*SPAN, where=_ON_CORES & is_namesake))
+    on_cores = Intervals.of(view.compute_kernels(*SPAN, where=ON_CORES & is_namesake))
     beside = on_cpu.filter(on_cores.covered(*bounds(on_cpu)) > 0)
     return 2 * beside["duration_ns"].sum() > on_cpu["duration_ns"].sum()
 
@@ -123,8 +113,8 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
     blocks = pl.col("block_num")
     if not view.has_compute_kernel(blocks > 0):
         raise view.lacks("blocks")
-    cube = options.cube_cores or _device_fact(view, "cube_cores")
-    vector = options.vector_cores or _device_fact(view, "vector_cores")
+    cube = options.cube_cores or device_fact(view, "cube_cores")
+    vector = options.vector_cores or device_fact(view, "vector_cores")
     if not cube:
         raise view.lacks("core_counts")
     by_type = {"AI_CORE": cube, "MIX_AIC": cube, "AI_VECTOR_CORE": vector, "MIX_AIV": vector}
@@ -198,61 +188,7 @@ def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) 
     )
 
 
-def frequency_drop(view: DeviceView, options: FrequencyOptions) -> Outcome:
-    """The cores ran under their rated clock while they had work."""
-    view.require_kernels()
-    readings = view[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
-    if readings.is_empty():
-        raise view.lacks("frequency")
-    readings = _mean_of_dies(readings.sort("time_ns", maintain_order=True))
-    times, mhz = readings["time_ns"].to_numpy(), readings["mhz"].to_numpy()
-    stated = options.rated_mhz or _device_fact(view, "rated_mhz")
-    rated = stated or readings["highest_mhz"].to_numpy().max()
-    key = "computation.frequency_drop"
-    quiet = None if stated else NothingFound(view.say(f"{key}.assumed", rated=rated))
-    shortfall = np.maximum(1 - mhz / rated, 0)
-    if shortfall.max() < options.min_shortfall:
-        return quiet
-    missed = np.append(0, np.cumsum(np.diff(times) * shortfall[:-1]))
-
-    def missed_until(moments: Any) -> Any:
-        """The time lost to a low clock from the first reading up to each moment."""
-        latest = np.searchsorted(times, moments, side="right") - 1
-        return np.where(
-            latest < 0, 0, missed[latest] + (moments - times[latest]) * shortfall[latest]
-        )
-
-    columns = ("kernel_id", "step", "op_id", "name", *SPAN)
-    kernels = view.compute_kernels(*columns, where=_ON_CORES & (_DURATION > 0))
-    starts, ends = bounds(kernels)
-    slow = pl.col("missed_ns") / _DURATION
-    slowed = kernels.with_columns(missed_ns=missed_until(ends) - missed_until(starts)).filter(
-        slow.mean().over("name").round(9) >= options.min_shortfall, slow > 0
-    )
-    if slowed.is_empty():
-        return quiet
-    slowed = with_waste(slowed.with_columns(mhz=rated * (1 - slow)), pl.col("missed_ns"))
-    return view.finding(
-        key,
-        slowed,
-        {"count": slowed.height, "rated": rated, "lowest": slowed["mhz"].min()},
-        during="always",
-        lost=view.lost_computing(slowed),
-        note=pl.format("{} MHz", pl.col("mhz").round().cast(pl.Int64)),
-        distinct=("name",),
-    )
-
-
-def _mean_of_dies(readings: pl.DataFrame) -> pl.DataFrame:
-    """The mean clock of the dies at each reading. A die keeps its clock until its next reading."""
-    clocks = [
-        pl.when(pl.col("die").eq_missing(die)).then("mhz").forward_fill()
-        for die in readings["die"].unique().sort()
-    ]
-    return readings.select("time_ns", mhz=pl.mean_horizontal(clocks), highest_mhz="mhz")
-
-
-def _device_fact(view: DeviceView, column: str) -> Any:
+def device_fact(view: DeviceView, column: str) -> Any:
     return next(iter(view[DEVICES][column].drop_nulls()), None)
 
 
@@ -261,4 +197,3 @@ BLOCK_COUNT = Rule(block_count, (DEVICES,), BlockOptions, platforms=NPU)
 PIPE_BOUND = Rule(
     pipe_bound, (EFFICIENCY, COUNTERS), PipeOptions, platforms=NPU, reach=Reach.PATTERN
 )
-FREQUENCY_DROP = Rule(frequency_drop, (FREQUENCY, DEVICES), FrequencyOptions, platforms=NPU)

@@ -18,6 +18,8 @@ class ModuleCalls:
     def __init__(self, ops: pl.DataFrame) -> None:
         self._ops = ops
         self._op_ids = ops["op_id"].to_numpy()
+        self._sequences = filled(ops["sequence"], -1)
+        self._is_backward = ops["is_backward"].fill_null(False).to_numpy()
         calls = ops[["op_id", "name", "module_id"]].filter(ops["kind"] == "module")
         instances = each_distinct(calls["name"], lambda name: name.str.strip_prefix(MODULE_PREFIX))
         classes = each_distinct(instances, lambda name: name.str.replace(r"_\d+$", ""))
@@ -37,21 +39,26 @@ class ModuleCalls:
 
     def differentiated_by(self, kernels: pl.DataFrame) -> Ints:
         """For each kernel of a backward pass, the call whose gradient it computes."""
-        sequences = self._ops["sequence"].fill_null(-1).to_numpy()
-        is_backward = self._ops["is_backward"].fill_null(False).to_numpy()
         parents = _rows_of(self._op_ids, self._ops["parent_id"])
-        nodes = nearest_marked(parents, is_backward & (sequences >= 0))
-        # Ops that need no gradient carry the next number too. The last with a number owns it.
-        forward = np.flatnonzero(~is_backward & (sequences >= 0))[::-1]
-        numbers, latest = np.unique(sequences[forward], return_index=True)
+        nodes = nearest_marked(parents, self._is_backward & (self._sequences >= 0))
         node = pick(nodes, _rows_of(self._op_ids, kernels["op_id"]), -1)
-        return pick(self._of_op[forward[latest]], find(numbers, pick(sequences, node, -1)), -1)
+        return self.of_forward_ops(pick(self._sequences, node, -1))
+
+    def of_forward_ops(self, sequences: Ints) -> Ints:
+        """For each of autograd's sequence numbers, the call that ran its forward op."""
+        # Ops that need no gradient carry the next number too. The last with a number owns it.
+        forward = np.flatnonzero(~self._is_backward & (self._sequences >= 0))[::-1]
+        numbers, latest = np.unique(self._sequences[forward], return_index=True)
+        return pick(self._of_op[forward[latest]], find(numbers, sequences), -1)
+
+    def sums(self, calls: Ints, values: Ints | None = None) -> Ints:
+        """For each call, how often `calls` names it, or the sum of the `values` where it does."""
+        weights = None if values is None else values[calls >= 0]
+        return np.bincount(calls[calls >= 0], weights, len(self)).astype(np.int64)
 
     def totals(self, calls: Ints, values: Ints | None = None) -> Ints:
-        """For each call, the count or the sum of the values that name it or a call inside it."""
-        weights = None if values is None else values[calls >= 0]
-        sums = np.bincount(calls[calls >= 0], weights, len(self))
-        return self.forest.with_descendants(sums.astype(np.int64))
+        """`sums`, with those of the calls inside each call added."""
+        return self.forest.with_descendants(self.sums(calls, values))
 
 
 def has_modules(ops: pl.DataFrame) -> bool:

@@ -5,7 +5,7 @@ import polars as pl
 
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array
-from stages.decode.read_metadata import event_list
+from stages.decode.metadata_files import event_list
 from stages.decode.record_chunks import ChunkRecords
 from stages.decode.stream_task_ids import stars_ids
 from stages.decode.system.side import Side

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.table import Tables
-from stages.decode.read_metadata import whole_number
+from stages.decode.metadata_files import whole_number
 from stages.decode.system.side import Side, growth, per_second
 from stages.decode.system.text_lines import HEADING, LINE, WORDS, parsed_lines, word
 from stages.model.clocks import SECOND_NS

@@ -12,7 +12,8 @@ from pipeline.context import Context
 from pipeline.problems import Problems
 from stages.algorithms.arrays import Array, Ints
 from stages.decode.clock_checks import checked_metadata
-from stages.decode.read_metadata import MetadataFiles, read_metadata, whole_number
+from stages.decode.metadata_files import MetadataFiles, whole_number
+from stages.decode.read_metadata import read_metadata
 from stages.decode.record_chunks import ChunkRecords, DecodeOptions, RecordFamily
 from stages.decode.slices import SlicedFile
 from stages.formats.cann_records import HOST_MAGIC, Layout

@@ -13,7 +13,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.table import Tables
-from stages.decode.read_metadata import MAX_METADATA_BYTES
+from stages.decode.metadata_files import MAX_METADATA_BYTES
 from stages.model.profile_kinds import RAW
 from stages.model.tables.vendor_layout import CAPTURE
 from stages.sinks.vendor_formatting import MISSING, write_cells
