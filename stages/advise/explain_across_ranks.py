@@ -34,8 +34,10 @@ def explain_across_ranks(findings: pl.DataFrame, verdicts: Sequence[Verdict]) ->
 
 
 def _less_waiting(findings: pl.DataFrame, verdicts: Sequence[Verdict]) -> pl.DataFrame:
-    """If another device of the job loses 30 ms more to other causes, 30 ms of this one's wait is
-    for that. The same holds for the time that the cluster's causes cost a step.
+    """Take out of each finding of waiting the time that the job's other findings explain.
+
+    If another device of the job loses 30 ms more to other causes, this device waits 30 ms for it.
+    The same holds for the time that the cluster's causes cost a step.
 
     Evening out work leaves the mean computing as it is, so all of its gain comes out of the job's
     mean waiting. Each device has a part in proportion to its own waiting.

@@ -126,8 +126,11 @@ def _merged(findings: pl.DataFrame) -> list[Row]:
 
 
 def _sharers(row: Row, devices: pl.DataFrame, least_share: float) -> Row:
-    """The `ranks` and `profile_count` of exposed communication. Its gain is the job's mean, to
-    which ranks add that communicate too little in all to have the finding themselves."""
+    """The `ranks` and `profile_count` of an entry on exposed communication.
+
+    Its gain is the job's mean, so a rank that adds to that mean is listed even if it has no finding
+    of its own.
+    """
     time = pl.col(f"{row['cause']}_ns")
     job = {name: row[name] for name in ("side", "job") if name in devices}
     sharers = devices.filter(time > 0, time >= least_share * pl.col("step_ns"), **job)
@@ -138,7 +141,7 @@ def _sharers(row: Row, devices: pl.DataFrame, least_share: float) -> Row:
 
 
 def _placed_detail(row: Row, language: str) -> str:
-    """The worst device's words, with what ties their figures to the gain and the job's step."""
+    """The worst device's detail, with its rank and with how its figures relate to the gain."""
     detail = str(row["detail"])
     is_of_job = row["in_account_ns"] is not None and row["job_step_count"] > row["step_count"]
     if row["rank"] is not None and (row["profile_count"] > 1 or is_of_job):

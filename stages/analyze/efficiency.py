@@ -174,7 +174,11 @@ def _with_peaks(
 
 
 def _from_counters(counters: pl.DataFrame) -> pl.DataFrame:
-    """A ratio is of its own side's cycles, so a side that ran only briefly bounds nothing."""
+    """Each kernel's busiest pipe and counted operations, from its PMU counters.
+
+    A pipe's ratio is of the cycles of its own side, cube or vector. So a side that ran under half
+    as long as the other is left out.
+    """
     both = [pl.col(f"{side}_time_ns").fill_null(0) for side in ("aic", "aiv")]
     cube, vector = (
         pl.when(both[0] + both[1] > 0)

@@ -43,7 +43,7 @@ def tensors(shapes: str | None, formats: str | None = None) -> list[Tensor]:
 def kernel_flops(
     kind: str, op_type: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> float | None:
-    """For an NPU kernel. `op_type` is in lower case."""
+    """The FLOPs of an NPU kernel, from its shapes. `op_type` is in lower case."""
     if len(inputs) < 2:
         return None
     if kind == "matmul" and "grouped" in op_type:
@@ -58,7 +58,10 @@ def kernel_flops(
 
 
 def _matmul(left: Shape, right: Shape, result: Shape) -> float | None:
-    """Transposes are not recorded: the inner axis is the one of `right` that the result lacks."""
+    """The FLOPs of a matmul, or None if its shapes do not tell.
+
+    Transposes are not recorded: the inner axis is the one of `right` that the result lacks.
+    """
     if not left or len(right) < 2 or not result:
         return None
     outer, inner = sorted(right[-2:], key=lambda axis: abs(axis - result[-1]))
@@ -75,7 +78,10 @@ def _matmul(left: Shape, right: Shape, result: Shape) -> float | None:
 def _grouped_matmul(
     op_type: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> float | None:
-    """Each element of a left matrix meets one group's weights, along whichever axis is split."""
+    """The FLOPs of a grouped matmul, or None if its shapes do not tell.
+
+    Each element of a left matrix is multiplied by the weights of just one group.
+    """
     results = [one.matrix for one in outputs if len(one.shape) >= 2]
     lefts = [one.matrix for one in inputs[: len(results)]]
     if not results or len(lefts) < len(results) or any(len(left) < 2 for left in lefts):
@@ -88,7 +94,10 @@ def _grouped_matmul(
 
 
 def _convolution(op_type: str, inputs: Sequence[Tensor], output: Tensor) -> float | None:
-    """Every weight is used once at each position of the convolution's small side."""
+    """The FLOPs of a convolution or of its gradient, or None if its shapes do not tell.
+
+    Every weight is used once at each position of the forward convolution's output.
+    """
     operands = [one for one in inputs if len(one.shape) >= 3]
     if len(operands) < 2:
         return None
@@ -108,7 +117,10 @@ def _convolution(op_type: str, inputs: Sequence[Tensor], output: Tensor) -> floa
 
 
 def _attention(op_type: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> float | None:
-    """The layout is not recorded, but the softmax statistics are always (B, N, S, 8)."""
+    """The FLOPs of a flash attention kernel, or None if its shapes do not tell.
+
+    The layout is not recorded, but the softmax statistics are always (B, N, S, 8).
+    """
     if not op_type.startswith("flashattentionscore") or len(inputs) < 3:
         return None
     is_backward = "grad" in op_type
@@ -148,7 +160,7 @@ _SEQUENCE_AXES = {
 
 
 def op_flops(name: str, inputs: Sequence[Tensor]) -> float | None:
-    """For a framework op, whose shapes are logical and whose results are not recorded."""
+    """The FLOPs of a framework op. Its shapes are logical, and its results are not recorded."""
     shapes = [one.shape for one in inputs]
     if name in PRODUCTS:
         left, right = [*shapes[PRODUCTS[name] :], (), ()][:2]

@@ -32,7 +32,7 @@ class KernelWindow(NamedTuple):
 
     @property
     def moments(self) -> Intervals:
-        """The windows of a device cover all time between them."""
+        """The time that this window stands for. A device's windows together cover all time."""
         start = _EARLIEST if self.is_first else self.kernels.starts[0]
         return Intervals.union([start], [_LATEST if self.is_last else self.kernels.ends.max()])
 
@@ -86,7 +86,10 @@ def step_spans(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cuts(kernels: Spilled, size: int) -> Iterator[tuple[int, int]]:
-    """At most one for each `size` rows: a row that ends a gap, and the row that began that gap."""
+    """Where windows may begin, at most once for each `size` rows.
+
+    Each place is an idle gap, given as the row of the kernel after it and of the kernel before it.
+    """
     last_row, last_start, last_end = 0, _EARLIEST, _EARLIEST
     for number, run in enumerate(kernels.select("start_ns", "duration_ns").in_runs_of(size)):
         own_starts, own_ends = bounds(run.read())

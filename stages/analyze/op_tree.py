@@ -109,7 +109,8 @@ def _modules(ops: pl.DataFrame) -> Ints:
 
 
 def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
-    """Work on another thread runs beside its step, and a module only groups ops."""
+    """Each op's duration, less that of its children. Modules and other threads' ops do not
+    count."""
     start, duration = ops["start_ns"].to_numpy(), ops["duration_ns"].to_numpy()
     thread, end = filled(ops["thread"], -1), start + duration
     counts = ops["kind"].ne_missing("module").to_numpy() & (thread == thread[parents])

@@ -64,7 +64,10 @@ def with_aicpu_collectives(of_host: Tables, tables: Tables, context: Context) ->
 
 
 def _ai_cpu_communicated(tables: Tables) -> bool:
-    """A group lists its work streams even if it never uses them."""
+    """Whether the AI CPU left records of collectives, or a work stream ran a task.
+
+    That a group lists work streams shows nothing: it lists them even if it never uses them.
+    """
     if any(tables[table].height for table in _RECORDS):
         return True
     listed = tables[aicpu.GROUP_STREAMS]["stream"]

@@ -43,7 +43,10 @@ def describe_launches(tables: Tables, options: Options, context: Context) -> Tab
 
 
 def described(tables: Tables, context: Context) -> tuple[dict[Table, pl.DataFrame], LaunchEvidence]:
-    """The host's tables for a stretch of time that no span but a model's reaches out of."""
+    """The host's tables of launches for one stretch of time, and the evidence of lost records.
+
+    Only a model's span may cross the ends of the stretch.
+    """
     dump, tree = dump_info(tables), HostTree.of(tables)
     nodes, lists = tables[raw.NODES], tables[raw.CONTEXT_LISTS]
     node_spans = tree.nodes.innermost(nodes)
@@ -139,8 +142,10 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo)
 
 
 def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
-    """The captured graph of each task. Batch k of a stream is of the k-th record of its
-    creation."""
+    """The captured graph of each task, or null.
+
+    A stream may be created several times. Its batch k belongs to the graph of its k-th creation.
+    """
     if created.is_empty():
         return pl.repeat(None, track.height, dtype=pl.Int64, eager=True)
     batch = pl.int_range(pl.len()).over("device_id", "stream").cast(pl.UInt16, strict=False)

@@ -61,7 +61,7 @@ def check_task_log(
 def check_task_track(
     tables: Tables, tasks: pl.DataFrame, matched: Flags, device_only: Flags, context: Context
 ) -> None:
-    """Report the device's `tasks` that the host lacks. Both flags are of those."""
+    """Report the device's `tasks` that the host lacks. The flags have an entry for each task."""
     work_streams = tables[GROUP_STREAMS]["stream"].to_numpy()
     if len(work_streams) and dump_info(tables).chip.is_v6:
         return  # its log has no streams by which to tell the AI CPU's tasks from the host's

@@ -121,7 +121,7 @@ def _jobs(
 
 
 def _by_time(captures: _Captures) -> list[list[_Capture]]:
-    """Split captures at long gaps. Those with no times go with the most."""
+    """Split captures at long gaps in time. Those with no times join the largest part."""
     parts: list[list[_Capture]] = []
     reach = -inf
     timed = [one for one in captures if one.start_ns is not None]

@@ -168,7 +168,11 @@ def _stated_stage(
 
 
 def _traffic(links: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    """`links` summed over the steps, with each end's rank in the job where its group is listed."""
+    """`links` summed over the steps.
+
+    `source` and `target` are positions in a group. `source_rank` and `target_rank` are the same
+    ends as ranks of the job, and null if `groups` does not list the group's ranks.
+    """
     if links.is_empty():
         return TRAFFIC.empty()
     keys = ("device", "group", "kind", "source", "target", "link")

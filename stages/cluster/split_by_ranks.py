@@ -89,7 +89,10 @@ def _split_fused(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _split_unsplit(segments: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
-    """A rank moves data only once its peers have come, so the transfer ends each call."""
+    """Split `unsplit` segments by the transfer times of `calls`.
+
+    A rank moves data only once its peers have come, so the transfer is put at the end of each call.
+    """
     exposed = Stretches(*bounds(segments), np.arange(len(segments)))
     starts, ends = bounds(calls)
     is_known = calls["transfer_ns"].is_not_null().to_numpy()
@@ -114,7 +117,7 @@ def _in_states(segments: pl.DataFrame, by_state: dict[str, Stretches]) -> pl.Dat
 
 
 def _summed(segments: pl.DataFrame) -> pl.DataFrame:
-    """The time that was settled. `fused` is the waiting in fused kernels; `waiting` is other."""
+    """Each step's `transfer`, its waiting in `fused` kernels, and its other `waiting`."""
     time, waits = pl.col("duration_ns"), pl.col("state") == "waiting"
     is_fused = pl.col("cause").eq_missing(FUSED)
     return segments.group_by(_STEP).agg(
@@ -125,7 +128,7 @@ def _summed(segments: pl.DataFrame) -> pl.DataFrame:
 
 
 def _shared_out(reported: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
-    """A profile with totals only has no segments. Its time is split as that of its calls is."""
+    """Split `unsplit_ns` of profiles that have only totals, in the proportions of their calls."""
     duration, transfer = pl.col("duration_ns"), pl.col("transfer_ns")
     shares = calls.group_by(*CAPTURE, pl.col("step").replace(NO_STEP, None)).agg(
         known=duration.filter(transfer.is_not_null()).sum() / duration.sum(),

@@ -42,8 +42,11 @@ def capture_edges(tables: Tables, options: Options, context: Context) -> Tables:
 
 
 def _edges(segments: pl.DataFrame, mark_ends: dict[int, int]) -> list[tuple[int, int]]:
-    """The last step has its tail too much. The first has its lead-in in place of the gap that it
-    would have had, had it followed the last."""
+    """Pairs of step and edge time, for the first and the last step of one recorded stretch.
+
+    The last step's edge is the idle time after its last kernel. The first step's is its lead-in,
+    less the gap that it would have had if it had followed the last step.
+    """
     busy = segments.filter(pl.col("state") != "idle")
     if busy.is_empty():
         return []

@@ -117,7 +117,7 @@ def _runs_past_its_end(
 
 
 def _host_clock(dump: DumpMetadata, sent: TickRange | None, context: Context) -> HostClock:
-    """A device's `host_start.log` has a second reading of the host's counter."""
+    """The host's clock. If it misses the capture, the reading in a device's folder is used."""
     path, window = dump.folder / "host" / "host_start.log", _window(dump, [])
     if _fits(dump.host_clock, sent, window):
         return dump.host_clock

@@ -45,7 +45,7 @@ class Dictionaries:
 
 
 def read_dictionaries(context: Context) -> Dictionaries:
-    """Call it through `context.once`."""
+    """The names of the dump's hashes and types. Call it through `context.once`."""
     number = pl.col("key").cast(pl.UInt64, strict=False)
     halves = (pl.col("key").str.extract(r"^(\d+)_(\d+)$", part) for part in (1, 2))
     level, kind = (half.cast(pl.UInt32, strict=False).cast(pl.UInt64) for half in halves)

@@ -50,7 +50,7 @@ def payload_columns(found: Mapping[str, Array], context: Context) -> Columns:
 
 
 def decode_hccl_tasks(chunk: Chunk, options: Options, context: Context) -> Tables:
-    """Three tables with the same rows, because most runs need only the first."""
+    """Decode collectives' sub-tasks into three tables, of which most runs need only the first."""
     unused = () if context.wants(HCCL_DETAILS) else _DETAILS
     records = chunk.read(context, unused if context.wants(HCCL_EXTRAS) else (*unused, *_EXTRAS))
     keys = records.columns("thread", "tick", "context", "group")
@@ -82,7 +82,7 @@ def subtask_columns(found: Mapping[str, Array], context: Context) -> Columns:
 
 
 def _named(names: Mapping[int, str], values: Array) -> pl.Series:
-    """HCCL writes 255 or all ones for a field that does not apply."""
+    """The name of each value. Null for 255 or all ones, which HCCL writes where none applies."""
     unset = pl.Series((values == 0xFF) | (values == cann_records.NONE_32))
     return NameLookup.of_enum(names).of(np.where(unset, 0, values)).set(unset, None)
 

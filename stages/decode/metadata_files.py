@@ -103,7 +103,10 @@ class MetadataFiles:
         return self.info.get("CPU.0.Frequency", clock_mhz, 1000.0)
 
     def moment(self, name: str, edge: str) -> ClockPair | None:
-        """None if the file is missing, or is broken, which is counted as damage."""
+        """The capture's start or end, from `start_info` or `end_info`.
+
+        None if the file is missing, or is broken, which is counted as damage.
+        """
         if (path := self._find(name)) is None:
             return None
         try:

@@ -23,7 +23,10 @@ _USE_MSPROF = "Export this profile with msprof and give npuflow the exported fol
 
 
 def read_metadata(context: Context) -> DumpMetadata:
-    """Call it through `context.once`. A device with broken metadata is reported and left out."""
+    """The dump's metadata. Call it through `context.once`.
+
+    A device with broken metadata is reported and left out.
+    """
     folder, problems = context.profile.source, context.problems
     if not (folder / "host").is_dir():
         raise ProfileError(

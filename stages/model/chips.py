@@ -25,7 +25,7 @@ class Chip:
 
     @property
     def is_edge(self) -> bool:
-        """A 310B or one of its kin."""
+        """Whether it is a 310B or a variant of it."""
         return self.scheduler == "stars" and not self.two_cores
 
     @property

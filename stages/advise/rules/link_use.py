@@ -90,8 +90,11 @@ def _transfer_finding(
 
 
 def _wasted(sound: pl.DataFrame, rate: pl.Expr, link: str, assumed: float) -> pl.Expr:
-    """The share of a row's time that it would save at the best `rate` of the `sound` rows, or at
-    the link's usual rate. With no sound row to go by, it is at least `assumed`."""
+    """The share of each row's time that it would save at a better rate.
+
+    That rate is the best of the `sound` rows, or the link's usual rate if that is higher. If
+    `sound` is empty, the share is at least `assumed`.
+    """
     best = sound.select(rate.max()).item()
     return (1 - rate / max(best or 0, _USUAL_GB_S[link])).clip(0 if best else assumed)
 

@@ -66,7 +66,10 @@ def launched_inside(
     shared = [_UNKNOWN, *autograd.unique().drop_nulls()]
 
     def counted(thread: int) -> list[int]:
-        """A thread that launches kernels waits for autograd's too. A data loader's gets none."""
+        """The threads whose launches count for a range on `thread`.
+
+        A thread that launches kernels also waits for autograd's. A data loader's does not.
+        """
         waits = launching == {_UNKNOWN} or thread in launching
         return [thread, *shared] if waits else [thread]
 
@@ -113,7 +116,7 @@ def _arrays(rows: pl.DataFrame, *names: str) -> Iterator[Ints]:
 
 
 def _distinct(values: Ints) -> list[int]:
-    """For values that mostly repeat the one before."""
+    """The sorted distinct values. It is fast if most values repeat the one before."""
     changes = values[1:][values[1:] != values[:-1]]
     return [int(value) for value in np.unique(np.append(values[:1], changes))]
 

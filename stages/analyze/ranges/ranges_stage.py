@@ -37,7 +37,10 @@ def _on_spilled(large: Large, small: Tables, options: Options, windows: Windows)
 
 
 def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables:
-    """Until the end, a range's id is that of its message, or below 0 for one of the framework."""
+    """The table `ranges`, from the mstx and NVTX messages and the framework's ops.
+
+    While it is built, `range_id` is a message's id, or a negative number for an op.
+    """
     marked, ops = tables[MARKED_RANGES], tables[OP_SPANS]
     parts = []
     if len(marked):
@@ -72,7 +75,11 @@ def _ranges(tables: Tables, batches: Callable[[], Iterable[Launches]]) -> Tables
 
 
 def _with_recorded(launched: pl.DataFrame, recorded: pl.DataFrame) -> pl.DataFrame:
-    """A range's runs that were recorded whole come first, then its kernels, and last half a run."""
+    """Each range's time on the device, from the best source that it has.
+
+    Best are the runs that the device recorded with both ends, then the kernels that the range
+    `launched`, and last a recorded run whose end is lost.
+    """
     run, sums = ("range_id", "device"), ("kernel_count", "kernel_ns")
     recorded = recorded.with_columns(device_source=pl.lit("recorded", TEXT))
     whole = recorded.drop_nulls("device_duration_ns").join(

@@ -44,7 +44,10 @@ def step_repeat(sequence: IssuedKernels) -> tuple[Repeat, Marker | None] | None:
 
 
 def _with_runs(sequence: IssuedKernels, repeats: list[Repeat]) -> list[Repeat]:
-    """A step may have no kernel of its own, and still an order of kernels or a pause."""
+    """`repeats`, and also those of short runs of names and of long pauses.
+
+    They find the steps in which no single kernel name occurs just once.
+    """
     runs = (*repeats_of(sequence, 2), *repeats_of(sequence, 6))
     return [*repeats, *runs, *repeats_of_pauses(sequence)]
 

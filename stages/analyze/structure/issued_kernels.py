@@ -42,7 +42,9 @@ def issue_times(kernels: pl.DataFrame) -> pl.Series:
 
 
 class IssuedKernels:
-    """Unlike the start order, the issue order does not depend on how streams race each other.
+    """A device's kernels in the order in which the host issued them.
+
+    Unlike the start order, this does not depend on how streams race each other.
 
     A position is a kernel's place in that order. Each array has one entry per position.
     """

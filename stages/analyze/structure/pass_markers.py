@@ -28,7 +28,10 @@ class Marker:
     matrix_positions: Ints
 
     def bursts(self) -> Ints:
-        """One kernel of each run of them that no matrix kernel interrupts: the outermost."""
+        """One position for each run of markers with no matrix kernel in between.
+
+        It is the run's first if the marker begins a pass, and otherwise its last.
+        """
         changes = np.diff(np.searchsorted(self.matrix_positions, self.positions)) > 0
         outer = np.append(True, changes) if self.begins_pass else np.append(changes, True)
         return np.compress(outer, self.positions)

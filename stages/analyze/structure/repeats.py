@@ -65,7 +65,7 @@ class Repeat:
         return float(np.mean(np.abs(self.lengths - self.length) <= tolerance * self.length))
 
     def sampled(self, spare: int = 0) -> list[int]:
-        """Some units, evenly spread, each with `spare` more after it."""
+        """The numbers of a few units, evenly spread. At least `spare` more units follow each."""
         count = len(self.lengths) - spare
         return sorted({one * count // _SAMPLES for one in range(_SAMPLES)}) if count > 0 else []
 

@@ -20,7 +20,7 @@ _NOTABLE = 3
 
 
 class _Cuts(NamedTuple):
-    """One place of the repeat, in every unit that has it."""
+    """A candidate for the steps' starts: the same place in every unit of the repeat that has it."""
 
     positions: Ints
     pause_ns: float

@@ -60,7 +60,10 @@ def connect_launches(large: Large, small: Tables, windows: Windows) -> Iterator[
 
 
 def _innermost(calls: pl.DataFrame, threads: pl.Series, times: Ints) -> Ints:
-    """A call does not hold a task that was sent in the moment when it began."""
+    """For each thread and time, the row of the innermost call around it, or -1.
+
+    A call does not hold a task that was sent at the very moment when the call began.
+    """
     starts, ends = bounds(calls)
     order = order_by(starts, -ends)
     latest = SpanIndex(calls["thread"].to_numpy()[order], starts[order], ends[order])

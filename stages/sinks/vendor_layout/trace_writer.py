@@ -71,7 +71,7 @@ class TraceWriter:
         self._metadata(row, "process_sort_index", sort_index=pl.lit(place))
 
     def threads(self, rows: pl.DataFrame, name: pl.Expr) -> None:
-        """Name the threads of these rows, but for those that have a name."""
+        """Write the name of each thread of these rows, unless it is already written."""
         firsts = rows.filter(pl.struct("pid", "tid").is_first_distinct()).sort("pid", "tid")
         ids = firsts.select("pid", "tid").rows()
         firsts = firsts.filter(
@@ -101,7 +101,7 @@ class TraceWriter:
         self.events(rows, {**_event("C", name, "time_ns"), "args": json_object(values)})
 
     def events(self, rows: pl.DataFrame, fields: Fields) -> None:
-        """Each on a line, with a comma after it. polars encodes a few at a time, on all threads."""
+        """Write each row as an event, on its own line and with a comma after it."""
         if rows.height:
             lines = rows.lazy().with_columns(event=json_object(fields).struct.json_encode())
             lines.select("event").sink_csv(
