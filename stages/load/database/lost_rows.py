@@ -8,7 +8,9 @@ from stages.model.lost_records import if_many
 
 
 def check_tasks(database: Database, described: pl.Series, tasks: pl.DataFrame) -> None:
-    """Kernels with no task may not have run. They did if they have counters.
+    """Report rows that are lost from TASK.
+
+    A described kernel with no task may never have run. It did run if it has counters.
 
     A collective's times are those of its tasks, so one after the last task shows a loss too.
     """
@@ -25,7 +27,10 @@ def check_tasks(database: Database, described: pl.Series, tasks: pl.DataFrame) -
 
 
 def check_descriptions(database: Database, undescribed: pl.DataFrame, kernels: int) -> None:
-    """The host describes each kernel whose launch it records, except those of the LCCL library."""
+    """Report rows that are lost from COMPUTE_TASK_INFO.
+
+    The host describes each kernel whose launch it records, except those of the LCCL library.
+    """
     launched = undescribed.filter(pl.col("launch_ns").is_not_null())["connection"]
     if not if_many(len(launched), kernels):
         return

@@ -293,7 +293,10 @@ class TextExport:
         return rows.rename({"start_ns": "time_ns"})
 
     def readings(self) -> pl.DataFrame:
-        """The other CSVs of samples only sum up what the timeline has, and have no times."""
+        """The system counters in the timeline and in the CSVs of device and module memory.
+
+        The other CSVs of samples only sum up what the timeline has, and have no times.
+        """
         rows = READINGS.empty()
         if self.timeline:
             counters = self.timeline.counters.read()

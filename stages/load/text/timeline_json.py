@@ -271,7 +271,7 @@ def _first_calls(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_graph_launches(events: pl.DataFrame, *identity: str | pl.Series) -> pl.DataFrame:
-    """The call that a replayed event names is the one that built its graph, long before."""
+    """Clear the launch of replayed events: the call that they name built their graph."""
     in_graph = events.select(known_ids("model_id")).to_series().is_not_null()
     if not in_graph.any():
         return events
@@ -281,7 +281,7 @@ def _without_graph_launches(events: pl.DataFrame, *identity: str | pl.Series) ->
 
 
 def _with_copy_owners(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Where one call makes several copies, only the first has a flow from the op."""
+    """Give all copies of one call the `op_id` of the first, which alone has a flow from the op."""
     is_copy = copy_or_wait(tasks["task_type"]).eq_missing("copy")
     copies = tasks.select("connection", "op_id").filter(is_copy)
     owners = copies.drop_nulls().unique("connection", keep="first")

@@ -45,7 +45,7 @@ class ClipPlan:
 
 
 def drawn(plan: ClipPlan, cut: Mapping[View, Lanes], words: Wording) -> Clip | None:
-    """None if its devices have no event in that time."""
+    """The clip that `plan` describes, or None if its devices have no event in that time."""
     lanes = [cut[part.view] for part in plan.parts]
     if all(one.slices.is_empty() for one in lanes):
         return None

@@ -12,6 +12,11 @@ from stages.sinks.report.profile_totals import SHAPES_KEPT
 from stages.sinks.report.run_jobs import ShownJob
 from stages.sinks.report.wording import Wording
 
+TIME = Field("time", "time", bar=True)
+SHARE = Field("share", "share")
+LONGEST = Field("max_ns", "time")
+CALLS = (Field("calls", "count"), Field("mean_ns", "time"), LONGEST)
+
 ROWS = 30
 KERNEL_TYPES = 2_000
 """More than a model has. It only bounds the page where each kernel has a name of its own."""

@@ -57,12 +57,12 @@ def _joined(*names: str) -> bytes:
 
 
 def _json(value: object) -> str:
-    """For an attribute, where it is escaped like any other text."""
+    """JSON text for an HTML attribute, where it is escaped like any other text."""
     return msgspec.json.encode(value).decode()
 
 
 def _plotly() -> bytes:
-    """Found without importing plotly, whose Python modules are slow to load."""
+    """The source of plotly.js. It is found without importing plotly, which is slow to load."""
     spec = find_spec("plotly")
     script = Path(spec.origin if spec and spec.origin else "plotly/x").with_name("package_data")
     try:
@@ -76,7 +76,7 @@ def _plotly() -> bytes:
 
 
 def _policy(scripts: list[bytes]) -> str:
-    """The browser runs these scripts and no others, and fetches nothing."""
+    """A content security policy that lets only these scripts run, and nothing be fetched."""
     hashes = " ".join(f"'sha256-{b64encode(sha256(one).digest()).decode()}'" for one in scripts)
     return (
         f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data:; "

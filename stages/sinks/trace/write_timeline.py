@@ -160,7 +160,7 @@ class Timeline:
 
 
 def _since(counters: list[pl.DataFrame], origin_ns: int) -> list[pl.DataFrame]:
-    """Perfetto drops a negative time, which a launch from before the first slice would have."""
+    """The counters with times from `origin_ns`. Perfetto drops negative ones, so they become 0."""
     return [one.with_columns((pl.col("time_ns") - origin_ns).clip(0)) for one in counters]
 
 

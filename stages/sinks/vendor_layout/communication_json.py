@@ -109,7 +109,7 @@ def _op_members(times: pl.DataFrame, packets: pl.DataFrame) -> Iterator[pl.DataF
 
 
 def _write_members(file: BinaryIO, rows: pl.DataFrame) -> None:
-    """Each with a comma after it, since the total follows."""
+    """Write each row's `member` with a comma after it, since the total follows."""
     members = rows.select("member")
     members.write_csv(file, include_header=False, quote_style="never", line_terminator=",\n")
 

@@ -83,6 +83,9 @@ def step_trace_time(tables: Tables) -> pl.DataFrame:
 
 
 def listed_steps(tables: Tables) -> pl.DataFrame:
-    """The vendor's tools take a row with no step to mean that there are no steps."""
+    """The rows of `breakdown` to write, without those in no step if there are steps.
+
+    The vendor's tools take a row with no step to mean that there are no steps.
+    """
     rows = tables[BREAKDOWN]
     return rows.drop_nulls("step") if rows["step"].count() else rows

@@ -1,4 +1,4 @@
-"""The sections on kernels, idle time and the host, from the totals of each job."""
+"""The section Idle time: its causes, the lengths of the gaps, and the kernels that end them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,56 +8,21 @@ import polars as pl
 from stages.sinks.report.breakdown_section import Layer, device_means, stacked_bars
 from stages.sinks.report.device_labels import DeviceLabels
 from stages.sinks.report.idle_causes import cause_columns, idle_causes
-from stages.sinks.report.job_totals import JobTotals
+from stages.sinks.report.job_totals import LONGEST, SHARE, TIME, JobTotals
 from stages.sinks.report.page_model import Block, PageTable, Section
 from stages.sinks.report.page_tables import Field, page_table
-from stages.sinks.report.profile_totals import SHAPES_KEPT
 from stages.sinks.report.run_jobs import RunJobs
 from stages.sinks.report.wording import Row, Wording
 
-_TIME = Field("time", "time", bar=True)
-_SHARE = Field("share", "share")
-_LONGEST = Field("max_ns", "time")
-_CALLS = (Field("calls", "count"), Field("mean_ns", "time"), _LONGEST)
-_GAPS = (_TIME, _SHARE, Field("calls", "count", "gaps"))
+_GAPS = (TIME, SHARE, Field("calls", "count", "gaps"))
 
 
-def sections(
+def section(
     jobs: RunJobs, totals: Sequence[JobTotals], devices: DeviceLabels, words: Wording
-) -> list[Section]:
+) -> Section:
     """`totals` are those of the jobs that are shown in detail."""
-    op = Field("name", "name", "op")
-    blocks: dict[str, list[list[Block | None]]] = {
-        "kernels": [_kernel_blocks(one, devices, words) for one in totals],
-        "idle": [_idle_blocks(one, devices, words) for one in totals],
-        "host": [[one.table(words, "op", "ops", op, _TIME, _SHARE, *_CALLS)] for one in totals],
-    }
-    return [
-        Section(name, words(f"section.{name}"), jobs.blocks_apart(by_job), jobs.detail_note(words))
-        for name, by_job in blocks.items()
-    ]
-
-
-def _kernel_blocks(totals: JobTotals, devices: DeviceLabels, words: Wording) -> list[Block | None]:
-    has_shapes = totals.shapes["shapes"].count() > 0
-    unknown = pl.col("shapes").fill_null(words("totals.shape.unknown"))
-    shapes = devices.labelled(totals.shapes).with_columns(unknown)
-    fields = [Field("name", "name", "kernel"), Field("shapes", "name"), _TIME, *_CALLS]
-    note = words("totals.shape.note", shown=SHAPES_KEPT)
-    if (mean := totals.job.mean) and mean["device_count"] > 1:
-        fields.append(Field("label", "word", devices.noun))
-        note = words.join([note, words("totals.shape.worst")])
-    by_shape = page_table(words, words("totals.shape.title"), shapes, fields, note, folded=True)
-    op_type, collective = Field("name", "name", "op_type"), Field("name", "name", "collective")
-    figures = _TIME, _SHARE, *_CALLS
-    by_type = totals.table(words, "kernel", "kernels", op_type, Field("core", "word"), *figures)
-    if by_type and not has_shapes:
-        by_type = replace(by_type, note=words.join([by_type.note, words("totals.shape.none")]))
-    return [
-        by_type,
-        by_shape if has_shapes else None,
-        totals.table(words, "collective", "collectives", collective, *figures),
-    ]
+    blocks = jobs.blocks_apart([_idle_blocks(one, devices, words) for one in totals])
+    return Section("idle", words("section.idle"), blocks, jobs.detail_note(words))
 
 
 def _idle_blocks(totals: JobTotals, devices: DeviceLabels, words: Wording) -> list[Block | None]:
@@ -75,7 +40,7 @@ def _idle_blocks(totals: JobTotals, devices: DeviceLabels, words: Wording) -> li
         blocks.append(stacked_bars(rows, devices.noun, layers, words, half=bool(lengths)))
         lengths = lengths and replace(lengths, half=True)
     kernel = Field("name", "name", "kernel")
-    ended = totals.table(words, "gap", "segments", kernel, *_GAPS, _LONGEST)
+    ended = totals.table(words, "gap", "segments", kernel, *_GAPS, LONGEST)
     return [*blocks, lengths, ended and replace(ended, folded=True)]
 
 
@@ -85,8 +50,8 @@ def _causes(mean: Row, words: Wording) -> PageTable | None:
         for cause, time_ns in sorted(idle_causes(mean).items(), key=lambda one: -one[1])
     ]
     causes = pl.DataFrame(listed, schema=["cause", "time", "share", "meaning"], orient="row")
-    share = replace(_SHARE, heading="idle_share")
-    fields = [Field("cause", "word"), _TIME, share, Field("meaning", "text")]
+    share = replace(SHARE, heading="idle_share")
+    fields = [Field("cause", "word"), TIME, share, Field("meaning", "text")]
     return page_table(words, words("idle.causes"), causes, fields)
 
 
