@@ -43,8 +43,8 @@ def cut_timeline(
     run = open_run(output, [*_DRAWN, *moments.TABLES])
     if KERNELS not in run.tables:
         raise ConfigError(
-            f"{output}: has no table `kernels` to draw. Run npuflow again with `parquet` among "
-            "the stages, as `npuflow analyze` has."
+            f"{output}: has no table `kernels` to draw. Give the folder of `npuflow analyze` or "
+            "`npuflow export`, or of a config whose `parquet` stage writes that table."
         )
     _require_free(target, output, run)
     try:
@@ -85,7 +85,7 @@ def _cut(
         # The jobs of a run have the same ranks, and a finding is of one job.
         profiles = [one for one in profiles if run.job_of(one.id) == job] or profiles
     if steps:
-        _require_present(output, "step", steps, steps_of(run, profiles))
+        _require_present(f"{output}, {_who(profiles)}", "step", steps, steps_of(run, profiles))
 
     problems = Problems()
     timeline = Timeline(run, profiles, steps, _LANES, "offsets", FindingsLane(run, located))
@@ -120,12 +120,12 @@ def _finding(run: RunTables, output: Path, number: int) -> Row:
 
 
 def _require_present(
-    output: Path, noun: str, chosen: Numbers, present: Sequence[int | None]
+    place: object, noun: str, chosen: Numbers, present: Sequence[int | None]
 ) -> None:
     known = {one for one in present if one is not None}
     if unknown := sorted(set(chosen or ()) - known):
         raise ConfigError(
-            f"{output}: has no {noun} {ranges_text(unknown)}. "
+            f"{place}: has no {noun} {ranges_text(unknown)}. "
             f"Present: {ranges_text(sorted(known)) or 'none'}."
         )
 
@@ -143,11 +143,15 @@ def _require_free(target: Path, output: Path, run: RunTables) -> None:
             )
 
 
-def _described(profiles: Sequence[Summary], steps: Numbers) -> str:
+def _who(profiles: Sequence[Summary]) -> str:
     ranks = sorted({one.rank for one in profiles if one.rank is not None})
-    who = f"rank{'s' * (len(ranks) > 1)} {ranges_text(ranks)}"
     if len(ranks) < len(profiles):
-        who = shortened(", ".join(one.id for one in profiles))
+        return shortened(", ".join(one.id for one in profiles))
+    return f"rank{'s' * (len(ranks) > 1)} {ranges_text(ranks)}"
+
+
+def _described(profiles: Sequence[Summary], steps: Numbers) -> str:
+    who = _who(profiles)
     if not steps:
         return f"{who}, the whole capture"
     return f"{who}, step{'s' * (len(steps) > 1)} {ranges_text(sorted(steps))}"
@@ -161,10 +165,11 @@ def _caveats(
             f"Drawn without the tables that the folder lacks: {', '.join(lacking)}. "
             "`npuflow analyze` of this release writes them."
         )
+    if bare := [one for one in profiles if not one.rows.get(KERNELS.name)]:
+        yield f"No kernels were recorded for {_who(bare)}."
     unaligned = [one for one in profiles if run.ahead_ns(one.id) is None]
     if unaligned and len(profiles) > 1:
-        names = shortened(", ".join(one.id for one in unaligned))
-        yield f"No clock offset is known for these, so they are where their clocks say: {names}"
+        yield f"Not aligned, since no clock offset is known: {_who(unaligned)}."
     for problem, what in (
         ("undrawn_rows", "Rows left out, since they have no start or no duration"),
         ("undrawn_arrows", "Arrows left out, since they would lead back in time"),
