@@ -59,6 +59,8 @@ def _tables(
     notes = [_say(words, "of_steps", steps=words.numbered("step", steps)) if steps else ""]
     if first["device_count"] < device_count:
         notes.append(_say(words, "some_devices", count=first["device_count"]))
+    if "collective" in sums["what"]:
+        notes.append(_say(words, "missing_ranks"))
     pieces = _pieces(sums, max(len(steps), 1), device_count > 1, words)
     fields = [field("what", "word"), field("time_ns", "time"), field("share", "share")]
     fields.append(field("most_on", "word"))
@@ -70,7 +72,7 @@ def _tables(
         rows = gains.with_columns(
             change=pl.Series(changes), share=pl.col("gain_ns") / pl.col("step_ns")
         ).sort("gain_ns", descending=True, maintain_order=True)
-        fields = [field("change", "name"), field("kernel_ns", "time"), field("gain_ns", "time")]
+        fields = [field("change", "text"), field("kernel_ns", "time"), field("gain_ns", "time")]
         fields.append(field("share", "share"))
         tables.append(page_table(words, title("gains"), rows, fields, _say(words, "gains_note")))
     return tables
