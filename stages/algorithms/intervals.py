@@ -5,12 +5,13 @@ idle_ns = (Intervals.of(steps) - busy).length
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from stages.algorithms.arrays import Ints, filled, places, search
+from stages.algorithms.arrays import Ints, filled, is_sorted, places, search
 
 END = pl.col("start_ns") + pl.col("duration_ns")
 IS_TIMED = (pl.col("start_ns").is_not_null() & (pl.col("duration_ns") >= 0)).fill_null(False)
@@ -33,13 +34,14 @@ class Intervals:
             first, last = first[real], last[real]
         if not len(first):
             return cls(first, last)
-        if (first[1:] < first[:-1]).any():
+        if not is_sorted(first):
+            # A gap follows wherever as many have ended as have started, whichever those are.
             # A stable sort merges runs that are in order already, as most input is.
-            order = np.argsort(first, kind="stable")
-            first, last = first[order], last[order]
-        reach = np.maximum.accumulate(last)
+            first, reach = np.sort(first, kind="stable"), np.sort(last, kind="stable")
+        else:
+            reach = last if is_sorted(last) else np.maximum.accumulate(last)
         breaks = first[1:] > reach[:-1]
-        return cls(first[np.append(True, breaks)], reach[np.append(breaks, True)])
+        return cls(first.compress(np.append(True, breaks)), reach.compress(np.append(breaks, True)))
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> "Intervals":
@@ -53,7 +55,7 @@ class Intervals:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
+    @cached_property
     def length(self) -> int:
         """The total time."""
         return int((self.ends - self.starts).sum())
@@ -78,6 +80,8 @@ class Intervals:
         )
 
     def _within(self, windows: "Intervals") -> "Intervals":
+        if len(windows) == 1 and windows._spans(self):
+            return self
         first = search(self.ends, windows.starts, "right")
         counts = search(self.starts, windows.ends) - first
         window = np.repeat(np.arange(len(counts)), counts)
@@ -86,6 +90,9 @@ class Intervals:
             np.maximum(self.starts[mine], windows.starts[window]),
             np.minimum(self.ends[mine], windows.ends[window]),
         )
+
+    def _spans(self, other: "Intervals") -> bool:
+        return bool(self.starts[0] <= other.starts[0] and other.ends[-1] <= self.ends[-1])
 
     def covered(self, starts: ArrayLike, ends: ArrayLike) -> Ints:
         """How much of each window the set covers. The windows may overlap, in any order."""

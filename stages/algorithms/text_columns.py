@@ -40,8 +40,10 @@ def each_distinct(texts: pl.Series, change: Callable[..., pl.Series], *arguments
                 # `old` is held too: its codes mean these texts only while one such series lives.
                 slot[:] = old, pl.concat([new, new.clear(1)], rechunk=True)
             return slot[1][pl.Series(rows.astype(np.uint32))]
-    old = texts.unique().drop_nulls()
+    old = texts.unique(maintain_order=True).drop_nulls()  # twice as fast, since it does not sort
     new = _changed(old, change, arguments)
+    if new.equals(old, check_dtypes=True, check_names=True):
+        return texts
     codes = old.cat.physical().to_numpy()
     row_of_code = np.zeros(codes.max(initial=0) + 1, np.uint32)
     row_of_code[codes] = np.arange(len(codes))

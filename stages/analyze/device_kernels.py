@@ -75,10 +75,13 @@ class DeviceKernels:
         """Gives each moment of computing to one kernel: the first by kind, then the earliest."""
         # A plug-in's reader may give kernels no kind, and their time is computing all the same.
         kinds, taken, found = self.rows["kind"].fill_null("vector"), Intervals.empty(), {}
+        summed_ns = (self.ends - self.starts).sum(where=~self.is_collective)
+        have_overlaps = summed_ns != self.computing.length
         for kind in KERNEL_KINDS:
             stretches = self._earliest_of((kinds == kind).to_numpy() & ~self.is_collective)
             found[kind] = stretches.outside(taken)
-            taken |= Intervals.union(stretches.starts, stretches.ends)
+            if have_overlaps:
+                taken |= Intervals.union(stretches.starts, stretches.ends)
         return found
 
     def computing_alone(self, kernel_ids: pl.Series) -> Intervals:

@@ -123,13 +123,13 @@ def _on_main_plane(tasks: pl.DataFrame) -> Flags:
     """
     owners, planes = tasks["owner"].to_numpy(), tasks["plane_number"].to_numpy()
     starts = tasks["start_ns"].to_numpy()
-    talks = np.flatnonzero((tasks["is_wait"] | tasks["is_sdma"] | tasks["is_rdma"]).to_numpy())
+    is_talking = filled(tasks["is_wait"] | tasks["is_sdma"] | tasks["is_rdma"], False)
+    talks = np.flatnonzero(is_talking)
     main = np.full(owners[-1] + 1, len(planes))
     np.minimum.at(main, owners[talks], planes[talks])
 
-    masters = np.flatnonzero(filled(tasks["is_master"], False))
     # Only masters that talk are asked: the flag is the stream's, and FFTS+ planes share one.
-    masters = np.intersect1d(masters, talks, assume_unique=True)
+    masters = np.flatnonzero(filled(tasks["is_master"], False) & is_talking)
     earliest = np.full(len(main), np.iinfo(np.int64).max)
     np.minimum.at(earliest, owners[masters], starts[masters])
     firsts = masters[starts[masters] == earliest[owners[masters]]]

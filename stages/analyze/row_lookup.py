@@ -23,6 +23,8 @@ def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl
     width = max(int(one.max()) for one in ids) + 1
 
     def places(frame: pl.DataFrame, numbers: Ints) -> Ints:
+        if len(devices) == 1:
+            return numbers
         return np.searchsorted(devices, frame["device"].to_numpy()) * width + numbers
 
     found = np.full(len(devices) * width, -1)
