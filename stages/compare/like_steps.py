@@ -9,6 +9,10 @@ from stages.model.mean_step import phase_steps
 from stages.model.tables.comparison import COMPARE_PHASES
 from stages.model.tables.host import PHASES
 
+_MAX_UNKNOWN_SHARE = 0.1
+"""With more of the time in steps of no known phase, all steps are compared, or the gate would
+miss a change in those."""
+
 
 def phases_of(samples: pl.DataFrame) -> list[str]:
     return [phase for phase in PHASES if phase in samples["phase"]]
@@ -29,6 +33,8 @@ def compared_phase(base: pl.DataFrame, other: pl.DataFrame, options: CompareOpti
     if base["phase"].n_unique() == other["phase"].n_unique() == 1:
         return None
     time = base["step_ns"] if "step_ns" in base else base["mark_ns"].fill_null(1)
+    if time.filter(base["phase"].is_null()).sum() > _MAX_UNKNOWN_SHARE * time.sum():
+        return None
     return max(shared, key=lambda phase: time.filter(base["phase"] == phase).sum(), default=None)
 
 

@@ -103,6 +103,8 @@ def check_findings(tables):
         own = tables["step_time"].filter(
             pl.col("device").eq_missing(finding["device"]), profile=finding["profile"]
         )
+        if not own["is_partial"].all():
+            own = own.filter(~pl.col("is_partial"))
         if (cost := COSTS_OF_FINDINGS.get((finding["rule"], finding["cause"]))) is not None:
             assert finding["cost_ns"] == own.select(cost.sum()).item(), finding["title"]
         elif finding["rule"] == "device_idle":
