@@ -30,8 +30,12 @@ _KERNEL_COLUMNS = (
     *("kind", "core"),
 )
 
-IS_COMPUTE = (pl.col("role") == "compute") & END.is_not_null()
 SPAN = ("start_ns", "duration_ns")
+IS_COMPUTE = (
+    (pl.col("role") == "compute")
+    & pl.col("start_ns").is_not_null()
+    & pl.col("duration_ns").is_not_null()
+)
 
 Sources = Mapping[Table, pl.DataFrame | LargeTable]
 

@@ -10,6 +10,11 @@ import polars as pl
 from pipeline.table import TEXT
 from stages.algorithms.arrays import Array, HashIndex, Ints, find, nullable
 
+_FEW_KEYS = 4096
+"""An index pays for its making only on more keys."""
+_ENUM_LIMIT = 1 << 15
+"""Numbers below this are looked up by their place in an array, with no hash."""
+
 
 @dataclass(frozen=True)
 class NameLookup:
@@ -47,9 +52,18 @@ class NameLookup:
         return names[pl.Series(rows.astype(np.uint32))], missing
 
     def _rows(self, keys: Array) -> Array:
-        keys = keys.astype(np.uint64, copy=False)
-        # The index pays for its making only on many keys.
-        return self._index.find(keys) if len(keys) > 4096 else find(self.keys, keys)
+        if len(keys) <= _FEW_KEYS:
+            return find(self.keys, keys.astype(np.uint64, copy=False))
+        if np.can_cast(keys.dtype, np.uint32) and self.keys.max(initial=0) < _ENUM_LIMIT:
+            return self._row_by_number.take(keys, mode="clip")
+        return self._index.find(keys.astype(np.uint64, copy=False))
+
+    @cached_property
+    def _row_by_number(self) -> Array:
+        """The row of each number up to the first that is past all keys."""
+        rows = np.full(self.keys.max(initial=0) + 2, -1, np.int32)
+        rows[self.keys] = np.arange(len(self.keys))
+        return rows
 
     @cached_property
     def _index(self) -> HashIndex:

@@ -130,9 +130,12 @@ def _before_capture(
 ) -> Flags:
     """The calls to leave out: those that ended before the capture, unless they loaded a model."""
     dump = context.once(checked_metadata)
-    early: Flags = ((calls["start_ns"] + calls["duration_ns"]) < dump.begin_ns).to_numpy().copy()
-    if not dump.chip.native_writer or not early.any():
-        return np.zeros_like(early)
+    starts = calls["start_ns"].to_numpy()
+    if not dump.chip.native_writer or not (starts < dump.begin_ns).any():
+        return np.zeros(calls.height, bool)
+    early: Flags = starts + calls["duration_ns"].to_numpy() < dump.begin_ns
+    if not early.any():
+        return early
     loads = model_loads().sort("start_ns")
     begins = loads["start_ns"].to_numpy()
     loading = SpanIndex(

@@ -144,7 +144,10 @@ def with_overruns_cut(
 
     Kernels that share their `task` are parts of one launch, such as a graph, and may run at once.
     """
-    if rows.is_empty() or not (rows["duration_ns"] > MIN_OVERRUN_NS).any():
+    if rows.is_empty() or not (is_long := rows["duration_ns"] > MIN_OVERRUN_NS).any():
+        return rows
+    # Long waits are common, and long kernels are not.
+    if not rows.select((runs_in_turn & is_long).any()).item():
         return rows
     is_known = pl.all_horizontal(pl.col("stream", task, "start_ns", "duration_ns").is_not_null())
     device = pl.col("device").fill_null(0) if "device" in rows else pl.lit(0)
