@@ -1,6 +1,5 @@
 """`npuflow timeline`, on a simulated job whose clocks differ and on a folder of release 0.1."""
 
-import csv
 import json
 import re
 import shlex
@@ -18,10 +17,8 @@ from pipeline.storage.stored_tables import StoredTables
 from stages.simulate import Fault, Job, write_job
 from stages.sinks.trace.counter_tracks import queue_lengths
 from stages.sinks.trace.cut_timeline import cut_timeline
-from tests.support import ROOT
+from tests.support import ROOT, needs_chromium
 from tests.support.report import run_preset
-
-TRACE_PROCESSOR = shutil.which("trace_processor_shell") or shutil.which("trace_processor")
 
 
 @pytest.fixture(scope="module")
@@ -151,21 +148,29 @@ def test_a_folder_of_the_first_release_is_drawn_as_far_as_its_tables_go(tmp_path
     assert any("lacks: clock_skew" in line and "segments" in line for line in trace.lines)
 
 
-@pytest.mark.skipif(TRACE_PROCESSOR is None, reason="needs Perfetto's trace_processor on PATH")
+@needs_chromium
 def test_perfetto_loads_every_event_without_an_error(output, tmp_path):
-    trace = Trace(output, tmp_path, finding=1)
-    query = tmp_path / "query.sql"
-    query.write_text(
-        "SELECT (SELECT COUNT(*) FROM slice), (SELECT COUNT(*) FROM flow), "
-        "(SELECT COUNT(*) FROM counter), "
-        "(SELECT TOTAL(value) FROM stats WHERE severity IN ('error', 'data_loss'));"
-    )
-
-    printed = subprocess.check_output([TRACE_PROCESSOR, "-q", query, trace.path], text=True)
-
-    *_, counts = csv.reader(printed.strip().splitlines())
+    perfetto = pytest.importorskip("tests.support.perfetto")
+    trace = Trace(output, tmp_path, ranks=[1, 2])
+    slices = [e for e in trace.events if e["ph"] == "X"]
     written = [sum(e["ph"] == phase for e in trace.events) for phase in "XfC"]
-    assert [float(one) for one in counts] == [*written, 0]
+    kernel_count = sum(e["cat"] == "kernel" for e in slices)
+    assert min(*written, kernel_count) > 0
+
+    with perfetto.loaded(trace.path) as processor:
+        value = processor.value
+        counts = [value(f"SELECT COUNT(*) FROM {one}") for one in ("slice", "flow", "counter")]
+        total_ns = value("SELECT SUM(dur) FROM slice")
+        kernels_with_arrow = value(
+            "SELECT COUNT(DISTINCT slice_in) FROM flow JOIN slice ON slice.id = slice_in "
+            "WHERE category = 'kernel'"
+        )
+        errors = value("SELECT GROUP_CONCAT(name) FROM stats WHERE value AND severity != 'info'")
+
+    assert errors is None
+    assert counts == written
+    assert total_ns == sum(round(e["dur"] * 1000) for e in slices)
+    assert kernels_with_arrow == kernel_count
 
 
 def test_the_critical_path_lies_on_the_kernels_that_it_names(output, tmp_path):

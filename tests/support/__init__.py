@@ -1,5 +1,6 @@
 """What tests share."""
 
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -20,7 +21,9 @@ from stages.sources.find import find_profiles
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 DATA = SHARED / "data"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
+needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
 needs_shared = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real profiles in ../shared")
 
 

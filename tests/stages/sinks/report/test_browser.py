@@ -1,7 +1,6 @@
 """The report as a reader gets it, in the Chromium on PATH."""
 
 import re
-import shutil
 
 import polars as pl
 import pytest
@@ -9,11 +8,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from stages.model.tables.advice import ADVICE, EVIDENCE
 from stages.simulate import Fault, Job, write_job
-from tests.support import DATA, needs_shared
+from tests.support import CHROMIUM, DATA, needs_chromium, needs_shared
 from tests.support.report import finding, large_job, report_of, rows, run_preset, write_trace
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+pytestmark = needs_chromium
 
 SCRIPT = "</script><script>window.ran=1</script>"
 MARKUP = "<b>x</b><br>&lt;%{y}\"'<!--"
