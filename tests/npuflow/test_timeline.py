@@ -185,6 +185,13 @@ def test_the_critical_path_lies_on_the_kernels_that_it_names(output, tmp_path):
     assert (longest["ts"], longest["dur"]) == (kernel["ts"], kernel["dur"])
 
 
+def test_a_step_with_no_critical_path_names_the_step_that_has_one(output, tmp_path):
+    hint = "For the critical path, choose --steps 2."
+
+    assert hint in Trace(output, tmp_path, ranks=[2], steps=[1]).lines
+    assert hint not in Trace(output, tmp_path, ranks=[2], steps=[1, 2]).lines
+
+
 def test_a_queue_counts_what_is_launched_and_has_not_started():
     slices = pl.DataFrame({"launch_ns": [0, 1, 7, 9], "start_ns": [5, 7, 8, 9]})
 

@@ -166,6 +166,9 @@ class Clips:
                 )
             ]
             notes.append(words.say("clips.aligned"))
+        with_path = self._run.steps_with_path(finding["job"])
+        if with_path and moment.step not in with_path:
+            notes.append(words.say("clips.path_elsewhere", steps=words.numbered("step", with_path)))
         length = time_text(moment.end_ns - moment.start_ns) * (moment.end_ns > moment.start_ns)
         name = shortened(moment.name or "")
         if finding["rule"] == CLUSTER_RULE and moment.place is not None:

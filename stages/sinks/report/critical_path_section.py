@@ -4,6 +4,7 @@ import polars as pl
 
 from pipeline.table import Scans
 from stages.model.replay_gains import gain_sentence
+from stages.model.tables.cluster import JOBS
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
 from stages.sinks.report.page_model import Block, Section, Text
 from stages.sinks.report.page_tables import Field, page_table
@@ -17,15 +18,18 @@ def section(scans: Scans, jobs: RunJobs, words: Wording) -> Section:
     blocks: list[Block | None] = []
     if REPLAY_GAINS in scans:
         gains, sums = scans[REPLAY_GAINS].collect(), _summed_pieces(scans[CRITICAL_PATH])
-        tables = []
+        tables, whole_jobs = [], _jobs_with_every_rank(scans)
         for job in jobs.in_detail:
-            is_own = pl.col("job").eq_missing(job.mean["job"] if job.mean else None)
+            number = job.mean["job"] if job.mean else None
+            is_own = pl.col("job").eq_missing(number)
             phases = gains.filter(is_own).partition_by("phase")
             if phases:
                 lines = [gain_sentence(one, words.language) for one in phases]
                 blocks.append(Text(lines, title=job.name if len(jobs.listed) > 1 else ""))
-            own = sums.filter(is_own)
-            tables.append([table for one in phases for table in _tables(job, one, own, words)])
+            own, is_whole = sums.filter(is_own), number in whole_jobs
+            tables.append(
+                [table for one in phases for table in _tables(job, one, own, is_whole, words)]
+            )
         blocks += jobs.blocks_apart(tables)
     lead = words.join([_say(words, "lead"), jobs.detail_note(words)])
     return Section("critical-path", _say(words, "title"), blocks, lead)
@@ -35,12 +39,19 @@ def _say(words: Wording, key: str, **values: object) -> str:
     return words.say(f"critical_path.section.{key}", **values)
 
 
+def _jobs_with_every_rank(scans: Scans) -> list[int]:
+    if JOBS not in scans:
+        return []
+    whole = scans[JOBS].filter(pl.col("rank_count") >= pl.col("world_size"))
+    return whole.select("job").collect()["job"].to_list()
+
+
 def _summed_pieces(path: pl.LazyFrame) -> pl.DataFrame:
     return path.group_by("job", "phase", "what", "rank").agg(pl.col("duration_ns").sum()).collect()
 
 
 def _tables(
-    job: ShownJob, gains: pl.DataFrame, sums: pl.DataFrame, words: Wording
+    job: ShownJob, gains: pl.DataFrame, sums: pl.DataFrame, is_whole: bool, words: Wording
 ) -> list[Block | None]:
     """The two tables of one phase, from its rows of `replay_gains` and the job's summed pieces."""
     first = gains.row(0, named=True)
@@ -59,7 +70,8 @@ def _tables(
     notes = [_say(words, "of_steps", steps=words.numbered("step", steps)) if steps else ""]
     if first["device_count"] < device_count:
         notes.append(_say(words, "some_devices", count=first["device_count"]))
-    if "collective" in sums["what"]:
+    may_wait_for_missing = not is_whole and "collective" in sums["what"]
+    if may_wait_for_missing:
         notes.append(_say(words, "missing_ranks"))
     pieces = _pieces(sums, max(len(steps), 1), device_count > 1, words)
     fields = [field("what", "word"), field("time_ns", "time"), field("share", "share")]
@@ -74,7 +86,8 @@ def _tables(
         ).sort("gain_ns", descending=True, maintain_order=True)
         fields = [field("change", "text"), field("kernel_ns", "time"), field("gain_ns", "time")]
         fields.append(field("share", "share"))
-        tables.append(page_table(words, title("gains"), rows, fields, _say(words, "gains_note")))
+        notes = [_say(words, "gains_note"), _say(words, "missing_gain") * may_wait_for_missing]
+        tables.append(page_table(words, title("gains"), rows, fields, words.join(notes)))
     return tables
 
 

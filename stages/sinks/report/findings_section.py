@@ -1,11 +1,12 @@
 """The advisor's part of the report: the best things to fix, every finding, and the checks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from pipeline.table import STREAMING, Scans
+from stages.advise.cluster_verdicts import RULE as CLUSTER_RULE
 from stages.model.messages.number_text import percent, shortened, time_text
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE
 from stages.sinks.report.clips import Clips
@@ -201,11 +202,22 @@ class AdvisorSections:
                 for name, text in facts.items()
                 if text
             ],
-            page_table(words, title, self._instances(row), _EVIDENCE),
+            page_table(words, title, self._instances(row), self._evidence_fields(row)),
             [one.clip for one in clips],
             [Cell(one.clip.title, clip=one.clip.id) for one in clips if one.moment.place is None],
             self._clips.finding_command(row),
         )
+
+    def _evidence_fields(self, finding: Row) -> Sequence[Field]:
+        """A row of the cluster's evidence that opens a clip stands for all kernels of a type, and
+        the clip shows the longest. The heading says why their durations differ."""
+        has_clip = any(one.moment.place is not None for one in self._clips.of_finding(finding))
+        if finding["rule"] != CLUSTER_RULE or not has_clip:
+            return _EVIDENCE
+        mean = self._words.say("clips.mean_duration")
+        return [
+            replace(one, title=mean) if one.column == "duration_ns" else one for one in _EVIDENCE
+        ]
 
     def _instances(self, finding: Row) -> pl.DataFrame:
         """Its evidence, with `when` each instance began and the `clip` that shows it."""

@@ -91,6 +91,9 @@ def _cut(
     timeline = Timeline(run, profiles, steps, _LANES, "offsets", FindingsLane(run, located))
     events = _write(timeline, target, problems)
     lines.append(f"Wrote {target}: {events:,} events of {_described(profiles, steps)}.")
+    with_path = run.steps_with_path(run.job_of(profiles[0].id)) if steps else []
+    if with_path and set(with_path).isdisjoint(steps or ()):
+        lines.append(f"For the critical path, choose --steps {','.join(map(str, with_path))}.")
     lines += _caveats(run, profiles, problems, events)
     return [*lines, "Open it in https://ui.perfetto.dev"]
 

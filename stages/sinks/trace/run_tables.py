@@ -10,6 +10,7 @@ from pipeline.profile import Summary
 from pipeline.table import Scans, Table, identify, rows_of_profile
 from stages.model.tables.account import CLOCK_SKEW, STEP_TIME
 from stages.model.tables.cluster import STRAGGLERS
+from stages.model.tables.critical_path import CRITICAL_PATH
 
 Row = dict[str, Any]
 
@@ -39,6 +40,7 @@ class RunTables:
         self._scan_run, self._scan_profile = scan_run, scan_profile
         self.skews_ns = cache(self._skews_ns)
         self.ahead_ns = cache(self._ahead_ns)
+        self.steps_with_path = cache(self._steps_with_path)
 
     @classmethod
     def of_scans(cls, scans: Scans, profiles: Sequence[Summary]) -> "RunTables":
@@ -75,6 +77,11 @@ class RunTables:
         rows = timed if self.step_time.height else self.ranks
         rows = rows.filter(job=pl.lit(job), rank=pl.lit(rank))
         return Device(*rows.select("profile", "device").row(0)) if rows.height else None
+
+    def _steps_with_path(self, job: int | None) -> list[int]:
+        """The few steps of a job whose critical path was found."""
+        steps = self.of_run(CRITICAL_PATH).filter(job=pl.lit(job)).select("step").unique()
+        return steps.collect()["step"].drop_nulls().sort().to_list()
 
     def _skews_ns(self, profile: str) -> dict[int, int]:
         """How far each device's clock is behind its host's."""

@@ -289,6 +289,8 @@ def test_the_worst_wait_of_a_real_job_is_placed_in_its_step(visit, tmp_path):
     assert clip.locator("h3").inner_text().endswith("79.09 ms · 45.51 ms into step 50")
     assert [one[:6] for one in clip.locator("h4").all_inner_texts()] == ["rank 1", "rank 0"]
     expect(clip.get_by_text("75.29 ms lost")).to_be_in_viewport()
+    page.set_viewport_size({"width": 1100, "height": 768})
+    assert page.locator("nav").evaluate("menu => menu.scrollWidth <= menu.clientWidth")
 
 
 def test_the_keyboard_opens_reads_zooms_and_closes_a_clip(visit, report):

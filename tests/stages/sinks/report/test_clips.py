@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shutil
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from stages.simulate import Fault, Job, write_job
 from stages.sinks.report.clip_lanes import ALL_TABLES, Lost, View, cut_lanes
 from stages.sinks.trace.moments import Moments
 from stages.sinks.trace.run_tables import Device, RunTables
-from tests.support.report import finding, rows, run_preset, step_time
+from tests.support.report import Read, finding, rows, run_preset, step_time
 
 
 def run_of(tables, ranks=1):
@@ -114,3 +115,18 @@ def test_a_pipeline_has_a_row_for_each_stage_and_its_verdict_a_clip(tmp_path):
     late, waiting = verdict["parts"]
     assert late["label"] == "rank 1: arrives last"
     assert waiting["marks"]
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_stragglers_report_says_what_its_clips_and_gains_stand_for(tmp_path, is_whole):
+    faults = [Fault(kind="slow_kernels", rank=1)]
+    write_job(Job(data_parallel=4, layers=1, faults=faults), tmp_path / "job")
+    if not is_whole:
+        shutil.rmtree(next((tmp_path / "job").glob("*rank3*")))
+
+    text = Read(run_preset("analyze", tmp_path / "job", tmp_path / "out")).text
+
+    assert "Mean duration" in text["findings"]
+    assert "The critical path is marked only in step 2." in text["findings"]
+    for caveat in ("any wait for a rank that has no profile", "are taken to gain as much"):
+        assert (caveat in text["critical-path"]) != is_whole
