@@ -110,7 +110,7 @@ class EventWriter:
 
 
 def _microseconds(column: str) -> pl.Expr:
-    """A double holds every nanosecond of a relative time for about 50 days."""
+    """Exact to the nanosecond for about the first 13 days (2**50 ns) of a timeline."""
     return (pl.col(column) / 1000).round(3)
 
 

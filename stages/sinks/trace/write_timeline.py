@@ -57,6 +57,9 @@ LANE_TABLES: dict[Lane, Sequence[Table]] = {
 ALWAYS_READ = (STEPS, KERNELS, CLOCK_SKEW)
 MANY_EVENTS = 5_000_000
 """A browser may fail to open a trace with more."""
+_LATEST_START_NS = 7 * 24 * 3600 * 10**9
+"""A profile that starts later than this after the first is of another run, and begins at 0 again.
+Weeks into a trace, times lose nanoseconds, and Perfetto drops slices that then overlap."""
 
 
 @dataclass(frozen=True)
@@ -133,12 +136,15 @@ class Timeline:
         if self.align == "start":
             return firsts
         ahead = {profile: self._ahead_ns(profile) or 0 for profile in firsts}
-        sides = {profile: self.run.profiles[profile].side for profile in firsts}
-        earliest = {
-            side: min(firsts[one] - ahead[one] for one in firsts if sides[one] == side)
-            for side in set(sides.values())
-        }
-        return {profile: earliest[sides[profile]] + ahead[profile] for profile in firsts}
+        starts = {profile: firsts[profile] - ahead[profile] for profile in firsts}
+        zero_of_side: dict[str | None, int] = {}
+        origins = {}
+        for profile in sorted(starts, key=starts.__getitem__):
+            side, start_ns = self.run.profiles[profile].side, starts[profile]
+            if side not in zero_of_side or start_ns - zero_of_side[side] > _LATEST_START_NS:
+                zero_of_side[side] = start_ns
+            origins[profile] = zero_of_side[side] + ahead[profile]
+        return {profile: origins[profile] for profile in firsts}
 
     def _metadata(self, origins: dict[str, int]) -> dict[str, object]:
         """Says which clock the times are on, where they begin, and how far each device moved."""

@@ -51,9 +51,15 @@ TABLES = {
 }
 
 
-def trace_of(folder, tables, **options):
+def trace_of(folder, tables, apart_ns=0, **options):
+    """The trace of two ranks with the same rows. Those of rank 1 are `apart_ns` later."""
+
+    def of_rank(rows, rank):
+        later = rows.with_columns(pl.col("^(start|launch)_ns$") + rank * apart_ns)
+        return identify(later, f"r{rank}", rank, None, False)
+
     scans = {
-        table: pl.concat(identify(rows, f"r{rank}", rank, None, False) for rank in (0, 1)).lazy()
+        table: pl.concat(of_rank(rows, rank) for rank in (0, 1)).lazy()
         for table, rows in (TABLES | tables).items()
     }
     profiles = [Summary(f"r{rank}", "path", "raw", rank, None, "done") for rank in (0, 1)]
@@ -184,6 +190,18 @@ def test_a_counter_begins_with_the_reading_that_held_and_ends_with_the_slices(tm
 
     readings = [(e["ts"], e["args"]["value"]) for e in trace["traceEvents"] if e["ph"] == "C"]
     assert readings == [(0, 2), (2, 3)]
+
+
+@pytest.mark.parametrize(("days", "days_drawn"), [(6, 6), (34, 0)])
+def test_a_profile_of_weeks_later_begins_at_0_again(tmp_path, days, days_drawn):
+    day_ns = 86_400 * 10**9
+
+    trace, _ = trace_of(tmp_path, {}, apart_ns=days * day_ns)
+
+    starts = [round(e["ts"] * 1000) for e in trace["traceEvents"] if e["name"] == "MatMul"]
+    origins = [int(one["origin_ns"]) for one in trace["otherData"]["time_origin"]]
+    assert starts == [1001, days_drawn * day_ns + 1001]
+    assert origins == [T, T + (days - days_drawn) * day_ns]
 
 
 @needs_shared
