@@ -72,7 +72,7 @@ def repeat_step(source: Path, target: Path, trace_bytes: int) -> None:
 
     (target / _OUTPUT).mkdir(parents=True)
     for path in source.glob("profiler_*.json"):
-        shutil.copyfile(path, target / path.name)
+        _copy_with_later_end(path, target / path.name, step)
     with (target / _OUTPUT / trace.name).open("w", encoding="utf-8") as file:
         for copy in range(step.copies):
             file.write(
@@ -88,6 +88,15 @@ def repeat_step(source: Path, target: Path, trace_bytes: int) -> None:
             _repeat_summary(path, target / _OUTPUT / path.name, step)
     megabytes = (target / _OUTPUT / trace.name).stat().st_size / 1e6
     report(target.name, f"{step.copies} steps, a trace of {megabytes:,.0f} MB")
+
+
+def _copy_with_later_end(source: Path, target: Path, step: _Step) -> None:
+    """Events past the end that a capture states would count as damage."""
+    info = json.loads(source.read_bytes())
+    end = info.get("end_info", {})
+    for key in end.keys() & {"collectionTimeEnd", "MonotonicTimeEnd"}:
+        end[key] = int(end[key]) + (step.copies - 1) * step.period_us * 1000
+    target.write_text(json.dumps(info), encoding="utf-8")
 
 
 def _copy_of(events: list[Event], step: _Step, copy: int) -> Iterator[Event]:

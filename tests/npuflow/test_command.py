@@ -188,7 +188,9 @@ def test_heavy_libraries_are_imported_only_when_needed(toys, arguments, unwanted
 def test_stages_does_not_pass_off_some_of_a_stage_s_needs_as_all(toys):
     listed = toys.cli("stages", "advisor").stdout
 
-    assert "needs: collectives, step_time, segments, (tables that depend on its options)\n" in listed
+    assert (
+        "needs: collectives, step_time, segments, (tables that depend on its options)\n" in listed
+    )
 
 
 def test_plan_shows_profiles_stages_and_graph_and_writes_nothing(toys):
