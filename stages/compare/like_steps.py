@@ -33,7 +33,7 @@ def compared_phase(base: pl.DataFrame, other: pl.DataFrame, options: CompareOpti
     if base["phase"].n_unique() == other["phase"].n_unique() == 1:
         return None
     time = base["step_ns"] if "step_ns" in base else base["mark_ns"].fill_null(1)
-    if time.filter(base["phase"].is_null()).sum() > _MAX_UNKNOWN_SHARE * time.sum():
+    if int(time.filter(base["phase"].is_null()).sum()) > _MAX_UNKNOWN_SHARE * int(time.sum()):
         return None
     return max(shared, key=lambda phase: time.filter(base["phase"] == phase).sum(), default=None)
 
