@@ -19,8 +19,8 @@ FOR_OUR_STAGES = {
     "Finding": {"lost", "count", "note", "distinct"},
     "Options": {"model_config"},
     "Rule": {"reach"},
-    "Stage": {"each_table", "sided"},
-    "Table": {"narrowed", "check"},
+    "Stage": {"each_table", "sided", "as_recorded", "windowed"},
+    "Table": {"narrowed", "check", "provisional", "settled", "fed_back"},
 }
 """Members of exported classes that stay private."""
 
