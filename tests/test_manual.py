@@ -26,6 +26,7 @@ from pipeline.plan import discovery
 from pipeline.plan.planner import Plan
 from scripts.reference import settings
 from stages.simulate import Job, write_job
+from stages.sinks.trace import cut_timeline
 from tests.support import ROOT
 from tests.support.engine import forget_packages, toys  # noqa: F401
 from tests.support.manual import PAGES, anchors, blocks, commands_in, tokens
@@ -84,6 +85,8 @@ def command(tmp_path, monkeypatch, finished):
     def run(words):
         for name in (one for one in words if re.fullmatch(r"[\w-]+\.yaml", one)):
             Path(name).write_text("input: dumps\noutput: results\nstages: [advisor, csv]")
+        if words[0] == "timeline" and not Path(words[1]).is_dir():
+            monkeypatch.setattr(cut_timeline, "open_run", stop)  # it needs the reader's run
         if words[0] == "sql" and not Path(words[1], "tables").is_dir():
             words = ["sql", str(finished), *words[2:]]
         done = CliRunner().invoke(app, words)
