@@ -68,6 +68,9 @@ def test_signal_ends_a_busy_run_and_a_rerun_finishes_it(toys, number):
     toys.hold(1)
     running = toys.start("run", "run.yaml", "--set", "executor.profiles_in_flight=1")
     wait_for(toys.holders)
+    # Rank 1 starts while rank 0 is still being stored.
+    state = toys.output / ".npuflow/state/rank0.json.json"
+    wait_for(lambda: state.exists() and json.loads(state.read_bytes())["key"])
 
     running.send_signal(number)
     stopped = finish(running)
