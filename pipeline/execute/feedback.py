@@ -17,7 +17,9 @@ Fed = dict[str, list[tuple[object, ...]]]
 
 
 def feedback(
-    plan: Plan, summaries: Sequence[Summary], scan: Callable[[Table], pl.LazyFrame]
+    plan: Plan,
+    summaries: Sequence[Summary],
+    scan: Callable[[Sequence[Summary], Table], pl.LazyFrame],
 ) -> dict[str, Fed]:
     """Run the stages that give `fed_back` tables, and return the rows by profile id.
 
@@ -28,7 +30,7 @@ def feedback(
     for node in plan.feedback_nodes if done else ():
         if not all(set(node.needs) <= set(plan.for_kind(one.kind).kept) for one in done):
             continue
-        scans = {table: scan(table) for table in node.needs}
+        scans = {table: scan(done, table) for table in node.needs}
         given = node.stage.function(scans, node.options, RunContext(done, plan.config.language))
         for table, frame in (given or {}).items():
             for (profile,), rows in frame.partition_by("profile", as_dict=True).items():

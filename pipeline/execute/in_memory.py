@@ -35,10 +35,7 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     profiles = discover(config, find, problems)
     results = {profile.id: _compute_profile(plan, profile, {}) for profile in profiles}
 
-    def scan(table: Table) -> pl.LazyFrame:
-        return pl.concat(kept[table] for _, kept in results.values() if kept).lazy()
-
-    def scan_of(chosen: Sequence[Summary], table: Table) -> pl.LazyFrame:
+    def scan(chosen: Sequence[Summary], table: Table) -> pl.LazyFrame:
         return pl.concat(results[one.id][1][table] for one in chosen).lazy()
 
     fed = feedback(plan, [summary for summary, _ in results.values()], scan)
@@ -47,7 +44,7 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     summaries = [summary for summary, _ in results.values()]
     require_usable(config, summaries)
     context = RunContext([s for s in summaries if s.status == "done"], config.language, problems)
-    added = run_stages(plan, scan_of, context, Timings())
+    added = run_stages(plan, scan, context, Timings())
     parts: dict[Table, list[pl.DataFrame]] = {}
     for given in (*(kept for _, kept in results.values()), added):
         for table, frame in given.items():

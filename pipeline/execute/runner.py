@@ -197,7 +197,7 @@ def _feed_back(
     """Process again each profile for which the run has other rows than it was processed with."""
     summaries = [one.summary for one in outcomes]
     with timings.span("feed back"):
-        fed = feedback(plan, summaries, partial(_scan, store, summaries))
+        fed = feedback(plan, summaries, partial(_scan, store))
     keys, jobs = ResumeKeys(plan), []
     for profile, outcome in zip(profiles, outcomes, strict=True):
         own = fed.get(profile.id, {})
