@@ -20,6 +20,7 @@ stages:
         - api_statistic
         - communication_statistic
         - problems
+        - profile_names
   - parquet:
       tables:
         - kernels

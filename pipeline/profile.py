@@ -6,8 +6,11 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Literal
 
+import polars as pl
+
 from pipeline.options import Side
 from pipeline.problems import Problem, Problems
+from pipeline.table import TEXT, Column, Table
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Profile:
     source's path with a name appended, as for a file in an archive."""
     event_files: tuple[tuple[Path, ...], ...] = ()
     """Sets of files that hold its events. A profile with an equal set is the same capture."""
+    name: str = ""
+    """What people are shown. It depends on the run's other profiles, so only run-wide stages
+    may use it."""
 
 
 Finder = Callable[[Path, str | None, Problems], Sequence[Profile]]
@@ -51,6 +57,29 @@ class Summary:
     present: dict[str, list[int]] = field(default_factory=dict)
     """The values of `device` and `step` before any were selected."""
     problems: list[Problem] = field(default_factory=list)
+    name: str = ""
+    """What people are shown in place of `id`. A stored run that has no names gets its ids."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.id)
+
+
+PROFILE_NAMES = Table(
+    "profile_names",
+    "The name by which the terminal and the report show a profile.",
+    [
+        Column("profile", TEXT, "The profile's id, as in other tables and in file names."),
+        Column("rank", pl.Int32, "The profile's rank."),
+        Column("name", pl.String, "The part of its path that tells it from the others."),
+        Column("path", pl.String, "Its file or folder."),
+    ],
+    run_wide=True,
+    summary=True,
+)
+
+
+def names_by_id(profiles: Iterable[Summary]) -> dict[str, str]:
+    return {one.id: one.name for one in profiles}
 
 
 def common_path(profiles: Iterable[Summary]) -> Path | None:

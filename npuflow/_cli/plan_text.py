@@ -43,6 +43,7 @@ def _profiles(profiles: Sequence[Profile]) -> Iterator[str]:
     yield f"\nProfiles: {len(profiles):,}"
     rows = [
         (
+            one.name,
             one.id,
             "?" if one.rank is None else str(one.rank),
             one.kind,
@@ -51,7 +52,7 @@ def _profiles(profiles: Sequence[Profile]) -> Iterator[str]:
         )
         for one in profiles
     ]
-    yield from _aligned([("id", "rank", "read as", "other forms", "source"), *rows])
+    yield from _aligned([("name", "id", "rank", "read as", "other forms", "source"), *rows])
 
 
 def _stages(plan: Plan, used: set[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ class ProgressLog(Watcher):
 
     def processed(self, outcome: Outcome) -> None:
         summary = outcome.summary
-        self.tell(f"{next(self._numbers)}/{self._total} {summary.id}: {summary.status}")
+        self.tell(f"{next(self._numbers)}/{self._total} {summary.name}: {summary.status}")
 
     def tell(self, message: str) -> None:
         log(f"{strftime('%Y-%m-%d %H:%M:%S')} {plain(message)}")

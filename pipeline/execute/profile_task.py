@@ -123,7 +123,15 @@ def lost(job: ProfileJob, error: str) -> Outcome:
     one, path = job.profile, printable(job.profile.path)
     problems = [Problem(path, "failed_profile", 1, "damage", error := f"{path}: {error}")]
     summary = Summary(
-        one.id, path, one.kind, one.rank, one.side, "failed", error, problems=problems
+        one.id,
+        path,
+        one.kind,
+        one.rank,
+        one.side,
+        "failed",
+        error,
+        problems=problems,
+        name=one.name,
     )
     return Outcome(summary, None)
 
@@ -163,6 +171,7 @@ def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:
         {} if error else dict(sorted(context.tally.counts.items())),
         {column: sorted(values) if selected else [] for column, values in graph.present.items()},
         context.problems.listed() if selected or error else [],
+        context.profile.name,
     )
 
 

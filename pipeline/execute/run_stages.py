@@ -1,14 +1,14 @@
 """The run-scope stages, which see the tables of all profiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import polars as pl
 
 from pipeline.context import Notice, RunContext
-from pipeline.plan.planner import Plan
+from pipeline.plan.planner import ENGINE_TABLES, Plan
 from pipeline.problems import PROBLEMS, Problem
-from pipeline.profile import Summary
+from pipeline.profile import PROFILE_NAMES, Summary
 from pipeline.table import TEXT, RunScans, Table, identify
 from pipeline.timings import Timings
 
@@ -32,6 +32,8 @@ def run_stages(
     def whole(table: Table) -> pl.LazyFrame:
         if table is PROBLEMS:
             return _problems(context.profiles, context.problems.listed(), sided).lazy()
+        if table is PROFILE_NAMES:
+            return _profile_names(context.profiles, sided).lazy()
         own = [added[table].lazy()] if table in added else []
         return pl.concat(own if table.run_wide else [scan(context.profiles, table), *own])
 
@@ -53,7 +55,7 @@ def run_stages(
             table.check(rows.drop(identity, strict=False), node.name)
             rows = identify(rows, None, None, None, sided)
             added[table] = pl.concat([added[table], rows]) if table in added else rows
-    return {**added, PROBLEMS: whole(PROBLEMS).collect()}
+    return added | {table: whole(table).collect() for table in ENGINE_TABLES}
 
 
 def _problems(profiles: Sequence[Summary], own: Sequence[Problem], sided: bool) -> pl.DataFrame:
@@ -62,6 +64,17 @@ def _problems(profiles: Sequence[Summary], own: Sequence[Problem], sided: bool) 
         for one in profiles
         for problem in one.problems
     ]
-    schema = {**PROBLEMS.schema, "side": TEXT} if sided else PROBLEMS.schema
-    frame = pl.DataFrame([*rows, *map(asdict, own)], schema=schema)
-    return identify(frame, None, None, None, sided)
+    return _frame(PROBLEMS, [*rows, *map(asdict, own)], sided)
+
+
+def _profile_names(profiles: Sequence[Summary], sided: bool) -> pl.DataFrame:
+    rows = [
+        {"profile": one.id, "rank": one.rank, "side": one.side, "name": one.name, "path": one.path}
+        for one in profiles
+    ]
+    return _frame(PROFILE_NAMES, rows, sided)
+
+
+def _frame(table: Table, rows: Sequence[Mapping[str, object]], sided: bool) -> pl.DataFrame:
+    schema = {**table.schema, "side": TEXT} if sided else table.schema
+    return identify(pl.DataFrame(rows, schema=schema), None, None, None, sided)

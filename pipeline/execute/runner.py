@@ -83,8 +83,8 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         plan.for_kind(kind)  # any mistake shows before work starts
     if plan.keeps_nothing():
         watcher.tell(
-            f"{config.origin}: stages: only `problems` will be written. For other tables, list "
-            "the stages that give them, and `csv` or `parquet`."
+            f"{config.origin}: stages: only `problems` and `profile_names` will be written. "
+            "For other tables, list the stages that give them, and `csv` or `parquet`."
         )
     with store.claim(shared=shard is not None, warn=watcher.tell):
         if shard is None:
@@ -151,7 +151,8 @@ def _process_all(
         states = pool.map(lambda job: store.current(job.profile.id, job.key, Summary), candidates)
         for job, state in zip(candidates, states, strict=True):
             if state and state.result:
-                reused = Outcome(state.result, job.key, True, _timings(state.timings))
+                summary = replace(state.result, name=job.profile.name)
+                reused = Outcome(summary, job.key, True, _timings(state.timings))
                 outcomes[job.profile.id] = replace(reused, fed=state.fed)
             else:
                 jobs.append(job)
@@ -218,7 +219,8 @@ def _scan(store: Store, summaries: Sequence[Summary], table: Table) -> pl.LazyFr
 def _run_key(plan: Plan, outcomes: Sequence[Outcome], problems: Problems) -> str:
     # A profile with no resume key failed or changed. Its id and problems stand in for the key.
     inputs = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
-    return ResumeKeys(plan).of_run(inputs, problems.listed())
+    names = [one.summary.name for one in outcomes]
+    return ResumeKeys(plan).of_run(inputs, names, problems.listed())
 
 
 def _is_settled(plan: Plan, store: Store, outcomes: Sequence[Outcome], problems: Problems) -> bool:

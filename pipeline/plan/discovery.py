@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pipeline.config.model import Config
 from pipeline.errors import ConfigError, ProfileError
+from pipeline.plan.profile_names import profile_names
 from pipeline.plan.repeated_captures import note_copies
 from pipeline.problems import Problems, printable
 from pipeline.profile import Finder, Profile
@@ -25,7 +26,7 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     profiles = []
     overlap = OverlapCheck(config.output) if config.output else None
     for side, patterns in config.inputs():
-        found: dict[Path, tuple[Profile, int]] = {}
+        found: dict[Path, tuple[Profile, Path]] = {}
         where = f"The {side} side: " if side else ""
         try:
             for root in (path for pattern in patterns for path in _expand(pattern, config)):
@@ -34,11 +35,10 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
                 for profile in find(root, config.prefer, problems):
                     if overlap:
                         overlap.check(profile, root)
-                    depth = max(len(profile.path.parts) - len(root.parts), 1)
                     if (real := profile.path.resolve()) in found:
                         detail = "The input names it more than once. It is read once."
                         problems.note(profile.path, "repeated_capture", 1, detail)
-                    found.setdefault(real, (replace(profile, side=side), depth))
+                    found.setdefault(real, (replace(profile, side=side), root))
         except OSError as error:
             place = error.filename or patterns[0]
             raise ProfileError(f"{where}{place}: cannot be read: {error.strerror}.") from error
@@ -52,7 +52,7 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
                 f"CSV, a trace, or a folder that holds some.{causes}"
             )
         note_copies([profile for profile, _ in found.values()], problems)
-        profiles += _with_ids(list(found.values()))
+        profiles += _with_ids(_with_names(list(found.values())))
     ranks = config.select.ranks
     if ranks is None:
         return profiles
@@ -93,9 +93,14 @@ def _expand(pattern: Path, config: Config) -> list[Path]:
     return sorted(matches)
 
 
-def _with_ids(found: list[tuple[Profile, int]]) -> list[Profile]:
-    """Name each profile by the last `depth` parts of its path, or more where names collide."""
-    depths = [depth for _, depth in found]
+def _with_names(found: list[tuple[Profile, Path]]) -> list[tuple[Profile, Path]]:
+    names = profile_names([(profile.path, root) for profile, root in found])
+    return [(replace(one, name=name), root) for (one, root), name in zip(found, names, strict=True)]
+
+
+def _with_ids(found: list[tuple[Profile, Path]]) -> list[Profile]:
+    """An id is the profile's path below its input, with more folders where ids would collide."""
+    depths = [max(len(profile.path.parts) - len(root.parts), 1) for profile, root in found]
     while True:
         ids = [_id(profile, depth) for (profile, _), depth in zip(found, depths, strict=True)]
         # Some file systems take two names that differ only in case for one.

@@ -11,8 +11,12 @@ from pipeline.config.validation import validate
 from pipeline.errors import ConfigError
 from pipeline.plan.profile_plan import Node, ProfilePlan, connect, revised
 from pipeline.problems import PROBLEMS
+from pipeline.profile import PROFILE_NAMES
 from pipeline.stage import Options, Stage
 from pipeline.table import Table
+
+ENGINE_TABLES = (PROBLEMS, PROFILE_NAMES)
+"""Every run has these, whatever its stages."""
 
 
 class Plan:
@@ -37,12 +41,12 @@ class Plan:
     def offered(self) -> list[Table]:
         """The public tables that the chosen stages give."""
         given = (t for name in self._chosen for part in self._load(name)[0] for t in _made(part))
-        return [*dict.fromkeys(table for table in given if table.public), PROBLEMS]
+        return [*dict.fromkeys(table for table in given if table.public), *ENGINE_TABLES]
 
     def keeps_nothing(self) -> bool:
         """Whether neither a sink nor a run-scope stage takes a table other than `problems`."""
         takers = [*self.run_nodes, *(node for node in self._all_nodes() if not node.stage.gives)]
-        return all(table == PROBLEMS for node in takers for table in node.needs)
+        return all(table in ENGINE_TABLES for node in takers for table in node.needs)
 
     def for_kind(self, kind: str) -> ProfilePlan:
         if kind not in self._by_kind:
@@ -83,7 +87,7 @@ class Plan:
         """Add stages until every needed table is given. Each can make the sinks need more."""
         while True:
             parts = [part for name in self._chosen for part in self._load(name)[0]]
-            given = {PROBLEMS, *(table for part in parts for table in _made(part))}
+            given = {*ENGINE_TABLES, *(table for part in parts for table in _made(part))}
             # Fixed needs first, so that a sink can name the table of a stage that they add.
             needed = chain(
                 self._returned,

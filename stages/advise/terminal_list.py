@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.profile import names_by_id
 from stages.model.messages import say
 from stages.model.messages.number_text import percent, ranges_text, shortened, time_text
 
@@ -27,7 +28,9 @@ def terminal_list(
         return sorted(checks.filter(status=status)["rule"])
 
     def job_of(job: int | None, profile: str) -> str:
-        return profile if job is None else shortened(job_names.get(job) or str(job), _JOB_WIDTH)
+        if job is None:
+            return names_by_id(context.profiles).get(profile, profile)
+        return shortened(job_names.get(job) or str(job), _JOB_WIDTH)
 
     listed = advice.filter(pl.col("folded_under").is_null()).sort("fix_order")
     top = listed.head(shown).to_dicts()

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.profile import names_by_id
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans
 from stages.cluster.job_names import names_of_jobs
@@ -32,7 +33,7 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         return say(f"account.opening.{key}", language, **values)
 
     def named(profiles: Sequence[str]) -> str:
-        first, others = min(profiles), len(profiles) - 1
+        first, others = names_by_id(context.profiles)[min(profiles)], len(profiles) - 1
         return words("and_others", profile=first, count=others) if others else first
 
     if step_time.is_empty():

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.context import Notice, RunContext
-from pipeline.profile import common_path
+from pipeline.profile import common_path, names_by_id
 from pipeline.table import Tables
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text, time_text
@@ -42,7 +42,7 @@ def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
         jobs.filter(pl.col("matched") + pl.col("unmatched") > 0).head(_SHOWN).iter_rows(named=True)
     ):
         own = {t: tables[t].filter(job=job["job"]) for t in (STRAGGLERS, WHAT_IF, CLUSTER_GROUPS)}
-        context.notices.append(_notice(job, own, len(jobs) > 1, context.language))
+        context.notices.append(_notice(job, own, len(jobs) > 1, context))
 
 
 def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
@@ -73,11 +73,13 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
     return lines
 
 
-def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, language: str) -> Notice:
+def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, context: RunContext) -> Notice:
+    language = context.language
     title = say("cluster.job_title" if numbered else "cluster.title", language, **job)
     lines = verdict_lines(job, tables, language)
     if numbered:
-        lines.append(say("cluster.which", language, profile=min(tables[STRAGGLERS]["profile"])))
+        first = names_by_id(context.profiles)[min(tables[STRAGGLERS]["profile"])]
+        lines.append(say("cluster.which", language, profile=first))
     blamed = tables[STRAGGLERS].drop_nulls("cause").head(_SHOWN)
     rows = [
         [

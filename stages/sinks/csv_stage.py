@@ -6,6 +6,7 @@ import polars as pl
 import polars.selectors as cs
 
 from pipeline.context import Context, RunContext
+from pipeline.profile import PROFILE_NAMES, names_by_id
 from pipeline.run_cache import cached_for_run
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
@@ -107,8 +108,18 @@ def write_run_csvs(tables: Scans, options: TableSelection, context: RunContext) 
         flat = scan.with_columns(
             cs.list(~cs.struct()).cast(pl.List(pl.String)).list.join(";"),
         ).drop(cs.nested())
+        if table is not PROFILE_NAMES:
+            flat = _with_profile_name(flat, context)
         with context.files.create(f"csv/{table.name}.csv") as path, path.open("wb") as file:
             with_safe_text(flat.collect()).write_csv(file)
+
+
+def _with_profile_name(rows: pl.LazyFrame, context: RunContext) -> pl.LazyFrame:
+    """It comes last, so that the table's own columns keep their places."""
+    if "profile_name" in rows.collect_schema():  # a user's table may have its own
+        return rows
+    ids, names = pl.col("profile").cast(pl.String), names_by_id(context.profiles)
+    return rows.with_columns(profile_name=ids.replace(names))
 
 
 def _run_wide(options: TableSelection, offered: Sequence[Table]) -> list[Table]:

@@ -223,7 +223,7 @@ def test_a_config_that_keeps_no_table_says_so(toys, stages, warns):
 
     done = toys.cli("run", toys.config)
 
-    assert (done.returncode, "only `problems` will be written" in done.stderr) == (0, warns)
+    assert (done.returncode, "stages: only `problems` and" in done.stderr) == (0, warns)
 
 
 def test_stages_lists_a_user_s_stage_with_its_options(toys):

@@ -9,13 +9,15 @@ from pkgutil import iter_modules
 
 from pipeline.errors import ConfigError, suggest
 from pipeline.problems import PROBLEMS
+from pipeline.profile import PROFILE_NAMES
 from pipeline.table import Table
 
 
 @cache
 def public_tables() -> dict[str, Table]:
     modules = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)]
-    values = [PROBLEMS, *(value for module in modules for value in vars(module).values())]
+    declared = [value for module in modules for value in vars(module).values()]
+    values = [PROBLEMS, PROFILE_NAMES, *declared]
     tables = [value for value in values if isinstance(value, Table) and value.public]
     return {table.name: table for table in sorted(tables, key=lambda table: table.name)}
 

@@ -58,7 +58,7 @@ def job_sections(
             words("cluster.job", job=job["name"]) if jobs.height > 1 else words("section.cluster")
         )
         profile = min(tables[STRAGGLERS]["profile"], default="")
-        which = words("cluster.which", profile=profile) * (every.height > 1)
+        which = words("cluster.which", profile=words.profile(profile)) * (every.height > 1)
         lead = words.join([which, "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")])
         sections.append(
             Section(
@@ -168,7 +168,7 @@ def _ranks(ranks: pl.DataFrame, step_time: pl.DataFrame, words: Wording) -> Bloc
     keys = ["profile", "device"]
     waits = mean_steps(step_time, *keys).select(*keys, "waiting_ns")
     rows = ranks.head(ROWS).join(waits, keys, "left", nulls_equal=True, maintain_order="left")
-    rows = rows.with_columns(
+    rows = words.with_profile_names(rows).with_columns(
         words.each("cluster.cause", rows["cause"]),
         pl.when(pl.col("rank").is_null()).then("profile"),
         pl.when(pl.col("rank").is_duplicated().any()).then("device"),

@@ -28,13 +28,13 @@ class DeviceLabels:
     def label(self, row: Row) -> str:
         if self.noun == "device":
             return str(row["device"])
-        whose = row["rank"] if self._by_rank else row["profile"]
+        whose = row["rank"] if self._by_rank else self._words.profile(row["profile"])
         return f"{whose}:{row['device']}" if row["profile"] in self._several else str(whose)
 
     def name(self, row: Row) -> str:
         """The label as a sentence uses it, such as `rank 3`."""
         if self.noun == "device" and row["device"] is None:
-            return str(row["profile"])
+            return self._words.profile(row["profile"])
         label = self.label(row)
         return label if self.noun == "profile" else self._words(f"named.{self.noun}", label=label)
 

@@ -21,7 +21,7 @@ def expert_blocks(
     busiest = busiest_ranks(loads)
     if busiest.is_empty():
         return []
-    rows = busiest.head(LAYERS_SHOWN).with_columns(
+    rows = words.with_profile_names(busiest.head(LAYERS_SHOWN)).with_columns(
         pl.when(pl.col("rank").is_null()).then("profile"),
         pl.when(pl.lit(busiest["stage"].n_unique() > 1)).then("stage"),
         pl.col("tokens", "mean_tokens").round(),

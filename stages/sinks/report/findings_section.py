@@ -148,7 +148,8 @@ class AdvisorSections:
     def _where(self, row: Row) -> str:
         words = self._words
         if self._has_jobs and row["job"] is not None:
-            who = words.numbered("rank", row["ranks"]) if row["ranks"] else row["profile"]
+            ranks = row["ranks"]
+            who = words.numbered("rank", ranks) if ranks else words.profile(row["profile"])
             return words("findings.in_job", job=self._job_names[row["job"]], who=who)
         if self._profiles == 1:
             return ""

@@ -59,7 +59,8 @@ def section(problems: pl.DataFrame, profiles: Sequence[Summary], words: Wording)
             "profiles",
             _profiles(profiles, words),
             "manifest.json",
-            *(Field("profile", "name"), Field("side", "word"), Field("rank", "id")),
+            *(Field("profile", "name"), Field("profile_id", "name")),
+            *(Field("side", "word"), Field("rank", "id")),
             Field("form", "word"),
             Field("status", "word", tone=lambda row: "bad" if row["failed"] else ""),
             Field("kernels", "count"),
@@ -83,7 +84,8 @@ def _in_words(problems: pl.DataFrame, severity: str, words: Wording) -> pl.DataF
 def _profiles(profiles: Sequence[Summary], words: Wording) -> pl.DataFrame:
     rows = [
         (
-            one.id,
+            one.name,
+            one.id if one.id != one.name else None,
             one.side and words(f"column.{one.side}"),
             one.rank,
             one.kind,
@@ -93,5 +95,5 @@ def _profiles(profiles: Sequence[Summary], words: Wording) -> pl.DataFrame:
         )
         for one in sorted(profiles, key=lambda one: (one.status != "failed", one.rank or 0, one.id))
     ]
-    names = ["profile", "side", "rank", "form", "status", "failed", "kernels"]
+    names = ["profile", "profile_id", "side", "rank", "form", "status", "failed", "kernels"]
     return pl.DataFrame(rows, schema=names, orient="row", infer_schema_length=None)

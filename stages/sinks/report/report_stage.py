@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
+from pipeline.profile import names_by_id
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
 from stages.analyze import sample_curves
@@ -43,7 +44,7 @@ _SUMMED = {RANGES: RANGE_TIME, SAMPLES: SAMPLE_CURVES}
 def write_report(scans: Scans, options: Options, context: RunContext) -> None:
     """Write report.html: where the step went and what to fix, or what changed between two runs."""
     build = comparison_page if COMPARE_SIDES in scans else run_page
-    words = Wording(context.language)
+    words = Wording(context.language, names_by_id(context.profiles))
     page = build(scans, context, words)
     with context.files.create("report.html") as path:
         write_page(path, page, words)

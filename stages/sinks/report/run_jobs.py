@@ -65,7 +65,9 @@ class RunJobs:
         timed = set(rows["profile"].unique())
         untimed = sorted(one.id for one in profiles if one.status == "done" and one.id not in timed)
         listed += [
-            ShownJob(shortened(profile, _NAME_LENGTH), None, rows.clear(), 0, [profile])
+            ShownJob(
+                shortened(words.profile(profile), _NAME_LENGTH), None, rows.clear(), 0, [profile]
+            )
             for profile in untimed[: JOBS_LISTED - len(listed)]
         ]
         return cls(means, listed, in_rank_order(rows.select(DEVICE).unique()), len(untimed))
@@ -112,7 +114,7 @@ class RunJobs:
 def _job(mean: Row, step_time: pl.DataFrame, names: Mapping[int, str], words: Wording) -> ShownJob:
     rows = step_time.filter(pl.col(key).eq_missing(mean[key]) for key in _KEYS)
     profiles = sorted(rows["profile"].unique())
-    first = profiles[0]
+    first = words.profile(profiles[0])
     if mean["job"] is None:
         name, profiles = (
             words(

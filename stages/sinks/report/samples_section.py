@@ -70,7 +70,9 @@ def _chart(name: str, curves: pl.DataFrame, devices: DeviceLabels, words: Wordin
     def label(row: Row) -> str:
         if row["device"] is not None:
             return devices.name(row)
-        return words("named.rank", label=row["rank"]) if devices.noun == "rank" else row["profile"]
+        if devices.noun == "rank":
+            return words("named.rank", label=row["rank"])
+        return words.profile(row["profile"])
 
     unit = _unit(UNITS[CHARTS[name][0]], curves["values"].list.max())
     views = [

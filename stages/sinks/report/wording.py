@@ -1,7 +1,7 @@
 """The report's sentences and figures, in the run's language."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -17,6 +17,8 @@ class Wording:
     """Call it with a key of `report.toml` to get that message."""
 
     language: str
+    profile_names: Mapping[str, str] = field(default_factory=dict)
+    """By id."""
 
     def __call__(self, key: str, /, **values: object) -> str:
         return self.say(f"report.{key}", **values)
@@ -32,6 +34,13 @@ class Wording:
         """The column with each value replaced by the message `prefix.value`. Nulls stay."""
         texts = [key and self.say(f"{prefix}.{key}") for key in keys]
         return pl.Series(keys.name, texts, pl.String)
+
+    def profile(self, profile_id: str) -> str:
+        return self.profile_names.get(profile_id, profile_id)
+
+    def with_profile_names(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with names in place of ids in `profile`."""
+        return rows.with_columns(pl.col("profile").cast(pl.String).replace(self.profile_names))
 
     def state(self, state: str) -> str:
         """The account's word for a state, as a heading."""

@@ -149,7 +149,7 @@ def _require_free(target: Path, output: Path, run: RunTables) -> None:
 def _who(profiles: Sequence[Summary]) -> str:
     ranks = sorted({one.rank for one in profiles if one.rank is not None})
     if len(ranks) < len(profiles):
-        return shortened(", ".join(one.id for one in profiles))
+        return shortened(", ".join(one.name for one in profiles))
     return f"rank{'s' * (len(ranks) > 1)} {ranges_text(ranks)}"
 
 

@@ -185,5 +185,5 @@ def steps_of(run: RunTables, profiles: Sequence[Summary]) -> list[int]:
 
 
 def title_of(profile: Summary) -> str:
-    name = profile.id if profile.rank is None else f"Rank {profile.rank} ({profile.id})"
+    name = profile.name if profile.rank is None else f"Rank {profile.rank} ({profile.name})"
     return name if profile.side is None else f"{profile.side} {name}"
