@@ -28,7 +28,7 @@ HANDED_OUT: dict[type, tuple[str, ...]] = {
     Context: ("profile", "device", "language", "problems", "files", "rank"),
     RunContext: ("profiles", "language", "problems", "files"),
     Profile: ("id", "path", "kind"),
-    Summary: ("id", "path", "kind", "rank", "side", "status"),
+    Summary: ("id", "name", "path", "kind", "rank", "side", "status"),
     Problems: ("note", "damage"),
     Files: ("create",),
     TimingStats: (

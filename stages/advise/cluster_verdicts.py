@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from pipeline.context import RunContext
+from pipeline.profile import names_by_id
 from pipeline.table import STREAMING, Scans
 from stages.advise.beyond_peers import ON_LINKS, findings_beyond_peers, kernels_beyond_peers
 from stages.advise.evidence import Row
@@ -12,6 +14,7 @@ from stages.advise.rule import priority_of
 from stages.model.busiest_experts import busiest_ranks, rank_loads
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text, shortened
+from stages.model.rank_label import rank_label
 from stages.model.tables.cluster import (
     CLUSTER_GROUPS,
     JOBS,
@@ -67,19 +70,25 @@ class Verdict:
 
 
 def cluster_verdicts(
-    scans: Scans, findings: pl.DataFrame, devices: pl.DataFrame, language: str
+    scans: Scans, findings: pl.DataFrame, devices: pl.DataFrame, context: RunContext
 ) -> Iterator[Verdict]:
     """Each job's causes, its verdict first. `devices` has each one's `job` and `step_count`."""
     jobs = scans[JOBS].filter(~pl.col("verdict").is_in(["healthy", "unknown"])).collect()
     for job in jobs.to_dicts():
-        yield from _JobVerdicts(job, scans, findings, devices, language).all()
+        yield from _JobVerdicts(job, scans, findings, devices, context).all()
 
 
 class _JobVerdicts:
     def __init__(
-        self, job: Row, scans: Scans, findings: pl.DataFrame, devices: pl.DataFrame, language: str
+        self,
+        job: Row,
+        scans: Scans,
+        findings: pl.DataFrame,
+        devices: pl.DataFrame,
+        context: RunContext,
     ) -> None:
-        self._job, self._scans, self._language = job, scans, language
+        self._job, self._scans, self._language = job, scans, context.language
+        self._names = names_by_id(context.profiles)
         self._findings = findings.filter(job=job["job"])
         self._devices = devices.filter(job=job["job"])
         # A rank with no kernels has nothing to show, so another goes first.
@@ -134,7 +143,7 @@ class _JobVerdicts:
             ranks = groups["ranks"].explode()
         numbers = ranks.drop_nulls().unique().sort().to_list()
         who = f"who.{'many' if len(numbers) > 1 else 'one'}"
-        who = self._say(who, ranks=ranges_text(numbers) or _name(lead))
+        who = self._say(who, ranks=ranges_text(numbers) or rank_label(lead, self._names))
         share = min(gain_ns / max(lead["job_step_ns"] or self._job["step_ns"], 1), 1)
         row = {
             **{key: lead[key] for key in ("profile", "rank", "device", "job")},
@@ -168,7 +177,11 @@ class _JobVerdicts:
             usual_ns = peers.select(pl.col("computing_ns").median()).item()
             excess_ns = (lead["computing_ns"] or 0) - (usual_ns or 0)
         key = f"{cause}.{'detail' if is_placed else 'unplaced'}"
-        seen = [self._say(key, rank=_name(lead), stage=lead["stage"], excess=excess_ns)]
+        seen = [
+            self._say(
+                key, rank=rank_label(lead, self._names), stage=lead["stage"], excess=excess_ns
+            )
+        ]
         if cause == "slow_link":
             seen += self._add_links(verdict)
             own = self._findings.filter(ON_LINKS, profile=lead["profile"], device=lead["device"])
@@ -238,7 +251,7 @@ class _JobVerdicts:
                 "name": words("layer", one),
                 "duration_ns": round(one["expert_ns"]),
                 "cost_ns": round(one["excess_ns"] * step_count),
-                "note": words("time", one | {"rank": _name(one)})
+                "note": words("time", one | {"rank": rank_label(one, self._names)})
                 + (words("tokens", one) if one["tokens"] is not None else ""),
             }
             for one in layers.filter(pl.col("profile").is_in(verdict.profiles)).to_dicts()
@@ -261,10 +274,6 @@ class _JobVerdicts:
             for one in links.sort(-lost, "source", "target").collect().to_dicts()
         ]
         return [one["note"] for one in verdict.evidence[:1]]
-
-
-def _name(rank: Row) -> str:
-    return f"{rank['profile']}:{rank['device']}" if rank["rank"] is None else str(rank["rank"])
 
 
 def _steps(rank: Row) -> int:

@@ -35,7 +35,7 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     # The two sides of a comparison number their jobs apart, and the cluster's tables do not.
     has_cluster = JOBS in scans and "side" not in findings
     jobs = {row["job"]: row for row in scans[JOBS].collect().to_dicts()} if has_cluster else {}
-    verdicts = list(cluster_verdicts(scans, findings, devices, context.language)) if jobs else []
+    verdicts = list(cluster_verdicts(scans, findings, devices, context)) if jobs else []
     rows = _merged(explain_across_ranks(findings, verdicts))
     if REPLAY_GAINS in scans:
         gains, step_time = scans[REPLAY_GAINS].collect(), scans[STEP_TIME].collect()

@@ -33,7 +33,8 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         return say(f"account.opening.{key}", language, **values)
 
     def named(profiles: Sequence[str]) -> str:
-        first, others = names_by_id(context.profiles)[min(profiles)], len(profiles) - 1
+        lowest, others = min(profiles), len(profiles) - 1
+        first = names_by_id(context.profiles).get(lowest, lowest)
         return words("and_others", profile=first, count=others) if others else first
 
     if step_time.is_empty():
@@ -46,9 +47,9 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         title = bound_sentence(mean, language)
         own = step_time.filter(pl.col("job").eq_missing(mean["job"]))
         if len(means) > 1:
-            profiles = own["profile"].unique()
-            name = names.get(mean["job"], "-")
-            title = words("job", job=name, profiles=named(list(profiles)), sentence=title)
+            name, profiles = names.get(mean["job"], "-"), named(list(own["profile"].unique()))
+            key = "job_alone" if name == profiles else "job"
+            title = words(key, job=name, profiles=profiles, sentence=title)
         lines = [
             words("split", split=split_text(mean, language)),
             *(_phase_line(one, language) for one in phase_steps(own).to_dicts()),

@@ -11,6 +11,7 @@ from pipeline.profile import common_path, names_by_id
 from pipeline.table import Tables
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text, time_text
+from stages.model.rank_label import rank_label
 from stages.model.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
 
 _SHOWN = 5
@@ -45,12 +46,17 @@ def announce(tables: Tables, unplaced_links: int, context: RunContext) -> None:
         context.notices.append(_notice(job, own, len(jobs) > 1, context))
 
 
-def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list[str]:
+def verdict_lines(
+    job: Mapping[str, Any], tables: Tables, names: Mapping[str, str], language: str
+) -> list[str]:
     """The sentences that explain a row of `jobs`.
 
-    `tables` has that job's rows of `stragglers`, `what_if` and `cluster_groups`.
+    `tables` has that job's rows of `stragglers`, `what_if` and `cluster_groups`. `names` has
+    the profiles' names by id.
     """
-    findings = sorted(_findings(job, tables, language), key=lambda one: one[0] != job["verdict"])
+    findings = sorted(
+        _findings(job, tables, names, language), key=lambda one: one[0] != job["verdict"]
+    )
     lines = [line for _, line in findings]
     if not lines and job["verdict"] == "unknown":
         share = (job["missing_wait_ns"] or 0) / max(job["step_ns"], 1)
@@ -74,16 +80,16 @@ def verdict_lines(job: Mapping[str, Any], tables: Tables, language: str) -> list
 
 
 def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, context: RunContext) -> Notice:
-    language = context.language
+    names, language = names_by_id(context.profiles), context.language
     title = say("cluster.job_title" if numbered else "cluster.title", language, **job)
-    lines = verdict_lines(job, tables, language)
+    lines = verdict_lines(job, tables, names, language)
     if numbered:
-        first = names_by_id(context.profiles)[min(tables[STRAGGLERS]["profile"])]
+        first = names[min(tables[STRAGGLERS]["profile"])]
         lines.append(say("cluster.which", language, profile=first))
     blamed = tables[STRAGGLERS].drop_nulls("cause").head(_SHOWN)
     rows = [
         [
-            _name(one),
+            rank_label(one, names),
             say(f"cluster.cause.{one['cause']}", language),
             time_text(one["delay_caused_ns"]),
             # A popular expert's work is moved to other ranks, so no rank is fixed alone.
@@ -95,12 +101,8 @@ def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, context: Run
     return Notice(title, lines, [say(f"cluster.column.{name}", language) for name in names], rows)
 
 
-def _name(rank: Mapping[str, Any]) -> str:
-    return f"{rank['profile']}:{rank['device']}" if rank["rank"] is None else str(rank["rank"])
-
-
 def _findings(
-    job: Mapping[str, Any], tables: Tables, language: str
+    job: Mapping[str, Any], tables: Tables, names: Mapping[str, str], language: str
 ) -> Iterator[tuple[str | None, str]]:
     """The cause and a sentence, for each straggler and each other fix that is worth naming."""
 
@@ -111,7 +113,10 @@ def _findings(
     stragglers = tables[STRAGGLERS].filter("is_straggler")
     for one in stragglers.head(_SHOWN).iter_rows(named=True):
         cause = say(f"cluster.cause.{one['cause']}", language)
-        yield one["cause"], line("straggler", one["gain_ns"], rank=_name(one), cause=cause)
+        yield (
+            one["cause"],
+            line("straggler", one["gain_ns"], rank=rank_label(one, names), cause=cause),
+        )
     if len(stragglers) > _SHOWN:
         yield one["cause"], say("cluster.more", language, count=len(stragglers) - _SHOWN)
     slow_groups = tables[CLUSTER_GROUPS].filter("is_slow")["ranks"].explode().drop_nulls()

@@ -50,7 +50,7 @@ def job_sections(
         tables = {table: scans[table].filter(job=job["job"]).collect() for table in _BY_JOB}
         tables[STEP_TIME] = step_time.filter(job=job["job"])
         title = words.say("cluster.job_title" if every.height > 1 else "cluster.title", **job)
-        lines, tone = verdict_lines(job, tables, words.language), _tone(job)
+        lines, tone = verdict_lines(job, tables, words.profile_names, words.language), _tone(job)
         target = f"job-{job['job']}"
         if not banners:
             banners.append(Banner(target, Text(lines[:_BANNER_LINES], tone, title)))
@@ -168,9 +168,9 @@ def _ranks(ranks: pl.DataFrame, step_time: pl.DataFrame, words: Wording) -> Bloc
     keys = ["profile", "device"]
     waits = mean_steps(step_time, *keys).select(*keys, "waiting_ns")
     rows = ranks.head(ROWS).join(waits, keys, "left", nulls_equal=True, maintain_order="left")
-    rows = words.with_profile_names(rows).with_columns(
+    rows = rows.with_columns(
         words.each("cluster.cause", rows["cause"]),
-        pl.when(pl.col("rank").is_null()).then("profile"),
+        pl.when(pl.col("rank").is_null()).then(words.profile_column),
         pl.when(pl.col("rank").is_duplicated().any()).then("device"),
     )
     excesses = ("excess_computing_ns", "excess_idle_ns", "excess_transit_ns")

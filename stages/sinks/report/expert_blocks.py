@@ -21,8 +21,8 @@ def expert_blocks(
     busiest = busiest_ranks(loads)
     if busiest.is_empty():
         return []
-    rows = words.with_profile_names(busiest.head(LAYERS_SHOWN)).with_columns(
-        pl.when(pl.col("rank").is_null()).then("profile"),
+    rows = busiest.head(LAYERS_SHOWN).with_columns(
+        pl.when(pl.col("rank").is_null()).then(words.profile_column),
         pl.when(pl.lit(busiest["stage"].n_unique() > 1)).then("stage"),
         pl.col("tokens", "mean_tokens").round(),
     )

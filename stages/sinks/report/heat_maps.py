@@ -37,7 +37,7 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
         **{f"{state}_ns": words.state(state) for state in STATES},
         "step_ns": words("column.total"),
     }
-    members, columns, ranks_wide = _binned_ranks(rank_steps)
+    members, columns, ranks_wide = _binned_ranks(rank_steps, words)
     steps = rank_steps.select("step").unique().sort("step")
     step = pl.col("step").cast(pl.String).fill_null(words("heat.whole"))
     steps, lines, steps_high = binned(steps.with_columns(label=step), STEP_CELLS)
@@ -65,7 +65,7 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
 
 def expert_map(loads: pl.DataFrame, words: Wording) -> Chart | None:
     """A job's rows of `rank_loads` as a heat map."""
-    members, columns, _ = _binned_ranks(loads)
+    members, columns, _ = _binned_ranks(loads, words)
     layers = loads.select("layer").unique().sort("layer")
     layers, lines, _ = binned(
         layers.with_columns(label=pl.col("layer").cast(pl.String)), LAYER_CELLS
@@ -97,7 +97,7 @@ def range_map(
         return words.say(f"report_samples.ranges.{key}", **values)
 
     beyond = beyond.with_columns(device=pl.lit(0))
-    members, columns, width = _binned_ranks(beyond)
+    members, columns, width = _binned_ranks(beyond, words)
     cells = (
         beyond.lazy()
         .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
@@ -117,9 +117,9 @@ def range_map(
     return Chart(say("map"), "heat", views, note) if views else None
 
 
-def _binned_ranks(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str], int]:
+def _binned_ranks(rows: pl.DataFrame, words: Wording) -> tuple[pl.DataFrame, list[str], int]:
     rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
-    whose = pl.coalesce(rank, pl.col("profile").cast(pl.String))
+    whose = pl.coalesce(rank, words.profile_column)
     label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
     return binned(in_rank_order(rows.select(DEVICE).unique()).with_columns(label=label), RANK_CELLS)
 

@@ -124,7 +124,8 @@ def _job(mean: Row, step_time: pl.DataFrame, names: Mapping[int, str], words: Wo
         )
     else:
         which = shortened(first + ", …" * (len(profiles) > 1), _NAME_LENGTH)
-        name = words("jobs.name", job=shortened(names[mean["job"]], _NAME_LENGTH), profile=which)
+        job = shortened(names[mean["job"]], _NAME_LENGTH)
+        name = words("cluster.job" if job == which else "jobs.name", job=job, profile=which)
     left_out = rows.n_unique(["profile", "device"]) - mean["device_count"]
     return ShownJob(
         name,

@@ -38,9 +38,10 @@ class Wording:
     def profile(self, profile_id: str) -> str:
         return self.profile_names.get(profile_id, profile_id)
 
-    def with_profile_names(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with names in place of ids in `profile`."""
-        return rows.with_columns(pl.col("profile").cast(pl.String).replace(self.profile_names))
+    @property
+    def profile_column(self) -> pl.Expr:
+        """The column `profile`, with names in place of ids."""
+        return pl.col("profile").cast(pl.String).replace(self.profile_names)
 
     def state(self, state: str) -> str:
         """The account's word for a state, as a heading."""
