@@ -1,5 +1,5 @@
 # The preset behind `npuflow analyze`: the export, every analysis, the advice and the report.
-#   npuflow run configs/analyze.yaml -i PROFILES -o OUT
+#   npuflow run analyze -i PROFILES -o OUT
 version: 1
 stages:
   # A raw dump goes through these five. For an exported profile, `load` stands in for them.

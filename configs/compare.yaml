@@ -1,5 +1,5 @@
 # The preset behind `npuflow compare`: the comparison's tables, a workbook and the report.
-#   npuflow run configs/compare.yaml --set input.base=BASE --set input.other=OTHER -o OUT
+#   npuflow run compare --set input.base=BASE --set input.other=OTHER -o OUT
 version: 1
 stages:
   - compare

@@ -1,5 +1,5 @@
 # The preset behind `npuflow export`: the vendor's CSVs, and their main tables as Parquet.
-#   npuflow run configs/export.yaml -i DUMP -o OUT
+#   npuflow run export -i DUMP -o OUT
 version: 1
 prefer: raw
 stages:

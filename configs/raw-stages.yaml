@@ -1,5 +1,5 @@
 # Every stage from a raw dump to the op summary, written out, with advice on top.
-#   npuflow run configs/raw-stages.yaml -i DUMP -o OUT
+#   npuflow run raw-stages -i DUMP -o OUT
 version: 1
 prefer: raw
 stages:

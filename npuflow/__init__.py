@@ -9,7 +9,9 @@ claim()
 
 if TYPE_CHECKING:
     from npuflow._compare import compare
-    from npuflow._run import Result, run
+    from npuflow._result import Result
+    from npuflow._result import open as open
+    from npuflow._run import analyze, export, run
     from pipeline.errors import ConfigError, ExecutorError, NpuflowError, OutputError, ProfileError
     from pipeline.stage import Options, Stage
     from pipeline.table import Column, Table
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 # Each is imported on first use, so that `npuflow --help` loads neither polars nor Dask.
 _NAMES_BY_MODULE = {
     "npuflow._compare": ["compare"],
-    "npuflow._run": ["Result", "run"],
+    "npuflow._result": ["Result", "open"],
+    "npuflow._run": ["analyze", "export", "run"],
     "pipeline.errors": [
         "ConfigError",
         "ExecutorError",
@@ -37,6 +40,7 @@ _NAMES_BY_MODULE = {
     "stages.model.tables": ["table"],
 }
 
+# `open` is public too. Here, it would hide Python's own after `from npuflow import *`.
 __all__ = [
     "Column",
     "ConfigError",
@@ -53,7 +57,9 @@ __all__ = [
     "Table",
     "Timings",
     "__version__",
+    "analyze",
     "compare",
+    "export",
     "run",
     "table",
 ]
@@ -67,4 +73,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "open"]

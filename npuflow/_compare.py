@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from npuflow._run import PathLike
+from npuflow._result import PathLike
 from pipeline.config.loading import load_config
 from pipeline.config.model import SIDES
 from pipeline.errors import ConfigError, ProfileError, suggest

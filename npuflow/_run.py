@@ -1,33 +1,17 @@
-"""Runs a config from Python."""
+"""Runs a config or a preset from Python."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import polars as pl
-
+from npuflow._presets import VendorForm, config_file, preset, vendor_layout_settings
+from npuflow._result import PathLike, Result
 from pipeline.config.loading import load_config
+from pipeline.errors import ConfigError
 from pipeline.execute import runner
 from pipeline.run_cache import clearing_run_caches
 from pipeline.storage.stored_tables import StoredTables
-from pipeline.timings import Timings
 from stages.sources.find import find_profiles
-
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run."""
-
-    output: Path
-    exit_code: int
-    """What the command would exit with: 0, 3 for damaged input, or 4 for a failed gate."""
-    tables: Mapping[str, pl.DataFrame]
-    """Each is read from the output folder when it is asked for."""
-    timings: Timings
 
 
 @clearing_run_caches()
@@ -36,18 +20,57 @@ def run(
     *,
     input: PathLike | Sequence[PathLike] | Mapping[str, PathLike] | None = None,
     output: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Run a config file, or a mapping with the same keys. It prints nothing.
+    """Run a config file, a preset by its name, or a mapping with a config's keys. Prints nothing.
 
-    `input` and `output` replace the config's. The result reads Parquet, so the `parquet` sink
+    `input` and `output` replace the config's. `settings` change single keys, as `--set` does:
+    `{"select.ranks": [0, 1], "language": "zh"}`. The result reads Parquet, so the `parquet` sink
     is added where the config lacks it. Raises ConfigError, ProfileError when nothing could be read,
     OutputError or ExecutorError.
     """
-    source = config if isinstance(config, Mapping) else Path(config)
-    loaded = load_config(source, input=input, output=output)
+    source = config if isinstance(config, Mapping) else config_file(os.fspath(config))
+    loaded = load_config(source, input=input, output=output, overrides=_checked(settings))
     stages = {**loaded.stages, "parquet": loaded.stages.get("parquet", {})}
     finished = runner.run(
         loaded.model_copy(update={"stages": stages}), find_profiles, runner.Watcher()
     )
     tables = StoredTables(finished.output)
     return Result(finished.output, int(finished.exit_code), tables, finished.timings)
+
+
+def analyze(
+    input: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+) -> Result:
+    """What `npuflow analyze` does: the account of time, advice, blame and the report. See `run`."""
+    return run(preset("analyze"), input=input, output=output, settings=settings)
+
+
+def export(
+    input: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    vendor_layout: bool = False,
+    vendor_form: VendorForm | None = None,
+) -> Result:
+    """What `npuflow export` does: the op summary and the statistics. See `run`.
+
+    `vendor_layout` also writes the vendor's folders. `vendor_form` implies it, and chooses their
+    `text` files, the `database` or `both`.
+    """
+    changes = vendor_layout_settings(vendor_layout, vendor_form) | _checked(settings)
+    return run(preset("export"), input=input, output=output, settings=changes)
+
+
+def _checked(settings: object) -> dict[str, Any]:
+    if settings is None:
+        return {}
+    if not isinstance(settings, Mapping) or not all(isinstance(key, str) for key in settings):
+        raise ConfigError(
+            f"settings: give a dict, as in {{'select.ranks': [0, 1]}}, not {settings!r:.80}."
+        )
+    return dict(settings)

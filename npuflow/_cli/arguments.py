@@ -8,6 +8,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from npuflow._presets import config_file
+from npuflow._presets import preset as preset
+
 
 def path(text: str) -> Path:
     """Parse a path argument. Refuses an empty one, which `Path` would read as `.`."""
@@ -24,7 +27,14 @@ def number_option(*flags: str, text: str, least: int = 1) -> object:
     return typer.Option(*flags, min=least, metavar="N", help=text, show_default=False)
 
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", parser=path, help="A YAML config.")]
+def _config(text: str) -> Path:
+    return config_file(text) if text else path(text)
+
+
+ConfigFile = Annotated[
+    Path,
+    typer.Argument(metavar="CONFIG", parser=_config, help="A YAML config, or a preset's name."),
+]
 Profiles = Annotated[
     list[Path],
     typer.Argument(metavar="PATH...", parser=path, help="Profiles, or folders that hold some."),
@@ -42,13 +52,6 @@ Settings = Annotated[
         "--set", metavar="KEY.PATH=VALUE", help="Change one key of the config. Can be repeated."
     ),
 ]
-
-
-def preset(name: str) -> Path:
-    """Return the path of a bundled config: inside the package if installed, else in configs/."""
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return folder / f"{name}.yaml"
 
 
 def run_and_exit(

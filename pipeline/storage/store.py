@@ -86,6 +86,10 @@ class Store:
             return state
         return None
 
+    def recorded(self, owner: str, kind: type[T]) -> State[T]:
+        """What `owner` last committed, with no look at its files. Empty if there is no record."""
+        return self._state(owner, kind)
+
     def has_key(self, owner: str, key: str) -> bool:
         return self._state(owner, object).key == key
 

@@ -32,6 +32,12 @@ class StoredTables(Mapping[str, pl.DataFrame]):
     def __getitem__(self, name: str) -> pl.DataFrame:
         return self.scan(name).collect()
 
+    def __repr__(self) -> str:
+        return f"<tables: {', '.join(self._files)}>"
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._files)
+
     def __contains__(self, name: object) -> bool:
         return name in self._files
 

@@ -1,6 +1,7 @@
 """`npuflow analyze`."""
 
-from npuflow._cli.arguments import Output, Profiles, Settings, preset, run_and_exit
+from npuflow._cli.arguments import Output, Profiles, Settings, run_and_exit
+from npuflow._presets import preset
 
 
 def command(paths: Profiles, output: Output, settings: Settings = None) -> None:

@@ -1,10 +1,11 @@
 """`npuflow export`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from npuflow._cli.arguments import Output, Profiles, Settings, preset, run_and_exit
+from npuflow._cli.arguments import Output, Profiles, Settings, run_and_exit
+from npuflow._presets import VendorForm, preset, vendor_layout_settings
 
 VendorLayout = Annotated[
     bool,
@@ -13,8 +14,8 @@ VendorLayout = Annotated[
         help="Also write OUT/vendor/<profile>/, as the vendor's tools would have left the folder.",
     ),
 ]
-VendorForm = Annotated[
-    Literal["text", "database", "both"] | None,
+Form = Annotated[
+    VendorForm | None,
     typer.Option(
         "--vendor-form",
         help="Which of those files to write. It implies --vendor-layout. Default: both.",
@@ -27,8 +28,8 @@ def command(
     output: Output,
     settings: Settings = None,
     vendor_layout: VendorLayout = False,
-    vendor_form: VendorForm = None,
+    vendor_form: Form = None,
 ) -> None:
     """Write the op summary and the statistics as CSV and Parquet."""
-    layout = {"vendor_layout.form": vendor_form or "both"} if vendor_layout or vendor_form else {}
+    layout = vendor_layout_settings(vendor_layout, vendor_form)
     run_and_exit(preset("export"), paths, output, settings, layout)

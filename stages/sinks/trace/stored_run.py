@@ -4,35 +4,18 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import polars as pl
 
-from pipeline.errors import ConfigError, OutputError
 from pipeline.files import RUN, table_path
-from pipeline.profile import Summary
-from pipeline.storage.store import MANIFEST
+from pipeline.storage.manifest import read_manifest
 from pipeline.storage.stored_tables import scan_files
 from pipeline.table import IDENTITY, Table
 from stages.sinks.trace.run_tables import RunTables
 
 
-class _Manifest(msgspec.Struct):
-    profiles: list[Summary]
-
-
 def open_run(output: Path, tables: Sequence[Table]) -> RunTables:
     """No table is read until it is asked for, and then only from the files of that profile."""
-    try:
-        manifest = msgspec.json.decode((output / MANIFEST).read_bytes(), type=_Manifest)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise ConfigError(
-            f"{output}: has no {MANIFEST}, so it is not the output folder of a finished run. "
-            "Give the folder that `npuflow analyze` wrote (its -o)."
-        ) from error
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise OutputError(
-            f"{output / MANIFEST}: cannot be read: {error}. Run npuflow again to rewrite it."
-        ) from error
+    manifest = read_manifest(output)
     stored = {one for one in tables if (output / table_path(one, RUN)).parent.is_dir()}
     scan_run = partial(_scan, output, RUN)
 
