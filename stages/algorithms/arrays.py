@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, lru_cache, reduce
+from operator import or_
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Array = NDArray[Any]
+_Rows = TypeVar("_Rows", pl.DataFrame, pl.Series)
 
 _MANY = 1 << 14
 
@@ -70,14 +72,34 @@ def order_by(*columns: Array) -> Ints:
 def sorted_by(rows: pl.DataFrame, name: str) -> pl.DataFrame:
     """`rows` in stable order of an integer column with no nulls. Not copied if already in order."""
     values = rows[name].to_numpy()
-    return rows if is_sorted(values) else rows[order_by(values)]
+    return rows if is_sorted(values) else taken(rows, order_by(values))
 
 
-def filtered(rows: pl.DataFrame, is_kept: pl.Series) -> pl.DataFrame:
-    """`rows.filter(is_kept)`, with no query where all rows stay or none does."""
-    if not is_kept.any():
+def filtered(rows: pl.DataFrame, is_kept: pl.Series | Flags) -> pl.DataFrame:
+    """`rows.filter(is_kept)`, with no query where the rows are few, or all stay, or none does."""
+    flags = filled(is_kept, False) if isinstance(is_kept, pl.Series) else is_kept
+    if not (kept := count(flags)):
         return rows.clear()
-    return rows.clone() if is_kept.all(ignore_nulls=False) else rows.filter(is_kept)
+    if kept == len(flags):
+        return rows.clone()
+    return taken(rows, np.flatnonzero(flags)) if len(flags) < _MANY else rows.filter(is_kept)
+
+
+def taken(rows: _Rows, numbers: Array) -> _Rows:
+    """The rows of a frame or a column that have these numbers, with nulls for -1."""
+    return rows[nullable(numbers)]
+
+
+def with_values(rows: pl.DataFrame, **columns: Array | pl.Series) -> pl.DataFrame:
+    """`rows.with_columns(**columns)` for columns that are computed already, with no query."""
+    rows, names = rows.clone(), rows.columns
+    for name, values in columns.items():
+        column = values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
+        if name in names:
+            rows.replace_column(names.index(name), column)
+        else:
+            rows.hstack([column], in_place=True)
+    return rows
 
 
 def run_starts(*columns: Array) -> Flags:
@@ -104,6 +126,15 @@ def occurrence(keys: Array) -> Ints:
     numbers = np.empty(len(keys), np.int64)
     numbers[order] = places(np.diff(starts, append=len(keys)))
     return numbers
+
+
+def next_rows(*keys: Array) -> Ints:
+    """For each row, the next one that has the same integer keys, or -1."""
+    order = order_by(*keys)
+    continues = ~run_starts(*(key[order] for key in keys))[1:]
+    following = np.full(len(order), -1)
+    following[order[:-1][continues]] = order[1:][continues]
+    return following
 
 
 def search(ordered: Array, keys: Array, side: Literal["left", "right"] = "left") -> Ints:
@@ -163,11 +194,29 @@ class HashIndex:
 
 
 def filled(column: pl.Series, missing: int) -> Array:
-    """The column's values, with `missing` for a null. With no null, it starts no query."""
+    """The column's values, with `missing` for a null. Mostly it starts no query."""
+    if column.has_nulls() and column.dtype in (pl.Int64, pl.Boolean) and len(column) < _MANY:
+        # A null is not equal to itself.
+        column = column.zip_with(column == column, _single(missing, column.dtype))
     # Filling also widens an unsigned type for a negative value.
-    if column.has_nulls() or (missing < 0 and column.dtype.is_unsigned_integer()):
+    elif column.has_nulls() or (missing < 0 and column.dtype.is_unsigned_integer()):
         column = column.fill_null(missing)
     return column.to_numpy()
+
+
+@lru_cache(64)
+def _single(value: int, dtype: pl.DataType) -> pl.Series:
+    return pl.Series([value], dtype=dtype, strict=False)
+
+
+def is_known(column: pl.Series) -> Flags:
+    """Marks the values that are not null, with no query."""
+    return filled(column == column, False) if column.has_nulls() else np.ones(len(column), bool)
+
+
+def is_one_of(column: pl.Series, *values: str | int) -> Flags:
+    """Marks the values that are among these few, with no query. A null is not."""
+    return filled(reduce(or_, (column == value for value in values)), False)
 
 
 def pick(values: Array, rows: Array, missing: object) -> Array:

@@ -11,6 +11,7 @@ import polars as pl
 from pipeline.problems import Problems
 from pipeline.run_cache import cached_for_run
 from pipeline.table import TEXT
+from stages.algorithms.arrays import Ints, filled
 
 _FEW_ROWS = 1 << 13
 """Up to here, starting queries and compiling regular expressions cost more than the rows do."""
@@ -61,6 +62,11 @@ def _changed(
 def _slot(*key: object) -> list[pl.Series]:
     """Empty at first, and then the distinct texts and their results with a null at the end."""
     return []
+
+
+def category_codes(texts: pl.Series) -> Ints:
+    """Equal numbers for equal texts, and -1 for a null. They differ from run to run."""
+    return filled(texts.cat.physical().cast(pl.Int64), -1)
 
 
 def decoded(raw: pl.Series, path: Path, problems: Problems) -> pl.Series:

@@ -15,8 +15,9 @@ STEP_START, STEP_END = 60000, 60001
 def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     """The step that holds each time, both ends included. Null outside every step."""
     if steps.is_empty():
-        return pl.repeat(None, len(times_ns), dtype=pl.Int64, eager=True).alias("step")
-    steps = steps.sort("start_ns")
+        return pl.Series("step", [None], pl.Int64).new_from_index(0, len(times_ns))
+    if not steps["start_ns"].is_sorted():
+        steps = steps.sort("start_ns")
     starts = steps["start_ns"].to_numpy()
     ends = starts + steps["duration_ns"].to_numpy()
     times = filled(times_ns, np.iinfo(np.int64).min)

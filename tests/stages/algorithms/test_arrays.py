@@ -1,6 +1,7 @@
 """The fast column routines agree with the plain ways to do the same."""
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,11 +9,17 @@ from hypothesis import strategies as st
 from stages.algorithms.arrays import (
     HashIndex,
     SpanIndex,
+    filled,
+    filtered,
     first_from,
+    is_known,
+    is_one_of,
+    next_rows,
     occurrence,
     order_by,
     scaled_round,
     search,
+    with_values,
 )
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None)
@@ -79,3 +86,34 @@ def test_ties_round_as_printf_does():
     values = np.arange(-5000, 50_000, 5) / 10_000
 
     assert (scaled_round(values, 1000) / 1000).tolist() == [float(f"{one:.3f}") for one in values]
+
+
+@seeded
+@given(st.lists(st.tuples(small, small), max_size=30))
+def test_next_rows_finds_the_next_with_the_same_keys(rows):
+    expected = [
+        rows.index(key, n + 1) if key in rows[n + 1 :] else -1 for n, key in enumerate(rows)
+    ]
+
+    assert next_rows(*np.array(rows, np.int64).reshape(-1, 2).T).tolist() == expected
+
+
+@pytest.mark.parametrize("repeats", [0, 1, 10_000])
+def test_nulls_are_filled_and_match_nothing_in_short_and_long_columns(repeats):
+    names = pl.Series(["a", None, "b", "c"] * repeats, dtype=pl.Categorical())
+    numbers = pl.Series([1, None, 3, 4] * repeats, dtype=pl.Int64)
+    rows = pl.DataFrame({"name": names, "number": numbers})
+
+    assert filled(numbers, -1).tolist() == [1, -1, 3, 4] * repeats
+    assert is_known(names).tolist() == [True, False, True, True] * repeats
+    assert is_one_of(names, "a", "c", "absent").tolist() == [True, False, False, True] * repeats
+    assert filtered(rows, names != "a").rows() == [("b", 3), ("c", 4)] * repeats
+
+
+def test_with_values_replaces_and_adds_columns_of_a_copy():
+    rows = pl.DataFrame({"a": [1, 2], "b": [3, 4]})
+
+    changed = with_values(rows, c=np.array([5, 6]), a=rows["b"])
+
+    assert changed.rows() == [(3, 3, 5), (4, 4, 6)]
+    assert rows.to_dict(as_series=False) == {"a": [1, 2], "b": [3, 4]}
