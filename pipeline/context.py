@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar, cast
 
@@ -97,3 +98,5 @@ class RunContext:
     problems: Problems = field(default_factory=Problems)
     files: Files = field(default_factory=Files)
     notices: list[Notice] = field(default_factory=list)
+    inputs: Sequence[Path] = ()
+    """The paths that the run was given, in their order, with globs expanded."""

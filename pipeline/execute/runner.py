@@ -26,7 +26,7 @@ from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
 from pipeline.execute.this_machine import killed_its_process
 from pipeline.files import RUN, Files, table_path
-from pipeline.plan.discovery import discover, require_present
+from pipeline.plan.discovery import discover, input_paths, require_present
 from pipeline.plan.planner import Plan
 from pipeline.plan.resume_keys import ResumeKeys, snapshot
 from pipeline.plan.shard import Shard
@@ -220,7 +220,8 @@ def _run_key(plan: Plan, outcomes: Sequence[Outcome], problems: Problems) -> str
     # A profile with no resume key failed or changed. Its id and problems stand in for the key.
     inputs = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
     names = [one.summary.name for one in outcomes]
-    return ResumeKeys(plan).of_run(inputs, names, problems.listed())
+    given = list(map(str, input_paths(plan.config)))
+    return ResumeKeys(plan).of_run(inputs, names, given, problems.listed())
 
 
 def _is_settled(plan: Plan, store: Store, outcomes: Sequence[Outcome], problems: Problems) -> bool:
@@ -244,7 +245,8 @@ def _run_wide_stages(
     store.forget(RUN)  # if a stage fails below, no outdated report may remain
     require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
-    context = RunContext(summaries, plan.config.language, problems, Files(store.scratch))
+    files, given = Files(store.scratch), input_paths(plan.config)
+    context = RunContext(summaries, plan.config.language, problems, files, inputs=given)
     spent = Timings()
     try:
         tables = run_stages(plan, partial(_scan, store), context, spent)

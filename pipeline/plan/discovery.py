@@ -64,6 +64,12 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
     return [profile for profile in profiles if profile.rank is None or profile.rank in ranks]
 
 
+def input_paths(config: Config) -> list[Path]:
+    """The paths that `discover` searches, in the order in which they were given."""
+    patterns = (pattern for _, own in config.inputs() for pattern in own)
+    return [path for pattern in patterns for path in _expand(pattern, config)]
+
+
 def require_present(
     place: str, noun: str, chosen: Sequence[int] | None, present: Iterable[int | None]
 ) -> None:
