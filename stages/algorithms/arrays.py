@@ -76,13 +76,13 @@ def sorted_by(rows: pl.DataFrame, name: str) -> pl.DataFrame:
 
 
 def filtered(rows: pl.DataFrame, is_kept: pl.Series | Flags) -> pl.DataFrame:
-    """`rows.filter(is_kept)`, with no query where the rows are few, or all stay, or none does."""
+    """`rows.filter(is_kept)`, with no query where the rows are few."""
+    if len(is_kept) >= _MANY:
+        return rows.filter(is_kept)
     flags = filled(is_kept, False) if isinstance(is_kept, pl.Series) else is_kept
-    if not (kept := count(flags)):
+    if not len(kept := np.flatnonzero(flags)):
         return rows.clear()
-    if kept == len(flags):
-        return rows.clone()
-    return taken(rows, np.flatnonzero(flags)) if len(flags) < _MANY else rows.filter(is_kept)
+    return rows.clone() if len(kept) == len(flags) else taken(rows, kept)
 
 
 def taken(rows: _Rows, numbers: Array) -> _Rows:

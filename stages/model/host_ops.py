@@ -3,6 +3,7 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.algorithms.arrays import filtered
 from stages.algorithms.text_columns import each_distinct
 from stages.model.tables.host import STEPS
 
@@ -22,7 +23,7 @@ def step_numbers(names: pl.Series) -> pl.Series:
 
 
 def kind_of_op(names: pl.Series) -> pl.Expr:
-    is_step = step_numbers(names).is_not_null()
+    is_step = pl.lit(step_numbers(names)).is_not_null()
     return pl.when(is_step).then(pl.lit("step", TEXT)).otherwise(pl.lit("op", TEXT))
 
 
@@ -32,6 +33,6 @@ def frames_as_lines(stacks: pl.Series) -> pl.Series:
 
 def profiler_steps(ops: pl.DataFrame) -> pl.DataFrame:
     """The table `steps`, from the host ops named `ProfilerStep#N`."""
-    marks = ops.filter(pl.col("kind") == "step")
-    steps = marks.with_columns(step=step_numbers(marks["name"]), marked_on=pl.lit("host"))
+    marks = filtered(ops, ops["kind"] == "step")
+    steps = marks.with_columns(step=step_numbers(marks["name"]), marked_on=pl.lit("host", TEXT))
     return STEPS.conform(steps.unique("step", keep="first", maintain_order=True))

@@ -9,6 +9,7 @@ from collections.abc import Collection
 import polars as pl
 
 from pipeline.context import Context
+from stages.algorithms.arrays import is_one_of
 
 _ALLOCATORS = ("framework", "workspace", "WORKSPACE")
 _SUM_WITH_CANN = "PTA+GE"
@@ -19,9 +20,9 @@ def on_profile_devices(
     memory: pl.DataFrame, devices: Collection[int], context: Context
 ) -> pl.DataFrame:
     """Replace torch's index in the rows of its allocators. `devices` are those of the profile."""
-    is_torch = pl.col("component").is_in(_ALLOCATORS)
-    indexes = memory.select(pl.col("device").filter(is_torch).drop_nulls())
-    counts = dict(indexes.group_by("device").len().rows())
+    is_torch = pl.Series(is_one_of(memory["component"], *_ALLOCATORS))
+    counts = dict(memory["device"].filter(is_torch).value_counts().rows())
+    counts.pop(None, None)
     numbers = _device_numbers(counts, sorted(devices))
     if numbers is None:
         return memory
@@ -34,7 +35,7 @@ def on_profile_devices(
     )
     number = pl.col("device").replace_strict(numbers, default=None, return_dtype=pl.Int32)
     is_sum = (pl.col("component") == _SUM_WITH_CANN) & ~pl.col("device").is_in(list(devices))
-    return memory.with_columns(device=pl.when(is_torch | is_sum).then(number).otherwise("device"))
+    return memory.with_columns(device=pl.when(is_sum | is_torch).then(number).otherwise("device"))
 
 
 def _device_numbers(counts: dict[int, int], devices: list[int]) -> dict[int, int] | None:

@@ -3,15 +3,17 @@
 Each function keeps all other columns, so a reader can carry its own keys through.
 """
 
+import numpy as np
 import polars as pl
 
+from stages.algorithms.arrays import with_values
 from stages.algorithms.intervals import END
 from stages.model.steps import step_at
 
 
 def with_host_steps(rows: pl.DataFrame, steps: pl.DataFrame, at: str = "start_ns") -> pl.DataFrame:
     """Add `step` to events of the host: the one that holds their time."""
-    return rows.with_columns(step_at(rows[at], steps))
+    return with_values(rows, step=step_at(rows[at], steps))
 
 
 def with_device_steps(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
@@ -72,10 +74,14 @@ def finish_tasks(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     return in_device_order(with_device_steps(rows, steps))
 
 
+def in_op_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """Sort by start, with an op before those inside it."""
+    return rows.sort("start_ns", "duration_ns", descending=[False, True], maintain_order=True)
+
+
 def finish_host_ops(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """Sort by start with an op before those inside it, and add `op_id` and `step`."""
-    rows = rows.sort("start_ns", "duration_ns", descending=[False, True], maintain_order=True)
-    return with_host_steps(rows.with_columns(op_id=pl.int_range(pl.len(), dtype=pl.Int64)), steps)
+    """Sort, and add `op_id` and `step`."""
+    return with_host_steps(with_values(in_op_order(rows), op_id=np.arange(rows.height)), steps)
 
 
 def with_allocating_ops(rows: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:

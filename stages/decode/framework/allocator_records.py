@@ -2,12 +2,24 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.arrays import (
+    Ints,
+    filtered,
+    is_known,
+    is_one_of,
+    next_rows,
+    pick,
+    sorted_by,
+    taken,
+    with_values,
+)
+from stages.algorithms.group_ids import group_ids
 from stages.algorithms.nesting import holder_rows
-from stages.algorithms.text_columns import each_distinct
+from stages.algorithms.text_columns import category_codes, each_distinct
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.memory_devices import on_profile_devices
@@ -16,6 +28,10 @@ from stages.model.tables.host import MEMORY
 from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, TOTALS
 
 _BOTH = replace(MEMORY, columns=[*MEMORY.columns, *ALLOCATOR_RECORDS.columns])
+_COMPONENTS = {
+    framework_records.CACHING_ALLOCATOR: "framework",
+    framework_records.WORKSPACE: "workspace",
+}
 _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 """An op of PyTorch's dispatcher, unlike a range around the call of CANN such as `aclnnMm`."""
 
@@ -27,26 +43,26 @@ def read_memory(
     records = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
     if records is None:
         return MEMORY.empty()
-    events = _in_newest_layout(records).filter(pl.col("device_type") == framework_records.NPU)
-    component = {
-        framework_records.CACHING_ALLOCATOR: "framework",
-        framework_records.WORKSPACE: "workspace",
-    }
-    events = events.sort("time", maintain_order=True).with_columns(
+    events = _in_newest_layout(records)
+    events = sorted_by(filtered(events, events["device_type"] == framework_records.NPU), "time")
+    events = events.with_columns(
         pl.col("allocated", "reserved", "active").name.suffix("_bytes"),
-        pl.col("component").replace_strict(component, default="other", return_dtype=pl.String),
+        pl.col("component").replace_strict(_COMPONENTS, default="other", return_dtype=TEXT),
         time_ns="time",
+        kind=pl.lit("sample", TEXT),
     )
-    samples = events.with_columns(kind=pl.lit("sample", TEXT))
-    parts = [_with_ops(_allocations(events), ops, jobs), samples]
+    parts = [_with_ops(_allocations(events), ops, jobs), events]
     memory = pl.concat(map(_BOTH.conform, parts)).sort("time_ns", maintain_order=True)
     memory = on_profile_devices(memory, folder.devices, folder.context)
-    return memory.with_columns(step=step_at(memory["time_ns"], steps))
+    return with_values(memory, step=step_at(memory["time_ns"], steps))
 
 
 def _in_newest_layout(records: pl.DataFrame) -> pl.DataFrame:
+    if "component" in records:  # the last field to be added
+        return records
     implied = {
         "active": pl.lit(None, pl.Int64),
+        "stream": pl.lit(None, pl.Int64),
         "event": pl.when(pl.col("size") > 0)
         .then(framework_records.ALLOCATE)
         .otherwise(framework_records.FREE),
@@ -58,62 +74,53 @@ def _in_newest_layout(records: pl.DataFrame) -> pl.DataFrame:
 
 def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     """An allocation ends with the next event at its address, if that frees it."""
-    event, time, block = pl.col("event"), pl.col("time"), ("device", "component", "address")
-    allocates, frees = event == framework_records.ALLOCATE, event == framework_records.FREE
-    events = events.filter(pl.col("allocator") == framework_records.INTERNAL_ALLOCATOR)
-    # The events of one block become neighbours, since each window function would group them anew.
-    events = events.with_row_index("row").sort(block, maintain_order=True)
-    continues = pl.all_horizontal(pl.col(one).eq_missing(pl.col(one).shift()) for one in block)
-    events = events.with_columns(block=(~continues).cum_sum())
-    has_next, has_previous = (pl.col("block") == pl.col("block").shift(by) for by in (-1, 1))
-    freed = pl.when(has_next & (event == framework_records.FREE_BLOCK).shift(-1)).then(
-        time.shift(-1)
+    events = filtered(events, events["allocator"] == framework_records.INTERNAL_ALLOCATOR)
+    kinds, device, address = (events[name].to_numpy() for name in ("event", "device", "address"))
+    blocks = group_ids(device, category_codes(events["component"]), address)
+    allocates, frees = kinds == framework_records.ALLOCATE, kinds == framework_records.FREE
+    following = next_rows(blocks)
+    reusable = np.where(
+        pick(kinds == framework_records.FREE_BLOCK, following, False), following, -1
     )
-    events = events.with_columns(reusable_ns=freed).filter(allocates | frees)
-    at_release = {"release_ns": "time", "reusable_ns": "reusable_ns"} | {
-        f"release_{total}": total for total in TOTALS
-    }
-    row = pl.int_range(pl.len())
-    release = pl.when(frees).then(row).when(has_next & frees.shift(-1)).then(row + 1)
-    releases = events[list(at_release.values())][events.select(release.cast(pl.UInt32)).to_series()]
-    events = events.with_columns(**{name: releases[own] for name, own in at_release.items()})
-    follows_allocation = (has_previous & allocates.shift()).fill_null(False)
-    events = events.filter(allocates | ~follows_allocation).sort("row").drop("row", "block")
-    return events.with_columns(
-        pl.when(allocates).then(pl.col("time_ns", *TOTALS)),
-        kind=pl.lit("allocation", TEXT),
-        size_bytes=pl.col("size").abs(),
-    )
+
+    rows = np.flatnonzero(allocates | frees)
+    following = pick(rows, next_rows(blocks[rows]), -1)
+    releases = np.where(frees[rows], rows, np.where(pick(frees, following, False), following, -1))
+    # What was allocated before the capture began has only its release, which stands for it.
+    is_kept = allocates[rows] | ~np.isin(rows, releases[allocates[rows]])
+    rows, releases = rows[is_kept], releases[is_kept]
+
+    readings = events[["time_ns", *TOTALS]]
+    at_release = taken(readings, releases)
+    return with_values(
+        taken(events[["device", "component", "thread", "size", "stream"]], rows),
+        **taken(readings, np.where(allocates[rows], rows, -1)).to_dict(),
+        **{f"release_{total}": at_release[total] for total in TOTALS},
+        release_ns=at_release["time_ns"],
+        reusable_ns=taken(events["time_ns"], pick(reusable, releases, -1)),
+    ).with_columns(kind=pl.lit("allocation", TEXT), size_bytes=pl.col("size").abs())
 
 
 def _with_ops(
     allocations: pl.DataFrame, ops: pl.DataFrame, jobs: pl.DataFrame | None
 ) -> pl.DataFrame:
     """Add the `name` and `op_id` of the op that asked for each allocation."""
-    ops = ops[["name", "op_id", "thread", "start_ns", "duration_ns"]].filter(
-        ~pl.col("name").is_in(framework_records.ALLOCATOR_RANGES)
-    )
+    is_own = is_one_of(ops["name"], *framework_records.ALLOCATOR_RANGES)
+    ops = filtered(ops, is_known(ops["name"]) & ~is_own)
     threads, times_ns = allocations["thread"], allocations["time_ns"]
-    op_ids = _op_ids(ops, holder_rows(ops, threads, times_ns))
+    op_rows = holder_rows(ops, threads, times_ns)
     if jobs is not None:
-        jobs = jobs.with_columns(duration_ns=pl.col("end_ns") - pl.col("start_ns"))
-        rows = nullable(holder_rows(jobs, threads, times_ns))
-        is_queued = rows.is_not_null()
-        if is_queued.any():
-            queuing = _queuing_ops(jobs.select(pl.all().gather(rows.drop_nulls())), ops)
-            op_ids = op_ids.scatter(is_queued.arg_true(), queuing)
-    return allocations.with_columns(op_ids).join(
-        ops[["op_id", "name"]], "op_id", "left", maintain_order="left"
-    )
+        jobs = with_values(jobs, duration_ns=jobs["end_ns"] - jobs["start_ns"])
+        job_rows = holder_rows(jobs, threads, times_ns)
+        if (is_queued := job_rows >= 0).any():
+            op_rows[is_queued] = _queuing_ops(taken(jobs, job_rows[is_queued]), ops)
+    return with_values(allocations, **taken(ops[["op_id", "name"]], op_rows).to_dict())
 
 
-def _queuing_ops(jobs: pl.DataFrame, ops: pl.DataFrame) -> pl.Series:
-    """The innermost operator around each job's enqueue, or else the innermost range."""
-    operators = ops.filter(each_distinct(ops["name"], lambda name: name.str.contains(_OPERATOR)))
+def _queuing_ops(jobs: pl.DataFrame, ops: pl.DataFrame) -> Ints:
+    """The row of the innermost operator around each job's enqueue, or of the innermost range."""
+    is_operator = each_distinct(ops["name"], lambda name: name.str.contains(_OPERATOR))
+    operators = np.flatnonzero(is_operator.to_numpy())
     enqueues = jobs["op_thread"], jobs["queued_ns"]
-    innermost = _op_ids(ops, holder_rows(ops, *enqueues))
-    return _op_ids(operators, holder_rows(operators, *enqueues)).fill_null(innermost)
-
-
-def _op_ids(ops: pl.DataFrame, rows: Ints) -> pl.Series:
-    return ops["op_id"][nullable(rows)]
+    rows = pick(operators, holder_rows(taken(ops, operators), *enqueues), -1)
+    return rows if (rows >= 0).all() else np.where(rows >= 0, rows, holder_rows(ops, *enqueues))

@@ -10,6 +10,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
+from stages.algorithms.arrays import filtered, with_values
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.framework.parse_records import read_bare, read_tagged
 from stages.decode.framework.record_clock import RecordClock, read_record_clock
@@ -80,10 +81,9 @@ class FrameworkFolder:
             "Records whose times are not of this capture, which are left out. The file is "
             "damaged, from another run, or in a layout that npuflow does not know.",
         )
-        if not (is_kept := sound & ~unset).all():
-            records = records.filter(is_kept)
-        return records.with_columns(
-            pl.Series(column, clock.wall_ns(records[column].to_numpy())) for column in times
+        records = filtered(records, sound & ~unset)
+        return with_values(
+            records, **{one: clock.wall_ns(records[one].to_numpy()) for one in times}
         )
 
     @cached_property

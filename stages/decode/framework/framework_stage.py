@@ -7,6 +7,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from pipeline.windows import Given
+from stages.algorithms.arrays import filtered, is_one_of
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
@@ -40,7 +41,7 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     ops = read_ops(folder, in_full=context.wants(HOST_OPS))
     given[OP_SPANS] = storage.table(OP_SPANS, ops)
     working = ops.read("op_id", "kind", "name", "thread", "start_ns", "duration_ns")
-    working = working.filter(pl.col("kind").is_in(["op", "step"]))
+    working = filtered(working, is_one_of(working["kind"], "op", "step"))
     host_steps = profiler_steps(working)
     steps = marked_steps(tables[STEP_MARKS]) if host_steps.is_empty() else host_steps
     if context.wants(HOST_OPS):

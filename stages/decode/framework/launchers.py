@@ -4,11 +4,24 @@ An op puts a job in the queue, and another thread takes it out and launches it. 
 and for a few ops that bypass it, the op launches on its own thread.
 """
 
+import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import nullable
-from stages.algorithms.intervals import END
+from stages.algorithms.arrays import (
+    Ints,
+    filtered,
+    find,
+    is_known,
+    next_rows,
+    order_by,
+    pick,
+    sorted_by,
+    taken,
+    with_values,
+)
+from stages.algorithms.intervals import bounds
 from stages.algorithms.nesting import holder_rows
+from stages.algorithms.text_columns import category_codes
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.steps import step_at
@@ -20,29 +33,29 @@ def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame)
 
     `ops` are the host ops that can launch work, and `steps` are the steps that the host marked.
     """
-    stretches = _of_threads(ops)
-    if jobs is not None:
-        stretches = stretches.filter(~pl.col("thread").is_in(jobs["thread"].unique().implode()))
-        stretches = pl.concat([stretches, jobs.select(stretches.columns)])
-    rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
-    found = stretches.with_columns(
-        op_id=ops["op_id"][nullable(rows)], step=step_at(stretches["queued_ns"], steps)
-    )
-    found = found.filter(pl.col("op_id").is_not_null() | pl.col("step").is_not_null())
-    return LAUNCHERS.conform(found.sort("thread", "start_ns", "end_ns", maintain_order=True))
+    if jobs is None:
+        stretches = _of_threads(ops)
+    else:
+        own = filtered(ops, ~np.isin(ops["thread"].to_numpy(), jobs["thread"].to_numpy()))
+        stretches = _of_threads(own)
+        stretches = pl.concat([stretches, jobs[stretches.columns]])
+    op_rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
+    step = step_at(stretches["queued_ns"], steps)
+    found = with_values(stretches, op_id=taken(ops["op_id"], op_rows), step=step)
+    found = filtered(LAUNCHERS.conform(found), (op_rows >= 0) | is_known(step))
+    return found.sort("thread", "start_ns", "end_ns", maintain_order=True)
 
 
 def _of_threads(ops: pl.DataFrame) -> pl.DataFrame:
     """Each thread's time, cut wherever an op starts or has ended."""
-    past_end = END + 1
-    cuts = pl.concat([ops[["thread", "start_ns"]], ops.select("thread", start_ns=past_end)])
-    thread, start = pl.col("thread"), pl.col("start_ns")
-    return (
-        cuts.sort("thread", "start_ns")
-        .with_columns(end_ns=pl.when(thread == thread.shift(-1)).then(start.shift(-1) - 1))
-        .filter(pl.col("end_ns") >= start)
-        .with_columns(op_thread=thread, queued_ns=start)
-    )
+    op_starts, op_ends = bounds(ops)
+    threads, cuts = np.tile(ops["thread"].to_numpy(), 2), np.append(op_starts, op_ends + 1)
+    order = order_by(threads, cuts)
+    threads, cuts = threads[order], cuts[order]
+    rows = np.flatnonzero((threads[1:] == threads[:-1]) & (cuts[1:] > cuts[:-1]))
+    thread, start = threads[rows], cuts[rows]
+    own = {"thread": thread, "start_ns": start, "end_ns": cuts[rows + 1] - 1}
+    return pl.DataFrame({**own, "op_thread": thread, "queued_ns": start})
 
 
 def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
@@ -50,13 +63,23 @@ def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
     marks = folder.tagged(framework_records.OP_MARK_FILE, framework_records.OP_MARKS, "name")
     if marks is None:
         return None
-    marks = marks.sort("time", maintain_order=True)
-    enqueues = _paired(
+    marks = sorted_by(marks, "time")
+    queued, queued_end = _paired(
         marks, framework_records.ENQUEUE_START, framework_records.ENQUEUE_END
-    ).select("correlation", op_thread="thread", queued_ns="start_ns", queued_end_ns="end_ns")
-    dequeues = _paired(marks, framework_records.DEQUEUE_START, framework_records.DEQUEUE_END)
-    enqueues = enqueues.unique("correlation", keep="first")
-    jobs = dequeues.join(enqueues, "correlation", maintain_order="left")
+    )
+    start, end = _paired(marks, framework_records.DEQUEUE_START, framework_records.DEQUEUE_END)
+    correlations, times = marks["correlation"].to_numpy(), marks["time"].to_numpy()
+    order = order_by(correlations[queued_end])
+    enqueues = pick(order, find(correlations[queued_end[order]], correlations[end]), -1)
+    start, end, enqueues = (rows[enqueues >= 0] for rows in (start, end, enqueues))
+    jobs = with_values(
+        taken(marks[["correlation", "thread", "name"]], end),
+        start_ns=times[start],
+        end_ns=times[end],
+        op_thread=taken(marks["thread"], queued_end[enqueues]),
+        queued_ns=times[queued[enqueues]],
+        queued_end_ns=times[queued_end[enqueues]],
+    )
     folder.problems.note(
         folder.path / framework_records.OP_MARK_FILE,
         "unpaired_marks",
@@ -66,12 +89,15 @@ def queued_jobs(folder: FrameworkFolder) -> pl.DataFrame | None:
     return jobs
 
 
-def _paired(marks: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
-    """An end takes the mark before it of the same thread and job name, if that is a start."""
-    kind = pl.col("kind")
-    side = marks.filter(kind.is_in([start, end])).with_columns(
-        pl.col("kind", "time").shift().over("thread", "name").name.prefix("previous_")
-    )
-    return side.filter(kind == end, pl.col("previous_kind") == start).select(
-        "correlation", "thread", "name", start_ns="previous_time", end_ns="time"
-    )
+def _paired(marks: pl.DataFrame, start: int, end: int) -> tuple[Ints, Ints]:
+    """The rows of the starts and of their ends, in the order of the ends.
+
+    An end takes the mark before it of the same thread and job name, if that is a start.
+    """
+    kinds = marks["kind"].to_numpy()
+    rows = np.flatnonzero((kinds == start) | (kinds == end))
+    following = next_rows(marks["thread"].to_numpy()[rows], category_codes(marks["name"])[rows])
+    is_pair = (kinds[rows] == start) & (pick(kinds[rows], following, start) == end)
+    starts, ends = rows[is_pair], rows[following[is_pair]]
+    order = order_by(ends)
+    return starts[order], ends[order]

@@ -8,13 +8,14 @@ import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
+from stages.algorithms.arrays import filtered, with_values
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.python_calls import module_calls
 from stages.formats import framework_records
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.lost_records import if_many
-from stages.model.row_ids_and_steps import finish_host_ops
-from stages.model.tables.host import HOST_OPS, STEPS
+from stages.model.row_ids_and_steps import in_op_order
+from stages.model.tables.host import HOST_OPS
 from stages.model.tables.ranges import OP_SPANS
 
 _OPS = replace(HOST_OPS, columns=[*HOST_OPS.columns, OP_SPANS.columns[-1]])
@@ -29,10 +30,7 @@ def read_ops(folder: FrameworkFolder, in_full: bool) -> Spilled:
     readers = (module_calls, partial(_ranges, in_full=in_full), _collections)
     parts = (rows for read in readers if (rows := read(folder)) is not None)
     ops = storage.joined(map(_OPS.conform, chain([_OPS.empty()], parts)))
-    ops = storage.by_key(
-        lambda rows: finish_host_ops(rows, STEPS.empty()).drop("op_id"), (ops, pl.col("start_ns"))
-    )
-    return ops.with_row_numbers("op_id")
+    return storage.by_key(in_op_order, (ops, pl.col("start_ns"))).with_row_numbers("op_id")
 
 
 def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:
@@ -42,7 +40,7 @@ def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFra
         detail = "Jobs were queued, but no op is known. Ops were not recorded, or the file is lost."
         folder.problems.note(path, "absent_records", if_many(len(jobs), 0), detail)
         return
-    late = jobs.filter(pl.col("queued_ns") > (ops["start_ns"] + ops["duration_ns"]).max())
+    late = filtered(jobs, jobs["queued_ns"] > (ops["start_ns"] + ops["duration_ns"]).max())
     if if_many(len(late), len(jobs) - len(late)):
         lost = int(late["op_thread"].is_in(ops["thread"].unique().implode()).sum())
         detail = "Jobs queued after the last op of this file. Steps may be missing. Copy it again."
@@ -55,16 +53,16 @@ def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
     if records is None:
         return None
     # A range is written when it ends. Reversed, the outer of two with equal times is first.
-    ops = records.reverse().with_columns(
-        start_ns="start", duration_ns=pl.col("end") - pl.col("start"), **AUTOGRAD
-    )
-    ops = ops.with_columns(kind=kind_of_op(ops["name"]))
+    ops = records.reverse()
+    ops = with_values(ops, start_ns=ops["start"], duration_ns=ops["end"] - ops["start"])
+    ops = ops.with_columns(kind=kind_of_op(ops["name"]), **AUTOGRAD)
     if "scope" in ops:
-        ops = ops.with_columns(is_user_range=pl.col("scope") == _USER_SCOPE)
+        ops = with_values(ops, is_user_range=ops["scope"] == _USER_SCOPE)
     if not in_full:
         return ops
-    return ops.with_columns(
-        input_shapes="shapes", input_dtypes="dtypes", call_stack=frames_as_lines(ops["stack"])
+    stacks = frames_as_lines(ops["stack"])
+    return with_values(
+        ops, input_shapes=ops["shapes"], input_dtypes=ops["dtypes"], call_stack=stacks
     )
 
 

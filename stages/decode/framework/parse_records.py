@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Array, Flags, Ints
+from stages.algorithms.arrays import Array, Flags, Ints, taken
 from stages.algorithms.text_columns import decoded
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import HEADER, Tagged
@@ -85,10 +85,10 @@ def _records(
         data = file.between(first, last)
         sound, fields = _fields(data, tagged, texts, starts - first, ends - first)
         read_bytes += int((ends - starts)[sound].sum())
-        frame = _columns(_at(data, tagged.fixed, starts[sound] - first)).drop("tag", "length")
+        columns = _columns(_at(data, tagged.fixed, starts[sound] - first))
         for name, bounds in fields.items():
-            frame = frame.with_columns(_texts(data, bounds[sound], path, problems).alias(name))
-        frames.append(frame)
+            columns.append(_texts(data, bounds[sound], path, problems).alias(name))
+        frames.append(pl.DataFrame(columns))
     _count_lost(path, file.size - read_bytes, problems)
     return pl.concat(frames, rechunk=True)
 
@@ -102,7 +102,9 @@ def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | 
         return None
     count, rest = divmod(file.size, layout.itemsize)
     _count_lost(path, rest, problems)
-    return _columns(np.frombuffer(file.between(0, file.size), layout, count)) if count else None
+    if not count:
+        return None
+    return pl.DataFrame(_columns(np.frombuffer(file.between(0, file.size), layout, count)))
 
 
 def _opened(path: Path, problems: Problems, is_whole: bool) -> _File:
@@ -133,9 +135,10 @@ def _at(data: Bytes, layout: Layout, offsets: Ints) -> Array:
     return anywhere[offsets].view(layout)
 
 
-def _columns(records: Array) -> pl.DataFrame:
-    names = records.dtype.names or ()
-    return pl.DataFrame({name: np.ascontiguousarray(records[name]) for name in names})
+def _columns(records: Array) -> list[pl.Series]:
+    """A column for each field but those of the header."""
+    names = (name for name in records.dtype.names or () if name not in (HEADER.names or ()))
+    return [pl.Series(name, np.ascontiguousarray(records[name])) for name in names]
 
 
 def _candidates(data: Bytes, tagged: Tagged, begin: int, end: int) -> Ints:
@@ -172,17 +175,17 @@ def _boundaries(file: _File, tagged: Tagged) -> tuple[Ints, Ints]:
     # A run of candidates that each end where the next starts is taken whole. After one, the walk
     # goes on at the first candidate past its end, which leaves out look-alikes within records.
     breaks = np.append(np.flatnonzero(ends[:-1] != starts[1:]), starts.size - 1)
-    taken = np.zeros(starts.size, bool)
+    is_record = np.zeros(starts.size, bool)
     first = 0
     while first < starts.size:
         last = int(breaks[breaks.searchsorted(first)])
         if _is_whole(file, int(starts[last]) + tagged.fixed.itemsize, int(ends[last])):
-            taken[first : last + 1] = True
+            is_record[first : last + 1] = True
             first = int(starts.searchsorted(ends[last]))
         else:
-            taken[first:last] = True
+            is_record[first:last] = True
             first = last + 1
-    return starts[taken], ends[taken]
+    return starts[is_record], ends[is_record]
 
 
 def _is_whole(file: _File, at: int, end: int) -> bool:
@@ -220,10 +223,10 @@ def _texts(data: Bytes, bounds: Ints, path: Path, problems: Problems) -> pl.Seri
     """The text between each pair of offsets. An empty one is null."""
     import pyarrow as pa
 
-    if (bounds[:, 0] == bounds[:, 1]).all():
-        return pl.repeat(None, len(bounds), dtype=TEXT, eager=True)
+    if (is_empty := bounds[:, 0] == bounds[:, 1]).all():
+        return pl.Series([None], dtype=TEXT).new_from_index(0, len(bounds))
     # Seen as one Arrow array, the file's bytes are the texts and the gaps between them in turn.
     buffers = [None, pa.py_buffer(bounds.ravel()), pa.py_buffer(data)]
     both = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
-    raw = pl.Series(both).gather_every(2)
-    return decoded(raw, path, problems).replace("", None).cast(TEXT)
+    raw = taken(pl.Series(both), np.where(is_empty, -1, np.arange(0, bounds.size, 2)))
+    return decoded(raw, path, problems).cast(TEXT)

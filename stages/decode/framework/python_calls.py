@@ -1,17 +1,29 @@
 """Calls of `nn.Module`s and of functions, from the Python tracer's calls and returns."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
 from pipeline.table import TEXT
+from stages.algorithms.arrays import (
+    Flags,
+    count,
+    is_known,
+    is_one_of,
+    next_rows,
+    order_by,
+    taken,
+    with_values,
+)
+from stages.algorithms.name_lookup import NameLookup
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.host_ops import MODULE_PREFIX
 from stages.model.tables.vendor_layout import PYTHON_CALLS
-
-_IS_CALL = pl.col("kind").is_in([framework_records.PYTHON_CALL, framework_records.C_CALL])
 
 
 def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
@@ -27,26 +39,20 @@ def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
     _count_unnamed(folder, events, names)
     if names is None:
         return None
-    name = pl.col("name").cast(pl.String)
-    modules = names.filter(
-        name.str.contains(framework_records.MODULE_SEPARATOR, literal=True)
-    ).select("key", "name", type=name.str.split(framework_records.MODULE_SEPARATOR).list.first())
-    if modules.is_empty():
+    modules = _names_by_key(names, of_modules=True)
+    if not modules:
         return None
-    calls = _calls(events).join(modules.unique("key", keep="last"), "key")
-    calls = calls.sort("start_ns", "thread", "level")
+    calls = _calls(events, modules)
     # The objects of a class are numbered in the order of their first call.
-    calls = calls.with_columns(first=pl.int_range(pl.len())).with_columns(
-        pl.col("first").min().over("name")
-    )
-    number = pl.col("first").rank("dense").over("type") - 1
-    return calls.select(
-        "thread",
-        "start_ns",
-        "duration_ns",
-        name=pl.format(MODULE_PREFIX + "{}_{}", "type", number).cast(TEXT),
-        kind=pl.lit("module", TEXT),
-    )
+    shown: dict[str, str] = {}
+    objects: Counter[str] = Counter()
+    for key in calls["key"].unique(maintain_order=True):
+        if (name := modules[key]) not in shown:
+            of_class = name.partition(framework_records.MODULE_SEPARATOR)[0]
+            shown[name] = f"{MODULE_PREFIX}{of_class}_{objects[of_class]}"
+            objects[of_class] += 1
+    called = {key: shown[name] for key, name in modules.items() if name in shown}
+    return _named(calls, called).with_columns(kind=pl.lit("module", TEXT))
 
 
 def function_calls(folder: FrameworkFolder) -> pl.DataFrame:
@@ -58,34 +64,56 @@ def function_calls(folder: FrameworkFolder) -> pl.DataFrame:
     events = folder.bare(framework_records.TRACER_EVENT_FILE, framework_records.TRACER_EVENT)
     if events is None or names is None:
         return PYTHON_CALLS.empty()
-    name = pl.col("name").cast(pl.String)
-    functions = names.filter(~name.str.contains(framework_records.MODULE_SEPARATOR, literal=True))
-    calls = _calls(events).join(functions.select("key", "name").unique("key", keep="last"), "key")
-    return calls.sort("start_ns", "thread", "level")
+    functions = _names_by_key(names, of_modules=False)
+    return _named(_calls(events, functions), functions)
+
+
+def _names_by_key(names: pl.DataFrame, of_modules: bool) -> dict[int, str]:
+    """The names of the modules, or else of the functions."""
+    return {
+        key: name
+        for key, name in names[["key", "name"]].iter_rows()
+        if name and (framework_records.MODULE_SEPARATOR in name) == of_modules
+    }
+
+
+def _named(calls: pl.DataFrame, names: dict[int, str]) -> pl.DataFrame:
+    return with_values(calls, name=NameLookup.of_enum(names).get(calls["key"].to_numpy()))
 
 
 def _count_unnamed(
     folder: FrameworkFolder, events: pl.DataFrame, names: pl.DataFrame | None
 ) -> None:
     """The tracer writes the name of everything that was called, when it stops."""
-    keys = events.select(pl.col("key").filter(_IS_CALL))["key"]
-    known = 0 if names is None else keys.is_in(names.drop_nulls("name")["key"].implode()).sum()
+    known = [] if names is None else names["key"].to_numpy()[is_known(names["name"])]
+    is_named = np.isin(events["key"].to_numpy()[_is_call(events)], known)
     folder.problems.damage(
         folder.path / framework_records.TRACER_NAME_FILE,
         "framework_names",
-        len(keys) - int(known),
+        count(~is_named),
         "Python calls whose names this file lacks, so modules may be missing. It is damaged or "
         "absent, or the worker was killed before the profiler stopped.",
     )
 
 
-def _calls(events: pl.DataFrame) -> pl.DataFrame:
-    """The calls, each lasting until its return, or else until its thread's last event."""
-    depth = (2 * _IS_CALL.cast(pl.Int64) - 1).cum_sum().over("thread")
-    events = events.sort("time", maintain_order=True).with_columns(
-        level=depth - _IS_CALL.cast(pl.Int64), last=pl.col("time").max().over("thread")
-    )
+def _is_call(events: pl.DataFrame) -> Flags:
+    return is_one_of(events["kind"], framework_records.PYTHON_CALL, framework_records.C_CALL)
+
+
+def _calls(events: pl.DataFrame, keys: Iterable[int]) -> pl.DataFrame:
+    """The calls that have these keys, in start order.
+
+    Each lasts until its return, or else until its thread's last event.
+    """
+    events = taken(events, order_by(events["thread"].to_numpy(), events["time"].to_numpy()))
+    threads, times = events["thread"].to_numpy(), events["time"].to_numpy()
+    is_call = _is_call(events)
+    # Levels are compared only within a thread, so it does not matter where each thread's begin.
+    levels = np.cumsum(np.where(is_call, 1, -1)) - is_call
+    rows = np.flatnonzero(is_call & np.isin(events["key"].to_numpy(), np.fromiter(keys, np.uint64)))
+    rows = rows[order_by(times[rows], threads[rows], levels[rows])]
     # On one level of a thread's stack, the event after a call is its return.
-    end = pl.col("time").shift(-1).over("thread", "level").fill_null(pl.col("last"))
-    calls = events.with_columns(start_ns="time", duration_ns=end - pl.col("time"))
-    return calls.filter(_IS_CALL)
+    returns = next_rows(threads, levels)[rows]
+    ends = np.where(returns >= 0, returns, np.searchsorted(threads, threads[rows], "right") - 1)
+    calls = taken(events[["thread", "key"]], rows)
+    return with_values(calls, start_ns=times[rows], duration_ns=times[ends] - times[rows])
