@@ -30,9 +30,9 @@ from scripts.benchmarks._trace_files import write_trace
 from scripts.benchmarks.measure import report
 from stages.algorithms.arrays import Flags, Ints
 from stages.formats.text_blocks import BLOCK_BYTES, text_blocks
+from stages.formats.trace_json.event_columns import Chunk, Fields
 from stages.formats.trace_json.events import Events, EventSelector, Frames
-from stages.formats.trace_json.member_index import ARGS, OWN, Fields, MemberIndex
-from stages.formats.trace_json.repair import compact
+from stages.formats.trace_json.member_index import ARGS, OWN
 from stages.load.kineto.kineto_events import select_kineto_events
 from stages.load.text.timeline_events import select_ascend_events
 
@@ -47,7 +47,7 @@ Types = dict[int, dict[str, Any]]
 
 
 class _Parsed:
-    """What a library made of a block, with the methods of `MemberIndex`."""
+    """What a library made of a block, with the methods of `Chunk`."""
 
     def __init__(self, events: int, column: Callable[[str, int, Ints], pl.Series]) -> None:
         """`column` takes a key, its depth and the numbers of some events, and gives the values."""
@@ -144,8 +144,8 @@ def _read(
         return list(pool.map(lambda text: _selected(parse(text), selector), blocks))
 
 
-def _indexed(block: bytes) -> MemberIndex:
-    return MemberIndex(compact(memoryview(block)[1:-1]) or b"[]")
+def _indexed(block: bytes) -> Chunk:
+    return Chunk.if_valid(memoryview(block)[1:-1]) or Chunk.of_compact(b"[]")
 
 
 def _lines(block: bytes) -> bytes:
@@ -153,7 +153,7 @@ def _lines(block: bytes) -> bytes:
     return b"\0".join(msgspec.json.decode(block, type=list[msgspec.Raw])).translate(_ONE_PER_LINE)
 
 
-def _selected(index: MemberIndex, selector: EventSelector) -> Frames:
+def _selected(index: Chunk, selector: EventSelector) -> Frames:
     numbers = pl.int_range(index.events, eager=True).to_frame("event")
     return selector(Events(index, numbers).with_own("ph"))
 
@@ -164,7 +164,7 @@ def _member_types(blocks: list[bytes], selector: EventSelector) -> Types:
     seen = defaultdict(set)
     for block in blocks:
         _selected(index := _indexed(block), selector)
-        asked.update(index._found)
+        asked.update(index.samples._found)
         for event in msgspec.json.decode(block):
             for depth, members in ((OWN, event), (ARGS, event.get("args") or {})):
                 for key, value in members.items():

@@ -10,8 +10,9 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from stages.formats.json_values import Json, parse_object
 from stages.formats.text_blocks import text_blocks
+from stages.formats.trace_json.event_columns import Chunk
 from stages.formats.trace_json.punctuation import Marks, find_marks
-from stages.formats.trace_json.repair import EVENT_START, EventRepair, compact, with_nulls
+from stages.formats.trace_json.repair import EVENT_START, EventRepair, with_nulls
 
 MAX_DEPTH = 100
 """The deepest nesting of arrays and objects in an event or the header. Real traces have 5."""
@@ -20,7 +21,7 @@ MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20
 
 _EVENT_ARRAY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_FIRST_EVENT = re.compile(rb"\s*,?")
+_FIRST_EVENT = re.compile(rb"\s*,?[ \t\r\n]*")
 _LAST_EVENT = re.compile(rb'.*\}(?=\s*,\s*\{\s*")', re.DOTALL)
 
 
@@ -34,8 +35,8 @@ class TraceFile:
         self._head, self._pending = self._up_to_events()
         self._tail: bytes | None = None
 
-    def chunks(self) -> Iterator[bytes]:
-        """The file's events, as valid JSON arrays of about one block each, without white space."""
+    def chunks(self) -> Iterator[Chunk]:
+        """The file's valid events, about one block at a time."""
         text, self._pending = self._pending, b""
         while True:
             valid, used = _valid_start(text)
@@ -67,9 +68,9 @@ class TraceFile:
                 return
             text = text[used:] + (block or b"")
 
-    def _valid_events(self, text: bytes, marks: Marks, end: int) -> bytes:
+    def _valid_events(self, text: bytes, marks: Marks, end: int) -> Chunk:
         closed = marks.at[(marks.depth == 0) & (marks.change < 0) & (marks.at < end)]
-        return self.repair.valid_events(text, [*(closed + 1).tolist(), end])
+        return Chunk.of_compact(self.repair.valid_events(text, [*(closed + 1).tolist(), end]))
 
     def _end_early(self, open_bytes: int) -> None:
         if open_bytes > MAX_EVENT_BYTES:
@@ -147,12 +148,12 @@ def _in_pieces(blocks: Iterator[bytes], size_bytes: int | None) -> Iterator[byte
         yield from (block[at : at + step] for at in range(0, len(block), step))
 
 
-def _valid_start(text: bytes) -> tuple[bytes | None, int]:
-    """The events up to the last `}, {"` as a compact array, and how many bytes of `text` they take.
+def _valid_start(text: bytes) -> tuple[Chunk | None, int]:
+    """The events up to the last `}, {"`, and how many bytes of `text` they take.
 
-    The array is None if they are not valid JSON, as when that pattern lay inside a string or event.
+    The chunk is None if they are not valid JSON, as when that pattern lay inside a string or event.
     """
     first, last = _FIRST_EVENT.match(text), _LAST_EVENT.match(text)
-    if first and last and (valid := compact(memoryview(text)[first.end() : last.end()])):
+    if first and last and (valid := Chunk.if_valid(memoryview(text)[first.end() : last.end()])):
         return valid, last.end()
     return None, 0

@@ -12,7 +12,8 @@ from pipeline.table import TEXT
 from stages.formats.row_storage import Storage
 from stages.formats.time_units import exact_ns, scaled
 from stages.formats.trace_json.chunks import TraceFile
-from stages.formats.trace_json.member_index import ARGS, OWN, Fields, MemberIndex, unescaped
+from stages.formats.trace_json.event_columns import Chunk, Fields, unescaped
+from stages.formats.trace_json.member_index import ARGS, OWN
 
 _MAX_THREADS = 4
 """Threads that select from chunks. The one that cuts and validates them cannot feed more."""
@@ -48,32 +49,32 @@ class Events:
     text; `pid`, `tid` (also as `thread`) and a hash of `id` as numbers; `start_ns`; `duration_ns`.
     """
 
-    members: MemberIndex
+    chunk: Chunk
     rows: pl.DataFrame
     """One row per event: its number in the chunk (`event`), and the members converted so far."""
 
     def where(self, *conditions: pl.Expr | pl.Series) -> "Events":
-        return Events(self.members, self.rows.filter(*conditions))
+        return Events(self.chunk, self.rows.filter(*conditions))
 
     def with_own(self, *names: str) -> "Events":
         fields = {name: _OWN[name] for name in names if name not in self.rows}
         if not fields:
             return self
-        found = self.members.read(fields, OWN, self.rows["event"].to_numpy())
-        return Events(self.members, self.rows.hstack([*map(_converted, found)]))
+        found = self.chunk.read(fields, OWN, self.rows["event"].to_numpy())
+        return Events(self.chunk, self.rows.hstack([*map(_converted, found)]))
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Events":
-        return Events(self.members, self.rows.with_columns(**columns))
+        return Events(self.chunk, self.rows.with_columns(**columns))
 
     def have_argument(self, key: str) -> pl.Series:
-        return pl.Series(self.members.has(key, ARGS, self.rows["event"].to_numpy()))
+        return pl.Series(self.chunk.has(key, ARGS, self.rows["event"].to_numpy()))
 
     def select(self, *names: str, args: Fields | None = None) -> pl.DataFrame:
         """A frame with these columns of `rows` or own members, and these members of `args`."""
         rows = self.with_own(*names).rows[list(names)]
         if not args:
             return rows
-        return rows.hstack(self.members.read(args, ARGS, self.rows["event"].to_numpy()))
+        return rows.hstack(self.chunk.read(args, ARGS, self.rows["event"].to_numpy()))
 
 
 EventSelector = Callable[[Events], Frames]
@@ -96,7 +97,8 @@ def read_events(files: Sequence[TraceFile], selector: EventSelector, storage: St
                 waiting[name].append(rows)
             names = [*part]
     if not waiting:
-        waiting |= {k: [rows] for k, rows in _select_from_chunk(b"[]", files[0], selector).items()}
+        empty = _select_from_chunk(Chunk.of_compact(b"[]"), files[0], selector)
+        waiting |= {name: [rows] for name, rows in empty.items()}
         names = [*waiting]
     for name in names:
         keep(name)
@@ -114,12 +116,11 @@ def _select_from_file(file: TraceFile, selector: EventSelector) -> Iterator[Fram
         yield from (one.result() for one in running)
 
 
-def _select_from_chunk(chunk: bytes, file: TraceFile, selector: EventSelector) -> Frames:
-    members = MemberIndex(chunk)
-    file.check_depth(members.depth)
-    file.repair.count_malformed(members.non_objects)
-    numbers = pl.int_range(members.events, eager=True).to_frame("event")
-    return selector(Events(members, numbers).with_own("ph"))
+def _select_from_chunk(chunk: Chunk, file: TraceFile, selector: EventSelector) -> Frames:
+    file.check_depth(chunk.samples.depth)
+    file.repair.count_malformed(chunk.samples.non_objects)
+    numbers = pl.int_range(chunk.events, eager=True).to_frame("event")
+    return selector(Events(chunk, numbers).with_own("ph"))
 
 
 def _converted(texts: pl.Series) -> pl.Series:

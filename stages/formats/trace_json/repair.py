@@ -11,13 +11,12 @@ import numpy as np
 
 from pipeline.problems import Problems
 from stages.formats.text_blocks import note_invalid_text
-from stages.formats.trace_json.punctuation import within_strings
+from stages.formats.trace_json.punctuation import SPACE, within_strings
 
 EVENT_START = re.compile(rb'\{(?<!:\{)(?<!: \{)\s*"(?:ph|name|cat)"')
 """Finds the next event where a stray quote or bracket hides the structure."""
 
 _BETWEEN_EVENTS = b" \t\r\n,"
-_SPACE = ord(" ")
 _ZEROED = bytes(4)
 """Lost text, unlike a stray byte in a name. What is on its two sides may be of different events."""
 
@@ -100,9 +99,9 @@ class EventRepair:
         text = without_non_numbers(text)
         text = _BACKSLASH.sub(lambda found: found[0] if found[1] else b"\\\\", text)
         data = np.frombuffer(text, np.uint8)
-        if (stray := data < _SPACE).any():
+        if (stray := data < SPACE).any():
             stray &= within_strings(data)
-            text = np.where(stray, _SPACE, data).tobytes()
+            text = np.where(stray, SPACE, data).tobytes()
         text, empty_values = with_nulls(text)
         if valid := compact(text):
             self.note_empty_values(empty_values)

@@ -4,8 +4,8 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
+from stages.formats.trace_json.event_columns import Fields
 from stages.formats.trace_json.events import OP_ARGS, Events, Frames
-from stages.formats.trace_json.member_index import Fields
 from stages.model.host_ops import MODULE_PREFIX
 from stages.sources.merged_traces import LABEL, RANK_ARGUMENT
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -15,9 +16,9 @@ from stages.formats import text_blocks
 from stages.formats.row_storage import IN_MEMORY
 from stages.formats.trace_json import chunks
 from stages.formats.trace_json.chunks import TraceFile
+from stages.formats.trace_json.event_columns import Chunk, unescaped
 from stages.formats.trace_json.events import read_events
-from stages.formats.trace_json.member_index import ARGS, OWN, MemberIndex, unescaped
-from stages.formats.trace_json.repair import compact
+from stages.formats.trace_json.member_index import ARGS, OWN
 from stages.load.event_times import only_timed
 
 
@@ -110,9 +111,16 @@ VALUES = st.recursive(
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.dictionaries(KEYS, VALUES | st.dictionaries(KEYS, VALUES)), max_size=5))
-def test_members_are_those_that_a_json_parser_finds(events):
-    members = MemberIndex(compact(json.dumps(events)[1:-1].encode()))
+@given(
+    st.lists(st.dictionaries(KEYS, VALUES | st.dictionaries(KEYS, VALUES)), max_size=5),
+    st.sampled_from(
+        [{}, {"indent": 2}, {"separators": (",", ":")}, {"separators": (" , ", " : ")}]
+    ),
+)
+def test_members_are_those_that_a_json_parser_finds(events, spacing):
+    other_digits = re.sub(r"[1-6]\b", "7", json.dumps(events))
+    events = events + json.loads(other_digits) * 2
+    members = Chunk.if_valid(json.dumps(events, **spacing)[1:-1].strip().encode())
     key = "a key of some length"
     fields = {"n": ("n", pl.Int64), "long": (key, TEXT)}
 
@@ -125,7 +133,37 @@ def test_members_are_those_that_a_json_parser_finds(events):
             if isinstance(stated.get(key), str | None):
                 assert text == stated.get(key)
             else:
-                assert json.loads(text) == stated[key]
+                assert text == json.dumps(stated[key], separators=(",", ":"))
+
+
+def test_events_that_differ_only_in_digits_share_a_sample_and_keep_their_own_values():
+    events = [event(f"op{n}", f"{n}0", f'{{"n": [{n}, "a b"]}}') for n in range(1, 6)]
+
+    chunk = Chunk.if_valid(",\n  ".join(events).encode())
+
+    assert chunk.samples.events == 2  # the last has no comma after it
+    own = chunk.read({"name": ("name", TEXT), "ts": ("ts", pl.Int64)}, OWN, np.array([1, 3]))
+    args = chunk.read({"n": ("n", TEXT)}, ARGS, np.array([1, 3]))
+    assert pl.DataFrame(own + args).rows() == [("op2", 20, '[2,"a b"]'), ("op4", 40, '[4,"a b"]')]
+
+
+@pytest.mark.parametrize(
+    ("valid", "invalid"),
+    [("11", "01"), ("-11", "-01"), (r'"\ud700"', r'"\ud800"'), (r'"\uD100"', r'"\uD900"')],
+)
+def test_a_digit_that_makes_an_event_invalid_is_not_hidden_by_a_valid_event(valid, invalid):
+    assert Chunk.if_valid(", ".join(event(ts=ts) for ts in [valid] * 3).encode())
+    assert not Chunk.if_valid(", ".join(event(ts=ts) for ts in [valid, invalid, valid]).encode())
+
+
+@pytest.mark.parametrize(
+    "args", ['{"list": [{"n": 7}, {"n": 8}], "n": 1}', '{"s": "}, {", "n": 1}']
+)
+def test_what_only_looks_like_the_start_of_an_event_starts_none(tmp_path, args):
+    rows, problems, _ = read(tmp_path, "[" + ", ".join([event(args=args)] * 4) + "]")
+
+    assert rows["n"].to_list() == [1] * 4
+    assert problems == {}
 
 
 @pytest.mark.parametrize(("value", "read_as"), [('"12"', 12), ("12.0", 12), ("1e3", 1000)])
