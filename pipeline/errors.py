@@ -59,13 +59,51 @@ def debugging() -> bool:
     return os.environ.get("NPUFLOW_DEBUG", "0") not in ("", "0")
 
 
+class BrokenContract(TypeError):
+    """A stage's function returned something other than it declared."""
+
+    def __init__(self, message: str, function: object = None) -> None:
+        super().__init__(message)
+        self.function = function
+
+
+def is_users_file(filename: str) -> bool:
+    """Whether a source file is part of neither npuflow, Python nor an installed package."""
+    path = Path(filename)
+    ours = (Path(__file__).parents[1] / name for name in ("npuflow", "pipeline", "stages"))
+    return (
+        path.is_absolute()
+        and {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        and not any(map(path.is_relative_to, [Path(os.__file__).parent, *ours]))
+    )
+
+
+def place_of(failure: BaseException, function: object = None) -> str:
+    """The file and line to look at: the user's own if there is one.
+
+    `function` is to blame if the failure came after it had returned.
+    """
+    file, line = _places(failure, function)[-1]
+    return f"{file}, line {line}"
+
+
+def _places(failure: BaseException, function: object) -> list[tuple[str, int | None]]:
+    calls = [(call.filename, call.lineno) for call in traceback.extract_tb(failure.__traceback__)]
+    function = failure.function if isinstance(failure, BrokenContract) else function
+    code = getattr(getattr(function, "func", function), "__code__", None)  # `func` of a partial
+    defined = [(code.co_filename, code.co_firstlineno)] if code else []
+    users = [place for place in [*defined, *calls] if is_users_file(place[0])]
+    return users or [place for place in calls if "/polars/" not in place[0]]
+
+
 def describe_fault(failure: BaseException) -> str:
     """Describe an unexpected exception, in words that follow "a stage": "failed with ..."."""
-    calls = traceback.extract_tb(failure.__traceback__)
-    own = [call for call in calls if "/polars/" not in call.filename][-1]
+    is_users = is_users_file(_places(failure, None)[-1][0])
+    kind = TypeError if isinstance(failure, BrokenContract) else type(failure)
+    advice = "" if is_users else "That is a fault in the stage: please report it. "
     return (
-        f"failed with {type(failure).__name__}: {failure} ({own.filename}, line {own.lineno}). "
-        "That is a fault in the stage: please report it. NPUFLOW_DEBUG=1 shows the traceback."
+        f"failed with {kind.__name__}: {failure} ({place_of(failure)}). "
+        f"{advice}NPUFLOW_DEBUG=1 shows the traceback."
     )
 
 

@@ -1,7 +1,7 @@
 """The base of every options model. It needs no polars, so a config is read before that starts."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, ByteSize, ConfigDict
@@ -16,6 +16,15 @@ class Options(BaseModel):
     """Base of every options model: a frozen pydantic model in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class ExtensibleOptions(Options):
+    """Options whose keys depend on the user's code that they name."""
+
+    @classmethod
+    def extended(cls, named: Mapping[str, object]) -> type[Options]:
+        """The model for a config that has these references, each with what it names."""
+        raise NotImplementedError
 
 
 class Key(NamedTuple):

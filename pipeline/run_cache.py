@@ -32,5 +32,9 @@ def clearing_run_caches() -> Iterator[None]:
     try:
         yield
     finally:
-        for clear in _clearers:
-            clear()
+        clear_run_caches()
+
+
+def clear_run_caches() -> None:
+    for clear in _clearers:
+        clear()

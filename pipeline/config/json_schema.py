@@ -10,6 +10,10 @@ from pipeline.options import Options
 
 Schema = dict[str, Any]
 
+_REFERENCE = "^.+:[^:.]+$"
+_USER_CODE = {_REFERENCE: {"type": ["object", "null", "boolean"]}}
+"""A user's stage or rule, whose options the schema cannot know."""
+
 
 def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
     """Return the schema. `stages` maps each stage's name to its description and options model."""
@@ -22,6 +26,7 @@ def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
     with_options = {
         "type": "object",
         "additionalProperties": False,
+        "patternProperties": _USER_CODE,
         "properties": {
             name: {
                 "description": doc,
@@ -31,7 +36,13 @@ def config_schema(stages: Mapping[str, tuple[str, type[Options]]]) -> Schema:
         },
     }
     definitions["Stages"] = with_options
-    entry = [{"enum": list(stages)}, {"$ref": "#/$defs/Stages", "maxProperties": 1}]
+    if "Rules" in definitions:
+        definitions["Rules"]["patternProperties"] = _USER_CODE
+    entry = [
+        {"enum": list(stages)},
+        {"$ref": "#/$defs/Stages", "maxProperties": 1},
+        {"type": "string", "pattern": _REFERENCE},
+    ]
     schema["properties"]["stages"] = {
         "description": Config.model_fields["stages"].description,
         "anyOf": [

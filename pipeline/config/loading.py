@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.model import Config, Sides, listed
+from pipeline.config.references import HOLDERS, parse_reference, split_key
 from pipeline.config.registry import registered
 from pipeline.config.validation import validate
 from pipeline.config.yaml_text import parse_yaml, read_yaml, unshared
@@ -51,8 +52,10 @@ def load_config(
     _check_top_level(data, origin)
     data["stages"] = _stages_by_name(data.get("stages"), origin)
     changes = [*(overrides or {}).items(), *map(parse_setting, settings)]
+    _resolve_references(data, folder, origin)
     for key, value in changes:
-        _assign(data, key, value, origin)
+        _assign(data, _key_path(key, data, folder, origin), key, value, origin)
+        _resolve_references(data, Path(), origin)
 
     given = {key: one for key, one in (("input", input), ("output", output)) if one is not None}
     data |= {key: _resolve(value, Path(), f"{origin}: {key}") for key, value in given.items()}
@@ -113,21 +116,64 @@ def _stages_by_name(entries: object, origin: str) -> dict[str, Any]:
 
 def _stage_options(name: str, options: object, origin: str) -> object:
     """`false` leaves a stage out, so that --set can drop one from a preset."""
-    if options is False and name not in registered():
+    if options is False and name not in registered() and not parse_reference(name):
         raise ConfigError(f"{origin}: stages.{name}: no such stage. {suggest(name, registered())}")
-    return {} if options is None or options is True else options
+    return {} if options is None or options is True else unshared(options)
 
 
 def parse_setting(setting: str) -> tuple[str, object]:
     key, equals, value = setting.partition("=")
     key = key.strip()
-    if not equals or not all(key.split(".")):
+    if not equals or not all(_split(key)):
         raise ConfigError(f"--set {setting}: write key.path=value, as in --set select.ranks=[0,1].")
     return key, parse_yaml(value, f"--set {key}")
 
 
-def _assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
-    path = key.split(".")
+def _split(key: str) -> list[str]:
+    return split_key(key, [*Config.model_fields, *registered()]) if ":" in key else key.split(".")
+
+
+def _key_path(key: str, data: dict[str, Any], folder: Path, origin: str) -> list[str]:
+    """The parts of a key. A file in it is the one that the config lists with that spelling, or
+    else is relative to the working directory."""
+    path = _split(key)
+    for holder in HOLDERS:
+        depth = len(holder)
+        if tuple(path[:depth]) == holder and len(path) > depth:
+            as_listed = _resolved_reference(path[depth], folder, origin)
+            is_listed = as_listed in _mapping_at(data, holder)
+            path[depth] = (
+                as_listed if is_listed else _resolved_reference(path[depth], Path(), origin)
+            )
+    return path
+
+
+def _resolve_references(data: dict[str, Any], folder: Path, origin: str) -> None:
+    """Make the files of stages and rules absolute, so that every process finds the same."""
+    for holder in HOLDERS:
+        mapping = _mapping_at(data, holder)
+        entries = list(mapping.items())
+        mapping.clear()
+        for key, options in entries:
+            whole = _resolved_reference(key, folder, origin)
+            if whole in mapping:
+                raise ConfigError(f"{origin}: {'.'.join(holder)}.{key}: is listed twice. Keep one.")
+            has_defaults = parse_reference(key) and (options is None or options is True)
+            mapping[whole] = {} if has_defaults else options
+
+
+def _resolved_reference(key: str, folder: Path, origin: str) -> str:
+    reference = parse_reference(key)
+    if reference is None or not reference.is_file:
+        return key
+    return f"{_resolve(reference.place, folder, f'{origin}: {key}', expand=True)}:{reference.name}"
+
+
+def _mapping_at(data: dict[str, Any], path: Sequence[str]) -> dict[str, Any]:
+    return _parent_mapping(data, ".".join([*path, ""]))[0]
+
+
+def _assign(data: dict[str, Any], path: list[str], key: str, value: object, origin: str) -> None:
     if path[0] not in Config.model_fields:
         if path[0] not in registered():
             advice = suggest(path[0], [*Config.model_fields, *registered()])
@@ -136,6 +182,9 @@ def _assign(data: dict[str, Any], key: str, value: object, origin: str) -> None:
     if path == ["stages"]:
         value = _stages_by_name(value, origin)
     elif path[:-1] == ["stages"]:
+        if value is False and parse_reference(path[-1]) and path[-1] not in data["stages"]:
+            advice = suggest(path[-1], data["stages"])
+            raise ConfigError(f"{origin}: {key}: the config has no such stage. {advice}")
         value = _stage_options(path[-1], value, origin)
     for name in path[:-1]:
         if data.get(name) is None or data[name] is False:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import ConfigError, suggest
@@ -56,7 +57,11 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
 def _keys_under(model: type[BaseModel], path: Sequence[str]) -> list[str]:
     models = [model]
     for key in path:
-        fields = [one.model_fields[key] for one in models if key in one.model_fields]
+        fields = [own[key] for own in map(_fields_by_key, models) if key in own]
         # A list index or a union's tag is no field, and leaves the models as they are.
         models = [inner for one in fields for inner in models_in(one.annotation)] or models
-    return [name for one in models for name in one.model_fields]
+    return [name for one in models for name in _fields_by_key(one)]
+
+
+def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}

@@ -6,17 +6,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from pipeline.config.model import Config
-from pipeline.config.registry import load_stage
+from pipeline.config.registry import load_stage, registered
 from pipeline.errors import ExecutorError, NpuflowError
 from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
-from pipeline.execute.window_task import WindowCall, answer_call
+from pipeline.execute.window_task import WindowCall, answer_call, forget_profiles
 from pipeline.plan.code_version import code_version
 from pipeline.plan.planner import Plan
+from pipeline.run_cache import clear_run_caches
 from pipeline.version import __version__
+
+_preparing = Lock()
+"""So that a worker's threads share one plan, and a user's file is run once."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class RunSetup:
     scratch: Path
     stages: tuple[str, ...]
     code: dict[str, str]
+    user_code: dict[str, dict[str, str]]
     worker_bytes: int | None
     """Each worker's memory, where the workers divide `executor.memory_limit` among them."""
 
@@ -43,8 +49,9 @@ def run_setup(
 ) -> bytes:
     kinds = {job.profile.kind for job in jobs}
     stages = tuple({node.name for kind in kinds for node in plan.for_kind(kind).nodes})
-    stages = (*stages, *plan.options())
-    return pickle.dumps(RunSetup(plan.config, scratch, stages, code_version(stages), worker_bytes))
+    stages = tuple(name for name in (*stages, *plan.options()) if name in registered())
+    code = code_version(stages)
+    return pickle.dumps(RunSetup(plan.config, scratch, stages, code, plan.user_code, worker_bytes))
 
 
 def outcome_in(answer: bytes) -> Outcome:
@@ -95,7 +102,8 @@ def worker_function() -> Callable[..., bytes | str]:
 def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) -> bytes | str:
     """Answer a pickled request. A list of paths only asks whether this worker sees them."""
     try:
-        plan, scratch, gate = _prepare(setup, memory_bytes)
+        with _preparing:
+            plan, scratch, gate = _prepare(setup, memory_bytes)
     except (NpuflowError, ImportError, AttributeError) as error:  # the last two from unpickling
         return str(error)
     asked: ProfileJob | Spread | WindowCall | list[Path] = pickle.loads(request)
@@ -130,6 +138,9 @@ def _unseen(paths: Sequence[Path]) -> str | None:
 
 @lru_cache(maxsize=4)
 def _prepare(raw: bytes, memory_bytes: int | None) -> tuple[Plan, Path, MemoryGate]:
+    # A worker may serve runs for days, and is not told when one ends. So the next one tidies up.
+    clear_run_caches()
+    forget_profiles()
     setup: RunSetup = pickle.loads(raw)
     code = code_version(setup.stages)
     for package in sorted(code.keys() | setup.code.keys()):
@@ -149,6 +160,13 @@ def _prepare(raw: bytes, memory_bytes: int | None) -> tuple[Plan, Path, MemoryGa
         limit_bytes = executor.memory_limit or limit_bytes
     gate = MemoryGate(setup.worker_bytes or limit_bytes)
     plan = Plan(setup.config)
+    for stage, digests in setup.user_code.items():
+        for reference, digest in digests.items():
+            if plan.user_code[stage][reference] != digest:
+                raise ExecutorError(
+                    f"its code for {reference} is not the code that the run started with. Run "
+                    "again if you have just edited it. Otherwise, restart the worker."
+                )
     for name in setup.stages:
         load_stage(name)  # also those that the plan adds only for a kind of profile
     return plan, setup.scratch, gate

@@ -1,6 +1,6 @@
 """The Dask graph of one profile: a task per stage, which fans out over chunks or devices."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -144,13 +144,7 @@ class ProfileGraph:
             }
         with self.timings.span(node.name):
             given = node.stage.function(argument, node.options, context)
-        given = {} if given is None else given
-        if not isinstance(given, Mapping):
-            raise TypeError(f"Stage '{node.name}' must return a dict from its tables to frames.")
-        wanted = self.plan.gives[node]
-        if missing := [table.name for table in wanted if table not in given]:
-            raise TypeError(f"Stage '{node.name}' did not give {', '.join(missing)}.")
-        return {table: table.check(given[table], node.name) for table in wanted}
+        return node.checked(given, self.plan.gives[node])
 
     def _apply_selection(
         self, table: Table, frame: pl.DataFrame, column: str, chosen: Sequence[int] | None

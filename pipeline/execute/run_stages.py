@@ -45,14 +45,10 @@ def run_stages(
     for node in plan.run_nodes:
         with timings.span(node.name):
             scans = RunScans({table: whole(table) for table in node.needs}, of_profile)
-            given = node.stage.function(scans, node.options, context) or {}
-        for table in node.stage.gives:
-            # Rows added to a per-profile table may say whose they are.
-            if table not in given:
-                raise TypeError(f"Stage '{node.name}' did not give {table.name}.")
-            rows = given[table]
-            identity = [n for n in ("profile", "rank", "side") if n not in table.schema]
-            table.check(rows.drop(identity, strict=False), node.name)
+            given = node.stage.function(scans, node.options, context)
+        # Rows added to a per-profile table may say whose they are. A sink may return anything.
+        tables, identity = node.stage.gives, ("profile", "rank", "side")
+        for table, rows in node.checked(given if tables else None, tables, identity).items():
             rows = identify(rows, None, None, None, sided)
             added[table] = pl.concat([added[table], rows]) if table in added else rows
     return added | {table: whole(table).collect() for table in ENGINE_TABLES}

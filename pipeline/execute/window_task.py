@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from pipeline.config.registry import load_stage
 from pipeline.context import Context, Tally
 from pipeline.errors import NpuflowError, ProfileError, debugging
 from pipeline.execute.profile_task import ProfileJob, explain, writing_graph
@@ -112,15 +111,14 @@ class Messages:
         if isinstance(value, Table) and self._tables.get((value.name, value.doc)) is value:
             return ("table", value.name, value.doc)
         if isinstance(value, Node):
-            return ("node", value.name, load_stage(value.name).index(value.stage))
+            return ("node", value.name, value.part)
         return ("graph", "", None) if value is self._spilled else None
 
     def _named(self, kind: str, name: str, detail: Any) -> object:
         if kind == "table":
             return self._tables[name, detail]
         if kind == "node":
-            stage = load_stage(name)[detail]
-            return next(node for node in self._nodes if (node.name, node.stage) == (name, stage))
+            return next(node for node in self._nodes if (node.name, node.part) == (name, detail))
         return self._spilled
 
 
@@ -144,6 +142,10 @@ class _CallContext(Context):
 def _shared_by_calls(folder: Path) -> Tally:
     """Keeps what `once` has read for the profile with this scratch folder."""
     return Tally()
+
+
+def forget_profiles() -> None:
+    _shared_by_calls.cache_clear()
 
 
 def answer_call(plan: Plan, scratch: Path, call: WindowCall) -> bytes:

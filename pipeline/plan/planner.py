@@ -6,9 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
 from pipeline.config.model import Config
-from pipeline.config.registry import load_stage, options_model
+from pipeline.config.references import parse_reference, references_by_stage
+from pipeline.config.registry import load_stage, options_model, stage_parts
+from pipeline.config.user_code import UserCode, load_references
 from pipeline.config.validation import validate
 from pipeline.errors import ConfigError
+from pipeline.options import ExtensibleOptions
 from pipeline.plan.profile_plan import Node, ProfilePlan, connect, revised
 from pipeline.problems import PROBLEMS
 from pipeline.profile import PROFILE_NAMES
@@ -28,9 +31,16 @@ class Plan:
         self._returned = tuple(returned)
         self._loaded: dict[str, tuple[tuple[Stage, ...], Options]] = {}
         self._by_kind: dict[str, ProfilePlan] = {}
+        self._user_code = _load_user_code(config)
+        self.user_code = {
+            stage: {reference: code.digest for reference, code in own.items()}
+            for stage, own in self._user_code.items()
+        }
+        """By stage, the digest of each file or module that the config names for it."""
         self._chosen = list(config.stages)
         self._add_prerequisites()
         self._nodes = {name: self._nodes_of(name) for name in self._chosen}
+        self._require_distinct_table_names()
         self.run_nodes = self._order_run_nodes()
         self.feedback_nodes = tuple(node for node in self._all_nodes() if _feeds_back(node))
         """The run-scope nodes that give a `fed_back` table. They run before all others."""
@@ -56,15 +66,16 @@ class Plan:
     def _load(self, name: str) -> tuple[tuple[Stage, ...], Options]:
         if name not in self._loaded:
             origin = self.config.origin
+            named = {key: code.value for key, code in self._user_code.get(name, {}).items()}
             try:
-                parts = load_stage(name)
+                parts = stage_parts(named[name], "it") if name in named else load_stage(name)
+                model = options_model(parts)
+                if named and issubclass(model, ExtensibleOptions):
+                    model = model.extended({key: one for key, one in named.items() if key != name})
             except ConfigError as error:
                 raise ConfigError(f"{origin}: stages.{name}: {error}") from error
             given = self.config.stages.get(name, {})
-            self._loaded[name] = (
-                parts,
-                validate(options_model(parts), given, origin, ["stages", name]),
-            )
+            self._loaded[name] = (parts, validate(model, given, origin, ["stages", name]))
         return self._loaded[name]
 
     def _nodes_of(self, name: str) -> list[Node]:
@@ -75,12 +86,12 @@ class Plan:
                 "'input: {base: PATH, other: PATH}', or use `npuflow compare BASE OTHER`."
             )
         nodes = []
-        for part in parts:
+        for number, part in enumerate(parts):
             try:
                 needs = part.needs(options, self.offered()) if callable(part.needs) else part.needs
             except ConfigError as error:
                 raise ConfigError(f"{self.config.origin}: stages.{name}: {error}") from error
-            nodes.append(Node(name, part, options, tuple(dict.fromkeys(needs))))
+            nodes.append(Node(name, part, options, tuple(dict.fromkeys(needs)), number))
         return nodes
 
     def _add_prerequisites(self) -> None:
@@ -109,6 +120,17 @@ class Plan:
                     "List the stage that makes it."
                 )
             self._chosen.append(maker)
+
+    def _require_distinct_table_names(self) -> None:
+        """Two tables with one name would be written to the same files."""
+        offered = self.offered()
+        for node in (node for node in self._all_nodes() if parse_reference(node.name)):
+            for table in node.stage.gives:
+                if any(other.name == table.name and other is not table for other in offered):
+                    raise ConfigError(
+                        f"{self.config.origin}: stages.{node.name}: its table '{table.name}' has "
+                        "the name of another stage's table. Rename it."
+                    )
 
     def _all_nodes(self) -> Iterable[Node]:
         return (node for name in self._chosen for node in self._nodes[name])
@@ -178,6 +200,15 @@ class Plan:
             raise ConfigError(
                 f"{self.config.origin}: stages: these need each other's tables: {names}."
             ) from error
+
+
+def _load_user_code(config: Config) -> dict[str, dict[str, UserCode]]:
+    by_stage = references_by_stage(config.stages)
+    try:
+        loaded = load_references(chain(*by_stage.values()))
+    except ConfigError as error:
+        raise ConfigError(f"{config.origin}: {error}") from error
+    return {stage: {one: loaded[one] for one in own} for stage, own in by_stage.items() if own}
 
 
 def _for_all_kinds(stage: Stage, needs: Sequence[Table]) -> list[Table]:

@@ -1,8 +1,11 @@
 """The graph of one kind of profile: which part of which stage takes each table from which."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
+from pipeline.errors import BrokenContract
 from pipeline.stage import Options, Stage
 from pipeline.table import Table
 
@@ -15,6 +18,33 @@ class Node:
     stage: Stage
     options: Options
     needs: tuple[Table, ...]
+    part: int = 0
+    """Its place among the parts of its stage."""
+
+    def checked(
+        self, given: object, tables: Sequence[Table], extra_columns: Sequence[str] = ()
+    ) -> dict[Table, pl.DataFrame]:
+        """These tables of what its function returned. Raises if they are not as declared.
+
+        They may also have the `extra_columns`.
+        """
+        given = {} if given is None else given
+        try:
+            if not isinstance(given, Mapping):
+                raise TypeError(
+                    f"Stage '{self.name}' must return a dict from its tables to frames."
+                )
+            if missing := [table.name for table in tables if table not in given]:
+                raise TypeError(f"Stage '{self.name}' did not give {', '.join(missing)}.")
+            for table in tables:
+                rows = given[table]
+                if extra_columns and isinstance(rows, pl.DataFrame):
+                    undeclared = [name for name in extra_columns if name not in table.schema]
+                    rows = rows.drop(undeclared, strict=False)
+                table.check(rows, self.name)
+        except TypeError as error:
+            raise BrokenContract(str(error), self.stage.function) from None
+        return {table: given[table] for table in tables}
 
 
 Sources = dict[Node | None, dict[Table, Node | None]]

@@ -66,7 +66,8 @@ class ResumeKeys:
             for node in nodes
         )
         code = code_version(node.name for node in nodes)
-        return _digest(described, code, self._plan.config.language)
+        user_code = {node.name: self._plan.user_code.get(node.name) for node in nodes}
+        return _digest(described, code, user_code, self._plan.config.language)
 
 
 def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int, int]]:

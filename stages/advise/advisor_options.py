@@ -1,12 +1,13 @@
-"""The advisor's options, with a key under `rules` for every rule that is installed."""
+"""The advisor's options, with a key under `rules` for every rule that is installed or named."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, create_model
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, create_model
 
-from pipeline.stage import Options
-from stages.advise.catalogue import RULES, summary_of
-from stages.advise.rule import RuleOptions
+from pipeline.options import ExtensibleOptions, Options
+from stages.advise.catalogue import RULES, ids_of, summary_of
+from stages.advise.rule import Rule, RuleOptions
 
 
 def _switchable(name: str, model: type[Options]) -> type[Options]:
@@ -19,20 +20,39 @@ def _switchable(name: str, model: type[Options]) -> type[Options]:
     return made  # type: ignore[return-value]
 
 
-def _field(name: str) -> Any:
-    model = _switchable(name, RULES[name].options)
-    return model, Field(default_factory=dict, validate_default=True, description=summary_of(name))
+def _field(name: str, rule: Rule, key: str | None = None) -> Any:
+    """`key` is what a config writes, if that is not the rule's id."""
+    return _switchable(name, rule.options), Field(
+        default_factory=dict, validate_default=True, description=summary_of(rule), alias=key
+    )
 
 
 if TYPE_CHECKING:
     Rules = Options
 else:
     Rules = create_model(
-        "Rules", __base__=Options, __module__=__name__, **{name: _field(name) for name in RULES}
+        "Rules",
+        __base__=Options,
+        __module__=__name__,
+        **{name: _field(name, rule) for name, rule in RULES.items()},
     )
 
 
-class AdvisorOptions(Options):
+class _NamedRule(NamedTuple):
+    rule: Rule
+    reference: str
+    field: str
+    """Of its options. The id could be a name that pydantic keeps for itself, such as `copy`."""
+
+
+class _WithNamedRules(Rules):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+
+class AdvisorOptions(ExtensibleOptions):
+    named: ClassVar[Mapping[str, _NamedRule]] = {}
+    """The rules that the config names by file or module, by id."""
+
     rules: Rules = Field(
         default_factory=Rules, description="Each rule's thresholds, and `enabled`, by its id."
     )
@@ -48,8 +68,28 @@ class AdvisorOptions(Options):
         20, description="A process that waits for the disk this much is held up by it."
     )
 
-    def of(self, rule: str) -> Any:
-        return getattr(self.rules, rule)
+    @classmethod
+    def extended(cls, named: Mapping[str, Any]) -> type[Options]:
+        own = {
+            name: _NamedRule(named[reference], reference, f"named_{name}")
+            for reference, name in ids_of(named).items()
+        }
+        fields = {one.field: _field(name, one.rule, one.reference) for name, one in own.items()}
+        rules = create_model("Rules", __base__=_WithNamedRules, **fields)
+        model = create_model(cls.__name__, __base__=cls, rules=(rules, ...))
+        model.named = own
+        return model
 
-    def enabled(self) -> list[str]:
-        return [name for name in RULES if self.of(name).enabled]
+    def all_rules(self) -> dict[str, Rule]:
+        """By id, with those that are switched off."""
+        return RULES | {name: one.rule for name, one in self.named.items()}
+
+    def key_of(self, rule: str) -> str:
+        """The rule's key under `rules`."""
+        return self.named[rule].reference if rule in self.named else rule
+
+    def of(self, rule: str) -> Any:
+        return getattr(self.rules, self.named[rule].field if rule in self.named else rule)
+
+    def enabled(self) -> dict[str, Rule]:
+        return {name: rule for name, rule in self.all_rules().items() if self.of(name).enabled}

@@ -9,7 +9,6 @@ from pipeline.windows import Windowed
 from stages.advise import cluster_verdicts, sampled_causes, settle_communication
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.apply_rules import advise, advise_spilled
-from stages.advise.catalogue import RULES
 from stages.advise.device_view import SHARED_NEEDS
 from stages.advise.merge_findings import merge_findings
 from stages.advise.rules.retransmission import confirm_suspects
@@ -36,7 +35,7 @@ from stages.model.tables.structure import STEP_LABELS
 
 
 def _needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Table]:
-    of_rules = (table for name in options.enabled() for table in RULES[name].needs)
+    of_rules = (table for rule in options.enabled().values() for table in rule.needs)
     loads = [LOADS] if SAMPLES in offered else []
     return [*SHARED_NEEDS, DEVICES, STEP_LABELS, *of_rules, PLATFORM, *loads]
 

@@ -1,19 +1,17 @@
 """Runs every rule on each device of a profile, and makes `findings`, `evidence` and `checks`."""
 
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from pathlib import Path
 
 import polars as pl
 
 from pipeline.context import Context
-from pipeline.errors import debugging
+from pipeline.errors import debugging, place_of
 from pipeline.table import Table, Tables
 from pipeline.windows import Large, Windows
 from stages.advise.advisor_options import AdvisorOptions
-from stages.advise.catalogue import RULES, subject_of
+from stages.advise.catalogue import subject_of
 from stages.advise.device_view import DeviceView, Sources
 from stages.advise.evidence import EvidencePicker, Row
 from stages.advise.large_table import LargeTable, parts_of
@@ -24,6 +22,7 @@ from stages.advise.rule import (
     NotApplicable,
     NotChecked,
     NothingFound,
+    Rule,
     Suspected,
     priority_of,
 )
@@ -80,12 +79,12 @@ def _advise(tables: Tables, large: Sources, options: AdvisorOptions, context: Co
     by_device = [_on_device(one, options, context) for one in views]
     findings: list[Row] = []
     evidence, checks, suspects = [], [], []
-    for name, rule in RULES.items():
+    for name, rule in options.all_rules().items():
         results = [one[name] for one in by_device if name in one]
         verdict = min(results, key=lambda r: _STATUSES.index(r.status), default=None)
         verdict = verdict or RuleResult("switched_off")
         if verdict.status != "suspected":
-            subject = subject_of(name, context.language)
+            subject = subject_of(name, rule, context.language)
             checks.append((name, verdict.status, subject, verdict.detail))
         if rule.on_host and results:
             results = [max(results, key=lambda r: [p.cost_ns or 0 for p, _, _ in r.found])]
@@ -155,9 +154,9 @@ def _on_device(
 ) -> dict[str, RuleResult]:
     evidence = EvidencePicker(view, options.instances)
     results = {}
-    for name in options.enabled():
+    for name, rule in options.enabled().items():
         try:
-            results[name] = _apply(name, view, options, evidence)
+            results[name] = _apply(name, rule, view, options, evidence)
         except NotChecked as reason:
             results[name] = RuleResult("not_checked", str(reason))
         except NotApplicable as reason:
@@ -166,7 +165,7 @@ def _on_device(
             if debugging():
                 raise
             # One rule, maybe a user's, must not end the rest.
-            results[name] = _failure(name, error, context)
+            results[name] = _failure(name, rule, options.key_of(name), error, context)
     suspected = (one.suspected.lost for one in results.values() if one.suspected)
     taken = reduce(Intervals.__or__, suspected, Intervals.empty())
     assign_own_costs(view, [p for one in results.values() for p, _, _ in one.found], taken)
@@ -174,9 +173,8 @@ def _on_device(
 
 
 def _apply(
-    name: str, view: DeviceView, options: AdvisorOptions, evidence: EvidencePicker
+    name: str, rule: Rule, view: DeviceView, options: AdvisorOptions, evidence: EvidencePicker
 ) -> RuleResult:
-    rule = RULES[name]
     if view.platform not in rule.platforms:
         raise NotApplicable(view.say("advisor.platform.other", this=view.platform.upper()))
     outcome = rule.check(view, options.of(name))
@@ -229,14 +227,13 @@ def _steps(view: DeviceView, instances: pl.DataFrame | None) -> Sequence[int]:
     return sorted(rows["step"].unique().drop_nulls())
 
 
-def _failure(name: str, error: BaseException, context: Context) -> RuleResult:
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    cause = f"{type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
+def _failure(name: str, rule: Rule, key: str, error: BaseException, context: Context) -> RuleResult:
+    cause = f"{type(error).__name__}: {error} ({place_of(error, rule.check)})"
     context.problems.damage(
         context.profile.path,
         f"failed_rule:{name}",
         1,
         f"The advisor's rule '{name}' failed, so its findings are missing: {cause}. Report this "
-        f"to its author, or switch it off with advisor.rules.{name}.enabled=false.",
+        f"to its author, or switch it off with advisor.rules.{key}.enabled=false.",
     )
     return RuleResult("failed", cause)

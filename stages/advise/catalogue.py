@@ -1,10 +1,13 @@
 """Every rule by its id: the built-in ones, then those that other packages register."""
 
 import re
+from collections.abc import Mapping
 from inspect import getdoc
+from itertools import chain, count
 
 from pipeline.config.registry import extensions, load_entry
 from pipeline.errors import ConfigError
+from stages.advise.cluster_verdicts import RULE as CLUSTER_RULE
 from stages.advise.rule import Rule
 from stages.advise.rules import (
     affinity_api,
@@ -77,13 +80,32 @@ def _installed() -> dict[str, Rule]:
 RULES = _installed()
 
 
-def summary_of(name: str) -> str:
+def ids_of(named: Mapping[str, object]) -> dict[str, str]:
+    """An id for each rule that a config names as `file.py:NAME` or `module:NAME`, by reference.
+
+    It is NAME in lower case, with a number if another rule has that.
+    """
+    ids: dict[str, str] = {}
+    for reference, rule in named.items():
+        if not isinstance(rule, Rule):
+            raise ConfigError(
+                f"rules.{reference}: it is not a Rule. Name a variable that holds "
+                "npuflow.Rule(function, ...)."
+            )
+        name = reference.rpartition(":")[2].lower()
+        taken = {*RULES, *ids.values(), CLUSTER_RULE}
+        candidates = chain([name], (f"{name}_{number}" for number in count(2)))
+        ids[reference] = next(one for one in candidates if one not in taken)
+    return ids
+
+
+def summary_of(rule: Rule) -> str:
     """The first line of the docstring of the rule's function."""
-    return (getdoc(RULES[name].check) or "").partition("\n")[0]
+    return (getdoc(rule.check) or "").partition("\n")[0]
 
 
-def subject_of(name: str, language: str) -> str:
+def subject_of(name: str, rule: Rule, language: str) -> str:
     """What a rule looks for, as `checks` shows it. Only built-in rules are translated."""
     if name in BUILT_IN:
         return say(f"advisor.subject.{name}", language)
-    return summary_of(name) or name
+    return summary_of(rule) or name
