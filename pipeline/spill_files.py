@@ -12,8 +12,6 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-_SHORT_DICTIONARY = 2048
-"""Up to this length, a dictionary keeps empty places, which saves looking up each code."""
 _NARROW = (
     (pl.Int8(), np.iinfo(np.int8)),
     (pl.UInt8(), np.iinfo(np.uint8)),
@@ -57,19 +55,19 @@ def _with_dictionary(texts: pl.Series, low: int, high: int) -> Any:
     import pyarrow as pa
 
     codes = texts.to_physical()
-    # Marking the codes is several times faster than polars' `unique`.
-    is_used = np.zeros(high + 1, bool)
-    is_used[(codes.fill_null(low) if texts.has_nulls() else codes).to_numpy()] = True
-    if high - low < _SHORT_DICTIONARY:
-        listed = pl.Series(np.arange(low, high + 1, dtype=np.uint32))
-        listed = listed.set(pl.Series(~is_used[low:]), None)
-        rows = (codes - low).cast(pl.UInt8 if high - low < 256 else pl.UInt16, wrap_numerical=True)
+    if high - low < 256:
+        # So few are listed whether they are used or not, which saves looking for them.
+        listed = np.arange(low, high + 1)
+        rows = (codes - low).cast(pl.UInt8, wrap_numerical=True)
     else:
-        used = np.flatnonzero(is_used).astype(np.uint32)
-        row_of_code = np.zeros(high + 1, np.min_scalar_type(len(used)))
-        row_of_code[used] = np.arange(len(used))
-        listed, rows = pl.Series(used), pl.Series(row_of_code).gather(codes)
-    words = listed.cat.to(texts.dtype).cast(pl.String)
+        # Marking the codes is several times faster than polars' `unique`.
+        is_used = np.zeros(high + 1, bool)
+        is_used[(codes.fill_null(low) if texts.has_nulls() else codes).to_numpy()] = True
+        listed = np.flatnonzero(is_used)
+        row_of_code = np.zeros(high + 1, np.min_scalar_type(len(listed)))
+        row_of_code[listed] = np.arange(len(listed))
+        rows = _looked_up(pl.Series(row_of_code), codes)
+    words = pl.Series(listed, dtype=pl.UInt32).cat.to(texts.dtype).cast(pl.String)
     return pa.DictionaryArray.from_arrays(rows.to_arrow(), words.to_arrow(), safe=False)
 
 
@@ -93,14 +91,29 @@ class SpillReader:
             self._nulls[dtype, size] = pl.Series(dtype=dtype).clear(size)
         return self._nulls[dtype, size]
 
-    def read(self, path: Path, name: str, dtype: pl.DataType, start: int, size: int) -> pl.Series:
+    def read(
+        self, path: Path, name: str, dtype: pl.DataType, rows: slice, is_picked: pl.Series | None
+    ) -> pl.Series:
+        """Rows are picked while they are still packed, since unpacking costs the most."""
         import pyarrow as pa
 
         if path not in self._batches:
             with pa.memory_map(os.fsencode(path)) as file:
                 self._batches[path] = pa.ipc.open_file(file).get_batch(0)
-        values = self._batches[path].column(name).slice(start, size)
-        if isinstance(dtype, pl.Categorical):
-            return pl.Series(name, values.dictionary).cast(dtype).gather(pl.Series(values.indices))
-        column = pl.Series(name, values)
-        return column if column.dtype == dtype else column.cast(dtype, wrap_numerical=True)
+        values = self._batches[path].column(name)[rows]
+        is_text = isinstance(dtype, pl.Categorical)
+        packed = pl.Series(name, values.indices if is_text else values)
+        if is_picked is not None:
+            packed = packed.filter(is_picked)
+        if is_text:
+            return _looked_up(pl.Series(name, values.dictionary).cast(dtype), packed)
+        return packed if packed.dtype == dtype else packed.cast(dtype, wrap_numerical=True)
+
+
+def _looked_up(values: pl.Series, rows: pl.Series) -> pl.Series:
+    """`values.gather(rows)`, which takes three times as long, and six times if a row is null."""
+    rows = rows.cast(pl.UInt32, wrap_numerical=True)
+    if not rows.has_nulls():
+        return values[rows]
+    is_known, first = rows.is_not_null(), pl.Series([0], dtype=pl.UInt32)
+    return values[rows.zip_with(is_known, first)].zip_with(is_known, values.clear(1))

@@ -56,21 +56,26 @@ class SpilledColumn:
             pieces.append(Piece(piece.source, piece.start + first, last - first))
         return SpilledColumn(self.dtype, tuple(pieces))
 
-    def read(self, name: str, reader: SpillReader) -> pl.Series:
-        def values(source: Source, start: int, size: int) -> pl.Series:
+    def read(self, name: str, reader: SpillReader, is_picked: pl.Series | None) -> pl.Series:
+        def values(piece: Piece, at: int) -> pl.Series:
+            source, start, size = piece
+            picks = None if is_picked is None else is_picked.slice(at, size)
             if isinstance(source, Path):
-                return reader.read(source, name, self.dtype, start, size)
+                return reader.read(source, name, self.dtype, slice(start, start + size), picks)
             if isinstance(source, range):
-                return pl.Series(name, np.arange(source[start], source[start] + size))
-            if isinstance(source, Repeated):
-                return source.value.new_from_index(0, size)
-            if source is None:
-                return reader.nulls(self.dtype, size)
-            return source.slice(start, size)
+                found = pl.Series(np.arange(source[start], source[start] + size))
+            elif isinstance(source, Repeated):
+                found = source.value.new_from_index(0, size)
+            elif source is None:
+                found = reader.nulls(self.dtype, size)
+            else:
+                found = source.slice(start, size)
+            return found if picks is None else found.filter(picks)
 
         if all(piece.source is None for piece in self.pieces):
-            return reader.nulls(self.dtype, self.bounds[-1]).alias(name)
-        found = [values(*piece) for piece in self.pieces]
+            height = self.bounds[-1] if is_picked is None else int(is_picked.sum())
+            return reader.nulls(self.dtype, height).alias(name)
+        found = list(map(values, self.pieces, self.bounds))
         return (found[0] if len(found) == 1 else pl.concat(found, rechunk=True)).alias(name)
 
 
@@ -153,15 +158,22 @@ class Spilled:
         """Consecutive rows, at most `size` at a time. An empty table gives one empty run."""
         return [self.between(at, at + size) for at in range(0, max(self.height, 1), size)]
 
-    def read(self, *names: str) -> pl.DataFrame:
-        """Load these columns, or all if none is named."""
-        reader = SpillReader()
-        columns = self.select(*names).columns
-        return pl.DataFrame([column.read(name, reader) for name, column in columns.items()])
+    def read(self, *names: str, where: pl.Series | None = None) -> pl.DataFrame:
+        """Load these columns, or all if none is named: every row, or those `where` it is true."""
+        if where is not None and not where.any():
+            return self.between(0, 0).read(*names)
+        if where is not None and where.sum() == self.height:
+            return self.read(*names)
+        reader, columns = SpillReader(), self.select(*names).columns
+        return pl.DataFrame([one.read(name, reader, where) for name, one in columns.items()])
+
+    def stretches(self) -> list["Spilled"]:
+        """Runs of rows that are cheap to hold. There is always at least one."""
+        return self.in_runs_of(_SCAN)
 
     def frames(self, *names: str) -> Iterator[pl.DataFrame]:
-        """These columns, a stretch of rows at a time. There is always at least one frame."""
-        return (run.read() for run in self.select(*names).in_runs_of(_SCAN))
+        """These columns, a stretch of rows at a time."""
+        return (run.read() for run in self.select(*names).stretches())
 
     def distinct(self, name: str) -> pl.Series:
         column = self.columns[name]
@@ -190,8 +202,10 @@ class Spilled:
             np.searchsorted(wanted, [*range(0, self.height, _SCAN), self.height])
         ):
             if len(own := wanted[start:stop]):
-                frame = self.between(int(own[0]), int(own[-1]) + 1).read()
-                frames.append(frame if frame.height == len(own) else frame[own - own[0]])
+                span = self.between(int(own[0]), int(own[-1]) + 1)
+                is_wanted = np.zeros(span.height, bool)
+                is_wanted[own - own[0]] = True
+                frames.append(span.read(where=pl.Series(is_wanted)))
         found = pl.concat(frames, rechunk=True) if frames else self.between(0, 0).read()
         return found, places
 

@@ -261,7 +261,7 @@ def _filtered(condition: pl.Expr, rows: Spilled, windows: Windows) -> Spilled | 
     kept = _evaluated(rows, condition).fill_null(False)
     if kept.all():
         return rows
-    return rows.read().filter(kept) if kept.any() else rows.between(0, 0)
+    return rows.read(where=kept)
 
 
 def _sorted(key: pl.Expr, rows: Spilled, windows: Windows) -> Spilled | pl.DataFrame:

@@ -30,11 +30,17 @@ class LargeTable:
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns, or all if none is named, a stretch of rows at a time."""
         wanted = list(columns or self.rows.columns)
-        judged = (name for one in self.conditions for name in one.meta.root_names())
-        names = dict.fromkeys([*wanted, *judged])
-        changes = [one for one in self.changes if one.meta.output_name() in names]
-        for frame in self.rows.frames(*names):
-            yield _picked(frame.with_columns(changes), wanted, self.conditions)
+        judged = dict.fromkeys(name for one in self.conditions for name in one.meta.root_names())
+        for rows in self.rows.stretches():
+            is_picked = None
+            if self.conditions:
+                evidence = self._changed(rows.read(*judged))
+                is_picked = evidence.select(pl.all_horizontal(self.conditions)).to_series()
+            yield self._changed(rows.read(*wanted, where=is_picked))
+
+    def _changed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        changes = [one for one in self.changes if one.meta.output_name() in frame]
+        return frame.with_columns(changes) if changes else frame
 
 
 def parts_of(
@@ -46,12 +52,5 @@ def parts_of(
     """
     if isinstance(table, LargeTable):
         return (table if where is None else table.filter(where)).frames(columns)
-    return iter([_picked(table, list(columns), () if where is None else (where,))])
-
-
-def _picked(frame: pl.DataFrame, columns: list[str], conditions: Sequence[pl.Expr]) -> pl.DataFrame:
-    chosen = frame[columns] if columns else frame
-    if not conditions:
-        return chosen
-    is_picked = frame.select(pl.all_horizontal(conditions)).to_series()
-    return filtered(chosen, is_picked)
+    chosen = table[list(columns)] if columns else table
+    return iter([chosen if where is None else filtered(chosen, table.select(where).to_series())])
