@@ -6,7 +6,6 @@ from pathlib import Path
 from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.scratch_space import remove_abandoned
 from pipeline.execute.this_machine import on_this_machine
-from pipeline.execute.window_size import LEAST_LIMIT_BYTES
 from pipeline.plan.planner import Plan
 
 
@@ -28,22 +27,11 @@ def execute(
         remove_abandoned(executor.scratch)
     if not jobs:
         return
-    if executor.memory_limit is not None and executor.memory_limit < LEAST_LIMIT_BYTES:
-        tell(
-            f"executor.memory_limit: is below the {LEAST_LIMIT_BYTES >> 20} MiB that a run needs. "
-            "It goes on with as little as it can."
-        )
-
-    def done(outcome: Outcome) -> None:
-        for warning in outcome.warnings:
-            tell(warning)
-        on_done(outcome)
-
     if executor.kind in ("auto", "threads"):
-        on_this_machine(plan, scratch, jobs, done, tell, after_kill)
+        on_this_machine(plan, scratch, jobs, on_done, tell, after_kill)
     else:
         from pipeline.execute.dask_client import on_workers  # it imports `distributed`
 
-        on_workers(plan, scratch, jobs, done, tell)
+        on_workers(plan, scratch, jobs, on_done, tell)
     if executor.scratch is not None:
         remove_abandoned(executor.scratch)  # of workers that died

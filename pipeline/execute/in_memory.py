@@ -9,6 +9,7 @@ from pipeline.config.model import Config
 from pipeline.context import RunContext
 from pipeline.errors import ProfileError
 from pipeline.execute.feedback import Fed, feedback
+from pipeline.execute.memory_peak import PeakWatch
 from pipeline.execute.profile_task import graph_of, summarise
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import run_stages
@@ -44,7 +45,7 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     summaries = [summary for summary, _ in results.values()]
     require_usable(config, summaries)
     context = RunContext([s for s in summaries if s.status == "done"], config.language, problems)
-    added = run_stages(plan, scan, context, Timings())
+    added = run_stages(plan, scan, context, Timings(), PeakWatch())
     parts: dict[Table, list[pl.DataFrame]] = {}
     for given in (*(kept for _, kept in results.values()), added):
         for table, frame in given.items():

@@ -13,6 +13,7 @@ import polars as pl
 
 from pipeline.config.model import Selection
 from pipeline.context import Context
+from pipeline.execute.memory_peak import PeakWatch
 from pipeline.plan.profile_plan import Node, ProfilePlan
 from pipeline.table import Table, Tables
 from pipeline.timings import Timings
@@ -32,6 +33,7 @@ class ProfileGraph:
     threads: int
     fed: Tables = field(default_factory=dict)
     """This profile's rows of the `fed_back` tables."""
+    memory: PeakWatch = field(default_factory=PeakWatch)
     timings: Timings = field(default_factory=Timings)
     rows: dict[str, int] = field(default_factory=dict)
     present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
@@ -130,6 +132,7 @@ class ProfileGraph:
             )
             if table.public:
                 self.rows[table.name] = frame.height
+        self.memory.measure(node.name)
         return given
 
     def call(self, node: Node, argument: Any, context: Context) -> dict[Table, pl.DataFrame]:

@@ -9,6 +9,7 @@ import polars as pl
 from pipeline.context import Context, Tally
 from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
 from pipeline.execute.feedback import Fed, fed_tables
+from pipeline.execute.memory_peak import Peak, PeakWatch
 from pipeline.execute.profile_graph import ProfileGraph
 from pipeline.execute.scratch_space import spill_folder
 from pipeline.execute.spilled_graph import SpilledGraph
@@ -56,8 +57,8 @@ class Outcome:
     staged: dict[PurePosixPath, Path] = field(default_factory=dict)
     """Its files, still under their temporary names."""
     checksums: dict[str, int] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
-    """About this run and not about the profile, so they are shown and not stored."""
+    peak: Peak = field(default_factory=Peak)
+    """Measured only under a memory limit. It is about this run, so it is not stored."""
     fed: str = ""
     """The digest of what the run had fed back to it."""
 
@@ -82,6 +83,7 @@ def process(
         if table not in stored:
             with graph.timings.span("keep tables"):
                 files.store(table, frame)
+            graph.memory.measure("keep tables")
 
     executor = plan.config.executor
     size = window_size(executor, limit_bytes, job.memory_bytes, graph.threads)
@@ -114,8 +116,8 @@ def process(
     if summary.status != "done":
         files.discard()
     key = None if error or changed else job.key
-    warnings = tuple(spilled.warnings) if spilled else ()
-    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums, warnings)
+    peak = graph.memory.peak
+    return Outcome(summary, key, False, graph.timings, files.staged, files.checksums, peak)
 
 
 def lost(job: ProfileJob, error: str) -> Outcome:
@@ -153,7 +155,8 @@ def writing_graph(plan: Plan, scratch: Path, job: ProfileJob, threads: int) -> P
 def graph_of(plan: Plan, profile: Profile, threads: int, files: Files, fed: Fed) -> ProfileGraph:
     own, config = plan.for_kind(profile.kind), plan.config
     context = Context(profile, None, config.language, own.wanted, files=files, tally=Tally())
-    return ProfileGraph(own, context, config.select, threads, fed_tables(fed, own))
+    memory = PeakWatch(config.executor.memory_limit, profile.id)
+    return ProfileGraph(own, context, config.select, threads, fed_tables(fed, own), memory)
 
 
 def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:

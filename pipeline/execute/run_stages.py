@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.execute.memory_peak import PeakWatch
 from pipeline.plan.planner import ENGINE_TABLES, Plan
 from pipeline.problems import PROBLEMS, Problem
 from pipeline.profile import PROFILE_NAMES, Summary
@@ -24,6 +25,7 @@ def run_stages(
     scan: Callable[[Sequence[Summary], Table], pl.LazyFrame],
     context: RunContext,
     timings: Timings,
+    memory: PeakWatch,
 ) -> dict[Table, pl.DataFrame]:
     """Return the rows that the run adds, which may extend a table that profiles have too."""
     sided = plan.config.sided
@@ -46,6 +48,7 @@ def run_stages(
         with timings.span(node.name):
             scans = RunScans({table: whole(table) for table in node.needs}, of_profile)
             given = node.stage.function(scans, node.options, context)
+        memory.measure(node.name)
         # Rows added to a per-profile table may say whose they are. A sink may return anything.
         tables, identity = node.stage.gives, ("profile", "rank", "side")
         for table, rows in node.checked(given if tables else None, tables, identity).items():

@@ -21,6 +21,7 @@ from pipeline.errors import (
 )
 from pipeline.execute.executors import execute
 from pipeline.execute.feedback import digest, feedback
+from pipeline.execute.memory_peak import PeakWatch
 from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
@@ -77,6 +78,7 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         require_shardable(config)
     plan, store = Plan(config), Store(config.output_folder())
     problems, timings, earlier = Problems(), Timings(), Timings()
+    memory = PeakWatch(config.executor.memory_limit)
     with timings.span("find profiles"):
         profiles = discover(config, find, problems)
     for kind in {profile.kind for profile in profiles}:
@@ -91,19 +93,24 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
             _remove_stale_profiles(store, profiles)
         mine = shard.share(profiles) if shard else profiles
         outcomes = _process_all(plan, store, mine, watcher, timings)
+        memory.add(outcome.peak for outcome in outcomes)
         if shard is None and not _is_settled(plan, store, outcomes, problems):
             outcomes = _feed_back(plan, store, profiles, outcomes, watcher, timings)
+            memory.add(outcome.peak for outcome in outcomes)
         for outcome in outcomes:
             (earlier if outcome.reused else timings).merge(outcome.timings)
         of_profiles = [problem for outcome in outcomes for problem in outcome.summary.problems]
-        if shard is not None:
-            return Finished(store.root, outcomes, of_profiles, [], timings, shard)
-        own = _run_wide_stages(plan, store, outcomes, problems, timings, earlier)
-        finished = Finished(
-            store.root, outcomes, [*of_profiles, *own.problems], own.notices, timings
-        )
-        store.write("timings.txt", _timings_report(timings, earlier).encode())
-        store.write(MANIFEST, _manifest(plan, finished, own))
+        if shard is None:
+            own = _run_wide_stages(plan, store, outcomes, problems, timings, earlier, memory)
+            finished = Finished(
+                store.root, outcomes, [*of_profiles, *own.problems], own.notices, timings
+            )
+            store.write("timings.txt", _timings_report(timings, earlier).encode())
+            store.write(MANIFEST, _manifest(plan, finished, own))
+        else:
+            finished = Finished(store.root, outcomes, of_profiles, [], timings, shard)
+    if warning := memory.warning():
+        watcher.tell(warning)
     return finished
 
 
@@ -236,6 +243,7 @@ def _run_wide_stages(
     problems: Problems,
     timings: Timings,
     earlier: Timings,
+    memory: PeakWatch,
 ) -> RunSummary:
     key = _run_key(plan, outcomes, problems)
     if (state := store.current(RUN, key, RunSummary)) and state.result:
@@ -249,7 +257,7 @@ def _run_wide_stages(
     context = RunContext(summaries, plan.config.language, problems, files, inputs=given)
     spent = Timings()
     try:
-        tables = run_stages(plan, partial(_scan, store), context, spent)
+        tables = run_stages(plan, partial(_scan, store), context, spent, memory)
     except (Exception, pl.exceptions.PanicException) as failure:
         if isinstance(failure, NpuflowError) or debugging():
             raise

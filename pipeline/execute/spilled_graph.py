@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +31,6 @@ class SpilledGraph:
 
     graph: ProfileGraph
     size: WindowSize
-    warnings: list[str] = field(default_factory=list)
 
     def compute(self, folder: Path, keep: Callable[[Table, Spilled], None]) -> None:
         """Run every stage, and call `keep(table, rows)` for each table in `plan.kept`."""
@@ -51,6 +50,7 @@ class SpilledGraph:
                 edges = self._edges(node)
                 given = self.run_stage(node, {t: held[edge] for t, edge in edges.items()}, windows)
                 held |= self._selected(node, given, windows)
+                self.graph.memory.measure(node.name)
                 uses.subtract(edges.values())
                 held = {edge: rows for edge, rows in held.items() if uses[edge]}
                 in_use = {path for rows in held.values() for path in rows.files()}
@@ -89,7 +89,6 @@ class SpilledGraph:
         if windowed is None:
             frames = {table: rows.read() for table, rows in tables.items()}
             made = self.graph.call(node, frames, windows.context)
-            self._warn_if_too_large(node, [*frames.values(), *made.values()])
             del frames
             return {table: windows.spill(frame) for table, frame in made.items()}
         names = tables if windowed.large is None else windowed.large
@@ -101,14 +100,6 @@ class SpilledGraph:
         for table, rows in spilled.items():
             table.check(pl.DataFrame(schema=rows.schema), node.name)
         return spilled
-
-    def _warn_if_too_large(self, node: Node, frames: Sequence[pl.DataFrame]) -> None:
-        size_bytes = sum(frame.estimated_size() for frame in frames)
-        if size_bytes > self.size.room_bytes:
-            self.warnings.append(
-                f"{self.graph.context.profile.id}: the stage '{node.name}' works on whole tables, "
-                f"{size_bytes / 2**20:,.0f} MiB here, so executor.memory_limit was exceeded."
-            )
 
     def _selected(self, node: Node, given: Large, windows: Windows) -> dict[Edge, Spilled]:
         select, edges = self.graph.select, dict[Edge, Spilled]()

@@ -146,6 +146,7 @@ class _SpreadWindows(Windows):
         graph, tally = self.graph, self.context.tally
         call = WindowCall(
             graph.job,
+            self.stage,
             graph.size,
             self.memory_bytes,
             function,

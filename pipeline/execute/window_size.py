@@ -12,8 +12,6 @@ _FEWEST_ROWS, _GOOD_ROWS, _MOST_ROWS = 1 << 16, 1 << 18, 1 << 20
 """Smaller windows spend their time in Python, and larger ones gain nothing."""
 
 _LEAST_ROOM_BYTES = 4 * _FEWEST_ROWS * _BYTES_PER_ROW
-LEAST_LIMIT_BYTES = _PROCESS_BYTES + _LEAST_ROOM_BYTES
-"""No lower limit can be kept."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import polars as pl
 
 from pipeline.context import Context, Tally
 from pipeline.errors import NpuflowError, ProfileError, debugging
+from pipeline.execute.memory_peak import Peak
 from pipeline.execute.profile_task import ProfileJob, explain, writing_graph
 from pipeline.execute.spilled_graph import SpilledGraph
 from pipeline.execute.window_size import WindowSize
@@ -29,6 +30,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class WindowCall:
     job: ProfileJob
+    stage: str
     size: WindowSize
     memory_bytes: int
     function: Path
@@ -53,7 +55,7 @@ class WindowAnswer:
     staged: dict[PurePosixPath, Path]
     checksums: dict[str, int]
     timings: Timings
-    warnings: list[str]
+    peak: Peak
 
     def merge_into(self, spilled: SpilledGraph, context: Context) -> Any:
         """Do to the profile's own context what the call did, and return or raise as it did."""
@@ -71,7 +73,7 @@ class WindowAnswer:
         context.files.staged.update(self.staged)
         context.files.checksums.update(self.checksums)
         spilled.graph.timings.merge(self.timings)
-        spilled.warnings.extend(self.warnings)
+        spilled.graph.memory.add([self.peak])
         if self.error is not None:
             raise self.error
         return self.value
@@ -164,6 +166,7 @@ def answer_call(plan: Plan, scratch: Path, call: WindowCall) -> bytes:
         if debugging():
             raise
         error = ProfileError(explain(own.profile, failure))
+    graph.memory.measure(call.stage)
     answer = WindowAnswer(
         value,
         error,
@@ -175,6 +178,6 @@ def answer_call(plan: Plan, scratch: Path, call: WindowCall) -> bytes:
         own.files.staged,
         own.files.checksums,
         graph.timings,
-        spilled.warnings,
+        graph.memory.peak,
     )
     return messages.dumps(answer)

@@ -35,6 +35,8 @@ def split(options, context):
         raise ProfileError(f"{context.profile.source}: is broken.")
     if toy.get("do") == "crash":
         raise ZeroDivisionError("oops")
+    if toy.get("do") == "hoard":
+        bytearray(b"x") * (512 << 20)
     if toy.get("do") == "damage":
         context.problems.damage(context.profile.source, "cut", 1, "One number is cut.")
     context.state_rank(toy.get("late_rank", toy["rank"]))

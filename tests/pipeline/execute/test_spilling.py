@@ -1,7 +1,9 @@
 """When a profile is spilled, where to, and what is left after a kill or a full disk."""
 
 import errno
+import re
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +14,12 @@ from pipeline.errors import ExitCode
 from pipeline.execute import runner
 from pipeline.execute.scratch_space import remove_abandoned, spill_folder
 from pipeline.execute.window_size import window_size
+from pipeline.run_cache import clearing_run_caches
 from tests.support.engine import results, wait_for
 
 GIB = 1 << 30
 SPILL = "executor.window_rows=2"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is measured only there")
 
 
 class Told(runner.Watcher):
@@ -52,19 +56,41 @@ def test_stages_that_declare_nothing_get_whole_frames(toys, more):
     assert (readable(toys.output), toys.table("numbers").rows()) == (whole, numbers)
 
 
-def test_limit_that_cannot_be_kept_is_a_warning(toys):
-    finished = toys.run("executor.memory_limit=1MiB", watcher=(told := Told()))
+def warnings_of(toys, *settings):
+    with clearing_run_caches():
+        finished = toys.run(*settings, watcher=(told := Told()))
+    assert finished.exit_code == ExitCode.DONE
+    return [message for message in told.messages if "could not be kept" in message]
 
-    assert (finished.exit_code, toys.total()) == (ExitCode.DONE, 60)
-    assert [message for message in told.messages if "memory_limit: is below" in message]
+
+@on_linux
+def test_limit_that_cannot_be_kept_is_one_warning(toys):
+    [warning] = warnings_of(toys, "executor.memory_limit=1MiB")
+
+    assert warning.startswith("executor.memory_limit: 1 MiB could not be kept in the stage")
+    assert toys.total() == 60
 
 
-def test_stage_whose_whole_tables_pass_the_limit_is_named(toys, monkeypatch):
-    monkeypatch.setattr("pipeline.execute.window_size._LEAST_ROOM_BYTES", 10)
+@on_linux
+@pytest.mark.parametrize("more", [[], [f"--set={SPILL}"]], ids=["whole", "spilled"])
+def test_stage_that_passes_the_limit_for_a_moment_is_named(toys, more):
+    toys.write(1, do="hoard")
 
-    toys.run("executor.memory_limit=1MiB", SPILL, watcher=(told := Told()))
+    limits = ["--set=executor.memory_limit=500MiB", "--set=executor.profiles_in_flight=1"]
+    done = toys.cli("run", toys.config, *limits, *more)
 
-    assert [message for message in told.messages if "'sums' works on whole tables" in message]
+    found = re.search(r"in the stage 'numbers' of rank1.json. .* up to ([\d,]+) MiB", done.stderr)
+    assert int(found[1].replace(",", "")) > 512
+    assert done.returncode == ExitCode.DONE
+
+
+@on_linux
+def test_memory_that_the_process_holds_or_once_held_is_not_the_runs(toys):
+    held, freed = b"x" * (400 << 20), b"y" * (400 << 20)
+    del freed
+
+    assert warnings_of(toys, "executor.memory_limit=400MiB") == []
+    del held
 
 
 def test_profile_with_too_little_scratch_space_fails_alone_before_any_work(toys, monkeypatch):
