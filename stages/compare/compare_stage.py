@@ -51,7 +51,7 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
         found["phases"] = phases_side_by_side(*(run.all_phases for run in runs))
         if options.wants("overall"):
             found |= {"overall": parts, "peak_memory": peak_memory(runs)}
-        if options.wants("waterfall"):
+        if options.wants("waterfall") and all(run.has("has_starts") for run in runs):
             found["waterfall"] = waterfall(runs, parts, options)
     if options.wants("operator_pairs"):
         paired = operators.typical_steps(runs, options)

@@ -41,9 +41,10 @@ class ComparedRun:
     def of(cls, side: Side, scans: Scans, options: CompareOptions) -> "ComparedRun":
         samples = scans[STEP_SAMPLES].filter(pl.col("side") == side).collect()
         steps, stepless = samples["step"].drop_nulls().unique().sort(), 0
-        if len(steps):
-            stepless = samples.filter(pl.col("step").is_null())["profile"].n_unique()
-            samples = samples.drop_nulls("step")
+        is_kept = samples["step"].is_not_null() if len(steps) else samples["has_starts"]
+        if is_kept.any():
+            stepless = samples.filter(~is_kept)["profile"].n_unique()
+            samples = samples.filter(is_kept)
         if (chosen := options.step_of(side)) is not None:
             if chosen not in steps.to_list():
                 raise ConfigError(_unknown_step(side, chosen, steps.to_list()))

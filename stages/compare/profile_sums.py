@@ -69,13 +69,18 @@ def profile_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Tab
 def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Tables:
     given = {table: table.empty() for needs in _NEEDS.values() for table in needs} | dict(tables)
     everything = given[KERNELS].select(_KERNEL_COLUMNS)
-    everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
+    has_starts = everything.is_empty() or everything["start_ns"].count() > 0
+    if has_starts:
+        everything = everything.filter(IS_TIMED, pl.col("role").ne_missing("in_collective"))
     if options.needs_step_time:
         everything = device_sums.in_accounted_steps(everything, given[SEGMENTS])
     kernels = everything.filter(pl.col("role").ne_missing("collective"))
     ops, on_gpu = given[OPS], platform_of(tables) == "gpu"
     forest = call_forest(ops)
-    samples = _labelled(_samples(given, everything, options, context), given)
+    if has_starts:
+        samples = _labelled(_samples(given, everything, options, context), given)
+    else:  # as from `msprof op`: its kernels can be compared, and it has no step time
+        samples = _labelled(everything.select("device", "step").unique(), given)
     found: dict[Table, pl.DataFrame] = defaultdict(pl.DataFrame)
 
     explained = options.wants("overall", "waterfall")
@@ -106,6 +111,7 @@ def sum_profile(tables: Tables, options: CompareOptions, context: Context) -> Ta
         found[sums.PEAKS] = host_sums.peaks(given[MEMORY])
     found[sums.STEP_SAMPLES] = samples.with_columns(
         platform=pl.lit("gpu" if on_gpu else "npu"),
+        has_starts=has_starts,
         has_kernels=not everything.is_empty(),
         has_launchers=kernels["op_id"].count() > 0 and not ops.is_empty(),
         has_types=kernels.select(RECORDED_TYPE.count()).item() > 0,

@@ -107,7 +107,9 @@ def _notes_on_side(
         yield "partial_steps", {"steps": ranges_text(run.partial_steps)}
     if run.stepless_profiles:
         yield "stepless_profiles", {"count": run.stepless_profiles}
-    if "job" in run.samples:
+    if not run.has("has_starts"):
+        yield "no_start_times", {}
+    elif "job" in run.samples:
         yield from _notes_on_step_time(run)
     if not run.steps and facing.steps:
         yield "no_steps", {}

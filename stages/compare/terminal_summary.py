@@ -127,7 +127,7 @@ class _Summary:
             side = "base" if base is None else "other"
             raise ProfileError(
                 f"The {side} side has no step time to hold against --fail-over. Give a profile "
-                "with kernels or steps."
+                "with kernels or steps. For results of `msprof op`, use --gate kernels."
             )
         limit = Fraction(fail_over.removesuffix("%")) / 100
         grown = [self._phase(one) for one in phases if one["diff_ns"] > one["base_ns"] * limit]

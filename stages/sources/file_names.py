@@ -51,6 +51,14 @@ DUMP_SUMMARIES = _name(rf"(?:task_time|api_statistic|op_statistic){_STAMPS}\.csv
 EVENTS = _name(f"{WORKER_EVENTS.pattern}|{DUMP_EVENTS.pattern}")
 """A kernel CSV or a timeline, of either kind of export."""
 
+# In a result of `msprof op`. The group is what follows the name, such as a time.
+OP_SUMMARY = _name(r"OpBasicInfo(.*)\.csv(?:\.gz)?")
+TIMED_OP_SUMMARY = _name(r"OpBasicInfo_\d+.*")
+OP_COUNTERS = _name(
+    r"(?:PipeUtilization|ArithmeticUtilization|L2Cache|Memory(?:L0|UB)?|ResourceConflictRatio)"
+    r"((?:[\W_].*)?)\.csv(?:\.gz)?"
+)
+
 # Files that are a profile on their own.
 MONITOR_DATABASE = _name(r"msmonitor_\d+_\d+_(-?\d{1,9})\.db")
 KINETO_TRACE = _name(r".*\.pt\.trace\.json(?:\.gz)?")

@@ -9,11 +9,12 @@ from pipeline.files import PRIVATE
 from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.formats.sqlite_opening import with_logs
-from stages.model.profile_kinds import DATABASE, KINETO
+from stages.model.profile_kinds import DATABASE, KINETO, MSPROF_OP
 from stages.sources import file_names
 from stages.sources.listing import Listing
 from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
 from stages.sources.merged_traces import merged_profiles, note_originals
+from stages.sources.op_results import launch_profile, with_launches_joined
 from stages.sources.profile_folders import (
     Form,
     ProfileFolders,
@@ -37,7 +38,8 @@ def find_profiles(root: Path, prefer: str | None, problems: Problems) -> list[Pr
     if root.name in ("", ".."):
         root = root.resolve()
     if root.is_dir():
-        return list(finder.inside_a_profile(root)) or list(finder.walk(root))
+        found = list(finder.inside_a_profile(root)) or list(finder.walk(root))
+        return with_launches_joined(found, root)
     if root.is_file():
         return list(finder.lone_file(root, given=True))
     problems.note(root, "not_a_profile", 1, "A pipe or a device is not read. Give a saved file.")
@@ -165,6 +167,9 @@ class _Finder:
             if not given:
                 note_originals(path, self.problems)
             yield from merged_profiles(path)
+            return
+        if found.kind == MSPROF_OP:
+            yield launch_profile(path, given)
             return
         if found.kind == KINETO:
             yield Profile(path, KINETO, path, (path,), found.rank, event_files=((path,),))

@@ -18,7 +18,7 @@ from stages.formats.sqlite_opening import (
     table_names,
 )
 from stages.formats.text_blocks import WORKBOOK_MAGICS, read_head
-from stages.model.profile_kinds import DATABASE, KINETO, TEXT_EXPORT
+from stages.model.profile_kinds import DATABASE, KINETO, MSPROF_OP, TEXT_EXPORT
 from stages.sources import file_names
 from stages.sources.merged_traces import is_merged
 
@@ -43,6 +43,7 @@ _KIND_BY_NAME = {
     file_names.WORKER_EVENTS: TEXT_EXPORT,
     file_names.DUMP_EVENTS: TEXT_EXPORT,
     file_names.KINETO_TRACE: KINETO,
+    re.compile(r"opbasicinfo(?:_\d+)?\.csv"): MSPROF_OP,
 }
 _KERNEL_HEADER = re.compile(
     r"start ?time ?[(（].{0,200}duration|duration.{0,200}start ?time ?[(（]"
@@ -58,14 +59,13 @@ _TORCH_SIGN = re.compile(r'"(?:schemaVersion|cpu_op|python_function)"|ProfilerSt
 _KINETO_RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}\[]*?"rank"\s*:\s*"?(\d{1,9})[",}\s]')
 _SIMULATOR_HEADER = re.compile(r'"profilingType"\s*:\s*"op"')
 _OP_FOLDER = re.compile(r"OPPROF_\d+_.*")
-_OP_SUMMARY = re.compile(r"opbasicinfo(?:_\d+)?\.csv")
+_OP_SUMMARY_HEADER = re.compile(r"task[ _]?duration.{0,200}rated[ _]?freq")
 
-_NOT_A_RUN = "npuflow reads profiles of whole runs: capture one with msprof or torch_npu.profiler."
 _OP_SIMULATION = (
     "It is a trace of `msprof op simulator`, with the instructions of one kernel. Open it in "
-    f"MindStudio Insight. {_NOT_A_RUN}"
+    "MindStudio Insight. npuflow reads what `msprof op` measures on a board."
 )
-_OP_MEASUREMENT = f"It is a result of `msprof op`, which measures one kernel. {_NOT_A_RUN}"
+_OP_PART = "It is one file of `msprof op`. Give the folder that also has OpBasicInfo.csv."
 ANALYSIS_ALONE = (
     "An analysis.db or communication_analyzer.db has only the vendor's summaries. Give the folder "
     "that also has the main database, ascend_*_profiler*.db, or the text export."
@@ -97,8 +97,8 @@ def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | No
     for pattern, kind in _KIND_BY_NAME.items():
         if pattern.fullmatch(name):
             return Identified(kind)
-    if _OP_SUMMARY.fullmatch(name) or (given and any(map(_OP_FOLDER.fullmatch, path.parts))):
-        found = found or _OP_MEASUREMENT
+    if given and any(map(_OP_FOLDER.fullmatch, path.parts)):
+        found = found or _OP_PART
     if found or given or file_names.WORKER_SUMMARIES.fullmatch(name):
         detail = found or "It is no database, kernel CSV or trace, so it is no profile on its own."
         problems.note(path, "not_a_profile", 1, detail)
@@ -133,7 +133,10 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
     text = text_of_start(head).lstrip()
     if text.startswith(("{", "[")):
         return _trace(text, given)
-    return Identified(TEXT_EXPORT) if _KERNEL_HEADER.search(text.lower()) else None
+    lowered = text.lower()
+    if _KERNEL_HEADER.search(lowered):
+        return Identified(TEXT_EXPORT)
+    return Identified(MSPROF_OP) if _OP_SUMMARY_HEADER.search(lowered) else None
 
 
 def _database(path: Path) -> Identified | str | None:

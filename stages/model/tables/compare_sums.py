@@ -32,7 +32,7 @@ STEP_SAMPLES = _table(
     "`lacks_lead`: it begins at its first kernel, since nothing shows the idle time before that.",
     "platform phase",
     "mark_ns edge_ns overlapped_ns free_ns free_host_ns free_stream_ns free_copy_ns device",
-    "has_kernels has_launchers has_cores has_types has_shapes is_partial lacks_lead",
+    "has_starts has_kernels has_launchers has_cores has_types has_shapes is_partial lacks_lead",
 )
 KERNEL_SUMS = _table(
     "kernels",

@@ -243,9 +243,11 @@ def test_a_renamed_csv_in_utf16_with_no_byte_order_mark_is_found(tmp_path):
     assert [one.kind for one in find_profiles(tmp_path, None, Problems())] == ["text"]
 
 
-@pytest.mark.parametrize("name", ["simulator/trace.json", "OpBasicInfo.csv"])
-@pytest.mark.parametrize("by_name", [False, True])
-def test_results_of_msprof_op_are_named_and_not_read(tmp_path, name, by_name):
+@pytest.mark.parametrize(
+    ("name", "by_name"),
+    [("simulator/trace.json", False), ("simulator/trace.json", True), ("Memory.csv", True)],
+)
+def test_a_simulation_or_a_counter_file_of_msprof_op_is_named_and_not_read(tmp_path, name, by_name):
     trace = '{"profilingType":"op","schemaVersion":1,"traceEvents":[]}'
     folder = write(tmp_path / "OPPROF_1_A", **{name: trace if "json" in name else "Op Name,\n"})
     problems = Problems()
