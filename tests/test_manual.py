@@ -39,6 +39,13 @@ def each(paths):
     return pytest.mark.parametrize("page", list(paths), ids=lambda path: path.name)
 
 
+def save_files_of(page, folder):
+    """Save each Python example that starts with its file's name."""
+    for text in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", text):
+            (folder / named[1]).write_text(text)
+
+
 class Checked(Exception):
     """The example has gone as far as it can here."""
 
@@ -65,7 +72,6 @@ def command(tmp_path, monkeypatch, finished):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
     discover = discovery.discover
 
     def only_what_is_here(config, *rest):
@@ -99,7 +105,8 @@ def command(tmp_path, monkeypatch, finished):
 
 
 @each(PAGES)
-def test_commands_of_a_page_work(page, command):
+def test_commands_of_a_page_work(page, command, tmp_path):
+    save_files_of(page, tmp_path)
     for words in commands_in("\n".join(blocks(page, *SHELL))):
         command(words)
 
@@ -149,8 +156,10 @@ def test_config_runs_and_so_do_the_commands_in_its_comments(
     assert any(result.tables[name].height for name in result.tables if name != "problems")
 
 
-@each(page for page in PAGES if "npuflow.stages" not in "".join(blocks(page, "toml")))
-def test_configs_of_a_page_are_valid(page):
+@each(PAGES)
+def test_configs_of_a_page_are_valid(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_files_of(page, tmp_path)
     for text in blocks(page, "yaml"):
         assert Plan(load_config({"stages": ["csv"], **yaml.safe_load(text)})).options()
 
@@ -160,25 +169,27 @@ def test_python_of_a_page_runs(page, job, tmp_path, monkeypatch):
     """On the simulated job, whatever input it names."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(discovery, "_expand", lambda *_: [job])
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
     scope = {"__name__": "__main__"}
     for text in blocks(page, "python"):
-        assert set(re.findall(r"\bnpuflow\.(\w+)", text)) <= set(npuflow.__all__)
+        assert set(re.findall(r"\bnpuflow\.(\w+)", text)) <= set(dir(npuflow))
         imported = (one for one in ast.walk(ast.parse(text)) if isinstance(one, ast.ImportFrom))
         # A cluster is never started, even where its library is installed.
         if all(one.module != "dask_jobqueue" for one in imported):
             exec(compile(text, page, "exec"), scope)
 
 
-def test_stage_of_the_manual_works(job, toys):  # noqa: F811
+@pytest.mark.parametrize("name", ["long_kernels.py:STAGE", "long_kernels"])
+def test_stage_of_the_manual_works_as_a_file_and_as_a_package(job, toys, name):  # noqa: F811
     page = ROOT / "docs/adding-a-stage.md"
-    (toys.site / "long_kernels.py").write_text(blocks(page, "python")[0])
+    save_files_of(page, toys.site)
     [entry_points] = toys.site.glob("*/entry_points.txt")
     line = blocks(page, "toml")[0].splitlines()[1].replace('"', "")
     entry_points.write_text(f"[npuflow.stages]\n{line}\n")
     forget_packages()
+    config = toys.site / "job.yaml"
+    config.write_text(blocks(page, "yaml")[0].replace("long_kernels.py:STAGE", name))
 
-    result = npuflow.run(yaml.safe_load(blocks(page, "yaml")[0]), input=job, output=toys.output)
+    result = npuflow.run(config, input=job, output=toys.output)
 
     long = (result.tables["kernels"]["duration_ns"] >= 50_000).sum()
     assert 0 < result.tables["long_kernels"].height == long

@@ -9,7 +9,6 @@ from typing import Annotated, NoReturn
 import typer
 
 from npuflow._presets import config_file
-from npuflow._presets import preset as preset
 
 
 def path(text: str) -> Path:

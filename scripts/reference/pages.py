@@ -36,8 +36,9 @@ def reference() -> str:
         "## Stages",
         *_stages(),
         "## Python",
-        "[Adding a stage](adding-a-stage.md) and [Rules](rules.md) show these in use. Packages "
-        "register theirs in the entry point groups `npuflow.stages` and `npuflow.rules`.",
+        "[Python](python.md), [Adding a stage](adding-a-stage.md) and [Rules](rules.md) show these "
+        "in use. Packages register stages and rules in the entry point groups `npuflow.stages` and "
+        "`npuflow.rules`.",
         *_names(python_names.exported()),
         "## Objects that npuflow hands out",
         "They are not imported or made by users, and only these members are public.",

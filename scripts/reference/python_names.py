@@ -59,7 +59,7 @@ class Name:
 
 
 def exported() -> Iterator[Name]:
-    for name in npuflow.__all__:
+    for name in dir(npuflow):
         value, full = getattr(npuflow, name), f"npuflow.{name}"
         if inspect.isfunction(value):
             yield Name(full, full + _parameters(_tree(value)), _doc(value), value)

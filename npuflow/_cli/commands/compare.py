@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from npuflow._cli.arguments import Settings, path, path_option, preset, run_and_exit
+from npuflow._cli.arguments import Settings, path, path_option, run_and_exit
+from npuflow._presets import preset
 from pipeline.errors import ConfigError
 
 
