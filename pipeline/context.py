@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar, cast
 
+from pipeline.chosen import Chosen
 from pipeline.files import Files
 from pipeline.problems import Problems
 from pipeline.profile import Profile, Summary
@@ -37,6 +38,7 @@ class Context:
     problems: Problems = field(default_factory=Problems)
     files: Files = field(default_factory=Files)
     tally: Tally = field(default_factory=Tally)
+    chosen: Chosen = field(default_factory=Chosen)
 
     @property
     def rank(self) -> int | None:

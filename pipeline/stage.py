@@ -47,7 +47,13 @@ class Stage:
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
     all_steps: bool = False
-    """Its inputs are not narrowed by `select.steps`, for a figure that depends on the next step."""
+    """Its inputs are not narrowed by `select.steps` or `select.time_ns`, for a figure that
+    depends on the next step."""
+    in_outline: bool | Callable[[Any], bool] = False
+    """With `all_steps`: what is not selected may lack its framework ops, memory and counters, so
+    that the stages before it can skip those. A function says from the options whether it may."""
+    selection_needs: Sequence[Table] = ()
+    """What it also needs if steps or a time are selected, to tell which records it can skip."""
     sided: bool = False
     """It needs a base and an other run."""
     as_recorded: bool = False
@@ -58,6 +64,10 @@ class Stage:
     """Picks the only rows that it reads of these tables. Each row is judged on its own."""
     windowed: Windowed | None = None
     """How it runs on a spilled profile. Without this, its tables are loaded whole while it runs."""
+
+    def needs_all_in_full(self, options: Options) -> bool:
+        in_outline = self.in_outline(options) if callable(self.in_outline) else self.in_outline
+        return self.all_steps and not in_outline
 
     def __post_init__(self) -> None:
         if self.scope not in get_args(Scope):

@@ -7,6 +7,7 @@ from typing import Final, Literal, NamedTuple
 
 import polars as pl
 
+from pipeline.chosen import Window, lies_in
 from pipeline.run_cache import cached_for_run
 
 DataType = pl.DataType | type[pl.DataType]
@@ -46,6 +47,12 @@ class Table:
     summary: bool = False
     narrowed: bool = False
     """The config's `select` narrows it, as it does every public table."""
+    in_window: Callable[[Window], pl.Expr | None] | None = None
+    """Picks its rows in a selected time window. By default, a table that has a `step` is picked
+    from by its `start_ns` or `time_ns`, and any other stays whole."""
+    part_of: "tuple[Table, str] | None" = None
+    """A table, and the id within a device by which each row refers to one of its rows. A time
+    window takes a row if it takes that one."""
     provisional: pl.Expr | None = None
     """Picks the rows that only the profile's own stages see. A run-scope stage of the table's
     maker adds the final rows in their place."""
@@ -74,6 +81,20 @@ class Table:
         # A run may call this a million times, and `frame.schema` is the slow way to ask.
         changes = _changes(self, tuple(frame.columns), tuple(frame.dtypes))
         return (frame.with_columns(changes) if changes else frame)[self._names]
+
+    def rows_in(self, window: Window) -> pl.Expr | None:
+        """Picks the rows that a time window takes by their own times. None if all stay."""
+        if self.in_window is not None:
+            return self.in_window(window)
+        if self.part_of or "step" not in self.schema or not (self.public or self.narrowed):
+            return None
+        time = next((name for name in ("start_ns", "time_ns") if name in self.schema), None)
+        return None if time is None else lies_in(window, time)
+
+    @property
+    def has_events(self) -> bool:
+        """Whether a time window that takes one of its rows holds something."""
+        return self.public and not self.summary and "start_ns" in self.schema
 
     def settled(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The rows of a profile that outlive its task."""

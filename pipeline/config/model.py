@@ -32,6 +32,20 @@ def _one_number(value: object) -> object:
     return value
 
 
+def _two_times(value: object) -> object:
+    if value is None:
+        return None
+    times = value if isinstance(value, list | tuple) else ()
+    if len(times) != 2 or not all(type(one) is int and 0 <= one < 1 << 62 for one in times):
+        raise ValueError(
+            "write [from, to] in whole nanoseconds since the epoch, as the tables' start_ns has "
+            f"them, not {value!r:.80}."
+        )
+    if times[0] >= times[1]:
+        raise ValueError("the second time is the window's end, and must be after the first.")
+    return value
+
+
 Number = Annotated[NonNegativeInt, BeforeValidator(_one_number)]
 Numbers = Annotated[
     Annotated[tuple[Number, ...], Field(min_length=1)] | None, BeforeValidator(listed)
@@ -45,6 +59,11 @@ class Selection(Options):
     ranks: Numbers = Field(None, description="Only these ranks.")
     devices: Numbers = Field(None, description="Only these devices.")
     steps: Numbers = Field(None, description="Only these steps.")
+    time_ns: Annotated[tuple[int, int] | None, BeforeValidator(_two_times)] = Field(
+        None,
+        description="Only this time window, as [from, to] in nanoseconds since the epoch, like "
+        "the tables' `start_ns`.",
+    )
 
 
 class Tls(Options):

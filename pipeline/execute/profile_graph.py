@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pipeline.chosen import Chosen, Window
 from pipeline.config.model import Selection
 from pipeline.context import Context
 from pipeline.execute.memory_peak import PeakWatch
@@ -37,6 +38,11 @@ class ProfileGraph:
     timings: Timings = field(default_factory=Timings)
     rows: dict[str, int] = field(default_factory=dict)
     present: dict[str, set[int]] = field(default_factory=lambda: {"device": set(), "step": set()})
+
+    def __post_init__(self) -> None:
+        steps, window = self.select.steps, self.select.time_ns
+        may_skip = bool(steps or window) and not self.plan.needs_all_in_full
+        self.context = replace(self.context, chosen=Chosen(steps, window, may_skip))
 
     def compute(self, keep: Callable[[Table, pl.DataFrame], Any]) -> dict[Table, Any]:
         """Run every stage. Return `keep(table, frame)` for each table in `plan.kept`."""
@@ -90,7 +96,8 @@ class ProfileGraph:
                 self.fed[table].clone if table in self.fed else table.empty,
             )
             return key
-        form = "all steps" if self.select.steps and taker and taker.stage.all_steps else "table"
+        is_narrowed = self.select.steps or self.select.time_ns
+        form = "all steps" if is_narrowed and taker and taker.stage.all_steps else "table"
         index = self._indexes[source]
         graph[key := (form, table.name, index)] = (
             itemgetter((form, table)),
@@ -127,9 +134,8 @@ class ProfileGraph:
             frame = _joined(table, [part.pop(table) for part in parts])
             frame = self._apply_selection(table, frame, "device", self.select.devices)
             given["all steps", table] = frame
-            given["table", table] = frame = self._apply_selection(
-                table, frame, "step", self.select.steps
-            )
+            frame = self._apply_selection(table, frame, "step", self.select.steps)
+            given["table", table] = frame = self._in_window(table, frame)
             if table.public:
                 self.rows[table.name] = frame.height
         self.memory.measure(node.name)
@@ -156,6 +162,21 @@ class ProfileGraph:
             return frame
         self.present[column].update(frame[column].drop_nulls().unique())
         return frame.filter(condition)
+
+    def _in_window(self, table: Table, frame: pl.DataFrame) -> pl.DataFrame:
+        window = self.select.time_ns
+        if window is None or (condition := table.rows_in(window)) is None:
+            return frame
+        if table.has_events:
+            self.note_starts(frame["start_ns"], window)
+        return frame.filter(condition)
+
+    def note_starts(self, starts: pl.Series, window: Window) -> None:
+        """Keep the first and the last start, and the first in the window, for the run's check."""
+        times = starts.drop_nulls().to_numpy()
+        inside = times[(times >= window[0]) & (times < window[1])]
+        found = [times.min(), times.max(), *inside[:1]] if len(times) else []
+        self.present.setdefault("start_ns", set()).update(map(int, found))
 
 
 def is_selected(table: Table, column: str, chosen: Sequence[int] | None) -> pl.Expr | None:

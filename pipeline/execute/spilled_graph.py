@@ -107,10 +107,19 @@ class SpilledGraph:
             rows = self._narrowed(table, rows, "device", select.devices, windows)
             edges[node, table, True] = rows
             rows = self._narrowed(table, rows, "step", select.steps, windows)
+            rows = self._in_window(table, rows, windows)
             edges[node, table, False] = rows
             if table.public:
                 self.graph.rows[table.name] = rows.height
         return edges
+
+    def _in_window(self, table: Table, rows: Spilled, windows: Windows) -> Spilled:
+        window = self.graph.select.time_ns
+        if window is None or (condition := table.rows_in(window)) is None:
+            return rows
+        for frame in rows.frames("start_ns") if table.has_events else ():
+            self.graph.note_starts(frame["start_ns"], window)
+        return windows.filter(rows, condition)
 
     def _narrowed(
         self,

@@ -91,6 +91,8 @@ class Plan:
                 needs = part.needs(options, self.offered()) if callable(part.needs) else part.needs
             except ConfigError as error:
                 raise ConfigError(f"{self.config.origin}: stages.{name}: {error}") from error
+            if self.config.select.steps or self.config.select.time_ns:
+                needs = [*needs, *part.selection_needs]
             nodes.append(Node(name, part, options, tuple(dict.fromkeys(needs)), number))
         return nodes
 
@@ -160,13 +162,15 @@ class Plan:
         used = kept or any(sink.needs for sink in sinks)
         ends = kept if used else [table for table in self.offered() if not table.run_wide]
         serving = [node for node in self._all_nodes() if _serves(node, kind)]
-        sources = connect(ends, sinks, serving, cache(partial(self._producer, kind=kind)))
+        first_maker = cache(partial(self._producer, kind=kind))
+        has_window = self.config.select.time_ns is not None
+        sources = connect(ends, sinks, serving, first_maker, has_window)
         needed = {table for node in sources if node for table in node.needs}
         feeding = [node for node in self.feedback_nodes if needed & set(node.stage.gives)]
         if for_feedback := [table for node in feeding for table in node.needs]:
             kept = tuple(dict.fromkeys([*kept, *for_feedback]))
             ends = [*ends, *for_feedback]
-            sources = connect(ends, sinks, serving, cache(partial(self._producer, kind=kind)))
+            sources = connect(ends, sinks, serving, first_maker, has_window)
         graph = {node: list(filter(None, own.values())) for node, own in sources.items() if node}
         taken = {pair for own in sources.values() for pair in own.items()}
         gives = {node: [t for t in node.stage.gives if (t, node) in taken] for node in graph}

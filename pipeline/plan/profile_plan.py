@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.errors import BrokenContract
+from pipeline.plan.window_parts import narrowing_stage
 from pipeline.stage import Options, Stage
 from pipeline.table import Table
 
@@ -64,6 +65,11 @@ class ProfilePlan:
     """The tables that are used from each node. Another node may give the rest of its tables."""
     sources: Sources
 
+    @property
+    def needs_all_in_full(self) -> bool:
+        """Whether some stage must see all there is of the steps that are not selected."""
+        return any(node.stage.needs_all_in_full(node.options) for node in self.nodes)
+
 
 def revised(stage: Stage) -> list[Table]:
     """The tables that a stage both needs and gives. Later stages take them from it."""
@@ -77,6 +83,7 @@ def connect(
     sinks: Sequence[Node],
     nodes: Sequence[Node],
     first_maker: Callable[[Table], Node | None],
+    has_window: bool = False,
 ) -> Sources:
     """Walk back from `kept` and the sinks, and return the `sources` of the nodes that are needed.
 
@@ -84,6 +91,8 @@ def connect(
     revision, except that:
     - a part of the revising stage takes the last that is declared before it;
     - a node that a revision depends on takes the first maker's, as does one that is `as_recorded`.
+
+    With a time window, a table that is `part_of` another passes through a node that narrows it.
     """
     revisers: dict[Table, list[Node]] = {}
     for node in nodes:
@@ -107,8 +116,25 @@ def connect(
             found = []
         return found[-1] if found else first_maker(table)
 
+    narrowing: Sources = {}
+
+    def narrowed_source(taker: Node | None, table: Table) -> Node | None:
+        maker = source(taker, table)
+        if not (has_window and maker and table.part_of) or (taker and taker.stage.all_steps):
+            return maker
+        owner, id_column = table.part_of
+        inputs = {table: maker, owner: source(taker, owner)}
+        node = next((one for one, own in narrowing.items() if own == inputs), None)
+        if node is None:
+            stage = narrowing_stage(table, owner, id_column)
+            node = Node(maker.name, stage, maker.options, (table, owner), part=-1)
+            narrowing[node] = inputs
+        return node
+
     def sources(taker: Node | None) -> dict[Table, Node | None]:
-        return {table: source(taker, table) for table in (taker.needs if taker else kept)}
+        if taker in narrowing:
+            return narrowing[taker]
+        return {table: narrowed_source(taker, table) for table in (taker.needs if taker else kept)}
 
     needed = _reached([*sources(None).values(), *sinks], lambda node: sources(node).values())
     return {taker: sources(taker) for taker in (None, *needed)}

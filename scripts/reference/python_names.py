@@ -19,8 +19,26 @@ FOR_OUR_STAGES = {
     "Finding": {"lost", "count", "note", "distinct"},
     "Options": {"model_config"},
     "Rule": {"reach"},
-    "Stage": {"each_table", "sided", "as_recorded", "windowed"},
-    "Table": {"narrowed", "check", "provisional", "settled", "fed_back"},
+    "Stage": {
+        "each_table",
+        "sided",
+        "as_recorded",
+        "windowed",
+        "in_outline",
+        "selection_needs",
+        "needs_all_in_full",
+    },
+    "Table": {
+        "narrowed",
+        "check",
+        "provisional",
+        "settled",
+        "fed_back",
+        "in_window",
+        "part_of",
+        "rows_in",
+        "has_events",
+    },
 }
 """Members of exported classes that stay private."""
 

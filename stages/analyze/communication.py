@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from pipeline.chosen import lies_in
 from pipeline.context import Context
 from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.moves import moves_of, with_transfer_times
 from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
 from stages.analyze.row_lookup import device_and_id, matching_rows
@@ -48,15 +50,34 @@ class _Traffic(NamedTuple):
 
 def communication(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each collective into transit and waiting, and add up the traffic of each link."""
-    return _with_reported(
-        _traffic(tables[TRANSFERS], tables[COLLECTIVES], context), tables, context
-    )
+    transfers = tables[TRANSFERS]
+    if (is_needed := _of_needed_collectives(tables[COLLECTIVES], context)) is not None:
+        transfers = transfers.filter(is_needed)
+    return _with_reported(_traffic(transfers, tables[COLLECTIVES], context), tables, context)
 
 
 def _in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
-    found = windows.by_key((large[TRANSFERS], device_and_id("collective_id")))
+    transfers = large[TRANSFERS]
+    if (is_needed := _of_needed_collectives(small[COLLECTIVES], windows.context)) is not None:
+        transfers = windows.filter(transfers, is_needed)
+    found = windows.by_key((transfers, device_and_id("collective_id")))
     parts = windows.map(partial(_traffic_in, small[COLLECTIVES]), (one for (one,) in found))
     return _with_reported(_merged(parts), small, windows.context)
+
+
+def _of_needed_collectives(collectives: pl.DataFrame, context: Context) -> pl.Expr | None:
+    """Picks the transfers of the selected collectives, and of those that run at the same time,
+    since the device waits only while none moves data. None if all are needed."""
+    chosen = context.chosen
+    if not chosen.may_skip or collectives.is_empty():
+        return None
+    is_chosen = collectives.select(chosen.holds()).to_series()
+    spans = Intervals.of(collectives.filter(is_chosen))
+    if chosen.window:
+        spans |= Intervals.union(*zip(chosen.window, strict=True))
+    needed = collectives.filter(is_chosen | pl.Series(spans.covered(*bounds(collectives)) > 0))
+    key = device_and_id("collective_id")
+    return key.is_in(needed.select(key).to_series().implode())
 
 
 def _traffic_in(collectives: pl.DataFrame, transfers: Spilled, windows: Windows) -> _Traffic | None:
@@ -87,6 +108,8 @@ def _traffic(
     moving = moving_tasks(tasks)
     times = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
     with_masters = tasks[list(OWNER)].filter(tasks["is_master"]).unique()
+    if window := context.chosen.window:
+        tasks = tasks.filter(lies_in(window, "begin_ns"))
     return _Traffic(times, moving.drop("owner"), _links(tasks), with_masters)
 
 
@@ -96,6 +119,8 @@ def _with_reported(traffic: _Traffic | None, tables: Tables, context: Context) -
     collectives = tables[COLLECTIVES]
     if traffic is None:
         times = with_transfer_times(times, collectives, links)
+        if context.chosen.window:  # the summaries add up whole steps
+            links = links.clear()
         return {COLLECTIVE_TIMES: times, LINKS: links, MOVES: moves_of(times, collectives, None)}
     computed, moving, links, with_masters = traffic
     if not times.is_empty():
@@ -171,5 +196,6 @@ COMMUNICATION = Stage(
     [COLLECTIVES, TRANSFERS, REPORTED_TIMES, REPORTED_LINKS],
     [COLLECTIVE_TIMES, LINKS, MOVES],
     all_steps=True,
+    in_outline=True,
     windowed=Windowed(_in_windows, [TRANSFERS]),
 )

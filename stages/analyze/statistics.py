@@ -106,7 +106,8 @@ def _api_in(options: Options, calls: Spilled, windows: Windows) -> pl.DataFrame:
 
 
 def exported_api_statistics(tables: Tables, options: Options, context: Context) -> Tables:
-    if tables[API].is_empty():
+    # The totals that a file reports are of the whole capture.
+    if tables[API].is_empty() and context.chosen.window is None:
         return {API_STATISTIC: tables[REPORTED_API]}
     calls = tables[API].with_columns(exact_ns=pl.col("duration_ns").cast(pl.Float64))
     return api_statistics({API_CALLS: calls}, options, context)

@@ -60,5 +60,6 @@ SAMPLES_STAGE = Stage(
     [READINGS, L2_RECORDS, KERNELS],
     [SAMPLES, L2_TASKS],
     all_steps=True,
+    in_outline=True,
     windowed=Windowed(_on_spilled, [KERNELS]),
 )

@@ -32,7 +32,15 @@ def _per_device(
 ) -> Stage:
     needs = [*needs, raw.DUMP_INFO, raw.DEVICE_INFO]
     return Stage(
-        function, needs, gives, "device", kinds=[RAW], windowed=windowed, columns=columns or {}
+        function,
+        needs,
+        gives,
+        "device",
+        kinds=[RAW],
+        all_steps=True,
+        in_outline=True,
+        windowed=windowed,
+        columns=columns or {},
     )
 
 
@@ -48,6 +56,8 @@ TASK_JOIN = (
         LAUNCH_NEEDS,
         _HOST_SIDE,
         kinds=[RAW],
+        all_steps=True,
+        in_outline=True,
         windowed=host_side.DESCRIBE_LAUNCHES,
     ),
     _per_device(
@@ -82,7 +92,15 @@ TASK_JOIN = (
     _per_device(
         list_transfers, [*_RUNS, raw.HCCL_DETAILS], [TRANSFERS], collectives.LIST_TRANSFERS
     ),
-    Stage(list_aicpu_ops, OP_NEEDS, [AICPU_OPS], kinds=[RAW], windowed=listings.LIST_AICPU_OPS),
+    Stage(
+        list_aicpu_ops,
+        OP_NEEDS,
+        [AICPU_OPS],
+        kinds=[RAW],
+        all_steps=True,
+        in_outline=True,
+        windowed=listings.LIST_AICPU_OPS,
+    ),
     Stage(
         require_kernels,
         CHECK_NEEDS,

@@ -73,6 +73,8 @@ WAIT_TIME = Stage(
     [KERNELS],
     "device",
     kinds=[RAW],
+    all_steps=True,
+    in_outline=True,
     columns={COUNTERS: ["device", "kernel_id", *CUBE_COUNTERS]},
     windowed=Windowed(_in_windows),
 )

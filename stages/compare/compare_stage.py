@@ -78,6 +78,7 @@ COMPARE = (
         "device",
         options=CompareOptions,
         all_steps=True,
+        in_outline=True,
         columns={SEGMENTS: SEGMENT_COLUMNS},
     ),
     Stage(

@@ -48,6 +48,7 @@ INFERRED_BREAKDOWN = Stage(
     [INFERRED_VENDOR_TIMES],
     "device",
     all_steps=True,
+    in_outline=True,
     columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
     rows={TASKS: EXPLAINS_GAPS},
     windowed=Windowed(_in_windows, [KERNELS]),

@@ -157,12 +157,16 @@ PARTS = (
         pair_events,
         [*_DECODED, STEPS],
         [API_CALLS, SPANS],
+        all_steps=True,
+        in_outline=True,
         windowed=Windowed(_pair_in_windows, [CALL_RECORDS, SPAN_RECORDS]),
     ),
     DecodePart(
         list_calls,
         [API_CALLS],
         [API],
+        all_steps=True,
+        in_outline=True,
         windowed=Windowed.by_key(list_calls, {API_CALLS: pl.col("start_ns")}),
     ),
 )

@@ -65,6 +65,9 @@ OP_RANGE = Tagged(1, _SCOPED_OP, {"name": 2, "dtypes": 3, "shapes": 4, "stack": 
 OP_RANGES = (OP_RANGE_RC2, OP_RANGE_RC3, OP_RANGE)
 """Up to release 6.0.RC2; 6.0.RC3; from 6.0.0."""
 
+USER_SCOPE = 7
+"""PyTorch's `RecordScope` of a `record_function` range."""
+
 EMPTY_TENSOR, MALLOC_WORKSPACE = ALLOCATOR_RANGES = ("empty_tensor", "malloc_workspace")
 """The ranges that torch_npu opens around an allocation, whichever op it is for."""
 

@@ -96,5 +96,6 @@ RANGES_STAGE = Stage(
     [MARKED_RANGES, OP_SPANS, KERNELS, STEPS],
     [RANGES],
     all_steps=True,
+    in_outline=True,
     windowed=Windowed(_on_spilled, [KERNELS]),
 )

@@ -222,6 +222,7 @@ FIND_COLLECTIVES = Stage(
     [KERNELS, COLLECTIVES, EXPERT_WORK],
     options=StructureOptions,
     all_steps=True,
+    in_outline=True,
     windowed=Windowed.revising(
         find_collectives, KERNELS, *_COLUMNS, "role", "kind", "core", "input_shapes"
     ),

@@ -40,6 +40,7 @@ def _follower(table: Table, steps_of: StepsOf, *needs: Table) -> Stage:
         [table, STEP_SPANS, *needs],
         [table],
         all_steps=True,
+        in_outline=True,
         columns={owner: _OWNER_COLUMNS[owner] for owner in needs},
         windowed=Windowed(partial(_in_windows, steps_of), [table]),
     )

@@ -18,6 +18,7 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.algorithms.group_ids import group_ids
+from stages.algorithms.intervals import Intervals
 from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import category_codes, each_distinct
 from stages.decode.framework.framework_folder import FrameworkFolder
@@ -45,6 +46,9 @@ def read_memory(
         return MEMORY.empty()
     events = _in_newest_layout(records)
     events = sorted_by(filtered(events, events["device_type"] == framework_records.NPU), "time")
+    # With several indexes, it takes the records of each to tell which device it is.
+    if folder.skim and events["device"].min() == events["device"].max():
+        events = _during(events, folder.skim.spans)
     events = events.with_columns(
         pl.col("allocated", "reserved", "active").name.suffix("_bytes"),
         pl.col("component").replace_strict(_COMPONENTS, default="other", return_dtype=TEXT),
@@ -55,6 +59,22 @@ def read_memory(
     memory = pl.concat(map(_BOTH.conform, parts)).sort("time_ns", maintain_order=True)
     memory = on_profile_devices(memory, folder.devices, folder.context)
     return with_values(memory, step=step_at(memory["time_ns"], steps))
+
+
+def _during(events: pl.DataFrame, spans: Intervals) -> pl.DataFrame:
+    """The events in `spans`, and after each span the one that may release a block of it."""
+    times = events["time"].to_numpy()
+    firsts, stops = times.searchsorted(spans.starts), times.searchsorted(spans.ends, "right")
+    parts = [events.clear()]
+    for first, stop, following in zip(firsts, stops, [*firsts[1:], len(times)], strict=False):
+        later = events[stop:following]
+        is_first = pl.struct("component", "address").is_first_distinct()
+        ends_a_block = pl.col("event").is_in([framework_records.ALLOCATE, framework_records.FREE])
+        is_internal = pl.col("allocator") == framework_records.INTERNAL_ALLOCATOR
+        keys = later[["component", "address", "event", "allocator"]].with_row_index()
+        rows = keys.filter(ends_a_block, is_internal).filter(is_first)["index"]
+        parts += [events[first : min(stop, following)], later[rows]]
+    return pl.concat(parts, rechunk=True)
 
 
 def _in_newest_layout(records: pl.DataFrame) -> pl.DataFrame:

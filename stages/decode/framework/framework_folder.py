@@ -1,6 +1,6 @@
 """A `FRAMEWORK` folder, whose records come out with their times in epoch nanoseconds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,10 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.algorithms.arrays import filtered, with_values
+from stages.algorithms.arrays import Ints, filtered, with_values
+from stages.algorithms.intervals import Intervals
 from stages.decode.clock_checks import checked_metadata
-from stages.decode.framework.parse_records import read_bare, read_tagged
+from stages.decode.framework.parse_records import RecordIndex, read_bare, read_tagged
 from stages.decode.framework.record_clock import RecordClock, read_record_clock
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import MEMORY_FILE, OP_MARK_FILE, OP_RANGE_FILE, Tagged
@@ -26,10 +27,23 @@ _NEVER_EMPTY = (OP_RANGE_FILE, OP_MARK_FILE, MEMORY_FILE)
 
 
 @dataclass(frozen=True)
+class Skim:
+    """What is read of the folder, if the config selects steps or a time window."""
+
+    spans: Intervals
+    """The time of which every record is read."""
+    records: Mapping[str, RecordIndex]
+    """By file name. Other files are read whole."""
+    skipped_starts_ns: Ints
+    """Of the ops that are not read, in order."""
+
+
+@dataclass(frozen=True)
 class FrameworkFolder:
     path: Path
     context: Context
     storage: Storage
+    skim: Skim | None = None
 
     @classmethod
     def of(cls, context: Context, storage: Storage) -> "FrameworkFolder | None":
@@ -50,7 +64,8 @@ class FrameworkFolder:
         path = self.path / name
         is_empty = name in _NEVER_EMPTY and path.is_file() and not path.stat().st_size
         self.problems.damage(path, "empty_file", is_empty, "The file is empty. Copy it again.")
-        records = read_tagged(path, layouts, texts, self.problems, self.storage.chunk_bytes)
+        only = self.skim.records.get(name) if self.skim else None
+        records = read_tagged(path, layouts, texts, self.problems, self.storage.chunk_bytes, only)
         return self._timed(name, records)
 
     def bare(self, name: str, layout: Layout) -> pl.DataFrame | None:
@@ -64,10 +79,10 @@ class FrameworkFolder:
             return records
         records = self._without_repeats(name, records, records[times[0]])
         first, last = records[times[0]].to_numpy(), records[times[-1]].to_numpy()
-        clock = self._record_clock.clock_of(first)
+        clock = self.record_clock.clock_of(first)
         sound = (
-            self._record_clock.holds(clock, first)
-            & self._record_clock.holds(clock, last)
+            self.record_clock.holds(clock, first)
+            & self.record_clock.holds(clock, last)
             & (first <= last)
         )
         unset = (first == 0) | (last == 0)
@@ -87,7 +102,7 @@ class FrameworkFolder:
         )
 
     @cached_property
-    def _record_clock(self) -> RecordClock:
+    def record_clock(self) -> RecordClock:
         return read_record_clock(self.context)
 
     def _without_repeats(self, name: str, records: pl.DataFrame, times: pl.Series) -> pl.DataFrame:

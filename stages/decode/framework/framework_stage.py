@@ -9,17 +9,19 @@ from pipeline.table import Table, Tables
 from pipeline.windows import Given
 from stages.algorithms.arrays import filtered, is_one_of
 from stages.decode.framework.allocator_records import read_memory
+from stages.decode.framework.chosen_time import TASK_COLUMNS
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.decode.framework.launchers import launchers, queued_jobs
 from stages.decode.framework.op_ranges import read_ops, report_lost_ops
-from stages.decode.framework.python_calls import function_calls
+from stages.decode.framework.python_calls import function_calls, module_calls
+from stages.decode.framework.skim_records import skimmed
 from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.row_ids_and_steps import with_host_steps
 from stages.model.steps import STEP_END, STEP_START, step_at
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
-from stages.model.tables.ranges import OP_SPANS
+from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
 from stages.model.tables.raw import STEP_MARKS
 from stages.model.tables.samples import CANN_MEMORY
 from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, PYTHON_CALLS, QUEUED_JOBS
@@ -38,7 +40,12 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     if folder is None:
         steps = marked_steps(tables[STEP_MARKS])
         return {**given, STEPS: steps, MEMORY: _with_cann_memory(MEMORY.empty(), tables, steps)}
-    ops = read_ops(folder, in_full=context.wants(HOST_OPS))
+    modules = module_calls(folder)
+    # The vendor's layout has the framework's records whole.
+    if context.chosen.may_skip and not context.wants(QUEUED_JOBS, ALLOCATOR_RECORDS):
+        folder = skimmed(folder, tables, modules, marked_steps(tables[STEP_MARKS]))
+    ops = read_ops(folder, modules, in_full=context.wants(HOST_OPS))
+    del modules
     given[OP_SPANS] = storage.table(OP_SPANS, ops)
     working = ops.read("op_id", "kind", "name", "thread", "start_ns", "duration_ns")
     working = filtered(working, is_one_of(working["kind"], "op", "step"))
@@ -49,7 +56,7 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
         given[HOST_OPS] = storage.table(HOST_OPS, ops.with_columns(in_steps.select("step")))
     with_memory = context.wants(MEMORY, ALLOCATOR_RECORDS)
     jobs = queued_jobs(folder) if with_memory or context.wants(LAUNCHERS, QUEUED_JOBS) else None
-    if jobs is not None:
+    if jobs is not None and folder.skim is None:  # a folder that has lost ops is not skimmed
         report_lost_ops(folder, working, jobs)
     if context.wants(LAUNCHERS):
         given[LAUNCHERS] = storage.table(LAUNCHERS, launchers(working, jobs, host_steps))
@@ -89,5 +96,7 @@ FRAMEWORK = Stage(
     needs=[STEP_MARKS, CANN_MEMORY],
     gives=[STEPS, *_FROM_FOLDER],
     kinds=[RAW, CPU_ONLY],
+    selection_needs=[*TASK_COLUMNS, MARKED_RANGES],
+    columns={**TASK_COLUMNS, MARKED_RANGES: ("start_ns", "duration_ns")},
     windowed=spilling(_read),
 )

@@ -1,16 +1,15 @@
 """The host's ops: ranges, garbage collections and module calls."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 
+import numpy as np
 import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.arrays import filtered, with_values
 from stages.decode.framework.framework_folder import FrameworkFolder
-from stages.decode.framework.python_calls import module_calls
 from stages.formats import framework_records
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
 from stages.model.lost_records import if_many
@@ -19,18 +18,28 @@ from stages.model.tables.host import HOST_OPS
 from stages.model.tables.ranges import OP_SPANS
 
 _OPS = replace(HOST_OPS, columns=[*HOST_OPS.columns, OP_SPANS.columns[-1]])
-_USER_SCOPE = 7
-"""PyTorch's `RecordScope` of a `record_function` range."""
 
 
-def read_ops(folder: FrameworkFolder, in_full: bool) -> Spilled:
+def read_ops(folder: FrameworkFolder, modules: pl.DataFrame | None, in_full: bool) -> Spilled:
     """`host_ops` with `is_user_range`, and no `step` yet. Shapes and call stacks need `in_full`."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     storage = folder.storage
-    readers = (module_calls, partial(_ranges, in_full=in_full), _collections)
-    parts = (rows for read in readers if (rows := read(folder)) is not None)
-    ops = storage.joined(map(_OPS.conform, chain([_OPS.empty()], parts)))
-    return storage.by_key(in_op_order, (ops, pl.col("start_ns"))).with_row_numbers("op_id")
+    ops = storage.joined(map(_OPS.conform, _parts(folder, modules, in_full)))
+    ops = storage.by_key(in_op_order, (ops, pl.col("start_ns")))
+    if folder.skim is None:
+        return ops.with_row_numbers("op_id")
+    skipped = folder.skim.skipped_starts_ns.searchsorted(
+        ops.read("start_ns").to_series().to_numpy()
+    )
+    return ops.with_columns(storage.keep(pl.DataFrame({"op_id": np.arange(ops.height) + skipped})))
+
+
+def _parts(
+    folder: FrameworkFolder, modules: pl.DataFrame | None, in_full: bool
+) -> Iterator[pl.DataFrame]:
+    yield _OPS.empty() if modules is None else modules
+    yield read_ranges(folder, in_full)
+    yield _collections(folder)
 
 
 def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:
@@ -47,17 +56,17 @@ def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFra
         folder.problems.damage(path, "lost_records", if_many(lost, len(jobs) - lost), detail)
 
 
-def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
+def read_ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
     texts = ("name", "shapes", "dtypes", "stack") if in_full else ("name",)
     records = folder.tagged(framework_records.OP_RANGE_FILE, framework_records.OP_RANGES, *texts)
     if records is None:
-        return None
+        return _OPS.empty()
     # A range is written when it ends. Reversed, the outer of two with equal times is first.
     ops = records.reverse()
     ops = with_values(ops, start_ns=ops["start"], duration_ns=ops["end"] - ops["start"])
     ops = ops.with_columns(kind=kind_of_op(ops["name"]), **AUTOGRAD)
     if "scope" in ops:
-        ops = with_values(ops, is_user_range=ops["scope"] == _USER_SCOPE)
+        ops = with_values(ops, is_user_range=ops["scope"] == framework_records.USER_SCOPE)
     if not in_full:
         return ops
     stacks = frames_as_lines(ops["stack"])
@@ -66,10 +75,10 @@ def _ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame | None:
     )
 
 
-def _collections(folder: FrameworkFolder) -> pl.DataFrame | None:
+def _collections(folder: FrameworkFolder) -> pl.DataFrame:
     records = folder.bare(framework_records.GC_FILE, framework_records.GC_RECORD)
     if records is None:
-        return None
+        return _OPS.empty()
     return records.select(
         "thread",
         name=pl.lit("GC", TEXT),

@@ -1,8 +1,8 @@
 """From the bytes of a `FRAMEWORK` file to a frame with a row for each sound record."""
 
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,48 +44,113 @@ class _File:
         return data
 
 
+@dataclass(frozen=True)
+class RecordIndex:
+    """Where the records of a file start and end, or those that are left after `where`."""
+
+    file: _File
+    tagged: Tagged
+    starts: Ints
+    ends: Ints
+    skipped_bytes: int = 0
+
+    def where(self, is_kept: Flags) -> "RecordIndex":
+        starts, ends = self.starts[is_kept], self.ends[is_kept]
+        skipped = int(self.ends.sum() - self.starts.sum() - (ends - starts).sum())
+        return replace(self, starts=starts, ends=ends, skipped_bytes=self.skipped_bytes + skipped)
+
+    def stretches(self, step: int) -> Iterator[tuple[Bytes, Ints, Ints]]:
+        """About `step` bytes of the file at a time, with its records' starts and ends in them."""
+        cuts = np.unique(self.starts.searchsorted(np.arange(step, self.file.size, step)))
+        parts = zip(np.split(self.starts, cuts), np.split(self.ends, cuts), strict=True)
+        for starts, ends in parts:
+            first, last = (int(starts[0]), int(ends[-1])) if starts.size else (0, 0)
+            yield self.file.between(first, last), starts - first, ends - first
+
+    def fields(self, *names: str) -> dict[str, Array]:
+        """Fields of the fixed part. `is_numbered` says whether the name may end as in `#12`."""
+        layout, at = self.tagged.fixed, 0
+        found = {
+            name: np.empty(self.starts.size, bool if name == "is_numbered" else layout[name])
+            for name in names
+        }
+        for data, starts, _ in self.stretches(BLOCK_BYTES):
+            records = _at(data, layout, starts)
+            for name, values in found.items():
+                values[at : at + starts.size] = (
+                    _is_numbered(data, starts + layout.itemsize)
+                    if name == "is_numbered"
+                    else records[name]
+                )
+            at += starts.size
+        return found
+
+
+def _is_numbered(data: Bytes, texts: Ints) -> Flags:
+    """Whether each text field ends with a digit, and has a `#` among its last 19 bytes."""
+    lasts = texts + _at(data, HEADER, texts)["length"] + (HEADER.itemsize - 1)
+    is_numbered: Flags = data[lasts] - ord("0") < 10
+    rows = np.flatnonzero(is_numbered)
+    is_numbered[rows] = (data[lasts[rows, None] - np.arange(19)] == ord("#")).any(axis=1)
+    return is_numbered
+
+
+def index_records(path: Path, layouts: Sequence[Tagged]) -> RecordIndex | None:
+    """None for a file that gives no record. Reading it with `read_tagged` then says why."""
+    try:
+        index = _index(_opened(path, Problems(), is_whole=False), layouts)
+    except OSError:
+        return None
+    return index if index and index.starts.size else None
+
+
 def read_tagged(
     path: Path,
     layouts: Sequence[Tagged],
     texts: Sequence[str],
     problems: Problems,
     chunk_bytes: int | None,
+    only: RecordIndex | None = None,
 ) -> pl.DataFrame | None:
     """The fixed part and these text fields of each record. None if the file gives nothing.
 
     With `chunk_bytes`, only about so much of the file is in memory at a time.
+    With `only`, the other records are passed over.
     """
     try:
+        if only is not None:
+            return _records(only, texts, problems, chunk_bytes or 8 * BLOCK_BYTES)
         file = _opened(path, problems, is_whole=chunk_bytes is None)
         if not file.size:
             return None
-        return _records(file, layouts, texts, problems, chunk_bytes or file.size)
+        if (index := _index(file, layouts)) is None:
+            detail = (
+                "Bytes in no layout that npuflow knows: the file is damaged, or from a newer "
+                "torch_npu. It is left out. Export the profile with torch_npu to include it."
+            )
+            problems.damage(path, "framework_layout", file.size, detail)
+            return None
+        return _records(index, texts, problems, chunk_bytes or file.size)
     except OSError as error:
         _count_unreadable(path, error, problems)
         return None
 
 
-def _records(
-    file: _File, layouts: Sequence[Tagged], texts: Sequence[str], problems: Problems, step: int
-) -> pl.DataFrame | None:
-    path, head = file.path, file.between(0, _LONGEST_START)
+def _index(file: _File, layouts: Sequence[Tagged]) -> RecordIndex | None:
+    head = file.between(0, _LONGEST_START) if file.size else np.empty(0, np.uint8)
     tagged = next((one for one in layouts if _candidates(head, one, 0, 1).size), None)
-    if tagged is None:
-        detail = (
-            "Bytes in no layout that npuflow knows: the file is damaged, or from a newer "
-            "torch_npu. It is left out. Export the profile with torch_npu to include it."
-        )
-        problems.damage(path, "framework_layout", file.size, detail)
-        return None
-    all_starts, all_ends = _boundaries(file, tagged)
-    cuts = all_starts.searchsorted(np.arange(step, file.size, step))
-    frames, read_bytes = [], 0
-    for starts, ends in zip(np.split(all_starts, cuts), np.split(all_ends, cuts), strict=True):
-        first, last = (int(starts[0]), int(ends[-1])) if starts.size else (0, 0)
-        data = file.between(first, last)
-        sound, fields = _fields(data, tagged, texts, starts - first, ends - first)
+    return None if tagged is None else RecordIndex(file, tagged, *_boundaries(file, tagged))
+
+
+def _records(
+    index: RecordIndex, texts: Sequence[str], problems: Problems, step: int
+) -> pl.DataFrame:
+    file, path, tagged = index.file, index.file.path, index.tagged
+    frames, read_bytes = [], index.skipped_bytes
+    for data, starts, ends in index.stretches(step):
+        sound, fields = _fields(data, tagged, texts, starts, ends)
         read_bytes += int((ends - starts)[sound].sum())
-        columns = _columns(_at(data, tagged.fixed, starts[sound] - first))
+        columns = _columns(_at(data, tagged.fixed, starts[sound]))
         for name, bounds in fields.items():
             columns.append(_texts(data, bounds[sound], path, problems).alias(name))
         frames.append(pl.DataFrame(columns))

@@ -73,6 +73,7 @@ EVIDENCE = Table(
         ),
     ],
     made_by=("advisor",),
+    in_window=lambda window: None,  # it is found in rows that the window has taken
 )
 
 UNSETTLED_FINDINGS = replace(FINDINGS, name="unsettled_findings", public=False, summary=False)

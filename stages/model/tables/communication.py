@@ -101,6 +101,7 @@ TRANSFERS = Table(
         Column("size_bytes", pl.Int64, "What it moved."),
     ],
     made_by=("task_join", "load"),
+    part_of=(COLLECTIVES, "collective_id"),
 )
 
 COLLECTIVE_TIMES = Table(
@@ -131,6 +132,7 @@ COLLECTIVE_TIMES = Table(
         ),
     ],
     made_by=("communication",),
+    part_of=(COLLECTIVES, "collective_id"),
 )
 
 LINKS = Table(

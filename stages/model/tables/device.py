@@ -100,6 +100,7 @@ COUNTERS = Table(
     "the vector core. A side that did not run has zeros, and what was not collected is null.",
     [DEVICE, KERNEL_ID, STEP, *COUNTER_COLUMNS],
     made_by=("pmu_merge", "load"),
+    part_of=(KERNELS, "kernel_id"),
 )
 
 TASKS = Table(

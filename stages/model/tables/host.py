@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from pipeline.chosen import Window
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.columns import DEVICE, DURATION, HOST_STEP, START, THREAD
 
@@ -11,7 +12,7 @@ PHASE = Column("phase", TEXT, "`prefill`, `decode` or `mixed`; null for training
 IS_PARTIAL = Column(
     "is_partial",
     pl.Boolean,
-    "The start or the end of the capture cut it short. Means and gates leave it out.",
+    "An edge of the capture or of `select.time_ns` cut it short. Means and gates leave it out.",
 )
 STEP_LABEL_COLUMNS = (
     Column(
@@ -23,6 +24,14 @@ STEP_LABEL_COLUMNS = (
     PHASE,
     IS_PARTIAL,
 )
+
+
+def _reaches_into(window: Window) -> pl.Expr:
+    """`structure` also labels the steps of which only the device's work is in the window."""
+    start = pl.col("start_ns")
+    overlaps = (start < window[1]) & (start + pl.col("duration_ns") > window[0])
+    return overlaps | pl.col("is_partial").is_not_null()
+
 
 STEPS = Table(
     "steps",
@@ -36,6 +45,7 @@ STEPS = Table(
     ],
     made_by=("framework", "load"),
     summary=True,
+    in_window=_reaches_into,
 )
 
 API = Table(

@@ -387,6 +387,7 @@ OP_DURATIONS = replace(
         "An op's task or a collective, for the statistics.",
         device=pl.Int32,
         step=pl.Int64,
+        start_ns=pl.Int64,
         is_collective=pl.Boolean,
         op_type=TEXT,
         task_type=TEXT,

@@ -1,14 +1,17 @@
 """System counters, and the other records that only some captures have."""
 
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
+from pipeline.chosen import lies_in
 from pipeline.table import TEXT, Column, Table
 from stages.model.tables.host import MEMORY
 from stages.model.tables.raw import narrowed_table, private_table
 
 _READERS = ("decode", "load")
+_read_in = partial(lies_in, time="time_ns")
 
 SAMPLES = Table(
     "samples",
@@ -27,6 +30,7 @@ SAMPLES = Table(
         Column("unit", TEXT, "`B`, `B/s`, `%`, `ns`, `1/s` or `packets`. A metric has one unit."),
     ],
     made_by=("samples",),
+    in_window=_read_in,
 )
 
 READINGS = Table(
@@ -37,6 +41,7 @@ READINGS = Table(
     made_by=_READERS,
     public=False,
     narrowed=True,
+    in_window=_read_in,
 )
 
 LOADS = private_table(

@@ -83,6 +83,7 @@ HIDDEN_COUNTERS = replace(
     made_by=("vendor_layout",),
     public=False,
     narrowed=True,
+    part_of=None,
 )
 LINKED_COLLECTIVES = _narrowed(
     "linked_collectives",
@@ -108,6 +109,7 @@ LINKED_SUBTASKS = _narrowed(
     **dict.fromkeys(("estimated_us", "exact_start", "exact_duration", "gb_per_s"), pl.Float64),
     **_TIMES,
 )
+LINKED_SUBTASKS = replace(LINKED_SUBTASKS, part_of=(LINKED_COLLECTIVES, "collective_id"))
 OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
 OVERLAP = raw.private_table(
     "overlap",
