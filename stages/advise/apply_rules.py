@@ -1,6 +1,6 @@
 """Runs every rule on each device of a profile, and makes `findings`, `evidence` and `checks`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -14,7 +14,7 @@ from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.catalogue import subject_of
 from stages.advise.device_view import DeviceView, Sources
 from stages.advise.evidence import EvidencePicker, Row
-from stages.advise.large_table import LargeTable, parts_of
+from stages.advise.large_table import LargeTable
 from stages.advise.pricing import PricedFinding, assign_own_costs, price
 from stages.advise.rule import (
     PRIORITIES,
@@ -28,6 +28,7 @@ from stages.advise.rule import (
 )
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.advise.sampled_causes import with_samples
+from stages.algorithms.arrays import filled
 from stages.algorithms.intervals import Intervals
 from stages.model.steps import in_whole_steps, is_in_whole_step
 from stages.model.tables.account import OWN_STEP_TIME
@@ -85,7 +86,14 @@ def _advise(tables: Tables, large: Sources, options: AdvisorOptions, context: Co
         verdict = verdict or RuleResult("switched_off")
         if verdict.status != "suspected":
             subject = subject_of(name, rule, context.language)
-            checks.append((name, verdict.status, subject, verdict.detail))
+            checks.append(
+                {
+                    "rule": name,
+                    "status": verdict.status,
+                    "subject": subject,
+                    "detail": verdict.detail,
+                }
+            )
         if rule.on_host and results:
             results = [max(results, key=lambda r: [p.cost_ns or 0 for p, _, _ in r.found])]
         for result in results:
@@ -96,25 +104,35 @@ def _advise(tables: Tables, large: Sources, options: AdvisorOptions, context: Co
                 )
                 evidence += instances
     findings.sort(key=lambda row: (-(row["cost_ns"] or 0), PRIORITIES.index(row["priority"])))
-    found = pl.DataFrame(findings, schema=FINDINGS.schema)
-    shown = pl.DataFrame(evidence, schema=EVIDENCE.schema)
     # Other ranks may split a device's `unsplit` or fused time, so the run publishes the finding.
-    is_open = pl.sum_horizontal("unsplit_ns", "fused_ns") > 0
-    devices = tables[OWN_STEP_TIME].filter(is_open)["device"].implode()
-    unsettled = (pl.col("rule") == EXPOSED) & pl.col("device").is_in(devices).fill_null(False)
-    checked = pl.DataFrame(checks, schema=CHECKS.schema, orient="row")
-    has_run = pl.col("status").is_in(["found", "nothing_found", "not_checked"])
-    may_change = (
-        (pl.col("rule") == EXPOSED) & has_run & (tables[OWN_STEP_TIME]["fused_ns"].sum() > 0)
-    )
+    times = tables[OWN_STEP_TIME]
+    is_open = filled(times["unsplit_ns"], 0) + filled(times["fused_ns"], 0) > 0
+    open_devices = set(times["device"].filter(is_open))
+
+    def is_unsettled(row: Row) -> bool:
+        return row["rule"] == EXPOSED and row["device"] in open_devices
+
+    def may_change(check: Row) -> bool:
+        has_run = check["status"] in ("found", "nothing_found", "not_checked")
+        return check["rule"] == EXPOSED and has_run and times["fused_ns"].sum() > 0
+
     return {
-        FINDINGS: found.filter(~unsettled),
-        EVIDENCE: shown.filter(~unsettled),
-        UNSETTLED_FINDINGS: found.filter(unsettled),
-        UNSETTLED_EVIDENCE: shown.filter(unsettled),
-        CHECKS: checked.filter(~may_change),
-        UNSETTLED_CHECKS: checked.filter(may_change),
+        **_parted(findings, is_unsettled, FINDINGS, UNSETTLED_FINDINGS),
+        **_parted(evidence, is_unsettled, EVIDENCE, UNSETTLED_EVIDENCE),
+        **_parted(checks, may_change, CHECKS, UNSETTLED_CHECKS),
         SUSPECTS: pl.concat(suspects) if suspects else SUSPECTS.empty(),
+    }
+
+
+def _parted(
+    rows: list[Row], is_unsettled: Callable[[Row], bool], settled: Table, unsettled: Table
+) -> Tables:
+    parts: dict[Table, list[Row]] = {settled: [], unsettled: []}
+    for row in rows:
+        parts[unsettled if is_unsettled(row) else settled].append(row)
+    return {
+        table: pl.DataFrame(own, schema=table.schema) if own else table.empty()
+        for table, own in parts.items()
     }
 
 
@@ -122,11 +140,13 @@ def _device_views(tables: Sources, platform: str, context: Context) -> Iterator[
     """One view for each device. The stage cannot have device scope: a rule about the host is
     reported for one device only, and a profile with no device is checked too."""
 
+    def device_columns(rows: pl.DataFrame | LargeTable) -> Iterator[pl.Series]:
+        parts = [rows] if isinstance(rows, pl.DataFrame) else rows.frames(["device"])
+        return (part["device"] for part in parts)
+
     def devices_in(*which: Table) -> set[int]:
-        parts = (
-            part for one in which if one in tables for part in parts_of(tables[one], ["device"])
-        )
-        return {device for part in parts for device in part["device"].unique().drop_nulls()}
+        columns = (own for one in which if one in tables for own in device_columns(tables[one]))
+        return {device for own in columns for device in own.unique() if device is not None}
 
     devices = sorted(devices_in(KERNELS, OWN_STEP_TIME) or devices_in(MEMORY))
     if not devices:
@@ -136,11 +156,8 @@ def _device_views(tables: Sources, platform: str, context: Context) -> Iterator[
         if "device" not in frame:
             return frame
         if len(devices) == 1:
-            parts = parts_of(frame, ["device"])
-            if (
-                len({one for part in parts for one in (part["device"].min(), part["device"].max())})
-                == 1
-            ):
+            extremes = {one for own in device_columns(frame) for one in (own.min(), own.max())}
+            if len(extremes) == 1:
                 return frame
         return frame.filter(pl.col("device") == device)
 
@@ -224,7 +241,7 @@ def _row(view: DeviceView, priced: PricedFinding) -> Row:
 def _steps(view: DeviceView, instances: pl.DataFrame | None) -> Sequence[int]:
     """The steps that have an instance, or all steps if the instances have no `step` column."""
     rows = instances if instances is not None and "step" in instances else view[OWN_STEP_TIME]
-    return sorted(rows["step"].unique().drop_nulls())
+    return sorted(step for step in rows["step"].unique() if step is not None)
 
 
 def _failure(name: str, rule: Rule, key: str, error: BaseException, context: Context) -> RuleResult:

@@ -1,9 +1,9 @@
 """`DeviceView`: what a rule is given. It holds one device's tables and its account of time."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from pipeline.table import Table
 from stages.advise.instances import wasted_bounds
 from stages.advise.large_table import LargeTable, parts_of
 from stages.advise.rule import During, Finding, NotChecked
-from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints, is_one_of
 from stages.algorithms.intervals import END, Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.model.messages import messages, say
@@ -37,6 +37,7 @@ IS_COMPUTE = (
     & pl.col("duration_ns").is_not_null()
 )
 
+_Fact = TypeVar("_Fact")
 Sources = Mapping[Table, pl.DataFrame | LargeTable]
 
 _NEED_A_TIMELINE = ("calls", "launches", "transfers")
@@ -66,6 +67,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         self.language = language
         self._names: dict[Table, list[str]] = {}
         self._explained = pl.Series(dtype=pl.Int64)
+        self._facts: dict[object, object] = {}
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
         if table not in self._tables:
@@ -101,12 +103,19 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def has(self, table: Table, condition: pl.Expr) -> bool:
         """Whether any row meets the condition."""
-        parts = self.parts(table, *dict.fromkeys(condition.meta.root_names()))
-        return any(one.select(condition.any()).item() for one in parts)
+        rows = self._tables[table]
+        parts = [rows] if isinstance(rows, pl.DataFrame) else rows.frames_for(condition)
+        return any(one.select(condition).to_series().any() for one in parts)
 
     def moments(self, table: Table, where: pl.Expr | None = None) -> Intervals:
         """The time that the rows which meet a condition cover."""
         return reduce(Intervals.__or__, map(Intervals.of, self.parts(table, *SPAN, where=where)))
+
+    def once(self, work_out: Callable[["DeviceView"], _Fact]) -> _Fact:
+        """`work_out(self)`, for a fact that several rules need."""
+        if work_out not in self._facts:
+            self._facts[work_out] = work_out(self)
+        return cast(_Fact, self._facts[work_out])
 
     def say(self, key: str, /, **values: object) -> str:
         return say(key, self.language, **values)
@@ -157,8 +166,8 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     def matching(self, table: Table, pattern: str, *columns: str) -> pl.DataFrame:
         """The rows of `table` whose `name` contains a match of the regular expression."""
         if table not in self._names:
-            found = pl.concat(one["name"].unique() for one in self.parts(table, "name"))
-            self._names[table] = found.unique().drop_nulls().to_list()
+            found = (one["name"].unique().to_list() for one in self.parts(table, "name"))
+            self._names[table] = [name for name in set().union(*found) if name is not None]
         names = list(filter(re.compile(pattern).search, self._names[table]))
         if not names:
             return next(self.parts(table, *columns)).clear()
@@ -183,12 +192,12 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def _has_ops(self) -> bool:
-        return self[OPS]["kind"].is_in(["op", "annotation"]).any()
+        return bool(is_one_of(self[OPS]["kind"], "op", "annotation").any())
 
     @cached_property
     def has_timeline(self) -> bool:
         """Whether the profile says when the device worked, and not only for how long."""
-        return "events" in self[OWN_STEP_TIME]["source"]
+        return (self[OWN_STEP_TIME]["source"] == "events").any()
 
     def require_kernels(self) -> None:
         """Raises `NotChecked` if there is no timed compute kernel."""

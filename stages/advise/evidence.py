@@ -9,7 +9,7 @@ import polars as pl
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import wasted_bounds
 from stages.advise.pricing import PricedFinding
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Ints, filled, filtered, taken, with_values
 from stages.algorithms.intervals import END
 from stages.model.tables.advice import EVIDENCE
 from stages.model.tables.host import OPS
@@ -35,7 +35,7 @@ class EvidencePicker:
             own = "cost_ns" in rows
             costs = rows["cost_ns"].to_numpy() if own else priced.lost.covered(*wasted_bounds(rows))
             order = _worst_first(costs, rows, _SHORTLIST if finding.distinct else self._limit)
-            rows = rows[order].with_columns(cost_ns=costs[order])
+            rows = with_values(taken(rows, order), cost_ns=costs[order])
         if finding.distinct:
             rows = rows.unique(finding.distinct, keep="first", maintain_order=True)
         rows = rows.head(self._limit)
@@ -61,8 +61,9 @@ class EvidencePicker:
 
     @cached_property
     def _stacks(self) -> pl.DataFrame:
-        ops = self._view[OPS].select("thread", "start_ns", "call_stack", end_ns=END)
-        return ops.drop_nulls().filter(pl.col("call_stack") != "")
+        ops = self._view[OPS][["thread", "start_ns", "duration_ns", "call_stack"]]
+        ops = filtered(ops, ops["call_stack"] != "")
+        return ops.with_columns(end_ns=END).drop_nulls() if len(ops) else ops
 
     def _call_stack(self, row: Row) -> str | None:
         """The stack of the instance's op, or of the innermost op around it that has one."""
@@ -89,5 +90,5 @@ def _worst_first(costs: Ints, rows: pl.DataFrame, limit: int) -> Ints:
     near = np.arange(len(costs))
     if len(costs) > limit:
         near = np.flatnonzero(costs >= np.partition(costs, -limit)[-limit])
-    durations = rows["duration_ns"].fill_null(0).to_numpy()
+    durations = filled(rows["duration_ns"], 0)
     return near[np.lexsort((-durations[near], -costs[near]))][:limit]

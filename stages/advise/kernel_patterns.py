@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.run_cache import cached_for_run
-from stages.algorithms.arrays import Ints, places
-from stages.algorithms.text_columns import each_distinct
+from stages.algorithms.arrays import Ints, is_one_of, places
 from stages.analyze.layers.op_type_sequence import type_codes
 
 # The words of a pattern, each with the op types that it stands for. A type may end in a version or
@@ -149,19 +148,21 @@ def _count(letters: Ints, word: str) -> int:
 
 def _spelled(kernels: pl.DataFrame) -> Ints:
     codes, types = type_codes(kernels)
-    letters = each_distinct(types, _letters_of_types).to_numpy()[codes]
+    letters = _letters_of_types(types)[codes]
     for kind, word in (("matmul", "mm"), ("attention", "attention")):
-        letters[(letters == 0) & kernels["kind"].eq_missing(kind).to_numpy()] = ord(_LETTERS[word])
+        letters[(letters == 0) & is_one_of(kernels["kind"], kind)] = ord(_LETTERS[word])
     letters[letters == 0] = ord(_LETTERS["other"])
     return letters
 
 
-def _letters_of_types(types: pl.Series) -> pl.Series:
+@cached_for_run
+def _letters_of_types(types: tuple[str, ...]) -> Ints:
     choices = (
         pl.when(pl.first().str.contains(rf"^({spellings})(V\d)?D?$")).then(ord(_LETTERS[word]))
         for word, spellings in WORDS.items()
     )
-    return types.to_frame().select(pl.coalesce(*choices, 0).cast(pl.UInt8)).to_series()
+    frame = pl.Series(types, dtype=pl.String).to_frame()
+    return frame.select(pl.coalesce(*choices, 0).cast(pl.UInt8)).to_series().to_numpy()
 
 
 @cache

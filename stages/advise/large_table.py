@@ -42,6 +42,10 @@ class LargeTable:
         changes = [one for one in self.changes if one.meta.output_name() in frame]
         return frame.with_columns(changes) if changes else frame
 
+    def frames_for(self, condition: pl.Expr) -> Iterator[pl.DataFrame]:
+        """The columns that a condition reads."""
+        return self.frames(list(dict.fromkeys(condition.meta.root_names())))
+
 
 def parts_of(
     table: pl.DataFrame | LargeTable, columns: Sequence[str], where: pl.Expr | None = None

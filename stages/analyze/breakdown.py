@@ -11,7 +11,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Ints, filled, frame_of, taken
 from stages.algorithms.intervals import Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.clock_skew import skew_of
@@ -62,8 +62,8 @@ class _Steps:
         lowest = np.iinfo(np.int64).min
         self.last_begun = int(self.of_kernel.max(initial=self.last_begun))
         self.of_kernel = np.searchsorted(
-            self.numbers.fill_null(lowest).to_numpy(),
-            kernels.rows["step"].fill_null(lowest).to_numpy(),
+            filled(self.numbers, lowest),
+            filled(kernels.rows["step"], lowest),
         )
 
     def totals(self, indexes: Ints, amounts: Ints) -> Ints:
@@ -110,19 +110,16 @@ def _breakdown(
         causes = find_causes(kernels, gaps, tables[TASKS])
         own = _busy_figures(kernels, steps) | _free_figures(steps, gaps, gap_steps, causes, copies)
         figures = {name: figures.get(name, 0) + amounts for name, amounts in own.items()}
-        gap_rows = pl.DataFrame(
-            {
-                "step": steps.numbers.gather(gap_steps),
-                "start_ns": gaps.starts,
-                "duration_ns": gaps.ends - gaps.starts,
-                "kernel_id": kernels.rows["kernel_id"].gather(gaps.after),
-                "host_ns": causes.host_ns,
-                "wait_ns": causes.wait_ns,
-            }
-        ).with_columns(
-            host_ns=pl.when(pl.Series(causes.launch_known)).then("host_ns"), device=context.device
-        )
-        kept.append(keep(IDLE_GAPS.conform(gap_rows)))
+        host_ns = pl.Series(causes.host_ns).set(pl.Series(~causes.launch_known), None)
+        columns: dict[str, Ints | pl.Series] = {
+            "step": taken(steps.numbers, gap_steps),
+            "start_ns": gaps.starts,
+            "duration_ns": gaps.ends - gaps.starts,
+            "kernel_id": taken(kernels.rows["kernel_id"], gaps.after),
+            "host_ns": host_ns,
+            "wait_ns": causes.wait_ns,
+        }
+        kept.append(keep(frame_of(IDLE_GAPS, columns, device=context.device)))
     if not device.has_launches:
         del figures["idle_host_ns"]
         if not figures["idle_wait_ns"].any():
@@ -169,8 +166,8 @@ def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     figures["communication_ns"] = steps.time_of(communicating)
     figures["not_overlapped_ns"] = steps.time_of(communicating.outside(kernels.computing))
     figures["overlapped_ns"] = figures["communication_ns"] - figures["not_overlapped_ns"]
-    is_receive = each_distinct(kernels.rows["name"][collectives], _is_receive)
-    receives = collectives[is_receive.fill_null(False).to_numpy()]
+    is_receive = each_distinct(taken(kernels.rows["name"], collectives), _is_receive)
+    receives = collectives[filled(is_receive, False)]
     durations = kernels.ends[receives] - kernels.starts[receives]
     return figures | {"bubble_ns": steps.totals(steps.of_kernel[receives], durations)}
 

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
+from stages.algorithms.arrays import is_one_of, with_values
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.device import KERNELS
 
@@ -53,8 +54,8 @@ def skew_of(tables: Tables) -> int:
 
 def marks_on_device_clock(steps: pl.DataFrame, skew_ns: int) -> pl.DataFrame:
     """`steps`, with those that the host marked moved to the device's clock."""
-    on_host = pl.col("marked_on").ne_missing("device")
-    return steps.with_columns(pl.col("start_ns") - on_host * pl.lit(skew_ns, pl.Int64))
+    on_host = pl.Series(~is_one_of(steps["marked_on"], "device")).cast(pl.Int64)
+    return with_values(steps, start_ns=steps["start_ns"] - on_host * skew_ns)
 
 
 CLOCK_SKEW_STAGE = Stage(

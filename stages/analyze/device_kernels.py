@@ -7,7 +7,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, search, sorted_by
+from stages.algorithms.arrays import (
+    Flags,
+    Ints,
+    filled,
+    filtered,
+    is_one_of,
+    search,
+    sorted_by,
+    with_values,
+)
 from stages.algorithms.intervals import IS_TIMED, Intervals, bounds, own_starts
 from stages.model.kernel_kinds import KERNEL_KINDS
 
@@ -18,6 +27,10 @@ KERNEL_COLUMNS = (
 
 IS_COUNTED = pl.col("role").ne_missing("in_collective")
 """A kernel inside a collective is left out, since the collective's own row has its time."""
+
+
+def timed_and_counted(kernels: pl.DataFrame) -> pl.DataFrame:
+    return filtered(kernels, kernels.select(IS_COUNTED & IS_TIMED).to_series())
 
 
 @dataclass(frozen=True)
@@ -57,11 +70,11 @@ class DeviceKernels:
 
     def __init__(self, kernels: pl.DataFrame, skew_ns: int) -> None:
         """`skew_ns` is the device's `clock_skew`. Launch times are moved to the device's clock."""
-        rows = sorted_by(kernels[list(KERNEL_COLUMNS)].filter(IS_COUNTED, IS_TIMED), "start_ns")
-        self.rows = rows.with_columns(rows["launch_ns"] - skew_ns)
+        rows = sorted_by(timed_and_counted(kernels[list(KERNEL_COLUMNS)]), "start_ns")
+        self.rows = with_values(rows, launch_ns=rows["launch_ns"] - skew_ns)
         self.has_launches = rows["launch_ns"].null_count() < rows.height
         self.starts, self.ends = bounds(self.rows)
-        self.is_collective: Flags = self.rows["role"].eq_missing("collective").to_numpy()
+        self.is_collective: Flags = is_one_of(self.rows["role"], "collective")
 
     def __len__(self) -> int:
         return self.rows.height
@@ -74,11 +87,13 @@ class DeviceKernels:
     def computing_by_kind(self) -> dict[str, Stretches]:
         """Gives each moment of computing to one kernel: the first by kind, then the earliest."""
         # A plug-in's reader may give kernels no kind, and their time is computing all the same.
-        kinds, taken, found = self.rows["kind"].fill_null("vector"), Intervals.empty(), {}
+        kinds, taken, found = self.rows["kind"], Intervals.empty(), {}
         summed_ns = (self.ends - self.starts).sum(where=~self.is_collective)
         have_overlaps = summed_ns != self.computing.length
         for kind in KERNEL_KINDS:
-            stretches = self._earliest_of((kinds == kind).to_numpy() & ~self.is_collective)
+            stretches = self._earliest_of(
+                filled(kinds == kind, kind == "vector") & ~self.is_collective
+            )
             found[kind] = stretches.outside(taken)
             if have_overlaps:
                 taken |= Intervals.union(stretches.starts, stretches.ends)

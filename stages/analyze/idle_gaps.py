@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, search
-from stages.algorithms.intervals import Intervals
+from stages.algorithms.arrays import Flags, Ints, filled, filtered, is_known, search
+from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.device_kernels import DeviceKernels
 
 _NO_STREAM = -1
@@ -66,11 +66,11 @@ def _last_to_end(kernels: DeviceKernels, rows: Ints) -> Ints:
 def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Causes:
     """Split each gap at the launch of the kernel that ended it. `tasks` are the device's."""
     launches = kernels.rows["launch_ns"]
-    known = launches.is_not_null().to_numpy()[gaps.after]
-    launched = launches.fill_null(np.iinfo(np.int64).min).to_numpy()[gaps.after]
+    known = is_known(launches)[gaps.after]
+    launched = filled(launches, np.iinfo(np.int64).min)[gaps.after]
     queued = np.clip(launched, gaps.starts, gaps.ends)
 
-    streams = kernels.rows["stream"].fill_null(_NO_STREAM).to_numpy()
+    streams = filled(kernels.rows["stream"], _NO_STREAM)
     stream = streams[gaps.after]
     waited = _covered_on_stream(tasks_of_role(tasks, "wait"), stream, queued, gaps.ends)
     # Not every profile records waits. A kernel that was queued already, and that started only
@@ -86,8 +86,7 @@ def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Caus
 
 
 def tasks_of_role(tasks: pl.DataFrame, role: str) -> pl.DataFrame:
-    columns = ["stream", "start_ns", "duration_ns"]
-    return tasks[[*columns, "role"]].filter(role=role)[columns]
+    return filtered(tasks[["stream", "start_ns", "duration_ns"]], tasks["role"] == role)
 
 
 def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: Ints) -> Ints:
@@ -95,12 +94,12 @@ def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: I
     covered = np.zeros(len(starts), np.int64)
     if tasks.is_empty() or not len(starts):
         return covered
-    by_stream = {key[0]: rows for key, rows in tasks.partition_by("stream", as_dict=True).items()}
-    # Exports give no stream for a collective, so a task of any stream counts for it.
-    by_stream[_NO_STREAM] = tasks
-    for stream in by_stream.keys() & np.unique(streams).tolist():
-        mine = streams == stream
-        covered[mine] = Intervals.of(by_stream[stream]).covered(starts[mine], ends[mine])
+    own_streams, (own_starts, own_ends) = filled(tasks["stream"], _NO_STREAM), bounds(tasks)
+    for stream in np.intersect1d(streams, np.append(own_streams, _NO_STREAM)):
+        # Exports give no stream for a collective, so a task of any stream counts for it.
+        counts, mine = (own_streams == stream) | (stream == _NO_STREAM), streams == stream
+        moments = Intervals.union(own_starts[counts], own_ends[counts])
+        covered[mine] = moments.covered(starts[mine], ends[mine])
     return covered
 
 
@@ -109,5 +108,5 @@ def precedes_unrecorded(steps: Ints, marked: pl.Series) -> Flags:
 
     It did if a step between this one and the next has neither kernels nor a mark.
     """
-    places = np.searchsorted(np.union1d(steps, marked.drop_nulls().to_numpy()), steps)
+    places = np.searchsorted(np.union1d(steps, filled(marked, 0)[is_known(marked)]), steps)
     return np.append(np.diff(steps) > np.diff(places), False)[: len(steps)]

@@ -9,6 +9,7 @@ import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.windows import Windows
+from stages.algorithms.arrays import filled, order_by, run_starts, taken, with_values
 from stages.algorithms.intervals import END, IS_TIMED, Intervals, bounds
 from stages.analyze.device_kernels import IS_COUNTED, DeviceKernels
 
@@ -45,13 +46,17 @@ class KernelWindows:
     step_spans: pl.DataFrame
     """Each `step` in order, null first, with the `start_ns` and `duration_ns` of its kernels."""
     has_launches: bool
+    lacks_launches: bool
+    """Whether some kernel has a launch time, and whether some kernel has none."""
 
     def __init__(self, loaders: Sequence[Callable[[], KernelWindow]], counted: int) -> None:
         self._loaders = loaders
-        self.untimed, self.has_launches, spans = counted, False, []
+        self.untimed, spans = counted, []
+        self.has_launches = self.lacks_launches = False
         for window in self:
             self.untimed -= len(window.kernels.starts[window.own_rows])
             self.has_launches |= window.kernels.has_launches
+            self.lacks_launches |= window.kernels.rows["launch_ns"].has_nulls()
             spans.append(step_spans(window.kernels.rows))
         if spans:
             self.step_spans = step_spans(pl.concat(spans)) if len(spans) > 1 else spans[0]
@@ -81,8 +86,13 @@ class KernelWindows:
 
 def step_spans(rows: pl.DataFrame) -> pl.DataFrame:
     """For each step in order, the time from the first start of its rows to their last end."""
-    spans = rows.group_by("step").agg(pl.col("start_ns").min(), end_ns=END.max()).sort("step")
-    return spans["step", "start_ns"].with_columns(duration_ns=spans["end_ns"] - spans["start_ns"])
+    steps, (starts, ends) = filled(rows["step"], _EARLIEST), bounds(rows)
+    order = order_by(steps)
+    firsts = np.flatnonzero(run_starts(steps[order]))
+    starts = np.minimum.reduceat(starts[order], firsts)
+    ends = np.maximum.reduceat(ends[order], firsts)
+    numbers = taken(rows["step"], order[firsts]).to_frame()
+    return with_values(numbers, start_ns=starts, duration_ns=ends - starts)
 
 
 def _cuts(kernels: Spilled, size: int) -> Iterator[tuple[int, int]]:

@@ -6,9 +6,17 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
-from stages.algorithms.arrays import Ints, filled, nullable, pick
+from stages.algorithms.arrays import (
+    Ints,
+    filled,
+    find,
+    is_one_of,
+    pick,
+    taken,
+    with_values,
+)
 from stages.algorithms.forest import Forest
-from stages.algorithms.intervals import END
+from stages.algorithms.intervals import bounds
 from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, OPS
@@ -26,14 +34,15 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     count, device_ns = _launched(ops["op_id"], tables[KERNELS])
     modules = _modules(ops)
     counts, totals_ns = forest.with_descendants(count), forest.with_descendants(device_ns)
-    if (is_module := ops["kind"].eq_missing("module").to_numpy()).any():
+    if (is_module := is_one_of(ops["kind"], "module")).any():
         # A module is no op's parent, so its sums go by `module_id`, and reach no op around it.
         by_module = Forest(modules)
         counts = np.where(is_module, by_module.with_descendants(count), counts)
         totals_ns = np.where(is_module, by_module.with_descendants(device_ns), totals_ns)
-    tree = ops.with_columns(
-        parent_id=ops["op_id"][nullable(parents)],
-        module_id=ops["op_id"][nullable(modules)],
+    tree = with_values(
+        ops,
+        parent_id=taken(ops["op_id"], parents),
+        module_id=taken(ops["op_id"], modules),
         depth=forest.depths,
         self_ns=_self_times(ops, parents),
         kernel_count=counts,
@@ -41,10 +50,6 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
         device_total_ns=totals_ns,
     )
     return {OPS: OPS.conform(tree)}
-
-
-def _rows_where(mask: pl.Series) -> Ints:
-    return np.flatnonzero(mask.to_numpy())
 
 
 def _back(rows: Ints, found: Ints) -> Ints:
@@ -55,14 +60,16 @@ def _back(rows: Ints, found: Ints) -> Ints:
 def _parents(ops: pl.DataFrame) -> Ints:
     """Ops nest within their thread, and the outermost go under the step that they start in."""
     spans = ops[["thread", "start_ns", "duration_ns"]]
-    start, end = spans["start_ns"].to_numpy(), spans.select(END).to_series().to_numpy()
-    is_module = ops["kind"].eq_missing("module")
-    is_step = ops["kind"].eq_missing("step").to_numpy()
+    start, end = bounds(spans)
+    is_module = is_one_of(ops["kind"], "module")
+    is_step = is_one_of(ops["kind"], "step")
     parents = np.full(ops.height, NO_ROW)
-    nested = _rows_where(~is_module)
-    parents[nested] = _back(nested, parent_rows(spans[nested]))
-    modules = _rows_where(is_module)
-    parents[modules] = _back(nested, _around(spans[nested], spans[modules]))
+    nested = np.flatnonzero(~is_module)
+    outer = taken(spans, nested)
+    above = parent_rows(outer)
+    parents[nested] = _back(nested, above)
+    modules = np.flatnonzero(is_module)
+    parents[modules] = _back(nested, _around(outer, above, taken(spans, modules)))
     # A range that is open while one step gives way to the next does not own that next step.
     steps = np.flatnonzero(is_step)
     held = (end[parents[steps]] >= end[steps]) & ~is_step[parents[steps]]
@@ -85,14 +92,13 @@ def _ancestors(rows: Ints, parents: Ints) -> Ints:
     return np.concatenate(found)
 
 
-def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Ints:
-    """For each row of `inner`, the innermost of `outer` on its thread that holds all of it."""
+def _around(outer: pl.DataFrame, above: Ints, inner: pl.DataFrame) -> Ints:
+    """For each row of `inner`, the innermost of `outer` on its thread that holds all of it.
+
+    `above` has the `parent_rows` of `outer`.
+    """
     found = holder_rows(outer, inner["thread"], inner["start_ns"])
-    if outer.is_empty() or inner.is_empty():
-        return found
-    above = parent_rows(outer)
-    outer_end = outer.select(END).to_series().to_numpy()
-    needed = inner.select(END).to_series().to_numpy()
+    outer_end, needed = bounds(outer)[1], bounds(inner)[1]
     pending = np.flatnonzero(found != NO_ROW)
     while (pending := pending[outer_end[found[pending]] < needed[pending]]).size:
         found[pending] = above[found[pending]]
@@ -102,9 +108,11 @@ def _around(outer: pl.DataFrame, inner: pl.DataFrame) -> Ints:
 
 def _modules(ops: pl.DataFrame) -> Ints:
     spans = ops[["thread", "start_ns", "duration_ns"]]
-    modules = _rows_where(ops["kind"].eq_missing("module"))
-    found = _back(modules, _around(spans[modules], spans))
-    found[modules] = _back(modules, parent_rows(spans[modules]))
+    modules = np.flatnonzero(is_one_of(ops["kind"], "module"))
+    calls = taken(spans, modules)
+    above = parent_rows(calls)
+    found = _back(modules, _around(calls, above, spans))
+    found[modules] = _back(modules, above)
     return found
 
 
@@ -113,7 +121,7 @@ def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
     count."""
     start, duration = ops["start_ns"].to_numpy(), ops["duration_ns"].to_numpy()
     thread, end = filled(ops["thread"], -1), start + duration
-    counts = ops["kind"].ne_missing("module").to_numpy() & (thread == thread[parents])
+    counts = ~is_one_of(ops["kind"], "module") & (thread == thread[parents])
     children = np.flatnonzero(counts & (parents != NO_ROW))
     above = parents[children]
     own: Ints = duration.copy()
@@ -123,10 +131,11 @@ def _self_times(ops: pl.DataFrame, parents: Ints) -> Ints:
 
 def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     """The count and the time of the kernels that name each op."""
-    counted = kernels[list(_KERNEL_COLUMNS)].filter(pl.col("role").ne_missing("in_collective"))
-    sums = counted.group_by("op_id").agg(pl.len().cast(pl.Int64), pl.col("duration_ns").sum())
-    sums = op_ids.to_frame().join(sums, "op_id", "left", maintain_order="left").fill_null(0)
-    return sums["len"].to_numpy(), sums["duration_ns"].to_numpy()
+    rows = find(op_ids.to_numpy(), filled(kernels["op_id"], -1))
+    is_counted = (rows >= 0) & ~is_one_of(kernels["role"], "in_collective")
+    totals_ns = np.zeros(len(op_ids), np.int64)
+    np.add.at(totals_ns, rows[is_counted], filled(kernels["duration_ns"], 0)[is_counted])
+    return np.bincount(rows[is_counted], minlength=len(op_ids)), totals_ns
 
 
 OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS], columns={KERNELS: _KERNEL_COLUMNS})

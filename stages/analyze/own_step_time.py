@@ -1,10 +1,12 @@
 """One profile's rows of `step_time`, before other ranks help to split its communication."""
 
+import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
+from stages.algorithms.arrays import filtered, is_one_of
 from stages.model.tables.account import (
     OWN_STEP_TIME,
     STATES,
@@ -17,8 +19,9 @@ from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES
 def own_step_time(tables: Tables, options: Options, context: Context) -> Tables:
     """The sums of the segments; for a device that has none, the totals that its files report."""
     summed, breakdown = tables[SUMMED_SEGMENTS], tables[BREAKDOWN]
-    reported = breakdown.filter(source="reported")
-    trimmed = breakdown.filter(source="events").join(summed, "device", "anti")
+    reported = filtered(breakdown, breakdown["source"] == "reported")
+    has_segments = np.isin(breakdown["device"].to_numpy(), summed["device"].to_numpy())
+    trimmed = filtered(breakdown, is_one_of(breakdown["source"], "events") & ~has_segments)
     if len(trimmed):
         totals = tables[REPORTED_BREAKDOWN].join(trimmed, ["device", "step"], "semi")
         reported = BREAKDOWN.conform(totals.with_columns(source=pl.lit("reported")))

@@ -76,7 +76,7 @@ def _with_rdma_runs(tasks: pl.DataFrame) -> pl.DataFrame:
         is_closing[(last + distance)[last + distance <= closing]] = True
 
     starts, ends = bounds(tasks)
-    sizes = np.append(0, np.cumsum(tasks["size_bytes"].fill_null(0).to_numpy()))
+    sizes = np.append(0, np.cumsum(filled(tasks["size_bytes"], 0)))
     return tasks.with_columns(
         tasks["duration_ns"].clone().scatter(first, ends[closing] - starts[first]),
         tasks["size_bytes"].clone().scatter(first, sizes[last + 1] - sizes[first]),

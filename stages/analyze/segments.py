@@ -11,7 +11,15 @@ from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Table, Tables
 from pipeline.windows import Given, Large, Windowed, Windows, joined
-from stages.algorithms.arrays import Ints, nullable, order_by
+from stages.algorithms.arrays import (
+    Ints,
+    filled,
+    filtered,
+    frame_of,
+    is_known,
+    order_by,
+    taken,
+)
 from stages.algorithms.intervals import Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
@@ -67,19 +75,12 @@ class _Totals:
         self._sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
         self._starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
         self.kernels_outside = 0
-        self.ended_ns = 0
-        """The idle time that ends with a kernel."""
-        self.launched_ns = 0
-        """The part of that for which the kernel's launch is known."""
 
-    def add(self, own: KernelWindow, gaps: Gaps, causes: Causes, parts: list[_Part]) -> None:
+    def add(self, own: KernelWindow, parts: list[_Part]) -> None:
         starts, ends = own.kernels.starts, own.kernels.ends
         if self._window.moments:
             covered = self._window.moments.covered(starts - 1, ends + 1)[own.own_rows]
             self.kernels_outside += int(np.count_nonzero(covered == 0))
-        lengths = (gaps.ends - gaps.starts) * (starts[gaps.after] == gaps.ends)
-        self.ended_ns += int(lengths.sum())
-        self.launched_ns += int(lengths[causes.launch_known].sum())
         for state, detail, stretches, steps in parts:
             totals = np.zeros(len(self._starts), np.int64)
             np.add.at(totals, steps, stretches.lengths)
@@ -93,7 +94,7 @@ class _Totals:
         sums = self._sums | {"matmul_ns": self._sums["matmul_ns"] + self._sums["fused_ns"]}
         step_ns = sum(sums[f"{state}_ns"] for state in STATES)
         rows = {"step": self._window.numbers, "start_ns": self._starts, "step_ns": step_ns, **sums}
-        return pl.DataFrame(rows).filter(pl.col("step_ns") > 0).sort("step")
+        return filtered(pl.DataFrame(rows), np.asarray(step_ns) > 0).sort("step")
 
 
 def device_segments(tables: Tables, options: Options, context: Context) -> Tables:
@@ -120,26 +121,46 @@ def _account(
     if not device or _is_trimmed(device, tables[REPORTED_BREAKDOWN]):
         return [kept(SEGMENTS.empty())], SUMMED_SEGMENTS.empty()
     window = StepWindow(device.step_spans, marks_on_device_clock(tables[STEPS], skew_of(tables)))
-    # Whether enough launches are known shows only at the end. If not, the account is made again.
-    for knows_launches in (True, False) if device.has_launches else (False,):
-        found, totals = [], _Totals(window)
-        for own in device:
-            parts = _parts(own, window, tables, knows_launches, totals)
-            rows = _segments(parts, own.kernels, window).with_columns(device=context.device)
-            found.append(kept(SEGMENTS.conform(rows)))
-        if totals.launched_ns >= _MIN_LAUNCHED_SHARE * totals.ended_ns:
-            break
+    knows_launches = device.has_launches and _knows_launches(device, window)
+    found, totals = [], _Totals(window)
+    for own in device:
+        parts = _parts(own, window, tables, knows_launches, totals)
+        found.append(kept(_segments(parts, own.kernels, window, context.device)))
     context.problems.note(
         context.profile.path,
         "kernels_outside_steps",
         totals.kernels_outside,
         "Kernels that ran before the first step or after the last are not in the step time.",
     )
-    sums = totals.by_step().with_columns(device=context.device, source=pl.lit("events"))
-    labels = tables[STEP_LABELS].select("step", "phase", "is_partial")
-    sums = sums.join(labels, "step", "left", maintain_order="left")
-    sums = sums.with_columns(pl.col("is_partial").fill_null(False))
+    labels = tables[STEP_LABELS][["step", "phase", "is_partial"]]
+    sums = (
+        totals.by_step()
+        .join(labels, "step", "left", maintain_order="left")
+        .with_columns(
+            pl.col("is_partial").fill_null(False),
+            device=pl.lit(context.device, pl.Int32),
+            source=pl.lit("events", TEXT),
+        )
+    )
     return found, SUMMED_SEGMENTS.conform(sums if knows_launches else sums.drop("idle_host_ns"))
+
+
+def _gaps(own: KernelWindow, window: StepWindow) -> Gaps:
+    busy = Intervals.union(own.kernels.starts, own.kernels.ends)
+    return gaps_in(own.kernels, (window.moments & own.moments) - busy)
+
+
+def _knows_launches(device: KernelWindows, window: StepWindow) -> bool:
+    """Whether enough of the idle time that ends with a kernel ends with one of known launch."""
+    if not device.lacks_launches:
+        return True
+    ended_ns = launched_ns = 0
+    for own in device:
+        gaps = _gaps(own, window)
+        lengths = (gaps.ends - gaps.starts) * (own.kernels.starts[gaps.after] == gaps.ends)
+        ended_ns += int(lengths.sum())
+        launched_ns += int(lengths[is_known(own.kernels.rows["launch_ns"])[gaps.after]].sum())
+    return launched_ns >= _MIN_LAUNCHED_SHARE * ended_ns
 
 
 def _parts(
@@ -147,17 +168,16 @@ def _parts(
 ) -> list[_Part]:
     """The segments of one window of kernels. They are added to `totals`."""
     kernels, steps = own.kernels, window.of_kernels(own.kernels)
-    idle = (window.moments & own.moments) - Intervals.union(kernels.starts, kernels.ends)
-    gaps = gaps_in(kernels, idle)
+    gaps = _gaps(own, window)
     causes = find_causes(kernels, gaps, tables[TASKS])
     if not knows_launches:
         causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
-    ends_on_host = knows_launches and "device" not in tables[STEPS]["marked_on"]
+    ends_on_host = knows_launches and not (tables[STEPS]["marked_on"] == "device").any()
     parts = [
         *_busy_parts(kernels, window, steps, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
         *_idle_parts(kernels, window, steps, gaps, causes, ends_on_host),
     ]
-    totals.add(own, gaps, causes, parts)
+    totals.add(own, parts)
     return parts
 
 
@@ -208,8 +228,8 @@ def _busy_parts(
         computing["matmul"] = computing["matmul"].outside(alone)
     for kind, stretches in computing.items():
         yield part("computing", kind, stretches)
-    is_known = kernels.rows["kernel_id"].is_in(moves["kernel_id"].unique().implode())
-    unknown = kernels.is_collective & ~is_known.fill_null(False).to_numpy()
+    has_moves = np.isin(kernels.rows["kernel_id"].to_numpy(), filled(moves["kernel_id"], -1))
+    unknown = kernels.is_collective & ~has_moves
     by_state = split_communication(
         kernels.communicating().outside(kernels.computing),
         Intervals.of(moves),
@@ -262,22 +282,23 @@ def _cut_at(stretches: Stretches, times: Ints) -> Stretches:
     return stretches.inside(Intervals(times, np.append(times[1:], np.iinfo(np.int64).max)))
 
 
-def _segments(parts: list[_Part], kernels: DeviceKernels, window: StepWindow) -> pl.DataFrame:
+def _segments(
+    parts: list[_Part], kernels: DeviceKernels, window: StepWindow, device: int | None
+) -> pl.DataFrame:
     every = Stretches.joined([one.stretches for one in parts])
     order = order_by(every.starts)
     part = np.repeat(np.arange(len(parts)), [len(one.steps) for one in parts])[order]
     causes = [one.detail if one.detail not in KERNEL_KINDS else None for one in parts]
     steps = np.concatenate([one.steps for one in parts])[order]
-    return pl.DataFrame(
-        {
-            "step": window.numbers.gather(steps),
-            "start_ns": every.starts[order],
-            "duration_ns": every.lengths[order],
-            "state": pl.Series([one.state for one in parts], dtype=TEXT).gather(part),
-            "cause": pl.Series(causes, dtype=TEXT).gather(part),
-            "kernel_id": kernels.rows["kernel_id"].gather(nullable(every.rows[order])),
-        }
-    )
+    columns: dict[str, Ints | pl.Series] = {
+        "step": taken(window.numbers, steps),
+        "start_ns": every.starts[order],
+        "duration_ns": every.lengths[order],
+        "state": taken(pl.Series([one.state for one in parts], dtype=TEXT), part),
+        "cause": taken(pl.Series(causes, dtype=TEXT), part),
+        "kernel_id": taken(kernels.rows["kernel_id"], every.rows[order]),
+    }
+    return frame_of(SEGMENTS, columns, device=device)
 
 
 _GIVES = (SEGMENTS, UNSPLIT_SEGMENTS, SUMMED_SEGMENTS)

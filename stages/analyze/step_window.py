@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Ints, filled, filtered, is_known, taken, with_values
+from stages.algorithms.group_ids import first_rows
 from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.device_kernels import DeviceKernels
 from stages.analyze.idle_gaps import precedes_unrecorded
@@ -24,31 +25,33 @@ class StepWindow:
 
     def __init__(self, spans: pl.DataFrame, marks: pl.DataFrame) -> None:
         """`spans` are the `step_spans` of the device's kernels."""
-        if spans["step"].null_count() < spans.height:
-            spans = spans.drop_nulls("step")
-        marks = marks.select(spans.columns).drop_nulls()
-        has_kernels = marks["step"].is_in(spans["step"].unique().implode())
-        steps = step_spans(pl.concat([spans, marks.filter(has_kernels)]))
+        if spans["step"].count():
+            spans = filtered(spans, is_known(spans["step"]))
+        marks = marks[spans.columns].drop_nulls()
+        marked = marks["step"].to_numpy()
+        has_kernels = np.isin(marked, spans["step"].to_numpy())
+        steps = step_spans(pl.concat([spans, filtered(marks, has_kernels)]))
         numbers, starts, ends = steps["step"], *bounds(steps)
+        self._with_kernels = filled(numbers, 0)
 
-        pauses = precedes_unrecorded(numbers.fill_null(0).to_numpy(), marks["step"])
+        pauses = precedes_unrecorded(self._with_kernels, marks["step"])
         firsts = np.flatnonzero(np.append(True, pauses[:-1]))
         self.moments = Intervals.union(
             np.minimum.reduceat(starts, firsts), np.maximum.reduceat(ends, firsts)
         )
         self._starts = np.maximum.accumulate(starts)
-        self._with_kernels = numbers.fill_null(0).to_numpy()
 
-        between = marks["step"].is_between(numbers[0] or 0, numbers[-1] or 0, closed="none")
-        empty = marks.filter(~has_kernels & between).unique("step", keep="first").sort("step")
+        is_between = (marked > self._with_kernels[0]) & (marked < self._with_kernels[-1])
+        rows = np.flatnonzero(~has_kernels & is_between)
+        empty = taken(marks, rows[first_rows(marked[rows])])
         self.numbers = pl.concat([numbers, empty["step"]])
-        self.empty_marks = empty.with_columns(step=pl.int_range(pl.len()) + len(numbers))
+        self.empty_marks = with_values(empty, step=np.arange(len(empty)) + len(numbers))
 
     def of_kernels(self, kernels: DeviceKernels) -> Ints:
         """Each kernel's step index. One in no step gets that of the last step to have begun."""
         own = kernels.rows["step"]
-        indexes = np.searchsorted(self._with_kernels, own.fill_null(0).to_numpy())
-        in_none = np.flatnonzero(own.is_null().to_numpy())
+        indexes = np.searchsorted(self._with_kernels, filled(own, 0))
+        in_none = np.flatnonzero(~is_known(own))
         indexes[in_none] = self.begun_by(kernels.starts[in_none])
         return indexes
 

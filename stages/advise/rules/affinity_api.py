@@ -11,8 +11,9 @@ from pydantic import Field, PositiveInt
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import top_names, wasted_bounds, with_waste
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.arrays import filled
-from stages.algorithms.intervals import END
+from stages.algorithms.arrays import filled, filtered, order_by, taken, with_values
+from stages.algorithms.intervals import END, bounds
+from stages.algorithms.text_columns import each_distinct
 from stages.model.tables.host import OPS
 
 # Each fused op, and the aten ops that it replaces as a regular expression. The first match wins.
@@ -51,13 +52,17 @@ class AffinityOptions(RuleOptions):
 
 def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     """Ops and optimizers that have a fused replacement."""
-    fused = pl.col("name").cast(pl.String).str.extract(_OPTIMIZER)
-    optimizers = view.ops(_OPTIMIZER).select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
+    optimizers = view.ops(_OPTIMIZER)
     if optimizers.is_empty() and view.ops("^aten::").is_empty():
         raise NotApplicable(view.say("scheduling.affinity_api.no_aten"))
-    optimizers = with_waste(optimizers, pl.col("duration_ns"))
-    runs = _runs(view).filter(pl.len().over("name") >= options.min_matches)
-    found = pl.concat([optimizers.filter(pl.len().over("name") >= options.min_matches), runs])
+    is_frequent = pl.len().over("name") >= options.min_matches
+    found = runs = _runs(view)
+    if len(runs):
+        found = runs = runs.filter(is_frequent)
+    if len(optimizers):
+        fused = pl.col("name").cast(pl.String).str.extract(_OPTIMIZER)
+        optimizers = optimizers.select(*_COLUMNS, name="torch_npu.optim.NpuFused" + fused)
+        found = pl.concat([with_waste(optimizers, pl.col("duration_ns")).filter(is_frequent), runs])
     if found.is_empty():
         return None
     replaced = _replaced_kernels(view, runs)
@@ -83,31 +88,36 @@ def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
 def _runs(view: DeviceView) -> pl.DataFrame:
     """One row for each match of `REPLACEMENTS` among a thread's outermost aten ops, by start. Each
     op is spelled as one letter, so that one regular expression finds all matches."""
-    ops = view.ops(f"^aten::|{_OPAQUE}").select(*_COLUMNS, "name", "kernel_count", end_ns=END)
-    outermost = pl.col("end_ns") > pl.col("end_ns").cum_max().shift(fill_value=0).over("thread")
-    ops = ops.filter(outermost).sort("thread", maintain_order=True)
-    letters, expression = _alphabet()
-    spelled = (
-        ops["name"].cast(pl.String).replace_strict(letters, default=".", return_dtype=pl.String)
-    )
-    matches = [
-        (*one.span(), one.lastindex) for one in expression.finditer(spelled.str.join().item())
-    ]
+    ops = _outermost(view.ops(f"^aten::|{_OPAQUE}")[[*_COLUMNS, "name", "kernel_count"]])
+    spelled = each_distinct(ops["name"], _letters).to_numpy().tobytes().decode()
+    matches = [(*one.span(), one.lastindex) for one in _alphabet()[1].finditer(spelled)]
     first, after, which = np.array(matches, np.int64).reshape(-1, 3).T
-    launched = np.append(0, filled(ops["kernel_count"], 0).cumsum())
-    runs = ops[first].select(
-        *_COLUMNS[:-1],
-        duration_ns=ops["end_ns"].gather(after - 1) - pl.col("start_ns"),
-        name=pl.Series(list(REPLACEMENTS)).gather(which - 1),
-    )
+    threads, (starts, ends) = filled(ops["thread"], -1), bounds(ops)
     # The fused op has to be called too, and is taken to need as long as the run's longest op.
-    durations = np.append(filled(ops["duration_ns"], 0), 0)
-    longest = np.maximum.reduceat(durations, np.column_stack([first, after]).ravel())[::2]
-    runs = with_waste(runs, pl.col("duration_ns") - pl.Series(longest))
+    edges = np.column_stack([first, after]).ravel()
+    longest = np.maximum.reduceat(np.append(ends - starts, 0), edges)[::2]
+    runs = with_values(
+        taken(ops[list(_COLUMNS)], first),
+        duration_ns=ends[after - 1] - starts[first],
+        name=taken(pl.Series(list(REPLACEMENTS)), which - 1),
+        lost_from_ns=np.minimum(starts[first] + longest, ends[after - 1]),
+    )
     # A run of views launches nothing, so there is nothing to fuse.
+    launched = np.append(0, filled(ops["kernel_count"], 0).cumsum())
     worth = launched[after] > launched[first] if launched[-1] else np.full(len(first), True)
-    one_thread = runs["thread"].eq_missing(ops["thread"].gather(after - 1))
-    return runs.filter(one_thread & pl.Series(worth)).sort("start_ns", "thread")
+    kept = np.flatnonzero((threads[first] == threads[after - 1]) & worth)
+    return taken(runs, kept[order_by(starts[first[kept]], threads[first[kept]])])
+
+
+def _outermost(ops: pl.DataFrame) -> pl.DataFrame:
+    """The ops that end after all earlier ones of their thread, thread by thread."""
+    is_outermost = END.cum_max().shift(fill_value=0).over("thread") < END
+    return filtered(ops, ops.select(is_outermost).to_series()).sort("thread", maintain_order=True)
+
+
+def _letters(names: pl.Series) -> pl.Series:
+    letters = _alphabet()[0]
+    return pl.Series([ord(letters.get(name, ".")) for name in names], dtype=pl.UInt8)
 
 
 @cache

@@ -125,6 +125,8 @@ def block_count(view: DeviceView, options: BlockOptions) -> Outcome:
         has_types = view.has_compute_kernel(pl.col("task_type").is_not_null())
         raise view.lacks("core_counts" if has_types else "cores")
     uneven = view.compute_kernels(where=options.is_long() & (blocks % cores > 0))
+    if uneven.is_empty():
+        return None
     uneven = uneven.with_columns(cores=cores)
     slots = (blocks // pl.col("cores") + 1) * pl.col("cores")
     return kernel_finding(
@@ -142,23 +144,26 @@ def pipe_bound(view: DeviceView, options: PipeOptions) -> Outcome:
     ratio = pl.col("busiest_ratio")
     if not view.has(EFFICIENCY, ratio > 0):
         raise view.lacks("counters")
-    kernels = view.compute_kernels(where=options.is_long())
-    is_judged = (ratio > 0) & pl.col("kernel_id").is_in(kernels["kernel_id"].implode())
-    pipes = view.rows(EFFICIENCY, "kernel_id", "busiest_pipe", "busiest_ratio", where=is_judged)
-    slack = kernels.join(
-        pipes.filter(ratio < options.bound_ratio), on="kernel_id", maintain_order="left"
-    )
+    is_slack = (ratio > 0) & (ratio < options.bound_ratio)
+    is_scalar = (ratio >= options.bound_ratio) & (pl.col("busiest_pipe") == "scalar")
+    columns = ("kernel_id", "busiest_pipe", "busiest_ratio")
+    pipes = view.rows(EFFICIENCY, *columns, where=is_slack | is_scalar)
+    if pipes.is_empty():
+        return None
+    is_theirs = pl.col("kernel_id").is_in(pipes["kernel_id"].implode())
+    kernels = view.compute_kernels(where=options.is_long() & is_theirs)
+    if kernels.is_empty():
+        return None
+    kernels = kernels.join(pipes, on="kernel_id", maintain_order="left")
     unbound = kernel_finding(
         view,
         options,
         "computation.pipe_bound",
-        with_waste(slack, _DURATION * (1 - ratio / options.bound_ratio)),
+        with_waste(kernels.filter(is_slack), _DURATION * (1 - ratio / options.bound_ratio)),
         pl.format("{} {}; {}", "busiest_pipe", ratio.round(2), _SHAPES),
         {"ratio": options.bound_ratio},
     )
-    scalar = pipes.filter(ratio >= options.bound_ratio, pl.col("busiest_pipe") == "scalar")
-    scalar = kernels.join(scalar, on="kernel_id", maintain_order="left")
-    return list(filter(None, [unbound, _scalar_bound(view, options, scalar)]))
+    return list(filter(None, [unbound, _scalar_bound(view, options, kernels.filter(is_scalar))]))
 
 
 def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) -> Finding | None:
@@ -189,7 +194,7 @@ def _scalar_bound(view: DeviceView, options: PipeOptions, scalar: pl.DataFrame) 
 
 
 def device_fact(view: DeviceView, column: str) -> Any:
-    return next(iter(view[DEVICES][column].drop_nulls()), None)
+    return next((one for one in view[DEVICES][column] if one is not None), None)
 
 
 AI_CPU = Rule(ai_cpu, (), AiCpuOptions, platforms=NPU)

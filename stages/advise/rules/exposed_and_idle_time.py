@@ -19,6 +19,7 @@ from stages.advise.rule import (
     Rule,
     RuleOptions,
 )
+from stages.algorithms.arrays import filtered, is_known
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
@@ -79,17 +80,19 @@ def device_idle(view: DeviceView, options: LostTimeOptions) -> Outcome:
     if not view.has_timeline:
         totals = {"unexplained": view.total("idle_ns")}
         return _with_what_to_record(view, _from_totals(view, options, key, totals, "idle"))
+    if view.total("idle_ns") < options.min_share * view.captured_ns:
+        return None
     cause = pl.col("cause")
     is_launched = pl.col("kernel_id").is_in(view.unlaunched_ids).not_().fill_null(False)
-    is_first = pl.col("start_ns") < (view.busy.starts[0] if view.busy else 0)
-    is_edge = pl.col("kernel_id").is_null() | is_first
     unknown = view.segments("idle", cause.is_null(), ~is_launched)
+    is_first = unknown["start_ns"].to_numpy() < (view.busy.starts[0] if view.busy else 0)
+    is_edge = ~is_known(unknown["kernel_id"]) | is_first
     causes = {
         "host": view.segments("idle", cause == "host"),
         "wait": view.segments("idle", cause == "stream"),
         "other": view.segments("idle", cause.is_null(), is_launched),
-        "unexplained": unknown.filter(~is_edge),
-        "step_edges": unknown.filter(is_edge),
+        "unexplained": filtered(unknown, ~is_edge),
+        "step_edges": filtered(unknown, is_edge),
     }
     totals = {name: int(rows["duration_ns"].sum()) for name, rows in causes.items()}
     note = pl.struct("start_ns", "duration_ns").map_batches(partial(_host_work, view), pl.String)

@@ -10,6 +10,7 @@ from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.instances import with_waste
 from stages.advise.rule import NPU, NothingFound, Outcome, Rule, RuleOptions
 from stages.advise.rules.core_use import ON_CORES, device_fact
+from stages.algorithms.arrays import sorted_by
 from stages.algorithms.intervals import bounds
 from stages.model.tables.device import DEVICES, FREQUENCY
 
@@ -28,10 +29,10 @@ class FrequencyOptions(RuleOptions):
 def frequency_drop(view: DeviceView, options: FrequencyOptions) -> Outcome:
     """The cores ran under their rated clock while they had work."""
     view.require_kernels()
-    readings = view[FREQUENCY].filter(pl.col("mhz") > 0, pl.col("time_ns").is_not_null())
+    readings = view.rows(FREQUENCY, where=(pl.col("mhz") > 0) & pl.col("time_ns").is_not_null())
     if readings.is_empty():
         raise view.lacks("frequency")
-    readings = _mean_of_dies(readings.sort("time_ns", maintain_order=True))
+    readings = _mean_of_dies(sorted_by(readings, "time_ns"))
     times, mhz = readings["time_ns"].to_numpy(), readings["mhz"].to_numpy()
     stated = options.rated_mhz or device_fact(view, "rated_mhz")
     rated = stated or readings["highest_mhz"].to_numpy().max()

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.device_view import IS_COMPUTE, SPAN, DeviceView
 from stages.advise.rule import Finding, NothingFound, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.arrays import Flags, Ints, filled
+from stages.algorithms.arrays import Flags, Ints, filled, is_one_of
 from stages.algorithms.intervals import END, bounds
 from stages.model.messages.number_text import shortened
 from stages.model.tables.device import COUNTERS, KERNELS
@@ -56,7 +56,7 @@ def _fusible(
     """For each cause, the `windows` of `_members`; and whether any kernel has memory counters."""
     kernels = view.compute_kernels("kernel_id", "kind")
     moving_ns = _moving_ns(view, kernels)[order]
-    vector = filled(kernels["kind"].is_in(["vector", "copy"]), False)
+    vector = is_one_of(kernels["kind"], "vector", "copy")
     vector = (vector & ~view.is_explained(kernels))[order]
     del kernels
     starts, ends = (times[order] for times in bounds(view.compute_kernels(*SPAN)))

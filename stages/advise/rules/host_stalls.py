@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.algorithms.arrays import filtered
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
@@ -65,7 +66,7 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     syncs = view.calls(_SYNCS)
     if view.has_timeline:
         # The profiler synchronises too, before the first kernel and after the last.
-        syncs = syncs.filter(view.window.covered(*bounds(syncs)) > 0)
+        syncs = filtered(syncs, view.window.covered(*bounds(syncs)) > 0)
     if syncs.height < options.min_calls * max(view[STEPS].height, 1):
         return None
     starts, ends = bounds(syncs)
@@ -103,7 +104,7 @@ def garbage_collection(view: DeviceView, options: CollectionOptions) -> Outcome:
     collections = _collections(view)
     if collections.is_empty() and not _records_collections(view):
         raise view.lacks("gc")
-    long = collections.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)
+    long = filtered(collections, collections["duration_ns"] >= options.min_duration_us * 1e3)
     if long.is_empty():
         return None
     values = {"count": long.height, "total": long["duration_ns"].sum()}
@@ -144,7 +145,7 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
 
 
 def _collections(view: DeviceView) -> pl.DataFrame:
-    return view[OPS].filter(pl.col("kind") == "gc")
+    return filtered(view[OPS], view[OPS]["kind"] == "gc")
 
 
 def _records_collections(view: DeviceView) -> bool:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from stages.advise.device_view import DeviceView
 from stages.advise.kernel_patterns import PATTERNS, matches
 from stages.advise.rule import NPU, Finding, Outcome, Reach, Rule, RuleOptions
-from stages.algorithms.arrays import Flags, Ints, filled, run_starts
+from stages.algorithms.arrays import Flags, Ints, filled, run_starts, taken
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.device import KERNELS
@@ -29,7 +29,7 @@ def kernel_sequence(view: DeviceView, options: SequenceOptions) -> Outcome:
     """Kernels that a fused op replaces, or that need not run."""
     kernels = view.compute_kernels("stream", "op_type", "kind")
     order = np.argsort(filled(kernels["stream"], -1), kind="stable")
-    found = list(matches(kernels[["op_type", "kind"]][order], options.min_matches))
+    found = list(matches(taken(kernels[["op_type", "kind"]], order), options.min_matches))
     if not found:
         return None
     launches = _Launches(view, options)

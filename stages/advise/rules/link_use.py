@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.instances import with_waste
 from stages.advise.rule import NPU, Finding, NotApplicable, Outcome, Reach, Rule, RuleOptions
+from stages.algorithms.arrays import Flags, filled, filtered, with_values
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.account import MOVES
 from stages.model.tables.analysis import BREAKDOWN
@@ -57,12 +59,17 @@ def collectives_of(view: DeviceView) -> pl.DataFrame:
 def with_traffic(view: DeviceView) -> pl.DataFrame:
     """The collectives with their row of `collective_times`. Raises `NotChecked` if none of them
     is known to have moved anything."""
-    times = view[COLLECTIVE_TIMES].drop("device", "step")
-    rows = collectives_of(view).join(times, on="collective_id", maintain_order="left")
-    rows = rows.with_columns(pl.col("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns").fill_null(0))
+    rows = view.once(_with_times)
     if not (rows["sdma_bytes"] + rows["rdma_bytes"]).sum():
         raise view.lacks("links")
     return rows
+
+
+def _with_times(view: DeviceView) -> pl.DataFrame:
+    times = view[COLLECTIVE_TIMES].drop("device", "step")
+    rows = collectives_of(view).join(times, on="collective_id", maintain_order="left")
+    traffic = ("sdma_bytes", "sdma_ns", "rdma_bytes", "rdma_ns")
+    return with_values(rows, **{name: filled(rows[name], 0) for name in traffic})
 
 
 def _transfer_finding(
@@ -105,8 +112,8 @@ def small_packets(view: DeviceView, options: PacketOptions) -> Outcome:
     found = []
     for link, limit_mb in (("sdma", options.min_sdma_mb), ("rdma", options.min_rdma_mb)):
         size = pl.col(f"{link}_bytes")
-        using = collectives.filter(size > 0)
-        small = using.filter(size < limit_mb * 1e6)
+        using = filtered(collectives, collectives[f"{link}_bytes"] > 0)
+        small = filtered(using, using[f"{link}_bytes"] < limit_mb * 1e6)
         if (
             small.height >= options.min_count
             and small.height > options.min_small_share * using.height
@@ -167,7 +174,7 @@ def low_bandwidth(view: DeviceView, options: BandwidthOptions) -> Outcome:
     within = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
     between = _slow(collectives, "rdma", options.rdma_gb_s, options.min_rdma_mb, options.min_ratio)
     links = (
-        ("sdma", within.filter(~_beside_matmul(view, within)), options.sdma_gb_s),
+        ("sdma", filtered(within, ~_beside_matmul(view, within)), options.sdma_gb_s),
         ("rdma", between, options.rdma_gb_s),
     )
     return [
@@ -183,7 +190,7 @@ def bandwidth_contention(view: DeviceView, options: ContentionOptions) -> Outcom
     view.require_kernels()
     _require_large(view, collectives, sdma=options.min_sdma_mb)
     slow = _slow(collectives, "sdma", options.sdma_gb_s, options.min_sdma_mb, options.min_ratio)
-    slow = slow.filter(_beside_matmul(view, slow))
+    slow = filtered(slow, _beside_matmul(view, slow))
     if slow.is_empty():
         return None
     return _slow_finding(view, "communication.bandwidth_contention", slow, options.sdma_gb_s)
@@ -198,17 +205,19 @@ def _require_large(view: DeviceView, collectives: pl.DataFrame, **min_mb: float)
 
 def _slow(rows: pl.DataFrame, link: str, gb_s: float, min_mb: float, ratio: float) -> pl.DataFrame:
     """The collectives of at least `min_mb` on this link that reach under `ratio` of `gb_s`."""
-    size, time = pl.col(f"{link}_bytes"), pl.col(f"{link}_ns")
+    sizes, times = rows[f"{link}_bytes"].to_numpy(), rows[f"{link}_ns"].to_numpy()
     # Bytes per nanosecond are GB/s.
-    slow = rows.filter(size > 0, size >= min_mb * 1e6, size < ratio * gb_s * time)
-    return slow.with_columns(size_bytes=size, gb_s=size / time, wasted=1 - size / time / gb_s)
+    is_slow = (sizes > 0) & (sizes >= min_mb * 1e6) & (sizes < ratio * gb_s * times)
+    rates = pl.Series(sizes[is_slow] / times[is_slow])
+    slow = filtered(rows, is_slow)
+    return with_values(slow, size_bytes=sizes[is_slow], gb_s=rates, wasted=1 - rates / gb_s)
 
 
-def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> pl.Series:
+def _beside_matmul(view: DeviceView, collectives: pl.DataFrame) -> Flags:
     if collectives.is_empty() or not view.computing:
-        return pl.repeat(False, collectives.height, eager=True)
+        return np.zeros(collectives.height, bool)
     matmuls = Intervals.of(view.compute_kernels(*SPAN, where=pl.col("kind") == "matmul"))
-    return pl.Series(matmuls.covered(*bounds(collectives)) > 0)
+    return matmuls.covered(*bounds(collectives)) > 0
 
 
 def _slow_finding(view: DeviceView, key: str, slow: pl.DataFrame, expected: float) -> Finding:

@@ -8,7 +8,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
-from stages.algorithms.arrays import filled, sorted_by
+from stages.algorithms.arrays import filled, filtered, is_known, sorted_by, taken
+from stages.algorithms.group_ids import first_rows
 from stages.analyze.allocator_totals import allocator_readings
 from stages.model.messages.number_text import bytes_text, shortened
 from stages.model.tables.device import DEVICES
@@ -48,14 +49,13 @@ class GrowthOptions(RuleOptions):
 
 def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
     """A peak that nearly fills the device or towers over the usual level, and who holds it."""
-    levels = _levels(view)
+    levels = view.once(_levels)
     peak = levels.row(levels["allocated_bytes"].arg_max() or 0, named=True)
     peak_bytes = peak["allocated_bytes"]
     reserved = max(filled(levels["reserved_bytes"], 0).max(), peak_bytes)
-    held = _allocations(view).filter(
-        pl.col("time_ns").fill_null(0) <= peak["time_ns"],
-        pl.col("release_ns").is_null() | (pl.col("release_ns") > peak["time_ns"]),
-    )
+    allocations, peak_ns = _allocations(view), peak["time_ns"]
+    is_unreleased = filled(allocations["release_ns"], peak_ns + 1) > peak_ns
+    held = filtered(allocations, (filled(allocations["time_ns"], 0) <= peak_ns) & is_unreleased)
     values = {"peak": peak_bytes, "reserved": reserved, "holders": _holders(view, held)}
     seen = view.say("memory.memory_peak.seen", **values)
     capacity = _capacity_bytes(view, options, reserved)
@@ -74,10 +74,13 @@ def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
 
 def memory_fragmentation(view: DeviceView, options: FragmentationOptions) -> Outcome:
     """Reserved memory that is not in use even at the peak."""
-    levels = _levels(view).drop_nulls("reserved_bytes")
+    levels = view.once(_levels)
+    levels = filtered(levels, is_known(levels["reserved_bytes"]))
     if levels.is_empty():
         raise view.lacks("memory")
-    reserved, peak = levels.select(pl.col("reserved_bytes", "allocated_bytes").max()).row(0)
+    reserved, peak = (
+        int(levels[name].to_numpy().max()) for name in ("reserved_bytes", "allocated_bytes")
+    )
     spare = reserved - peak
     if spare <= 0 or spare < max(options.min_share * reserved, options.min_gib * GIB):
         return None
@@ -101,8 +104,9 @@ def memory_fragmentation(view: DeviceView, options: FragmentationOptions) -> Out
 
 def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:
     """Memory in use that rises with every step."""
-    levels = _levels(view).drop_nulls("step")
-    ends = levels.group_by("step").agg(pl.col("allocated_bytes", "time_ns").last()).sort("step")
+    levels = view.once(_levels)
+    latest_first = np.flatnonzero(is_known(levels["step"]))[::-1]
+    ends = taken(levels, latest_first[first_rows(filled(levels["step"], 0)[latest_first])])
     if ends.height < options.min_steps:
         raise view.lacks("three_steps")
     rises = np.diff(ends["allocated_bytes"].to_numpy())
@@ -128,14 +132,15 @@ def _levels(view: DeviceView) -> pl.DataFrame:
     """The allocator's totals in time order."""
     columns = ["step", "time_ns", "allocated_bytes", "reserved_bytes"]
     memory = view.rows(MEMORY, *columns, "component", "kind")
-    levels = allocator_readings(memory.drop_nulls("allocated_bytes"))
+    levels = allocator_readings(filtered(memory, is_known(memory["allocated_bytes"])))
     if levels.is_empty():
         raise view.lacks("memory")
     return sorted_by(levels[columns], "time_ns")
 
 
 def _allocations(view: DeviceView) -> pl.DataFrame:
-    return view[MEMORY].filter(pl.col("kind") == "allocation", pl.col("component") == "framework")
+    memory = view[MEMORY]
+    return filtered(memory, (memory["kind"] == "allocation") & (memory["component"] == "framework"))
 
 
 def _largest(allocations: pl.DataFrame) -> pl.DataFrame:
@@ -150,8 +155,8 @@ def _largest(allocations: pl.DataFrame) -> pl.DataFrame:
 
 
 def _holders(view: DeviceView, allocations: pl.DataFrame) -> str:
-    sizes = allocations.drop_nulls("name").group_by("name").agg(pl.col("size_bytes").sum()).rows()
-    sizes.sort(key=lambda row: (-row[1], row[0]))
+    sizes = allocations.group_by("name").agg(pl.col("size_bytes").sum()).rows()
+    sizes = sorted((row for row in sizes if row[0] is not None), key=lambda row: (-row[1], row[0]))
     listed = ", ".join(f"{shortened(name)} {bytes_text(size)}" for name, size in sizes[:5] if name)
     return listed or view.say("memory.holders.unknown")
 

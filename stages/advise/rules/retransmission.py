@@ -14,6 +14,7 @@ from stages.advise.device_view import DeviceView
 from stages.advise.instances import wasted_bounds, with_waste
 from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
 from stages.advise.rules.link_use import NEEDS, with_traffic
+from stages.algorithms.arrays import filtered
 from stages.algorithms.intervals import own_starts
 from stages.model.messages import say
 from stages.model.tables.advice import CHECKS, EVIDENCE, FINDINGS, SUSPECTS
@@ -31,9 +32,8 @@ class RetransmissionOptions(RuleOptions):
 def retransmission(view: DeviceView, options: RetransmissionOptions) -> Outcome:
     """A collective that takes seconds on all its ranks, in an RDMA transfer."""
     limit_ns = options.min_duration_ms * 1e6
-    rows = with_traffic(view).filter(
-        pl.col("rdma_ns") > limit_ns, pl.col("duration_ns") >= limit_ns
-    )
+    rows = with_traffic(view)
+    rows = filtered(rows, (rows["rdma_ns"] > limit_ns) & (rows["duration_ns"] >= limit_ns))
     if rows.is_empty():
         return None
     rows = with_waste(rows, pl.col("rdma_ns")).sort("lost_from_ns", "collective_id")

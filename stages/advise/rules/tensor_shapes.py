@@ -8,6 +8,7 @@ from stages.advise.device_view import IS_COMPUTE, SPAN, DeviceView
 from stages.advise.instances import top_names, with_waste
 from stages.advise.rule import NPU, NotApplicable, Outcome, Rule, RuleOptions
 from stages.advise.rules.core_use import KernelOptions, kernel_finding
+from stages.algorithms.arrays import filtered, is_one_of
 from stages.model.tables.device import KERNELS
 
 _SIGNATURE = ("kind", "input_shapes", "input_dtypes")
@@ -34,7 +35,7 @@ class ShapeAlignmentOptions(KernelOptions):
 def dynamic_shape(view: DeviceView, options: DynamicOptions) -> Outcome:
     """Kernels whose shapes change from step to step."""
     # Eager mode marks every kernel dynamic, so the mark alone is no evidence.
-    _require_shapes(view)
+    view.once(_require_shapes)
     new, judged = _with_new_shapes(view)
     if not judged:
         raise view.lacks("two_steps")
@@ -64,26 +65,26 @@ def _with_new_shapes(view: DeviceView) -> tuple[pl.DataFrame, int]:
         .agg(of_shapes=step.min())
         .with_columns(of_name=pl.col("of_shapes").min().over("name"))
     )
-    is_new = (step == pl.col("of_shapes")) & pl.col("op_state").ne_missing("static")
     new, judged = [], 0
     for part in view.parts(KERNELS, *keys, "step", "op_id", "op_state", *SPAN, where=is_known):
         dated = part.join(firsts, keys, "left", nulls_equal=True, maintain_order="left")
-        later = dated.filter(step > pl.col("of_name"))
-        new.append(later.filter(is_new))
+        later = filtered(dated, dated["step"] > dated["of_name"])
+        is_new = (later["step"] == later["of_shapes"]).to_numpy()
+        new.append(filtered(later, is_new & ~is_one_of(later["op_state"], "static")))
         judged += later.height
     return pl.concat(new), judged
 
 
 def unaligned_shape(view: DeviceView, options: ShapeAlignmentOptions) -> Outcome:
     """Matmuls and attention whose sizes end in a part-filled tile."""
-    _require_shapes(view)
+    view.once(_require_shapes)
     kernels = view.compute_kernels(where=pl.col("kind").is_in(["matmul", "attention"]))
     if kernels.is_empty():
         raise NotApplicable(view.say("computation.unaligned_shape.none"))
     if not kernels["input_shapes"].count():
         raise view.lacks("shapes")
-    kernels = kernels.filter(options.is_long()).drop_nulls("input_shapes")
-    signatures = kernels.select(_SIGNATURE).unique()
+    kernels = kernels.filter(options.is_long() & pl.col("input_shapes").is_not_null())
+    signatures = kernels[list(_SIGNATURE)].unique()
     padding = [
         _padding(kind, shapes, dtypes, options) for kind, shapes, dtypes in signatures.rows()
     ]

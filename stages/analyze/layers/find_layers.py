@@ -6,8 +6,19 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import (
+    Flags,
+    Ints,
+    is_known,
+    is_one_of,
+    order_by,
+    places,
+    taken,
+    with_values,
+)
+from stages.algorithms.group_ids import first_rows, group_ids
 from stages.algorithms.intervals import bounds
+from stages.algorithms.text_columns import category_codes
 from stages.analyze.layers.attention_layers import ROUTING, attention_layers
 from stages.analyze.layers.module_calls import ModuleCalls, has_modules
 from stages.analyze.layers.module_layers import module_layers
@@ -28,7 +39,7 @@ from stages.model.tables.structure import STEP_LABELS
 
 def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
     """Find the model's repeated block, fold its runs into one layer, and add up time by module."""
-    if not tables[KERNELS]["kind"].is_in(MATRIX_KINDS).any():
+    if not is_one_of(tables[KERNELS]["kind"], *MATRIX_KINDS).any():
         return {LAYERS: LAYERS.empty()}
     sequence = OpTypeSequence(counted_kernels(tables[KERNELS]))
     runs, modules = _runs(sequence, tables[OPS])
@@ -36,33 +47,37 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
         return {LAYERS: LAYERS.empty()}
     matrices = np.flatnonzero(sequence.is_matrix)
     first_matrix = matrices.take(np.searchsorted(matrices, runs.firsts), mode="clip")
-    place, is_backward = pl.int_range(pl.len()), pl.col("is_backward")
-    rows = _extents(sequence, runs).with_columns(
-        device=context.device,
-        step=sequence.counted["step"].gather(sequence.rows[first_matrix]),
-        pass_id=runs.pass_ids,
-        is_backward=runs.is_backward,
-        work=_work_signatures(sequence, runs, matrices),
+    pass_ids = runs.pass_ids
+    sizes = np.bincount(pass_ids)
+    rows = with_values(
+        _extents(sequence, runs),
+        device=np.full(len(pass_ids), context.device, np.int32),
+        step=taken(sequence.counted["step"], sequence.rows[first_matrix]),
+        pass_id=pass_ids,
+        layer=np.where(runs.is_backward, sizes[pass_ids] - 1 - places(sizes), places(sizes)),
+        direction=_either(runs.is_backward, "backward", "forward"),
         module=modules,
+        source=_either(is_known(modules), "modules", "kernels"),
     )
-    rows = with_phases(rows, tables[STEP_LABELS]).with_columns(
-        layer=pl.when(is_backward).then(pl.len() - 1 - place).otherwise(place).over("pass_id"),
-        direction=_either(is_backward, "backward", "forward"),
-        source=_either(pl.col("module").is_null(), "kernels", "modules"),
-    )
-    keys = ["is_backward", "phase", "work"]
-    blocks = rows.group_by(keys, maintain_order=True).agg(pl.col("duration_ns").sum())
-    blocks = blocks.select(*keys, block=(-pl.col("duration_ns")).rank("ordinal") - 1)
-    rows = rows.join(blocks, keys, "left", nulls_equal=True, maintain_order="left")
-    return {LAYERS: LAYERS.conform(rows)}
+    phases = category_codes(with_phases(rows[["step"]], tables[STEP_LABELS])["phase"])
+    blocks = group_ids(runs.is_backward, phases, _work_signatures(sequence, runs, matrices))
+    numbered = with_values(rows, block=_longest_first(blocks, rows["duration_ns"].to_numpy()))
+    return {LAYERS: LAYERS.conform(numbered)}
+
+
+def _longest_first(blocks: Ints, durations: Ints) -> Ints:
+    """Number the blocks by their total time. Of two with the same, the earlier is first."""
+    totals = np.zeros(blocks.max() + 1, np.int64)
+    np.add.at(totals, blocks, durations)
+    return np.argsort(order_by(-totals, first_rows(blocks)))[blocks]
 
 
 def with_phases(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     return rows.join(labels[["step", "phase"]], "step", "left", maintain_order="left")
 
 
-def _either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:
-    return pl.when(condition).then(pl.lit(then, TEXT)).otherwise(pl.lit(otherwise, TEXT))
+def _either(condition: Flags, then: str, otherwise: str) -> pl.Series:
+    return taken(pl.Series([otherwise, then], dtype=TEXT), condition.astype(np.int64))
 
 
 def _runs(sequence: OpTypeSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]:
@@ -83,7 +98,7 @@ def _runs(sequence: OpTypeSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]
         of_kernels = of_kernels.take(~is_known[of_kernels.pass_ids])
     runs = Runs.joined([of_modules, of_kernels])
     order = np.argsort(runs.firsts)
-    return runs.take(order), names.extend_constant(None, len(of_kernels.firsts)).gather(order)
+    return runs.take(order), taken(names, np.where(order < len(names), order, -1))
 
 
 def _extents(sequence: OpTypeSequence, runs: Runs) -> pl.DataFrame:
@@ -106,8 +121,8 @@ def _extents(sequence: OpTypeSequence, runs: Runs) -> pl.DataFrame:
             "start_ns": starts[firsts],
             "duration_ns": np.maximum(np.minimum(latest, next_start), ends[lasts]) - starts[firsts],
             "kernel_count": stops - firsts,
-            "first_kernel_id": ids.gather(firsts),
-            "last_kernel_id": ids.gather(stops - 1),
+            "first_kernel_id": taken(ids, firsts),
+            "last_kernel_id": taken(ids, stops - 1),
         }
     )
 

@@ -9,7 +9,17 @@ from pydantic import Field, PositiveFloat
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables, engine_for
-from stages.algorithms.arrays import Array, Ints
+from stages.algorithms.arrays import (
+    Array,
+    Ints,
+    filled,
+    filtered,
+    frame_of,
+    is_one_of,
+    taken,
+    with_values,
+)
+from stages.algorithms.group_ids import first_rows, group_ids
 from stages.analyze.layers.find_layers import with_phases
 from stages.analyze.layers.op_type_sequence import counted_kernels, random_weights, type_codes
 from stages.model.steps import in_whole_steps
@@ -46,12 +56,12 @@ class _KernelTimes:
         segments = tables[SEGMENTS]
         # A segment with no kernel goes to one more slot, which no kernel reads.
         slots = int(tables[KERNELS]["kernel_id"].to_numpy().max()) + 2
-        owners = segments["kernel_id"].fill_null(slots - 1).to_numpy()
+        owners = filled(segments["kernel_id"], slots - 1)
         is_idle = (segments["state"] == "idle").to_numpy()
         sums = np.zeros(2 * slots, np.int64)
         np.add.at(sums, owners + slots * is_idle, segments["duration_ns"].to_numpy())
         self.busy_ns, self.idle_ns = sums[self.ids], sums[slots + self.ids]
-        rates = tables[EFFICIENCY].select("kernel_id", "tflops").drop_nulls()
+        rates = tables[EFFICIENCY]
         self.tflops_by_id = np.full(slots, np.nan)
         self.tflops_by_id[rates["kernel_id"].to_numpy()] = rates["tflops"].to_numpy()
 
@@ -63,14 +73,16 @@ def fold_layers(tables: Tables, options: LayerOptions, context: Context) -> Tabl
     if layers.is_empty():
         return {FOLDED_LAYER: FOLDED_LAYER.empty(), SLOW_LAYERS: SLOW_LAYERS.empty()}
     kernels = _KernelTimes(tables)
-    layers = with_phases(layers, tables[STEP_LABELS]).with_columns(
+    layers = with_values(
+        with_phases(layers, tables[STEP_LABELS]),
         first=np.searchsorted(kernels.ids, layers["first_kernel_id"].to_numpy()),
         stop=np.searchsorted(kernels.ids, layers["last_kernel_id"].to_numpy(), side="right"),
     )
     weights = random_weights(len(kernels.types))[kernels.codes]
-    layers = layers.with_columns(contents=_sums(weights, layers))
-    blocks = layers.filter(pl.col("block") < BLOCKS_FOLDED).sort("block", maintain_order=True)
-    folded = [FOLDED_LAYER.conform(_folded(one, kernels)) for one in blocks.partition_by("block")]
+    layers = with_values(layers, contents=_sums(weights, layers))
+    numbers = layers["block"].to_numpy()
+    blocks = (filtered(layers, numbers == one) for one in np.unique(numbers) if one < BLOCKS_FOLDED)
+    folded = [_folded(runs, kernels) for runs in blocks]
     return {
         FOLDED_LAYER: pl.concat([FOLDED_LAYER.empty(), *folded]),
         SLOW_LAYERS: SLOW_LAYERS.conform(_slow_layers(layers, kernels, options)),
@@ -85,9 +97,10 @@ def _sums(values: Ints, layers: pl.DataFrame) -> Ints:
 
 def _folded(runs: pl.DataFrame, kernels: _KernelTimes) -> pl.DataFrame:
     """The rows of `folded_layer` for the runs of one block."""
-    variants = runs.group_by("contents", "kernel_count", maintain_order=True).len()
-    contents, length, count = variants.row(int(variants["len"].to_numpy().argmax()))
-    alike = runs.filter(contents=contents, kernel_count=length)["first"].to_numpy()
+    variants = group_ids(runs["contents"].to_numpy(), runs["kernel_count"].to_numpy())
+    commonest = int(np.bincount(variants)[variants].argmax())
+    alike = runs["first"].to_numpy()[variants == variants[commonest]]
+    length, count = runs["kernel_count"][commonest], len(alike)
     if count > _RUNS_SAMPLED:
         alike = np.sort(np.random.default_rng(0).choice(alike, _RUNS_SAMPLED, replace=False))
 
@@ -97,21 +110,25 @@ def _folded(runs: pl.DataFrame, kernels: _KernelTimes) -> pl.DataFrame:
     # Streams interleave differently in each run, so the nth kernels of a type are folded together.
     places = np.argsort(kernels.codes[alike[:, None] + np.arange(length)], axis=1, kind="stable")
     rows = alike[:, None] + places[:, np.argsort(median(places), kind="stable")]
-    first_run: pl.DataFrame = kernels.rows[rows[0]]
-    return first_run.select(
-        "name",
-        "op_type",
-        *(runs[column][:1].new_from_index(0, length) for column in _OF_THE_BLOCK),
-        kind=pl.coalesce(pl.when(role="collective").then("role"), "kind"),
+    first_run, idle_ns = taken(kernels.rows, rows[0]), kernels.idle_ns[rows]
+    columns = {
+        "name": first_run["name"],
+        "op_type": first_run["op_type"],
+        "kind": first_run["role"].zip_with(first_run["role"] == "collective", first_run["kind"]),
+        "place": np.arange(length),
+        "median_ns": median(kernels.durations[rows]).round(),
+        "idle_before_ns": median(idle_ns).round(),
+        "mean_idle_before_ns": idle_ns.mean(axis=0).round(),
+        "tflops": pl.Series(median(kernels.tflops_by_id[kernels.ids[rows]]), nan_to_null=True),
+    }
+    return frame_of(
+        FOLDED_LAYER,
+        columns,
+        **{column: runs[column][0] for column in _OF_THE_BLOCK},
         block_runs=runs.height,
         folded_runs=count,
-        layers_per_pass=round(np.median(runs["pass_id"].unique_counts().to_numpy())),
+        layers_per_pass=round(np.median(np.unique_counts(runs["pass_id"].to_numpy()).counts)),
         layer_ns=round(np.median(runs["duration_ns"].to_numpy())),
-        place=pl.int_range(length),
-        median_ns=median(kernels.durations[rows]).round(),
-        idle_before_ns=median(kernels.idle_ns[rows]).round(),
-        mean_idle_before_ns=kernels.idle_ns[rows].mean(axis=0).round(),
-        tflops=pl.Series(median(kernels.tflops_by_id[kernels.ids[rows]])).fill_nan(None),
     )
 
 
@@ -121,18 +138,19 @@ def _slow_layers(
     """Layers are compared within a pass, where all of them work on the same tokens."""
     idle_ns = kernels.idle_ns.copy()
     # The wait before a pass is for its input, and says nothing of its first layer.
-    idle_ns[layers.filter(pl.col("pass_id").is_first_distinct())["first"].to_numpy()] = 0
-    is_collective = kernels.rows["role"].eq_missing("collective").to_numpy()
+    idle_ns[layers["first"].to_numpy()[first_rows(layers["pass_id"].to_numpy())]] = 0
+    is_collective = is_one_of(kernels.rows["role"], "collective")
     communication = _sums(kernels.busy_ns * is_collective, layers)
+    computing = _sums(kernels.busy_ns, layers) - communication
+    by_state = {
+        "computing": computing,
+        "communication": communication,
+        "idle": _sums(idle_ns, layers),
+    }
     time, typical, peers = pl.col("time"), pl.col("typical_ns"), ("pass_id", "block")
     runs = (
-        layers.lazy()
-        .with_columns(
-            computing=_sums(kernels.busy_ns, layers) - communication,
-            communication=communication,
-            idle=_sums(idle_ns, layers),
-        )
-        .with_columns(time=pl.sum_horizontal(_STATES))
+        with_values(layers, **by_state, time=np.sum(list(by_state.values()), axis=0))
+        .lazy()
         .with_columns(
             *(pl.col(state) - pl.col(state).median().over(peers) for state in _STATES),
             typical_ns=time.median().over(peers),
@@ -180,4 +198,4 @@ def _type_that_added_most(
         np.bincount(kernels.codes[rows], times[rows], len(kernels.types))
         for rows in (slice(run["first"], run["stop"]) for run in (slow, usual))
     )
-    return str(kernels.types[int((own - other).argmax())])
+    return kernels.types[int((own - other).argmax())]

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, filled, find, pick
+from stages.algorithms.arrays import Flags, Ints, filled, filtered, find, is_one_of, pick
 from stages.algorithms.forest import Forest
 from stages.algorithms.text_columns import each_distinct
 from stages.model.host_ops import MODULE_PREFIX
@@ -19,16 +19,17 @@ class ModuleCalls:
         self._ops = ops
         self._op_ids = ops["op_id"].to_numpy()
         self._sequences = filled(ops["sequence"], -1)
-        self._is_backward = ops["is_backward"].fill_null(False).to_numpy()
-        calls = ops[["op_id", "name", "module_id"]].filter(ops["kind"] == "module")
+        self._is_backward = filled(ops["is_backward"], False)
+        is_call = is_one_of(ops["kind"], "module")
+        calls = filtered(ops[["op_id", "name", "module_id"]], is_call)
         instances = each_distinct(calls["name"], lambda name: name.str.strip_prefix(MODULE_PREFIX))
         classes = each_distinct(instances, lambda name: name.str.replace(r"_\d+$", ""))
         self.rows = pl.DataFrame({"instance": instances, "module": classes})
         self.parents = _rows_of(calls["op_id"].to_numpy(), calls["module_id"])
         self.forest = Forest(self.parents)
         # What a module launches with no op around it names the module itself.
-        own = pl.when(kind="module").then("op_id").otherwise("module_id")
-        self._of_op = _rows_of(calls["op_id"].to_numpy(), ops.select(own).to_series())
+        own = np.where(is_call, self._op_ids, filled(ops["module_id"], -1))
+        self._of_op = find(calls["op_id"].to_numpy(), own)
 
     def __len__(self) -> int:
         return self.rows.height

@@ -5,8 +5,8 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import Tables
-from stages.algorithms.arrays import nullable
+from pipeline.table import Tables, engine_for
+from stages.algorithms.arrays import filled, is_known, is_one_of, nullable, with_values
 from stages.analyze.layers.module_calls import ModuleCalls, has_modules
 from stages.analyze.layers.op_type_sequence import counted_kernels
 from stages.model.tables.analysis import EFFICIENCY
@@ -25,20 +25,22 @@ def module_time(tables: Tables, options: Options, context: Context) -> Tables:
     backward = np.where(forward < 0, calls.differentiated_by(kernels), -1)
     owners = np.maximum(forward, backward)
     durations = kernels["duration_ns"].to_numpy()
-    computes = kernels["role"].ne_missing("collective").to_numpy()
+    computes = ~is_one_of(kernels["role"], "collective")
     computing_ns, counted_ns = durations * computes, pl.col("counted_ns")
-    rows = calls.rows.with_columns(
+    rows = with_values(
+        calls.rows,
         path=_paths(calls),
         depth=calls.forest.depths,
         kernel_count=calls.totals(owners[computes]),
         communication_ns=calls.totals(owners, durations - computing_ns),
         forward_ns=calls.totals(forward, computing_ns),
         backward_ns=calls.totals(backward, computing_ns),
-        flops=calls.totals(owners, kernels["flops"].fill_null(0).to_numpy()).astype(np.float64),
-        counted_ns=calls.totals(owners, durations * kernels["flops"].is_not_null().to_numpy()),
+        flops=calls.totals(owners, filled(kernels["flops"], 0)).astype(np.float64),
+        counted_ns=calls.totals(owners, durations * is_known(kernels["flops"])),
     )
     rows = (
         rows.with_row_index("call")
+        .lazy()
         .group_by("path", maintain_order=True)
         .agg(
             pl.col("module", "depth", "call").first(),
@@ -55,6 +57,7 @@ def module_time(tables: Tables, options: Options, context: Context) -> Tables:
             flops=pl.when(counted_ns > 0).then("flops"),
             tflops=pl.when(counted_ns > 0).then(pl.col("flops") / counted_ns / 1e3),
         )
+        .collect(engine=engine_for(rows))
     )
     return {MODULE_TIME: MODULE_TIME.conform(_in_tree_order(rows))}
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, places
-from stages.algorithms.intervals import IS_TIMED, bounds
-from stages.algorithms.text_columns import each_distinct
-from stages.analyze.device_kernels import IS_COUNTED
+from pipeline.run_cache import cached_for_run
+from stages.algorithms.arrays import Flags, Ints, filled, is_one_of, places, taken
+from stages.algorithms.intervals import bounds
+from stages.algorithms.text_columns import category_codes
+from stages.analyze.device_kernels import timed_and_counted
 from stages.model.kernel_kinds import MATRIX_KINDS
 
 BACKWARD = r"(^|[^o])grad|bwd|backward|backprop|bprop|cutlassb"
@@ -58,28 +59,33 @@ class Runs(NamedTuple):
 
 def counted_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     """The compute kernels and collectives that have times, in start order."""
-    return kernels[list(_COLUMNS)].filter(IS_COUNTED, IS_TIMED)
+    return timed_and_counted(kernels[list(_COLUMNS)])
 
 
-def type_codes(kernels: pl.DataFrame) -> tuple[Ints, pl.Series]:
+def type_codes(kernels: pl.DataFrame) -> tuple[Ints, tuple[str, ...]]:
     """A number for each kernel's op type, and the types that the numbers stand for, sorted."""
     labels = kernels["op_type"]
     if labels.has_nulls():
         labels = labels.fill_null("")
-    distinct = labels.unique()
-    distinct = distinct.gather(distinct.cast(pl.String).arg_sort())
-    physical = distinct.to_physical().to_numpy()
-    numbers = np.zeros(physical.max(initial=0) + 1, np.int64)
-    numbers[physical] = np.arange(len(physical))
-    return numbers[labels.to_physical().to_numpy()], distinct.cast(pl.String)
+    codes = category_codes(labels)
+    row_of_code = np.full(codes.max(initial=0) + 1, -1)
+    row_of_code[codes] = np.arange(len(codes))
+    present = np.flatnonzero(row_of_code >= 0)
+    types = taken(labels, row_of_code[present]).to_list()
+    order = sorted(range(len(types)), key=types.__getitem__)
+    numbers = np.zeros(len(row_of_code), np.int64)
+    numbers[present[order]] = np.arange(len(types))
+    return numbers[codes], tuple(types[place] for place in order)
 
 
-def _holds(types: pl.Series, pattern: str, unless: str | None) -> pl.Series:
-    types = types.str.to_lowercase()
-    found = types.str.contains(pattern)
-    return found & ~types.str.contains(unless) if unless else found
+@cached_for_run
+def _holding(types: tuple[str, ...], pattern: str, unless: str | None) -> Flags:
+    lower = pl.Series(types, dtype=pl.String).str.to_lowercase()
+    found = lower.str.contains(pattern)
+    return (found & ~lower.str.contains(unless) if unless else found).to_numpy()
 
 
+@cached_for_run
 def random_weights(count: int) -> Ints:
     """The same large numbers on every call. Sums of them tell collections apart."""
     return np.random.default_rng(0).integers(1, np.iinfo(np.int64).max, count)
@@ -94,27 +100,28 @@ class OpTypeSequence:
 
     def __init__(self, counted: pl.DataFrame) -> None:
         self.counted = counted
-        is_matrix = counted["kind"].is_in(MATRIX_KINDS).fill_null(False)
-        streams = counted["stream"].fill_null(-1)
-        is_kept = streams.is_in(streams.filter(is_matrix).unique().implode())
-        is_kept &= counted["role"].ne_missing("collective")
-        self.rows: Ints = np.flatnonzero(is_kept.to_numpy())
+        is_matrix, streams = (
+            is_one_of(counted["kind"], *MATRIX_KINDS),
+            filled(counted["stream"], -1),
+        )
+        is_kept = np.isin(streams, streams[is_matrix]) & ~is_one_of(counted["role"], "collective")
+        self.rows: Ints = np.flatnonzero(is_kept)
         """For each kernel of the sequence, its row of `counted`."""
         self.counted_codes, self._types = type_codes(counted)
         self.codes = self.counted_codes[self.rows]
         self.type_count = len(self._types)
-        self.is_matrix: Flags = is_matrix.to_numpy()[self.rows]
-        self.steps: Ints = counted["step"].fill_null(_NO_STEP).to_numpy()[self.rows]
+        self.is_matrix: Flags = is_matrix[self.rows]
+        self.steps: Ints = filled(counted["step"], _NO_STEP)[self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def of_kind(self, kind: str) -> Flags:
-        return self.counted["kind"].eq_missing(kind).to_numpy()[self.rows]
+        return is_one_of(self.counted["kind"], kind)[self.rows]
 
     def types_matching(self, pattern: str, unless: str | None = None) -> Flags:
         """For each type code, whether the lower-case op type holds `pattern` and not `unless`."""
-        return each_distinct(self._types, _holds, pattern, unless).to_numpy()
+        return _holding(self._types, pattern, unless)
 
     def where(self, pattern: str, unless: str | None = None) -> Ints:
         """The places of the kernels of those types."""

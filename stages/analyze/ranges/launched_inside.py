@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import DataType
-from stages.algorithms.arrays import Array, Ints, find, order_by, pick
+from stages.algorithms.arrays import Array, Ints, find, is_one_of, order_by, pick
 from stages.algorithms.text_columns import each_distinct
 
 KERNEL_COLUMNS = ("device", "role", "op_id", "launch_ns", "start_ns", "duration_ns")
@@ -46,7 +46,7 @@ def launches_of(kernels: pl.DataFrame, ops: pl.DataFrame) -> Launches:
     thread, op_start, op_duration = (pick(values, op_rows, _UNKNOWN) for values in of_ops)
     is_inside = (launch >= op_start) & (launch - op_start < op_duration)
     asked = np.where((op_rows < 0) | is_inside, launch, op_start)
-    counts = kernels["role"].ne_missing("in_collective").to_numpy()
+    counts = ~is_one_of(kernels["role"], "in_collective")
     rows = np.flatnonzero(counts & (asked != _UNKNOWN) & (start != _UNKNOWN))
     rows = rows[order_by(asked[rows])]
     return Launches(*(one[rows] for one in (asked, thread, device, start, duration.clip(0))))

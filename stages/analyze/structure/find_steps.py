@@ -7,7 +7,7 @@ from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import Tables
 from pipeline.windows import Windowed
-from stages.algorithms.arrays import Ints, nullable
+from stages.algorithms.arrays import Ints, filled, nullable
 from stages.algorithms.intervals import END
 from stages.analyze.structure.annotations import phase_of, step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP
@@ -49,7 +49,7 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
     sequences = {device: IssuedKernels(rows) for (device,), rows in by_device.items()}
     recorded = FoundSteps(
         "marks",
-        {d: s.kernels["step"].fill_null(NO_STEP).to_numpy()[s.rows] for d, s in sequences.items()},
+        {d: filled(s.kernels["step"], NO_STEP)[s.rows] for d, s in sequences.items()},
     )
     has_marks = kernels["step"].count() > 0 and not options.ignore_marks
     own = named_steps(sequences, ops, options, context)
