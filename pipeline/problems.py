@@ -1,6 +1,5 @@
 """The count of everything that was skipped, lost or assumed."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
@@ -9,6 +8,7 @@ from typing import Literal
 import polars as pl
 
 from pipeline.table import TEXT, Column, Table
+from pipeline.urls import as_given
 
 Severity = Literal["note", "damage"]
 
@@ -40,7 +40,7 @@ class Problem:
 
 def printable(text: str | Path) -> str:
     """Text that can be stored as UTF-8, which a file name from the system need not be."""
-    raw = os.fspath(text).encode("utf-8", "surrogateescape")
+    raw = as_given(text).encode("utf-8", "surrogateescape")
     return raw.decode("utf-8", "backslashreplace")
 
 

@@ -4,13 +4,45 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from os.path import commonpath
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import polars as pl
 
 from pipeline.options import Side
 from pipeline.problems import Problem, Problems
 from pipeline.table import TEXT, Column, Table
+from pipeline.urls import is_url
+
+
+class Entry(NamedTuple):
+    """A file in an archive or a bucket."""
+
+    size: int
+    tag: str
+    """It changes when the content does: a checksum, or an object's etag."""
+    key: str = ""
+    """An object's key."""
+
+    @classmethod
+    def with_checksum(cls, size: int, crc: int) -> "Entry":
+        return cls(size, f"crc32:{crc:08x}")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a profile's files are, if not on disk. Its task works on a copy of them."""
+
+    root: Path
+    """The archive or the bucket. The profile's paths lie below it, as if it were a folder."""
+    files: dict[str, Entry] = field(default_factory=dict, hash=False)
+    """Those that are read, by their names below `root`."""
+    folders: tuple[str, ...] = ()
+    event_files: tuple[tuple[Entry, ...], ...] = ()
+    """The entries of the profile's `event_files`."""
+    unpacked: Path | None = None
+    """The scratch folder that holds the files, once the archive is unpacked."""
+    error: str | None = None
+    """Why the profile cannot be read in this run."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +67,9 @@ class Profile:
     name: str = ""
     """What people are shown. It depends on the run's other profiles, so only run-wide stages
     may use it."""
+    reads: tuple[Path, ...] = ()
+    """The files and whole folders to copy from an archive or a bucket, if not just `parts`."""
+    origin: Origin | None = None
 
 
 Finder = Callable[[Path, str | None, Problems], Sequence[Profile]]
@@ -83,6 +118,8 @@ def names_by_id(profiles: Iterable[Summary]) -> dict[str, str]:
 
 
 def common_path(profiles: Iterable[Summary]) -> Path | None:
-    """The one profile, or the folder that holds all of them."""
-    paths = [Path(one.path).absolute() for one in profiles]
+    """The one profile, or the folder that holds all of them. Beside files, URLs do not count."""
+    paths = [Path(one.path) for one in profiles]
+    if not all(map(is_url, paths)):
+        paths = [path.absolute() for path in paths if not is_url(path)]
     return Path(commonpath(paths)) if paths else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from npuflow._cli.streams import plain
 from pipeline.plan.planner import Plan
 from pipeline.plan.profile_plan import Node
-from pipeline.problems import Problem
+from pipeline.problems import Problem, printable
 from pipeline.profile import Profile
 from pipeline.table import Table
 from stages.model.profile_kinds import EXPORTED, RAW
@@ -48,7 +48,7 @@ def _profiles(profiles: Sequence[Profile]) -> Iterator[str]:
             "?" if one.rank is None else str(one.rank),
             one.kind,
             ", ".join(one.other_kinds) or "-",
-            str(one.source),
+            printable(one.source),
         )
         for one in profiles
     ]

@@ -12,6 +12,7 @@ from pipeline.config.registry import registered
 from pipeline.config.validation import validate
 from pipeline.config.yaml_text import parse_yaml, read_yaml, unshared
 from pipeline.errors import ConfigError, suggest
+from pipeline.urls import input_url, looks_like_url
 
 MAX_PATH_LENGTH = 4096
 """The longest path that Linux can open."""
@@ -58,7 +59,8 @@ def load_config(
         _resolve_references(data, Path(), origin)
 
     given = {key: one for key, one in (("input", input), ("output", output)) if one is not None}
-    data |= {key: _resolve(value, Path(), f"{origin}: {key}") for key, value in given.items()}
+    for key, value in given.items():
+        data[key] = _resolve(value, Path(), f"{origin}: {key}", takes_urls=key == "input")
     for key in _PATH_KEYS:
         holder, name = _parent_mapping(data, key)
         if key not in given and holder.get(name) is not None:
@@ -213,20 +215,30 @@ def _resolve_config_path(
         }
     if any(f"{key}.".startswith(f"{one}.") for one in changed):
         folder = Path()
-    return _resolve(value, folder, f"{origin}: {key}", expand=True)
+    is_input = key.partition(".")[0] == "input"
+    return _resolve(value, folder, f"{origin}: {key}", expand=True, takes_urls=is_input)
 
 
-def _resolve(value: object, folder: Path, place: str, expand: bool = False) -> object:
+def _resolve(
+    value: object, folder: Path, place: str, expand: bool = False, takes_urls: bool = False
+) -> object:
     """Make each path in `value` absolute from `folder`. `expand` also replaces ~ and ${NAME}."""
     if isinstance(value, Mapping):
-        return {key: _resolve(one, folder, place, expand) for key, one in value.items()}
+        return {key: _resolve(one, folder, place, expand, takes_urls) for key, one in value.items()}
     if isinstance(value, list | tuple):
-        return [_resolve(one, folder, place, expand) for one in value]
+        return [_resolve(one, folder, place, expand, takes_urls) for one in value]
     if not isinstance(value, str | os.PathLike):
         raise ConfigError(f"{place}: {value!r:.80} is not a path. Put it in quotes.")
     text = os.fspath(value)
     if expand and isinstance(value, str):
         text = os.path.expanduser(_expand_variables(text, place))  # noqa: PTH111
+    if looks_like_url(text, folder):
+        if not takes_urls:
+            raise ConfigError(
+                f"{place}: only the input can be in object storage. Give a path on a file system, "
+                "and upload the results afterwards."
+            )
+        return input_url(text, place)
     if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
         raise ConfigError(f"{place}: {text!r:.80} is not a path.")
     try:

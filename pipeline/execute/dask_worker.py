@@ -111,7 +111,7 @@ def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) 
         return _unseen(asked) or b""
     job = asked if isinstance(asked, ProfileJob) else asked.job
     # A worker that joins later has missed the check at the start.
-    if reason := _unseen([job.profile.source.parent]):
+    if not job.profile.origin and (reason := _unseen([job.profile.source.parent])):
         return reason
     limit_bytes = int(gate.budget_bytes)
     try:

@@ -23,13 +23,23 @@ class Snapshot:
     """The state of a set of files, to tell later whether they have changed."""
 
     digest: str
-    """A hash of their names, sizes, modification times and read permissions."""
+    """A hash of their names, sizes, and either times and read permissions, or checksums."""
     size_bytes: int
 
 
 def snapshot(paths: Iterable[Path]) -> Snapshot:
     seen: set[tuple[int, int]] = set()
-    files = sorted(file for path in paths for file in _listing(os.fspath(path), seen))
+    return _snapshot(sorted(file for path in paths for file in _listing(os.fspath(path), seen)))
+
+
+def snapshot_of(profile: Profile) -> Snapshot:
+    """The state of a profile's files. In an archive or a bucket, that is as they were listed."""
+    if profile.origin is None:
+        return snapshot(profile.parts)
+    return _snapshot([(name, one.size, one.tag) for name, one in profile.origin.files.items()])
+
+
+def _snapshot(files: Sequence[tuple[str, int, *tuple[object, ...]]]) -> Snapshot:
     sizes = (size * (GZIP_RATIO if name.endswith(".gz") else 1) for name, size, *_ in files)
     return Snapshot(_digest(files), sum(sizes))
 
