@@ -97,8 +97,8 @@ def _notice(job: Mapping[str, Any], tables: Tables, numbered: bool, context: Run
         ]
         for one in blamed.iter_rows(named=True)
     ]
-    names = ("rank", "cause", "delay", "gain") if rows else ()
-    return Notice(title, lines, [say(f"cluster.column.{name}", language) for name in names], rows)
+    keys = ("rank", "cause", "delay", "gain") if rows else ()
+    return Notice(title, lines, [say(f"cluster.column.{key}", language) for key in keys], rows)
 
 
 def _findings(
