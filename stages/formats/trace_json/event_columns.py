@@ -23,6 +23,9 @@ Fields = Mapping[str, tuple[str, DataType]]
 and is null for anything else. A text column takes any value, and keeps a list as compact JSON.
 A key has no digits, since the events of one template may differ in those."""
 
+_MOST_SAMPLED = 0.5
+"""If the samples are a larger share of the text, it is faster to index all of it."""
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -49,13 +52,13 @@ class Chunk:
         """From events with commas between them, or None if they are not valid JSON."""
         text = b"".join((PADDING, events, PADDING))
         found = find_templates(text)
-        if array := compact(found.samples):
+        if len(found.samples) <= _MOST_SAMPLED * len(events) and (array := compact(found.samples)):
             index = MemberIndex(array)
             chunk = cls(text, found.starts, found.sample_of, index, _spaces(found.samples))
             starts = chunk._with_spaces(index.offsets) - len(b"[")
             if not index.non_objects and np.array_equal(starts, found.sample_starts):
                 return chunk
-        # The text is damaged, or something in it looks like the start of an event and is none.
+        # Few events are alike, the text is damaged, or something in it only looks like an event.
         return cls.of_compact(array) if (array := compact(events)) else None
 
     @property

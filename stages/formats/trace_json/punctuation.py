@@ -11,7 +11,7 @@ QUOTE, BACKSLASH, COMMA, OPEN, CLOSE, SPACE = b'"\\,{} '
 CURLY = 0x20
 """`[` and `]` differ from `{` and `}` in this bit alone."""
 
-CACHED_BYTES = 1 << 17
+_CACHED_BYTES = 1 << 17
 """Passes over this much stay in the processor's cache, and are several times as fast."""
 
 Bytes = NDArray[np.uint8]
@@ -34,8 +34,8 @@ class Marks:
 def find_marks(data: Bytes) -> Marks:
     """The marks of a text, which must start outside any string."""
     quotes, slashes, marks = (np.zeros(len(data) // 64 + 1, "<u8") for _ in range(3))
-    for start in range(0, len(data), CACHED_BYTES):
-        block = data[start : start + CACHED_BYTES]
+    for start in range(0, len(data), _CACHED_BYTES):
+        block = data[start : start + _CACHED_BYTES]
         folded = block | CURLY
         is_mark = block == COMMA
         is_mark |= folded == OPEN

@@ -10,8 +10,11 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Ints
-from stages.formats.trace_json.punctuation import CACHED_BYTES, COMMA, OPEN, QUOTE, SPACE, Bytes
+from stages.formats.trace_json.punctuation import COMMA, OPEN, QUOTE, SPACE, Bytes
 from stages.formats.trace_json.string_views import PADDING, bytes_at, texts_at
+
+_BLOCK_BYTES = 1 << 18
+"""Passes over this much stay in the processor's cache."""
 
 _POINT, _ZERO, _ONE, _NINE, _COLON = b".019:"
 _MASK = 0xFF
@@ -49,13 +52,14 @@ def find_templates(text: bytes) -> Templates:
 
 def _likely_starts(data: Bytes) -> Ints:
     """The start of the text, and each later `{` that is no key's value and no part of a name."""
-    first = len(PADDING)
-    blocks = range(first + 1, len(data), CACHED_BYTES)
-    at = np.concatenate([(data[n : n + CACHED_BYTES] == OPEN).nonzero()[0] + n for n in blocks])
-    before = data.take(at - 1)
-    follows_event = (before == COMMA) | ((before <= SPACE) & (data.take(at - 2) != _COLON))
-    precedes_key = data.take(at + 1) <= QUOTE  # or white space
-    return np.append(first, at[follows_event & precedes_key])
+    starts = [np.array([len(PADDING)])]
+    for start in range(len(PADDING) + 1, len(data), _BLOCK_BYTES):
+        at = (data[start : start + _BLOCK_BYTES] == OPEN).nonzero()[0] + start
+        before = data.take(at - 1)
+        follows_event = (before == COMMA) | ((before <= SPACE) & (data.take(at - 2) != _COLON))
+        precedes_key = data.take(at + 1) <= QUOTE  # or white space
+        starts.append(at[follows_event & precedes_key])
+    return np.concatenate(starts)
 
 
 def _with_digits_masked(data: Bytes) -> Bytes:
@@ -66,8 +70,8 @@ def _with_digits_masked(data: Bytes) -> Bytes:
     """
     masked = np.empty_like(data)
     masked[0] = data[0]
-    for start in range(1, len(data), CACHED_BYTES):
-        block = data[start - 1 : start + CACHED_BYTES]
+    for start in range(1, len(data), _BLOCK_BYTES):
+        block = data[start - 1 : start + _BLOCK_BYTES]
         in_number = block - _POINT <= _NINE - _POINT  # also `/`, which does no harm
         block = block[1:]
         is_masked = block - _ZERO < 10

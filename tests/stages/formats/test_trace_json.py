@@ -119,7 +119,7 @@ VALUES = st.recursive(
 )
 def test_members_are_those_that_a_json_parser_finds(events, spacing):
     other_digits = re.sub(r"[1-6]\b", "7", json.dumps(events))
-    events = events + json.loads(other_digits) * 2
+    events = events + json.loads(other_digits) * 6
     members = Chunk.if_valid(json.dumps(events, **spacing)[1:-1].strip().encode())
     key = "a key of some length"
     fields = {"n": ("n", pl.Int64), "long": (key, TEXT)}
@@ -152,17 +152,19 @@ def test_events_that_differ_only_in_digits_share_a_sample_and_keep_their_own_val
     [("11", "01"), ("-11", "-01"), (r'"\ud700"', r'"\ud800"'), (r'"\uD100"', r'"\uD900"')],
 )
 def test_a_digit_that_makes_an_event_invalid_is_not_hidden_by_a_valid_event(valid, invalid):
-    assert Chunk.if_valid(", ".join(event(ts=ts) for ts in [valid] * 3).encode())
-    assert not Chunk.if_valid(", ".join(event(ts=ts) for ts in [valid, invalid, valid]).encode())
+    mixed = [valid] * 8 + [invalid, valid]
+
+    assert Chunk.if_valid(", ".join(event(ts=ts) for ts in [valid] * 9).encode())
+    assert not Chunk.if_valid(", ".join(event(ts=ts) for ts in mixed).encode())
 
 
 @pytest.mark.parametrize(
     "args", ['{"list": [{"n": 7}, {"n": 8}], "n": 1}', '{"s": "}, {", "n": 1}']
 )
 def test_what_only_looks_like_the_start_of_an_event_starts_none(tmp_path, args):
-    rows, problems, _ = read(tmp_path, "[" + ", ".join([event(args=args)] * 4) + "]")
+    rows, problems, _ = read(tmp_path, "[" + ", ".join([event(args=args)] * 9) + "]")
 
-    assert rows["n"].to_list() == [1] * 4
+    assert rows["n"].to_list() == [1] * 9
     assert problems == {}
 
 
