@@ -40,9 +40,9 @@ class StepSums:
         figures = [pl.col(name).sum() for name in _SUMMED if name in names]
         if "min_ns" in names:
             figures += [pl.col("min_ns").min(), pl.col("max_ns").max()]
-        sums = rows.group_by("step", *keys).agg(figures).collect(engine=STREAMING)
-        present = rows.select(pl.col("profile").unique()).collect()["profile"]
-        counted = pl.col("profile").is_in(present.to_list())
+        queries = rows.group_by("step", *keys).agg(figures), rows.select("profile").unique()
+        sums, present = pl.collect_all(queries, engine=STREAMING)
+        counted = pl.col("profile").is_in(present["profile"].to_list())
         samples = run.samples.filter(counted if recorded is None else counted | recorded)
         return cls(sums, samples.unique(["profile", "step"]) if per_process else samples)
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.errors import ProfileError
 from pipeline.problems import Problems
-from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
 from stages.formats.csv_table import find_table, header_key
 from stages.formats.row_storage import IN_MEMORY, Storage
 from stages.formats.time_units import exact_ns, scaled
@@ -67,11 +67,11 @@ class CsvFile:
         found = find_table(path, key_headers, problems)
         self.headers, self._separator = found.headers, found.separator
         self._places = {header_key(name): n for n, name in reversed([*enumerate(found.headers)])}
-        key = pl.nth(self._place(key_headers) or 0)
+        key = self._place(key_headers) or 0
         self._rows = storage.joined(self._filled_rows(block, key) for block in found.blocks)
         self._required = set(key_headers)
 
-    def _filled_rows(self, block: bytes, key: pl.Expr) -> pl.DataFrame:
+    def _filled_rows(self, block: bytes, key: int) -> pl.DataFrame:
         try:
             rows = _read_rows(block, self._separator, self.path, self._problems)
         except pl.exceptions.ComputeError as error:
@@ -80,8 +80,10 @@ class CsvFile:
                 "Look for a stray quote, or use the file as the profiler wrote it."
             ) from error
         # Files that were joined by hand repeat the header.
-        rows = rows.filter(key.ne_missing(key.first()))
-        if rows.select(key.str.strip_chars().fill_null("").eq("").any()).item():
+        keys, rows = rows.to_series(key), rows[1:]
+        if (is_header := keys[1:].eq_missing(keys[:1])).any():
+            rows = rows.filter(~is_header)
+        if keys.has_nulls() or (keys.str.strip_chars() == "").any():
             rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
         return rows
 
@@ -100,7 +102,7 @@ class CsvFile:
             )
 
     def text(self, *names: str) -> pl.Series:
-        return self._cells(names).cast(TEXT)
+        return each_distinct(self._raw(names), _cleaned)
 
     def number(self, *names: str) -> pl.Series:
         return self._parsed(names, lambda cells: cells.cast(pl.Float64, strict=False))
@@ -146,17 +148,19 @@ class CsvFile:
     def _cells(self, names: Sequence[str]) -> pl.Series:
         return _cleaned(self._raw(names))
 
-    def _parsed(self, names: Sequence[str], parse: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
+    def _parsed(self, names: Sequence[str], parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
         raw = self._raw(names)
         if self._separator != "," and self._shows_decimal_comma:
             whole = raw.str.replace_all(".", "", literal=True)
             raw = whole.zip_with(raw.str.contains(_THOUSANDS_POINT), raw)
-        values = raw.to_frame().select(parse(pl.first().str.strip_chars_end("\t"))).to_series()
+        # The vendor puts a tab after each time, so that a spreadsheet keeps its digits.
+        has_tabs = len(raw) and (raw[0] or "\t").endswith("\t")
+        values = parse(raw.str.strip_chars_end("\t") if has_tabs else raw)
         if values.null_count() == raw.null_count():
             return values
         cells = _cleaned(raw)
         plain = self._without_locale(cells)
-        values = plain.to_frame().select(parse(pl.first())).to_series()
+        values = parse(plain)
         unread = cells.filter(values.is_null() & ~plain.str.contains(r"(?i)^-?inf")).drop_nulls()
         if len(unread):
             detail = f"Cells that are no number, such as {unread[0][:40]!r} under '{names[0]}'."

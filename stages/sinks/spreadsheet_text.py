@@ -11,13 +11,23 @@ _NUMBERS = r"^[-\d,;.]+$"
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before each cell that a spreadsheet would run."""
-    distinct = cells.unique().cast(pl.String)
-    risky = distinct.filter(distinct.str.contains(_FORMULA))
-    if risky.is_empty() or (risky := risky.filter(~risky.str.contains(_NUMBERS))).is_empty():
+    if (risky := _risky(_distinct(cells))).is_empty():
         return cells
     return cells.cast(pl.String).replace(risky, "'" + risky)
 
 
 def with_safe_text(frame: pl.DataFrame) -> pl.DataFrame:
-    texts = (name for name, dtype in frame.schema.items() if dtype in (pl.String, TEXT))
-    return frame.with_columns(as_text(frame[name]) for name in texts)
+    texts = [column for column in frame if column.dtype in (pl.String, TEXT)]
+    # One test of all columns, since compiling a regular expression costs more than a small table.
+    if not texts or _risky(pl.concat(map(_distinct, texts))).is_empty():
+        return frame
+    return frame.with_columns(map(as_text, texts))
+
+
+def _distinct(cells: pl.Series) -> pl.Series:
+    return cells.unique().cast(pl.String)
+
+
+def _risky(texts: pl.Series) -> pl.Series:
+    formulas = texts.filter(texts.str.contains(_FORMULA))
+    return formulas if formulas.is_empty() else formulas.filter(~formulas.str.contains(_NUMBERS))

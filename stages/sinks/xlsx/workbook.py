@@ -62,9 +62,15 @@ class Sheet:
         names = [str(n) for n, field in enumerate(self.fields) if field.style == "text"]
         rows = rows.with_columns(pl.col(names).cast(TEXT))
         distinct = pl.concat([pl.Series(dtype=TEXT), *rows.select(names)]).unique().drop_nulls()
-        escaped = _escaped(distinct.cast(pl.String)).cast(TEXT)
-        rows = rows.with_columns(pl.col(names).replace_strict(distinct, escaped, return_dtype=TEXT))
-        markup = pl.repeat(_MARKUP_BYTES * (rows.width + 1), pl.len(), dtype=pl.Int64)
+        escaped = _escaped(plain := distinct.cast(pl.String))
+        if not escaped.equals(plain):
+            new = pl.col(names).replace_strict(distinct, escaped.cast(TEXT), return_dtype=TEXT)
+            rows = rows.with_columns(new)
+        markup_bytes = _MARKUP_BYTES * (rows.width + 1)
+        longest_bytes = int(escaped.str.len_bytes().to_numpy().max(initial=0))
+        if rows.height * (markup_bytes + len(names) * longest_bytes) <= MAX_SHEET_BYTES:
+            return rows
+        markup = pl.repeat(markup_bytes, pl.len(), dtype=pl.Int64)
         sizes = pl.sum_horizontal(markup, pl.col(names).cat.len_bytes())
         return rows.filter(sizes.cum_sum() <= MAX_SHEET_BYTES)
 
