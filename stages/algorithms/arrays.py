@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.table import Table
+from pipeline.table import DataType, Table
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -35,6 +35,8 @@ def order_by(*columns: Array) -> Ints:
     numpy sorts values with SIMD, several times faster than it sorts indices, so each pass
     packs as many bits of the key as fit above the row number, and sorts that.
     """
+    if len(columns) == 1 and columns[0].itemsize <= 2:  # numpy sorts these by counting
+        return np.argsort(columns[0], kind="stable")
     size = len(columns[0])
     rows = np.arange(size)
     while columns and is_sorted(columns[-1]):
@@ -94,7 +96,7 @@ def with_values(rows: pl.DataFrame, **columns: Array | pl.Series) -> pl.DataFram
     """`rows.with_columns(**columns)` for columns that are computed already, with no query."""
     rows, names = rows.clone(), rows.columns
     for name, values in columns.items():
-        column = values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
+        column = _named(name, values)
         if name in names:
             rows.replace_column(names.index(name), column)
         else:
@@ -109,6 +111,12 @@ def run_starts(*columns: Array) -> Flags:
     for column in columns:
         first[1:] |= column[1:] != column[:-1]
     return first
+
+
+def distinct(values: Array) -> Array:
+    """`np.unique` of integers, which starts more slowly."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
 
 
 def places(counts: Array) -> Ints:
@@ -214,6 +222,22 @@ def is_known(column: pl.Series) -> Flags:
     return filled(column == column, False) if column.has_nulls() else np.ones(len(column), bool)
 
 
+def repeated(value: object, size: int, dtype: DataType) -> pl.Series:
+    """`pl.repeat`, with no query."""
+    return pl.Series([value], dtype=dtype).new_from_index(0, size)
+
+
+def nulls(size: int, dtype: DataType) -> pl.Series:
+    return repeated(None, size, dtype)
+
+
+def first_known(column: pl.Series, fallback: pl.Series) -> pl.Series:
+    """`column.fill_null(fallback)` for columns of one type, with no query."""
+    if not column.has_nulls() or fallback.null_count() == len(fallback):
+        return column
+    return column.zip_with(pl.Series(is_known(column)), fallback)
+
+
 def is_one_of(column: pl.Series, *values: str | int) -> Flags:
     """Marks the values that are among these few, with no query. A null is not."""
     return filled(reduce(or_, (column == value for value in values)), False)
@@ -300,8 +324,12 @@ def frame_of(
     series = []
     for name, dtype in table.schema.items():
         if name in columns:
-            one = pl.Series(name, columns[name])
+            one = _named(name, columns[name])
             series.append(one if one.dtype == dtype else one.cast(dtype))
         else:
-            series.append(pl.Series(name, [constants[name]], dtype).new_from_index(0, size))
-    return pl.DataFrame(series)
+            series.append(repeated(constants[name], size, dtype).alias(name))
+    return series[0].to_frame().hstack(series[1:])  # the constructor takes ten times as long
+
+
+def _named(name: str, values: Array | pl.Series) -> pl.Series:
+    return values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)

@@ -7,8 +7,18 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from pipeline.run_cache import cached_for_run
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Array, HashIndex, Ints, find, nullable
+from stages.algorithms.arrays import (
+    Array,
+    HashIndex,
+    Ints,
+    distinct,
+    find,
+    nullable,
+    run_starts,
+    taken,
+)
 
 _FEW_KEYS = 4096
 """An index pays for its making only on more keys."""
@@ -25,13 +35,15 @@ class NameLookup:
 
     @classmethod
     def of_pairs(cls, pairs: pl.DataFrame) -> "NameLookup":
-        pairs = pairs.unique("key", keep="last").sort("key")
-        return cls(pairs["key"].to_numpy(), pairs["name"].cast(TEXT))
+        """From the columns `key` and `name`. Of several rows with one key, the last counts."""
+        keys = pairs["key"].to_numpy()
+        order = np.argsort(keys, kind="stable")
+        last = order[np.roll(run_starts(keys[order]), -1)]
+        return cls(keys[last], taken(pairs["name"], last).cast(TEXT))
 
-    @classmethod
-    def of_enum(cls, names: Mapping[int, str]) -> "NameLookup":
-        numbers = sorted(names)
-        return cls(np.array(numbers, np.uint64), pl.Series([names[n] for n in numbers], dtype=TEXT))
+    @staticmethod
+    def of_enum(names: Mapping[int, str]) -> "NameLookup":
+        return _of_enum(tuple(sorted(names.items())))
 
     def get(self, keys: Array) -> pl.Series:
         """Null for a number with no name."""
@@ -46,9 +58,9 @@ class NameLookup:
         names, rows = self.names, self._rows(keys)
         if len(missing := np.flatnonzero(rows < 0)):
             unnamed = (keys if shown is None else shown)[missing]
-            numbers = pl.Series(unnamed).unique().sort()
-            rows[missing] = len(names) + np.searchsorted(numbers.to_numpy(), unnamed)
-            names = pl.concat([names, numbers.cast(pl.String).cast(TEXT)], rechunk=True)
+            numbers = distinct(unnamed)
+            rows[missing] = len(names) + np.searchsorted(numbers, unnamed)
+            names = pl.concat([names, pl.Series(numbers).cast(pl.String).cast(TEXT)], rechunk=True)
         return names[pl.Series(rows.astype(np.uint32))], missing
 
     def _rows(self, keys: Array) -> Array:
@@ -68,3 +80,9 @@ class NameLookup:
     @cached_property
     def _index(self) -> HashIndex:
         return HashIndex(self.keys)
+
+
+@cached_for_run
+def _of_enum(pairs: tuple[tuple[int, str], ...]) -> NameLookup:
+    keys = np.array([number for number, _ in pairs], np.uint64)
+    return NameLookup(keys, pl.Series([name for _, name in pairs], dtype=TEXT))

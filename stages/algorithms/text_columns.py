@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.problems import Problems
 from pipeline.run_cache import cached_for_run
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Ints, filled
+from stages.algorithms.arrays import Ints, distinct, filled, find, taken
 
 _FEW_ROWS = 1 << 13
 """Up to here, starting queries and compiling regular expressions cost more than the rows do."""
@@ -29,38 +29,41 @@ def each_distinct(texts: pl.Series, change: Callable[..., pl.Series], *arguments
     texts = texts.cast(TEXT)
     is_plain = isinstance(change, FunctionType) and not (change.__closure__ or change.__defaults__)
     if is_plain and len(texts) <= _FEW_ROWS:
-        # A null becomes NaN, which sorts last.
-        codes, rows = np.unique(texts.cat.physical().to_numpy(), return_inverse=True)
-        if len(codes) <= _FEW_TEXTS:
-            known = codes[: len(codes) - texts.has_nulls()].astype(np.uint32).tobytes()
-            slot = _slot(change.__module__, change.__code__, arguments, texts.name, known)
+        codes = category_codes(texts)
+        known = distinct(codes[codes >= 0])
+        if len(known) <= _FEW_TEXTS:
+            slot = run_slot(
+                change.__module__, change.__code__, arguments, texts.name, known.tobytes()
+            )
             if not slot:
-                old = texts.drop_nulls()
-                old = old[np.unique(old.cat.physical().to_numpy(), return_index=True)[1]]
+                old = taken(texts, np.unique(codes, return_index=True)[1]).drop_nulls()
                 new = _changed(old, change, arguments)
                 # `old` is held too: its codes mean these texts only while one such series lives.
-                slot[:] = old, pl.concat([new, new.clear(1)], rechunk=True)
-            return slot[1][pl.Series(rows.astype(np.uint32))]
+                slot[:] = old, new
+            old, new = slot
+            return texts if new is old else taken(new, find(known, codes))
     old = texts.unique(maintain_order=True).drop_nulls()  # twice as fast, since it does not sort
     new = _changed(old, change, arguments)
-    if new.equals(old, check_dtypes=True, check_names=True):
+    if new is old:
         return texts
     codes = old.cat.physical().to_numpy()
     row_of_code = np.zeros(codes.max(initial=0) + 1, np.uint32)
     row_of_code[codes] = np.arange(len(codes))
-    return new.gather(pl.Series(row_of_code).gather(texts.cat.physical()))
+    return new[pl.Series(row_of_code)[texts.cat.physical()]]
 
 
 def _changed(
-    distinct: pl.Series, change: Callable[..., pl.Series], arguments: tuple[Any, ...]
+    old: pl.Series, change: Callable[..., pl.Series], arguments: tuple[Any, ...]
 ) -> pl.Series:
-    new = change(distinct.cast(pl.String), *arguments)
-    return new.cast(TEXT) if new.dtype == pl.String else new
+    """The result for each of these distinct texts, or `old` itself if none changes."""
+    new = change(old.cast(pl.String), *arguments)
+    new = new.cast(TEXT) if new.dtype == pl.String else new
+    return old if new.equals(old, check_dtypes=True, check_names=True) else new
 
 
 @cached_for_run
-def _slot(*key: object) -> list[pl.Series]:
-    """Empty at first, and then the distinct texts and their results with a null at the end."""
+def run_slot(*key: object) -> list[Any]:
+    """A list that is empty at first, in which the profiles of a run share a result for `key`."""
     return []
 
 

@@ -11,7 +11,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
-from stages.algorithms.arrays import Array, order_by
+from stages.algorithms.arrays import Array, order_by, run_starts, with_values
 from stages.formats.cann_records import DESTROYED, PLAIN_STREAM_BITS
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.profile_kinds import RAW
@@ -51,10 +51,13 @@ def _batches_and_earlier_flips(
         raced = task_ids[order[at[racing] - 1]] < limits[racing]
         racing = racing[(at[racing] > floor[racing]) & raced]
         at[racing] -= 1
-    passed = np.cumsum(np.bincount(at, minlength=size + 1)[:size])
-    of_lower_streams = np.append(0, np.cumsum(np.bincount(flip_streams, minlength=1 << 16)))
+    # In that order, the number changes only at a flip and where a stream begins.
+    cuts = np.sort(np.concatenate([np.flatnonzero(run_starts(streams)), at[at < size]]))
+    passed = np.searchsorted(np.sort(at), cuts, "right")
+    of_lower_streams = np.searchsorted(np.sort(flip_streams), streams[cuts])
     numbers = np.empty(size, np.uint16)
-    numbers[order] = passed - of_lower_streams[streams]
+    own = (passed - of_lower_streams).astype(np.uint16)
+    numbers[order] = np.repeat(own, np.diff(cuts, append=size))
     return numbers, flips.filter(at == floor)
 
 
@@ -79,7 +82,7 @@ def host_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     """Number the generations of each stream's task ids, from the flips of host and device."""
     tasks = tables[raw.HOST_TRACK]
     if _has_batches(tables):
-        tasks = tasks.with_columns(batch=batches(tasks, _host_flips(tables)))
+        tasks = with_values(tasks, batch=batches(tasks, _host_flips(tables)))
     return {raw.BATCHED_HOST: tasks}
 
 
@@ -91,15 +94,16 @@ def _host_in_windows(large: Large, small: Tables, options: Options, windows: Win
 
 
 def _host_flips(tables: Tables) -> pl.DataFrame:
-    limit = pl.when(pl.col("number") != DESTROYED).then("task").otherwise(0)
-    return tables[raw.HOST_FLIPS].with_columns(limit=limit)
+    flips = tables[raw.HOST_FLIPS]
+    is_wrap = flips["number"].to_numpy() != DESTROYED
+    return with_values(flips, limit=np.where(is_wrap, flips["task"].to_numpy(), 0))
 
 
 def device_batch_id(tables: Tables, options: Options, context: Context) -> Tables:
     tasks = tables[raw.DEVICE_TASKS]
-    flips, goes_first = _device_flips(tables, tasks["stream"].unique(), context)
+    flips, goes_first = _device_flips(tables, tasks["stream"], context)
     if _has_batches(tables):
-        tasks = tasks.with_columns(batch=batches(tasks, flips, goes_first))
+        tasks = with_values(tasks, batch=batches(tasks, flips, goes_first))
     return {raw.BATCHED_DEVICE: tasks, raw.BATCHED_BLOCKS: _blocks(tables, flips, goes_first)}
 
 
@@ -115,17 +119,19 @@ def _device_flips(
     tables: Tables, logged_streams: pl.Series, context: Context
 ) -> tuple[pl.DataFrame, bool]:
     """The flips with their limits, and whether one goes before a task with the same tick."""
+    flips, native = tables[raw.DEVICE_FLIPS], device_info(tables, context.device).native_decoder
+    streams, tasks = flips["stream"].to_numpy(), flips["task"].to_numpy()
     # The scheduler's track may keep flags above a stream id of 11 bits.
-    stream = pl.col("stream")
-    is_logged = stream.is_in(logged_streams.implode())
-    as_logged = pl.when(is_logged).then(stream).otherwise(stream & PLAIN_STREAM_BITS)
-    native = device_info(tables, context.device).native_decoder
-    has_limit = ~pl.col("task").is_in([0, DESTROYED])
-    limit = pl.when(has_limit).then(pl.col("task") + int(native)).otherwise(0)
-    return tables[raw.DEVICE_FLIPS].with_columns(as_logged, limit=limit), not native
+    if (streams > PLAIN_STREAM_BITS).any():
+        is_logged = np.isin(streams, logged_streams.to_numpy())
+        streams = np.where(is_logged, streams, streams & PLAIN_STREAM_BITS)
+    limits = np.where((tasks == 0) | (tasks == DESTROYED), 0, tasks + int(native))
+    return with_values(flips, stream=streams, limit=limits), not native
 
 
 def _blocks(tables: Tables, flips: pl.DataFrame, flip_goes_first: bool) -> pl.DataFrame:
+    if tables[raw.DEVICE_BLOCKS].is_empty():
+        return raw.BATCHED_BLOCKS.empty()
     blocks = tables[raw.DEVICE_BLOCKS].sort("tick", maintain_order=True)
     numbers = batches(blocks, flips if _has_batches(tables) else flips.clear(), flip_goes_first)
     keys = task_keys(blocks["stream"].to_numpy(), blocks["task"].to_numpy(), -1, numbers)

@@ -9,12 +9,16 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import (
     Array,
     Ints,
+    filtered,
     find,
     frame_of,
     nullable,
     order_by,
+    repeated,
     run_starts,
     sorted_by,
+    taken,
+    with_values,
 )
 from stages.assemble.aicpu_collectives import with_aicpu_collectives
 from stages.assemble.match_tasks import with_origins
@@ -45,7 +49,7 @@ def _sent_by_host(tables: Tables, context: Context) -> Tables:
     matched, launches = tables[raw.MATCHED_TASKS], tables[raw.LAUNCHES]
     if not matched["is_subtask"].any():
         return {table: table.empty() for table in (raw.COLLECTIVE_RUNS, raw.SUBTASKS)}
-    subtasks = matched[list(SUBTASK_COLUMNS)].filter(matched["is_subtask"])
+    subtasks = filtered(matched[list(SUBTASK_COLUMNS)], matched["is_subtask"])
     own = {raw.MATCHED_TASKS: subtasks, raw.LAUNCHES: launches}
     runs = merged_runs(subtasks_as_runs(own, device_info(tables, context.device).begin_ns))
     calls = tables[raw.HOST_COLLECTIVES][runs["collective"]]
@@ -75,7 +79,8 @@ def subtasks_as_runs(tables: Tables, begin_ns: int) -> pl.DataFrame:
         for name in ("start_ns", "duration_ns", "exact_start", "exact_duration")
     )
     sets_time = _of_launches(tables, "is_master") & (starts >= begin_ns)
-    return subtasks[["run", "hccl_row", "stream", "replayed"]].with_columns(
+    return with_values(
+        subtasks[["run", "hccl_row", "stream", "replayed"]],
         collective=_of_launches(tables, "collective"),
         last_start_ns=starts,
         start_ns=np.where(sets_time, starts, _NEVER),
@@ -108,8 +113,8 @@ def merged_runs(parts: pl.DataFrame) -> pl.DataFrame:
     # The first part that sets a time names the run's stream. A run with no such part is left out.
     is_timed = parts["start_ns"].to_numpy()[order] != _NEVER
     lead = np.minimum.reduceat(np.where(is_timed, order, len(order) - 1), first)
-    return parts[lead].with_columns(
-        **merged, collective=ids[0][order[first]], run=ids[1][order[first]]
+    return with_values(
+        taken(parts, lead), **merged, collective=ids[0][order[first]], run=ids[1][order[first]]
     )
 
 
@@ -121,20 +126,22 @@ def timed_runs(
     For each of those, `calls` has its call with its `ORIGINS`, and `groups` its sub-tasks' group.
     """
     device = device_info(tables, context.device)
-    runs = calls.hstack(merged).with_columns(
+    runs = with_values(
+        calls.hstack(merged),
         task_group=groups,
-        counted=pl.col("last_start_ns") > device.begin_ns,
-        exact_duration=pl.col("exact_end") - pl.col("exact_start"),
+        counted=merged["last_start_ns"] > device.begin_ns,
+        exact_duration=merged["exact_end"] - merged["exact_start"],
+        row=np.arange(merged.height),
     )
-    runs = named_runs(runs.with_row_index("row"))
-    kept = runs.filter(pl.col("end_ns") >= device.begin_ns).sort("start_ns", "row")
+    kept = sorted_by(filtered(named_runs(runs), runs["end_ns"] >= device.begin_ns), "start_ns")
     untimed = runs.height - kept.height
     detail = "skipped: collectives with no task on their main stream within the capture."
     context.problems.note(device.folder, "collectives_without_time", untimed, detail)
-    kept = with_origins(kept, tables[STEPS]).with_columns(
-        device=context.device,
-        collective_id=pl.int_range(pl.len()),
-        duration_ns=pl.col("end_ns") - pl.col("start_ns"),
+    kept = with_values(
+        with_origins(kept, tables[STEPS]),
+        device=repeated(context.device, kept.height, pl.Int32),
+        collective_id=np.arange(kept.height),
+        duration_ns=kept["end_ns"] - kept["start_ns"],
     )
     cut = with_collective_overruns_cut(kept, device.folder, context.problems)
     if cut is not kept:

@@ -13,9 +13,11 @@ from stages.algorithms.arrays import (
     Floats,
     Ints,
     filled,
+    filtered,
     occurrence,
     pick,
     scaled_round,
+    sorted_by,
 )
 from stages.model.chips import Chip
 from stages.model.counter_columns import counter_column
@@ -31,6 +33,12 @@ from stages.model.metric_groups import (
 )
 from stages.model.tables.device import COUNTERS
 from stages.model.tables.raw import PMU_COUNTERS
+
+KERNEL_COLUMNS = (
+    *("device", "kernel_id", "step", "block_num", "mix_block_num"),
+    *("duration_ns", "exact_duration"),
+)
+"""What the metrics need of a kernel."""
 
 
 @dataclass
@@ -76,13 +84,17 @@ class _CoreKindRows:
     def rows(self) -> Ints:
         return np.concatenate([self.main, self.second])
 
+    @cached_property
+    def _main_records(self) -> Ints:
+        return self.measured.own[self.main]
+
     def total(self, values: Array) -> Floats:
         """From a value for each record, the sum for each kernel of `rows`."""
         one = self.measured
         sums = (
             np.bincount(one.others_kernel, values[one.others]) if len(self.second) else np.zeros(0)
         )
-        return np.concatenate([values[one.own[self.main]], sums[self.second]], dtype=float)
+        return np.concatenate([values[self._main_records], sums[self.second]], dtype=float)
 
 
 def counters_of(
@@ -130,8 +142,8 @@ def counters_of(
 def _core_mhz(end_ticks: Array, device: DeviceInfo, clock: pl.DataFrame) -> Floats:
     """The last clock rate logged by each of `end_ticks`. If any is 0, the rated one is used."""
     if device.native_decoder:
-        clock = clock.filter("from_old_file")
-    clock = clock.clear() if (clock["mhz"] == 0).any() else clock.sort("tick", maintain_order=True)
+        clock = filtered(clock, clock["from_old_file"])
+    clock = clock.clear() if (clock["mhz"] == 0).any() else sorted_by(clock, "tick")
     latest = np.searchsorted(clock["tick"].to_numpy(), end_ticks, "right") - 1
     return pick(clock["mhz"].to_numpy(), latest, device.rated_mhz)
 

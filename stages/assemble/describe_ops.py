@@ -4,7 +4,17 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
-from stages.algorithms.arrays import Ints, find, nullable, order_by, run_starts
+from stages.algorithms.arrays import (
+    Ints,
+    find,
+    first_known,
+    is_known,
+    nullable,
+    order_by,
+    run_starts,
+    taken,
+    with_values,
+)
 from stages.assemble.span_levels import HostTree
 from stages.formats.tensor_lists import combine_signatures, tensor_texts
 from stages.model.tables import raw
@@ -36,14 +46,17 @@ def describe(
             *_OP_COLUMNS, *raw.TENSOR_COLUMNS
         )
     else:
-        ops = tables[raw.NODES][_OP_COLUMNS].gather(nullable(node_row))
+        ops = taken(tables[raw.NODES][_OP_COLUMNS], node_row)
         ops = ops.hstack(_tensors(tree, tables, np.where(node_row >= 0, compute, -1)))
         ops = _in_collectives(ops, tree)
     ops = _with_bare_kernels(ops, tree, tables[raw.CAPTURED_OPS], captured_row, level_0)
     # The task's own record overrides the op's block counts.
-    own = pl.lit(tree.track["block_num"] >= 0)
+    if not (own := tree.track["block_num"] >= 0).any():
+        return ops
     names = ("block_num", "mix_block_num")
-    return ops.with_columns(pl.when(own).then(tree.track[n]).otherwise(n).alias(n) for n in names)
+    return with_values(
+        ops, **{n: tree.track[n].cast(pl.Int64).zip_with(own, ops[n]) for n in names}
+    )
 
 
 def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
@@ -67,25 +80,26 @@ def _tensors(tree: HostTree, tables: Tables, spans: Ints) -> pl.DataFrame:
         "list": np.repeat(lists[distinct], counts[distinct]),
         "signature": signatures[np.repeat(distinct, counts)],
     }
-    texts = tensor_texts(pl.DataFrame(parts), tables[raw.TENSOR_WORDS]).sort("list")
+    texts = tensor_texts(pl.DataFrame(parts), tables[raw.TENSOR_WORDS])
     text_of_span = np.full(tree.nodes.spans.height + 1, -1)
     text_of_span[span[rows[first]]] = find(texts["list"].to_numpy(), lists)
-    return texts.drop("list").gather(nullable(text_of_span[spans]))
+    return taken(texts[list(raw.TENSOR_COLUMNS)], text_of_span[spans])
 
 
 def _call_names(tree: HostTree) -> pl.Series:
-    return tree.calls.spans["name"].gather(nullable(np.where(tree.is_compute, tree.call, -1)))
+    return taken(tree.calls.spans["name"], np.where(tree.is_compute, tree.call, -1))
 
 
 def _in_collectives(ops: pl.DataFrame, tree: HostTree) -> pl.DataFrame:
     """A kernel inside a collective takes its HCCL call's name, and a type that the summary
     hides."""
     inside = tree.is_compute & (tree.call >= 0)
+    if not inside.any() and not tree.has_type("KERNEL_AICPU").any():
+        return ops
     on_ai_cpu = pl.lit(tree.track["runtime_type"] == "KERNEL_AICPU")
     on_ai_core = pl.lit(tree.track["runtime_type"] == "KERNEL_AICORE")
     task_type = pl.col("task_type")
-    if inside.any():
-        ops = ops.with_columns(name=_call_names(tree).fill_null(ops["name"]))
+    ops = with_values(ops, name=first_known(_call_names(tree), ops["name"]))
     within = pl.lit(pl.Series(inside))
     return ops.with_columns(
         task_type=pl.when(within & on_ai_cpu)
@@ -102,7 +116,7 @@ def _with_bare_kernels(
     ops: pl.DataFrame, tree: HostTree, captured: pl.DataFrame, captured_row: Ints, level_0: bool
 ) -> pl.DataFrame:
     """A kernel with no launch is described by its captured graph, or else by its own name."""
-    named = tree.is_bare_kernel & tree.track["kernel"].is_not_null().to_numpy()
+    named = tree.is_bare_kernel & is_known(tree.track["kernel"])
     if named.any():
         kernels = tree.track.gather(nullable(np.where(named, np.arange(len(named)), -1)))
         core = kernels["runtime_type"].replace_strict(KERNEL_CORES, default=None, return_dtype=TEXT)

@@ -9,7 +9,18 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.algorithms.arrays import Flags, Ints, find, frame_of, order_by, pick, places, run_starts
+from stages.algorithms.arrays import (
+    Flags,
+    Ints,
+    filtered,
+    find,
+    frame_of,
+    order_by,
+    pick,
+    places,
+    run_starts,
+    taken,
+)
 from stages.assemble.span_levels import HostTree
 from stages.model.tables import raw
 
@@ -28,7 +39,7 @@ class Contexts:
 def op_contexts(tree: HostTree, lists: pl.DataFrame, is_v6: bool) -> Contexts:
     """The contexts of each compute task of the track, from `lists`, the `context_lists` table."""
     heads = np.flatnonzero(lists["place"].to_numpy() == 0)
-    records = lists[heads]
+    records = taken(lists[["thread", "tick"]], heads)
     last = tree.nodes.last_of(records, tree.nodes.outermost(records))
     can_have = tree.is_compute & ~tree.has_type("KERNEL_AICPU", "STARS_COMMON") & (not is_v6)
     record = np.where(can_have, last[tree.node], -1)
@@ -60,9 +71,10 @@ def host_tasks(
         name: tree.track[name].to_numpy()[launch] for name in ("device", "stream", "task", "batch")
     }
     columns |= {
-        "launch": launch,
+        "launch": launch.astype(np.int32),
         "context": np.concatenate(
-            [np.where(bare_mix, 0, _NO_CONTEXT)[whole], op_context, call_context]
+            [np.where(bare_mix, np.int32(0), _NO_CONTEXT)[whole], op_context, call_context],
+            dtype=np.int32,
         ),
         "is_op": np.concatenate(
             [(described & (of_ops.counts == 0))[whole], described[op_launch], ~in_call]
@@ -73,7 +85,8 @@ def host_tasks(
                 pick(infos.firsts, np.where(alone, tree.call, -1), -1)[whole],
                 np.full(len(op_launch), -1),
                 infos.row_of(tree.call[call_launch], call_context),
-            ]
+            ],
+            dtype=np.int32,
         ),
     }
     return frame_of(raw.HOST_TASKS, columns)
@@ -90,7 +103,7 @@ def _expand(contexts: Contexts) -> tuple[Ints, Ints]:
 def _call_contexts(tree: HostTree, ranges: pl.DataFrame) -> Contexts:
     """The contexts of each sub-task of a collective, from the ranges that its HCCL call gave."""
     call = tree.calls.innermost(ranges)
-    ranges, call = ranges.filter(call >= 0), call[call >= 0]
+    ranges, call = filtered(ranges, call >= 0), call[call >= 0]
     lengths = (ranges["last"] - ranges["first"] + 1).to_numpy()
     keys = np.sort(np.repeat((call << 16) + ranges["first"].to_numpy(), lengths) + places(lengths))
     keys = keys[run_starts(keys)]

@@ -7,7 +7,24 @@ from pipeline.context import Context
 from pipeline.errors import ProfileError
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
-from stages.algorithms.arrays import Flags, Ints, count, find, nullable, order_by
+from stages.algorithms.arrays import (
+    Flags,
+    Ints,
+    count,
+    filled,
+    filtered,
+    find,
+    first_known,
+    frame_of,
+    is_known,
+    is_one_of,
+    nullable,
+    nulls,
+    order_by,
+    repeated,
+    taken,
+    with_values,
+)
 from stages.assemble.match_tasks import with_keys, with_origins
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import raw
@@ -23,11 +40,17 @@ LAUNCH_COLUMNS_OF_TASKS = (
     *("kernel", "task_type", "runtime_type", "serves_collective"),
     *("model_id", "step", "op_id", "launch_ns"),
 )
-_IDS = {"task_id": pl.col("task"), "context_id": pl.when(pl.col("context") >= 0).then("context")}
 
 
-def _text(value: str) -> pl.Expr:
-    return pl.lit(value, TEXT)
+def _ids(tasks: pl.DataFrame) -> dict[str, pl.Series]:
+    """The ids of matched tasks as the public tables have them."""
+    contexts = tasks["context"].cast(pl.UInt32, strict=False)  # -1 becomes null
+    ids = {"stream": tasks["stream"], "task_id": tasks["task"], "context_id": contexts}
+    return {name: one.cast(pl.Int64) for name, one in ids.items()}
+
+
+def _either(flags: Flags, if_true: str, if_false: str) -> pl.Series:
+    return pl.Series([if_false, if_true], dtype=TEXT)[pl.Series(flags.astype(np.uint32))]
 
 
 def in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
@@ -35,78 +58,77 @@ def in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
     return np.asarray(ends >= begin_ns)
 
 
-def _for_collective(tasks: pl.DataFrame, tables: Tables) -> pl.Series:
+def _for_collective(tasks: pl.DataFrame, tables: Tables) -> Flags:
     """Whether the AI CPU ran or issued each task for a collective."""
-    by_launch = tasks["serves_collective"].fill_null(False)
+    by_launch = filled(tasks["serves_collective"], False)
     if tables[AICPU_TASKS].is_empty():
         return by_launch
-    return by_launch | with_keys(tasks)["key"].is_in(tables[AICPU_TASKS]["key"].implode())
+    by_key = with_keys(tasks)["key"].is_in(tables[AICPU_TASKS]["key"].implode())
+    return np.asarray(by_launch | by_key.to_numpy())
 
 
 def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     device = device_info(tables, context.device)
     runs, matched = tables[raw.COLLECTIVE_RUNS], tables[raw.MATCHED_TASKS]
     is_op, inside = matched["is_op"].to_numpy(), in_capture(matched, device.begin_ns)
-    ops = matched.filter(is_op & inside)
+    ops = filtered(matched, is_op & inside)
     ops = with_origins(ops.hstack(tables[raw.LAUNCHES][ops["launch"]]), tables[STEPS])
     ops = with_blocks(ops, tables[raw.BATCHED_BLOCKS])
     if ops["task_type"].has_nulls():  # level 0
         cores = (core_by_type(ops[name]) for name in ("device_type", "runtime_type"))
         ops = ops.with_columns(core=pl.coalesce(cores))
 
-    is_communication = (ops["task_type"] == "COMMUNICATION").fill_null(False)
     hidden = hidden_in_summary(ops)
-    in_collective = (pl.col("collective") >= 0) | is_communication | _for_collective(ops, tables)
-    role = pl.when(in_collective).then(_text("in_collective")).otherwise(_text("compute"))
-    shown = raw.JOINED_KERNELS.conform(ops.with_columns(**_IDS, role=role))
-    whole = runs.drop("stream").with_columns(
-        task_type=_text("COMMUNICATION"), role=_text("collective")
+    in_collective = (ops["collective"].to_numpy() >= 0) | _for_collective(ops, tables)
+    in_collective |= is_one_of(ops["task_type"], "COMMUNICATION")
+    shown = with_values(ops, **_ids(ops), role=_either(in_collective, "in_collective", "compute"))
+    whole = with_values(
+        runs,
+        stream=nulls(runs.height, pl.Int64),
+        task_type=repeated("COMMUNICATION", runs.height, TEXT),
+        role=repeated("collective", runs.height, TEXT),
     )
     rows = np.flatnonzero(np.append(~hidden.to_numpy(), np.ones(runs.height, bool)))
     rows = rows[order_by(np.append(ops["start_ns"].to_numpy(), runs["start_ns"].to_numpy())[rows])]
     kernel_ids = np.full(ops.height + runs.height, -1)
     kernel_ids[rows] = np.arange(len(rows))
-    kernels = _merged(shown, raw.JOINED_KERNELS.conform(whole), rows)
+    kernels = _merged(shown, whole, rows)
 
     detail = "skipped: tasks from before the capture began."
     context.problems.note(device.folder, "before_capture", count(~inside), detail)
     context.count("with_op", ops.height)
-    has_shapes = ops["input_shapes"].is_not_null() | ops["output_shapes"].is_not_null()
-    context.count("with_shapes", int(has_shapes.sum()))
-    common = ("device", "step", "start_ns", "op_type", "task_type")
-    timed = [
-        ops.select(*common, exact_ns="exact_duration", is_collective=False),
-        whole.filter(pl.col("unlisted").is_null()).select(
-            *common, exact_ns="exact_duration", is_collective=True
-        ),
-    ]
+    context.count(
+        "with_shapes", count(is_known(ops["input_shapes"]) | is_known(ops["output_shapes"]))
+    )
+    listed = filtered(whole, ~is_known(whole["unlisted"]))
+    durations = (_durations(ops, False, device.begin_ns), _durations(listed, True, device.begin_ns))
+    op_tasks = with_values(ops, kernel_id=nullable(kernel_ids[: ops.height]).cast(pl.Int64))
     return {
-        raw.JOINED_KERNELS: kernels.with_columns(kernel_id=np.arange(len(rows))),
-        raw.OP_TASKS: raw.OP_TASKS.conform(
-            ops.with_columns(kernel_id=nullable(kernel_ids[: ops.height]))
-        ),
-        raw.OP_DURATIONS: raw.OP_DURATIONS.conform(
-            pl.concat(timed).filter(pl.col("start_ns") >= device.begin_ns)
-        ),
+        raw.JOINED_KERNELS: with_values(kernels, kernel_id=np.arange(len(rows))),
+        raw.OP_TASKS: raw.OP_TASKS.conform(op_tasks),
+        raw.OP_DURATIONS: pl.concat(durations),
     }
 
 
-def _merged(many: pl.DataFrame, few: pl.DataFrame, rows: Ints) -> pl.DataFrame:
-    """The same as `pl.concat([many, few])[rows]`, but it copies each column once and not twice.
+def _durations(rows: pl.DataFrame, is_collective: bool, begin_ns: int) -> pl.DataFrame:
+    """`op_durations` for those of these ops or collectives that start within the capture."""
+    flags = np.full(rows.height, is_collective)
+    timed = with_values(rows, exact_ns=rows["exact_duration"], is_collective=flags)
+    return filtered(raw.OP_DURATIONS.conform(timed), rows["start_ns"] >= begin_ns)
 
-    `rows` must keep the rows of `many` in their order.
-    """
-    places = np.flatnonzero(rows >= many.height)
-    if not len(places) and len(rows) == many.height:
-        return many
-    own, few = nullable(np.where(rows < many.height, rows, -1)), few[rows[places] - many.height]
 
+def _merged(ops: pl.DataFrame, runs: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """`joined_kernels`: these `rows` of the ops followed by the collectives."""
+    parts = [raw.JOINED_KERNELS.conform(one) for one in (ops, runs)]
+    order = nullable(rows)
+
+    # A column at a time, so that no second copy of the whole table is held.
     def column(name: str) -> pl.Series:
-        if many[name].null_count() == many.height and few[name].null_count() == few.height:
-            return many[name].clear(len(rows))
-        return many[name][own].scatter(places, few[name])
+        both = parts[0][name].append(parts[1][name])
+        is_null = both.null_count() == len(both)
+        return nulls(len(rows), both.dtype) if is_null else both.rechunk()[order]
 
-    return pl.DataFrame([column(name) for name in many.columns])
+    return frame_of(raw.JOINED_KERNELS, {name: column(name) for name in parts[0].columns})
 
 
 def with_blocks(ops: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
@@ -125,27 +147,26 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     matched, device = tables[raw.MATCHED_TASKS], device_info(tables, context.device)
     if not (inside := in_capture(matched, device.begin_ns)).all():
         matched = matched.filter(inside)
-    launches = tables[raw.LAUNCHES][list(LAUNCH_COLUMNS_OF_TASKS)].rename({"kernel": "name"})
-    tasks = with_origins(
-        matched.hstack(launches.gather(nullable(matched["launch"].to_numpy()))), tables[STEPS]
+    launches = taken(
+        tables[raw.LAUNCHES][list(LAUNCH_COLUMNS_OF_TASKS)], matched["launch"].to_numpy()
     )
-    runtime_type, task_type = pl.col("runtime_type"), pl.col("task_type")
-    tasks = tasks.with_columns(
-        **_IDS,
-        batch_id="batch",
-        task_type=pl.coalesce(
-            pl.when("is_op").then(task_type),
-            pl.when(runtime_type != "FFTS_PLUS").then(runtime_type),
-            "device_type",
-        ),
+    tasks = with_origins(matched.hstack(launches), tables[STEPS])
+    is_op, runtime_type = tasks["is_op"], tasks["runtime_type"]
+    is_telling = pl.Series(filled(runtime_type != "FFTS_PLUS", False))
+    task_type = runtime_type.zip_with(is_telling, tasks["device_type"])
+    task_type = first_known(tasks["task_type"].zip_with(is_op, task_type), task_type)
+
+    is_communication = tasks["is_subtask"].to_numpy() | _for_collective(tasks, tables)
+    role = _either(is_communication, "communication", "compute").zip_with(
+        is_op | pl.Series(is_communication), copy_or_wait(task_type)
     )
-    tasks = tasks.with_columns(
-        role=pl.when(tasks["is_subtask"] | _for_collective(tasks, tables))
-        .then(_text("communication"))
-        .when("is_op")
-        .then(_text("compute"))
-        .otherwise(copy_or_wait(tasks["task_type"]))
-        .fill_null(_text("other"))
+    tasks = with_values(
+        tasks,
+        **_ids(tasks),
+        name=tasks["kernel"],
+        batch_id=tasks["batch"].cast(pl.Int64),
+        task_type=task_type,
+        role=first_known(role, repeated("other", tasks.height, TEXT)),
     )
     return {TASKS: TASKS.conform(tasks)}
 

@@ -10,11 +10,17 @@ from stages.algorithms.arrays import (
     Array,
     Ints,
     SpanIndex,
+    first_known,
+    is_known,
     nullable,
+    nulls,
     order_by,
     pick,
     run_starts,
+    sorted_by,
     span_holding,
+    taken,
+    with_values,
 )
 from stages.algorithms.text_columns import each_distinct
 from stages.assemble.describe_ops import describe
@@ -61,10 +67,10 @@ def described(tables: Tables, context: Context) -> tuple[dict[Table, pl.DataFram
     record_name = lists["name"][nullable(contexts.firsts)]
     if dump.level_0:
         own = np.where(node_row >= 0, first_node[tree.node], -1)
-        record_name = nodes["name"].gather(nullable(own)).fill_null(record_name)
+        record_name = first_known(taken(nodes["name"], own), record_name)
 
     ops = describe(tree, tables, node_row, record_name, captured_row, dump.level_0)
-    has_op = ops["name"].is_not_null().to_numpy()
+    has_op = is_known(ops["name"])
     context.problems.note(
         dump.folder / "host",
         "kernels_without_op",
@@ -73,11 +79,12 @@ def described(tables: Tables, context: Context) -> tuple[dict[Table, pl.DataFram
     )
     collective, collectives = _collectives(tree, tables, first_node)
     is_master = pick((tree.calls.spans["type"] == "master").to_numpy(), tree.call, False)
-    launches = ops.with_columns(
-        tree.track["kernel"],
-        tree.track["runtime_type"],
-        *_origins(tree, tables, captured_row, dump),
-        collective=collective,
+    launches = with_values(
+        ops,
+        kernel=tree.track["kernel"],
+        runtime_type=tree.track["runtime_type"],
+        **_origins(tree, tables, captured_row, dump),
+        collective=collective.astype(np.int32),
         is_master=is_master,
         **_services(tree, ops["name"], collectives),
     )
@@ -112,7 +119,9 @@ def _captured_rows(tree: HostTree, captured: pl.DataFrame) -> Ints:
     return np.where(tree.is_bare_kernel, found.cast(pl.Int64).fill_null(-1), -1)
 
 
-def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo) -> pl.DataFrame:
+def _origins(
+    tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo
+) -> dict[str, pl.Series]:
     """Each task's graph, and the time, the framework op and the step of its launch."""
     track = tree.track
     in_span = tree.models.spans["item"].cast(pl.Int64, strict=False)[nullable(tree.model)]
@@ -120,25 +129,29 @@ def _origins(tree: HostTree, tables: Tables, captured_row: Ints, dump: DumpInfo)
     on_stream = _model_of_stream(track, tables[raw.CAPTURED_STREAMS])
     # The vendor gives a kernel with no launch only the model of its own captured record.
     bare = pl.Series(tree.is_bare_kernel)
-    model_id = in_capture.fill_null(in_span.fill_null(on_stream).set(bare, None))
+    model_id = first_known(in_capture, first_known(in_span, on_stream).set(bare, None))
 
     launch_ns = pick(tree.nodes.spans["start_ns"].to_numpy(), tree.node, 0)
     launch_ns[tree.node < 0] = dump.host_clock.wall_ns(track["tick"].to_numpy()[tree.node < 0])
-    launchers = tables[LAUNCHERS].sort("start_ns")
+    launchers = sorted_by(tables[LAUNCHERS], "start_ns")
     stretches = SpanIndex(
         *(launchers[name].to_numpy() for name in ("thread", "start_ns", "end_ns"))
     )
     launcher = stretches.holding(track["thread"].to_numpy(), launch_ns, "both")
-    owners = launchers[["op_id", "step"]].gather(nullable(launcher))
+    owners = taken(launchers[["op_id", "step"]], launcher)
     by_launch = step_at(pl.Series(launch_ns), tables[STEPS]).set(pl.Series(launcher >= 0), None)
 
     # A graph's tasks are sent when it is loaded or captured, which is not when they are launched.
-    loaded = track["static"] & in_span.is_not_null()
-    recorded = loaded | in_capture.is_not_null() | on_stream.is_not_null()
-    origins = owners.with_columns(step=owners["step"].fill_null(by_launch), launch_ns=launch_ns)
+    loaded = track["static"].to_numpy() & is_known(in_span)
+    recorded = loaded | is_known(in_capture) | is_known(on_stream)
+    origins = {
+        "op_id": owners["op_id"],
+        "step": first_known(owners["step"], by_launch),
+        "launch_ns": pl.Series(launch_ns),
+    }
     if recorded.any():
-        origins = origins.select(pl.when(~recorded).then(pl.all()))
-    return origins.with_columns(model_id=model_id)
+        origins = {name: one.set(pl.Series(recorded), None) for name, one in origins.items()}
+    return {**origins, "model_id": model_id}
 
 
 def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
@@ -147,7 +160,7 @@ def _model_of_stream(track: pl.DataFrame, created: pl.DataFrame) -> pl.Series:
     A stream may be created several times. Its batch k belongs to the graph of its k-th creation.
     """
     if created.is_empty():
-        return pl.repeat(None, track.height, dtype=pl.Int64, eager=True)
+        return nulls(track.height, pl.Int64)
     batch = pl.int_range(pl.len()).over("device_id", "stream").cast(pl.UInt16, strict=False)
     # A record that is reported again does not create the stream anew.
     made = (
@@ -174,11 +187,12 @@ def _collectives(tree: HostTree, tables: Tables, first_node: Ints) -> tuple[Ints
 
     infos = tables[raw.HCCL_OPS]
     info = tree.nodes.last_of(infos, tree.nodes.outermost(infos), first=True)[spans]
-    collectives = infos.gather(nullable(info)).with_columns(
-        tree.nodes.spans["name"][spans],
-        tree.nodes.spans["tick"][spans],
-        tables[raw.NODES]["op_type"][nullable(first_node[spans])],
-        launch=firsts,
+    collectives = with_values(
+        taken(infos, info),
+        name=taken(tree.nodes.spans["name"], spans),
+        tick=taken(tree.nodes.spans["tick"], spans),
+        op_type=taken(tables[raw.NODES]["op_type"], first_node[spans]),
+        launch=firsts.astype(np.int32),
     )
     of_task = np.where(tree.is_subtask, of_span[tree.node], -1)
     return of_task, raw.HOST_COLLECTIVES.conform(collectives)

@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.problems import printable
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Flags, count
+from stages.algorithms.arrays import Array, Flags, count, filtered, is_known
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.lost_records import if_many, lost_at_end, lost_at_start, lost_in_a_row
 from stages.model.tables import raw
@@ -110,7 +110,8 @@ def sample_stride(tasks: int) -> int:
 def check_clock(tables: Tables, sample: pl.DataFrame, context: Context) -> pl.DataFrame:
     """Compare a sample of tasks' starts with their `launch_ns`. Returns any damage as a row."""
     device = device_info(tables, context.device)
-    sample = sample.filter("is_op", ~pl.col("replayed")).drop_nulls("launch_ns")
+    is_launched = (sample["is_op"] & ~sample["replayed"]).to_numpy()
+    sample = filtered(sample, is_launched & is_known(sample["launch_ns"]))
     launch_ns = sample["launch_ns"].to_numpy()
     delay_ns = sample["start_ns"].to_numpy() - launch_ns
     early = count(-delay_ns > _EARLIEST_NS + _DRIFT * np.abs(launch_ns - device.begin_ns))

@@ -16,12 +16,15 @@ from stages.algorithms.arrays import (
     Flags,
     Ints,
     count,
+    filled,
     find,
-    nullable,
+    is_known,
     occurrence,
     order_by,
     pick,
     run_starts,
+    taken,
+    with_values,
 )
 from stages.assemble import match_checks
 from stages.model.dump_metadata import DumpInfo, device_info, dump_info
@@ -52,23 +55,23 @@ class KeyMatch:
 def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     host, tasks = tables[raw.HOST_TASKS], tables[raw.BATCHED_DEVICE]
     match, launches = match_keys(host, tasks, tables, context), tables[raw.LAUNCHES]["launch_ns"]
-    matched = tasks.with_columns(**match.columns, logged_stream="stream")
+    matched = with_values(tasks, **match.columns, logged_stream=tasks["stream"])
     if match.skipped.any():
         matched = matched.filter(~match.skipped)
     folder = device_info(tables, context.device).folder
     matched = with_kernel_overruns_cut(matched, folder, context.problems)
 
     if match.counts["host_only"]:
-        launch_ns = launches.fill_null(0).gather(host["launch"]).to_numpy()
+        launch_ns = filled(launches, 0)[host["launch"].to_numpy()]
         lost, found = match.ops & ~match.ran, match.ops & match.ran
         match_checks.check_task_log(tables, launch_ns, lost, found, context)
     if match.counts["device_only"]:
         has_host = match.columns["launch"] >= 0
         match_checks.check_task_track(tables, tasks, has_host, match.device_only, context)
     match_checks.report_lost_contexts(tables, match.counts["lost_contexts"], [host], context)
-    sample = matched.select(match_checks.CLOCK_COLUMNS)
-    sample = sample.gather_every(match_checks.sample_stride(matched.height))
-    sample = sample.with_columns(launches.gather(nullable(sample["launch"].to_numpy())))
+    sampled = np.arange(0, matched.height, match_checks.sample_stride(matched.height))
+    sample = taken(matched[list(match_checks.CLOCK_COLUMNS)], sampled)
+    sample = with_values(sample, launch_ns=taken(launches, sample["launch"].to_numpy()))
     bad_clock = match_checks.check_clock(tables, sample, context)
     given = report_counts(match.counts, bad_clock, tables, context)
     return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched), **given}
@@ -202,7 +205,7 @@ def _host_rows(
 def with_keys(tasks: pl.DataFrame) -> pl.DataFrame:
     """Add the `key` under which the device logged each of these matched tasks."""
     ids = (tasks[name].to_numpy() for name in ("logged_stream", "task", "context", "batch"))
-    return tasks.with_columns(key=task_keys(*ids))
+    return with_values(tasks, key=task_keys(*ids))
 
 
 def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
@@ -217,7 +220,8 @@ def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         )
     if steps.is_empty():
         return rows
-    by_start = pl.col("launch_ns").is_null() | (steps["marked_on"][0] == "device")
-    return rows.with_columns(
-        step=pl.when(by_start).then(step_at(rows["start_ns"], steps)).otherwise("step")
-    )
+    by_start = ~is_known(rows["launch_ns"]) | (steps["marked_on"][0] == "device")
+    if not by_start.any():
+        return rows
+    at_start = step_at(rows["start_ns"], steps)
+    return with_values(rows, step=at_start.zip_with(pl.Series(by_start), rows["step"]))

@@ -15,12 +15,15 @@ from stages.algorithms.arrays import (
     Ints,
     SpanIndex,
     count,
+    is_known,
+    is_one_of,
     occurrence,
     order_by,
     pick,
     sorted_by,
+    taken,
 )
-from stages.assemble.counter_metrics import KernelRecords, counters_of
+from stages.assemble.counter_metrics import KERNEL_COLUMNS, KernelRecords, counters_of
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.lost_records import if_many, lost_at_end
 from stages.model.metric_groups import core_kinds_of
@@ -42,7 +45,7 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
         return _without_records(tasks.select(_IS_ON_CORES.sum()).item(), tables, context)
     owner = _owners(tasks, records, tables)
     counters, measured = _counters(tasks, records, owner, tables, context)
-    lost = _lost_at_end(tasks.with_columns(measured=measured))
+    lost = _lost_at_end(tasks, measured)
     _report(count(records["main"].to_numpy()), count(measured), lost, tables, context)
     return {COUNTERS: counters}
 
@@ -66,7 +69,8 @@ def _in_windows(large: Large, small: Tables, options: Options, windows: Windows)
     tasks = tasks.with_columns(found["measured"])
     measured, lost = tasks.count(_MEASURED), 0
     if if_many(tasks.count(_IS_ON_CORES & ~_MEASURED), measured):
-        lost = _lost_at_end(tasks.read("tick", "task_type", "measured"))
+        whole = tasks.read("tick", "task_type", "measured")
+        lost = _lost_at_end(whole, whole["measured"].to_numpy())
     _report(records.count(pl.col("main")), measured, lost, small, windows.context)
     return {COUNTERS: found["counters"]}
 
@@ -117,18 +121,19 @@ def _counters(
     np.minimum.at(own, owner[mains], mains)
     has_record = own < records.height
 
-    rows = np.flatnonzero(has_record & tasks["kernel_id"].is_not_null().to_numpy())
+    rows = np.flatnonzero(has_record & is_known(tasks["kernel_id"]))
     place = np.full(tasks.height + 1, -1)
     place[rows] = np.arange(len(rows))
     others = np.flatnonzero(~is_main & (place[owner] >= 0))
-    measured = KernelRecords(tasks[rows], records, own[rows], others, place[owner[others]])
+    kernels = taken(tasks[list(KERNEL_COLUMNS)], rows)
+    measured = KernelRecords(kernels, records, own[rows], others, place[owner[others]])
     chip, device = dump_info(tables).chip, device_info(tables, context.device)
     return counters_of(measured, chip, device, tables[raw.CLOCK_READINGS]), has_record
 
 
-def _lost_at_end(tasks: pl.DataFrame) -> int:
-    columns = tasks.select("tick", _IS_ON_CORES & ~_MEASURED, _MEASURED)
-    return lost_at_end(*(column.to_numpy() for column in columns))
+def _lost_at_end(tasks: pl.DataFrame, measured: Flags) -> int:
+    on_cores = is_one_of(tasks["task_type"], *_ON_THE_CORES)
+    return lost_at_end(tasks["tick"].to_numpy(), on_cores & ~measured, measured)
 
 
 def _report(mains: int, measured: int, lost: int, tables: Tables, context: Context) -> None:

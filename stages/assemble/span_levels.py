@@ -11,7 +11,16 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Flags, Ints, SpanIndex, is_sorted, order_by, pick
+from stages.algorithms.arrays import (
+    Array,
+    Flags,
+    Ints,
+    SpanIndex,
+    filtered,
+    is_one_of,
+    order_by,
+    pick,
+)
 from stages.model.cann_enums import HCCL_LEVEL, MODEL_LEVEL, NODE_LEVEL
 from stages.model.tables import raw
 from stages.model.task_roles import KERNEL_CORES
@@ -29,7 +38,7 @@ class SpanLevel:
 
     @classmethod
     def of(cls, every: pl.DataFrame, level: int) -> "SpanLevel":
-        spans = every.filter(pl.col("level") == level, pl.col("tick") != pl.col("end"))
+        spans = filtered(every, (every["level"] == level) & (every["tick"] != every["end"]))
         threads, begins, ends = (spans[name].to_numpy() for name in ("thread", "tick", "end"))
         rest = order_by(threads, begins)
         if level != NODE_LEVEL:
@@ -55,18 +64,25 @@ class SpanLevel:
         The result has one extra entry, -1, so that it can be indexed with -1 for no span.
         """
         ticks = records["tick"].to_numpy()
-        order = np.arange(len(ticks)) if is_sorted(ticks) else order_by(ticks)
-        order = order[::-1] if first else order
-        latest = np.full(self.spans.height + 1, -1)
-        np.maximum.at(latest, spans[order], np.arange(len(order)))
-        latest[-1] = -1
-        return pick(order, latest, -1)
+        ticks = -ticks if first else ticks
+        latest = np.full(self.spans.height + 1, np.iinfo(np.int64).min)
+        np.maximum.at(latest, spans, ticks)
+        tied = np.flatnonzero(ticks == latest[spans])
+        rows = np.full(len(latest), -1)
+        rows[spans[tied]] = tied
+        # Of records with one tick, the order of the file decides.
+        (np.minimum if first else np.maximum).at(rows, spans[tied], tied)
+        rows[-1] = -1
+        return rows
 
     @staticmethod
     def _holding(records: pl.DataFrame, layers: list[tuple[Ints, SpanIndex]]) -> Ints:
         threads, ticks = records["thread"].to_numpy(), records["tick"].to_numpy()
-        found = np.full(len(ticks), -1)
-        for rows, layer in layers:
+        if not layers:
+            return np.full(len(ticks), -1)
+        (rows, layer), *deeper = layers
+        found = pick(rows, layer.holding(threads, ticks, "right"), -1)
+        for rows, layer in deeper:
             inside = layer.holding(threads, ticks, "right")
             np.copyto(found, rows[inside], where=inside >= 0)
         return found
@@ -138,4 +154,4 @@ class HostTree:
         return (self.call >= 0) & (self.node >= 0)
 
     def has_type(self, *runtime_types: str) -> Flags:
-        return self.track["runtime_type"].is_in(runtime_types).to_numpy()
+        return is_one_of(self.track["runtime_type"], *runtime_types)

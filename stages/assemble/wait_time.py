@@ -10,6 +10,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.arrays import with_values
 from stages.model.kernel_kinds import CUBE_COUNTERS, classified, sorts_of_kernels
 from stages.model.profile_kinds import RAW
 from stages.model.row_ids_and_steps import with_waits
@@ -33,7 +34,7 @@ def _with_listed_waits(kernels: pl.DataFrame, before: pl.DataFrame | None) -> pl
     waits = with_waits(times if before is None else pl.concat([before, times])).tail(times.height)
     if not all_listed:
         waits = kernels.select("kernel_id").join(waits, "kernel_id", "left", maintain_order="left")
-    return KERNELS.conform(kernels.with_columns(waits["wait_ns"]))
+    return KERNELS.conform(with_values(kernels, wait_ns=waits["wait_ns"]))
 
 
 def _in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:

@@ -11,7 +11,14 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
-from stages.algorithms.arrays import Array, Flags, SpanIndex, frame_of, sorted_by
+from stages.algorithms.arrays import (
+    Array,
+    Flags,
+    SpanIndex,
+    frame_of,
+    sorted_by,
+    with_values,
+)
 from stages.algorithms.name_lookup import NameLookup
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.decode_parts import DecodePart, chunked_part
@@ -53,7 +60,7 @@ def pair_events(tables: Tables, options: Options, context: Context) -> Tables:
         calls, spans = pl.concat([calls, more_calls]), pl.concat([spans, more_spans])
     early = _before_capture(calls, lambda: calls.filter(_LOADS_MODEL), context)
     calls = calls.filter(~early) if early.any() else calls
-    stepped = calls.with_columns(step_at(calls["start_ns"], tables[STEPS]))
+    stepped = with_values(calls, step=step_at(calls["start_ns"], tables[STEPS]))
     return {API_CALLS: API_CALLS.conform(stepped), SPANS: spans}
 
 
@@ -101,11 +108,12 @@ def _describe(fields: Mapping[str, Array], context: Context) -> tuple[pl.DataFra
 
     rows = np.flatnonzero((levels == NODE_LEVEL) | (levels == HCCL_LEVEL) | (levels == MODEL_LEVEL))
     columns = {name: values[rows] for name, values in fields.items()}
+    span_types = types[rows]
     # The item of other spans is a plain number, such as a model's id.
-    is_name = (columns["level"] == HCCL_LEVEL) | (types[rows] == "launch").to_numpy()
+    is_name = (columns["level"] == HCCL_LEVEL) | (span_types == "launch").to_numpy()
     items = names.hash_names(columns["item"], needed=is_name)
     spans = frame_of(
-        SPAN_RECORDS, {**columns, "name": items, "type": types[rows], "start_ns": start_ns[rows]}
+        SPAN_RECORDS, {**columns, "name": items, "type": span_types, "start_ns": start_ns[rows]}
     )
 
     by_item = columns["level"] == HCCL_LEVEL

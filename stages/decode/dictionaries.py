@@ -1,5 +1,6 @@
 """`hash_dic` and `type_info_dic`: the names behind the hashes and the types in a dump's records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.problems import Problems
-from stages.algorithms.arrays import Array, Flags
+from stages.algorithms.arrays import Array, Flags, filtered, is_known
 from stages.algorithms.name_lookup import NameLookup
 from stages.decode.slices import SlicedFile, files_of_kind
 from stages.model.cann_enums import RUNTIME_LEVEL
@@ -34,7 +35,8 @@ class Dictionaries:
     def type_names(self, levels: Array | int, types: Array, needed: Flags) -> pl.Series:
         """The name of each type. One with no name is damage if `needed`, and otherwise a note."""
         # CANN leaves a few types unlisted, but never one that makes an op.
-        keys = np.asarray(levels, np.uint64) << np.uint64(32) | types.astype(np.uint64)
+        keys = types.astype(np.uint64)
+        keys |= np.asarray(levels, np.uint64) << np.uint64(32)
         names, missing = self.types.look_up(keys, types)
         lost = int(np.count_nonzero(needed[missing]))
         detail = "Some launches have a type that is not in type_info_dic. Copy that file again."
@@ -46,16 +48,13 @@ class Dictionaries:
 
 def read_dictionaries(context: Context) -> Dictionaries:
     """The names of the dump's hashes and types. Call it through `context.once`."""
-    number = pl.col("key").cast(pl.UInt64, strict=False)
-    halves = (pl.col("key").str.extract(r"^(\d+)_(\d+)$", part) for part in (1, 2))
-    level, kind = (half.cast(pl.UInt32, strict=False).cast(pl.UInt64) for half in halves)
     unlisted = pl.DataFrame(
         [(RUNTIME_LEVEL << 32 | key, name) for key, name in _UNLISTED_TASK_TYPES.items()],
         {"key": pl.UInt64, "name": pl.String},
         orient="row",
     )
-    hashes = _entries(context, "hash_dic", number)
-    types = _entries(context, "type_info_dic", level * (1 << 32) + kind)
+    hashes = _entries(context, "hash_dic", _hash_keys)
+    types = _entries(context, "type_info_dic", _type_keys)
     return Dictionaries(
         NameLookup.of_pairs(pl.concat([unlisted.clear(), *hashes])),
         NameLookup.of_pairs(pl.concat([unlisted, *types])),
@@ -64,7 +63,20 @@ def read_dictionaries(context: Context) -> Dictionaries:
     )
 
 
-def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
+def _hash_keys(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.UInt64, strict=False)
+
+
+def _type_keys(texts: pl.Series) -> pl.Series:
+    """The key for each `<level>_<type>`, and null for any other text."""
+    halves = texts.str.extract_groups(r"^(\d+)_(\d+)$").struct.unnest()
+    level, kind = (half.cast(pl.UInt32, strict=False).cast(pl.UInt64) for half in halves)
+    return level * (1 << 32) + kind
+
+
+def _entries(
+    context: Context, kind: str, parse_keys: Callable[[pl.Series], pl.Series]
+) -> list[pl.DataFrame]:
     files = files_of_kind(context, f"additional.{kind}")
     if not files:
         # Real dumps with no op lack the hashes, so only one whose records use them is damaged.
@@ -76,9 +88,9 @@ def _entries(context: Context, kind: str, key: pl.Expr) -> list[pl.DataFrame]:
     frames = []
     for file in files:
         lines = pl.Series(_text(file, context.problems).splitlines()).cast(pl.String)
-        parts = lines.filter(lines != "").str.splitn(":", 2).struct.rename_fields(["key", "name"])
-        entries = parts.struct.unnest().with_columns(key=key)
-        frames.append(entries.drop_nulls())
+        keys, names = lines.filter(lines != "").str.splitn(":", 2).struct.unnest()
+        entries = parse_keys(keys).to_frame("key").hstack([names.alias("name")])
+        frames.append(filtered(entries, is_known(entries["key"]) & is_known(names)))
         bad, detail = entries.height - frames[-1].height, "skipped: lines that are not key:name."
         context.problems.note(file.slices[0].path, "bad_dictionary_lines", bad, detail)
     return frames

@@ -25,7 +25,7 @@ from stages.algorithms.arrays import (
 from stages.decode.clock_checks import checked_metadata, device_of
 from stages.decode.decode_parts import DecodePart
 from stages.decode.record_chunks import Columns
-from stages.decode.task_log import SUBTASK_BASE, type_names
+from stages.decode.task_log import type_names
 from stages.model.tables.raw import AI_CPU_ENDS, AI_CPU_STARTS, DEVICE_TASKS, TASK_ENDS, TASK_STARTS
 from stages.model.task_keys import task_keys, window_key
 
@@ -108,9 +108,7 @@ def _in_start_order(
 
 def _timed(found: dict[str, Array], context: Context) -> pl.DataFrame:
     times = device_of(context).clock.times(found["tick"], found["end_tick"])
-    # A table of every type, because one gather is cheaper than a search for each task.
-    every = np.arange(2 * SUBTASK_BASE)
-    names = type_names(context.once(checked_metadata).chip).of(every, every % SUBTASK_BASE)
+    names = type_names(context.once(checked_metadata).chip)
     columns: Columns = {**found, **times._asdict(), "device_type": names[found["type"]]}
     return frame_of(DEVICE_TASKS, columns, device=context.device, batch=0)
 

@@ -1,8 +1,10 @@
 """The device's task log: a record when a task starts, and one when it ends."""
 
 import numpy as np
+import polars as pl
 
 from pipeline.context import Context
+from pipeline.run_cache import cached_for_run
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Flags
@@ -31,9 +33,13 @@ _TASK_START, _TASK_END, _SUBTASK_START, _SUBTASK_END = 0, 1, 34, 35
 _PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never swap bits between their ids
 
 
-def type_names(chip: Chip) -> NameLookup:
+@cached_for_run
+def type_names(chip: Chip) -> pl.Series:
+    """The name of every `type` in turn, since a gather is cheaper than a search for each task."""
     subtasks = {SUBTASK_BASE + number: name for number, name in cann_enums.SUBTASK_TYPES.items()}
-    return NameLookup.of_enum(cann_enums.TASK_LOG_TYPES[chip.scheduler] | subtasks)
+    names = NameLookup.of_enum(cann_enums.TASK_LOG_TYPES[chip.scheduler] | subtasks)
+    every = np.arange(2 * SUBTASK_BASE)
+    return names.of(every, every % SUBTASK_BASE)
 
 
 def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:

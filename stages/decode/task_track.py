@@ -1,5 +1,7 @@
 """`task_track` records: one for each task that the host sent to a stream."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -7,7 +9,7 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
-from stages.algorithms.arrays import sorted_by
+from stages.algorithms.arrays import distinct, sorted_by
 from stages.decode.clock_checks import checked_metadata
 from stages.decode.decode_parts import DecodePart, chunked_part
 from stages.decode.dictionaries import read_dictionaries
@@ -76,7 +78,7 @@ def _tasks(records: ChunkRecords, context: Context) -> pl.DataFrame:
 def order_track(tables: Tables, options: Options, context: Context) -> Tables:
     """Order tasks and flips by time, and keep those of devices that the dump has."""
     tasks = sorted_by(tables[TRACK_RECORDS], "tick")
-    for device in _absent(tasks["device"].unique(), context):
+    for device in _absent(distinct(tasks["device"].to_numpy()).tolist(), context):
         _report_absent(device, tasks.filter(device=device)["runtime_type"], context)
         tasks = tasks.filter(pl.col("device") != device)
     return {HOST_TRACK: tasks, **_flips_and_dpu_kernels(tables, context)}
@@ -92,7 +94,7 @@ def _order_in_windows(large: Large, small: Tables, options: Options, windows: Wi
     return {HOST_TRACK: in_order, **_flips_and_dpu_kernels(small, context)}
 
 
-def _absent(devices: pl.Series, context: Context) -> set[int]:
+def _absent(devices: Iterable[int], context: Context) -> set[int]:
     return set(devices) - set(context.once(checked_metadata).devices)
 
 
@@ -109,6 +111,9 @@ def _report_absent(device: int, sent_types: pl.Series, context: Context) -> None
 
 def _flips_and_dpu_kernels(tables: Tables, context: Context) -> Tables:
     dump, flips = context.once(checked_metadata), sorted_by(tables[FLIP_RECORDS], "tick")
+    dpu_kernels = _dpu_kernels(tables[DPU_RECORDS], tables[DPU_RUNS])
+    if flips.is_empty():
+        return {HOST_FLIPS: flips, FLIPS: FLIPS.empty(), DPU_KERNELS: dpu_kernels}
     known = pl.col("device").is_in(list(dump.devices))
     return {
         HOST_FLIPS: flips.filter(known),
@@ -119,7 +124,7 @@ def _flips_and_dpu_kernels(tables: Tables, context: Context) -> Tables:
                 time_ns=dump.host_clock.wall_ns(flips["tick"].to_numpy()),
             )
         ),
-        DPU_KERNELS: _dpu_kernels(tables[DPU_RECORDS], tables[DPU_RUNS]),
+        DPU_KERNELS: dpu_kernels,
     }
 
 

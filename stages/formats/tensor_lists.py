@@ -11,11 +11,14 @@ import polars as pl
 
 from stages.algorithms.arrays import Array, frame_of, places
 from stages.algorithms.name_lookup import NameLookup
+from stages.algorithms.text_columns import run_slot
 from stages.formats import cann_records
 from stages.model.cann_enums import DATA_TYPES, FORMATS
 from stages.model.tables.raw import TENSOR_COLUMNS, TENSOR_WORDS
 
 _SIDES = {"input": 0, "output": 1}
+_FEW_PARTS = 1 << 12
+"""Up to here, the texts are kept for the next rank, which mostly has the same tensors."""
 
 
 @cache
@@ -54,7 +57,21 @@ def tensor_signatures(words: Array, counts: Array) -> tuple[Array, pl.DataFrame]
 
 
 def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
-    """The six tensor columns for each `list` of `parts`, whose rows are its signatures in order."""
+    """The six tensor columns for each `list` of `parts`, whose rows are its signatures in order.
+
+    The result is sorted by `list`.
+    """
+    if parts.height > _FEW_PARTS:
+        return _texts(parts, words)
+    # A signature stands for its words, so those need not be in the key.
+    slot = run_slot(__name__, *(column.to_numpy().tobytes() for column in parts))
+    if not slot:
+        slot[:] = [_texts(parts, words)]
+    texts: pl.DataFrame = slot[0]
+    return texts
+
+
+def _texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
     words = words.unique(["signature", "place"])
     values = words["words"].to_numpy().reshape(-1, cann_records.TENSOR_WORDS)
     formats, sizes = values[:, 1], values[:, 3:].astype(np.int32)
@@ -78,4 +95,4 @@ def tensor_texts(parts: pl.DataFrame, words: pl.DataFrame) -> pl.DataFrame:
         for name in TENSOR_COLUMNS
     )
     listed = parts.with_row_index().join(tensors, on="signature").sort("index", "place")
-    return listed.group_by("list").agg(texts).cast(pl.Schema(TENSOR_COLUMNS))
+    return listed.group_by("list").agg(texts).cast(pl.Schema(TENSOR_COLUMNS)).sort("list")

@@ -1,6 +1,6 @@
 """op_summary.csv, in the vendor's columns."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +11,16 @@ from pipeline.run_cache import cached_for_run
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windows
-from stages.algorithms.arrays import Ints, find, nullable, order_by, pick, scaled_round
+from stages.algorithms.arrays import (
+    Ints,
+    filled,
+    find,
+    is_known,
+    nullable,
+    order_by,
+    pick,
+    scaled_round,
+)
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
 from stages.model.op_types import RECORDED_TYPE
@@ -33,19 +42,23 @@ class _Layout:
     metric_headers: tuple[str, ...]
 
     @classmethod
-    def of(cls, devices: pl.DataFrame, measured: pl.Series, rows: int, tasks: int) -> "_Layout":
-        headers = devices.filter(pl.col("device").is_in(measured.implode()))["counter_headers"]
+    def of(
+        cls, devices: pl.DataFrame, measured: Collection[int], rows: int, tasks: int
+    ) -> "_Layout":
+        """`measured` has the devices with counters. `tasks` of the `rows` are no collectives."""
+        own = devices[["device", "counter_headers"]].rows()
+        headers = (name for device, names in own if device in measured for name in names or ())
         return cls(
             rows > 0 and not tasks,
-            bool(devices["has_stars"].fill_null(True).all()),
-            tuple(dict.fromkeys(headers.explode().drop_nulls())),
+            bool(filled(devices["has_stars"], True).all()),
+            tuple(dict.fromkeys(name for name in headers if name is not None)),
         )
 
 
 def op_summary(tables: Tables) -> pl.DataFrame:
     kernels, counters = tables[KERNELS], tables[COUNTERS]
     rows, tasks = kernels.select(_LISTED.sum(), (_IS_TASK & _LISTED).sum()).row(0)
-    layout = _Layout.of(tables[DEVICES], counters["device"].unique(), rows, tasks)
+    layout = _Layout.of(tables[DEVICES], set(counters["device"].unique()), rows, tasks)
     return _cells(kernels, counters, layout) if kernels.height else _headers(layout)
 
 
@@ -57,7 +70,7 @@ def _headers(layout: _Layout) -> pl.DataFrame:
 def op_summary_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
     kernels, counters = large[KERNELS], large[COUNTERS]
     rows, tasks = kernels.count(_LISTED), kernels.count(_IS_TASK & _LISTED)
-    layout = _Layout.of(large[DEVICES].read(), counters.distinct("device"), rows, tasks)
+    layout = _Layout.of(large[DEVICES].read(), set(counters.distinct("device")), rows, tasks)
     # Its rows are the widest, and wait in memory until they are written.
     narrow = replace(windows, rows=max(windows.rows // 2, 1))
     return narrow.map(partial(_cells_in, layout), narrow.by_key((kernels, _KEY), (counters, _KEY)))
@@ -74,7 +87,7 @@ def _cells(kernels: pl.DataFrame, counters: pl.DataFrame, layout: _Layout) -> pl
     yes_or_no = pl.Series(["NO", "YES"], dtype=TEXT)
     cells = {
         "Device_id": kernels["device"],
-        "Model ID": kernels["model_id"].fill_null(NONE_32),
+        "Model ID": pl.Series(filled(kernels["model_id"], NONE_32)),
         "Task ID": kernels["task_id"].set(~is_task, None),
         "Stream ID": kernels["stream"].set(~is_task, None),
         "Op Name": text(kernels["name"]),
@@ -84,9 +97,9 @@ def _cells(kernels: pl.DataFrame, counters: pl.DataFrame, layout: _Layout) -> pl
         "Task Start Time(us)": timestamp(kernels["start_ns"]),
         "Task Duration(us)": microseconds(kernels["duration_ns"]),
         "Task Wait Time(us)": microseconds(kernels["wait_ns"]),
-        "Block Num": kernels["block_num"].fill_null(0),
-        "Mix Block Num": kernels["mix_block_num"].fill_null(0).set(~is_task, None),
-        "HF32 Eligible": yes_or_no.gather(kernels["hf32"].cast(pl.UInt32)),
+        "Block Num": pl.Series(filled(kernels["block_num"], 0)),
+        "Mix Block Num": pl.Series(filled(kernels["mix_block_num"], 0)).set(~is_task, None),
+        "HF32 Eligible": yes_or_no[kernels["hf32"].cast(pl.UInt32)],
     }
     for side in ("Input", "Output"):
         cells[f"{side} Shapes"] = shapes(kernels[f"{side.lower()}_shapes"])
@@ -112,8 +125,8 @@ def _metrics(
     order = order_by(keys)
     rows = pick(order, find(keys[order], _keys(kernels)), -1)
     cells, custom = {}, {"aic": 0, "aiv": 0}
-    for header, quoted in zip(headers, text(pl.Series(headers)), strict=True):
-        if name := counter_column(header):
+    for header, quoted, name in _metric_names(headers):
+        if name:
             values = counters[name]
         else:  # a custom event
             side = "aiv" if header.startswith("aiv_") else "aic"
@@ -131,15 +144,22 @@ def _metrics(
     return cells
 
 
+@cached_for_run
+def _metric_names(headers: tuple[str, ...]) -> list[tuple[str, str, str | None]]:
+    """Each header, its spelling in the file, and its column of `counters` if it has one."""
+    return list(zip(headers, text(pl.Series(headers)), map(counter_column, headers), strict=True))
+
+
 def _with_zeros(values: pl.Series, counters: pl.DataFrame) -> pl.Series:
     """The vendor prints 0 for a time with no block count, and for a side with no record."""
     side = "aiv" if values.name.startswith("aiv_") else "aic"
-    zero = counters[f"{side}_total_cycles"].is_null()
+    zero = ~is_known(counters[f"{side}_total_cycles"])
     if values.name == f"{side}_time_ns":
         return values.fill_null(0)
     if values.name.endswith("_time_ns"):
-        zero |= counters[values.name.replace("time_ns", "ratio")].is_not_null()
-    return values.set(zero & values.is_null(), 0)
+        zero |= is_known(counters[values.name.replace("time_ns", "ratio")])
+    zero &= ~is_known(values)
+    return values.set(pl.Series(zero), 0) if zero.any() else values
 
 
 def _keys(rows: pl.DataFrame) -> Ints:

@@ -3,14 +3,16 @@
 import polars as pl
 
 from pipeline.table import Tables
+from stages.algorithms.arrays import filtered, is_known, is_one_of, repeated
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
 from stages.sinks.vendor_formatting import microseconds, rounded, text
 
 
 def op_statistic(tables: Tables) -> pl.DataFrame:
     """The vendor counts WRITE_BACK and INVALID tasks in the ratios, but does not list them."""
-    shown = ~pl.col("task_type").is_in(["WRITE_BACK", "INVALID"]).fill_null(False)
-    rows = tables[OP_STATISTIC].filter(shown, pl.col("op_type").is_not_null())
+    rows = tables[OP_STATISTIC]
+    is_hidden = is_one_of(rows["task_type"], "WRITE_BACK", "INVALID")
+    rows = filtered(rows, is_known(rows["op_type"]) & ~is_hidden)
     return _by_type(rows, {"OP Type": text(rows["op_type"]), "Core Type": text(rows["task_type"])})
 
 
@@ -23,7 +25,7 @@ def api_statistic(tables: Tables) -> pl.DataFrame:
     rows = tables[API_STATISTIC]
     return pl.DataFrame(
         {
-            "Device_id": pl.repeat("host", rows.height, eager=True),
+            "Device_id": repeated("host", rows.height, pl.String),
             "Level": text(rows["level"]),
             "API Name": text(rows["name"]),
             "Time(us)": microseconds(rows["total_ns"]),

@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.spilled import Spilled
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
-from stages.algorithms.arrays import Ints, filled, find, sorted_by
+from stages.algorithms.arrays import Flags, Ints, filled, filtered, find, is_one_of, sorted_by
 from stages.model.tables.device import TASKS
 from stages.model.task_keys import task_keys
 from stages.sinks.vendor_formatting import microseconds, text, timestamp
@@ -21,7 +21,7 @@ _IDS = ("stream", "task_id", "device", "batch_id")  # the device in the place of
 def task_time(tables: Tables) -> pl.DataFrame:
     tasks = tables[TASKS]
     keys = _keys(tasks)
-    return _cells(tasks, keys.is_in(keys.filter(_is_context_0(tasks)).implode()))
+    return _cells(tasks, keys.is_in(keys.filter(_is_context_0(tasks)).implode()).to_numpy())
 
 
 def task_time_in_windows(large: Large, windows: Windows) -> Iterator[pl.DataFrame]:
@@ -38,12 +38,12 @@ def _keys_with_contexts(tasks: Spilled, windows: Windows) -> pl.Series:
 
 def _cells_in(with_contexts: Ints, window: Spilled, windows: Windows) -> pl.DataFrame:
     tasks = window.read()
-    return _cells(tasks, pl.Series(find(with_contexts, _keys(tasks).to_numpy()) >= 0))
+    return _cells(tasks, find(with_contexts, _keys(tasks).to_numpy()) >= 0)
 
 
-def _cells(every: pl.DataFrame, has_contexts: pl.Series) -> pl.DataFrame:
+def _cells(every: pl.DataFrame, has_contexts: Flags) -> pl.DataFrame:
     """Of a task with several contexts, only context 0 goes in the file."""
-    tasks = every[list(_SHOWN)].filter(_is_context_0(every) | ~has_contexts)
+    tasks = filtered(every[list(_SHOWN)], _is_context_0(every) | ~has_contexts)
     tasks = sorted_by(tasks, "start_ns")
     return pl.DataFrame(
         {
@@ -59,8 +59,8 @@ def _cells(every: pl.DataFrame, has_contexts: pl.Series) -> pl.DataFrame:
     )
 
 
-def _is_context_0(tasks: pl.DataFrame) -> pl.Series:
-    return tasks["context_id"].eq_missing(0)
+def _is_context_0(tasks: pl.DataFrame) -> Flags:
+    return is_one_of(tasks["context_id"], 0)
 
 
 def _keys(tasks: pl.DataFrame) -> pl.Series:
