@@ -56,7 +56,7 @@ class ResumeKeys:
         if profile.kind not in self._by_kind:
             own = self._plan.for_kind(profile.kind)
             kept = sorted(table.name for table in own.kept)
-            chosen = [config.select.devices, config.select.steps]
+            chosen = [config.select.devices, config.select.steps, config.select.time_ns]
             self._by_kind[profile.kind] = _digest(self._of_nodes(own.nodes), kept, chosen)
         return _digest(
             self._by_kind[profile.kind],

@@ -6,13 +6,14 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from pipeline.chosen import lies_in
 from pipeline.context import Context
 from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import Ints, filled, frame_of, taken
-from stages.algorithms.intervals import Intervals, bounds
+from stages.algorithms.intervals import END, Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.clock_skew import skew_of
 from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
@@ -78,13 +79,16 @@ class _Steps:
 
 def device_breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """Split each step into computing, communication and free time, and find why it was free."""
-    kernels = KernelWindows.whole(tables[KERNELS], skew_of(tables))
+    own, window = tables[KERNELS], context.chosen.window
+    kernels = KernelWindows.whole(own.filter(lies_in(window)) if window else own, skew_of(tables))
     rows, gaps = _breakdown(kernels, tables, context, lambda frame: frame)
     return {COMPUTED_BREAKDOWN: rows, IDLE_GAPS: pl.concat(gaps)}
 
 
 def spilled_breakdown(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
-    kernels = KernelWindows.spilled(large[KERNELS], skew_of(small), windows)
+    own, window = large[KERNELS], windows.context.chosen.window
+    own = windows.filter(own, lies_in(window)) if window else own
+    kernels = KernelWindows.spilled(own, skew_of(small), windows)
     rows, gaps = _breakdown(kernels, small, windows.context, windows.spill)
     return {COMPUTED_BREAKDOWN: rows, IDLE_GAPS: Spilled.concat(gaps)}
 
@@ -124,7 +128,10 @@ def _breakdown(
         del figures["idle_host_ns"]
         if not figures["idle_wait_ns"].any():
             del figures["idle_wait_ns"]
-    rows = _step_rows(steps, figures, tables[STEPS]).with_columns(device=context.device)
+    marks = tables[STEPS]
+    if window := context.chosen.window:  # a mark that it cuts is no measure of these kernels
+        marks = marks.filter(lies_in(window), window[1] >= END)
+    rows = _step_rows(steps, figures, marks).with_columns(device=context.device)
     return BREAKDOWN.conform(rows), kept
 
 
@@ -206,6 +213,8 @@ def _step_rows(steps: _Steps, figures: dict[str, Ints], marks: pl.DataFrame) -> 
 def breakdown(tables: Tables, options: Options, context: Context) -> Tables:
     """The breakdown from the kernels; for a profile that has none, the vendor's own."""
     computed, reported = tables[COMPUTED_BREAKDOWN], tables[REPORTED_BREAKDOWN]
+    if context.chosen.window:  # what a file reports is of whole steps
+        return {BREAKDOWN: computed}
     if computed.is_empty():
         return {BREAKDOWN: _reported(reported, context)}
     _note_missing_kernels(computed, reported, context)
@@ -247,6 +256,7 @@ BREAKDOWN_STAGE = (
         [COMPUTED_BREAKDOWN, IDLE_GAPS],
         "device",
         all_steps=True,
+        in_outline=True,
         as_recorded=True,
         columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
         rows={TASKS: EXPLAINS_GAPS},

@@ -64,5 +64,6 @@ CLOCK_SKEW_STAGE = Stage(
     [CLOCK_SKEW],
     "device",
     all_steps=True,
+    in_outline=True,
     columns={KERNELS: ["launch_ns", "start_ns"]},
 )

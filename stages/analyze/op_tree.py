@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from pipeline.chosen import Chosen
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
@@ -16,8 +17,9 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.algorithms.forest import Forest
-from stages.algorithms.intervals import bounds
+from stages.algorithms.intervals import Intervals, bounds
 from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
+from stages.model.needed_ops import inside_or_around, reach
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, OPS
 
@@ -27,6 +29,8 @@ _KERNEL_COLUMNS = ("op_id", "duration_ns", "role")
 def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
     """Nest the framework's ops, and add up their own time and their kernels."""
     ops = tables[HOST_OPS]
+    if context.chosen.may_skip:
+        ops = _around_chosen(ops, context.chosen)
     if ops.is_empty():
         return {OPS: OPS.empty()}
     parents = _parents(ops)
@@ -50,6 +54,15 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
         device_total_ns=totals_ns,
     )
     return {OPS: OPS.conform(tree)}
+
+
+def _around_chosen(ops: pl.DataFrame, chosen: Chosen) -> pl.DataFrame:
+    """The selected ops, and the others that their rows depend on."""
+    starts, ends = bounds(ops)
+    is_chosen = ops.select(chosen.holds()).to_series().to_numpy()
+    spans = Intervals.union(starts[is_chosen], np.maximum(ends, starts + 1)[is_chosen])
+    is_needed = inside_or_around(reach(spans, starts, ends), starts, ends)
+    return ops.filter(is_needed | is_one_of(ops["kind"], "step"))
 
 
 def _back(rows: Ints, found: Ints) -> Ints:
@@ -138,4 +151,11 @@ def _launched(op_ids: pl.Series, kernels: pl.DataFrame) -> tuple[Ints, Ints]:
     return np.bincount(rows[is_counted], minlength=len(op_ids)), totals_ns
 
 
-OP_TREE = Stage(op_tree, needs=[HOST_OPS, KERNELS], gives=[OPS], columns={KERNELS: _KERNEL_COLUMNS})
+OP_TREE = Stage(
+    op_tree,
+    needs=[HOST_OPS, KERNELS],
+    gives=[OPS],
+    all_steps=True,
+    in_outline=True,
+    columns={KERNELS: _KERNEL_COLUMNS},
+)

@@ -65,6 +65,13 @@ class _Part(NamedTuple):
     steps: Ints
     """The step index of each stretch."""
 
+    def within(self, start_ns: int, end_ns: int) -> "_Part":
+        own = self.stretches
+        starts, ends = own.starts.clip(start_ns, end_ns), own.ends.clip(start_ns, end_ns)
+        kept = starts < ends
+        inside = Stretches(starts[kept], ends[kept], own.rows[kept])
+        return self._replace(stretches=inside, steps=self.steps[kept])
+
 
 class _Totals:
     """Sums over the windows of a device's kernels."""
@@ -124,7 +131,10 @@ def _account(
     knows_launches = device.has_launches and _knows_launches(device, window)
     found, totals = [], _Totals(window)
     for own in device:
-        parts = _parts(own, window, tables, knows_launches, totals)
+        parts = _parts(own, window, tables, knows_launches)
+        if chosen := context.chosen.window:
+            parts = [part.within(*chosen) for part in parts]
+        totals.add(own, parts)
         found.append(kept(_segments(parts, own.kernels, window, context.device)))
     context.problems.note(
         context.profile.path,
@@ -164,21 +174,19 @@ def _knows_launches(device: KernelWindows, window: StepWindow) -> bool:
 
 
 def _parts(
-    own: KernelWindow, window: StepWindow, tables: Tables, knows_launches: bool, totals: _Totals
+    own: KernelWindow, window: StepWindow, tables: Tables, knows_launches: bool
 ) -> list[_Part]:
-    """The segments of one window of kernels. They are added to `totals`."""
+    """The segments of one window of kernels."""
     kernels, steps = own.kernels, window.of_kernels(own.kernels)
     gaps = _gaps(own, window)
     causes = find_causes(kernels, gaps, tables[TASKS])
     if not knows_launches:
         causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
     ends_on_host = knows_launches and not (tables[STEPS]["marked_on"] == "device").any()
-    parts = [
+    return [
         *_busy_parts(kernels, window, steps, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
         *_idle_parts(kernels, window, steps, gaps, causes, ends_on_host),
     ]
-    totals.add(own, parts)
-    return parts
 
 
 def _is_trimmed(device: KernelWindows, reported: pl.DataFrame) -> bool:
@@ -310,6 +318,7 @@ OWN_ACCOUNT = (
         _GIVES,
         "device",
         all_steps=True,
+        in_outline=True,
         columns={KERNELS: KERNEL_COLUMNS, TASKS: TASK_COLUMNS},
         rows={TASKS: EXPLAINS_GAPS},
         windowed=Windowed(_spilled_segments, [KERNELS]),
