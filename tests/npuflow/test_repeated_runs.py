@@ -10,13 +10,14 @@ from stages.simulate import Job, with_tasks, write_job
 
 # In a process of its own, since any test's frame would keep polars' table of categories alive.
 _SCRIPT = """
-import importlib, pkgutil, sys
+import gc, importlib, pkgutil, sys
 import polars as pl
 import npuflow, stages
 
 for module in pkgutil.walk_packages(stages.__path__, "stages."):
     importlib.import_module(module.name)
 config, job, output = sys.argv[1:]
+gc.disable()  # or a cycle that holds a frame would show only now and then
 result = npuflow.run(config, input=job, output=output)
 print(len(pl.Categories().to_series()))
 npuflow.compare(job, job)

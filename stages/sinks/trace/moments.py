@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import islice
 
 import polars as pl
 
+from pipeline.run_cache import cached_for_run
 from stages.advise.cluster_verdicts import RULE as CLUSTER_RULE
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.algorithms.intervals import END, IS_TIMED
@@ -64,9 +64,6 @@ class Moment:
 class Moments:
     def __init__(self, run: RunTables) -> None:
         self._run = run
-        self.evidence = cache(self._evidence)
-        self._calls = cache(self._read_calls)
-        self._matched = cache(self._read_matched)
 
     def of(self, finding: Row, limit: int) -> list[Moment]:
         """The worst instances of a row of `advice` that have a time, the worst first."""
@@ -92,7 +89,8 @@ class Moments:
             moment = replace(moment, start_ns=start_ns, end_ns=start_ns + (row["duration_ns"] or 0))
         return replace(moment, place=row["place"], cost_ns=row["cost_ns"])
 
-    def _evidence(self, profile: str) -> pl.DataFrame:
+    @cached_for_run
+    def evidence(self, profile: str) -> pl.DataFrame:
         rows = self._run.of_profile(EVIDENCE, profile).drop("call_stack")
         return rows.with_columns(is_on_host=IS_ON_HOST).collect().sort("place", maintain_order=True)
 
@@ -234,12 +232,14 @@ class Moments:
         best = rows.sort(is_other_name, distance, maintain_order=True)
         return best.row(0, named=True) if best.height else None
 
-    def _read_calls(self, device: Device, step: int | None) -> pl.DataFrame:
+    @cached_for_run
+    def _calls(self, device: Device, step: int | None) -> pl.DataFrame:
         calls = self._run.of_profile(COLLECTIVES, device.profile).filter(
             IS_TIMED, pl.col("step").eq_missing(step), device=pl.lit(device.number)
         )
         return calls.collect().sort("start_ns", maintain_order=True)
 
-    def _read_matched(self, job: int | None, step: int | None) -> pl.DataFrame:
+    @cached_for_run
+    def _matched(self, job: int | None, step: int | None) -> pl.DataFrame:
         rows = self._run.of_run(CLUSTER_COLLECTIVES)
         return rows.filter(pl.col("step").eq_missing(step), job=pl.lit(job)).collect()

@@ -1,12 +1,13 @@
 """A run's tables, read one profile at a time, and the clock that its ranks have in common."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from pipeline.profile import Summary
+from pipeline.run_cache import cached_for_run
 from pipeline.table import Scans, Table, identify, rows_of_profile
 from stages.model.tables.account import CLOCK_SKEW, STEP_TIME
 from stages.model.tables.cluster import STRAGGLERS
@@ -38,9 +39,6 @@ class RunTables:
         self.profiles = {one.id: one for one in profiles if one.status == "done"}
         self.tables = tables
         self._scan_run, self._scan_profile = scan_run, scan_profile
-        self.skews_ns = cache(self._skews_ns)
-        self.ahead_ns = cache(self._ahead_ns)
-        self.steps_with_path = cache(self._steps_with_path)
 
     @classmethod
     def of_scans(cls, scans: Scans, profiles: Sequence[Summary]) -> "RunTables":
@@ -78,17 +76,20 @@ class RunTables:
         rows = rows.filter(job=pl.lit(job), rank=pl.lit(rank))
         return Device(*rows.select("profile", "device").row(0)) if rows.height else None
 
-    def _steps_with_path(self, job: int | None) -> list[int]:
+    @cached_for_run
+    def steps_with_path(self, job: int | None) -> list[int]:
         """The few steps of a job whose critical path was found."""
         steps = self.of_run(CRITICAL_PATH).filter(job=pl.lit(job)).select("step").unique()
         return steps.collect()["step"].drop_nulls().sort().to_list()
 
-    def _skews_ns(self, profile: str) -> dict[int, int]:
+    @cached_for_run
+    def skews_ns(self, profile: str) -> dict[int, int]:
         """How far each device's clock is behind its host's."""
         rows = self.of_profile(CLOCK_SKEW, profile).select("device", "skew_ns")
         return dict(rows.collect().rows())
 
-    def _ahead_ns(self, profile: str) -> int | None:
+    @cached_for_run
+    def ahead_ns(self, profile: str) -> int | None:
         """How far the profile's host clock is ahead of the common clock; None if not known."""
         rows = self.ranks.filter(profile=profile)
         if rows.is_empty() and self.ranks.height:
