@@ -9,7 +9,7 @@ from pipeline.table import TEXT
 from stages.algorithms.intervals import END
 from stages.load.ai_cpu_collectives import with_main_streams
 from stages.load.text.join_tasks import fill_missing, match_by_start
-from stages.load.text.timeline_json import LAUNCH
+from stages.load.text.timeline_launches import LAUNCH
 from stages.load.vendor_spellings import NO_NAMES, known_int32, without_scope
 from stages.model.collective_names import (
     collective_kind,

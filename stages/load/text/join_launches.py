@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.problems import Problems
 from stages.load.text.join_tasks import IDS, as_kernels, fill_missing, match_by_start
-from stages.load.text.timeline_json import LAUNCH
+from stages.load.text.timeline_launches import LAUNCH
 from stages.load.vendor_spellings import (
     NO_NAMES,
     collective_kernel,

@@ -13,7 +13,7 @@ from stages.algorithms.text_columns import each_distinct
 from stages.formats.aicpu_records import PHASES
 from stages.formats.row_storage import Storage
 from stages.load.ai_cpu_collectives import unlisted
-from stages.load.text.timeline_json import LAUNCH
+from stages.load.text.timeline_launches import LAUNCH
 from stages.load.vendor_spellings import collective_kernel, with_kernel_roles
 from stages.model.task_roles import core_by_type, role_by_type
 
