@@ -97,8 +97,8 @@ class Executor(Options):
     )
     scratch: Path | None = Field(
         None,
-        description="The folder for the parts of a spilled profile, best on a local disk. "
-        "Default: inside the output folder.",
+        description="The folder for the parts of a spilled profile, and for copies from archives "
+        "and object storage, best on a local disk. Default: inside the output folder.",
     )
     window_rows: PositiveInt | None = Field(
         None,
@@ -138,7 +138,9 @@ class Sides(Options):
 class Config(Options):
     version: Literal[1] = Field(1, description="The version of this format.")
     input: Sides | tuple[Path, ...] = Field(
-        (), description="A path, a glob, a list of them, or `{base, other}` for a comparison."
+        (),
+        description="A path, an s3:// URL, a glob, a list of them, or `{base, other}` for a "
+        "comparison.",
     )
     output: Path | None = Field(
         None, description="The output folder. It may lie inside the input, but not be it."
@@ -147,6 +149,11 @@ class Config(Options):
         None,
         description="The form to read where a profile has several. Default: the first of these "
         "that it has.",
+    )
+    search_archives: bool = Field(
+        False,
+        description="Also read the tar and zip files that lie in an input folder. One that "
+        "`input` names is always read.",
     )
     select: Selection = Field(default_factory=Selection, description="Narrows the run.")
     language: Literal["en", "zh"] = Field("en", description="Of the report and the advice.")

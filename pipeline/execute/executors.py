@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pipeline.execute.profile_task import Outcome, ProfileJob
-from pipeline.execute.scratch_space import remove_abandoned
 from pipeline.execute.this_machine import on_this_machine
 from pipeline.plan.planner import Plan
+from pipeline.storage.scratch_space import remove_abandoned
 
 
 def execute(

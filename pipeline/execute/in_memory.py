@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import gettempdir
 
 import polars as pl
 
@@ -15,9 +17,11 @@ from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import run_stages
 from pipeline.execute.runner import require_usable
 from pipeline.files import Files
+from pipeline.inputs.local_copy import local_copy
+from pipeline.inputs.run_inputs import RunInputs
 from pipeline.plan.discovery import discover
 from pipeline.plan.planner import Plan
-from pipeline.problems import Problems
+from pipeline.problems import Problems, printable
 from pipeline.profile import Finder, Profile, Summary
 from pipeline.table import Table, Tables, identify
 from pipeline.timings import Timings
@@ -33,7 +37,12 @@ class Computed:
 def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
     """Run a config that lists no sink. Unlike in a stored run, a profile's failure is raised."""
     plan, problems = Plan(config, tables), Problems()
-    profiles = discover(config, find, problems)
+    with RunInputs(config) as inputs:
+        return _compute(plan, inputs.make_ready(discover(config, find, problems, inputs)), problems)
+
+
+def _compute(plan: Plan, profiles: Sequence[Profile], problems: Problems) -> Computed:
+    config = plan.config
     results = {profile.id: _compute_profile(plan, profile, {}) for profile in profiles}
 
     def scan(chosen: Sequence[Summary], table: Table) -> pl.LazyFrame:
@@ -55,13 +64,28 @@ def compute(config: Config, find: Finder, tables: Sequence[Table]) -> Computed:
 
 def _compute_profile(plan: Plan, profile: Profile, fed: Fed) -> tuple[Summary, Tables]:
     """The profile's summary, and its kept tables unless it is not selected."""
-    config = plan.config
-    graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files(), fed)
     try:
-        kept = graph.compute(Table.settled)
+        if profile.origin is None:
+            return _compute_files(plan, profile, fed)
+        return _compute_copy(plan, profile, fed)
     except (ProfileError, OSError) as error:
         side = f"The {profile.side} side: " if profile.side else ""
         raise ProfileError(f"{side}{error}") from error
+
+
+def _compute_copy(plan: Plan, profile: Profile, fed: Fed) -> tuple[Summary, Tables]:
+    with local_copy(profile, plan.config.executor.scratch or Path(gettempdir())) as (copy, back):
+        try:
+            summary, tables = _compute_files(plan, copy, fed)
+        except (ProfileError, OSError) as error:
+            raise ProfileError(back.text(printable(str(error)))) from None
+    return back.summary(summary), tables
+
+
+def _compute_files(plan: Plan, profile: Profile, fed: Fed) -> tuple[Summary, Tables]:
+    config = plan.config
+    graph = graph_of(plan, profile, config.executor.threads or default_threads(), Files(), fed)
+    kept = graph.compute(Table.settled)
     summary = summarise(graph)
     return summary, {
         table: identify(frame, profile.id, summary.rank, profile.side, config.sided)

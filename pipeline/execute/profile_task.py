@@ -1,7 +1,8 @@
 """The task of one profile: the unit of placement, failure, resume and memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import polars as pl
@@ -11,15 +12,16 @@ from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, d
 from pipeline.execute.feedback import Fed, fed_tables
 from pipeline.execute.memory_peak import Peak, PeakWatch
 from pipeline.execute.profile_graph import ProfileGraph
-from pipeline.execute.scratch_space import spill_folder
 from pipeline.execute.spilled_graph import SpilledGraph
 from pipeline.execute.window_size import window_size
 from pipeline.files import Files
+from pipeline.inputs.local_copy import local_copy
 from pipeline.plan.planner import Plan
 from pipeline.plan.resume_keys import Snapshot, snapshot
 from pipeline.problems import Problem, printable
 from pipeline.profile import Profile, Summary
 from pipeline.spilled import Spilled
+from pipeline.storage.scratch_space import spill_folder
 from pipeline.table import Table, identify
 from pipeline.timings import Timings
 
@@ -75,6 +77,32 @@ def process(
 
     `spread` makes the graph of a profile whose windows go to other workers.
     """
+    if job.profile.origin is None:
+        return _process_files(plan, scratch, job, threads, limit_bytes, spread)
+    copying = Timings()
+    with ExitStack() as stack:
+        try:
+            with copying.span("copy input"):
+                folder = plan.config.executor.scratch or scratch
+                copy, back = stack.enter_context(local_copy(job.profile, folder))
+        except ProfileError as error:
+            if debugging():
+                raise
+            return _failed(job, printable(str(error)))
+        on_copy = replace(job, profile=copy)
+        outcome = _process_files(plan, scratch, on_copy, threads, limit_bytes, spread)
+    outcome.timings.merge(copying)
+    return replace(outcome, summary=back.summary(outcome.summary))
+
+
+def _process_files(
+    plan: Plan,
+    scratch: Path,
+    job: ProfileJob,
+    threads: int,
+    limit_bytes: int,
+    spread: Callable[[ProfileGraph], SpilledGraph] | None,
+) -> Outcome:
     profile, graph = job.profile, writing_graph(plan, scratch, job, threads)
     files = graph.context.files
     stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
@@ -106,7 +134,7 @@ def process(
         # The boundary between profiles: the failure goes into the problems and the exit code.
         error = explain(profile, failure)
         graph.context.problems.damage(profile.path, "failed_profile", 1, error)
-    changed = snapshot(profile.parts) != job.files
+    changed = profile.origin is None and snapshot(profile.parts) != job.files
     if changed:
         detail = "Its files changed while they were read. Run again when the copy has ended."
         graph.context.problems.damage(profile.path, "input_changed", 1, detail)
@@ -122,8 +150,12 @@ def process(
 
 def lost(job: ProfileJob, error: str) -> Outcome:
     """The outcome of a profile whose task never returned."""
+    return _failed(job, f"{printable(job.profile.path)}: {error}")
+
+
+def _failed(job: ProfileJob, error: str) -> Outcome:
     one, path = job.profile, printable(job.profile.path)
-    problems = [Problem(path, "failed_profile", 1, "damage", error := f"{path}: {error}")]
+    problems = [Problem(path, "failed_profile", 1, "damage", error)]
     summary = Summary(
         one.id,
         path,

@@ -27,9 +27,10 @@ from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
 from pipeline.execute.this_machine import killed_its_process
 from pipeline.files import RUN, Files, table_path
-from pipeline.plan.discovery import discover, input_paths, require_present
+from pipeline.inputs.run_inputs import RunInputs
+from pipeline.plan.discovery import discover, require_present
 from pipeline.plan.planner import Plan
-from pipeline.plan.resume_keys import ResumeKeys, snapshot
+from pipeline.plan.resume_keys import ResumeKeys, snapshot_of
 from pipeline.plan.shard import Shard
 from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Finder, Profile, Summary
@@ -79,29 +80,33 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
     plan, store = Plan(config), Store(config.output_folder())
     problems, timings, earlier = Problems(), Timings(), Timings()
     memory = PeakWatch(config.executor.memory_limit)
-    with timings.span("find profiles"):
-        profiles = discover(config, find, problems)
-    for kind in {profile.kind for profile in profiles}:
-        plan.for_kind(kind)  # any mistake shows before work starts
-    if plan.keeps_nothing():
-        watcher.tell(
-            f"{config.origin}: stages: only `problems` and `profile_names` will be written. "
-            "For other tables, list the stages that give them, and `csv` or `parquet`."
-        )
-    with store.claim(shared=shard is not None, warn=watcher.tell):
+    with RunInputs(config, store, shard is not None, watcher.tell) as inputs:
+        with timings.span("find profiles"):
+            profiles = discover(config, find, problems, inputs)
+        for kind in {profile.kind for profile in profiles}:
+            plan.for_kind(kind)  # any mistake shows before work starts
+        if plan.keeps_nothing():
+            watcher.tell(
+                f"{config.origin}: stages: only `problems` and `profile_names` will be written. "
+                "For other tables, list the stages that give them, and `csv` or `parquet`."
+            )
+        inputs.claim()
         if shard is None:
+            inputs.forget_other_inputs()
             _remove_stale_profiles(store, profiles)
         mine = shard.share(profiles) if shard else profiles
-        outcomes = _process_all(plan, store, mine, watcher, timings)
+        outcomes = _process_all(plan, store, inputs, mine, watcher, timings)
         memory.add(outcome.peak for outcome in outcomes)
-        if shard is None and not _is_settled(plan, store, outcomes, problems):
-            outcomes = _feed_back(plan, store, profiles, outcomes, watcher, timings)
+        if shard is None and not _is_settled(plan, store, inputs, outcomes, problems):
+            outcomes = _feed_back(plan, store, inputs, profiles, outcomes, watcher, timings)
             memory.add(outcome.peak for outcome in outcomes)
         for outcome in outcomes:
             (earlier if outcome.reused else timings).merge(outcome.timings)
         of_profiles = [problem for outcome in outcomes for problem in outcome.summary.problems]
         if shard is None:
-            own = _run_wide_stages(plan, store, outcomes, problems, timings, earlier, memory)
+            own = _run_wide_stages(
+                plan, store, inputs, outcomes, problems, timings, earlier, memory
+            )
             finished = Finished(
                 store.root, outcomes, [*of_profiles, *own.problems], own.notices, timings
             )
@@ -145,7 +150,12 @@ def _remove_stale_profiles(store: Store, profiles: Sequence[Profile]) -> None:
 
 
 def _process_all(
-    plan: Plan, store: Store, profiles: Sequence[Profile], watcher: Watcher, timings: Timings
+    plan: Plan,
+    store: Store,
+    inputs: RunInputs,
+    profiles: Sequence[Profile],
+    watcher: Watcher,
+    timings: Timings,
 ) -> list[Outcome]:
     keys, jobs = ResumeKeys(plan), []
     outcomes: dict[str, Outcome] = {}
@@ -153,7 +163,7 @@ def _process_all(
     with timings.span("check earlier results"), ThreadPoolExecutor(threads) as pool:
         candidates = []
         for profile in profiles:
-            files = snapshot(profile.parts)
+            files = snapshot_of(profile)
             candidates.append(ProfileJob(profile, keys.of_profile(profile, files), files))
         states = pool.map(lambda job: store.current(job.profile.id, job.key, Summary), candidates)
         for job, state in zip(candidates, states, strict=True):
@@ -164,8 +174,17 @@ def _process_all(
             else:
                 jobs.append(job)
     watcher.found(len(profiles), len(outcomes))
+    jobs = _made_ready(jobs, inputs, timings)
     outcomes |= _process(plan, store, jobs, watcher.processed, watcher.tell)
     return [outcomes[profile.id] for profile in profiles]
+
+
+def _made_ready(jobs: list[ProfileJob], inputs: RunInputs, timings: Timings) -> list[ProfileJob]:
+    if not any(job.profile.origin for job in jobs):
+        return jobs
+    with timings.span("copy input"):
+        profiles = inputs.make_ready([job.profile for job in jobs])
+    return [replace(job, profile=one) for job, one in zip(jobs, profiles, strict=True)]
 
 
 def _process(
@@ -197,6 +216,7 @@ def _process(
 def _feed_back(
     plan: Plan,
     store: Store,
+    inputs: RunInputs,
     profiles: Sequence[Profile],
     outcomes: Sequence[Outcome],
     watcher: Watcher,
@@ -212,8 +232,9 @@ def _feed_back(
         if outcome.summary.status == "done" and digest(own) != outcome.fed:
             if not outcome.reused:
                 timings.merge(outcome.timings)
-            files = snapshot(profile.parts)
+            files = snapshot_of(profile)
             jobs.append(ProfileJob(profile, keys.of_profile(profile, files), files, own))
+    jobs = _made_ready(jobs, inputs, timings)
     again = _process(plan, store, jobs, lambda outcome: None, watcher.tell)
     return [again.get(one.summary.id, one) for one in outcomes]
 
@@ -223,29 +244,32 @@ def _scan(store: Store, summaries: Sequence[Summary], table: Table) -> pl.LazyFr
     return scan_files([store.root / table_path(table, one) for one in done])
 
 
-def _run_key(plan: Plan, outcomes: Sequence[Outcome], problems: Problems) -> str:
+def _run_key(plan: Plan, inputs: RunInputs, outcomes: Sequence[Outcome], problems: Problems) -> str:
     # A profile with no resume key failed or changed. Its id and problems stand in for the key.
-    inputs = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
+    keys = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
     names = [one.summary.name for one in outcomes]
-    given = list(map(str, input_paths(plan.config)))
-    return ResumeKeys(plan).of_run(inputs, names, given, problems.listed())
+    given = list(map(str, inputs.paths))
+    return ResumeKeys(plan).of_run(keys, names, given, problems.listed())
 
 
-def _is_settled(plan: Plan, store: Store, outcomes: Sequence[Outcome], problems: Problems) -> bool:
+def _is_settled(
+    plan: Plan, store: Store, inputs: RunInputs, outcomes: Sequence[Outcome], problems: Problems
+) -> bool:
     """Whether an earlier run ended with just these results, and so has fed back all there is."""
-    return not plan.feedback_nodes or store.has_key(RUN, _run_key(plan, outcomes, problems))
+    return not plan.feedback_nodes or store.has_key(RUN, _run_key(plan, inputs, outcomes, problems))
 
 
 def _run_wide_stages(
     plan: Plan,
     store: Store,
+    inputs: RunInputs,
     outcomes: Sequence[Outcome],
     problems: Problems,
     timings: Timings,
     earlier: Timings,
     memory: PeakWatch,
 ) -> RunSummary:
-    key = _run_key(plan, outcomes, problems)
+    key = _run_key(plan, inputs, outcomes, problems)
     if (state := store.current(RUN, key, RunSummary)) and state.result:
         earlier.merge(_timings(state.timings))
         return state.result
@@ -253,8 +277,8 @@ def _run_wide_stages(
     store.forget(RUN)  # if a stage fails below, no outdated report may remain
     require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
-    files, given = Files(store.scratch), input_paths(plan.config)
-    context = RunContext(summaries, plan.config.language, problems, files, inputs=given)
+    files = Files(store.scratch)
+    context = RunContext(summaries, plan.config.language, problems, files, inputs=inputs.paths)
     spent = Timings()
     try:
         tables = run_stages(plan, partial(_scan, store), context, spent, memory)

@@ -56,7 +56,8 @@ class _SpreadGraph(SpilledGraph):
         self, graph: ProfileGraph, size: WindowSize, job: ProfileJob, client: Client, task: Task
     ) -> None:
         super().__init__(graph, size)
-        self.job, self.client, self.task = job, client, task
+        self.job = replace(job, profile=graph.context.profile)  # with the paths of its copy
+        self.client, self.task = client, task
         self.messages = Messages(self)
 
     def run_stage(self, node: Node, tables: Large, windows: Windows) -> Large:

@@ -1,58 +1,58 @@
 """Finds the profiles under the config's inputs, and gives each a unique id."""
 
-import glob
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
 from pipeline.config.model import Config
 from pipeline.errors import ConfigError, ProfileError
+from pipeline.inputs.run_inputs import RunInputs
+from pipeline.options import Side
+from pipeline.plan.input_search import Found, InputSearch
 from pipeline.plan.profile_names import profile_names
 from pipeline.plan.repeated_captures import note_copies
 from pipeline.problems import Problems, printable
 from pipeline.profile import Finder, Profile
 from pipeline.storage.input_overlap import OverlapCheck
+from pipeline.urls import as_given
 
 MAX_ID_BYTES = 200
 """File names may have 255 bytes, and an id gets suffixes."""
 
 
-def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
-    """The selected profiles, in order of side and id."""
-    profiles = []
+def discover(
+    config: Config, find: Finder, problems: Problems, inputs: RunInputs | None = None
+) -> list[Profile]:
+    """The selected profiles, in order of side and id.
+
+    Those in an archive or a bucket can be processed only while the given `inputs` is open.
+    """
+    if inputs is None:
+        with RunInputs(config) as inputs:
+            return discover(config, find, problems, inputs)
     overlap = OverlapCheck(config.output) if config.output else None
+    searches = []
+    # Files come first: a copy marks the output folder, which must not prove to be an input.
     for side, patterns in config.inputs():
-        found: dict[Path, tuple[Profile, Path]] = {}
-        where = f"The {side} side: " if side else ""
-        try:
-            for root in (path for pattern in patterns for path in _expand(pattern, config)):
-                if overlap:
-                    overlap.check_root(root)
-                for profile in find(root, config.prefer, problems):
-                    if overlap:
-                        overlap.check(profile, root)
-                    if (real := profile.path.resolve()) in found:
-                        detail = "The input names it more than once. It is read once."
-                        problems.note(profile.path, "repeated_capture", 1, detail)
-                    found.setdefault(real, (replace(profile, side=side), root))
-        except OSError as error:
-            place = error.filename or patterns[0]
-            raise ProfileError(f"{where}{place}: cannot be read: {error.strerror}.") from error
-        except ProfileError as error:
-            raise ProfileError(f"{where}{error}") from error
-        if not found:
-            causes = "".join(f"\n{p.path}: {p.detail}" for p in problems.listed()[:5])
-            raise ProfileError(
-                f"{f'The {side} side, ' if side else ''}{', '.join(map(str, patterns))}: no "
-                "profile was found. Give a PROF_* or *_ascend_pt folder, a database, a kernel "
-                f"CSV, a trace, or a folder that holds some.{causes}"
-            )
-        note_copies([profile for profile, _ in found.values()], problems)
-        profiles += _with_ids(_with_names(list(found.values())))
+        searches.append(search := InputSearch(config, find, problems, inputs, overlap))
+        with _naming_side(side, patterns):
+            search.search_files(patterns)
+        if not (search.found or search.to_copy):
+            raise _nothing_found(side, patterns, problems)
+    profiles = []
+    for (side, patterns), search in zip(config.inputs(), searches, strict=True):
+        with _naming_side(side, patterns):
+            search.search_copies()
+        if not (found := list(search.found.values())):
+            raise _nothing_found(side, patterns, problems)
+        note_copies([one.profile for one in found], problems)
+        profiles += _with_ids(_with_names(found, side))
+        # An archive stands for the folder that was packed, unless its name must tell it apart.
+        inputs.paths += [found[0].folder] if len(search.roots) == 1 else search.roots
     ranks = config.select.ranks
     if ranks is None:
         return profiles
@@ -62,12 +62,6 @@ def discover(config: Config, find: Finder, problems: Problems) -> list[Profile]:
             f"{config.origin}: select", "rank", ranks, (profile.rank for profile in profiles)
         )
     return [profile for profile in profiles if profile.rank is None or profile.rank in ranks]
-
-
-def input_paths(config: Config) -> list[Path]:
-    """The paths that `discover` searches, in the order in which they were given."""
-    patterns = (pattern for _, own in config.inputs() for pattern in own)
-    return [path for pattern in patterns for path in _expand(pattern, config)]
 
 
 def require_present(
@@ -82,26 +76,42 @@ def require_present(
         )
 
 
-def _expand(pattern: Path, config: Config) -> list[Path]:
-    """Expand a glob. The part of the path that exists is literal, so it may contain brackets."""
-    base = next(one for one in (pattern, *pattern.parents) if os.path.exists(one))  # noqa: PTH110
-    if base == pattern:
-        return [pattern]
-    if os.path.islink(pattern):  # noqa: PTH114
-        raise ProfileError(f"{pattern}: is a link that leads nowhere. Check the input path.")
-    output = config.output and os.path.realpath(config.output)
-    rest = str(pattern.relative_to(base))
-    matches = [base / one for one in glob.glob(rest, root_dir=base, recursive=True)]  # noqa: PTH207
-    if output and not Path(os.path.realpath(base)).is_relative_to(output):
-        matches = [m for m in matches if not Path(os.path.realpath(m)).is_relative_to(output)]
-    if not matches:
-        raise ProfileError(f"{pattern}: there is no such file or folder. Check the input path.")
-    return sorted(matches)
+@contextmanager
+def _naming_side(side: Side | None, patterns: Sequence[Path]) -> Iterator[None]:
+    where = f"The {side} side: " if side else ""
+    try:
+        yield
+    except OSError as error:
+        place = error.filename or as_given(patterns[0])
+        raise ProfileError(f"{where}{place}: cannot be read: {error.strerror}.") from error
+    except ProfileError as error:
+        raise ProfileError(f"{where}{error}") from error
 
 
-def _with_names(found: list[tuple[Profile, Path]]) -> list[tuple[Profile, Path]]:
-    names = profile_names([(profile.path, root) for profile, root in found])
-    return [(replace(one, name=name), root) for (one, root), name in zip(found, names, strict=True)]
+def _nothing_found(side: Side | None, patterns: Sequence[Path], problems: Problems) -> ProfileError:
+    given, listed = ", ".join(map(as_given, patterns)), problems.listed()
+    place = f"The {side} side, {given}" if side else given
+    for problem in listed:
+        if problem.kind == "bad_archive" and problem.path == printable(given):
+            return ProfileError(f"{place}: {problem.detail}")
+    causes = "".join(f"\n{problem.path}: {problem.detail}" for problem in listed[:5])
+    return ProfileError(
+        f"{place}: no profile was found. Give a PROF_* or *_ascend_pt folder, a database, a "
+        f"kernel CSV, a trace, or a folder or archive that holds some.{causes}"
+    )
+
+
+def _with_names(found: list[Found], side: Side | None) -> list[tuple[Profile, Path]]:
+    """Each profile, with the folder that its id starts below."""
+    # The one folder of the one archive would be in every name.
+    is_inside = len(found) > 1 and len({one.root for one in found}) == 1
+    names = profile_names(
+        [(one.profile.path, one.folder if is_inside else one.root) for one in found]
+    )
+    return [
+        (replace(one.profile, name=name, side=side), one.folder)
+        for one, name in zip(found, names, strict=True)
+    ]
 
 
 def _with_ids(found: list[tuple[Profile, Path]]) -> list[Profile]:

@@ -9,12 +9,15 @@ from hashlib import sha256
 from itertools import combinations
 from pathlib import Path
 
-from pipeline.problems import Problems
-from pipeline.profile import Profile
+from pipeline.files import checksum
+from pipeline.problems import Problems, printable
+from pipeline.profile import Entry, Profile
 
 _SAMPLE_BYTES = 1 << 14
 _ROW_OR_TIME = re.compile(rb'\n.*\d|"ts"|\A\x1f\x8b|\0')
 """Matches a file with data. Files with only a header or `[]` are equal in any two captures."""
+_LONGEST_HEADER_BYTES = 2 << 10
+"""Where files are known only from a listing, larger ones are taken to have data."""
 
 _Files = tuple[Path, ...]
 
@@ -25,16 +28,49 @@ def note_copies(profiles: Sequence[Profile], problems: Problems) -> None:
     for profile in profiles:
         for files in profile.event_files:
             with suppress(OSError):  # here and below: the profile's reader reports the file
-                by_size[tuple(path.stat().st_size for path in files)].append((profile, files))
+                by_size[_sizes(profile, files)].append((profile, files))
     originals: dict[Path, Path] = {}
-    for alike in by_size.values():
+    for sizes, alike in by_size.items():
         ranks = [profile.rank for profile, _ in alike]
         if len(alike) > 1 and (None in ranks or len(set(ranks)) < len(ranks)):
-            for copy, original in _copies(alike):
+            on_disk = [(profile, files) for profile, files in alike if not profile.origin]
+            pairs = list(_copies(on_disk))
+            if len(on_disk) < len(alike) and sum(sizes) > _LONGEST_HEADER_BYTES:
+                pairs += _listed_copies(alike)
+            for copy, original in pairs:
                 originals.setdefault(copy, original)
     for copy, original in originals.items():
-        detail = f"It is the same capture as {original}. Both are read: give only one of them."
+        detail = (
+            f"It is the same capture as {printable(original)}. "
+            "Both are read: give only one of them."
+        )
         problems.note(copy, "repeated_capture", 1, detail)
+
+
+def _listed(profile: Profile, files: _Files) -> tuple[Entry, ...] | None:
+    return profile.origin and profile.origin.event_files[profile.event_files.index(files)]
+
+
+def _sizes(profile: Profile, files: _Files) -> tuple[int, ...]:
+    if listed := _listed(profile, files):
+        return tuple(entry.size for entry in listed)
+    return tuple(path.stat().st_size for path in files)
+
+
+def _listed_copies(alike: Iterable[tuple[Profile, _Files]]) -> Iterator[tuple[Path, Path]]:
+    """Copies by the checksums of an archive or the etags of a bucket."""
+    by_tags: dict[tuple[str, ...], list[Profile]] = defaultdict(list)
+    for profile, files in alike:
+        with suppress(OSError):
+            entries = _listed(profile, files) or [
+                Entry.with_checksum(0, checksum(path)) for path in files
+            ]
+            if all(tags := tuple(entry.tag for entry in entries)):
+                by_tags[tags].append(profile)
+    for group in by_tags.values():
+        for first, second in combinations(group, 2):
+            if (first.origin or second.origin) and _may_be_one(first, second):
+                yield second.path, first.path
 
 
 def _copies(alike: Iterable[tuple[Profile, _Files]]) -> Iterator[tuple[Path, Path]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from pipeline.context import RunContext
+from pipeline.problems import printable
 from pipeline.profile import common_path
 from pipeline.table import Tables
 from stages.compare.compare_options import CompareOptions
@@ -43,7 +44,7 @@ def describe_sides(runs: Runs, context: RunContext, paired: Sequence[TypicalStep
         rows.append(
             {
                 "side": run.side,
-                "path": path and str(path),
+                "path": path and printable(path),
                 "platform": "+".join(run.platforms),
                 "profile_count": len(ids),
                 "device_count": devices,

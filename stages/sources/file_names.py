@@ -64,6 +64,28 @@ MONITOR_DATABASE = _name(r"msmonitor_\d+_\d+_(-?\d{1,9})\.db")
 KINETO_TRACE = _name(r".*\.pt\.trace\.json(?:\.gz)?")
 
 
+# A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
+# browser adds to a second download.
+_EXPORT_NAME = re.compile(
+    r"(?P<kind>l2_cache|[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
+    r"(?:_(?P<stamp>\d{14,17}))?(?: ?\(\d+\))?\.(?P<suffix>csv|json)(?:\.gz)?"
+)
+_READ_EXPORTS = {
+    *("kernel_details.csv", "op_summary.csv", "task_time.csv", "trace_view.json", "msprof.json"),
+    *("api_statistic.csv", "step_trace_time.csv"),
+    *("communication.json", "communication_matrix.json"),
+    *("operator_memory.csv", "memory_record.csv", "npu_module_mem.csv"),
+    *("npu_mem.csv", "l2_cache.csv", "msprof_tx.csv"),
+}
+"""The files that are read. A file's kind is this name without its suffix."""
+
+
+def export_name(path: Path) -> re.Match[str] | None:
+    """The parts of a file's name, if it is a file of a text export that is read."""
+    name = _EXPORT_NAME.fullmatch(path.name.lower())
+    return name if name and f"{name['kind']}.{name['suffix']}" in _READ_EXPORTS else None
+
+
 def part_named(profile: Profile, name: Name) -> Path | None:
     """A file or folder that belongs to a profile, whichever of its folders the user gave."""
     if profile.parts and profile.parts != (profile.path,):

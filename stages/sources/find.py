@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pipeline.files import PRIVATE
+from pipeline.inputs.on_demand import in_copy, look_ahead, need_folder
 from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.formats.sqlite_opening import with_logs
 from stages.model.profile_kinds import DATABASE, KINETO, MSPROF_OP
 from stages.sources import file_names
+from stages.sources.files_read import files_read
 from stages.sources.listing import Listing
 from stages.sources.lone_files import ANALYSIS_ALONE, kind_of_file
 from stages.sources.merged_traces import merged_profiles, note_originals
@@ -34,7 +37,11 @@ _INNER_FOLDERS = (*_OUTPUTS, file_names.FRAMEWORK_FOLDER, file_names.HOST, file_
 
 def find_profiles(root: Path, prefer: str | None, problems: Problems) -> list[Profile]:
     """The profiles at or under a path, each in the preferred form if it has that."""
-    finder = _Finder(prefer, problems)
+    profiles = _profiles_at(root, _Finder(prefer, problems))
+    return [replace(one, reads=files_read(one)) for one in profiles] if in_copy() else profiles
+
+
+def _profiles_at(root: Path, finder: "_Finder") -> list[Profile]:
     if root.name in ("", ".."):
         root = root.resolve()
     if root.is_dir():
@@ -42,7 +49,8 @@ def find_profiles(root: Path, prefer: str | None, problems: Problems) -> list[Pr
         return with_launches_joined(found, root)
     if root.is_file():
         return list(finder.lone_file(root, given=True))
-    problems.note(root, "not_a_profile", 1, "A pipe or a device is not read. Give a saved file.")
+    detail = "A pipe or a device is not read. Give a saved file."
+    finder.problems.note(root, "not_a_profile", 1, detail)
     return []
 
 
@@ -72,8 +80,14 @@ class _Finder:
                 continue
             profiles, rest = self._in_folder(folder)
             yield from profiles
+            look_ahead(partial(self._rehearse, path), rest)
             for child in (path / name for name in reversed(rest) if name != "__MACOSX"):
                 (links if child.is_symlink() else pending).append(child)
+
+    def _rehearse(self, parent: Path, name: str) -> None:
+        folder = Listing(parent / name, Problems())
+        if PRIVATE not in folder.folder_names:
+            _Finder(self.prefer, folder.problems)._in_folder(folder)
 
     def _in_folder(self, folder: Listing) -> tuple[list[Profile], list[str]]:
         """The profiles in a folder, and the names of its subfolders that are still to search."""
@@ -141,6 +155,7 @@ class _Finder:
             return folders_of(folder)
         if not is_dump(folder):
             return None
+        need_folder(home.parent)
         if any(home.parent.glob("profiler_info*.json")) or (home.parent / "FRAMEWORK").is_dir():
             folders = folders_of(Listing(home.parent, Problems()))
             if folders.dump and folders.dump.path == home:
@@ -156,9 +171,10 @@ class _Finder:
 
     def _lone_files(self, folder: Listing, besides: list[Path]) -> Iterator[Profile]:
         taken = {path.name for path in besides}
-        for name in folder.file_names:
-            if name not in taken:
-                yield from self.lone_file(folder.path / name, given=False)
+        paths = [folder.path / name for name in folder.file_names if name not in taken]
+        look_ahead(lambda path: kind_of_file(path, False, Problems()), paths)
+        for path in paths:
+            yield from self.lone_file(path, given=False)
 
     def lone_file(self, path: Path, given: bool) -> Iterator[Profile]:
         if not (found := kind_of_file(path, given, self.problems)):

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.encodings import text_of_start
+from pipeline.inputs.on_demand import need_bytes
 from stages.formats.json_values import whole_number
-from stages.formats.sqlite_opening import connect, table_names
+from stages.formats.sqlite_opening import table_names
 from stages.formats.text_blocks import read_head
 from stages.model.chips import CHIPS
 from stages.sources import file_names
+from stages.sources.database_look import look_into
 from stages.sources.listing import Listing
 from stages.sources.small_json import peek_object
 
@@ -42,7 +44,7 @@ class Contents(NamedTuple):
 
 def of_database(path: Path) -> Contents:
     """What a database has, by which of its tables have rows. May raise `sqlite3.Error`."""
-    with connect(path) as connection:
+    with look_into(path) as connection:
         tables = table_names(connection)
 
         def has_rows(rows: str) -> bool:
@@ -104,6 +106,7 @@ def _is_filled(path: Path) -> bool:
 def _head(path: Path) -> tuple[str, bool]:
     """The start of a file, and whether that is all of it."""
     try:
+        need_bytes(path, HEAD_BYTES)
         head = read_head(path, HEAD_BYTES)
     except (OSError, zlib.error):  # the reader reports it, if this form is taken all the same
         return "", False

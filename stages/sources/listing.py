@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.inputs.on_demand import need_folder
 from pipeline.problems import Problems
 from stages.sources.file_names import Name
 from stages.sources.regular_files import report_irregular
@@ -25,6 +26,7 @@ class Listing:
 
     def __post_init__(self) -> None:
         try:
+            need_folder(self.path)
             with os.scandir(self.path) as found:
                 entries = sorted(found, key=lambda entry: entry.name)
         except OSError as error:

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 from pipeline.encodings import text_of_start
 from pipeline.errors import ProfileError
+from pipeline.inputs.on_demand import need_bytes
 from pipeline.problems import Problems
 from stages.formats.sqlite_opening import (
     MAGIC,
     CommittedDatabase,
-    connect,
     pending_logs,
     table_names,
+    with_logs,
 )
 from stages.formats.text_blocks import WORKBOOK_MAGICS, read_head
 from stages.model.profile_kinds import DATABASE, KINETO, MSPROF_OP, TEXT_EXPORT
 from stages.sources import file_names
+from stages.sources.database_look import look_into
 from stages.sources.merged_traces import is_merged
 
 HEAD_BYTES = 1 << 16
@@ -35,7 +37,7 @@ _SUFFIXES = (
     ".sqlite",
     ".sqlite3",
 )
-_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tar(?:\.(?:gz|bz2|xz|zst))?)$")
+_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tzst|tar(?:\.(?:gz|bz2|xz|zst))?)$")
 _KIND_BY_NAME = {
     file_names.WORKER_DATABASE: DATABASE,
     file_names.DUMP_DATABASE: DATABASE,
@@ -66,6 +68,10 @@ _OP_SIMULATION = (
     "MindStudio Insight. npuflow reads what `msprof op` measures on a board."
 )
 _OP_PART = "It is one file of `msprof op`. Give the folder that also has OpBasicInfo.csv."
+_ARCHIVE_NOT_READ = (
+    "An archive that is not read. Give a tar or zip file by name, or set search_archives=true. "
+    "Unpack any other kind, and one that lies in another archive."
+)
 ANALYSIS_ALONE = (
     "An analysis.db or communication_analyzer.db has only the vendor's summaries. Give the folder "
     "that also has the main database, ascend_*_profiler*.db, or the text export."
@@ -82,7 +88,7 @@ def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | No
     """What profile a file is, if any. One that the user named is `given`: any suffix will do."""
     name = path.name.lower()
     if _ARCHIVE.search(name):
-        problems.note(path, "archive", 1, "An archive is not read: unpack it, and give the folder.")
+        problems.note(path, "archive", 1, _ARCHIVE_NOT_READ)
         return None
     if not given and (not name.endswith(_SUFFIXES) or name.startswith("._")):
         return None
@@ -107,6 +113,7 @@ def kind_of_file(path: Path, given: bool, problems: Problems) -> Identified | No
 
 def is_sqlite(path: Path) -> bool:
     try:
+        need_bytes(path, len(MAGIC))
         with path.open("rb") as file:
             return file.read(len(MAGIC)) == MAGIC
     except OSError:
@@ -116,12 +123,18 @@ def is_sqlite(path: Path) -> bool:
 def _by_content(path: Path, given: bool) -> Identified | str | None:
     """The file's kind; or a text that says why it only looks like a profile; or else None."""
     try:
+        need_bytes(path, HEAD_BYTES)
         head = read_head(path, HEAD_BYTES)
     except zlib.error as error:
         return f"Its compression is damaged ({error}). Copy it again."
     if head.startswith(MAGIC) and is_sqlite(path):  # SQLite cannot open a gzipped one
         found = _database(path)
-        if isinstance(found, Identified) or not pending_logs(path):
+        if isinstance(found, Identified):
+            return found
+        if len(files := list(filter(Path.is_file, with_logs([path])))) > 1:
+            for file in files:
+                need_bytes(file)
+        if not pending_logs(path):
             return found
         try:  # its tables may still be in the log
             with closing(CommittedDatabase(path)) as committed:
@@ -129,7 +142,10 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
         except ProfileError as error:
             return str(error)
     if head.startswith(WORKBOOK_MAGICS) or head[257:262] == b"ustar":
-        return "An archive or a workbook is not read: unpack it, or save the sheet as CSV."
+        return (
+            "It is an archive or a workbook. End an archive's name in .zip or .tar, or save the "
+            "sheet as CSV."
+        )
     text = text_of_start(head).lstrip()
     if text.startswith(("{", "[")):
         return _trace(text, given)
@@ -141,7 +157,7 @@ def _by_content(path: Path, given: bool) -> Identified | str | None:
 
 def _database(path: Path) -> Identified | str | None:
     try:
-        with connect(path) as connection:
+        with look_into(path) as connection:
             tables = table_names(connection)
     except sqlite3.Error as error:
         return f"It is no sound SQLite database ({error}). Copy it again."

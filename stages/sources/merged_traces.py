@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.errors import ProfileError
+from pipeline.inputs.on_demand import need_bytes
 from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.formats.text_blocks import text_blocks
@@ -65,6 +66,7 @@ def _labels_in(path: Path) -> list[str]:
     found: set[bytes] = set()
     pattern, rest = None, b""
     try:
+        need_bytes(path)
         # The reader of each rank reports the file's damage.
         for block in text_blocks(path, Problems()):
             text = rest + block

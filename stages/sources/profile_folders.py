@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.problems import Problems
 from pipeline.profile import Profile
 from stages.formats.json_values import section
 from stages.formats.sqlite_opening import with_logs
@@ -61,6 +62,13 @@ def old_outputs(dump: Listing) -> list[Listing]:
     """The `timeline` and `summary` folders of a dump, which together are one export."""
     homes = [dump, *dump.folders(file_names.HOST, file_names.DEVICE)]
     return [output for home in homes for output in home.folders(file_names.OLD_OUTPUT)]
+
+
+def export_files(source: Path) -> list[Path]:
+    """All files in the folder of a text export, or in the folders of an old one."""
+    folder = Listing(source, Problems())
+    folders = [folder] if folder.has_file(file_names.EVENTS) else [folder, *old_outputs(folder)]
+    return [one.path / name for one in folders for name in one.file_names]
 
 
 @dataclass(frozen=True)

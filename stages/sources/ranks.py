@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from stages.formats.json_values import section, whole_number
-from stages.formats.sqlite_opening import connect, table_names
+from stages.formats.sqlite_opening import table_names
 from stages.sources import file_names
+from stages.sources.database_look import look_into
 from stages.sources.small_json import peek_object
 
 
@@ -44,7 +45,7 @@ def _only(stated: Iterable[object]) -> int | None:
 
 def mapped_rank(path: Path) -> int | None:
     try:
-        with connect(path) as connection:
+        with look_into(path) as connection:
             if "RANK_DEVICE_MAP" not in table_names(connection):
                 return None
             return _only(row[0] for row in connection.execute("SELECT rankId FROM RANK_DEVICE_MAP"))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pipeline.context import Context
 from pipeline.encodings import encoding_of
+from pipeline.inputs.on_demand import need_bytes
 from pipeline.problems import Problems
 from stages.formats.json_values import Json, parse_object
 from stages.sources.file_names import WORKER_INFO, part_named
@@ -18,6 +19,7 @@ def read_object(path: Path | None, problems: Problems) -> Json:
     if path is None or (path.exists() and not is_regular(path, problems)):
         return {}
     try:
+        need_bytes(path, MAX_BYTES)
         with path.open("rb") as file:
             if (size := path.stat().st_size) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")

@@ -50,9 +50,10 @@ def command(
     """Hand a run to Slurm, as an array of shards and a last job."""
     from pipeline.config.loading import load_config
     from pipeline.execute import slurm
+    from pipeline.urls import as_given
 
     loaded = load_config(config, input=inputs, output=output, settings=settings or ())
-    profiles = _check_and_count_profiles(loaded)
+    profiles = _check_and_count_profiles(loaded, dry_run)
     limit = slurm.DEFAULT_MAX_ARRAY_SIZE if dry_run else slurm.max_array_tasks()
     count = slurm.shard_count(shards, profiles, limit)
     if shards and count < shards:
@@ -60,7 +61,7 @@ def command(
         log(f"npuflow: {count} shards, not {shards}: {why}.")
     # -P keeps a pipeline.py or a yaml.py in the working directory from hiding ours.
     run = [sys.executable, "-P", "-m", "npuflow", "run", str(config.absolute())]
-    run += [f"--input={path}" for path in inputs or ()]
+    run += [f"--input={as_given(path)}" for path in inputs or ()]
     run += [f"--output={loaded.output_folder()}", *(f"--set={one}" for one in settings or ())]
     resources = {
         "cpus-per-task": cpus,
@@ -83,17 +84,21 @@ def command(
     print(f"Logs and scripts are in {plain(str(logs))}")
 
 
-def _check_and_count_profiles(config: "Config") -> int:
+def _check_and_count_profiles(config: "Config", dry_run: bool) -> int:
     """Check the config and the input before anything is submitted. Return the profile count."""
     from pipeline.execute.runner import require_shardable
+    from pipeline.inputs.run_inputs import RunInputs
     from pipeline.plan.discovery import discover
     from pipeline.plan.planner import Plan
     from pipeline.problems import Problems
+    from pipeline.storage.store import Store
     from stages.sources.find import find_profiles
 
     require_shardable(config)
-    config.output_folder()
-    plan, profiles = Plan(config), discover(config, find_profiles, Problems())
+    store, plan = Store(config.output_folder()), Plan(config)
+    # What is found in archives and buckets is recorded, so that no shard searches them again.
+    with RunInputs(config, None if dry_run else store, shared=True, tell=log) as inputs:
+        profiles = discover(config, find_profiles, Problems(), inputs)
     for kind in {profile.kind for profile in profiles}:
         plan.for_kind(kind)
     return len(profiles)

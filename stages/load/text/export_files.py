@@ -1,6 +1,5 @@
 """Which files of a text export are read."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,23 +7,7 @@ from pathlib import Path
 from pipeline.problems import Problems
 from stages.formats.text_blocks import text_blocks
 from stages.sources import file_names
-from stages.sources.listing import Listing
-from stages.sources.profile_folders import old_outputs
-
-# A kind, then the device, model and iteration of old releases, a slice, a stamp, and what a
-# browser adds to a second download.
-_NAME = re.compile(
-    r"(?P<kind>l2_cache|[a-z_]+?)(?P<ids>(?:_\d{1,13})*)(?:_slice_(?P<slice>\d{1,9}))?"
-    r"(?:_(?P<stamp>\d{14,17}))?(?: ?\(\d+\))?\.(?P<suffix>csv|json)(?:\.gz)?"
-)
-_READ = {
-    *("kernel_details.csv", "op_summary.csv", "task_time.csv", "trace_view.json", "msprof.json"),
-    *("api_statistic.csv", "step_trace_time.csv"),
-    *("communication.json", "communication_matrix.json"),
-    *("operator_memory.csv", "memory_record.csv", "npu_module_mem.csv"),
-    *("npu_mem.csv", "l2_cache.csv", "msprof_tx.csv"),
-}
-"""The files that are read. A file's kind is this name without its suffix."""
+from stages.sources.profile_folders import export_files
 
 
 def list_files(source: Path, problems: Problems) -> defaultdict[str, list[Path]]:
@@ -33,9 +16,8 @@ def list_files(source: Path, problems: Problems) -> defaultdict[str, list[Path]]
     if not source.is_dir():
         return by_kind | {"trace_view" if _is_trace(source) else "kernel_details": [source]}
     series: dict[tuple[str, Path, str], list[_Export]] = defaultdict(list)
-    for path in _export_files(source):
-        name = _NAME.fullmatch(path.name.lower())
-        if name and f"{name['kind']}.{name['suffix']}" in _READ:
+    for path in export_files(source):
+        if name := file_names.export_name(path):
             number = None if name["slice"] is None else int(name["slice"])
             export = _Export(name["stamp"] or "", number, path)
             series[name["kind"], path.parent, name["ids"]].append(export)
@@ -48,12 +30,6 @@ def list_files(source: Path, problems: Problems) -> defaultdict[str, list[Path]]
             detail = "Slices of an export that are not in the folder. Copy it again."
             problems.damage(source, "missing_slices", max(numbers) + 1 - len(numbers), detail)
     return by_kind
-
-
-def _export_files(source: Path) -> list[Path]:
-    folder = Listing(source, Problems())
-    folders = [folder] if folder.has_file(file_names.EVENTS) else [folder, *old_outputs(folder)]
-    return [one.path / name for one in folders for name in one.file_names]
 
 
 def _is_trace(path: Path) -> bool:

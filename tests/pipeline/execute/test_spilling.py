@@ -12,9 +12,9 @@ from pipeline import spilled
 from pipeline.config.model import Executor
 from pipeline.errors import ExitCode
 from pipeline.execute import runner
-from pipeline.execute.scratch_space import remove_abandoned, spill_folder
 from pipeline.execute.window_size import window_size
 from pipeline.run_cache import clearing_run_caches
+from pipeline.storage.scratch_space import remove_abandoned, spill_folder
 from tests.support.engine import results, wait_for
 
 GIB = 1 << 30

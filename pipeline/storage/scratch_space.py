@@ -1,4 +1,4 @@
-"""The folder that a spilled profile's parts lie in. It is locked for as long as it is in use."""
+"""A folder for a spilled profile's parts, or for copies of the input. It is locked while in use."""
 
 import fcntl
 import shutil
@@ -45,6 +45,9 @@ def remove_abandoned(parent: Path) -> None:
         with suppress(OSError), path.open("r+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The lock goes last, so that a kill here leaves the folder to the next run.
-            for part in path.parent.glob("*.arrow"):
-                part.unlink()
+            for part in path.parent.iterdir():
+                if part.is_dir():
+                    shutil.rmtree(part)
+                elif part != path:
+                    part.unlink()
             shutil.rmtree(path.parent)
