@@ -6,9 +6,12 @@ Spans are frames with `thread`, `start_ns` and `duration_ns`. Answers are row nu
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints, filled, order_by
+from stages.algorithms.arrays import Ints, filled, order_by, pick
 
 NO_ROW = -1
+
+_ROWS_AT_ONCE, _MOST_PARTS = 1 << 18, 64
+"""The search holds some ten arrays of spans and moments, so many are searched in parts of time."""
 
 
 def parent_rows(spans: pl.DataFrame) -> Ints:
@@ -24,13 +27,25 @@ def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) ->
     if spans.is_empty() or times_ns.is_empty():
         return np.full(len(times_ns), NO_ROW)
     thread, start, end = _bounds(spans)
-    times = filled(times_ns, start.min() - 1)
+    asking, times = _thread_numbers(threads), filled(times_ns, start.min() - 1)
+    parts = min((len(start) + len(times)) // _ROWS_AT_ONCE, len(times), _MOST_PARTS)
+    if parts < 2:
+        return _holders(thread, start, end, asking, times)
+    rows = np.empty(len(times), np.int64)
+    for own in np.array_split(order_by(times), parts):
+        near = np.flatnonzero((start <= times[own[-1]]) & (end >= times[own[0]]))
+        found = _holders(thread[near], start[near], end[near], asking[own], times[own])
+        rows[own] = pick(near, found, NO_ROW)
+    return rows
+
+
+def _holders(thread: Ints, start: Ints, end: Ints, asking: Ints, times: Ints) -> Ints:
     # A moment is a span of no length, so it is never around anything itself.
     return _enclosing(
-        np.concatenate([thread, _thread_numbers(threads)]),
+        np.concatenate([thread, asking]),
         np.concatenate([start, times]),
         np.concatenate([end + 1, times]),
-    )[spans.height :]
+    )[len(start) :]
 
 
 def _bounds(spans: pl.DataFrame) -> tuple[Ints, Ints, Ints]:

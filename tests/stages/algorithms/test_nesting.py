@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -36,3 +38,13 @@ def test_a_span_holds_both_its_ends_on_its_own_thread():
     threads, times = pl.Series([1, 1, 1, 1, 1, 2, 1]), pl.Series([10, 12, 14, 15, 21, 13, None])
 
     assert holder_rows(spans, threads, times).tolist() == [0, 1, 1, 0, -1, -1, -1]
+
+
+@settings(derandomize=True, deadline=None)
+@given(SPANS, st.lists(st.tuples(st.integers(0, 2), st.none() | st.integers(0, 35)), max_size=20))
+def test_a_search_in_parts_of_time_finds_the_same_holders(spans, moments):
+    asked = pl.DataFrame(moments, {"thread": pl.Int64, "time_ns": pl.Int64}, orient="row")
+    at_once = holder_rows(as_frame(spans), *asked)
+
+    with patch("stages.algorithms.nesting._ROWS_AT_ONCE", 3):
+        assert holder_rows(as_frame(spans), *asked).tolist() == at_once.tolist()
