@@ -41,6 +41,12 @@ class Storage:
         """Consecutive rows, a window at a time. There is always at least one run."""
         return [rows] if self.windows is None else rows.in_runs_of(self.windows.rows)
 
+    def slices(self, frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        """The same for rows that are in memory, so that what is made of them need not be."""
+        if self.windows is None or frame.is_empty():
+            return [frame]
+        return frame.iter_slices(self.windows.rows)
+
     def map(self, change: Change, rows: Spilled) -> Spilled:
         """`change` of the rows, for a function that looks at each row by itself."""
         return self.joined(change(run.read()) for run in self.runs(rows))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.arrays import (
     Ints,
@@ -23,8 +24,7 @@ from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import category_codes, each_distinct
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
-from stages.model.memory_devices import on_profile_devices
-from stages.model.steps import step_at
+from stages.formats.memory_rows import memory_in_order, memory_on_devices
 from stages.model.tables.host import MEMORY
 from stages.model.tables.vendor_layout import ALLOCATOR_RECORDS, TOTALS
 
@@ -39,26 +39,35 @@ _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 
 def read_memory(
     folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
-) -> pl.DataFrame:
+) -> Spilled | None:
     """Rows with the columns of both `memory` and `allocator_records`."""
-    records = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
-    if records is None:
-        return MEMORY.empty()
-    events = _in_newest_layout(records)
+    storage, events = folder.storage, _events(folder)
+    if events is None:
+        return None
+    samples = storage.joined(map(_BOTH.conform, storage.slices(events)))
+    parts = storage.slices(_allocations(events))
+    del events
+    allocations = storage.joined(_BOTH.conform(_with_ops(part, ops, jobs)) for part in parts)
+    del parts
+    memory = memory_in_order([allocations, samples], steps, storage)
+    return memory_on_devices(memory, folder.devices, folder.context, storage)
+
+
+def _events(folder: FrameworkFolder) -> pl.DataFrame | None:
+    events = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
+    if events is None:
+        return None
+    events = _in_newest_layout(events)
     events = sorted_by(filtered(events, events["device_type"] == framework_records.NPU), "time")
     # With several indexes, it takes the records of each to tell which device it is.
     if folder.skim and events["device"].min() == events["device"].max():
         events = _during(events, folder.skim.spans)
-    events = events.with_columns(
+    return events.with_columns(
         pl.col("allocated", "reserved", "active").name.suffix("_bytes"),
         pl.col("component").replace_strict(_COMPONENTS, default="other", return_dtype=TEXT),
         time_ns="time",
         kind=pl.lit("sample", TEXT),
     )
-    parts = [_with_ops(_allocations(events), ops, jobs), events]
-    memory = pl.concat(map(_BOTH.conform, parts)).sort("time_ns", maintain_order=True)
-    memory = on_profile_devices(memory, folder.devices, folder.context)
-    return with_values(memory, step=step_at(memory["time_ns"], steps))
 
 
 def _during(events: pl.DataFrame, spans: Intervals) -> pl.DataFrame:

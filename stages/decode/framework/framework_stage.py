@@ -15,11 +15,12 @@ from stages.decode.framework.launchers import launchers, queued_jobs
 from stages.decode.framework.op_ranges import read_ops, report_lost_ops
 from stages.decode.framework.python_calls import function_calls, module_calls
 from stages.decode.framework.skim_records import skimmed
+from stages.formats.memory_rows import memory_in_order
 from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.model.host_ops import profiler_steps
 from stages.model.profile_kinds import CPU_ONLY, RAW
 from stages.model.row_ids_and_steps import with_host_steps
-from stages.model.steps import STEP_END, STEP_START, step_at
+from stages.model.steps import STEP_END, STEP_START
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
 from stages.model.tables.ranges import MARKED_RANGES, OP_SPANS
 from stages.model.tables.raw import STEP_MARKS
@@ -39,7 +40,7 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     folder = FrameworkFolder.of(context, storage)
     if folder is None:
         steps = marked_steps(tables[STEP_MARKS])
-        return {**given, STEPS: steps, MEMORY: _with_cann_memory(MEMORY.empty(), tables, steps)}
+        return {**given, STEPS: steps, MEMORY: _with_cann_memory(None, tables, steps, storage)}
     modules = module_calls(folder)
     # The vendor's layout has the framework's records whole.
     if context.chosen.may_skip and not context.wants(QUEUED_JOBS, ALLOCATOR_RECORDS):
@@ -59,10 +60,11 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     if jobs is not None and folder.skim is None:  # a folder that has lost ops is not skimmed
         report_lost_ops(folder, working, jobs)
     if context.wants(LAUNCHERS):
-        given[LAUNCHERS] = storage.table(LAUNCHERS, launchers(working, jobs, host_steps))
-    memory = read_memory(folder, working, jobs, steps) if with_memory else MEMORY.empty()
-    given[ALLOCATOR_RECORDS] = storage.table(ALLOCATOR_RECORDS, memory)
-    given[MEMORY] = storage.table(MEMORY, _with_cann_memory(MEMORY.conform(memory), tables, steps))
+        given[LAUNCHERS] = storage.table(LAUNCHERS, launchers(working, jobs, host_steps, storage))
+    memory = read_memory(folder, working, jobs, steps) if with_memory else None
+    if context.wants(ALLOCATOR_RECORDS):
+        given[ALLOCATOR_RECORDS] = storage.table(ALLOCATOR_RECORDS, memory)
+    given[MEMORY] = _with_cann_memory(memory, tables, steps, storage)
     del memory, working
     if jobs is not None and context.wants(QUEUED_JOBS):
         given[QUEUED_JOBS] = storage.table(QUEUED_JOBS, with_host_steps(jobs, steps, "queued_ns"))
@@ -71,13 +73,14 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     return {**given, STEPS: steps}
 
 
-def _with_cann_memory(memory: pl.DataFrame, tables: Tables, steps: pl.DataFrame) -> pl.DataFrame:
+def _with_cann_memory(
+    memory: Spilled | None, tables: Tables, steps: pl.DataFrame, storage: Storage
+) -> Spilled | pl.DataFrame:
     """Add what the dump itself recorded of memory to the framework's rows."""
-    rows = tables[CANN_MEMORY]
-    if rows.is_empty():
-        return memory
-    rows = rows.with_columns(step=step_at(rows["time_ns"], steps))
-    return pl.concat([memory, rows]).sort("time_ns", maintain_order=True)
+    if not tables[CANN_MEMORY].is_empty():
+        parts = [] if memory is None else [memory.select(*MEMORY.schema)]
+        memory = memory_in_order([*parts, Spilled.held(tables[CANN_MEMORY])], steps, storage)
+    return storage.table(MEMORY, memory)
 
 
 def marked_steps(marks: pl.DataFrame) -> pl.DataFrame:

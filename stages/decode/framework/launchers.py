@@ -7,6 +7,7 @@ and for a few ops that bypass it, the op launches on its own thread.
 import numpy as np
 import polars as pl
 
+from pipeline.spilled import Spilled
 from stages.algorithms.arrays import (
     Ints,
     filtered,
@@ -24,26 +25,36 @@ from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import category_codes
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
+from stages.formats.row_storage import Storage
 from stages.model.steps import step_at
 from stages.model.tables.host import LAUNCHERS
 
 
-def launchers(ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame) -> pl.DataFrame:
+def launchers(
+    ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame, storage: Storage
+) -> Spilled:
     """Stretches of each thread's time, with the op and the step that a launch in them belongs to.
 
     `ops` are the host ops that can launch work, and `steps` are the steps that the host marked.
     """
+    own = ops[["thread", "start_ns", "duration_ns"]]
     if jobs is None:
-        stretches = _of_threads(ops)
-    else:
-        own = filtered(ops, ~np.isin(ops["thread"].to_numpy(), jobs["thread"].to_numpy()))
         stretches = _of_threads(own)
+    else:
+        stretches = _of_threads(
+            filtered(own, ~np.isin(own["thread"].to_numpy(), jobs["thread"].to_numpy()))
+        )
         stretches = pl.concat([stretches, jobs[stretches.columns]])
+    order = order_by(*(stretches[name].to_numpy() for name in ("thread", "start_ns", "end_ns")))
+    parts = storage.slices(pl.DataFrame({"row": order}))
+    return storage.joined(_with_owners(stretches[part["row"]], ops, steps) for part in parts)
+
+
+def _with_owners(stretches: pl.DataFrame, ops: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     op_rows = holder_rows(ops, stretches["op_thread"], stretches["queued_ns"])
     step = step_at(stretches["queued_ns"], steps)
     found = with_values(stretches, op_id=taken(ops["op_id"], op_rows), step=step)
-    found = filtered(LAUNCHERS.conform(found), (op_rows >= 0) | is_known(step))
-    return found.sort("thread", "start_ns", "end_ns", maintain_order=True)
+    return filtered(LAUNCHERS.conform(found), (op_rows >= 0) | is_known(step))
 
 
 def _of_threads(ops: pl.DataFrame) -> pl.DataFrame:

@@ -24,7 +24,8 @@ def read_ops(folder: FrameworkFolder, modules: pl.DataFrame | None, in_full: boo
     """`host_ops` with `is_user_range`, and no `step` yet. Shapes and call stacks need `in_full`."""
     # Every kind is read either way, so that an `op_id` does not depend on the tables wanted.
     storage = folder.storage
-    ops = storage.joined(map(_OPS.conform, _parts(folder, modules, in_full)))
+    parts = (one for part in _parts(folder, modules, in_full) for one in storage.slices(part))
+    ops = storage.joined(map(_OPS.conform, parts))
     ops = storage.by_key(in_op_order, (ops, pl.col("start_ns")))
     if folder.skim is None:
         return ops.with_row_numbers("op_id")

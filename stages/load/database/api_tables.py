@@ -90,20 +90,25 @@ def _with_shapes_and_stacks(ops: pl.DataFrame, database: Database) -> pl.DataFra
         shapes, dtypes = dtypes, shapes
     # A scalar's shape is the empty text, which reads as null.
     shapes = shapes.fill_null("").zip_with(dtypes.is_not_null(), shapes)
-    frames = database.read(
+    frames = database.stored(
         "PYTORCH_CALLCHAINS", 3, chain="id", frame=string_id("stack"), depth="stackDepth"
     )
+    stacks = database.storage.by_key(_call_stacks, (frames, pl.col("chain"))).read()
     database.unresolved.check(
-        "PYTORCH_CALLCHAINS", "PYTORCH_API.callchainId", ops["chain"], frames["chain"]
+        "PYTORCH_CALLCHAINS", "PYTORCH_API.callchainId", ops["chain"], stacks["chain"]
     )
+    ops = ops.with_columns(input_shapes=shapes, input_dtypes=dtypes, **AUTOGRAD)
+    return ops.join(stacks, "chain", "left", maintain_order="left")
+
+
+def _call_stacks(frames: pl.DataFrame) -> pl.DataFrame:
+    """Each `chain` with its `call_stack`."""
     # Most stacks repeat, so each distinct list of frames is joined into text once.
     stacks = frames.sort("chain", "depth").group_by("chain").agg("frame")
     texts = stacks.select(pl.col("frame").unique()).with_columns(
         call_stack=pl.col("frame").cast(pl.List(pl.String)).list.join("\n").cast(TEXT)
     )
-    stacks = stacks.join(texts, "frame").drop("frame")
-    ops = ops.with_columns(input_shapes=shapes, input_dtypes=dtypes, **AUTOGRAD)
-    return ops.join(stacks, "chain", "left", maintain_order="left")
+    return stacks.join(texts, "frame").drop("frame")
 
 
 def _share_with_letters(texts: pl.Series) -> float:

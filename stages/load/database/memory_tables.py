@@ -1,30 +1,43 @@
 """OP_MEMORY, MEMORY_RECORD, NPU_OP_MEM, NPU_MEM and NPU_MODULE_MEM, as `memory`."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
+from stages.formats.memory_rows import memory_in_order
 from stages.load.database.table_reader import Database, string_id
 from stages.load.vendor_spellings import known_int32, memory_components
 from stages.model.implausible_times import memory_within_capture
-from stages.model.row_ids_and_steps import with_allocating_ops, with_host_steps
+from stages.model.row_ids_and_steps import with_allocating_ops
 from stages.model.tables.host import MEMORY
 
 
-def read_memory(database: Database, ops: Spilled, steps: pl.DataFrame) -> pl.DataFrame:
+def read_memory(database: Database, ops: Spilled, steps: pl.DataFrame) -> Spilled:
+    storage = database.storage
+    parts = (
+        memory_within_capture(part, database.span, database.path, database.problems)
+        for part in _parts(database, ops)
+    )
+    memory = storage.joined(
+        MEMORY.conform(rows.with_columns(known_int32("device")))
+        for part in parts
+        for rows in storage.slices(part)
+    )
+    return memory_in_order([memory], steps, storage)
+
+
+def _parts(database: Database, ops: Spilled) -> Iterator[pl.DataFrame]:
+    yield with_allocating_ops(
+        _allocations(database), ops.read("name", "op_id", "start_ns", "duration_ns")
+    )
     samples = pl.concat(_samples(database), how="diagonal")
-    samples = samples.with_columns(
+    yield samples.with_columns(
         kind=pl.lit("sample", TEXT), component=memory_components(samples["component"])
     )
-    spans = ops.read("name", "op_id", "start_ns", "duration_ns")
-    parts = [with_allocating_ops(_allocations(database), spans), samples, read_modules(database)]
-    parts = [
-        memory_within_capture(part, database.span, database.path, database.problems)
-        for part in parts
-    ]
-    memory = pl.concat(MEMORY.conform(part.with_columns(known_int32("device"))) for part in parts)
-    return with_host_steps(memory.sort("time_ns", maintain_order=True), steps, "time_ns")
+    yield read_modules(database)
 
 
 def _allocations(database: Database) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from pipeline.windows import Given
+from stages.formats.memory_rows import memory_on_devices
 from stages.formats.row_storage import Storage, in_memory, spilling
 from stages.formats.sqlite_opening import committed_source
 from stages.load.ai_cpu_collectives import ai_cpu_communicates, with_main_streams
@@ -27,7 +28,6 @@ from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
 from stages.model.implausible_times import with_overruns_cut
 from stages.model.kernel_kinds import CUBE_COUNTERS, classified
-from stages.model.memory_devices import on_profile_devices
 from stages.model.profile_kinds import DATABASE
 from stages.model.row_ids_and_steps import finish_kernels, with_host_steps
 from stages.model.tables.analysis import REPORTED_BREAKDOWN
@@ -78,7 +78,7 @@ def _load(tables: Tables, context: Context, storage: Storage) -> Given:
     final: dict[Table, Spilled | pl.DataFrame] = {**given, COLLECTIVES: collectives}
     devices = given[DEVICES].read("device")["device"].to_list()
     if MEMORY in given:
-        final[MEMORY] = on_profile_devices(given[MEMORY].read(), devices, context)
+        final[MEMORY] = memory_on_devices(given[MEMORY], devices, context, storage)
     summaries = part_named(context.profile, ANALYSIS_DATABASE)
     if summaries and context.wants(*_REPORTED):
         final |= read_summaries(summaries, collectives, next(iter(devices), 0), context.problems)
@@ -95,7 +95,7 @@ def _of_host(
     if context.wants(API):
         given[API] = storage.map(lambda run: with_host_steps(run, steps), calls)
     if context.wants(MEMORY):
-        given[MEMORY] = storage.keep(read_memory(database, ops, steps))
+        given[MEMORY] = read_memory(database, ops, steps)
     return given
 
 

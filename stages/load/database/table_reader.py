@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -108,8 +108,8 @@ class Database:
         rows = rows.between(1, rows.height)
         for name, (column, kind) in asked.items():
             if kind in ("text", "string_id"):
-                texts = self._texts(rows.read(name).to_series(), kind, f"{table}.{column}")
-                rows = rows.with_columns(self.storage.keep(texts.to_frame(name)))
+                as_text = partial(self._texts, kind, f"{table}.{column}")
+                rows = rows.with_columns(self.storage.map(as_text, rows.select(name)))
         return rows
 
     def count(self, table: str) -> int:
@@ -151,10 +151,11 @@ class Database:
         names = (present.get(_plain(choice)) for choice in choices.split("|"))
         return next((f'"{name}"' for name in names if name), None)
 
-    def _texts(self, values: pl.Series, kind: Kind, column: str) -> pl.Series:
+    def _texts(self, kind: Kind, column: str, rows: pl.DataFrame) -> pl.DataFrame:
+        values = rows.to_series()
         if kind == "text":
-            return decoded(values, self.path, self.problems)
-        return self.strings(values, column)
+            return decoded(values, self.path, self.problems).to_frame(values.name)
+        return self.strings(values, column).to_frame()
 
     def _query(self, table: str, sql: str) -> Iterator[pl.DataFrame]:
         import pyarrow as pa
