@@ -18,6 +18,7 @@ from stages.model.mean_step import (
     split_text,
 )
 from stages.model.messages import say
+from stages.model.profile_kinds import MSPROF_OP
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.rank_summary import CAPTURES
 
@@ -38,7 +39,9 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         return words("and_others", profile=first, count=others) if others else first
 
     if step_time.is_empty():
-        context.notices.append(Notice(words("no_kernel"), [words("record")], opens=True))
+        has_kernels = any(one.kind == MSPROF_OP for one in context.profiles)
+        title, line = ("no_starts", "without_starts") if has_kernels else ("no_kernel", "record")
+        context.notices.append(Notice(words(title), [words(line)], opens=True))
         return
     means = mean_steps(step_time, "job").to_dicts()
     names = names_of_jobs(scans[CAPTURES])
@@ -58,6 +61,8 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         ]
         blocks.append((title, list(filter(None, lines))))
     last_lines = blocks[-1][1]
+    if step_time["job"].drop_nulls().n_unique() > 1:
+        last_lines.append(words("rank_them"))
     if len(means) > _JOBS_SHOWN:
         last_lines.append(words("more_jobs", count=len(means) - _JOBS_SHOWN))
     done = {one.id for one in context.profiles if one.status == "done"}

@@ -1,13 +1,15 @@
 """The options of a comparison."""
 
 import re
-from typing import Annotated, Literal, get_args
+from fractions import Fraction
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from pipeline.config.model import listed
 from pipeline.options import Side
 from pipeline.stage import Options
+from stages.compare.noise_verdict import CONFIDENCE
 
 Kind = Literal[
     "overall",
@@ -50,7 +52,12 @@ class CompareOptions(Options):
         None, description="Only steps of this phase. Default: the one with most of the base's time."
     )
     fail_over: Annotated[str | None, BeforeValidator(_percentage)] = Field(
-        None, description="Exit with 4 if the mean step time grew by more than this, such as `5%`."
+        None, description="Exit with 4 if the time of `gate` grew by more than this, such as `5%`."
+    )
+    gate: Literal["step", "kernels"] = Field(
+        "step",
+        description="What `fail_over` holds: the mean step time, or the kernel time with the calls "
+        "as samples.",
     )
     use_input_shape: bool = Field(False, description="Pair ops only if their input shapes agree.")
     op_name_map: dict[str, str] = Field(
@@ -63,8 +70,19 @@ class CompareOptions(Options):
         0.2, ge=0, lt=0.5, description="The share of steps that a trimmed mean drops at each end."
     )
     confidence: float = Field(
-        0.99, gt=0, lt=1, description="How sure a difference must be not to be called noise."
+        CONFIDENCE, gt=0, lt=1, description="How sure a difference must be not to be called noise."
     )
+
+    @model_validator(mode="after")
+    def _gate_has_a_limit(self) -> Self:
+        if self.gate == "kernels" and self.fail_over is None:
+            raise ValueError("the gate on kernels needs a limit. Add one, as in --fail-over 5%.")
+        return self
+
+    @property
+    def limit(self) -> Fraction:
+        """`fail_over` as a share."""
+        return Fraction((self.fail_over or "0").removesuffix("%")) / 100
 
     def wants(self, *kinds: Kind) -> bool:
         return any(kind in self.kinds for kind in kinds)

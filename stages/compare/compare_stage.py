@@ -5,24 +5,30 @@ from functools import partial
 
 import polars as pl
 
-from pipeline.context import RunContext
+from pipeline.context import Notice, RunContext
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from stages.compare import detail_tables, operators
+from stages.compare.calls.series import CALL_COLUMNS
 from stages.compare.capture_edges import SEGMENT_COLUMNS, capture_edges
 from stages.compare.compare_options import CompareOptions, Kind
 from stages.compare.compared_run import Runs, compared_runs
 from stages.compare.inferred_breakdown import INFERRED_BREAKDOWN
+from stages.compare.kernel_gate import KernelGate, reduce_compared_calls
 from stages.compare.like_steps import phases_side_by_side
 from stages.compare.overall import overall, peak_memory
 from stages.compare.profile_sums import SUMMED_COLUMNS, SUMMED_ROWS, profile_needs, sum_profile
 from stages.compare.sides_and_notes import caveats, describe_sides
 from stages.compare.terminal_summary import notices
 from stages.compare.waterfall import waterfall
+from stages.model.messages import say
 from stages.model.tables.account import CLOCK_SKEW, SEGMENTS, STEP_TIME
 from stages.model.tables.compare_sums import CAPTURE_EDGES, MODULE_SUMS, PROFILE_SUMS, TRANSFER_SUMS
 from stages.model.tables.comparison import COMPARE_NOTES, COMPARISON
+from stages.model.tables.device import KERNELS
 from stages.model.tables.host import STEPS
+from stages.model.tables.leaderboard import COMPARED_CALLS
+from stages.model.tables.structure import STEP_LABELS
 
 _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
     "kernels": detail_tables.kernels,
@@ -63,11 +69,22 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     }
     tables[COMPARE_NOTES] = caveats(runs, tables, options, context)
     context.notices.extend(notices(tables, step, options, context.language))
+    gate = KernelGate.of(scans, runs, options) if options.fail_over else None
+    if gate and options.gate == "kernels":
+        context.notices.append(gate.notice(str(options.fail_over), context.language))
+    elif gate and gate.fails and not any(notice.fails_gate for notice in context.notices):
+        warning = say(
+            "leaderboard.gate.warning", context.language, cause=gate.cause(context.language)
+        )
+        context.notices.append(Notice(warning))
+        note = COMPARE_NOTES.conform(pl.DataFrame({"kind": "kernels_slower", "text": warning}))
+        tables[COMPARE_NOTES] = pl.concat([note, tables[COMPARE_NOTES]])
     return tables
 
 
 def run_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:
-    return [*PROFILE_SUMS, *([STEP_TIME] if options.needs_step_time else [])]
+    step_time = [STEP_TIME] if options.needs_step_time else []
+    return [*PROFILE_SUMS, *step_time, *(COMPARED_CALLS if options.fail_over else ())]
 
 
 COMPARE = (
@@ -91,5 +108,13 @@ COMPARE = (
         rows=SUMMED_ROWS,
     ),
     INFERRED_BREAKDOWN,
+    Stage(
+        reduce_compared_calls,
+        [KERNELS, STEP_LABELS],
+        COMPARED_CALLS,
+        "device",
+        options=CompareOptions,
+        columns={KERNELS: CALL_COLUMNS[KERNELS]},
+    ),
     Stage(compare_runs, run_needs, COMPARISON, scope="run", options=CompareOptions),
 )

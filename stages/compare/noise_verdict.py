@@ -10,6 +10,9 @@ import polars as pl
 
 from stages.algorithms.arrays import Floats
 
+CONFIDENCE = 0.99
+"""The default, for steps and for calls."""
+
 
 def spread(by_step: Floats, trim: float) -> pl.DataFrame:
     """The trimmed mean and the spread of each row of `by_step`, which is indexed [key, step].

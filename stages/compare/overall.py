@@ -91,7 +91,7 @@ def _sums(run: ComparedRun, runs: Runs, options: CompareOptions) -> tuple[StepSu
             pl.col("edge_ns") * pl.col("metric").is_in(_HOLD_EDGES), calls=pl.lit(None, pl.Int64)
         )
     )
-    if options.wants("overall", "waterfall") and run.has("has_kernels"):
+    if options.wants("overall", "waterfall") and run.has("has_kernels") and run.has("has_starts"):
         category = "category" if by_launching_op(runs) else "own_category"
         keyed = run.rows(KERNEL_SUMS).with_columns(metric=pl.col(category).cast(pl.String))
         leaves = StepSums.of(run, keyed, ["metric"]).rows.select(
@@ -127,7 +127,7 @@ def overall(runs: Runs, options: CompareOptions) -> pl.DataFrame:
             rows.with_columns(pl.Series(f"{run.side}_ns", _rounded_means(rows, run)))
             .with_columns(pl.when(metric.is_in(names)).then(pl.col(f"^{run.side}_.*$")).name.keep())
             .with_columns(
-                pl.when(counted & run.has("has_kernels")).then(calls),
+                pl.when(counted & run.has("has_kernels") & run.has("has_starts")).then(calls),
                 (time / time.filter(metric == "e2e").first().replace(0, None)).alias(
                     f"{run.side}_share"
                 ),

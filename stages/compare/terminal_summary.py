@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any
 
 import polars as pl
@@ -53,7 +52,7 @@ def notices(
         yield summary.table("phases", [row for one in phases for row in summary.phase_rows(one)])
     if step is not None:
         gated = [one for one in phases if options.phase is None and one["diff_ns"] is not None]
-        yield summary.result(step, gated if len(gated) > 1 else [], options.fail_over)
+        yield summary.result(step, gated if len(gated) > 1 else [], options)
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class _Summary:
         columns = map(self.say, ("base", "other", "difference", "ratio"))
         return Notice(self.say(title), columns=["", *columns, ""], rows=aligned)
 
-    def result(self, step: Row, phases: list[Row], fail_over: str | None) -> Notice:
+    def result(self, step: Row, phases: list[Row], options: CompareOptions) -> Notice:
         """The gate holds for the step, and for each of `phases`: rows of `compare_phases`."""
         title, base, other = self.say("result"), step["base_ns"], step["other_ns"]
         change = f" ({(other - base) / base:+.2%})" if base and other is not None else ""
@@ -121,7 +120,7 @@ class _Summary:
             names = ("base_trimmed", "other_trimmed", "noise")
             figures = {name: self.ms(step[f"{name}_ns"]) for name in names}
             lines.append(self.say("within" if step["verdict"] == "noise" else "beyond", **figures))
-        if fail_over is None:
+        if options.fail_over is None or options.gate != "step":
             return Notice(title, lines)
         if base is None or other is None:
             side = "base" if base is None else "other"
@@ -129,11 +128,11 @@ class _Summary:
                 f"The {side} side has no step time to hold against --fail-over. Give a profile "
                 "with kernels or steps. For results of `msprof op`, use --gate kernels."
             )
-        limit = Fraction(fail_over.removesuffix("%")) / 100
+        limit = options.limit
         grown = [self._phase(one) for one in phases if one["diff_ns"] > one["base_ns"] * limit]
         failed = bool(grown) or other - base > base * limit
         key = "phase_failed" if grown else "failed" if failed else "passed"
-        gate = self.say(f"gate.{key}", phases=self.say("and").join(grown), limit=fail_over)
+        gate = self.say(f"gate.{key}", phases=self.say("and").join(grown), limit=options.fail_over)
         return Notice(title, [*lines, gate], fails_gate=failed)
 
 

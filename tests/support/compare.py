@@ -13,11 +13,13 @@ from stages.analyze.op_tree import OP_TREE
 from stages.analyze.segments import OWN_ACCOUNT
 from stages.compare.compare_options import CompareOptions
 from stages.compare.compare_stage import COMPARE, compare_runs
+from stages.compare.kernel_gate import reduce_compared_calls
 from stages.compare.profile_sums import profile_needs, sum_profile
 from stages.model.tables.account import OWN_STEP_TIME, STEP_TIME
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, STEPS
 from stages.model.tables.platform import PLATFORM
+from stages.model.tables.structure import STEP_LABELS
 from tests.support import frame, through, with_kinds
 
 
@@ -63,7 +65,8 @@ def _reduced(given, side, options):
     tables = through((OP_TREE, *BREAKDOWN_STAGE, *OWN_ACCOUNT, COMPARE[0]), tables, context)
     step_time = STEP_TIME.conform(tables[OWN_STEP_TIME].with_columns(job=job))
     sums = sum_profile(taken(profile_needs(options, ())), options, context)
-    return {**sums, STEP_TIME: step_time}
+    calls = reduce_compared_calls(taken([KERNELS, STEP_LABELS]), options, context)
+    return {**sums, **calls, STEP_TIME: step_time}
 
 
 def kernels(*rows, **columns):

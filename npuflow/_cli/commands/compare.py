@@ -2,7 +2,7 @@
 
 import ast
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -43,7 +43,11 @@ def command(
     ] = None,
     fail_over: Annotated[
         str | None,
-        _option("fail-over", "Exit with 4 if the step time grew by more.", metavar="N%"),
+        _option("fail-over", "Exit with 4 if the gate's time grew by more.", metavar="N%"),
+    ] = None,
+    gate: Annotated[
+        Literal["step", "kernels"] | None,
+        _option("gate", "What --fail-over holds: the step time (default) or the kernel time."),
     ] = None,
     use_input_shape: Annotated[
         bool, _option("use-input-shape", "Pair ops only if their input shapes agree.")
@@ -98,6 +102,7 @@ def command(
         "base_step": base_step,
         "comparison_step": comparison_step,
         "fail_over": fail_over,
+        "gate": gate,
         "use_input_shape": use_input_shape,
         "op_name_map": None if op_name_map is None else _name_map(op_name_map),
         "max_kernel_num": max_kernel_num,

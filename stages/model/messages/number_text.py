@@ -18,6 +18,12 @@ def time_text(ns: float) -> str:
     return f"{ns / size:.1f} {sign}" if sign == "µs" else f"{ns / size:,.2f} {sign}"
 
 
+def fine_time_text(ns: float) -> str:
+    """For one call of a kernel, where a tenth of a microsecond can be a real change."""
+    sign, size = unit_for(ns, TIME_UNITS)
+    return f"{ns / size:,.{2 if sign == 'µs' else 3}f} {sign}"
+
+
 def bytes_text(size_bytes: float) -> str:
     sign, size = unit_for(size_bytes, BYTE_UNITS)
     return f"{size_bytes / size:,.2f} {sign}" if abs(size_bytes) >= size else f"{size_bytes:.0f} B"

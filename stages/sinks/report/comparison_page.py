@@ -51,8 +51,10 @@ def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
     causes = with_cause_names(causes.filter(pl.col("diff_ns") != 0), words.language)
     causes = causes.with_columns(pl.col("cause").fill_null("?"))
     banners = inputs_section.banners(problems, context.profiles, words)
-    if any(notice.fails_gate for notice in context.notices):
-        banners.append(Banner("overall", Text([words.compared("gate")], "bad")))
+    failed = (notice for notice in context.notices if notice.fails_gate)
+    banners += [Banner("overall", Text(one.lines, "bad", words.compared("gate"))) for one in failed]
+    if warnings := notes.filter(kind="kernels_slower")["text"].to_list():
+        banners.append(Banner("sides", Text(warnings, "warn")))
     if notes.height:
         caveat = words.compared("caveats", count=notes.height)
         banners.append(Banner("sides", Text([caveat], "warn")))

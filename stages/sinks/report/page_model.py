@@ -53,7 +53,7 @@ class PageTable:
 class Chart:
     macro: ClassVar = "chart"
     title: str
-    kind: Literal["stack", "lines", "heat", "waterfall"]
+    kind: Literal["stack", "lines", "heat", "waterfall", "histograms"]
     views: Sequence[dict[str, Any]]
     """What charts.js draws. With several, the reader chooses by their `label`."""
     note: str = ""
@@ -131,6 +131,8 @@ class BarPart:
     value: str
     share: float | None
     parts: Sequence["BarPart"] = ()
+    is_labelled: bool = True
+    """Whether its share is written in the bar."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stages.model.messages.number_text import bytes_text, percent, shortened, time_text
+from stages.model.messages.number_text import (
+    bytes_text,
+    fine_time_text,
+    percent,
+    shortened,
+    time_text,
+)
 from stages.sinks.report.page_model import Cell, Heading, PageTable, Tone
 from stages.sinks.report.wording import Row, Wording
 
@@ -19,6 +25,7 @@ def signed(unit: Callable[[float], str]) -> Callable[[float], str]:
 
 _NUMBERS: dict[str, Callable[[float], str]] = {
     "time": time_text,
+    "fine_time": fine_time_text,
     "bytes": bytes_text,
     "share": percent,
     "id": str,

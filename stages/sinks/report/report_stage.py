@@ -14,6 +14,7 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
+from stages.model.tables.leaderboard import LEADERBOARD, LEADERBOARD_TABLES
 from stages.model.tables.ranges import RANGES
 from stages.model.tables.rank_summary import CAPTURES
 from stages.model.tables.report import (
@@ -33,6 +34,7 @@ from stages.sinks.report import (
     layers_section,
 )
 from stages.sinks.report.comparison_page import comparison_page
+from stages.sinks.report.leaderboard_page import leaderboard_page
 from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
 from stages.sinks.report.wording import Wording
@@ -42,8 +44,12 @@ _SUMMED = {RANGES: RANGE_TIME, SAMPLES: SAMPLE_CURVES}
 
 
 def write_report(scans: Scans, options: Options, context: RunContext) -> None:
-    """Write report.html: where the step went and what to fix, or what changed between two runs."""
-    build = comparison_page if COMPARE_SIDES in scans else run_page
+    """Write report.html: where the step went and what to fix, a comparison, or a leaderboard."""
+    build = run_page
+    if COMPARE_SIDES in scans:
+        build = comparison_page
+    elif LEADERBOARD in scans:
+        build = leaderboard_page
     words = Wording(context.language, names_by_id(context.profiles))
     page = build(scans, context, words)
     with context.files.create("report.html") as path:
@@ -53,6 +59,8 @@ def write_report(scans: Scans, options: Options, context: RunContext) -> None:
 def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered:
         return [*COMPARISON, PROBLEMS]
+    if LEADERBOARD in offered:
+        return [*LEADERBOARD_TABLES, PROBLEMS]
     sections = (
         *findings_section.TABLES,
         *cluster_section.TABLES,
@@ -65,7 +73,7 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
 
 
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
-    if COMPARE_SIDES in offered:
+    if COMPARE_SIDES in offered or LEADERBOARD in offered:
         return []
     return [DEVICE_TOTALS, STEP_LABELS, MEMORY, *([OPS] if OPS in offered else [])]
 

@@ -24,6 +24,10 @@ def overview(jobs: RunJobs, problems: pl.DataFrame, words: Wording) -> Overview:
     if jobs.means.is_empty():
         if not jobs.without_kernels:
             return Overview(question, words("step.nothing_read"))
+        if "no_start_times" in problems["kind"]:
+            keys = ("no_starts", "without_starts")
+            answer, lead = (words.say(f"account.opening.{key}") for key in keys)
+            return Overview(question, answer, lead)
         return Overview(question, words("step.no_kernels"), words("step.no_kernels_lead"))
     count = max(jobs.means["job"].count(), 1)
     shown = [(job, job.mean) for job in jobs.listed[: min(count, JOB_BARS)] if job.mean]
@@ -42,7 +46,8 @@ def overview(jobs: RunJobs, problems: pl.DataFrame, words: Wording) -> Overview:
         for state in STATES
         if any(mean[f"{state}_ns"] for _, mean in shown)
     ]
-    lead = words.join([words("jobs.bars", shown=JOB_BARS) * (count > JOB_BARS), *left_out])
+    first_only = words("jobs.bars", shown=JOB_BARS) * (count > JOB_BARS)
+    lead = words.join([first_only, *left_out, words.say("account.opening.rank_them")])
     return Overview(question, words("jobs.answer", count=count), lead, bars, legend)
 
 

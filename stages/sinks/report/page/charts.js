@@ -212,7 +212,55 @@
     return [[trace], { height, xaxis, yaxis, shapes, showlegend: false }];
   }
 
-  const kinds = { stack, lines, heat, waterfall };
+  // One histogram on each row, all on one axis of time. Each is scaled to its own highest bar.
+  function histograms(view, width) {
+    const data = view.series.flatMap((one, row) => {
+      const most = Math.max(...one.calls);
+      const tint = color(one.color);
+      const outline = one.starts.flatMap((start, index) => {
+        const [end, top] = [start + one.width, row - (0.75 * one.calls[index]) / most];
+        return [[start, row], [start, top], [end, top], [end, row]];
+      });
+      const bars = {
+        type: "scatter",
+        mode: "lines",
+        x: outline.map(([x]) => x),
+        y: outline.map(([, y]) => y),
+        fill: "toself",
+        fillcolor: `${tint}99`,
+        line: { width: 0 },
+        hoverinfo: "skip",
+      };
+      const marks = {
+        type: "scatter",
+        mode: "lines+markers",
+        x: one.marks,
+        y: [row, row, row],
+        line: { color: tint, width: 1.5 },
+        marker: { color: color("text"), size: [0, 6, 0], opacity: 1, line: { width: 0 } },
+        hoverinfo: "text",
+        hovertext: [`<b>${plain(one.name)}</b>`, ...one.hover.map(plain)].join("<br>"),
+      };
+      return [bars, marks];
+    });
+    const line = { color: color("muted"), width: 1, dash: "dot" };
+    const shapes = view.base.map((x) => ({
+      type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line,
+    }));
+    const rows = view.series.length;
+    const yaxis = axis("", {
+      tickvals: [...view.series.keys()],
+      ticktext: view.series.map((one) => plain(clip(one.name, width < 700 ? 16 : 40))),
+      ticklabelstandoff: 8,
+      range: [rows - 0.7, -0.9],
+      fixedrange: true,
+    });
+    const scale = view.logarithmic ? { type: "log", minorloglabels: "complete" } : {};
+    const height = 70 + rows * (rows > 8 ? 32 : 60);
+    return [data, { height, xaxis: axis(view.unit, scale), yaxis, shapes, showlegend: false }];
+  }
+
+  const kinds = { stack, lines, heat, waterfall, histograms };
 
   function draw(chart) {
     const chosen = chart.parentElement.querySelector("select")?.selectedIndex ?? 0;

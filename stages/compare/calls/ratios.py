@@ -1,0 +1,130 @@
+"""The ratio of a variant to the base, with its interval: for each kernel, and for all together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import polars as pl
+
+from stages.compare.calls.kernel_times import KernelTimes
+from stages.compare.calls.pairing import paired_kernels
+
+Basis = Literal["call", "step", "capture"]
+
+_LEAST_SHARE_WITH_MARGIN = 0.9
+"""The whole has an interval if the kernels that have one take this much of the time."""
+_WIDEST_MARGIN = 20
+"""It keeps the ends of an interval finite."""
+
+
+@dataclass(frozen=True)
+class Ratios:
+    kernels: pl.DataFrame
+    """The variant's rows of `KernelTimes`, each with its pair's columns as `base_*`, and with
+    `inputs_differ`, `ratio`, `ratio_low`, `ratio_high` and `verdict`."""
+    missing: pl.DataFrame
+    """The base's rows that have no pair."""
+    whole: Mapping[str, Any]
+    """`basis`, `time_ns`, `base_time_ns`, and the ratio's four columns."""
+    repetitions: float
+    """How many times the capture is taken to repeat the work of the base's. 1 for steps."""
+
+
+def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
+    pairs = paired_kernels(own.kernels, base.kernels)
+    theirs = base.kernels.select(pl.all().name.prefix("base_"))
+    differs = (pl.col(name) != pl.col(f"base_{name}") for name in ("input_shapes", "input_dtypes"))
+    kernels = (
+        own.kernels.join(pairs, "kernel", "left", maintain_order="left")
+        .join(theirs, "base_kernel", "left", maintain_order="left")
+        .with_columns(inputs_differ=pl.max_horizontal(differs))
+        .pipe(_with_ratio, "median_ns", "median_margin")
+    )
+    missing = base.kernels.filter(~pl.col("kernel").is_in(pairs["base_kernel"].implode()))
+
+    # Medians do not add up, but one kernel against another needs no sum.
+    is_one_kernel = own.kernels.height == base.kernels.height == 1
+    figure = "median" if is_one_kernel else "mean"
+    basis = _basis(own, base, is_one_kernel)
+    repetitions = 1 if basis == "step" else _repetitions(kernels, own, base)
+    weights: tuple[pl.Expr, pl.Expr] = pl.lit(1), pl.lit(1)
+    if basis == "step":
+        weights = _calls_in_a_step(own, base), _calls_in_a_step(base, own, is_base=True)
+    elif basis == "capture":
+        calls = pl.col("calls")
+        weights = calls / own.device_count / repetitions, calls / base.device_count
+    ours = _total(own, figure, weights[0])
+    whole = ours.hstack(_total(base, figure, weights[1]).select(pl.all().name.prefix("base_")))
+    row = _with_ratio(whole, "time_ns", "margin").row(0, named=True)
+    return Ratios(kernels, missing, row | {"basis": basis}, repetitions)
+
+
+def _with_ratio(rows: pl.DataFrame, time: str, margin: str) -> pl.DataFrame:
+    """The sides are independent, so their relative margins add in squares."""
+    ratio, low, high = pl.col("ratio"), pl.col("ratio_low"), pl.col("ratio_high")
+    width = (pl.col(margin) ** 2 + pl.col(f"base_{margin}") ** 2).sqrt()
+    factor = width.clip(upper_bound=_WIDEST_MARGIN).exp()
+    verdict = (
+        pl.when(ratio.is_null())
+        .then(None)
+        .when(low.is_null())
+        .then(pl.lit("untested"))
+        .when(low > 1)
+        .then(pl.lit("slower"))
+        .when(high < 1)
+        .then(pl.lit("faster"))
+        .otherwise(pl.lit("noise"))
+    )
+    base_time = pl.col(f"base_{time}")
+    # Sums of doubles depend on their order in the last bits, which must not reach the output.
+    return (
+        rows.with_columns(ratio=pl.when(base_time > 0).then(pl.col(time) / base_time))
+        .with_columns(ratio_low=ratio / factor, ratio_high=ratio * factor)
+        .with_columns(pl.col("ratio", "ratio_low", "ratio_high").round_sig_figs(9))
+        .with_columns(verdict=verdict)
+    )
+
+
+def _basis(own: KernelTimes, base: KernelTimes, is_one_kernel: bool) -> Basis:
+    """Marked steps show how many calls the work takes. Steps inferred from one kernel do not."""
+    has_steps = bool(own.steps and base.steps)
+    if is_one_kernel and not (has_steps and own.steps_are_marked and base.steps_are_marked):
+        return "call"
+    return "step" if has_steps else "capture"
+
+
+def _calls_in_a_step(own: KernelTimes, facing: KernelTimes, is_base: bool = False) -> pl.Expr:
+    """Each kernel's calls in a mean step. Both sides get the base's mix of their common phases."""
+    base = own if is_base else facing
+    mix = {p: steps for p, steps in base.steps.items() if p in own.steps and p in facing.steps}
+    mix = mix or dict(own.steps)
+    per_step = pl.lit(0.0)
+    for phase, steps in mix.items():
+        weight = steps / sum(mix.values()) / own.steps[phase]
+        per_step = pl.when(pl.col("phase").eq_missing(phase)).then(weight).otherwise(per_step)
+    return pl.col("step_calls") * per_step
+
+
+def _repetitions(kernels: pl.DataFrame, own: KernelTimes, base: KernelTimes) -> float:
+    """The typical ratio of the calls of paired kernels: the median, weighted by their time.
+
+    So a benchmark of 200 rounds compares with one of 100, and an added call still counts.
+    It is 1 unless the pairs take over half of the time on both sides.
+    """
+    pairs = kernels.drop_nulls("base_kernel")
+    if min(pairs["share"].sum(), pairs["base_share"].sum()) <= 0.5:
+        return 1
+    share, ratio = pl.col("base_share"), pl.col("calls") / pl.col("base_calls")
+    middle = pairs.sort(ratio).select(ratio.filter(2 * share.cum_sum() >= share.sum()).first())
+    return float(middle.item()) * base.device_count / own.device_count
+
+
+def _total(times: KernelTimes, figure: str, weight: pl.Expr) -> pl.DataFrame:
+    """One row of `time_ns` and its `margin`. A device's kernels speed up and slow down together,
+    so their margins add in full."""
+    time, margin = pl.col(f"{figure}_ns") * weight, pl.col(f"{figure}_margin")
+    known = time.filter(margin.is_not_null()).sum()
+    has_margin = (known > 0) & (known >= _LEAST_SHARE_WITH_MARGIN * time.sum())
+    return times.kernels.select(
+        time_ns=time.sum(), margin=pl.when(has_margin).then((time * margin).sum() / known)
+    )
