@@ -96,11 +96,15 @@ def _places(failure: BaseException, function: object) -> list[tuple[str, int | N
     return users or [place for place in calls if "/polars/" not in place[0]]
 
 
+def is_users_fault(failure: BaseException) -> bool:
+    places = _places(failure, None)
+    return bool(places) and is_users_file(places[-1][0])
+
+
 def describe_fault(failure: BaseException) -> str:
     """Describe an unexpected exception, in words that follow "a stage": "failed with ..."."""
-    is_users = is_users_file(_places(failure, None)[-1][0])
     kind = TypeError if isinstance(failure, BrokenContract) else type(failure)
-    advice = "" if is_users else "That is a fault in the stage: please report it. "
+    advice = "" if is_users_fault(failure) else "That is a fault in the stage: please report it. "
     return (
         f"failed with {kind.__name__}: {failure} ({place_of(failure)}). "
         f"{advice}NPUFLOW_DEBUG=1 shows the traceback."

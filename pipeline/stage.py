@@ -1,10 +1,13 @@
 """The stage contract: a plain function, its options, its tables and its scope."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
+from inspect import signature
 from typing import Any, Literal, get_args
 
 import polars as pl
+from pydantic import BaseModel
 
 from pipeline.context import Context
 from pipeline.options import Options as Options
@@ -75,5 +78,22 @@ class Stage:
         if self.scope == "chunk" and self.split is None:
             raise ValueError("a stage of chunk scope needs `split`")
         tables = [*self.gives, *(() if callable(self.needs) else self.needs)]
-        if not all(isinstance(table, Table) for table in tables):
-            raise TypeError("`needs` and `gives` list tables, as npuflow.table(name) returns them")
+        check_declaration(self.function, ("tables", "options", "context"), tables, self.options)
+
+
+def check_declaration(
+    function: Callable[..., object],
+    arguments: Sequence[str],
+    tables: Sequence[object],
+    options: object,
+) -> None:
+    """Refuse a wrong stage or rule where it is declared, so that the error has that line."""
+    if not all(isinstance(table, Table) for table in tables):
+        raise TypeError("`needs` and `gives` list tables, as npuflow.table(name) returns them")
+    if not (isinstance(options, type) and issubclass(options, BaseModel)):
+        raise TypeError("`options` is a class that derives from npuflow.Options")
+    try:
+        with suppress(ValueError):  # a compiled function may not tell its parameters
+            signature(function, follow_wrapped=False).bind(*arguments)
+    except TypeError as error:
+        raise TypeError(f"the function must take ({', '.join(arguments)}): {error}") from None

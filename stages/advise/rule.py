@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import polars as pl
 from pydantic import Field, model_validator
 
-from pipeline.stage import Options
+from pipeline.stage import Options, check_declaration
 from pipeline.table import Table
 from stages.algorithms.intervals import Intervals
 
@@ -112,6 +112,9 @@ class Rule:
     on_host: bool = False
     """The rule is about the host process. It is reported once, for the device that lost most."""
     reach: Reach = Reach.CAUSE
+
+    def __post_init__(self) -> None:
+        check_declaration(self.check, ("tables", "options"), self.needs, self.options)
 
 
 NPU = ("npu",)
