@@ -12,6 +12,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.arrays import filtered, is_known, with_values
 from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.moves import moves_of, with_transfer_times
 from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
@@ -107,7 +108,7 @@ def _traffic(
     )
     moving = moving_tasks(tasks)
     times = COLLECTIVE_TIMES.conform(collective_times(tasks, moving))
-    with_masters = tasks[list(OWNER)].filter(tasks["is_master"]).unique()
+    with_masters = filtered(tasks[list(OWNER)], tasks["is_master"]).unique()
     if window := context.chosen.window:
         tasks = tasks.filter(lies_in(window, "begin_ns"))
     return _Traffic(times, moving.drop("owner"), _links(tasks), with_masters)
@@ -140,7 +141,7 @@ def _described_tasks(
     """The transfers that say what they are, which at level 0 none does, with their collective."""
     if transfers.is_empty():
         return transfers
-    named = transfers.drop("step").drop_nulls("name")
+    named = filtered(transfers.drop("step"), is_known(transfers["name"]))
     collectives = collectives.select(
         *OWNER,
         "step",
@@ -151,7 +152,7 @@ def _described_tasks(
     )
     tasks = named.drop_nulls([*OWNER, "start_ns", "duration_ns"])
     owners = matching_rows(tasks, collectives, "collective_id")
-    tasks = tasks.hstack(collectives.drop(OWNER)[owners]).filter(owners.is_not_null())
+    tasks = filtered(tasks.hstack(collectives.drop(OWNER)[owners]), is_known(owners))
     context.problems.note(
         context.profile.path,
         "unanalysed_transfers",
@@ -168,7 +169,9 @@ def _without_early_waits(tasks: pl.DataFrame) -> pl.DataFrame:
     """
     early_ns = (pl.col("begin_ns") - pl.col("start_ns")).clip(0, "duration_ns") * pl.col("is_wait")
     early = tasks.select(early_ns.fill_null(0)).to_series()
-    return tasks.with_columns(pl.col("start_ns") + early, pl.col("duration_ns") - early)
+    return with_values(
+        tasks, start_ns=tasks["start_ns"] + early, duration_ns=tasks["duration_ns"] - early
+    )
 
 
 def _links(tasks: pl.DataFrame) -> pl.DataFrame:

@@ -10,6 +10,8 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, DataType, Tables
 from pipeline.windows import Given, Large, Windowed, Windows
+from stages.algorithms.arrays import filled, filtered, is_known, is_one_of, with_values
+from stages.algorithms.text_columns import each_distinct
 from stages.analyze.flops import PRODUCTS, kernel_flops, op_flops, tensors
 from stages.analyze.row_lookup import device_and_id, matching_rows
 from stages.model.counter_columns import PIPES
@@ -73,7 +75,7 @@ def _figures(
     kernels: pl.DataFrame, counters: pl.DataFrame, counted: pl.DataFrame, options: EfficiencyOptions
 ) -> pl.DataFrame:
     flops, duration = pl.col("flops"), pl.col("duration_ns")
-    rows = kernels[list(_TIMED_COLUMNS)].filter(pl.col("role") == "compute")
+    rows = filtered(kernels[list(_TIMED_COLUMNS)], kernels["role"] == "compute")
     for facts in (counted, _from_counters(counters)):
         rows = rows.hstack(facts.drop(_KEY)[matching_rows(rows, facts, "kernel_id")])
     figures = (
@@ -104,32 +106,31 @@ def _from_shapes(kernels: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         "flops_from": TEXT,
     }
     parts = [pl.DataFrame(schema=schema)]
-    ops = ops[list(_OP_COLUMNS)].drop_nulls("input_shapes")
+    ops = filtered(ops[list(_OP_COLUMNS)], is_known(ops["input_shapes"]))
     if ops.is_empty() and kernels["input_shapes"].null_count() == kernels.height:
         return parts[0]
-    kernels = kernels.filter(pl.col("kind").is_in(MATRIX_KINDS))
-    names = kernels["name"].unique()
-    on_tensor_cores = names.filter(names.cast(pl.String).str.contains(_TENSOR_CORES))
-    kernels = kernels.with_columns(
-        reduced=pl.col("hf32").fill_null(False) | pl.col("name").is_in(on_tensor_cores.implode()),
-    )
-    has_shapes = pl.col("input_shapes").is_not_null()
-    if not (own := kernels.filter(has_shapes)).is_empty():
-        parts.append(_from_own_shapes(own).select(*schema))
-    if not ops.is_empty():
-        parts.append(_from_op_shapes(kernels.filter(~has_shapes), ops).select(*schema))
+    kernels = filtered(kernels, is_one_of(kernels["kind"], *MATRIX_KINDS))
+    on_tensor_cores = each_distinct(kernels["name"], lambda name: name.str.contains(_TENSOR_CORES))
+    kernels = with_values(kernels, reduced=filled(kernels["hf32"] | on_tensor_cores, False))
+    has_shapes = is_known(kernels["input_shapes"])
+    if has_shapes.any():
+        parts.append(_from_own_shapes(filtered(kernels, has_shapes))[list(schema)])
+    if len(ops) and not has_shapes.all():
+        parts.append(_from_op_shapes(filtered(kernels, ~has_shapes), ops)[list(schema)])
     return pl.concat(parts)
 
 
 def _from_own_shapes(kernels: pl.DataFrame) -> pl.DataFrame:
     distinct = kernels[list(_SIGNATURE)].unique()
-    rows = distinct.with_columns(pl.col("op_type").cast(pl.String).str.to_lowercase()).iter_rows()
+    rows = distinct.iter_rows()
     counts = []
     for kind, op_type, shapes, formats, results, result_formats, dtypes, reduced in rows:
         inputs = tensors(shapes, formats)
         # A backward convolution's first input is a list of sizes.
         operand = next((n for n, one in enumerate(inputs) if len(one.shape) > 1), 0)
-        flops = kernel_flops(kind, op_type, inputs, tensors(results, result_formats))
+        flops = kernel_flops(
+            kind, op_type and op_type.lower(), inputs, tensors(results, result_formats)
+        )
         counts.append((flops, _precision(dtypes, operand, reduced)))
     distinct = distinct.hstack(pl.DataFrame(counts, schema=_COUNTED, orient="row"))
     counted = kernels.join(distinct, on=_SIGNATURE, nulls_equal=True)
@@ -204,8 +205,8 @@ def _from_counters(counters: pl.DataFrame) -> pl.DataFrame:
         .select(*_KEY, "fops", busiest, busiest_pipe=place)
         .collect(engine="in-memory")
     )
-    return facts.with_columns(
-        busiest_pipe=pl.Series(PIPES, dtype=TEXT).gather(facts["busiest_pipe"])
+    return with_values(
+        facts, busiest_pipe=pl.Series(PIPES, dtype=TEXT)[facts["busiest_pipe"].cast(pl.UInt32)]
     )
 
 

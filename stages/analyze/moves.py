@@ -46,10 +46,12 @@ def moves_of(
     spans = collectives.select(*OWNER, "kernel_id", first_ns="start_ns", last_ns=END)
     known = times[[*OWNER, "transfer_ns"]].drop_nulls()
     if tasks is not None:
-        known = known.join(tasks[list(OWNER)].unique(), OWNER, "anti")
-    rows = known.join(spans, OWNER).with_columns(
-        start_ns=pl.col("last_ns") - pl.col("transfer_ns"), duration_ns="transfer_ns"
-    )
+        known = known.join(tasks[list(OWNER)], OWNER, "anti")
+    rows = MOVES.empty()
+    if len(known):
+        rows = known.join(spans, OWNER).with_columns(
+            start_ns=pl.col("last_ns") - pl.col("transfer_ns"), duration_ns="transfer_ns"
+        )
     if tasks is None:
         return MOVES.conform(rows)
     own = spans.drop(OWNER)[matching_rows(tasks, spans, "collective_id")]

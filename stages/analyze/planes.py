@@ -3,7 +3,16 @@
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, filled, order_by
+from stages.algorithms.arrays import (
+    Flags,
+    Ints,
+    filled,
+    filtered,
+    order_by,
+    run_starts,
+    taken,
+    with_values,
+)
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.communication import NOTIFY_BYTES
 
@@ -25,7 +34,7 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     run. `is_closing` marks the tasks that confirm a run, and `is_cut` a run that lacks them.
     """
     keys = (filled(tasks[name], -1) for name in (*OWNER, "plane", "start_ns"))
-    tasks = tasks[order_by(*keys)]
+    tasks = taken(tasks, order_by(*keys))
     # The AI CPU calls the transport of a copy on the chip LOCAL, where the host calls it SDMA.
     transport = pl.col("transport")
     is_local = (transport == "LOCAL") & (pl.col("link") == "ON_CHIP")
@@ -35,9 +44,10 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
         (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > NOTIFY_BYTES),
         False,
     )
+    tasks = with_values(
+        tasks, owner=_runs(tasks, *OWNER), plane_number=_runs(tasks, *OWNER, "plane")
+    )
     tasks = tasks.with_columns(
-        owner=_runs(*OWNER),
-        plane_number=_runs(*OWNER, "plane"),
         is_copy=is_copy.fill_null(False),
         is_sdma=(is_copy & pl.col("link").ne_missing("ON_CHIP")).fill_null(False),
         is_wait=pl.col("name").eq_missing("Notify_Wait"),
@@ -48,10 +58,9 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     return _with_rdma_runs(tasks) if tasks["is_rdma"].any() else tasks
 
 
-def _runs(*keys: str) -> pl.Expr:
+def _runs(tasks: pl.DataFrame, *keys: str) -> Ints:
     """Numbers the runs of consecutive rows that have the same keys, from 0."""
-    changed = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
-    return changed.cum_sum().cast(pl.Int64) - 1
+    return np.cumsum(run_starts(*(filled(tasks[key], -1) for key in keys))) - 1
 
 
 def _with_rdma_runs(tasks: pl.DataFrame) -> pl.DataFrame:
@@ -110,9 +119,9 @@ def collective_times(tasks: pl.DataFrame, moving: pl.DataFrame) -> pl.DataFrame:
     times = parts.group_by(pl.col("owner").set_sorted(), maintain_order=True).agg(
         pl.col(*OWNER, "step").first(), pl.col("^.*_(ns|bytes)$").sum()
     )
-    is_shown = pl.col("owner").is_in(moving["owner"].unique().implode())
-    times = times.with_columns(**_on_any_plane(tasks))
-    return times.with_columns(transfer_ns=pl.when(is_shown).then("transfer_ns"))
+    times = with_values(times, **_on_any_plane(tasks))
+    is_shown = np.bincount(moving["owner"].to_numpy(), minlength=times.height) > 0
+    return with_values(times, transfer_ns=times["transfer_ns"].set(pl.Series(~is_shown), None))
 
 
 def _on_main_plane(tasks: pl.DataFrame) -> Flags:
@@ -151,8 +160,9 @@ def moving_tasks(tasks: pl.DataFrame) -> pl.DataFrame:
         return np.asarray(counts[owners] > 0)
 
     shown = in_collective(tasks["is_sdma"] | tasks["is_rdma"]) | ~in_collective(tasks["is_wait"])
-    return tasks[["owner", *OWNER, "start_ns", "duration_ns"]].filter(
-        shown & (tasks["is_copy"] | tasks["is_rdma"]).to_numpy()
+    return filtered(
+        tasks[["owner", *OWNER, "start_ns", "duration_ns"]],
+        shown & (tasks["is_copy"] | tasks["is_rdma"]).to_numpy(),
     )
 
 

@@ -1,5 +1,7 @@
 """Looks rows up by their device and their id within it."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,14 @@ from stages.algorithms.arrays import Array, Ints, filled, nullable, run_starts
 def device_and_id(id_column: str) -> pl.Expr:
     """One integer that rises with the device, and then with the id."""
     return pl.col("device").cast(pl.Int64) * (1 << 40) + pl.col(id_column)
+
+
+def by_device(rows: pl.DataFrame) -> dict[Any, pl.DataFrame]:
+    """The rows of each device, or of None. Those of a single device are not copied."""
+    devices = rows["device"]
+    if len(rows) and not devices.has_nulls() and devices.min() == devices.max():
+        return {devices[0]: rows}
+    return {device: own for (device,), own in rows.partition_by("device", as_dict=True).items()}
 
 
 def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl.Series:

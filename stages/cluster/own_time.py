@@ -7,9 +7,9 @@ runs is taken to have blocked it since the last kernel's end. One that ends duri
 import numpy as np
 import polars as pl
 
-from pipeline.table import engine_for
-from stages.algorithms.arrays import Ints, order_by, pick, places, run_starts
-from stages.algorithms.intervals import END, Intervals, bounds
+from stages.algorithms.arrays import Ints, find, order_by, pick, places, run_starts, with_values
+from stages.algorithms.intervals import Intervals, bounds
+from stages.analyze.kernel_windows import step_spans
 
 ROUNDING_NS = 500_000
 """With coarse timers, the next task can seem to start this long before a collective ends."""
@@ -33,9 +33,7 @@ def own_time(
     starts, ends = bounds(collectives)
     held_from, held_to = _blocked_spans(busy, starts, ends)
     taken = busy | Intervals.union(held_from, held_to)
-    rank_steps = _step_spans(
-        kernels, collectives.with_columns(duration_ns=pl.Series(held_to - starts)), steps
-    )
+    rank_steps = _step_spans(kernels, with_values(collectives, duration_ns=held_to - starts), steps)
     first, last = bounds(rank_steps)
     rank_step = np.searchsorted(rank_steps["step"].to_numpy(), collectives["step"].to_numpy())
 
@@ -44,8 +42,10 @@ def own_time(
         idle = np.maximum(times - begins, 0) - taken.covered(begins, times)
         return {f"{name}busy_ns": busy.covered(begins, times), f"{name}idle_ns": idle}
 
-    rank_steps = rank_steps.with_columns(
-        **progress(first, last, ""), collectives=np.bincount(rank_step, minlength=len(first))
+    rank_steps = with_values(
+        rank_steps,
+        **progress(first, last, ""),
+        collectives=np.bincount(rank_step, minlength=len(first)),
     )
     if collectives.is_empty():
         return rank_steps, collectives
@@ -60,7 +60,8 @@ def own_time(
         collectives = collectives.with_columns(
             issue_expert_ns=experts.covered(first[rank_step], issued)
         )
-    return rank_steps, collectives.with_columns(
+    return rank_steps, with_values(
+        collectives,
         queued_ns=starts - issued,
         held_ns=held_to - held_from,
         overrun_ns=ends - held_to,
@@ -108,19 +109,14 @@ def _step_spans(
 
     A step starts where the previous one ends, so that a stall between the two is counted.
     """
-    times = ("step", "start_ns", "duration_ns")
-    events = pl.concat([kernels.lazy().select(times), collectives.lazy().select(times)])
-    marks = steps.lazy().group_by("step").agg(marked=pl.col("start_ns").min())
-    follows = pl.when(pl.col("step").diff() == 1).then(pl.col("end").shift())
-    return (
-        events.group_by("step")
-        .agg(first=pl.col("start_ns").min(), end=END.max())
-        .join(marks, on="step", how="left")
-        .sort("step")
-        .with_columns(start_ns=pl.min_horizontal("first", pl.coalesce(follows, "marked")))
-        .select("step", "start_ns", duration_ns=pl.col("end") - pl.col("start_ns"))
-        .collect(engine=engine_for(kernels))
-    )
+    times = ["step", "start_ns", "duration_ns"]
+    spans = step_spans(pl.concat([kernels[times], collectives[times]]))
+    numbers, (firsts, ends) = spans["step"].to_numpy(), bounds(spans)
+    marks = steps[["step", "start_ns"]].drop_nulls().sort("step", "start_ns")
+    marked = pick(marks["start_ns"].to_numpy(), find(marks["step"].to_numpy(), numbers), _NEVER)
+    follows = np.diff(numbers, prepend=numbers[:1]) == 1
+    starts = np.minimum(firsts, np.where(follows, np.roll(ends, 1), marked))
+    return with_values(spans, start_ns=starts, duration_ns=ends - starts)
 
 
 def _issued(busy: Intervals, starts: Ints, ends: Ints, streams: Ints) -> Ints:

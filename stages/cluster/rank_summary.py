@@ -5,7 +5,9 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables, engine_for
+from stages.algorithms.arrays import filled, filtered, frame_of, is_known, is_one_of, with_values
 from stages.algorithms.intervals import IS_TIMED
+from stages.analyze.row_lookup import by_device
 from stages.cluster.own_time import own_time
 from stages.model.tables.account import OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
@@ -33,9 +35,9 @@ def summarize_profile(tables: Tables, options: Options, context: Context) -> Tab
         # The vendor's view knows nothing of inferred steps.
         reported = BREAKDOWN.conform(tables[OWN_STEP_TIME].select("device", "step", "computing_ns"))
     # The breakdown of a trimmed kernel list has too little computing.
-    totals = tables[OWN_STEP_TIME].filter(source="reported")
-    reported = reported.update(totals[["device", "step", "computing_ns"]], ["device", "step"])
-    reported = reported.with_columns(pl.col("step").fill_null(NO_STEP))
+    if len(totals := _reported_totals(tables)):
+        reported = reported.update(totals[["device", "step", "computing_ns"]], ["device", "step"])
+    reported = with_values(reported, step=filled(reported["step"], NO_STEP))
     rank_steps, arrivals = reported[["device", "step", *BREAKDOWN_COLUMNS]], CALLS.empty()
     if not collectives.is_empty():
         rank_steps, arrivals = _steps_and_calls(tables, rank_steps, context)
@@ -56,13 +58,18 @@ def summarize_profile(tables: Tables, options: Options, context: Context) -> Tab
     }
 
 
+def _reported_totals(tables: Tables) -> pl.DataFrame:
+    """The steps that have no account, but only the vendor's totals."""
+    return filtered(tables[OWN_STEP_TIME], tables[OWN_STEP_TIME]["source"] == "reported")
+
+
 def _steps_and_calls(
     tables: Tables, reported: pl.DataFrame, context: Context
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows of `DEVICE_STEPS` and `CALLS`. `reported` is the breakdown of each step."""
     kernels, collectives = _own_kernels(tables), tables[COLLECTIVES]
     keys = ["device", "collective_id"]
-    transfers = tables[COLLECTIVE_TIMES].select(*keys, "transfer_ns")
+    transfers = tables[COLLECTIVE_TIMES][[*keys, "transfer_ns"]]
     collectives = collectives.join(transfers, keys, "left", maintain_order="left")
     collectives = collectives.with_columns(pl.when(~IS_FUSED).then("transfer_ns"))
     if collectives["step"].null_count() == len(collectives):
@@ -78,11 +85,12 @@ def _steps_and_calls(
     if usable.is_empty():
         return reported, CALLS.empty()
     all_rank_steps, all_arrivals = [], []
-    for (device,), own in usable.sort("device", "start_ns", "collective_id").group_by(
-        "device", maintain_order=True
-    ):
-        computed = kernels.filter(pl.col("step").is_not_null(), device=device)
-        totals = tables[OWN_STEP_TIME].filter(source="reported", device=device)
+    for device, own in by_device(usable.sort("device", "start_ns", "collective_id")).items():
+        computed = filtered(
+            kernels, is_known(kernels["step"]) & is_one_of(kernels["device"], device)
+        )
+        totals = _reported_totals(tables)
+        totals = filtered(totals, totals["device"] == device)
         if len(totals):
             # A trimmed kernel list would make the rank seem to have less work than its peers.
             computed = computed.clear()
@@ -137,10 +145,14 @@ def _memberships(groups: pl.DataFrame, rank: int | None) -> pl.DataFrame:
     """The size of each group that the profile describes, and this rank's position in it."""
     if groups.is_empty():
         return MEMBERSHIPS.empty()
-    ranks = pl.col("ranks")
-    size = pl.when(ranks.list.len() > 0).then(ranks.list.len())
-    position = ranks.list.eval(pl.arg_where(pl.element() == (rank if rank is not None else -1)))
-    return MEMBERSHIPS.conform(groups.with_columns(size=size, position=position.list.first()))
+    members = groups["ranks"].to_list()
+    sizes = [len(ranks) if ranks else None for ranks in members]
+    has_rank = rank is not None
+    positions = [
+        ranks.index(rank) if has_rank and rank in (ranks or ()) else None for ranks in members
+    ]
+    columns = {"size": pl.Series(sizes), "position": pl.Series(positions)}
+    return frame_of(MEMBERSHIPS, groups.to_dict() | columns)
 
 
 def _whole_number(text: str | None) -> int | None:

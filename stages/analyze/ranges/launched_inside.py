@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import DataType
-from stages.algorithms.arrays import Array, Ints, find, is_one_of, order_by, pick
+from stages.algorithms.arrays import Array, Ints, filled, find, is_one_of, order_by, pick
 from stages.algorithms.text_columns import each_distinct
 
 KERNEL_COLUMNS = ("device", "role", "op_id", "launch_ns", "start_ns", "duration_ns")
@@ -60,10 +60,8 @@ def launched_inside(
     `batches` gives all the kernels, some at a time.
     """
     launching = {int(thread) for batch in batches() for thread in _distinct(batch.threads)}
-    autograd = ops["thread"].filter(
-        each_distinct(ops["name"], lambda n: n.str.contains(_BACKWARD_OP))
-    )
-    shared = [_UNKNOWN, *autograd.unique().drop_nulls()]
+    is_autograd = each_distinct(ops["name"], lambda name: name.str.contains(_BACKWARD_OP))
+    shared = [_UNKNOWN, *_distinct(filled(ops["thread"].filter(is_autograd), _UNKNOWN))]
 
     def counted(thread: int) -> list[int]:
         """The threads whose launches count for a range on `thread`.
@@ -110,9 +108,7 @@ def _in_batch(
 
 
 def _arrays(rows: pl.DataFrame, *names: str) -> Iterator[Ints]:
-    for name in names:
-        column = rows[name].cast(pl.Int64)
-        yield (column.fill_null(_UNKNOWN) if column.has_nulls() else column).to_numpy()
+    return (filled(rows[name].cast(pl.Int64), _UNKNOWN) for name in names)
 
 
 def _distinct(values: Ints) -> list[int]:

@@ -7,7 +7,8 @@ import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Options
-from pipeline.table import TEXT, Tables
+from pipeline.table import TEXT, Tables, engine_for
+from stages.algorithms.arrays import filtered, with_values
 from stages.algorithms.text_columns import each_distinct
 from stages.model.tables.ranges import RANGES
 from stages.model.tables.report import RANGE_TIME
@@ -28,8 +29,11 @@ def range_time(tables: Tables, options: Options, context: Context) -> Tables:
     ranges = tables.get(RANGES)
     if ranges is None or ranges.is_empty():
         return {RANGE_TIME: RANGE_TIME.empty()}
-    named = ranges.with_columns(name=each_distinct(ranges["name"], _shared_name).cast(TEXT))
-    rows = named.lazy().filter(~pl.col("is_mark"), pl.col("name") != _STEP_MARK)
+    named = with_values(ranges, name=each_distinct(ranges["name"], _shared_name).cast(TEXT))
+    named = filtered(named, ~named["is_mark"] & (named["name"] != _STEP_MARK))
+    if named.is_empty():
+        return {RANGE_TIME: RANGE_TIME.empty()}
+    rows = named.lazy()
     on_host = (
         rows.unique("range_id")
         .group_by("name")
@@ -44,7 +48,7 @@ def range_time(tables: Tables, options: Options, context: Context) -> Tables:
     )
     sums = on_host.join(on_device, "name", validate="1:1").with_columns(names=pl.len())
     longest = sums.sort(-_ELAPSED, "name", nulls_last=True).head(NAMES_KEPT)
-    return {RANGE_TIME: RANGE_TIME.conform(longest.collect())}
+    return {RANGE_TIME: RANGE_TIME.conform(longest.collect(engine=engine_for(named)))}
 
 
 def _shared_name(names: pl.Series) -> pl.Series:

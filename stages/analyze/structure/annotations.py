@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from pipeline.run_cache import cached_for_run
+from stages.algorithms.arrays import filtered, run_starts, sorted_by, with_values
+from stages.algorithms.intervals import bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.model.tables.host import HOST_OPS
 
@@ -52,21 +55,34 @@ def _no_step_ranges() -> pl.DataFrame:
 
 
 def _step_ranges(ops: pl.DataFrame, text: str | None) -> pl.DataFrame:
-    names = ops["name"].unique().drop_nulls()
-    strings = names.cast(pl.String)
     if text is None:
-        matches = (strings.str.contains(one.step) for one in _SPELLINGS)
-        is_step = next((one for one in matches if one.any()), strings.is_null())
+        spellings = each_distinct(ops["name"], _spellings)
+        is_step = spellings == (spellings.min() or 0)
     else:
-        is_step = strings.str.contains(text, literal=True)
-    ranges = ops.select("name", "start_ns", "duration_ns")
-    ranges = ranges.filter(pl.col("name").is_in(names.filter(is_step).implode())).drop_nulls()
-    end = pl.col("start_ns") + pl.col("duration_ns")
-    ranges = ranges.sort("start_ns").filter((end > end.cum_max().shift()).fill_null(True))
-    return ranges.with_columns(
-        phase=each_distinct(ranges["name"], _phases),
-        number=pl.col("name").cast(pl.String).str.extract(_OWN_NUMBER).cast(pl.Int64),
+        is_step = each_distinct(ops["name"], _has_text, text)
+    ranges = filtered(ops[["name", "start_ns", "duration_ns"]], is_step)
+    ranges = sorted_by(ranges.drop_nulls(), "start_ns")
+    reach = np.maximum.accumulate(bounds(ranges)[1])
+    ranges = filtered(ranges, run_starts(reach))
+    names = ranges["name"]
+    return with_values(
+        ranges, phase=each_distinct(names, _phases), number=each_distinct(names, _own_numbers)
     )
+
+
+def _spellings(names: pl.Series) -> pl.Series:
+    """The place of the first spelling that each name has, or null."""
+    name = pl.col(names.name)
+    places = (pl.when(name.str.contains(one.step)).then(n) for n, one in enumerate(_SPELLINGS))
+    return names.to_frame().select(pl.coalesce(places)).to_series()
+
+
+def _has_text(names: pl.Series, text: str) -> pl.Series:
+    return names.str.contains(text, literal=True)
+
+
+def _own_numbers(names: pl.Series) -> pl.Series:
+    return names.str.extract(_OWN_NUMBER).cast(pl.Int64)
 
 
 def _phases(names: pl.Series) -> pl.Series:

@@ -7,6 +7,7 @@ from pipeline.context import Context
 from pipeline.stage import Stage
 from pipeline.table import TEXT, Tables
 from pipeline.windows import Windowed
+from stages.algorithms.arrays import Ints, is_known, is_one_of, taken, with_values
 from stages.algorithms.intervals import END, IS_TIMED, Intervals, bounds
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.expert_kernels import expert_work
@@ -47,14 +48,14 @@ def find_collectives(tables: Tables, options: StructureOptions, context: Context
             _note(found, context)
             kernels, collectives = _revised(kernels, collectives, found)
             labels = labels.clone().scatter(found["row"], None)
-    products = first_match(labels, [*options.expert_kernels, *EXPERT_KERNELS]).is_not_null()
+    products = is_known(first_match(labels, [*options.expert_kernels, *EXPERT_KERNELS]))
     exchanges = np.zeros(len(kernels), bool)
     if products.any():
         exchanges[_rows_of(kernels, collectives.filter(kind="all_to_all"))] = True
     return {
         KERNELS: kernels,
         COLLECTIVES: collectives,
-        EXPERT_WORK: expert_work(kernels, products.to_numpy(), exchanges),
+        EXPERT_WORK: expert_work(kernels, products, exchanges),
     }
 
 
@@ -63,23 +64,26 @@ def _listed_kernels(
 ) -> pl.DataFrame:
     """The kernels that are on the list, with their `row`, `kind` and `found_in`."""
     entry = first_match(labels, [one.pattern for one in entries])
-    rows = entry.is_not_null().arg_true()
-    meanings = pl.DataFrame(
-        [(one.kind, "fused_kernel" if one.fused else "kernel") for one in entries],
-        {"kind": TEXT, "found_in": TEXT},
-        orient="row",
+    rows = np.flatnonzero(is_known(entry))
+    entry_rows = taken(entry, rows).to_numpy()
+    kinds = pl.Series([one.kind for one in entries], dtype=TEXT)
+    places = pl.Series(["fused_kernel" if one.fused else "kernel" for one in entries], dtype=TEXT)
+    found = with_values(
+        _numbered(kernels, rows), kind=taken(kinds, entry_rows), found_in=taken(places, entry_rows)
     )
-    found = kernels[list(_COLUMNS)][rows].with_columns(row=rows)
-    return found.hstack(meanings[entry.gather(rows)]).filter(IS_TIMED, pl.col("kind") != "none")
+    return found.filter(IS_TIMED, pl.col("kind") != "none") if len(found) else found
 
 
 def _helper_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     """The kernels that carry out a collective for HCCL, on the AI CPU or the vector cores."""
-    rows = kernels["role"].eq_missing("in_collective").arg_true()
-    helpers = kernels[list(_COLUMNS)][rows].with_columns(row=rows)
-    return helpers.filter(
-        IS_TIMED, pl.col("name").cast(pl.String).str.contains("A(iv|icpu)Kernel$")
-    )
+    helpers = _numbered(kernels, np.flatnonzero(is_one_of(kernels["role"], "in_collective")))
+    is_named = pl.col("name").cast(pl.String).str.contains("A(iv|icpu)Kernel$")
+    return helpers.filter(IS_TIMED, is_named) if len(helpers) else helpers
+
+
+def _numbered(kernels: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """These rows of `kernels`, with their `row`."""
+    return with_values(taken(kernels[list(_COLUMNS)], rows), row=rows)
 
 
 def _served_ops(helpers: pl.DataFrame) -> list[CommunicatingKernel]:

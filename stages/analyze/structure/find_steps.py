@@ -1,14 +1,27 @@
 """Finds the steps of a profile, and says where each came from."""
 
+from itertools import chain
+
 import numpy as np
 import polars as pl
 
 from pipeline.context import Context
 from pipeline.stage import Stage
-from pipeline.table import Tables
+from pipeline.table import TEXT, Tables
 from pipeline.windows import Windowed
-from stages.algorithms.arrays import Ints, filled, nullable
+from stages.algorithms.arrays import (
+    Array,
+    Ints,
+    filled,
+    filtered,
+    frame_of,
+    is_known,
+    is_one_of,
+    nullable,
+    with_values,
+)
 from stages.algorithms.intervals import END
+from stages.analyze.row_lookup import by_device
 from stages.analyze.structure.annotations import phase_of, step_ranges
 from stages.analyze.structure.cut_sequence import NO_STEP
 from stages.analyze.structure.follow_steps import FOLLOWERS
@@ -45,8 +58,8 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
     """Find what a profile does not state: its steps, and communication that is not named so."""
     kernels, marks = tables[KERNELS], tables[STEPS]
     ops = pl.concat(tables[one][_RANGE_COLUMNS] for one in (HOST_OPS, MARKED_RANGES))
-    by_device = kernels[list(COLUMNS)].partition_by("device", as_dict=True)
-    sequences = {device: IssuedKernels(rows) for (device,), rows in by_device.items()}
+    of_devices = by_device(kernels[list(COLUMNS)])
+    sequences = {device: IssuedKernels(rows) for device, rows in of_devices.items()}
     recorded = FoundSteps(
         "marks",
         {d: filled(s.kernels["step"], NO_STEP)[s.rows] for d, s in sequences.items()},
@@ -80,7 +93,7 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
     phases = labels
     if own is not None:
         phases = _annotated_phases(ranges, STEP_SPANS.empty() if own.spans is None else own.spans)
-    calls = calls.drop("phase").join(phases["step", "phase"], "step", "left", maintain_order="left")
+    calls = calls.join(phases["step", "phase"], "step", "left", maintain_order="left")
     if options.infer_steps and (own.source != "window" if own else not has_marks):
         calls = calls.with_columns(is_open=True)
         if len(calls):
@@ -161,6 +174,8 @@ def _note_steps_within_marks(ranges: pl.DataFrame, marks: pl.DataFrame, context:
 
 def _annotated_phases(ranges: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """The `step` and `phase` of the spans in which a range names a phase."""
+    if not ranges["phase"].count():
+        return pl.DataFrame(schema={"step": pl.Int64, "phase": pl.String})
     phase, named = pl.col("phase").cast(pl.String), ranges.drop_nulls("phase")
     return (
         named.with_columns(step_at(named["start_ns"], spans))
@@ -178,13 +193,13 @@ def _labels(
     ranges: pl.DataFrame,
     peers: pl.DataFrame,
 ) -> pl.DataFrame:
-    step, phase = pl.col("step"), pl.col("phase").cast(pl.String)
-    with_kernels = kernels["step"].unique().drop_nulls()
-    labels = pl.concat([with_kernels, marks["step"]]).unique().sort().to_frame()
-    on_host = marks.filter(pl.col("marked_on").ne_missing("device"))
-    annotated = _annotated_phases(ranges, on_host)
-    phases = [annotated if len(annotated) else kernel_phases(kernels), peers.select(step, phase)]
-    known = pl.concat(phases).drop_nulls().unique("step", keep="first", maintain_order=True)
+    with_kernels = kernels["step"].unique().drop_nulls().to_numpy()
+    steps = np.union1d(with_kernels, marks["step"].drop_nulls().to_numpy())
+    annotated = _annotated_phases(ranges, filtered(marks, ~is_one_of(marks["marked_on"], "device")))
+    own_phases = annotated if len(annotated) else kernel_phases(kernels)
+    phases: dict[int, str | None] = {}
+    for step, phase in chain(own_phases.iter_rows(), peers["step", "phase"].iter_rows()):
+        phases[step] = phases.get(step) or phase
     # Such a step begins at a range or a kernel that the capture holds.
     has_first_start = found.source in ("annotations", "kernel")
     partial = [
@@ -193,23 +208,23 @@ def _labels(
         for number in partial_steps(sequence.symbols, found.steps[device], has_first_start)
     ]
     # The profiler opens one more step as it stops.
-    is_stub = (step == step.max()) & ~step.is_in(with_kernels.implode()) & (len(with_kernels) > 0)
-    return STEP_LABELS.conform(
-        labels.join(known, "step", "left", maintain_order="left").with_columns(
-            source=pl.lit(found.source), is_partial=step.is_in(partial) | is_stub
-        )
-    )
+    if len(with_kernels) and steps[-1] not in with_kernels:
+        partial.append(steps[-1])
+    columns: dict[str, Array | pl.Series] = {
+        "step": steps,
+        "phase": pl.Series([phases.get(step) for step in steps], dtype=TEXT),
+        "is_partial": np.isin(steps, partial),
+    }
+    return frame_of(STEP_LABELS, columns, source=found.source)
 
 
 def _calls(collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps) -> pl.DataFrame:
-    """The rows of `step_calls`. They do not depend on the other ranks' steps."""
-    calls = collectives.filter(~pl.col("kind").is_in(POINT_TO_POINT)).select(
-        "device", "kernel_id", "group", "kind", "sequence", end_ns=END
-    )
+    """The rows of `step_calls`, with no `phase`. They do not depend on the other ranks' steps."""
+    calls = collectives.select("device", "kernel_id", "group", "kind", "sequence", end_ns=END)
+    is_shared = is_known(calls["kind"]) & ~is_one_of(calls["kind"], *POINT_TO_POINT)
+    calls = filtered(calls, is_shared & is_known(calls["kernel_id"]) & is_known(calls["end_ns"]))
     parts = []
-    for (device,), rows in calls.drop_nulls(["kernel_id", "end_ns"]).group_by(
-        "device", maintain_order=True
-    ):
+    for device, rows in by_device(calls).items():
         if (sequence := sequences.get(device)) is None:
             continue
         steps: Ints = own.steps[device]
@@ -220,17 +235,16 @@ def _calls(collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps) -> 
         edges = np.flatnonzero(np.diff(steps, prepend=NO_STEP - 1, append=NO_STEP - 1))
         run = np.searchsorted(edges, positions, "right")
         parts.append(
-            rows.with_columns(
+            with_values(
+                rows,
                 step=nullable(steps[positions]).cast(pl.Int64),
                 kernels_before=positions - edges[run - 1],
                 kernels_after=edges[run] - positions - 1,
             )
         )
     if not parts:
-        return STEP_CALLS.empty()
-    return STEP_CALLS.conform(
-        pl.concat(parts).with_columns(source=pl.lit(own.source), is_open=False)
-    )
+        return STEP_CALLS.empty().drop("phase")
+    return pl.concat(parts).with_columns(source=pl.lit(own.source, TEXT), is_open=False)
 
 
 FIND_STEPS = Stage(

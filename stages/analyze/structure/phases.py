@@ -1,7 +1,9 @@
 """Tells prefill from decode steps by their attention kernels: by name, and else by shape."""
 
+import numpy as np
 import polars as pl
 
+from stages.algorithms.arrays import filled, filtered, is_known, is_one_of
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.annotations import phase_of
 from stages.analyze.structure.issued_kernels import BACKWARD
@@ -16,20 +18,19 @@ _LARGEST_PADDING = 8
 
 def kernel_phases(kernels: pl.DataFrame) -> pl.DataFrame:
     """The `step` and `phase` of the steps whose kernels show one."""
-    names = kernels["name"].unique().cast(pl.String).str.to_lowercase()
-    rows = kernels.select("step", "name", "kind", "input_shapes")
-    attention = rows.filter(pl.col("step").is_not_null(), kind="attention").unique()
-    attention = attention.with_columns(
-        name=each_distinct(attention["name"], lambda one: one.str.to_lowercase()).cast(pl.String)
-    )
+    rows = kernels[["step", "name", "kind", "input_shapes"]]
+    attention = filtered(rows, is_known(rows["step"]) & is_one_of(rows["kind"], "attention"))
+    steps = attention["step"].to_numpy()
+    training_steps = steps[filled(each_distinct(attention["name"], _is_backward), False)]
+    attention = filtered(attention, ~np.isin(steps, training_steps))
+    if attention.is_empty():
+        return pl.DataFrame(schema={"step": pl.Int64, "phase": pl.String})
     name, step = pl.col("name"), pl.col("step")
-    trains = name.str.contains(BACKWARD).any().over("step")
-    attention = attention.filter(~trains).with_columns(
+    attention = attention.unique().with_columns(name.cast(pl.String).str.to_lowercase())
+    attention = attention.with_columns(
         prefill=name.str.contains(_PREFILL),
         decode=name.str.contains(_DECODE) & ~name.str.contains(_PREFILL),
     )
-    if attention.is_empty():
-        return pl.DataFrame(schema={"step": pl.Int64, "phase": pl.String})
     prefill, decode = pl.col("prefill"), pl.col("decode")
     is_named = prefill | decode
     by_shape = _by_shape(attention.join(_requests(rows), "step", "left"))
@@ -48,9 +49,14 @@ def kernel_phases(kernels: pl.DataFrame) -> pl.DataFrame:
         .agg(prefill.any(), decode.any())
     )
     # Forward passes over whole sequences are prefill only where tokens are being generated.
+    names = kernels["name"].unique().cast(pl.String).str.to_lowercase()
     if not (found["decode"].any() or names.str.contains(f"{_CACHE_WRITE}|prefill").any()):
         found = found.clear()
     return found.select("step", phase=phase_of(prefill, decode)).drop_nulls()
+
+
+def _is_backward(names: pl.Series) -> pl.Series:
+    return names.str.to_lowercase().str.contains(BACKWARD)
 
 
 def _axes(tensor: int) -> pl.Expr:

@@ -8,8 +8,9 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables, engine_for
-from stages.algorithms.arrays import Ints
+from stages.algorithms.arrays import Ints, filtered, frame_of, is_known, is_one_of, sorted_by
 from stages.analyze.allocator_totals import allocator_readings
+from stages.analyze.row_lookup import by_device
 from stages.model.steps import in_whole_steps
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import COLLECTIVES, IS_FUSED
@@ -49,8 +50,8 @@ def profile_totals(tables: Tables, options: Options, context: Context) -> Tables
     if OPS in tables and not tables[OPS].is_empty():
         parts.append(_host_totals(tables[OPS]))
     # Device scope would drop the readings whose device is unknown.
-    memory = tables[MEMORY][_MEMORY_COLUMNS].partition_by("device", as_dict=True)
-    curves = [curve for (device,), rows in memory.items() for curve in _curves(device, rows)]
+    memory = by_device(tables[MEMORY][_MEMORY_COLUMNS])
+    curves = [curve for device, rows in memory.items() for curve in _curves(device, rows)]
     rows = pl.DataFrame(curves, schema=MEMORY_CURVES.schema, orient="row")
     return {TOTALS: pl.concat(parts), MEMORY_CURVES: rows.sort("device", maintain_order=True)}
 
@@ -91,7 +92,7 @@ def _host_totals(ops: pl.DataFrame) -> pl.DataFrame:
 def _totals(
     events: dict[str, _Events], step: pl.Series, device: int | None, chip: str | None
 ) -> pl.DataFrame:
-    steps, duration = step.unique().count(), pl.col("duration_ns")
+    steps, duration = step.n_unique() - step.has_nulls(), pl.col("duration_ns")
     counted = (duration >= 0) & (pl.col("step").is_not_null() | (steps == 0))
     queries = (
         rows.filter(counted)
@@ -100,35 +101,43 @@ def _totals(
         for rows, keys in events.values()
     )
     sums = pl.collect_all(queries, engine=engine_for(step.to_frame()))
-    parts = [pl.DataFrame({"subject": "host" if device is None else "device", "name": [chip]})]
+    unknown = dict.fromkeys(TOTALS.schema)
+
+    def part(subject: str, rows: pl.DataFrame) -> pl.DataFrame:
+        columns = rows.to_dict() | {"name": rows["name"].cast(pl.String)}
+        known = {"subject": subject, "device": device, "steps": steps}
+        return frame_of(TOTALS, columns, **unknown | known)
+
+    parts = [part("host" if device is None else "device", pl.DataFrame({"name": [chip]}))]
     for subject, rows in zip(events, sums, strict=True):
         if subject == "shape" and rows.height > SHAPES_KEPT:
             rows = rows.sort(-pl.col("total_ns"), "name", "shapes").head(SHAPES_KEPT)
-        parts.append(rows.with_columns(_NAME.cast(pl.String), subject=pl.lit(subject)))
-    whole = pl.concat(parts, how="diagonal_relaxed").with_columns(device=device, steps=steps)
-    return TOTALS.conform(whole).sort("subject", "name", "core", "shapes")
+        parts.append(part(subject, rows))
+    return pl.concat(parts).sort("subject", "name", "core", "shapes")
 
 
 def _curves(device: object, memory: pl.DataFrame) -> Iterator[tuple[object, ...]]:
     """One device's rows of `MEMORY_CURVES`."""
     framework = allocator_readings(memory)
+    is_process = is_one_of(memory["component"], "process") & is_known(memory["time_ns"])
     measures = {
         "allocated": (framework, "allocated_bytes"),
         "reserved": (framework, "reserved_bytes"),
-        "process": (memory.filter(component="process").drop_nulls("time_ns"), "reserved_bytes"),
+        "process": (filtered(memory, is_process), "reserved_bytes"),
     }
     curves = {
         measure: _thinned(known["time_ns"].to_numpy(), known[column].to_numpy())
         for measure, (rows, column) in measures.items()
-        if (known := rows.drop_nulls(column)).height
+        if (known := filtered(rows[["time_ns", column]], is_known(rows[column]))).height
     }
     if not curves:
         return
     origin = min(times[0] for times, _ in curves.values())
     peak = int(next(iter(curves.values()))[1].max())
-    steps = framework.drop_nulls("step").group_by("step").agg(pl.col("time_ns").min()).sort("step")
-    if 0 < steps.height <= _STEP_MARKS:
-        curves["step"] = steps["time_ns"].to_numpy(), steps["step"].to_numpy()
+    in_steps = sorted_by(filtered(framework, is_known(framework["step"])), "time_ns")
+    numbers, firsts = np.unique(in_steps["step"].to_numpy(), return_index=True)
+    if 0 < len(numbers) <= _STEP_MARKS:
+        curves["step"] = in_steps["time_ns"].to_numpy()[firsts], numbers
     for measure, (times, values) in curves.items():
         yield device, peak, measure, (times - origin).tolist(), values.tolist()
 
