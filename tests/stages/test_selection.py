@@ -1,13 +1,15 @@
 """Selecting steps or a time window gives the rows that the whole run has for them."""
 
-import shutil
+import json
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 import npuflow
 from stages.simulate import Job, write_job
+from tests.support import DATA, needs_shared
+from tests.support.dumps import ops, wall
+from tests.support.selection import run, steps_as_in_whole, window_as_in_whole, window_between
 
 SMALL = {"layers": 1, "steps": 4, "microbatches": 1, "data_parallel": 2}
 JOBS = {
@@ -16,48 +18,17 @@ JOBS = {
     "level 0": Job(**SMALL, level=0),
     "inferred steps": Job(**SMALL, framework=False),
 }
-BY_START = ("kernels", "tasks", "api", "ops", "ranges", "collectives", "aicpu_ops")
-BY_STEP = (
-    *(*BY_START, "counters", "transfers", "collective_times", "efficiency", "memory", "links"),
-    *("steps", "breakdown", "idle_gaps", "segments", "step_time"),
-)
-STAGES = [
-    *("framework", "structure", "ranges", "op_tree", "statistics", "breakdown", "efficiency"),
-    *("communication", "segments", "parquet"),
+ORACLE = sorted(DATA.glob("oracle*/*/dump"))
+EXPORTS = [
+    "exported/two-ranks/text/level1",
+    "exported/two-ranks/db/level1",
+    "cases/serving-steps/base",
 ]
 
 
 @pytest.fixture(autouse=True)
 def raise_faults(monkeypatch):
     monkeypatch.setenv("NPUFLOW_DEBUG", "1")
-
-
-def run(source, output, stages=STAGES, window_rows=None, prefer="raw", **select):
-    """Each stored table by name, and the damage."""
-    shutil.rmtree(output, ignore_errors=True)
-    executor = {"window_rows": window_rows, "kind": "threads"}
-    config = {"stages": stages, "prefer": prefer, "select": select, "executor": executor}
-    npuflow.run(config, input=source, output=output)
-    tables = {
-        folder.name: pl.concat(map(pl.read_parquet, sorted(folder.glob("*.parquet"))))
-        for folder in (output / "tables").iterdir()
-    }
-    return {**tables, "damage": tables["problems"].filter(severity="damage")}
-
-
-def assert_same(found, wanted, name):
-    try:
-        assert_frame_equal(found, wanted, categorical_as_str=True, check_exact=True)
-    except AssertionError as error:
-        raise AssertionError(f"{name}: {error}") from error
-
-
-def assert_steps_are_as_in_whole(whole, source, output, steps, **more):
-    part = run(source, output, steps=steps, **more)
-    for name in whole.keys() & BY_STEP:
-        assert_same(part[name], whole[name].filter(pl.col("step").is_in(steps)), name)
-    assert_same(part["damage"], whole["damage"], "damage")
-    return part
 
 
 @pytest.fixture(scope="module", params=JOBS)
@@ -68,8 +39,119 @@ def simulated(request, tmp_path_factory):
     return rank, run(rank, folder / "whole")
 
 
-@pytest.mark.parametrize(("steps", "window_rows"), [([1], None), ([3], 150), ([2, 4], None)])
+@pytest.mark.parametrize(("steps", "window_rows"), [([1], None), ([3], 400), ([2, 4], None)])
 def test_steps_of_a_simulated_dump(simulated, tmp_path, steps, window_rows):
     rank, whole = simulated
-    part = assert_steps_are_as_in_whole(whole, rank, tmp_path, steps, window_rows=window_rows)
+
+    part = steps_as_in_whole(whole, rank, tmp_path, steps, window_rows=window_rows)
+
     assert 0 < len(part["kernels"]) < len(whole["kernels"])
+
+
+@pytest.mark.parametrize("window_rows", [None, 400])
+def test_steps_that_a_window_cuts_are_partial(simulated, tmp_path, window_rows):
+    rank, whole = simulated
+    window = window_between(whole, 0.125, 0.625)  # from the middle of step 1 to that of step 3
+
+    part = window_as_in_whole(whole, rank, tmp_path, window, window_rows=window_rows)
+
+    labels = dict(part["step_time"].select("step", "is_partial").rows())
+    assert labels == {1: True, 2: False, 3: True}
+    assert labels.items() <= dict(part["steps"].select("step", "is_partial").rows()).items()
+    per_device = part["step_time"].group_by("device").agg(pl.col("step_ns").sum())
+    assert set(per_device["step_ns"]) == {window[1] - window[0]}
+
+
+@needs_shared
+@pytest.mark.parametrize("dump", ORACLE, ids=lambda dump: dump.parent.name)
+def test_oracle_case(dump, tmp_path):
+    whole, spilled = run(dump, tmp_path), ORACLE.index(dump) % 4 == 0
+    more = {"window_rows": 290 if spilled else None}
+
+    part = window_as_in_whole(whole, dump, tmp_path, window_between(whole, 0.3, 0.7), **more)
+
+    assert len(part["kernels"]) > 0
+    if len(steps := whole["kernels"]["step"].drop_nulls().unique().sort()):
+        steps_as_in_whole(whole, dump, tmp_path, [steps[len(steps) // 2]], **more)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", EXPORTS)
+def test_export_or_trace(name, tmp_path):
+    source = DATA / name
+    whole = run(source, tmp_path, prefer=None)
+    step = whole["kernels"]["step"].drop_nulls().max()
+
+    part = window_as_in_whole(whole, source, tmp_path, window_between(whole, 0.2, 0.4), prefer=None)
+
+    assert 0 < len(part["kernels"]) < len(whole["kernels"])
+    steps_as_in_whole(whole, source, tmp_path, [step], prefer=None)
+
+
+def test_window_is_the_same_time_on_all_ranks_of_an_analysis(tmp_path):
+    write_job(Job(**SMALL), tmp_path / "job")
+    window = window_between(
+        run(tmp_path / "job", tmp_path / "whole", ["wait_time", "parquet"]), 0.1, 0.8
+    )
+
+    result = npuflow.run(
+        "analyze",
+        input=tmp_path / "job",
+        output=tmp_path / "out",
+        settings={"select.time_ns": window},
+    )
+
+    lengths = result.table("step_time").collect().group_by("rank").agg(pl.col("step_ns").sum())
+    assert dict(lengths.rows()) == dict.fromkeys((0, 1), window[1] - window[0])
+    assert result.exit_code == 0
+
+
+def test_window_holds_its_start_and_not_its_end(tmp_path):
+    dump = ops(5).write(tmp_path)  # they start at ticks 1000, 1100, ...
+
+    tables = run(dump, tmp_path / "out", time_ns=[wall(1100), wall(1300)])
+
+    assert tables["kernels"].select("name", "kernel_id", "wait_ns").rows() == [
+        ("op1", 1, 500),
+        ("op2", 2, 500),
+    ]
+    assert tables["op_statistic"]["count"].sum() == 2
+    assert tables["step_time"].select("step_ns", "computing_ns").rows() == [(2000, 1000)]
+
+
+@pytest.mark.parametrize("window_rows", [None, 100])
+def test_window_that_holds_nothing_is_refused_with_the_times_there_are(tmp_path, window_rows):
+    dump = ops(5).write(tmp_path)
+    in_microseconds = [wall(1100) // 1000, wall(1300) // 1000]
+
+    with pytest.raises(
+        npuflow.ConfigError, match=f"nothing in the input .* to {wall(1400)}, in nano"
+    ):
+        run(dump, tmp_path / "out", window_rows=window_rows, time_ns=in_microseconds)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(5, "write .from, to."), ([1.5, 2], "whole nanoseconds"), ([7, 7], "must be after the first")],
+)
+def test_malformed_window_is_refused(tmp_path, value, message):
+    with pytest.raises(npuflow.ConfigError, match=f"select.time_ns: .*{message}"):
+        run(tmp_path, tmp_path / "out", time_ns=value)
+
+
+def test_another_window_is_not_taken_for_an_earlier_result(tmp_path):
+    dump, output = ops(5).write(tmp_path), tmp_path / "out"
+
+    def kernels_and_reuse(last_tick):
+        select = {"time_ns": [wall(1000), wall(last_tick)]}
+        npuflow.run(
+            {"stages": ["wait_time", "parquet"], "select": select}, input=dump, output=output
+        )
+        (profile,) = json.loads((output / "manifest.json").read_text())["profiles"]
+        return profile["rows"]["kernels"], profile["reused"]
+
+    assert [kernels_and_reuse(tick) for tick in (1200, 1200, 1300)] == [
+        (2, False),
+        (2, True),
+        (3, False),
+    ]
