@@ -28,7 +28,7 @@ from pipeline.execute.run_stages import RunSummary, run_stages
 from pipeline.execute.this_machine import killed_its_process
 from pipeline.files import RUN, Files, table_path
 from pipeline.inputs.run_inputs import RunInputs
-from pipeline.plan.discovery import discover, require_present
+from pipeline.plan.discovery import discover, require_in_window, require_present
 from pipeline.plan.planner import Plan
 from pipeline.plan.resume_keys import ResumeKeys, snapshot_of
 from pipeline.plan.shard import Shard
@@ -136,6 +136,8 @@ def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
                 where = f" of the {side} side" if side else ""
                 raise ProfileError("\n".join([f"No profile{where} could be read.", *errors[:5]]))
             require_present(place, "rank", select.ranks, (one.rank for one in own))
+        starts = (time for one in own for time in one.present.get("start_ns", ()))
+        require_in_window(place, select.time_ns, starts, side)
     require_present(place, "rank", select.ranks, (summary.rank for summary in summaries))
     for column, chosen in (("device", select.devices), ("step", select.steps)):
         present = (value for summary in summaries for value in summary.present.get(column, ()))

@@ -76,6 +76,24 @@ def require_present(
         )
 
 
+def require_in_window(
+    place: str, window: tuple[int, int] | None, starts_ns: Iterable[int], side: str | None
+) -> None:
+    """Raise ConfigError if none of the input's events starts in the chosen time window."""
+    known = sorted(starts_ns)
+    if window is None or any(window[0] <= time < window[1] for time in known):
+        return
+    whose = f"the {side} side" if side else "the input"
+    remedy = (
+        f"Its events start from {known[0]} to {known[-1]}, in nanoseconds since the epoch."
+        if known
+        else "It has no event with a time."
+    )
+    raise ConfigError(
+        f"{place}.time_ns: nothing in {whose} starts from {window[0]} to {window[1]}. {remedy}"
+    )
+
+
 @contextmanager
 def _naming_side(side: Side | None, patterns: Sequence[Path]) -> Iterator[None]:
     where = f"The {side} side: " if side else ""

@@ -23,6 +23,7 @@ from stages.algorithms.arrays import (
     sorted_by,
     taken,
 )
+from stages.algorithms.intervals import END
 from stages.assemble.counter_metrics import KERNEL_COLUMNS, KernelRecords, counters_of
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.lost_records import if_many, lost_at_end
@@ -43,18 +44,23 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
     tasks, records = tables[raw.OP_TASKS], tables[raw.PMU_RECORDS]
     if records.is_empty():
         return _without_records(tasks.select(_IS_ON_CORES.sum()).item(), tables, context)
+    if chosen := _chosen_rows(Spilled.held(tasks), Spilled.held(records), tables, context):
+        tasks, records = tasks.filter(chosen[0]), records.filter(chosen[1])
     owner = _owners(tasks, records, tables)
     counters, measured = _counters(tasks, records, owner, tables, context)
-    lost = _lost_at_end(tasks, measured)
+    lost = 0 if chosen else _lost_at_end(tasks, measured)
     _report(count(records["main"].to_numpy()), count(measured), lost, tables, context)
     return {COUNTERS: counters}
 
 
 def _in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
     """Owners are found in windows of keys, and their metrics then in windows of time."""
-    tasks, records = large[raw.OP_TASKS].with_row_numbers("owner"), large[raw.PMU_RECORDS]
+    tasks, records = large[raw.OP_TASKS], large[raw.PMU_RECORDS]
     if not records.height:
         return _without_records(tasks.count(_IS_ON_CORES), small, windows.context)
+    if chosen := _chosen_rows(tasks, records, small, windows.context):
+        tasks, records = windows.filter(tasks, chosen[0]), windows.filter(records, chosen[1])
+    tasks = tasks.with_row_numbers("owner")
     ids, owner = ("task", "context"), pl.col("owner")
     by_key = windows.by_key(
         (
@@ -68,11 +74,38 @@ def _in_windows(large: Large, small: Tables, options: Options, windows: Windows)
     found = joined(windows.each(partial(_counters_in, records, small), by_time))
     tasks = tasks.with_columns(found["measured"])
     measured, lost = tasks.count(_MEASURED), 0
-    if if_many(tasks.count(_IS_ON_CORES & ~_MEASURED), measured):
+    if not chosen and if_many(tasks.count(_IS_ON_CORES & ~_MEASURED), measured):
         whole = tasks.read("tick", "task_type", "measured")
         lost = _lost_at_end(whole, whole["measured"].to_numpy())
     _report(records.count(pl.col("main")), measured, lost, small, windows.context)
     return {COUNTERS: found["counters"]}
+
+
+def _chosen_rows(
+    tasks: Spilled, records: Spilled, tables: Tables, context: Context
+) -> tuple[pl.Expr, pl.Expr] | None:
+    """Picks the tasks and the records of the time in which the selected kernels ran.
+
+    None if all are needed: the records have no time, the steps are still to be inferred, or the
+    records stop early, which only all of them can show.
+    """
+    chosen = context.chosen
+    if not chosen.may_skip or dump_info(tables).chip.scheduler == "hwts":
+        return None
+    own = tasks.read("step", "task_type", "tick", "end_tick", "start_ns", "duration_ns")
+    last_end = records.read("main", "end").filter("main")["end"].to_numpy().max(initial=0)
+    late, on_cores = own.select(
+        late=(_IS_ON_CORES & (pl.col("tick") > last_end)).sum(), on_cores=_IS_ON_CORES.sum()
+    ).row(0)
+    if if_many(late, on_cores - late):
+        return None
+    if chosen.steps and own["step"].count():
+        own = own.filter(pl.col("step").is_in(chosen.steps))
+    if chosen.window:
+        own = own.filter(pl.col("start_ns") < chosen.window[1], chosen.window[0] <= END)
+    first, last = (own["tick"].min(), own["end_tick"].max()) if own.height else (0, 0)
+    is_running = (pl.col("tick") <= last) & (pl.col("end_tick") >= first)
+    return is_running, pl.col("end").is_between(first, last)
 
 
 def _owned_records(small: Tables, window: tuple[Spilled, ...], windows: Windows) -> pl.DataFrame:

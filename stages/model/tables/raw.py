@@ -377,7 +377,7 @@ OP_TASKS = _joined(
     kernel_id=pl.Int64,
     step=pl.Int64,
     task_type=TEXT,
-    **_all(pl.Int64, "tick", "end_tick", "duration_ns"),
+    **_all(pl.Int64, "tick", "end_tick", "start_ns", "duration_ns"),
     exact_duration=pl.Float64,
     **_BLOCKS,
 )
