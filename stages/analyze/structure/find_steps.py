@@ -37,6 +37,7 @@ from stages.analyze.structure.step_sources import (
     with_peer_steps,
 )
 from stages.analyze.structure.structure_options import StructureOptions
+from stages.analyze.structure.window_steps import labels_in_window
 from stages.model.collective_names import POINT_TO_POINT
 from stages.model.steps import step_at
 from stages.model.tables.communication import COLLECTIVES
@@ -98,6 +99,8 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
         calls = calls.with_columns(is_open=True)
         if len(calls):
             context.count(OPEN_CALLS, len(calls))
+    if context.chosen.window:
+        labels = labels_in_window(labels, kernels, marks, context.chosen.window)
     steps = marks.drop(labels.columns[1:], strict=False).join(
         labels, "step", "left", maintain_order="left"
     )
@@ -247,12 +250,19 @@ def _calls(collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps) -> 
     return pl.concat(parts).with_columns(source=pl.lit(own.source, TEXT), is_open=False)
 
 
+def _keeps_marks(options: StructureOptions) -> bool:
+    """Readers skip by the marked steps, so they must not if others may take their place."""
+    boundary = options.step_kernel or options.step_annotation or options.step_window
+    return not (boundary or options.ignore_marks)
+
+
 FIND_STEPS = Stage(
     find_steps,
     [KERNELS, STEPS, HOST_OPS, MARKED_RANGES, COLLECTIVES, PEER_STEPS],
     [KERNELS, STEPS, STEP_LABELS, STEP_SPANS, STEP_CALLS],
     options=StructureOptions,
     all_steps=True,
+    in_outline=_keeps_marks,
     columns={HOST_OPS: _RANGE_COLUMNS},
     windowed=Windowed.revising(find_steps, KERNELS, *COLUMNS),
 )
