@@ -22,6 +22,7 @@ _MAX_PADDING_BYTES = 64 << 20
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 """A frame, or one of the skippable frames that pzstd begins with."""
 _ZIP_IS_ENCRYPTED, _ZIP_NAME_IS_UTF_8 = 0x1, 0x800
+_DOS_FOLDER = 0x10
 
 _CUT_OFF = "It ends early, so it was cut off. Copy it again."
 _DAMAGE = (
@@ -103,7 +104,8 @@ def _of_zip(file: IO[bytes]) -> list[Member]:
             )
         kinds = {0: FILE, stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
         mode = stat.S_IFMT(info.external_attr >> 16)
-        kind = FOLDER if name.endswith("/") else kinds.get(mode, SPECIAL)
+        is_folder = name.endswith("/") or (info.external_attr & _DOS_FOLDER and not info.file_size)
+        kind = FOLDER if is_folder else kinds.get(mode, SPECIAL)
         blocks = partial(_blocks, partial(archive.open, info))
         found.append(Member(name, kind, info.file_size, blocks))
     return found
@@ -138,9 +140,9 @@ class _TarStream:
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_HEADER_BYTES:  # the library reads a header whole
             raise tarfile.ReadError(f"a header of {size:,} bytes")
-        self.last_read = self._stream.read(size)
-        self._position += len(self.last_read)
-        return self.last_read
+        self.last_read = data = bytes(self._stream.read(size))
+        self._position += len(data)
+        return data
 
     def seek(self, position: int) -> None:
         if position < self._position:

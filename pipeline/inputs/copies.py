@@ -104,7 +104,7 @@ class Copies:
 
     @cached_property
     def _records(self) -> Records | None:
-        return self._store and Records(self._store.root / PRIVATE / "inputs", self._go_on)
+        return Records(self._store.root / PRIVATE / "inputs", self._go_on) if self._store else None
 
     @cached_property
     def _scratch(self) -> Path:

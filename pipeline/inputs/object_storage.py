@@ -157,7 +157,7 @@ class Bucket:
 
 
 def _etag(described: dict[str, Any]) -> str:
-    return str(described.get("ETag", "")).strip('"')
+    return str(described.get("ETag", "")).removeprefix("W/").strip('"')
 
 
 async def _whole(body: Any) -> bytes:

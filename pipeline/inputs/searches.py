@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from pipeline.inputs.object_storage import Bucket
 from pipeline.inputs.on_demand import searching
 from pipeline.inputs.relocation import Relocation
 from pipeline.inputs.unpacking import unpack_all, unpack_some
-from pipeline.problems import Problems, printable
+from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Entry, Profile
 from pipeline.urls import is_url
 
@@ -84,18 +85,33 @@ class Objects:
         back = Relocation(folder, self.bucket.url)
         found = findings_in(back, mirror.contents, profiles, problems)
         failures = {self.bucket.url / name: error for name, error in mirror.failures.items()}
-        is_settled = not (failures or mirror.has_left_input)
-        return replace(found, profiles=[_failed(p, failures) for p in found.profiles]), is_settled
+        if failures:
+            return _with_failures(found, failures), False
+        return found, not mirror.has_left_input
 
 
-def _failed(profile: Profile, failures: Mapping[Path, OSError]) -> Profile:
-    """Fail a profile whose form or rank was told without a file, since either may be wrong."""
+def _with_failures(found: Findings, failures: Mapping[Path, OSError]) -> Findings:
+    """Fail each profile whose form or rank was told without a file, since either may be wrong.
+
+    A failure that is no profile's is damage, whatever the finder made of the missing bytes.
+    """
+    at_or_below: dict[Path, list[Path]] = defaultdict(list)
     for path in sorted(failures):
-        is_own = any(map(path.is_relative_to, (profile.path, *profile.parts)))
-        if is_own or profile.path.is_relative_to(path):
-            error = f"{printable(path)}: cannot be read: {failures[path].strerror}."
-            return with_origin(profile, error=error)
-    return profile
+        for place in (path, *path.parents):
+            at_or_below[place].append(path)
+    profiles, unowned = [], set(failures)
+    for profile in found.profiles:
+        own = [path for place in (profile.path, *profile.parts) for path in at_or_below[place]]
+        own += (path for path in profile.path.parents if path in failures)
+        unowned -= set(own)
+        error = own and f"{printable(own[0])}: cannot be read: {failures[own[0]].strerror}."
+        profiles.append(with_origin(profile, error=error or None))
+    failed = set(map(printable, failures))
+    problems = [problem for problem in found.problems if problem.path not in failed]
+    for path in unowned:
+        detail = f"It cannot be read: {failures[path].strerror}."
+        problems.append(Problem(printable(path), "unreadable_file", 1, "damage", detail))
+    return Findings(profiles, problems)
 
 
 def with_origin(profile: Profile, **changes: object) -> Profile:
@@ -108,7 +124,7 @@ def located(path: Path) -> Archive | Objects | None:
     if not is_url(path):
         status = os.stat(path)  # noqa: PTH116
         state = status.st_size, status.st_mtime_ns, status.st_mode & 0o444
-        return Archive(path, status.st_size, state, partial(path.open, "rb"))
+        return Archive(path, status.st_size, state, lambda: path.open("rb"))
     bucket = Bucket(path)
     key = name_under(path, bucket.url)
     listed = _listing(bucket, key)

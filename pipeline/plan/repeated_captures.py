@@ -48,7 +48,7 @@ def note_copies(profiles: Sequence[Profile], problems: Problems) -> None:
 
 
 def _listed(profile: Profile, files: _Files) -> tuple[Entry, ...] | None:
-    return profile.origin and profile.origin.event_files[profile.event_files.index(files)]
+    return profile.origin.event_files[profile.event_files.index(files)] if profile.origin else None
 
 
 def _sizes(profile: Profile, files: _Files) -> tuple[int, ...]:
