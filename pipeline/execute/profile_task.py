@@ -8,7 +8,14 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from pipeline.context import Context, Tally
-from pipeline.errors import ConfigError, OutputError, ProfileError, debugging, describe_fault
+from pipeline.errors import (
+    ConfigError,
+    OutputError,
+    ProfileError,
+    debugging,
+    describe_fault,
+    is_users_fault,
+)
 from pipeline.execute.feedback import Fed, fed_tables
 from pipeline.execute.memory_peak import Peak, PeakWatch
 from pipeline.execute.profile_graph import ProfileGraph
@@ -213,7 +220,7 @@ def summarise(graph: ProfileGraph, error: str | None = None) -> Summary:
 def explain(profile: Profile, failure: BaseException) -> str:
     if isinstance(failure, ProfileError):
         return printable(str(failure))
-    if isinstance(failure, OSError):
+    if isinstance(failure, OSError) and not is_users_fault(failure):
         place = failure.filename or profile.path
         return printable(f"{place}: cannot be read: {failure.strerror or failure}.")
     if isinstance(failure, MemoryError):

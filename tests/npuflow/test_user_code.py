@@ -174,6 +174,7 @@ def test_failed_import_points_at_the_line(configure, line, cause):
     ("body", "cause", "line"),
     [
         ("import json; json.loads('{')", "JSONDecodeError", 12),
+        ("open('limits.csv')", "limits.csv", 12),
         ("tables[KERNELS].lazy().select('nope').collect()", "nope", 12),
         ("return {MARKS: pl.DataFrame({'valeu': [1]})}", "other columns.*valeu", 11),
         ("return {MARKS: MARKS.empty().lazy()}", "as a LazyFrame", 11),
