@@ -1,5 +1,5 @@
 # The preset behind `npuflow leaderboard`: variants of a kernel or a model, ranked by kernel time.
-#   npuflow run configs/leaderboard.yaml -i VARIANTS -o OUT
+#   npuflow run leaderboard -i VARIANTS -o OUT
 version: 1
 stages:
   - leaderboard
