@@ -77,4 +77,8 @@ def winner_sentence(variants: pl.DataFrame, language: str) -> str:
     if key == "base" and best["verdict"] == "untested":
         key = "base_untested"
     figures = {"ratio": ratio_text(best), "interval": interval_text(best, language)}
-    return say(f"leaderboard.answer.{key}", language, variant=best["variant"], base=base, **figures)
+    text = say(f"leaderboard.answer.{key}", language, variant=best["variant"], base=base, **figures)
+    second = ranked[1]
+    if key == "faster" and second["ratio_low"] and second["ratio_low"] <= best["ratio_high"]:
+        return say("leaderboard.answer.close", language, sentence=text, variant=second["variant"])
+    return text

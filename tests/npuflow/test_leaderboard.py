@@ -57,6 +57,12 @@ def test_the_command_ranks_subfolders_against_the_first(variants, tmp_path):
     assert 'data-kind="histograms"' in page
 
 
+def test_a_winner_by_a_hair_is_said_to_be_one(variants, tmp_path):
+    write_calls(variants / "v11", jittered(5.01, 100))
+
+    assert "v11 is close behind" in invoke("leaderboard", variants, "-o", tmp_path / "o").stdout
+
+
 def test_it_speaks_chinese_and_keeps_names_as_text(tmp_path):
     write_calls(tmp_path / "in/<b>a", jittered(10, 20), name="<script>x</script>")
     write_calls(tmp_path / "in/=b", jittered(5, 20))
@@ -158,7 +164,7 @@ def test_models_are_ranked_by_their_kernel_time_in_a_step(tmp_path):
         ("fused.json", "step", 720_000, 0.9, ["add_kernel", "relu_kernel"]),
         ("split.json", "step", 800_000, 1, []),
     ]
-    assert "not in the base" in done.stdout
+    assert "no pair in the base" in done.stdout
 
 
 def test_shards_and_a_last_run_give_the_whole_board(variants, tmp_path):

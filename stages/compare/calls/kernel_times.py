@@ -9,8 +9,8 @@ from pipeline.table import STREAMING, Scans
 from stages.compare.calls.series import margin_factors
 from stages.model.tables.leaderboard import KERNEL_KEY, SHARE_COUNTERS, CallTables
 
-_FEWEST_REPEATS = 3
-"""So many series give a margin even if each has too few calls for its own."""
+FEWEST_RUNS = 3
+"""So many runs give a margin even if each has too few calls for its own."""
 _DURATION, _CALLS = pl.col("duration_ns"), pl.col("calls")
 _STEADY_CALLS = _CALLS - pl.col("warmup_calls")
 
@@ -111,7 +111,12 @@ def _quantiles(durations: pl.DataFrame) -> pl.DataFrame:
 
 def _over_series(series: pl.DataFrame, confidence: float) -> pl.DataFrame:
     """Counts, counters and margins. A margin is the wider of two: from the batches within the
-    series, and from the differences between the series, which are ranks or repeats."""
+    series, and from the differences between the series.
+
+    Series on the same place of a job (its rank and device) are repeated runs. Ranks may well
+    differ, and the mean over them is no less sure for that. Their pooled median is, since it
+    can fall anywhere between them.
+    """
 
     def mean_over_calls(name: str) -> pl.Expr:
         weight = _STEADY_CALLS.filter(pl.col(name).is_not_null()).sum()
@@ -122,10 +127,10 @@ def _over_series(series: pl.DataFrame, confidence: float) -> pl.DataFrame:
         weight = _STEADY_CALLS.filter(relative.is_not_null()).sum()
         return pl.when(weight > 0).then((relative * _STEADY_CALLS).pow(2).sum().sqrt() / weight)
 
-    def between(figure: str) -> pl.Expr:
-        return pl.col(f"{figure}_ns").clip(1).log().std()
-
     figures, median = ("median", "mean"), pl.col("median_ns").clip(1)
+    level, places = pl.col("mean_ns").clip(1).log(), pl.struct("rank", "nth_device").n_unique()
+    series = series.with_columns(nth_device=pl.col("device").rank("dense").over("profile"))
+    series = series.with_columns(offset=level - level.mean().over("kernel", "rank", "nth_device"))
     recorded = [name for name in SHARE_COUNTERS if series[name].count()]
     rows = series.group_by("kernel").agg(
         pl.col(*KERNEL_KEY, "op_type").first(),
@@ -133,15 +138,20 @@ def _over_series(series: pl.DataFrame, confidence: float) -> pl.DataFrame:
         pl.col("tick_ns").max(),
         *map(mean_over_calls, recorded),
         *(within(one).alias(f"{one}_within") for one in figures),
-        *(between(one).alias(f"{one}_between") for one in figures),
-        repeats=pl.len(),
+        median_between=median.log().std(),
+        mean_between=(pl.col("offset").pow(2).sum() / (pl.len() - places).clip(1)).sqrt(),
+        series_count=pl.len(),
+        runs=(pl.len() + places - 1) // places,
         repeat_ratio=median.max() / median.min(),
     )
-    factors = margin_factors(rows["repeats"], confidence)
-    is_known = pl.col("median_within").is_not_null() | (pl.col("repeats") >= _FEWEST_REPEATS)
+    factors = {
+        "median": margin_factors(rows["series_count"], confidence),
+        "mean": margin_factors(rows["runs"], confidence),
+    }
+    is_known = pl.col("median_within").is_not_null() | (pl.col("runs") >= FEWEST_RUNS)
     return rows.with_columns(
         pl.when(is_known)
-        .then(pl.max_horizontal(f"{one}_within", pl.col(f"{one}_between") * factors))
+        .then(pl.max_horizontal(f"{one}_within", pl.col(f"{one}_between") * factors[one]))
         .alias(f"{one}_margin")
         for one in figures
     )

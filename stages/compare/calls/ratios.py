@@ -13,8 +13,8 @@ Basis = Literal["call", "step", "capture"]
 
 _LEAST_SHARE_WITH_MARGIN = 0.9
 """The whole has an interval if the kernels that have one take this much of the time."""
-_WIDEST_MARGIN = 20
-"""It keeps the ends of an interval finite."""
+_WIDEST_FACTOR = 10
+"""An interval that reaches further from its ratio says nothing, and is given as unknown."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _with_ratio(rows: pl.DataFrame, time: str, margin: str) -> pl.DataFrame:
     """The sides are independent, so their relative margins add in squares."""
     ratio, low, high = pl.col("ratio"), pl.col("ratio_low"), pl.col("ratio_high")
     width = (pl.col(margin) ** 2 + pl.col(f"base_{margin}") ** 2).sqrt()
-    factor = width.clip(upper_bound=_WIDEST_MARGIN).exp()
+    factor = pl.when(width.exp() <= _WIDEST_FACTOR).then(width.exp())
     verdict = (
         pl.when(ratio.is_null())
         .then(None)

@@ -104,7 +104,7 @@ def _counters(rows: pl.DataFrame) -> pl.DataFrame:
     ]
     return (
         pl.concat(parts)
-        .filter((value != 0) | (base_value != 0))
+        .filter((value != 0).any().over("counter"))
         .with_columns(value.round(6), base_value.round(6))
         .with_columns(moved=(value - base_value).abs().round(6) >= LEAST_MOVE)
         .sort("row", maintain_order=True)

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt
 from pipeline.context import Context, RunContext
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Tables
-from stages.compare.calls.kernel_times import kernel_times
+from stages.compare.calls.kernel_times import FEWEST_RUNS, kernel_times
 from stages.compare.calls.ratios import ratios
 from stages.compare.calls.series import CALL_COLUMNS, FEWEST_CALLS, call_series
 from stages.compare.leaderboard.board_notes import board_notes
@@ -54,7 +54,9 @@ def _method_notes(options: LeaderboardOptions, language: str) -> pl.DataFrame:
     level = f"{100 * options.confidence:g}%"
     texts = {
         "warmup": say(f"leaderboard.warmup.{rule}", language, count=options.warmup),
-        "intervals": say("leaderboard.intervals", language, level=level, count=FEWEST_CALLS),
+        "intervals": say(
+            "leaderboard.intervals", language, level=level, calls=FEWEST_CALLS, runs=FEWEST_RUNS
+        ),
     }
     return LEADERBOARD_NOTES.conform(pl.DataFrame({"kind": [*texts], "text": [*texts.values()]}))
 

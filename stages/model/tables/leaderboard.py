@@ -89,7 +89,7 @@ LEADERBOARD_VARIANTS = _table(
 
 LEADERBOARD_COUNTERS = _table(
     "leaderboard_counters",
-    "A counter of a row of `leaderboard`. One that is 0 there and in the base has no row.",
+    "A counter of a row of `leaderboard`. One that is 0 for all kernels has no rows.",
     _VARIANT,
     *_KERNEL,
     Column("counter", TEXT, "A column of `counters` that is a share of the cycles."),

@@ -19,7 +19,7 @@ def calls(name, durations_us, shapes=None, step=None, op_type=None, role="comput
     return [(name, op_type or name, shapes, step, role, round(us * 1000)) for us in durations_us]
 
 
-def times(*runs, warmup=None, phases=None, partial=(), core=None):
+def times(*runs, warmup=None, phases=None, partial=(), core=None, are_ranks=False):
     """Each run is a list of `calls`, in their order."""
     names = ["name", "op_type", "input_shapes", "step", "role", "duration_ns"]
     parts = []
@@ -35,7 +35,8 @@ def times(*runs, warmup=None, phases=None, partial=(), core=None):
             )
         )
         made = call_series({KERNELS: kernels, STEP_LABELS: labels}, COMPARED_CALLS, 0.99, warmup)
-        parts.append({t: identify(made[t], str(number), None, None, False) for t in made})
+        rank = number if are_ranks else None
+        parts.append({t: identify(made[t], str(number), rank, None, False) for t in made})
     scans = {table: pl.concat(part[table] for part in parts).lazy() for table in COMPARED_CALLS}
     return kernel_times(scans, COMPARED_CALLS, dict.fromkeys(map(str, range(9)), "v"), 0.99)["v"]
 
@@ -123,6 +124,27 @@ def test_runs_that_disagree_widen_the_interval_and_get_a_note():
 
     assert ratios(own, times(calls("k", [10] * 100))).whole["verdict"] == "noise"
     assert "repeats_differ" in caveats_of_own(own.kernels)
+
+
+def test_runs_of_other_code_in_one_variant_leave_the_interval_unknown():
+    own = times(calls("k", [3] * 100), calls("k", [80_000] * 20))
+
+    assert ratios(own, times(calls("k", [10] * 100))).whole["verdict"] == "untested"
+
+
+def test_one_slow_rank_is_a_change_and_no_variation_between_runs():
+    def rank(us):
+        return (calls("mm", [us]) + calls("add", [us])) * 50
+
+    own, base = (times(rank(10), rank(us), are_ranks=True) for us in (20, 10))
+
+    assert KernelGate(ratios(own, base), 1.05).fails
+
+
+def test_ranks_are_no_repeats():
+    own = times(*[calls("k", [10])] * 4, are_ranks=True)
+
+    assert ratios(own, own).whole["verdict"] == "untested"
 
 
 @pytest.mark.parametrize(("core", "base_us", "us"), [(None, 2, 2.02), ("GPU", 3, 4)])
