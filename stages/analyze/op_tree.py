@@ -61,8 +61,9 @@ def _around_chosen(ops: pl.DataFrame, chosen: Chosen) -> pl.DataFrame:
     starts, ends = bounds(ops)
     is_chosen = ops.select(chosen.holds()).to_series().to_numpy()
     spans = Intervals.union(starts[is_chosen], np.maximum(ends, starts + 1)[is_chosen])
-    is_needed = inside_or_around(reach(spans, starts, ends), starts, ends)
-    return ops.filter(is_needed | is_one_of(ops["kind"], "step"))
+    step_starts, threads = starts[is_one_of(ops["kind"], "step")], filled(ops["thread"], -1)
+    spans = reach(spans, starts, ends)
+    return ops.filter(inside_or_around(spans, step_starts, threads, starts, ends))
 
 
 def _back(rows: Ints, found: Ints) -> Ints:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from stages.algorithms.arrays import Flags, Ints
+from stages.algorithms.arrays import Flags, Ints, first_from
 from stages.algorithms.intervals import Intervals
+
+_MOST_ROUNDS = 8
 
 
 def starts_within(spans: Intervals, starts: Ints) -> Flags:
@@ -23,11 +25,23 @@ def reach(spans: Intervals, starts: Ints, ends: Ints) -> Intervals:
     return spans
 
 
-def inside_or_around(spans: Intervals, starts: Ints, ends: Ints) -> Flags:
-    """The ops that start in `spans`, those that are open where one begins, and their parents."""
-    is_open = _holds_any(spans.starts, starts, ends)
-    is_needed = _holds_any(np.unique(np.append(starts[is_open], spans.starts)), starts, ends)
-    return is_needed | starts_within(Intervals.union(spans.starts, spans.ends + 1), starts)
+def inside_or_around(
+    spans: Intervals, step_starts: Ints, threads: Ints, starts: Ints, ends: Ints
+) -> Flags:
+    """The ops that start in `spans`, those that are open where a span or a step begins, and all
+    that may be their parents. Steps are there because each may be the parent of any thread's op."""
+    is_needed = _holds_any(np.union1d(spans.starts, step_starts), starts, ends)
+    children = np.flatnonzero(is_needed)
+    # If ops nest properly, that is all. But an op may outlast the one in which it began.
+    for _ in range(_MOST_ROUNDS):
+        rows = np.flatnonzero(_holds_any(np.unique(starts[children]), starts, ends) & ~is_needed)
+        if len(rows):
+            inner = first_from(threads[children], starts[children], threads[rows], starts[rows])
+            rows = rows[(inner >= 0) & (starts[children[inner]] < ends[rows])]
+        if not len(rows):
+            return is_needed | starts_within(Intervals.union(spans.starts, spans.ends + 1), starts)
+        is_needed[children := rows] = True
+    return np.ones(len(starts), bool)
 
 
 def _holds_any(moments: Ints, starts: Ints, ends: Ints) -> Flags:

@@ -90,7 +90,7 @@ def skimmed(
         records[OP_MARK_FILE] = marks.only(_needed_marks(marks, jobs, is_chosen, edges))
         # What runs in the chosen time may have been queued before it, by an op that is needed too.
         spans |= Intervals.union(jobs.first_ns[is_chosen], jobs.last_ns[is_chosen])
-    is_kept = is_range | inside_or_around(spans, starts, ends)
+    is_kept = is_range | inside_or_around(spans, step_starts, ops.fields["thread"], starts, ends)
     is_kept |= _beside(edges, ops.fields["thread"], starts, ends)
     records[OP_RANGE_FILE] = ops.only(is_kept)
     return replace(folder, skim=Skim(spans, records, np.sort(starts[~is_kept])))
