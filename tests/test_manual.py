@@ -23,6 +23,7 @@ from pipeline.config.loading import load_config
 from pipeline.errors import ConfigError, ExitCode
 from pipeline.execute import runner
 from pipeline.plan import discovery
+from pipeline.plan.input_search import InputSearch
 from pipeline.plan.planner import Plan
 from scripts.reference import settings
 from stages.simulate import Job, write_job
@@ -168,7 +169,7 @@ def test_configs_of_a_page_are_valid(page, tmp_path, monkeypatch):
 def test_python_of_a_page_runs(page, job, tmp_path, monkeypatch):
     """On the simulated job, whatever input it names."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(discovery, "_expand", lambda *_: [job])
+    monkeypatch.setattr(InputSearch, "_expand", lambda *_: [job])
     scope = {"__name__": "__main__"}
     for text in blocks(page, "python"):
         assert set(re.findall(r"\bnpuflow\.(\w+)", text)) <= set(dir(npuflow))
