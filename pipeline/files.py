@@ -5,19 +5,21 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from threading import Lock
+from typing import BinaryIO
 from uuid import uuid4
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from pipeline.errors import NpuflowError, OutputError
+from pipeline.private_tables import write_private
 from pipeline.run_cache import cached_for_run
 from pipeline.spilled import Spilled
-from pipeline.table import Table
+from pipeline.table import STREAMING, Table
 
 PRIVATE = ".npuflow"
 """The folder that marks an output folder as ours, and holds what users do not read."""
@@ -32,8 +34,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error m
 
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
-    folder = "tables" if table.public else f"{PRIVATE}/tables"
-    return PurePosixPath(f"{folder}/{table.name}/{owner}.parquet")
+    if table.public:
+        return PurePosixPath(f"tables/{table.name}/{owner}.parquet")
+    return PurePosixPath(f"{PRIVATE}/tables/{table.name}/{owner}.arrows")
 
 
 def checksum(path: Path) -> int:
@@ -109,26 +112,42 @@ class Files:
         while self.staged:
             self.staged.popitem()[1].unlink(missing_ok=True)
 
-    def store(self, table: Table, rows: pl.DataFrame | Spilled) -> Path:
-        """Write a table as Parquet, with the identity columns. Returns where it is for now."""
+    def store(self, table: Table, rows: pl.DataFrame | Spilled) -> None:
+        self.store_all({table: rows})
 
-        def stored(frame: pl.DataFrame) -> pl.DataFrame:
-            return self._identify(table.settled(frame) if self._owner != RUN else frame)
-
-        with self.create(table_path(table, self._owner)) as path, path.open("wb") as file:
-            if isinstance(rows, pl.DataFrame):
-                frame = stored(rows)
-                if frame.height:
-                    # A small frame is one row group anyway, and is written faster if told so.
-                    group = _ROW_GROUP if frame.height <= _ROW_GROUP else None
-                    frame.write_parquet(file, compression="snappy", row_group_size=group)
+    def store_all(self, tables: Mapping[Table, pl.DataFrame | Spilled]) -> None:
+        """Write tables with the identity columns: the public ones as Parquet, in one query."""
+        with ExitStack() as open_files:
+            sinks = []
+            for table, rows in tables.items():
+                path = open_files.enter_context(self.create(table_path(table, self._owner)))
+                if not table.public:
+                    write_private(path, self._stored_runs(table, rows))
+                elif isinstance(rows, pl.DataFrame) and rows.is_empty():
+                    empty = self._identify(rows)
+                    path.write_bytes(_empty_parquet(tuple(empty.columns), tuple(empty.dtypes)))
                 else:
-                    file.write(_empty_parquet(tuple(frame.columns), tuple(frame.dtypes)))
-            else:
-                runs = rows.in_runs_of(_ROW_GROUP)
-                source = register_io_source(
-                    lambda *_: (stored(run.read()) for run in runs),
-                    schema=stored(table.empty()).schema,
-                )
-                source.sink_parquet(file, compression="snappy", row_group_size=_ROW_GROUP)
-        return path
+                    sinks.append(self._sink(table, rows, open_files.enter_context(path.open("wb"))))
+            if sinks:
+                pl.collect_all(sinks, optimizations=pl.QueryOptFlags.none(), engine=STREAMING)
+
+    def _sink(self, table: Table, rows: pl.DataFrame | Spilled, file: BinaryIO) -> pl.LazyFrame:
+        """The query that writes the rows as Parquet."""
+        group: int | None = _ROW_GROUP
+        if isinstance(rows, pl.DataFrame):
+            source = self._stored(table, rows).lazy()
+            # A small frame is one row group anyway, and is written faster if told so.
+            group = group if rows.height <= _ROW_GROUP else None
+        else:
+            schema = self._stored(table, table.empty()).schema
+            source = register_io_source(lambda *_: self._stored_runs(table, rows), schema=schema)
+        return source.sink_parquet(file, compression="snappy", row_group_size=group, lazy=True)
+
+    def _stored_runs(self, table: Table, rows: pl.DataFrame | Spilled) -> Iterator[pl.DataFrame]:
+        if isinstance(rows, Spilled):
+            yield from (self._stored(table, run.read()) for run in rows.in_runs_of(_ROW_GROUP))
+        else:
+            yield from (self._stored(table, run) for run in rows.iter_slices(_ROW_GROUP))
+
+    def _stored(self, table: Table, frame: pl.DataFrame) -> pl.DataFrame:
+        return self._identify(table.settled(frame) if self._owner != RUN else frame)

@@ -46,7 +46,7 @@ class Stage:
     """Lists the chunks, from the options. Their tables are joined in this order."""
     _: KW_ONLY
     each_table: bool = False
-    """Call a sink once for each table that it needs, as soon as that table is ready."""
+    """The sink may be called for each table by itself, as soon as that table is ready."""
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
     all_steps: bool = False

@@ -49,14 +49,14 @@ class ProfileGraph:
         # A stage's task waits for its fan-out, so the two cannot share threads. Leaving the
         # block waits for tasks that are still running when another has failed.
         with self._pool() as fan_out_pool, self._pool() as pool:
-            graph, ends = self._build(fan_out_pool)
+            graph, ends = self._build(fan_out_pool, frees_early=True)
             results, _ = _get(graph, [self._add_kept(graph, keep), ends], pool)
         return dict(zip(self.plan.kept, results, strict=True))
 
     def compute_in_turn(self, keep: Callable[[Table, pl.DataFrame], Any]) -> None:
         """The same on this thread, holding every table to the end. It is for a small profile,
         on which scheduling would cost as much as a stage."""
-        graph, _ = self._build(None)
+        graph, _ = self._build(None, frees_early=False)
         self._add_kept(graph, keep)
         results: dict[Any, Any] = {}
         for key, (function, *inputs) in graph.items():  # a task is added after its inputs
@@ -72,13 +72,19 @@ class ProfileGraph:
     def _pool(self) -> AbstractContextManager[Executor | None]:
         return ThreadPoolExecutor(self.threads) if self.threads > 1 else nullcontext()
 
-    def _build(self, fan_out_pool: Executor | None) -> tuple[dict[Any, Any], Any]:
-        """Return the Dask graph, and the keys of the tasks whose results no other task uses."""
+    def _build(
+        self, fan_out_pool: Executor | None, frees_early: bool
+    ) -> tuple[dict[Any, Any], Any]:
+        """Return the Dask graph, and the keys of the tasks whose results no other task uses.
+
+        With `frees_early`, a sink that can take its tables one by one gets a task for each.
+        """
         graph: dict[Any, Any] = {}
         ends = []
         used = {source for own in self.plan.sources.values() for source in own.values()}
         for index, node in enumerate(self.plan.nodes):
-            calls = [(table,) for table in node.needs] if node.stage.each_table else [node.needs]
+            is_parted = frees_early and node.stage.each_table
+            calls = [(table,) for table in node.needs] if is_parted else [node.needs]
             for number, needs in enumerate(calls):
                 key = (node.name, index, number)
                 inputs = [self._input(graph, node, table) for table in needs]

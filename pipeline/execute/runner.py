@@ -32,11 +32,12 @@ from pipeline.plan.discovery import discover, require_in_window, require_present
 from pipeline.plan.planner import Plan
 from pipeline.plan.resume_keys import ResumeKeys, snapshot_of
 from pipeline.plan.shard import Shard
+from pipeline.private_tables import scan_private
 from pipeline.problems import Problem, Problems, printable
 from pipeline.profile import Finder, Profile, Summary
 from pipeline.storage.store import MANIFEST, Store
 from pipeline.storage.stored_tables import scan_files
-from pipeline.table import Table
+from pipeline.table import Table, identify
 from pipeline.timings import Timings
 from pipeline.version import FORMAT_VERSION, __version__
 
@@ -242,8 +243,12 @@ def _feed_back(
 
 
 def _scan(store: Store, summaries: Sequence[Summary], table: Table) -> pl.LazyFrame:
-    done = (summary.id for summary in summaries if summary.status == "done")
-    return scan_files([store.root / table_path(table, one) for one in done])
+    done = [summary for summary in summaries if summary.status == "done"]
+    paths = [store.root / table_path(table, one.id) for one in done]
+    if table.public:
+        return scan_files(paths)
+    is_sided = any(one.side is not None for one in summaries)
+    return scan_private(paths, identify(table.empty(), None, None, None, is_sided).schema)
 
 
 def _run_key(plan: Plan, inputs: RunInputs, outcomes: Sequence[Outcome], problems: Problems) -> str:
@@ -288,9 +293,7 @@ def _run_wide_stages(
         if isinstance(failure, NpuflowError) or debugging():
             raise
         raise NpuflowError(f"A run-wide stage {describe_fault(failure)}") from failure
-    for table, frame in tables.items():
-        if table.public:
-            context.files.store(table, frame)
+    context.files.store_all({table: frame for table, frame in tables.items() if table.public})
     summary = RunSummary(problems.listed(), context.notices)
     settled = all(one.key or one.summary.error for one in outcomes)
     staged, checksums = context.files.staged, context.files.checksums

@@ -11,8 +11,7 @@ from stages.sinks.table_selection import TableSelection
 
 def write_parquet(tables: Tables, options: TableSelection, context: Context) -> None:
     """Write each table to tables/<table>/<profile>.parquet."""
-    for table, frame in tables.items():
-        context.files.store(table, frame)
+    context.files.store_all(tables)
 
 
 def _write_spilled(large: Large, small: Tables, options: TableSelection, windows: Windows) -> None:
