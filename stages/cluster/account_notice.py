@@ -38,9 +38,10 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         first = names_by_id(context.profiles).get(lowest, lowest)
         return words("and_others", profile=first, count=others) if others else first
 
+    done = {one.id for one in context.profiles if one.status == "done"}
+    untimed = done & {one.id for one in context.profiles if one.kind == MSPROF_OP}
     if step_time.is_empty():
-        has_kernels = any(one.kind == MSPROF_OP for one in context.profiles)
-        title, line = ("no_starts", "without_starts") if has_kernels else ("no_kernel", "record")
+        title, line = ("no_starts", "without_starts") if untimed else ("no_kernel", "record")
         context.notices.append(Notice(words(title), [words(line)], opens=True))
         return
     means = mean_steps(step_time, "job").to_dicts()
@@ -65,8 +66,9 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         last_lines.append(words("rank_them"))
     if len(means) > _JOBS_SHOWN:
         last_lines.append(words("more_jobs", count=len(means) - _JOBS_SHOWN))
-    done = {one.id for one in context.profiles if one.status == "done"}
-    if without := done - set(step_time["profile"].unique()):
+    if untimed:
+        last_lines.append(words("some_untimed", profiles=named(list(untimed))))
+    if without := done - untimed - set(step_time["profile"].unique()):
         last_lines.append(words("some_without", profiles=named(list(without))))
     context.notices.extend(Notice(title, lines, opens=True) for title, lines in blocks)
 

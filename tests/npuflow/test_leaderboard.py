@@ -55,6 +55,7 @@ def test_the_command_ranks_subfolders_against_the_first(variants, tmp_path):
         assert text in done.stdout
         assert text in page
     assert 'data-kind="histograms"' in page
+    assert done.stdout.startswith("Profiles: 3"), "no account of time is made"
 
 
 def test_a_winner_by_a_hair_is_said_to_be_one(variants, tmp_path):

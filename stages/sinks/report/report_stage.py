@@ -72,6 +72,11 @@ def _run_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     return list(dict.fromkeys([STEP_TIME, TOTALS, MEMORY_CURVES, PROBLEMS, CAPTURES, *optional]))
 
 
+def _device_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
+    """A leaderboard must not bring in the account of time, which it does not show."""
+    return [] if LEADERBOARD in offered else [KERNELS, COLLECTIVES, DEVICES, SEGMENTS, STEP_LABELS]
+
+
 def _profile_needs(options: Options, offered: Sequence[Table]) -> list[Table]:
     if COMPARE_SIDES in offered or LEADERBOARD in offered:
         return []
@@ -90,7 +95,7 @@ REPORT = (
     Stage(write_report, _run_needs, scope="run"),
     Stage(
         device_totals,
-        (KERNELS, COLLECTIVES, DEVICES, SEGMENTS, STEP_LABELS),
+        _device_needs,
         (DEVICE_TOTALS,),
         "device",
         columns=DEVICE_COLUMNS,
