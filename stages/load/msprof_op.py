@@ -15,7 +15,7 @@ from pipeline.errors import ProfileError
 from pipeline.problems import Problems
 from pipeline.stage import Options, Stage
 from pipeline.table import TEXT, Tables
-from stages.algorithms.arrays import Floats
+from stages.algorithms.arrays import Flags, Floats
 from stages.formats.csv_columns import CsvFile
 from stages.model.counter_columns import counter_column
 from stages.model.kernel_kinds import classified
@@ -104,13 +104,15 @@ def _kernels(path: Path, problems: Problems) -> pl.DataFrame:
             "rated_mhz": csv.number("Rated Freq"),
         }
     )
-    timed = rows.filter(pl.col("duration_ns") > 0, pl.col("name").is_not_null())
+    # A row of totals that someone added has a label for a name, and no type.
+    has_type = core.is_not_null() | (core.count() == 0)
+    timed = rows.filter(pl.col("duration_ns") > 0, pl.col("name").is_not_null(), has_type)
     if timed.is_empty():
         raise ProfileError(
-            f"{path}: has no kernel with a name and a duration. Run `msprof op` again, and look "
-            "in its log for why the launch was not measured."
+            f"{path}: has no kernel with a name and a number above 0 under '{_DURATION}'. Use the "
+            "file as `msprof op` wrote it, or look in its log for why the launch was not measured."
         )
-    detail = "Rows with no name, or with no duration above 0. They are left out."
+    detail = "Rows with no name, no type or no duration above 0. They are left out."
     problems.note(path, "no_time", rows.height - timed.height, detail)
     return timed.with_columns(role=pl.lit("compute", TEXT))
 
@@ -123,7 +125,11 @@ def _counters(files: Sequence[Path], context: Context) -> _Counters:
     for path in sorted(files, key=lambda path: not path.name.lower().startswith("pipe")):
         try:
             csv = CsvFile(path, ["block_id"], context.problems)
-            found |= {h: value for h, value in _over_blocks(csv, unknown) if h not in found}
+            is_block = _is_block(csv)
+            detail = "Rows that name no block, such as totals. They are left out."
+            context.problems.note(path, "no_block", int((~is_block).sum()), detail)
+            for header, value in _over_blocks(csv, is_block, unknown):
+                found.setdefault(header, value)
         except ProfileError as error:
             _report_unreadable(path, error, context.problems)
     if context.wants(COUNTERS):
@@ -133,9 +139,16 @@ def _counters(files: Sequence[Path], context: Context) -> _Counters:
     return found
 
 
-def _over_blocks(csv: CsvFile, unknown: set[str]) -> Iterator[tuple[str, float]]:
+def _is_block(csv: CsvFile) -> Flags:
+    """A block has a number, as has its core (`vector1`) on the chips that name one."""
+    numbered = csv.text("block_id").cast(pl.String).str.contains(r"\d").fill_null(False)
+    on_core = csv.text("sub_block_id").cast(pl.String).str.contains(r"\d").fill_null(False)
+    return (numbered & on_core if on_core.any() else numbered).to_numpy()
+
+
+def _over_blocks(csv: CsvFile, is_block: Flags, unknown: set[str]) -> Iterator[tuple[str, float]]:
     """Each counter of a file, for the whole kernel. A row is one block, on one kind of core."""
-    cycles = {side: _numbers(csv, f"{side}_total_cycles") for side in _SIDES}
+    cycles = {side: _numbers(csv, f"{side}_total_cycles")[is_block] for side in _SIDES}
     if not any((own > 0).any() for own in cycles.values()):
         raise ProfileError(f"{csv.path}: has no block with cycles. Run `msprof op` again.")
     for header in csv.headers:
@@ -150,7 +163,7 @@ def _over_blocks(csv: CsvFile, unknown: set[str]) -> Iterator[tuple[str, float]]
         if not columns:
             unknown.add(header)
             continue
-        values = _numbers(csv, header)
+        values = _numbers(csv, header)[is_block]
         for summary_header, column in columns.items():
             weights = cycles[column[:3]]
             ran = weights > 0

@@ -87,6 +87,20 @@ def test_a_summary_that_a_spreadsheet_saved_under_another_name_is_read(tmp_path)
     assert read(tmp_path)[KERNELS]["name", "duration_ns"].rows() == [("add_0", 10_500)]
 
 
+def test_rows_of_totals_are_neither_launches_nor_blocks(tmp_path):
+    write_launch(tmp_path)
+    totals = {"OpBasicInfo": "Total,,10.5,1,,,,,,", "PipeUtilization": "0,Sum,,,,,10.5,18900,,,"}
+    for name, row in totals.items():
+        with (tmp_path / f"{name}.csv").open("a") as file:
+            print(row, file=file)
+
+    tables = read(tmp_path)
+
+    assert tables[KERNELS]["name"].to_list() == ["add_0"]
+    assert tables[COUNTERS]["aiv_total_cycles"].to_list() == [18_900]
+    assert {"no_time", "no_block"} < set(tables[PROBLEMS]["kind"])
+
+
 def test_a_damaged_counter_file_leaves_the_duration(tmp_path):
     (write_launch(tmp_path) / "PipeUtilization.csv").write_text("")
 
@@ -99,7 +113,7 @@ def test_a_damaged_counter_file_leaves_the_duration(tmp_path):
 def test_a_launch_that_was_not_measured_is_refused(tmp_path):
     (tmp_path / "OpBasicInfo.csv").write_text(SUMMARY + "add_0,vector,NA,1,NA,2,77,1800,1800,\n")
 
-    with pytest.raises(ProfileError, match="no kernel with a name and a duration"):
+    with pytest.raises(ProfileError, match="no kernel with a name and a number"):
         read(tmp_path)
 
 
