@@ -165,13 +165,15 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def matching(self, table: Table, pattern: str, *columns: str) -> pl.DataFrame:
         """The rows of `table` whose `name` contains a match of the regular expression."""
+        if not (names := self.names_matching(table, pattern)):
+            return next(self.parts(table, *columns)).clear()
+        return self.rows(table, *columns, where=pl.col("name").is_in(names))
+
+    def names_matching(self, table: Table, pattern: str) -> list[str]:
         if table not in self._names:
             found = (one["name"].unique().to_list() for one in self.parts(table, "name"))
             self._names[table] = [name for name in set().union(*found) if name is not None]
-        names = list(filter(re.compile(pattern).search, self._names[table]))
-        if not names:
-            return next(self.parts(table, *columns)).clear()
-        return self.rows(table, *columns, where=pl.col("name").is_in(names))
+        return list(filter(re.compile(pattern).search, self._names[table]))
 
     @cached_property
     def has_calls(self) -> bool:
@@ -185,10 +187,10 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
             raise self.lacks("calls")
         return self.matching(API, pattern, *columns)
 
-    def ops(self, pattern: str) -> pl.DataFrame:
+    def ops(self, pattern: str, *columns: str) -> pl.DataFrame:
         if not self._has_ops:
             raise self.lacks("ops")
-        return self.matching(OPS, pattern)
+        return self.matching(OPS, pattern, *columns)
 
     @cached_property
     def _has_ops(self) -> bool:

@@ -24,8 +24,8 @@ from stages.analyze.idle_gaps import (
     Gaps,
     find_causes,
     find_gaps,
+    moments_of_role,
     precedes_unrecorded,
-    tasks_of_role,
 )
 from stages.analyze.kernel_windows import KernelWindows
 from stages.model.collective_names import collective_kind
@@ -105,7 +105,7 @@ def _breakdown(
     )
     if not device:
         return BREAKDOWN.empty(), [keep(IDLE_GAPS.empty())]
-    steps, copies = _Steps(device.step_spans), Intervals.of(tasks_of_role(tables[TASKS], "copy"))
+    steps, copies = _Steps(device.step_spans), moments_of_role(tables[TASKS], "copy")
     figures: dict[str, Ints] = {}
     kept = []
     for kernels, *_ in device:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Ints, filled, filtered, is_known, search
+from stages.algorithms.arrays import Flags, Ints, filled, is_known, is_one_of, search
 from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.device_kernels import DeviceKernels
 
@@ -72,7 +72,7 @@ def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Caus
 
     streams = filled(kernels.rows["stream"], _NO_STREAM)
     stream = streams[gaps.after]
-    waited = _covered_on_stream(tasks_of_role(tasks, "wait"), stream, queued, gaps.ends)
+    waited = _covered_on_stream(tasks, "wait", stream, queued, gaps.ends)
     # Not every profile records waits. A kernel that was queued already, and that started only
     # after work elsewhere ended, waited for that work, less any copy on its own stream.
     elsewhere = (streams[gaps.before] != stream) | (
@@ -80,21 +80,25 @@ def find_causes(kernels: DeviceKernels, gaps: Gaps, tasks: pl.DataFrame) -> Caus
     )
     held = np.flatnonzero(known & (queued == gaps.starts) & elsewhere)
     starts, ends = gaps.starts[held], gaps.ends[held]
-    copied = _covered_on_stream(tasks_of_role(tasks, "copy"), stream[held], starts, ends)
+    copied = _covered_on_stream(tasks, "copy", stream[held], starts, ends)
     waited[held] = np.maximum(waited[held], ends - starts - copied)
     return Causes(known, queued - gaps.starts, waited)
 
 
-def tasks_of_role(tasks: pl.DataFrame, role: str) -> pl.DataFrame:
-    return filtered(tasks[["stream", "start_ns", "duration_ns"]], tasks["role"] == role)
+def moments_of_role(tasks: pl.DataFrame, role: str) -> Intervals:
+    has_role = is_one_of(tasks["role"], role)
+    return Intervals.union(*(times[has_role] for times in bounds(tasks)))
 
 
-def _covered_on_stream(tasks: pl.DataFrame, streams: Ints, starts: Ints, ends: Ints) -> Ints:
-    """For each stretch, how much of it the tasks of its stream cover."""
+def _covered_on_stream(
+    tasks: pl.DataFrame, role: str, streams: Ints, starts: Ints, ends: Ints
+) -> Ints:
+    """For each stretch, how much of it the tasks of its stream that have this role cover."""
     covered = np.zeros(len(starts), np.int64)
-    if tasks.is_empty() or not len(starts):
+    if not len(starts) or not (has_role := is_one_of(tasks["role"], role)).any():
         return covered
-    own_streams, (own_starts, own_ends) = filled(tasks["stream"], _NO_STREAM), bounds(tasks)
+    own_streams = filled(tasks["stream"], _NO_STREAM)[has_role]
+    own_starts, own_ends = (times[has_role] for times in bounds(tasks))
     for stream in np.intersect1d(streams, np.append(own_streams, _NO_STREAM)):
         # Exports give no stream for a collective, so a task of any stream counts for it.
         counts, mine = (own_streams == stream) | (stream == _NO_STREAM), streams == stream

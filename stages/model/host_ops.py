@@ -1,9 +1,10 @@
 """Helpers for making `host_ops` and `steps`, shared by the readers of torch_npu's records."""
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
-from stages.algorithms.arrays import filtered
+from stages.algorithms.arrays import Ints, filled, filtered
 from stages.algorithms.text_columns import each_distinct
 from stages.model.tables.host import STEPS
 
@@ -15,6 +16,18 @@ AUTOGRAD = {
     "is_backward": pl.col("forward_thread").fill_null(0) != 0,
 }
 """From PyTorch's sequence number, which is negative for none, and its forward thread id."""
+
+
+def sequence_owners(ops: pl.DataFrame, is_backward: bool) -> tuple[Ints, Ints]:
+    """autograd's sequence numbers in rising order, and the row of each one's op in that direction.
+
+    Ops that need no gradient carry the next number too. The last op with a number owns it.
+    """
+    sequences = filled(ops["sequence"], -1)
+    is_candidate = (sequences >= 0) & (filled(ops["is_backward"], False) == is_backward)
+    rows = np.flatnonzero(is_candidate)[::-1]
+    numbers, latest = np.unique(sequences[rows], return_index=True)
+    return numbers, rows[latest]
 
 
 def step_numbers(names: pl.Series) -> pl.Series:

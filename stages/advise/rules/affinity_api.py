@@ -52,8 +52,8 @@ class AffinityOptions(RuleOptions):
 
 def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
     """Ops and optimizers that have a fused replacement."""
-    optimizers = view.ops(_OPTIMIZER)
-    if optimizers.is_empty() and view.ops("^aten::").is_empty():
+    optimizers = view.ops(_OPTIMIZER, *_COLUMNS, "name")
+    if optimizers.is_empty() and not view.names_matching(OPS, "^aten::"):
         raise NotApplicable(view.say("scheduling.affinity_api.no_aten"))
     is_frequent = pl.len().over("name") >= options.min_matches
     found = runs = _runs(view)
@@ -88,7 +88,7 @@ def affinity_api(view: DeviceView, options: AffinityOptions) -> Outcome:
 def _runs(view: DeviceView) -> pl.DataFrame:
     """One row for each match of `REPLACEMENTS` among a thread's outermost aten ops, by start. Each
     op is spelled as one letter, so that one regular expression finds all matches."""
-    ops = _outermost(view.ops(f"^aten::|{_OPAQUE}")[[*_COLUMNS, "name", "kernel_count"]])
+    ops = _outermost(view.ops(f"^aten::|{_OPAQUE}", *_COLUMNS, "name", "kernel_count"))
     spelled = each_distinct(ops["name"], _letters).to_numpy().tobytes().decode()
     matches = [(*one.span(), one.lastindex) for one in _alphabet()[1].finditer(spelled)]
     first, after, which = np.array(matches, np.int64).reshape(-1, 3).T

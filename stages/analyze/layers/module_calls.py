@@ -6,7 +6,7 @@ import polars as pl
 from stages.algorithms.arrays import Flags, Ints, filled, filtered, find, is_one_of, pick
 from stages.algorithms.forest import Forest
 from stages.algorithms.text_columns import each_distinct
-from stages.model.host_ops import MODULE_PREFIX
+from stages.model.host_ops import MODULE_PREFIX, sequence_owners
 
 
 class ModuleCalls:
@@ -18,8 +18,6 @@ class ModuleCalls:
     def __init__(self, ops: pl.DataFrame) -> None:
         self._ops = ops
         self._op_ids = ops["op_id"].to_numpy()
-        self._sequences = filled(ops["sequence"], -1)
-        self._is_backward = filled(ops["is_backward"], False)
         is_call = is_one_of(ops["kind"], "module")
         calls = filtered(ops[["op_id", "name", "module_id"]], is_call)
         instances = each_distinct(calls["name"], lambda name: name.str.strip_prefix(MODULE_PREFIX))
@@ -41,16 +39,15 @@ class ModuleCalls:
     def differentiated_by(self, kernels: pl.DataFrame) -> Ints:
         """For each kernel of a backward pass, the call whose gradient it computes."""
         parents = _rows_of(self._op_ids, self._ops["parent_id"])
-        nodes = nearest_marked(parents, self._is_backward & (self._sequences >= 0))
+        sequences = filled(self._ops["sequence"], -1)
+        nodes = nearest_marked(parents, filled(self._ops["is_backward"], False) & (sequences >= 0))
         node = pick(nodes, _rows_of(self._op_ids, kernels["op_id"]), -1)
-        return self.of_forward_ops(pick(self._sequences, node, -1))
+        return self.of_forward_ops(pick(sequences, node, -1))
 
     def of_forward_ops(self, sequences: Ints) -> Ints:
         """For each of autograd's sequence numbers, the call that ran its forward op."""
-        # Ops that need no gradient carry the next number too. The last with a number owns it.
-        forward = np.flatnonzero(~self._is_backward & (self._sequences >= 0))[::-1]
-        numbers, latest = np.unique(self._sequences[forward], return_index=True)
-        return pick(self._of_op[forward[latest]], find(numbers, sequences), -1)
+        numbers, rows = sequence_owners(self._ops, is_backward=False)
+        return pick(self._of_op[rows], find(numbers, sequences), -1)
 
     def sums(self, calls: Ints, values: Ints | None = None) -> Ints:
         """For each call, how often `calls` names it, or the sum of the `values` where it does."""

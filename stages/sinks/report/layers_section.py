@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from pipeline.table import STREAMING, Scans
+from pipeline.table import STREAMING, Scans, rows_of_profile
 from stages.model.tables.layers import FOLDED_LAYER, MODULE_TIME, SLOW_LAYERS
 from stages.sinks.report.device_labels import DEVICE, DeviceLabels, in_rank_order
 from stages.sinks.report.page_model import Block, PageTable, Section, Text
@@ -62,7 +62,7 @@ def _blocks(
     words: Wording,
 ) -> list[Block | None]:
     folded, modules = (
-        scans[table].filter(profile=device["profile"], device=device["device"]).collect()
+        rows_of_profile(scans, table, device["profile"]).filter(device=device["device"]).collect()
         for table in (FOLDED_LAYER, MODULE_TIME)
     )
     by_block = folded.partition_by("block")

@@ -1,9 +1,12 @@
 """torch_npu's records, in the form that both its timeline and its database need."""
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT, Tables
+from stages.algorithms.arrays import taken
 from stages.algorithms.text_columns import each_distinct
+from stages.model.host_ops import sequence_owners
 from stages.model.tables.host import HOST_OPS
 from stages.model.tables.vendor_layout import PYTHON_CALLS, QUEUED_JOBS
 from stages.sinks.vendor_layout.vendor_values import prefixed
@@ -52,9 +55,9 @@ def python_calls(tables: Tables) -> pl.DataFrame:
 
 
 def autograd_pairs(ops: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The forward and the backward op of each sequence number that has both: the last of each."""
-    lasts = ops.drop_nulls("sequence").unique(
-        ["sequence", "is_backward"], keep="last", maintain_order=True
-    )
-    paired = lasts.filter(pl.col("sequence").is_duplicated())
-    return paired.filter(~pl.col("is_backward")), paired.filter("is_backward")
+    """The forward and the backward op of each sequence number that has both."""
+    numbers, forward = sequence_owners(ops, is_backward=False)
+    backward_numbers, backward = sequence_owners(ops, is_backward=True)
+    forward = forward[np.isin(numbers, backward_numbers)]
+    backward = backward[np.isin(backward_numbers, numbers)]
+    return taken(ops, np.sort(forward)), taken(ops, np.sort(backward))
