@@ -218,8 +218,12 @@ def _single(value: int, dtype: pl.DataType) -> pl.Series:
 
 
 def is_known(column: pl.Series) -> Flags:
-    """Marks the values that are not null, with no query."""
-    return filled(column == column, False) if column.has_nulls() else np.ones(len(column), bool)
+    """Marks the values that are not null, with no query where they are few."""
+    if not column.has_nulls():
+        return np.ones(len(column), bool)
+    return (
+        filled(column == column, False) if len(column) < _MANY else column.is_not_null().to_numpy()
+    )
 
 
 def repeated(value: object, size: int, dtype: DataType) -> pl.Series:

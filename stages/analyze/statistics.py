@@ -23,13 +23,13 @@ from stages.model.tables.statistics import (
 
 _EXACT = pl.col("exact_ns")
 _FIGURES = {
-    "count": pl.len(),
+    "count": pl.len().cast(pl.Int64),
     "total_ns": _EXACT.sum(),
     "min_ns": _EXACT.min(),
     "mean_ns": _EXACT.mean(),
     "max_ns": _EXACT.max(),
 }
-_ROUNDED = (pl.col("total_ns", "min_ns", "mean_ns", "max_ns") + 0.5).floor()
+_ROUNDED = (pl.col("total_ns", "min_ns", "mean_ns", "max_ns") + 0.5).floor().cast(pl.Int64)
 _IN_COLLECTIVE = pl.col("task_type").is_in(["COMMUNICATION", "HCCL_AI_CPU"]).fill_null(False)
 
 
@@ -45,14 +45,15 @@ def _totals(durations: pl.DataFrame) -> Tables:
 def _with_shares(table: Table, totals: pl.DataFrame) -> pl.DataFrame:
     # Sums of doubles depend on their order in the last bits, which must not reach the output.
     total = pl.col("total_ns").round(2)
-    totals = totals.sort(pl.exclude(_FIGURES)).with_columns(
-        share=(total / total.sum().over("device")).fill_nan(0).round(12)
+    shares = (
+        totals.lazy()
+        .sort(pl.exclude(_FIGURES))
+        .with_columns(_ROUNDED, share=(total / total.sum().over("device")).fill_nan(0).round(12))
+        # With no op types, as at level 0, there is nothing to tell apart.
+        .filter(pl.col("op_type").is_not_null().any().over("device"))
+        .sort("total_ns", descending=True, maintain_order=True)
     )
-    # With no op types, as at level 0, there is nothing to tell apart.
-    typed = totals.filter(pl.col("op_type").is_not_null().any().over("device")).with_columns(
-        _ROUNDED
-    )
-    return table.conform(typed.sort("total_ns", descending=True, maintain_order=True))
+    return table.conform(shares.collect(engine="in-memory"))
 
 
 def op_statistics(tables: Tables, options: Options, context: Context) -> Tables:

@@ -44,9 +44,9 @@ LAUNCH_COLUMNS_OF_TASKS = (
 
 def _ids(tasks: pl.DataFrame) -> dict[str, pl.Series]:
     """The ids of matched tasks as the public tables have them."""
-    contexts = tasks["context"].cast(pl.UInt32, strict=False)  # -1 becomes null
-    ids = {"stream": tasks["stream"], "task_id": tasks["task"], "context_id": contexts}
-    return {name: one.cast(pl.Int64) for name, one in ids.items()}
+    columns = tasks[["stream", "task", "context"]]
+    stream, task, context = (pl.Series(one.to_numpy().astype(np.int64)) for one in columns)
+    return {"stream": stream, "task_id": task, "context_id": context.set(context < 0, None)}
 
 
 def _either(flags: Flags, if_true: str, if_false: str) -> pl.Series:

@@ -1,6 +1,7 @@
 """The names of the PMU metrics: ours, as columns of `counters`, and the vendor's headers."""
 
 import re
+from functools import cache
 
 import polars as pl
 
@@ -69,6 +70,7 @@ _NAMES = frozenset(column.name for column in COUNTER_COLUMNS)
 _UNITS = {"(us)": "_ns", "(gb/s)": "_gb_s", "(kb)": "_kb", "(%)": ""}
 
 
+@cache
 def counter_column(header: str) -> str | None:
     """Our column for a vendor's CSV header, or None. A `_ns` column holds microseconds there."""
     name = header.strip().lower().replace("_exe_", "_").replace("aicore_time", "aic_time")

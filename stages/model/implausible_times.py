@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
-from stages.algorithms.arrays import Flags, Ints, filled, order_by
+from stages.algorithms.arrays import Flags, Ints, filled, filtered, is_known, order_by
 from stages.model.collective_names import group_ending
 
 STATED_MARGIN_NS = 10**9
@@ -147,20 +147,15 @@ def with_overruns_cut(
     if rows.is_empty() or not (is_long := rows["duration_ns"] > MIN_OVERRUN_NS).any():
         return rows
     # Long waits are common, and long kernels are not.
-    if not rows.select((runs_in_turn & is_long).any()).item():
+    in_turn = rows.select(runs_in_turn).to_series()
+    if not (in_turn & is_long).any():
         return rows
-    is_known = pl.all_horizontal(pl.col("stream", task, "start_ns", "duration_ns").is_not_null())
-    device = pl.col("device").fill_null(0) if "device" in rows else pl.lit(0)
-    kernels = (
-        rows.lazy()
-        .with_row_index("place")
-        .filter(runs_in_turn, is_known)
-        .select("place", device.alias("device"), "stream", task, "start_ns", "duration_ns")
-        .collect()
-    )
-    if len(kernels) <= MIN_COVERED:
+    needed = rows[["stream", task, "start_ns", "duration_ns"]]
+    is_checked = np.all([filled(in_turn, False), *map(is_known, needed)], axis=0)
+    if len(places := np.flatnonzero(is_checked)) <= MIN_COVERED:
         return rows
-    places, devices, streams, tasks, starts, durations = (column.to_numpy() for column in kernels)
+    streams, tasks, starts, durations = (one.to_numpy() for one in filtered(needed, is_checked))
+    devices = filled(rows["device"], 0)[places] if "device" in rows else np.zeros_like(places)
     order = order_by(devices, streams, starts)
     streams = (devices.astype(np.int64) << 48 ^ streams)[order]
     starts, durations = starts[order], durations[order]

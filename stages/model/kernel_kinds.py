@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.algorithms.arrays import is_known, is_one_of, nulls, with_values
 from stages.algorithms.text_columns import each_distinct
 from stages.model.op_types import types_in_names
 from stages.model.tables.device import KERNELS
@@ -64,8 +66,8 @@ def classified(
     kind = each_distinct(rows.select(label).to_series(), _kinds_of_labels)
     rows = rows.with_columns(kind=pl.when(_on_ai_cpu(rows)).then(_text("ai_cpu")).otherwise(kind))
 
-    is_open = is_compute & _KIND.is_null() & _CORE.is_in(["AI_CORE", "MIX_AIC"])
-    if len(places := rows.select(is_open).to_series().arg_true()):
+    is_open = is_one_of(rows["role"], "compute") & is_one_of(rows["core"], "AI_CORE", "MIX_AIC")
+    if len(places := pl.Series(np.flatnonzero(is_open & ~is_known(rows["kind"])))):
         ai_core_is_cube = _ai_core_is_cube(rows if like is None else like)
         on_cube = _used_the_cube(rows, places, counters(), ai_core_is_cube)
         rows = rows.with_columns(rows["kind"].scatter(places.filter(on_cube), "matmul"))
@@ -79,8 +81,8 @@ def sorts_of_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
 
 def _with_cores(kernels: pl.DataFrame) -> pl.DataFrame:
     absent = (name for name in _MAY_BE_ABSENT if name not in kernels)
-    rows = kernels.with_columns(pl.lit(None, KERNELS.schema[name]).alias(name) for name in absent)
-    rows = _with_types(rows)
+    added = {name: nulls(kernels.height, KERNELS.schema[name]) for name in absent}
+    rows = _with_types(with_values(kernels, **added))
     # Some runtimes give every mix kernel the cube's type, and only its context shows what it is.
     is_mix = (_CORE == "AI_CORE") & pl.col("context_id").is_not_null()
     return rows.with_columns(core=pl.coalesce("task_type", pl.when(~is_mix).then("core")))
@@ -91,12 +93,12 @@ def _text(value: str) -> pl.Expr:
 
 
 def _with_types(kernels: pl.DataFrame) -> pl.DataFrame:
-    lacks_type = kernels["op_type"].is_null()
+    lacks_type = pl.Series(~is_known(kernels["op_type"]))
     if lacks_type.any():
         names = kernels.select(pl.when(lacks_type).then("name")).to_series()
         types = kernels["op_type"].fill_null(each_distinct(names, types_in_names))
         kernels = kernels.with_columns(types)
-    return kernels.with_columns(type_from_name=lacks_type)
+    return with_values(kernels, type_from_name=lacks_type)
 
 
 def _kinds_of_labels(labels: pl.Series) -> pl.Series:

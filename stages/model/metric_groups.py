@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -66,6 +67,7 @@ def _counts(names: str, *events: int) -> Formulas:
     return {name: _sum({event: 1}) for name, event in zip(names.split(), events, strict=True)}
 
 
+@cache
 def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
     icache = {"icache_miss_rate": _quotient(0x55, 0x54)}
     widths = (16, 16) if chip.narrow_vectors else (64, 32)
@@ -142,6 +144,7 @@ def _groups(chip: Chip, native: bool) -> dict[str, Formulas]:
     }
 
 
+@cache
 def _groups_v6() -> dict[str, Formulas]:
     return {
         "PipeUtilization": {

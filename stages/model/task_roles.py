@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from stages.algorithms.arrays import filled, is_one_of
 from stages.algorithms.text_columns import each_distinct
 
 KERNEL_CORES = {
@@ -36,7 +37,8 @@ def hidden_in_summary(ops: pl.DataFrame) -> pl.Series:
     """Whether the op summary leaves each op's task out. Such a task is no kernel."""
     types = ops["task_type"]
     is_inside = (types == "COMMUNICATION") & ~ops["name"].cat.ends_with("AivKernel")
-    return (types.is_in(["WRITE_BACK", "INVALID", "HCCL_AI_CPU"]) | is_inside).fill_null(False)
+    is_hidden = is_one_of(types, "WRITE_BACK", "INVALID", "HCCL_AI_CPU")
+    return pl.Series(is_hidden | filled(is_inside, False))
 
 
 def core_by_type(types: pl.Series) -> pl.Series:
@@ -48,16 +50,14 @@ def core_by_type(types: pl.Series) -> pl.Series:
 
 def copy_or_wait(types: pl.Series) -> pl.Series:
     """The role `copy` or `wait` for each type, or null. For tasks of no op and no collective."""
-    return _first_match(types, _OF_ANY_TASK)
+    return each_distinct(types, _first_match, tuple(_OF_ANY_TASK.items()))
 
 
 def role_by_type(types: pl.Series) -> pl.Series:
     """The role of each type, or null. For a timeline, which does not say which tasks are ops."""
-    return _first_match(types, _WITHOUT_A_LAUNCH)
+    return each_distinct(types, _first_match, tuple(_WITHOUT_A_LAUNCH.items()))
 
 
-def _first_match(types: pl.Series, patterns: dict[str, str]) -> pl.Series:
-    tests = [
-        pl.when(pl.first().str.contains(text)).then(pl.lit(role)) for role, text in patterns.items()
-    ]
-    return each_distinct(types, lambda own: own.to_frame().select(pl.coalesce(tests)).to_series())
+def _first_match(types: pl.Series, patterns: tuple[tuple[str, str], ...]) -> pl.Series:
+    tests = (pl.when(pl.first().str.contains(text)).then(pl.lit(role)) for role, text in patterns)
+    return types.to_frame().select(pl.coalesce(tests)).to_series()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipeline.table import TEXT
+from pipeline.run_cache import cached_for_run
 from stages.algorithms.arrays import Array, Floats, scaled_round
 from stages.algorithms.text_columns import each_distinct
 from stages.sinks.spreadsheet_text import as_text
@@ -19,6 +19,8 @@ REPEAT_MARK = "#"
 """It and a number follow a header that a file has several times. They are not written."""
 
 _MANY = 1 << 15
+_TABLE_SIZES = (1 << 11, 1 << 17)
+"""In thousandths: enough for ratios, and for the times of kernels up to 131 microseconds."""
 _TIMESTAMP = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])
 
 
@@ -60,11 +62,21 @@ def rounded(values: pl.Series) -> pl.Series:
 
 
 def thousandths(counts: Floats) -> pl.Series:
-    """`counts / 1000`, with null for NaN. Floats print slowly, so 0 to 2 come from a table."""
-    if len(counts) >= _MANY and np.fmin.reduce(counts) >= 0 and np.fmax.reduce(counts) <= 2000:
-        spelled = pl.Series(np.arange(2001) / 1000).cast(pl.String).cast(TEXT)
-        return spelled.gather(pl.Series(counts).cast(pl.UInt32, strict=False))
+    """`counts / 1000`, with null for NaN. Floats print slowly, so small ones come from a table."""
+    if len(counts) >= _MANY and np.fmin.reduce(counts) >= 0:
+        highest = np.fmax.reduce(counts)
+        for size in _TABLE_SIZES:
+            if highest < size <= len(counts):
+                rows = np.fmin(counts, size).astype(np.uint32)
+                return _spelled_thousandths(size)[pl.Series(rows)]
     return pl.Series(counts / 1000 + 0.0, nan_to_null=True)
+
+
+@cached_for_run
+def _spelled_thousandths(size: int) -> pl.Series:
+    """0.0, 0.001 and so on, and then a null. They are kept apart from the profiles' names."""
+    numbers = pl.Series(np.append(np.arange(size) / 1000, np.nan), nan_to_null=True)
+    return numbers.cast(pl.String).cast(pl.Categorical(pl.Categories("thousandths")))
 
 
 def text(cells: pl.Series, spell: Callable[[pl.Series], pl.Series] = as_text) -> pl.Series:

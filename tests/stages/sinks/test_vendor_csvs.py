@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pytest
 
 from stages.sinks.vendor_formatting import thousandths, timestamp
 from tests.support.dumps import Dump, csv_rows, export, ops
@@ -27,10 +28,11 @@ def test_a_row_has_the_vendors_cells(tmp_path):
     assert (row["aiv_time(us)"], unmeasured["aiv_time(us)"]) == ("0.0", "N/A")
 
 
-def test_long_columns_are_spelled_like_short_ones():
+@pytest.mark.parametrize("highest", [2047, 2048, 2**17 - 1, 2**17])
+def test_long_columns_are_spelled_like_short_ones(highest):
     random = np.random.default_rng(0)
     times = random.integers(10**18, 2**63 - 1, 70_000)
-    counts = np.append(random.integers(0, 2000, 70_000), [np.nan, -0.0])
+    counts = np.append(random.integers(0, highest, 140_000), [highest, np.nan, -0.0])
 
     def written(cells):
         return cells.to_frame().write_csv(include_header=False, null_value="nan").splitlines()
