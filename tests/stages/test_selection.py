@@ -101,7 +101,7 @@ def test_window_is_the_same_time_on_all_ranks_of_an_analysis(tmp_path):
         settings={"select.time_ns": window},
     )
 
-    lengths = result["step_time"].group_by("rank").agg(pl.col("step_ns").sum())
+    lengths = result.tables["step_time"].group_by("rank").agg(pl.col("step_ns").sum())
     assert dict(lengths.rows()) == dict.fromkeys((0, 1), window[1] - window[0])
     assert result.exit_code == 0
 

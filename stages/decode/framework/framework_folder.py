@@ -13,8 +13,9 @@ from pipeline.problems import Problems
 from stages.algorithms.arrays import Ints, filtered, with_values
 from stages.algorithms.intervals import Intervals
 from stages.decode.clock_checks import checked_metadata
-from stages.decode.framework.parse_records import RecordIndex, read_bare, read_tagged
+from stages.decode.framework.parse_records import read_bare, read_tagged
 from stages.decode.framework.record_clock import RecordClock, read_record_clock
+from stages.decode.framework.record_index import RecordIndex
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import MEMORY_FILE, OP_MARK_FILE, OP_RANGE_FILE, Tagged
 from stages.formats.row_storage import Storage

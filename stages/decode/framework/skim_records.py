@@ -5,6 +5,7 @@ decoded, and so are the few at each step's edges, so that every kernel keeps its
 show a sign of damage are decoded whole, which also reports it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,14 +14,21 @@ import polars as pl
 from pipeline.problems import Problems
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Flags, Ints, count, find, order_by
-from stages.algorithms.group_ids import group_ids, max_by_id, min_by_id
+from stages.algorithms.group_ids import max_by_id, min_by_id
 from stages.algorithms.intervals import Intervals, bounds
 from stages.decode.framework.chosen_time import chosen_time
 from stages.decode.framework.framework_folder import FrameworkFolder, Skim
 from stages.decode.framework.op_ranges import read_ranges
-from stages.decode.framework.parse_records import RecordIndex, index_records
+from stages.decode.framework.parse_records import index_records
+from stages.decode.framework.record_index import IS_NUMBERED, RecordIndex
 from stages.formats import framework_records
-from stages.formats.framework_records import OP_MARK_FILE, OP_RANGE_FILE
+from stages.formats.framework_records import (
+    OP_MARK_FILE,
+    OP_MARKS,
+    OP_RANGE_FILE,
+    OP_RANGES,
+    Tagged,
+)
 from stages.model.host_ops import profiler_steps
 from stages.model.lost_records import if_many
 from stages.model.needed_ops import inside_or_around, reach
@@ -62,14 +70,12 @@ def skimmed(
 
     `modules` are the module calls, and `marked` the steps that the devices marked.
     """
-    index = index_records(folder.path / OP_RANGE_FILE, framework_records.OP_RANGES)
+    ops = _timed(folder, OP_RANGE_FILE, OP_RANGES, ("start", "end"), "thread", "scope", IS_NUMBERED)
     # Only its scope tells a range of the program, which may begin a step, from an op.
-    if index is None or "scope" not in (index.tagged.fixed.names or ()):
-        return folder
-    if (ops := _timed(folder, index, ("start", "end"), "thread", "scope", "is_numbered")) is None:
+    if ops is None or "scope" not in ops.fields:
         return folder
     starts, ends = ops.fields["start"], ops.fields["end"]
-    is_range = ops.fields["is_numbered"] | (ops.fields["scope"] == framework_records.USER_SCOPE)
+    is_range = ops.fields[IS_NUMBERED] | (ops.fields["scope"] == framework_records.USER_SCOPE)
     steps = _host_steps(folder, ops.only(is_range))
     spans = chosen_time(steps if steps.height else marked, tables, folder.context)
     if spans is None:
@@ -82,7 +88,7 @@ def skimmed(
 
     records = {}
     if (folder.path / OP_MARK_FILE).exists():
-        marks = _marks(folder)
+        marks = _timed(folder, OP_MARK_FILE, OP_MARKS, ("time",), "kind", "correlation", "thread")
         jobs = _jobs(marks.fields) if marks else None
         if marks is None or jobs is None or _outlast(jobs, int(ends.max())):
             return folder
@@ -97,16 +103,23 @@ def skimmed(
 
 
 def _timed(
-    folder: FrameworkFolder, index: RecordIndex, times: tuple[str, ...], *others: str
+    folder: FrameworkFolder,
+    name: str,
+    layouts: Sequence[Tagged],
+    times: tuple[str, ...],
+    *others: str,
 ) -> _Records | None:
-    """None if a time is not of this capture, or the file may repeat itself."""
-    fields = index.fields(*times, *others)
+    """None if the file has no record, a time that is not of this capture, or may repeat itself."""
+    found = index_records(folder.path / name, layouts, (*times, *others))
+    if found is None or not found[0].starts.size:
+        return None
+    index, fields = found
     ticks = fields[times[0]]
     if ((ticks[1:] == ticks[0]) & (ticks[:-1] != ticks[0])).any():
         return None
     is_timed = (ticks != 0) & (fields[times[-1]] != 0)
     if not is_timed.all():
-        fields = {name: values[is_timed] for name, values in fields.items()}
+        fields = {field: values[is_timed] for field, values in fields.items()}
     first, last = fields[times[0]], fields[times[-1]]
     if not len(first) or (first > last).any():
         return None
@@ -128,14 +141,10 @@ def _beside(edges: Ints, threads: Ints, starts: Ints, ends: Ints) -> Flags:
     after it. A launch has the step in which its thread last began or ended an op."""
     places = edges.searchsorted(starts)
     holds_edge = np.append(edges, np.iinfo(np.int64).max)[places] <= ends
-    groups = group_ids(threads, places * 2 + holds_edge)
+    thread_numbers = pl.Series(threads).unique().sort().to_numpy().searchsorted(threads)
+    groups = (thread_numbers * (len(edges) + 1) + places) * 2 + holds_edge
     is_outermost = (starts == min_by_id(starts, groups)) | (ends == max_by_id(ends, groups))
     return np.asarray(holds_edge | is_outermost)
-
-
-def _marks(folder: FrameworkFolder) -> _Records | None:
-    index = index_records(folder.path / OP_MARK_FILE, framework_records.OP_MARKS)
-    return index and _timed(folder, index, ("time",), "kind", "correlation", "thread", "length")
 
 
 def _jobs(marks: dict[str, Array]) -> _Jobs | None:

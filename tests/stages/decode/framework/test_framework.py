@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.stage import Options
-from stages.decode.framework import parse_records
+from stages.decode.framework import record_index
 from stages.decode.framework.framework_stage import framework
 from stages.model.tables.host import HOST_OPS, LAUNCHERS, MEMORY, STEPS
 from stages.model.tables.raw import STEP_MARKS
@@ -233,7 +233,7 @@ def test_a_damaged_length_loses_one_record(tmp_path, length):
 
 
 def test_text_that_looks_like_a_record_is_not_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(parse_records, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(record_index, "BLOCK_BYTES", 50)
     ranges = [op("a", 1, 2, stack=op("fake", 3, 4)), op("c", 5, 6)]
 
     tables, problems = decode_worker(tmp_path, op_range=ranges)
