@@ -31,6 +31,15 @@ def looks_like_url(text: str, folder: Path) -> bool:
     return bool(_SCHEME.match(text)) and not os.path.lexists(folder / text)
 
 
+def refuse_url(text: str, folder: Path, place: str) -> None:
+    """For a path that is no input."""
+    if looks_like_url(text, folder):
+        raise ConfigError(
+            f"{place}: only the input can be in object storage. Give a path on a file system, "
+            "and upload the results afterwards."
+        )
+
+
 def input_url(text: str, place: str) -> Path:
     """Check a URL. No message repeats it, since it may hold a secret."""
     scheme = _SCHEME.match(text)

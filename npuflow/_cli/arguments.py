@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from npuflow._presets import config_file
+from pipeline.urls import refuse_url
 
 
 def path(text: str) -> Path:
@@ -18,8 +19,14 @@ def path(text: str) -> Path:
     return Path(text)
 
 
+def _output_path(text: str) -> Path:
+    refuse_url(text, Path(), "--output")
+    return path(text)
+
+
 def path_option(*flags: str, text: str, metavar: str = "PATH") -> object:
-    return typer.Option(*flags, metavar=metavar, parser=path, help=text)
+    parser = _output_path if "--output" in flags else path
+    return typer.Option(*flags, metavar=metavar, parser=parser, help=text)
 
 
 def number_option(*flags: str, text: str, least: int = 1) -> object:

@@ -12,7 +12,7 @@ from pipeline.config.registry import registered
 from pipeline.config.validation import validate
 from pipeline.config.yaml_text import parse_yaml, read_yaml, unshared
 from pipeline.errors import ConfigError, suggest
-from pipeline.urls import input_url, looks_like_url
+from pipeline.urls import input_url, looks_like_url, refuse_url
 
 MAX_PATH_LENGTH = 4096
 """The longest path that Linux can open."""
@@ -232,13 +232,9 @@ def _resolve(
     text = os.fspath(value)
     if expand and isinstance(value, str):
         text = os.path.expanduser(_expand_variables(text, place))  # noqa: PTH111
-    if looks_like_url(text, folder):
-        if not takes_urls:
-            raise ConfigError(
-                f"{place}: only the input can be in object storage. Give a path on a file system, "
-                "and upload the results afterwards."
-            )
+    if takes_urls and looks_like_url(text, folder):
         return input_url(text, place)
+    refuse_url(text, folder, place)
     if not text or "\0" in text or len(text) > MAX_PATH_LENGTH:
         raise ConfigError(f"{place}: {text!r:.80} is not a path.")
     try:

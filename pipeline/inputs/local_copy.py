@@ -27,6 +27,7 @@ def local_copy(profile: Profile, scratch: Path) -> Iterator[tuple[Profile, Reloc
         yield _at(profile, origin, origin.unpacked)
         return
     with spill_folder(scratch, 0) as parent:
+        parent.chmod(0o700)  # it may lie in a folder that all users share
         folder = parent / "copy" / origin.root.name
         try:
             _download(origin, folder)

@@ -24,11 +24,13 @@ needs_s3_server = pytest.mark.skipif(WEED is None, reason="needs SeaweedFS's wee
 BUCKET = "dumps"
 ADMIN = ("ADMINKEY0001", "admin-secret-0001")
 READER = ("READERKEY0002", "reader-secret-0002")
-"""May list the bucket, and read only what is under `open/` and `half/rank0/`."""
+"""May list the bucket, and read only what is under `half/rank0/`."""
+NO_LISTING = ("OBJECTKEY0003", "object-secret-0003")
 
 _IDENTITIES = [
     ("admin", ADMIN, ["Admin", "Read", "Write", "List"]),
-    ("reader", READER, [f"List:{BUCKET}", f"Read:{BUCKET}/open/*", f"Read:{BUCKET}/half/rank0/*"]),
+    ("reader", READER, [f"List:{BUCKET}", f"Read:{BUCKET}/half/rank0/*"]),
+    ("no-listing", NO_LISTING, [f"Read:{BUCKET}"]),
 ]
 _PORTS = [
     f"-{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
@@ -58,10 +60,16 @@ class Server:
 
     def put(self, objects):
         def put_one(key):
-            self.client.call_s3("put_object", Bucket=BUCKET, Key=key, Body=objects[key])
+            # The server now and then answers one of several uploads with "please try again".
+            wait_for(lambda: self._takes(key, objects[key]), seconds=30)
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(put_one, objects))
+
+    def _takes(self, key, data):
+        with suppress(OSError):
+            return self.client.call_s3("put_object", Bucket=BUCKET, Key=key, Body=data)
+        return None
 
     def upload(self, folder, prefix):
         files = filter(Path.is_file, folder.rglob("*"))
@@ -72,8 +80,7 @@ class Server:
         with suppress(Exception):  # each of its parts starts in turn
             with suppress(FileExistsError):
                 self.client.call_s3("create_bucket", Bucket=BUCKET)
-            self.put({"ready": b"ready" * 1000})
-            return True
+            return self._takes("ready", b"ready" * 1000)
         return False
 
 

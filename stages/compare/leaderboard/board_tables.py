@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.problems import printable
 from pipeline.table import Table
 from stages.compare.calls.kernel_times import KernelTimes
 from stages.compare.calls.ratios import Ratios
@@ -71,7 +72,7 @@ def _ranking(variants: Sequence[Variant], base: str, ratios: Mapping[str, Ratios
     for variant in variants:
         row: dict[str, Any] = {
             "variant": variant.name,
-            "path": str(variant.path),
+            "path": printable(variant.path),
             "status": status_of(variant, variant.name in ratios),
             "profile_count": len(variant.profiles),
         }

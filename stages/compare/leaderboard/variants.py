@@ -12,6 +12,7 @@ from pipeline.files import PRIVATE
 from pipeline.plan.profile_names import profile_names
 from pipeline.problems import printable
 from pipeline.profile import Summary
+from pipeline.urls import is_url
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def find_variants(context: RunContext) -> list[Variant]:
 
 def _absolute(path: str | Path) -> Path:
     """Links are not followed, since a link's name is the user's choice."""
-    return Path(os.path.abspath(printable(path)))  # noqa: PTH100
+    named = Path(printable(path))
+    return named if is_url(named) else Path(os.path.abspath(named))  # noqa: PTH100
 
 
 def _entries(root: Path, profiles: Sequence[Path]) -> tuple[Path, list[Path]]:
@@ -103,7 +105,7 @@ def choose_base(variants: Sequence[Variant], timed: Collection[str], asked: str 
         raise ConfigError(f"--base: there is no variant '{asked}'. {suggest(asked, known)}")
     if named[0].name not in timed:
         raise ProfileError(
-            f"{named[0].path}: is the base, and has no compute kernel that could be read. Choose "
-            "another with --base."
+            f"{printable(named[0].path)}: is the base, and has no compute kernel that could be "
+            "read. Choose another with --base."
         )
     return named[0]

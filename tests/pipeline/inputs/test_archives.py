@@ -12,9 +12,10 @@ import pyarrow
 import pytest
 
 import npuflow
+from npuflow._cli.commands import submit
 from pipeline.config.loading import load_config
 from pipeline.errors import ConfigError, ProfileError
-from pipeline.execute import runner
+from pipeline.execute import runner, slurm
 from pipeline.inputs import unpacking
 from pipeline.plan.shard import Shard
 from stages.sources.find import find_profiles
@@ -134,6 +135,23 @@ def test_later_run_unpacks_only_what_it_needs_and_gets_the_same(every_form, tmp_
 
     assert all(reused(output))
     assert described(output, archive / "job")[1] == expected[1]
+
+
+def test_shard_that_follows_submit_does_not_search_again(job, tmp_path, monkeypatch):
+    archive, output = pack(job, tmp_path / "a.tgz"), tmp_path / "out"
+    (path := tmp_path / "run.yaml").write_text(f"stages: {STAGES}")
+    monkeypatch.setattr(slurm, "max_array_tasks", lambda: 10)
+    monkeypatch.setattr(slurm, "submit", lambda submission: ("1", "2"))
+    submit.command(path, [archive], output)
+    assert not leftovers(output)
+
+    def no_search(*arguments):
+        raise AssertionError
+
+    config = load_config(path, input=archive, output=output)
+    finished = runner.run(config, no_search, runner.Watcher(), Shard(1, 3))
+
+    assert [(one.summary.rank, one.summary.status) for one in finished.outcomes] == [(1, "done")]
 
 
 def test_last_member_of_a_name_counts_also_in_a_later_run(job, tmp_path):

@@ -35,6 +35,7 @@ from tests.support.engine import results
 from tests.support.object_storage import (
     ADMIN,
     BUCKET,
+    NO_LISTING,
     READER,
     Proxy,
     keep_to_loopback,
@@ -203,6 +204,29 @@ def test_denied_read_fails_its_profile_alone_until_it_is_allowed(
     assert reused(tmp_path / "out") == [True, False]
 
 
+def test_one_object_needs_no_right_to_list(proxy, url, tmp_path, monkeypatch):
+    keep_to_loopback(monkeypatch, proxy.server_port, NO_LISTING)
+
+    assert run(f"{url}/rank1/{TRACE}", tmp_path / "out").tables["kernels"].height == 2
+    with pytest.raises(ProfileError, match="AccessDenied"):
+        found(url)
+
+
+def test_database_that_cannot_be_looked_into_is_damage(server, proxy, job, tmp_path, monkeypatch):
+    with closing(sqlite3.connect(job / "renamed.db")) as connection, connection:
+        connection.execute("CREATE TABLE FILLER AS SELECT zeroblob(200000)")
+        for number in range(100):  # so that the list of tables goes on after the first read
+            connection.execute(f"CREATE TABLE T{number} ({'column' * 20})")
+    monkeypatch.setattr(object_storage, "READ_ATTEMPTS", 1)
+    reads, problems = count(), Problems()
+    proxy.drop = lambda key: key.endswith(".db") and next(reads) > 0
+
+    assert len(found(server.upload(job, "look"), problems)) == 3
+    assert [(one.path, one.kind, one.severity) for one in problems.listed()] == [
+        (f"s3://{BUCKET}/look/renamed.db", "unreadable_file", "damage")
+    ]
+
+
 def test_dropped_connection_is_retried(proxy, job, url, tmp_path):
     seen = {}
     proxy.drop = lambda key: next(seen.setdefault(key, count())) % 2 == 0  # listings too
@@ -315,6 +339,15 @@ def test_dask_workers_copy_and_spread_profiles(server, job, tmp_path):
     assert described(tmp_path / "out", url)[0] == described(tmp_path / "local", folder)[0]
     assert spread.tables["kernels"].equals(npuflow.open(tmp_path / "local").tables["kernels"])
     assert not leftovers(tmp_path)
+
+
+def test_leaderboard_names_its_variants_by_their_urls(url, tmp_path):
+    settings = {"leaderboard.base": f"{url}/rank1"}
+
+    result = npuflow.run("leaderboard", input=url, output=tmp_path / "out", settings=settings)
+
+    paths = result.tables["leaderboard_variants"]["path"]
+    assert sorted(paths) == [f"{url}/rank{rank}" for rank in range(3)]
 
 
 def test_comparison_names_a_side_by_its_url(job, url, tmp_path):

@@ -9,6 +9,7 @@ from pipeline.config.loading import load_config
 from pipeline.errors import ConfigError
 from pipeline.inputs.object_storage import needs_bucket_in_host
 from pipeline.urls import as_given
+from tests.support import cli
 from tests.support.copied_inputs import run
 from tests.support.object_storage import keep_to_loopback
 
@@ -57,6 +58,14 @@ def test_refusal_of_a_url_does_not_repeat_it(url, message):
 def test_only_the_input_can_be_a_url(key):
     with pytest.raises(ConfigError, match=f"{key}: only the input can be in object storage"):
         load_config({"stages": ["csv"]}, settings=[f"{key}=s3://bucket/out"])
+
+
+@pytest.mark.parametrize("command", [["simulate"], ["timeline", "out"], ["analyze", "job"]])
+def test_no_command_takes_a_url_for_a_folder_to_write(tmp_path, command):
+    done = cli(*command, "-o", "s3://bucket/out", cwd=tmp_path)
+
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "--output: only the input can be in object storage" in done.stderr
 
 
 def test_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
