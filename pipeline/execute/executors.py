@@ -27,11 +27,13 @@ def execute(
         remove_abandoned(executor.scratch)
     if not jobs:
         return
-    if executor.kind in ("auto", "threads"):
-        on_this_machine(plan, scratch, jobs, on_done, tell, after_kill)
-    else:
-        from pipeline.execute.dask_client import on_workers  # it imports `distributed`
+    try:
+        if executor.kind in ("auto", "threads"):
+            on_this_machine(plan, scratch, jobs, on_done, tell, after_kill)
+        else:
+            from pipeline.execute.dask_client import on_workers  # it imports `distributed`
 
-        on_workers(plan, scratch, jobs, on_done, tell)
-    if executor.scratch is not None:
-        remove_abandoned(executor.scratch)  # of workers that died
+            on_workers(plan, scratch, jobs, on_done, tell)
+    finally:
+        if executor.scratch is not None:
+            remove_abandoned(executor.scratch)  # of workers that died or were stopped

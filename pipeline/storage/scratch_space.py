@@ -1,9 +1,11 @@
 """A folder for a spilled profile's parts, or for copies of the input. It is locked while in use."""
 
+import atexit
 import fcntl
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,7 +23,9 @@ def spill_folder(parent: Path, needed_bytes: int) -> Iterator[Path]:
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True)
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            # After Ctrl-C or SIGTERM, the command exits without waiting for this thread.
+            stack.callback(remove := atexit.register(partial(_remove, folder)))
+            stack.callback(atexit.unregister, remove)
             # It gets its name once it is held, so that no other run finds it free.
             lock = stack.enter_context((folder / "new").open("w"))
             with suppress(OSError):  # where there are no locks, no other run can take it either
@@ -44,10 +48,17 @@ def remove_abandoned(parent: Path) -> None:
     for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(OSError), path.open("r+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The lock goes last, so that a kill here leaves the folder to the next run.
-            for part in path.parent.iterdir():
-                if part.is_dir():
-                    shutil.rmtree(part)
-                elif part != path:
-                    part.unlink()
-            shutil.rmtree(path.parent)
+            _remove(path.parent)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        # Under a new name, it gets no more files from threads that are still at work.
+        folder = folder.rename(folder.with_name(f"{_PREFIX}{uuid4().hex}"))
+        # The lock goes last, so that a kill here leaves the folder to the next run.
+        for part in folder.iterdir():
+            if part.is_dir():
+                shutil.rmtree(part)
+            elif part.name != _LOCK:
+                part.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
