@@ -1,6 +1,7 @@
 """A spilled dump gives the same files, counts and problems, whatever the size of its windows."""
 
 import json
+import random
 import shutil
 
 import polars as pl
@@ -90,7 +91,18 @@ def test_simulated_dump(simulated, tmp_path, name, size):
 @needs_shared
 @pytest.mark.parametrize("dump", ORACLE, ids=lambda dump: dump.parent.name)
 def test_oracle_case(dump, tmp_path):
-    assert assert_same(dump, tmp_path, 67, 290) is not None
+    """Each case draws its own sizes, so that the cases together try many."""
+    draw = random.Random(dump.parent.name).randint
+
+    assert assert_same(dump, tmp_path, draw(30, 120), draw(121, 1500)) is not None
+
+
+@needs_shared
+@pytest.mark.parametrize("dump", ORACLE, ids=lambda dump: dump.parent.name)
+def test_analysis_of_an_oracle_case(dump, tmp_path):
+    size = random.Random(dump.parent.name).randint(60, 600)
+
+    assert assert_same(dump, tmp_path, size, preset="analyze") is not None
 
 
 @pytest.mark.parametrize("name", JOBS)
