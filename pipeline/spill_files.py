@@ -41,13 +41,20 @@ def _packed(column: pl.Series) -> Any:
         return None
     if not is_text and not column.dtype.is_integer():
         return column.to_arrow()
-    numbers = column.to_physical()
+    numbers = column.to_physical() if is_text else column
+    if not is_text and _are_wide_and_differ(numbers[0], numbers[-1]):
+        return column.to_arrow()
     low, high = cast(int, numbers.min()), cast(int, numbers.max())
     if low == high and not column.has_nulls():
         return None
     if not is_text:
         return numbers.cast(_narrowest(low, high, column.dtype), wrap_numerical=True).to_arrow()
     return _with_dictionary(column, low, high)
+
+
+def _are_wide_and_differ(first: int | None, last: int | None) -> bool:
+    """Tells a column of times, which cannot be packed, without a pass over it."""
+    return first is not None and first != last and first >= 1 << 32
 
 
 def _with_dictionary(texts: pl.Series, low: int, high: int) -> Any:

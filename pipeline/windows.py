@@ -226,13 +226,13 @@ def _spilling_one(
     return windows.spill(function(item, windows))
 
 
-def _evaluated(rows: Spilled, expression: pl.Expr, stride: int = 1) -> pl.Series:
-    frame = rows.read(*dict.fromkeys(expression.meta.root_names()))
-    return (frame.gather_every(stride) if stride > 1 else frame).select(expression).to_series()
+def _evaluated(rows: Spilled, expression: pl.Expr, where: pl.Series | None = None) -> pl.Series:
+    frame = rows.read(*dict.fromkeys(expression.meta.root_names()), where=where)
+    return frame.select(expression).to_series()
 
 
-def _keys(rows: Spilled, key: pl.Expr, stride: int = 1) -> Keys:
-    return _evaluated(rows, key.cast(pl.Int64).fill_null(_LOWEST), stride).to_numpy()
+def _keys(rows: Spilled, key: pl.Expr, where: pl.Series | None = None) -> Keys:
+    return _evaluated(rows, key.cast(pl.Int64).fill_null(_LOWEST), where).to_numpy()
 
 
 def _in_order(values: NDArray[Any]) -> bool:
@@ -240,7 +240,10 @@ def _in_order(values: NDArray[Any]) -> bool:
 
 
 def _sample(stride: int, keyed: Keyed, windows: Windows) -> Keys:
-    return _keys(*keyed, stride).copy()
+    rows, key = keyed
+    is_sampled = np.zeros(rows.height, bool)
+    is_sampled[::stride] = True
+    return _keys(rows, key, pl.Series(is_sampled)).copy()
 
 
 def _by_window(key: pl.Expr, cuts: Keys, rows: Spilled, windows: Windows) -> tuple[Spilled, Keys]:
