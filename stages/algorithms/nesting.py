@@ -6,7 +6,7 @@ Spans are frames with `thread`, `start_ns` and `duration_ns`. Answers are row nu
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Ints, filled, order_by, pick
+from stages.algorithms.arrays import Ints, filled, order_by, pick, run_starts, search
 
 NO_ROW = -1
 
@@ -19,7 +19,11 @@ def parent_rows(spans: pl.DataFrame) -> Ints:
 
     Of two spans that start together, the longer is outside, and else the earlier row.
     """
-    return _enclosing(*_bounds(spans))
+    thread, start, end = _bounds(spans)
+    parents = np.empty(len(start), np.int64)
+    for rows in _by_thread(thread, start, start - end).values():
+        parents[rows] = pick(rows, _parents(start[rows], end[rows]), NO_ROW)
+    return parents
 
 
 def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) -> Ints:
@@ -40,12 +44,14 @@ def holder_rows(spans: pl.DataFrame, threads: pl.Series, times_ns: pl.Series) ->
 
 
 def _holders(thread: Ints, start: Ints, end: Ints, asking: Ints, times: Ints) -> Ints:
-    # A moment is a span of no length, so it is never around anything itself.
-    return _enclosing(
-        np.concatenate([thread, asking]),
-        np.concatenate([start, times]),
-        np.concatenate([end + 1, times]),
-    )[len(start) :]
+    holders, spans_of = np.full(len(times), NO_ROW), _by_thread(thread, start, start - end)
+    for number, own in _by_thread(asking).items():
+        if (rows := spans_of.get(number)) is not None:
+            starts, ends = start[rows], end[rows] + 1
+            found = search(starts, times[own], "right") - 1
+            _pass_closed(found, times[own], ends, _parents(starts, ends))
+            holders[own] = pick(rows, found, NO_ROW)
+    return holders
 
 
 def _bounds(spans: pl.DataFrame) -> tuple[Ints, Ints, Ints]:
@@ -57,18 +63,27 @@ def _thread_numbers(threads: pl.Series) -> Ints:
     return filled(threads.cast(pl.Int64), -1)
 
 
-def _enclosing(thread: Ints, start: Ints, end: Ints) -> Ints:
-    order = order_by(thread, start, start - end)
-    thread, start, end = thread[order], start[order], end[order]
-    around = np.arange(-1, len(order) - 1)
-    around[1:][thread[1:] != thread[:-1]] = NO_ROW
+def _by_thread(thread: Ints, *keys: Ints) -> dict[int, Ints]:
+    """The rows of each thread, in order of the keys."""
+    order = order_by(thread, *keys)
+    firsts = np.flatnonzero(run_starts(thread[order]))
+    return dict(zip(thread[order[firsts]].tolist(), np.split(order, firsts)[1:], strict=True))
+
+
+def _parents(starts: Ints, ends: Ints) -> Ints:
+    """For each of one thread's spans in order, the latest that is still open when it starts."""
+    parents = np.arange(-1, len(starts) - 1)
+    parents[1:][np.maximum.accumulate(ends[:-1]) <= starts[1:]] = NO_ROW
     # All that a closed candidate has passed over is closed too, so jumping to the candidate's
     # own candidate crosses a run of n siblings in log n rounds.
-    pending = np.flatnonzero(around != NO_ROW)
+    _pass_closed(parents, starts, ends, parents)
+    return parents
+
+
+def _pass_closed(found: Ints, times: Ints, ends: Ints, parents: Ints) -> None:
+    """Move each span of `found` outwards, until it is one that is still open at its time."""
+    pending = np.flatnonzero(found != NO_ROW)
     while pending.size:
-        pending = pending[end[around[pending]] <= start[pending]]
-        around[pending] = around[around[pending]]
-        pending = pending[around[pending] != NO_ROW]
-    rows = np.empty_like(around)
-    rows[order] = np.where(around == NO_ROW, NO_ROW, order[around])
-    return rows
+        pending = pending[ends[found[pending]] <= times[pending]]
+        found[pending] = parents[found[pending]]
+        pending = pending[found[pending] != NO_ROW]

@@ -19,6 +19,7 @@ from stages.decode.framework.record_index import (
     find_records,
     records_at,
 )
+from stages.formats.arrow_columns import from_arrow
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import HEADER, Tagged
 from stages.sources.regular_files import is_regular
@@ -150,5 +151,5 @@ def _texts(data: Bytes, bounds: Ints, path: Path, problems: Problems) -> pl.Seri
     # Seen as one Arrow array, the file's bytes are the texts and the gaps between them in turn.
     buffers = [None, pa.py_buffer(bounds.ravel()), pa.py_buffer(data)]
     both = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
-    raw = taken(pl.Series(both), np.where(is_empty, -1, np.arange(0, bounds.size, 2)))
+    raw = taken(from_arrow(both), np.where(is_empty, -1, np.arange(0, bounds.size, 2)))
     return decoded(raw, path, problems).cast(TEXT)

@@ -1,11 +1,10 @@
 """Makes a string column from ranges of one text, without copying the text."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags, Ints
+from stages.formats.arrow_columns import from_arrow
 from stages.formats.trace_json.punctuation import Bytes
 
 PADDING = b" " * 64
@@ -43,6 +42,4 @@ def _viewed(
     if (is_long := lengths > _INLINE_BYTES).any():
         np.copyto(views[3::4], starts, "unsafe", is_long)
     buffers = [validity, pa.py_buffer(views), pa.py_buffer(text)]
-    array = pa.Array.from_buffers(pa.type_for_alias(arrow_type), len(starts), buffers)
-    # Given the array itself, polars would import pyarrow.compute, which takes a tenth of a second.
-    return pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__))
+    return from_arrow(pa.Array.from_buffers(pa.type_for_alias(arrow_type), len(starts), buffers))
