@@ -270,3 +270,21 @@ def test_a_real_benchmark_equals_the_vendors_export(tmp_path):
         assert row["calls"] == exported.height
         assert row["median_ns"] == pytest.approx(steady.median(), abs=1)
         assert row["mean_ns"] == pytest.approx(steady.mean(), abs=1)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("base", "other"),
+    [
+        ("two-ranks/db/level1", "two-ranks/text/level1"),
+        ("two-ranks/db/level1", "two-ranks/db/level0"),
+        # cuDNN's autotuner gives one kernel 90 calls in the one run, and 156 in the other.
+        ("gpu/resnet50-2021/num-workers-4.json.gz", "gpu/resnet50-2021/num-workers-0.json.gz"),
+        ("gpu/resnet50-2021/num-workers-0.json.gz", "gpu/resnet50-2021/num-workers-4.json.gz"),
+    ],
+)
+def test_real_repeats_pass_the_gate_on_kernels(tmp_path, base, other):
+    config = {"stages": [{"compare": {"gate": "kernels", "fail_over": "5%", "kinds": "kernels"}}]}
+    sides = {"base": DATA / "exported" / base, "other": DATA / "exported" / other}
+
+    assert npuflow.run(config, input=sides, output=tmp_path).exit_code == 0

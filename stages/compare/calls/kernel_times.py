@@ -136,6 +136,7 @@ def _over_series(series: pl.DataFrame, confidence: float) -> pl.DataFrame:
         pl.col(*KERNEL_KEY, "op_type").first(),
         pl.col("calls", "warmup_calls", "step_calls").sum(),
         pl.col("tick_ns").max(),
+        pl.col("same_work").all(),
         *map(mean_over_calls, recorded),
         *(within(one).alias(f"{one}_within") for one in figures),
         median_between=median.log().std(),

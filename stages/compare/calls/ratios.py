@@ -13,6 +13,7 @@ Basis = Literal["call", "step", "capture"]
 
 _LEAST_SHARE_WITH_MARGIN = 0.9
 """The whole has an interval if the kernels that have one take this much of the time."""
+_SAME_CALLS_WITHIN = 0.02
 _WIDEST_FACTOR = 10
 """An interval that reaches further from its ratio says nothing, and is given as unknown."""
 
@@ -33,11 +34,9 @@ class Ratios:
 def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
     pairs = paired_kernels(own.kernels, base.kernels)
     theirs = base.kernels.select(pl.all().name.prefix("base_"))
-    differs = (pl.col(name) != pl.col(f"base_{name}") for name in ("input_shapes", "input_dtypes"))
     kernels = (
         own.kernels.join(pairs, "kernel", "left", maintain_order="left")
         .join(theirs, "base_kernel", "left", maintain_order="left")
-        .with_columns(inputs_differ=pl.max_horizontal(differs))
         .pipe(_with_ratio, "median_ns", "median_margin")
     )
     missing = base.kernels.filter(~pl.col("kernel").is_in(pairs["base_kernel"].implode()))
@@ -53,10 +52,22 @@ def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
     elif basis == "capture":
         calls = pl.col("calls")
         weights = calls / own.device_count / repetitions, calls / base.device_count
+    base_weights = base.kernels.select(base_kernel="kernel", base_weight=weights[1])
+    kernels = kernels.join(base_weights, "base_kernel", "left", maintain_order="left")
+    kernels = kernels.with_columns(inputs_differ=_inputs_differ(weights[0], pl.col("base_weight")))
     ours = _total(own, figure, weights[0])
     whole = ours.hstack(_total(base, figure, weights[1]).select(pl.all().name.prefix("base_")))
     row = _with_ratio(whole, "time_ns", "margin").row(0, named=True)
     return Ratios(kernels, missing, row | {"basis": basis}, repetitions)
+
+
+def _inputs_differ(calls: pl.Expr, base_calls: pl.Expr) -> pl.Expr:
+    """By shapes and types, or else by the calls in a step. An autotuner gives a kernel other layers
+    in each run, which moves its median though nothing is slower."""
+    stated = (pl.col(name) != pl.col(f"base_{name}") for name in ("input_shapes", "input_dtypes"))
+    is_mixed = ~pl.col("same_work") | ~pl.col("base_same_work")
+    is_other_mix = is_mixed & ((calls - base_calls).abs() > _SAME_CALLS_WITHIN * base_calls)
+    return pl.max_horizontal(*stated, pl.when(is_other_mix).then(True))
 
 
 def _with_ratio(rows: pl.DataFrame, time: str, margin: str) -> pl.DataFrame:

@@ -58,7 +58,12 @@ LEADERBOARD = _table(
     Column("share", pl.Float64, "Its part of the variant's kernel time."),
     Column("base_name", TEXT, "The base's kernel that it is compared with; null if there is none."),
     Column("base_median_ns", pl.Int64, "That kernel's median."),
-    Column("inputs_differ", pl.Boolean, "Whether that has other shapes or types; null if unknown."),
+    Column(
+        "inputs_differ",
+        pl.Boolean,
+        "Whether that has other shapes or types. In a model with no shapes, true if it has "
+        "another number of calls in a step. Null if unknown.",
+    ),
     Column("ratio", pl.Float64, "The median over the base's. Below 1 is faster."),
     *_INTERVAL,
     Column(
@@ -142,7 +147,7 @@ _SERIES = Table(
         Column("op_type", TEXT),
         *_CALLS,
         *(Column(name, pl.Int64) for name in ("steps", "step_calls", "tick_ns")),
-        Column("steps_are_marked", pl.Boolean),
+        *(Column(name, pl.Boolean) for name in ("steps_are_marked", "same_work")),
         *(Column(f"{one}_ns", pl.Float64) for one in ("median", "mean")),
         *(Column(f"{one}_margin_ns", pl.Float64) for one in ("median", "mean")),
         *(Column(name, pl.Float64) for name in SHARE_COUNTERS),

@@ -224,6 +224,22 @@ def test_one_slower_kernel_fails_the_gate_if_it_has_a_hundredth_of_the_time(smal
     assert (gate.whole_fails, gate.fails) == (False, fails)
 
 
+def test_a_kernel_that_an_autotuner_gives_other_layers_fails_no_gate():
+    def run(first_algorithm):
+        steps = []
+        for step in range(5):
+            layers = [("a" if n < first_algorithm else "b", us) for n, us in enumerate(sizes)]
+            steps += [call for name, us in layers for call in calls(name, [us], step=step)]
+            steps += model(step, 90)
+        return times(steps)
+
+    sizes = [200, 200, 50, 50, 50, 50, 50]
+    found = ratios(run(3), run(6))
+
+    assert found.kernels.filter(name="a")["ratio", "inputs_differ"].row(0) == (4, True)
+    assert not KernelGate(found, 1.05).fails
+
+
 def test_an_added_kernel_fails_the_gate():
     base, own = times(calls("mm", [100] * 50)), times((calls("mm", [100]) + calls("c", [9])) * 50)
 
