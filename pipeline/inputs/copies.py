@@ -22,7 +22,7 @@ from pipeline.inputs.contents import name_under
 from pipeline.inputs.findings import Findings, Records
 from pipeline.inputs.room import NoRoom, cannot_copy
 from pipeline.inputs.searches import Archive, Find, Objects, expand_url, located, with_origin
-from pipeline.problems import Problem, printable
+from pipeline.problems import Problems, printable
 from pipeline.profile import Origin, Profile
 from pipeline.storage.scratch_space import spill_folder
 from pipeline.storage.store import Store
@@ -146,10 +146,9 @@ class Copies:
                     self._announce(place)
                     found, is_settled = place.search(folder, find, self._go_on)
             except BadArchive as error:
-                problem = Problem(
-                    printable(root), "bad_archive", 1, "damage", printable(str(error))
-                )
-                found, is_settled = Findings(problems=[problem]), False
+                problems = Problems()
+                problems.damage(root, "bad_archive", 1, str(error))
+                found, is_settled = Findings(problems=problems.listed()), False
             if records and is_settled:
                 records.save(root, key, found)
         if not (is_archive and found.profiles):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import polars as pl
@@ -200,6 +201,17 @@ def test_shards_and_reruns_redo_only_what_other_ranks_change(mixed_job, tmp_path
     assert rerun() == ([False, False], [20, 21, 22])
     (mixed_job / "rank0.json").unlink()
     assert rerun()[1] == [None]
+
+
+def test_rank_in_an_archive_is_unpacked_again_to_take_steps(mixed_job, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packed")
+    archive = shutil.make_archive(folder / "job", "gztar", mixed_job)
+    config = load_config({"stages": ["segments", "parquet"]}, input=archive, output=folder / "out")
+    run(config, find_profiles, Watcher(), Shard(1, 2))
+
+    run(config, find_profiles, Watcher())
+
+    assert StoredTables(folder / "out")["step_time"].filter(rank=1)["step"].to_list() == [5, 6, 7]
 
 
 def test_simulated_ranks_that_start_in_different_steps_agree_on_the_numbers(tmp_path):
