@@ -95,7 +95,7 @@ class SpillReader:
     def nulls(self, dtype: pl.DataType, size: int) -> pl.Series:
         """Columns of nulls share their memory. Most columns of `counters` are such."""
         if (dtype, size) not in self._nulls:
-            self._nulls[dtype, size] = pl.Series(dtype=dtype).clear(size)
+            self._nulls[dtype, size] = pl.Series([None], dtype=dtype).new_from_index(0, size)
         return self._nulls[dtype, size]
 
     def read(

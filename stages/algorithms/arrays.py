@@ -89,7 +89,11 @@ def filtered(rows: pl.DataFrame, is_kept: pl.Series | Flags) -> pl.DataFrame:
 
 def taken(rows: _Rows, numbers: Array) -> _Rows:
     """The rows of a frame or a column that have these numbers, with nulls for -1."""
-    return rows[nullable(numbers)]
+    wanted = nullable(numbers)
+    if isinstance(rows, pl.Series) or len(wanted) >= _MANY:
+        return rows[wanted]
+    # A frame would hand even a few rows to another thread.
+    return pl.DataFrame([column[wanted] for column in rows.get_columns()])
 
 
 def with_values(rows: pl.DataFrame, **columns: Array | pl.Series) -> pl.DataFrame:

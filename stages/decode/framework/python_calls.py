@@ -85,7 +85,11 @@ def _count_unnamed(
     folder: FrameworkFolder, events: pl.DataFrame, names: pl.DataFrame | None
 ) -> None:
     """The tracer writes the name of everything that was called, when it stops."""
-    known = [] if names is None else names["key"].to_numpy()[is_known(names["name"])]
+    known = (
+        np.zeros(0, np.uint64)
+        if names is None
+        else names["key"].to_numpy()[is_known(names["name"])]
+    )
     is_named = np.isin(events["key"].to_numpy()[_is_call(events)], known)
     folder.problems.damage(
         folder.path / framework_records.TRACER_NAME_FILE,
