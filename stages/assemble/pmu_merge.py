@@ -37,6 +37,7 @@ _ON_THE_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
 _OFF_THE_CORES = ("AI_CPU", "DSA_SQE", "DVPP", "HCCL_AI_CPU")
 _IS_ON_CORES = pl.col("task_type").is_in(_ON_THE_CORES).fill_null(False)
 _MEASURED = pl.col("measured")
+_Ticks = tuple[int, int]
 
 
 def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
@@ -44,23 +45,22 @@ def pmu_merge(tables: Tables, options: Options, context: Context) -> Tables:
     tasks, records = tables[raw.OP_TASKS], tables[raw.PMU_RECORDS]
     if records.is_empty():
         return _without_records(tasks.select(_IS_ON_CORES.sum()).item(), tables, context)
-    if chosen := _chosen_rows(Spilled.held(tasks), Spilled.held(records), tables, context):
-        tasks, records = tasks.filter(chosen[0]), records.filter(chosen[1])
+    if ticks := _chosen_ticks(Spilled.held(tasks), context):
+        records = records.filter(_needed_in(ticks))
     owner = _owners(tasks, records, tables)
-    counters, measured = _counters(tasks, records, owner, tables, context)
-    lost = 0 if chosen else _lost_at_end(tasks, measured)
+    counters, measured = _counters(tasks, records, owner, ticks, tables, context)
+    lost = _lost_at_end(tasks, measured)
     _report(count(records["main"].to_numpy()), count(measured), lost, tables, context)
     return {COUNTERS: counters}
 
 
 def _in_windows(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
     """Owners are found in windows of keys, and their metrics then in windows of time."""
-    tasks, records = large[raw.OP_TASKS], large[raw.PMU_RECORDS]
+    tasks, records = large[raw.OP_TASKS].with_row_numbers("owner"), large[raw.PMU_RECORDS]
     if not records.height:
         return _without_records(tasks.count(_IS_ON_CORES), small, windows.context)
-    if chosen := _chosen_rows(tasks, records, small, windows.context):
-        tasks, records = windows.filter(tasks, chosen[0]), windows.filter(records, chosen[1])
-    tasks = tasks.with_row_numbers("owner")
+    if ticks := _chosen_ticks(tasks, windows.context):
+        records = windows.filter(records, _needed_in(ticks))
     ids, owner = ("task", "context"), pl.col("owner")
     by_key = windows.by_key(
         (
@@ -71,41 +71,33 @@ def _in_windows(large: Large, small: Tables, options: Options, windows: Windows)
     )
     owned = windows.concat(partial(_owned_records, small), by_key)
     by_time = windows.by_key((tasks, owner), (owned, owner))
-    found = joined(windows.each(partial(_counters_in, records, small), by_time))
+    found = joined(windows.each(partial(_counters_in, records, ticks, small), by_time))
     tasks = tasks.with_columns(found["measured"])
     measured, lost = tasks.count(_MEASURED), 0
-    if not chosen and if_many(tasks.count(_IS_ON_CORES & ~_MEASURED), measured):
+    if if_many(tasks.count(_IS_ON_CORES & ~_MEASURED), measured):
         whole = tasks.read("tick", "task_type", "measured")
         lost = _lost_at_end(whole, whole["measured"].to_numpy())
     _report(records.count(pl.col("main")), measured, lost, small, windows.context)
     return {COUNTERS: found["counters"]}
 
 
-def _chosen_rows(
-    tasks: Spilled, records: Spilled, tables: Tables, context: Context
-) -> tuple[pl.Expr, pl.Expr] | None:
-    """Picks the tasks and the records of the time in which the selected kernels ran.
-
-    None if all are needed: the records have no time, the steps are still to be inferred, or the
-    records stop early, which only all of them can show.
-    """
+def _chosen_ticks(tasks: Spilled, context: Context) -> _Ticks | None:
+    """The time in which the selected kernels ran. Only the kernels in it get their metrics."""
     chosen = context.chosen
-    if not chosen.may_skip or dump_info(tables).chip.scheduler == "hwts":
+    if not chosen.may_skip:
         return None
-    own = tasks.read("step", "task_type", "tick", "end_tick", "start_ns", "duration_ns")
-    last_end = records.read("main", "end").filter("main")["end"].to_numpy().max(initial=0)
-    late, on_cores = own.select(
-        late=(_IS_ON_CORES & (pl.col("tick") > last_end)).sum(), on_cores=_IS_ON_CORES.sum()
-    ).row(0)
-    if if_many(late, on_cores - late):
-        return None
+    own = tasks.read("step", "tick", "end_tick", "start_ns", "duration_ns")
+    # Steps that are still to be inferred may be anywhere.
     if chosen.steps and own["step"].count():
         own = own.filter(pl.col("step").is_in(chosen.steps))
     if chosen.window:
         own = own.filter(pl.col("start_ns") < chosen.window[1], chosen.window[0] <= END)
-    first, last = (own["tick"].min(), own["end_tick"].max()) if own.height else (0, 0)
-    is_running = (pl.col("tick") <= last) & (pl.col("end_tick") >= first)
-    return is_running, pl.col("end").is_between(first, last)
+    return own.select(pl.col("tick").min(), pl.col("end_tick").max()).fill_null(0).row(0)
+
+
+def _needed_in(ticks: _Ticks) -> pl.Expr:
+    """Picks the records of that time, and all main ones, since those show what is lost."""
+    return pl.col("main") | pl.col("end").is_between(*ticks)
 
 
 def _owned_records(small: Tables, window: tuple[Spilled, ...], windows: Windows) -> pl.DataFrame:
@@ -115,12 +107,16 @@ def _owned_records(small: Tables, window: tuple[Spilled, ...], windows: Windows)
 
 
 def _counters_in(
-    records: Spilled, small: Tables, window: tuple[Spilled, ...], windows: Windows
+    records: Spilled,
+    ticks: _Ticks | None,
+    small: Tables,
+    window: tuple[Spilled, ...],
+    windows: Windows,
 ) -> dict[str, pl.DataFrame]:
     tasks, owned = window[0].read(), sorted_by(window[1].read(), "record")
     own, _ = records.referenced(owned["record"].to_numpy())
     owner = owned["owner"].to_numpy() - tasks["owner"].to_numpy()[:1]
-    counters, measured = _counters(tasks, own, owner, small, windows.context)
+    counters, measured = _counters(tasks, own, owner, ticks, small, windows.context)
     return {"counters": counters, "measured": pl.DataFrame({"measured": measured})}
 
 
@@ -144,7 +140,12 @@ def _owners(tasks: pl.DataFrame, records: pl.DataFrame, tables: Tables) -> Ints:
 
 
 def _counters(
-    tasks: pl.DataFrame, records: pl.DataFrame, owner: Ints, tables: Tables, context: Context
+    tasks: pl.DataFrame,
+    records: pl.DataFrame,
+    owner: Ints,
+    ticks: _Ticks | None,
+    tables: Tables,
+    context: Context,
 ) -> tuple[pl.DataFrame, Flags]:
     """The rows of `counters`, and for each task whether it has a record."""
     # A task takes one main record: the first.
@@ -155,6 +156,9 @@ def _counters(
     has_record = own < records.height
 
     rows = np.flatnonzero(has_record & is_known(tasks["kernel_id"]))
+    if ticks:
+        starts, ends = (tasks[name].to_numpy()[rows] for name in ("tick", "end_tick"))
+        rows = rows[(starts <= ticks[1]) & (ends >= ticks[0])]
     place = np.full(tasks.height + 1, -1)
     place[rows] = np.arange(len(rows))
     others = np.flatnonzero(~is_main & (place[owner] >= 0))

@@ -92,7 +92,9 @@ def _mean_steps(times: pl.DataFrame, jobs: Jobs) -> pl.DataFrame:
     spans = jobs.rank_steps.group_by("job").agg(
         span_ns=pl.col("duration_ns").mean().round().cast(pl.Int64), steps=pl.col("step").n_unique()
     )
-    return spans.join(mean_steps(times, "job"), on="job", how="left").with_columns(
+    cut = times.group_by("job").agg(has_no_whole_step=pl.col("is_partial").all())
+    means = mean_steps(times, "job").join(cut, on="job")
+    return spans.join(means, on="job", how="left").with_columns(
         step_ns=pl.coalesce("step_ns", "span_ns", 0), step_count=pl.coalesce("step_count", "steps")
     )
 

@@ -11,14 +11,15 @@ from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.rank_summary import CAPTURES, DURATION_SAMPLES
 from stages.model.tables.statistics import API_STATISTIC
+from stages.model.tables.structure import STEP_LABELS
 
 CLUSTER = (
     Stage(
         rank_statistic,
-        (KERNELS, COLLECTIVES, API_STATISTIC),
+        (KERNELS, COLLECTIVES, API_STATISTIC, STEP_LABELS),
         (RANK_STATISTIC, DURATION_SAMPLES),
         options=ClusterOptions,
-        columns={KERNELS: ("role", "name", "op_type", "task_type", "duration_ns")},
+        columns={KERNELS: ("step", "role", "name", "op_type", "task_type", "duration_ns")},
     ),
     Stage(
         analyse_cluster,

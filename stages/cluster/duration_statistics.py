@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.context import Context
 from pipeline.table import STREAMING, TEXT, Tables, engine_for
 from stages.cluster.cluster_options import ClusterOptions
+from stages.model.steps import in_whole_steps
 from stages.model.tables.cluster import CLUSTER_STATISTIC, RANK_STATISTIC
 from stages.model.tables.communication import COLLECTIVES, IS_FUSED
 from stages.model.tables.device import KERNELS
@@ -18,6 +19,7 @@ _QUARTILES = {"q1_ns": 0.25, "median_ns": 0.5, "q3_ns": 0.75}
 
 
 def rank_statistic(tables: Tables, options: ClusterOptions, context: Context) -> Tables:
+    tables = in_whole_steps(tables)
     kernels = tables[KERNELS].lazy().filter(role="compute")
     durations = pl.concat(
         [

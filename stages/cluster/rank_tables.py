@@ -144,6 +144,7 @@ def _unknown_reason(has_failed: bool) -> pl.Expr:
         "waits_for_missing": pl.col("missing_wait_ns") >= much,
         "many_unmatched": pl.col("unmatched") >= _DOUBTFUL_SHARE * calls,
         "may_wait_for_missing": lacks_ranks & (pl.col("unsplit_ns") >= much),
+        "partial_steps": pl.col("has_no_whole_step"),
         "no_world_size": pl.col("world_size").is_null() & may_wait_unseen,
     }
     return pl.coalesce(pl.when(holds).then(pl.lit(name)) for name, holds in reasons.items())

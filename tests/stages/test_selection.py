@@ -104,6 +104,24 @@ def test_window_is_the_same_time_on_all_ranks_of_an_analysis(tmp_path):
     lengths = result.tables["step_time"].group_by("rank").agg(pl.col("step_ns").sum())
     assert dict(lengths.rows()) == dict.fromkeys((0, 1), window[1] - window[0])
     assert result.exit_code == 0
+    counted = result.tables["rank_statistic"].filter(subject="kernel")["count"].sum()
+    in_whole_steps = result.tables["kernels"].filter(pl.col("step").is_in([2, 3]), role="compute")
+    assert counted == len(in_whole_steps)
+
+
+def test_window_with_no_whole_step_says_so_and_gives_no_verdict(tmp_path):
+    write_job(Job(**SMALL), tmp_path / "job")
+    whole = run(tmp_path / "job", tmp_path / "whole", ["wait_time", "parquet"])
+    settings = {"select.time_ns": window_between(whole, 0.3, 0.6)}
+
+    result = npuflow.run(
+        "analyze", input=tmp_path / "job", output=tmp_path / "out", settings=settings
+    )
+
+    assert result.tables["jobs"]["verdict", "unknown_reason"].rows() == [
+        ("unknown", "partial_steps")
+    ]
+    assert result.tables["replay_gains"].is_empty()
 
 
 def test_window_holds_its_start_and_not_its_end(tmp_path):

@@ -27,6 +27,8 @@ def critical_path(scans: Scans, options: CriticalPathOptions, context: RunContex
     """Find the chain of work that set a typical step's length, and replay it with changes."""
     step_time = scans[STEP_TIME].collect(engine=STREAMING)
     times = step_time.filter(pl.col("job") < options.max_jobs, source="events")
+    # A replay of part of a step says nothing of the step, and it lacks the calls that led there.
+    times = times.filter(pl.col("is_partial").ne_missing(True))
     if "side" in times:
         # The sides of a comparison number their jobs alike, and its outputs show no path.
         return {table: table.empty() for table in (CRITICAL_PATH, REPLAY_GAINS)}

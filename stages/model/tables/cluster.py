@@ -75,7 +75,8 @@ JOBS = _run_wide(
         "unknown_reason",
         TEXT,
         "Why the verdict is `unknown`: `one_rank`, `no_match`, `failed_profile`, "
-        "`waits_for_missing`, `many_unmatched`, `may_wait_for_missing` or `no_world_size`.",
+        "`waits_for_missing`, `many_unmatched`, `may_wait_for_missing`, `partial_steps` or "
+        "`no_world_size`.",
     ),
     Column("name", pl.String, "What its profiles' folders or files have in common, and no others."),
     Column("fused_ns", pl.Int64, "The mean of its rows of `step_time`."),
@@ -235,7 +236,8 @@ _FIGURES = (
 
 RANK_STATISTIC = Table(
     "rank_statistic",
-    "The durations of one type of kernel, collective or API call in one profile.",
+    "The durations of one type of kernel, collective or API call in one profile. Kernels and "
+    "collectives of partial steps are left out.",
     [*_SUBJECT, *_FIGURES],
     made_by=("cluster",),
 )
