@@ -88,7 +88,8 @@ class Answers:
 def simulate(job: Job) -> Answers:
     """Run a job in memory."""
     program = build_program(job)
-    for fault in program.ineffective_faults:
+    if program.ineffective_faults:
+        fault = program.ineffective_faults[0]
         raise ConfigError(
             f"the fault {fault.kind} changes nothing in this job, which lacks the ops that it acts "
             "on. Faults of communication need several ranks, those of gradients data_parallel "

@@ -9,7 +9,7 @@ from stages.algorithms.arrays import Array, Ints, places, run_starts
 from stages.formats import cann_records
 from stages.formats.cann_records import Layout
 from stages.model import cann_enums
-from stages.simulate.job_events import Rows
+from stages.simulate.job_events import Rows, firsts_after_flips, has_task
 from stages.simulate.ops import CUBE_CORES, VECTOR_CORES, Kind, Op, Pipes
 from stages.simulate.program import Program
 from stages.simulate.record_encoding import device_ticks, merged, number_of, records, repeated
@@ -52,7 +52,7 @@ def _cycles_per_ns(op: Op, blocks: int, cores: int) -> float:
 
 def _in_log_order(parts: list[Rows], field: str) -> Rows:
     """Merge records by the time in `field`, and add the rolling count that shows lost records."""
-    rows = merged(parts, [part[field] for part in parts])
+    rows = merged(parts, field)
     rows["head"] |= (np.arange(len(rows)) % 16 << 6).astype("u2")
     return rows
 
@@ -83,7 +83,7 @@ class DeviceRecords:
 
     def files(self, events: Rows) -> Iterator[tuple[str, Rows]]:
         """Each file's kind and its records, from the events of one device."""
-        tasks = events.compress(events["kind"] >= Kind.KERNEL)
+        tasks = events.compress(has_task(events))
         kernels = tasks.compress(self.has_counters[tasks["op"]])
         yield "stars_soc", self._log(tasks)
         yield "ts_track", self._flips(tasks)
@@ -142,7 +142,7 @@ class DeviceRecords:
         return _in_log_order(parts, "tick")
 
     def _flips(self, tasks: Rows) -> Rows:
-        wrapped = tasks[(tasks["task"] == 1) & (tasks["batch"] > 0)]
+        wrapped = firsts_after_flips(tasks)
         return records(
             cann_records.TS_TRACK,
             len(wrapped),

@@ -11,7 +11,7 @@ from stages.formats import framework_records
 from stages.formats.framework_records import OP_MARK, OP_RANGE, TRACER_NAME, Tagged
 from stages.simulate.expected_tables import shapes_text
 from stages.simulate.healthy_step import Scope, Slot
-from stages.simulate.job_events import STEP_MARKER_GAP_NS, JobEvents, LaunchTimes, Rows
+from stages.simulate.job_events import STEP_MARKER_GAP_NS, JobEvents, LaunchTimes, Rows, has_task
 from stages.simulate.memory_writer import allocator_ranges, memory_records
 from stages.simulate.ops import Kind, Op
 from stages.simulate.record_encoding import (
@@ -19,6 +19,7 @@ from stages.simulate.record_encoding import (
     LAUNCH_THREAD,
     MAIN_THREAD,
     host_ticks,
+    merge_order,
     merged,
     name_hash,
     process_id,
@@ -185,7 +186,7 @@ class FrameworkRecords:
         return _in_order(self.ranges, parts, texts, "end")
 
     def _marks(self, rank: int, events: Rows, callers: Ints) -> Iterator[Array]:
-        queued = events["kind"] >= Kind.KERNEL
+        queued = has_task(events)
         tasks, callers = events.compress(queued), callers[queued]
         ids = np.argsort(np.argsort(tasks["call"], kind="stable")) + 1
         launchers, moments = threads(tasks, LAUNCH_THREAD), LaunchTimes(tasks)
@@ -217,10 +218,8 @@ class FrameworkRecords:
                 calls["time"], calls["key"] = host_ticks(time_ns[kept]), scopes.key[numbers[kept]]
                 calls["thread"] = threads(rows.compress(kept), MAIN_THREAD)
                 parts.append(calls)
-        return merged(parts, [part["time"] for part in parts])
+        return merged(parts, "time")
 
 
 def _in_order(texts: _Texts, parts: list[Rows], numbers: list[Ints], field: str) -> Iterator[Array]:
-    times = [part[field] for part in parts]
-    order = np.argsort(np.concatenate(times), kind="stable")
-    return texts.after(merged(parts, times), np.concatenate(numbers)[order])
+    return texts.after(merged(parts, field), np.concatenate(numbers)[merge_order(parts, field)])

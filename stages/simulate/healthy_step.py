@@ -32,6 +32,7 @@ class Scope(NamedTuple):
     forward: int = -1
     """For a range of the backward pass, the slot whose gradient it computes."""
     microbatch: int = 0
+    """Keeps the scopes of two passes apart, where one follows the other directly."""
 
 
 @dataclass

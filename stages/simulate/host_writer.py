@@ -11,7 +11,7 @@ from stages.formats.cann_records import NONE_32, TENSOR_WORDS, TENSORS_PER_RECOR
 from stages.model import cann_enums
 from stages.model.cann_enums import ACL_LEVEL, HCCL_LEVEL, NODE_LEVEL, RUNTIME_LEVEL
 from stages.simulate.expected_tables import ALGORITHM
-from stages.simulate.job_events import LaunchTimes, Rows, of_kind
+from stages.simulate.job_events import LaunchTimes, Rows, firsts_after_flips, has_task, of_kind
 from stages.simulate.ops import ELEMENT_BYTES, Kind, Op
 from stages.simulate.program import Program
 from stages.simulate.record_encoding import (
@@ -128,7 +128,7 @@ class HostRecords:
 
     def files(self, events: Rows) -> Iterator[tuple[str, Rows]]:
         """Each file's name, less its slice number, and its records."""
-        tasks = events.compress(events["kind"] >= Kind.KERNEL)
+        tasks = events.compress(has_task(events))
         nodes = tasks.compress(of_kind(tasks, Kind.KERNEL, Kind.COLLECTIVE))
         collectives = nodes[nodes["kind"] == Kind.COLLECTIVE]
         subtasks = subtasks_of(self.program, collectives)
@@ -184,7 +184,7 @@ class HostRecords:
         )
 
     def _api(self, events: Rows, tasks: Rows, nodes: Rows, collectives: Rows) -> Rows:
-        direct = events[(events["kind"] < Kind.KERNEL) & (self.api[events["op"]] > 0)]
+        direct = events[~has_task(events) & (self.api[events["op"]] > 0)]
         spans = [
             _api_records(
                 "launch",
@@ -214,7 +214,7 @@ class HostRecords:
             spans.append(
                 _api_records("KernelLaunchWithHandle", kernels, LaunchTimes(kernels).innermost())
             )
-        return merged(spans, [one["end"] for one in spans])
+        return merged(spans, "end")
 
     def _task_track(self, tasks: Rows) -> Rows:
         def track(rows: Rows, earlier_ns: int, **fields: Any) -> Rows:
@@ -224,13 +224,13 @@ class HostRecords:
                 cann_records.TASK_TRACK, "task_track", rows, time_ns, **ids, **fields
             )
 
-        ops, wrapped = tasks["op"], tasks[(tasks["task"] == 1) & (tasks["batch"] > 0)]
+        ops, wrapped = tasks["op"], firsts_after_flips(tasks)
         types, kernels = self.task_type[ops], self.kernel[ops]
         parts = [
             track(tasks, 0, length=24, task=tasks["task"], task_type=types, kernel=kernels),
             track(wrapped, 500, length=24, task_type=cann_enums.FLIP_TASK),
         ]
-        return merged(parts, [one["tick"] for one in parts])
+        return merged(parts, "tick")
 
     def _contexts(self, nodes: Rows, collectives: Rows, counts: Ints) -> Rows:
         """`context_id_info` records: the one context of a mix kernel, or a collective's range."""
@@ -251,7 +251,7 @@ class HostRecords:
             )
         ]
         parts[1]["ids"][:, 1] = counts - 1
-        return merged(parts, [one["tick"] for one in parts])
+        return merged(parts, "tick")
 
     def _collective_info(self, collectives: Rows) -> Rows:
         return _host_records(

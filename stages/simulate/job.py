@@ -23,10 +23,10 @@ class Fault(BaseModel, frozen=True, extra="forbid"):
     def _fits_its_kind(self) -> Self:
         if self.kind not in EFFECTS:
             raise ValueError(f"there is no fault '{self.kind}'. {suggest(self.kind, EFFECTS)}")
-        with_defaults = (self.rank is not None) + (self.stage is not None)
-        if with_defaults > 1:
+        if self.rank is not None and self.stage is not None:
             raise ValueError("give a rank or a stage, not both.")
-        if with_defaults and EFFECTS[self.kind].where in ("job", "moving"):
+        is_placed = self.rank is not None or self.stage is not None
+        if is_placed and EFFECTS[self.kind].where in ("job", "moving"):
             raise ValueError(f"{self.kind} is a fault of the whole job. Give no rank or stage.")
         return self
 

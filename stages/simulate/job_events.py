@@ -100,11 +100,21 @@ def of_kind(events: Rows, *kinds: Kind) -> Flags:
     return np.isin(events["kind"], kinds)
 
 
+def has_task(events: Rows) -> Flags:
+    """Whether each event launches a task on its device."""
+    return np.asarray(events["kind"] >= Kind.KERNEL)
+
+
+def firsts_after_flips(tasks: Rows) -> Rows:
+    """The first task of a stream after each wrap of its ids. A flip comes just before it."""
+    return tasks.compress((tasks["task"] == 1) & (tasks["batch"] > 0))
+
+
 def build_job_events(program: Program) -> JobEvents:
     stages = op_timing.run(program)
     events = np.concatenate([_flatten(program, *one) for one in enumerate(stages)])
     job_devices = events["rank"].astype(np.int64) * program.job.devices + events["replica"]
-    tasks = np.flatnonzero(events["kind"] >= Kind.KERNEL)
+    tasks = np.flatnonzero(has_task(events))
     numbers = occurrence(job_devices[tasks] << 8 | events["stream"][tasks])
     batches, ids = np.divmod(numbers + program.job.first_task_id - 1, TASK_IDS)
     events["batch"][tasks], events["task"][tasks] = batches, ids + 1

@@ -55,7 +55,7 @@ def allocator_ranges(
 
 def memory_records(program: Program, stage: int, events: Rows, callers: Ints) -> Rows:
     parts = [_outputs(program, stage, events, callers), *_workspaces(program, events)]
-    return merged(parts, [part["time"] for part in parts])
+    return merged(parts, "time")
 
 
 def _records(events: Rows, time_ns: Ints, changes: Ints, **fields: Any) -> Rows:

@@ -31,7 +31,8 @@ _HEALTHY_ENVIRONMENT = {
     "ASCEND_LAUNCH_BLOCKING": "",
     "HCCL_ALGO": "",
 }
-_ALL_EXPORT_DRIVER = 467_992
+_DRIVER_VERSION = 467_992
+"""Later than `ALL_EXPORT_DRIVER`, so that task ids have batches."""
 
 
 def _json(value: object) -> str:
@@ -75,7 +76,7 @@ def _info(job: Job, rank: int, device: int | None) -> str:
             "hwtype": "aarch64",
             "devices": "" if device is None else str(device),
             "platform_version": "5",
-            "drvVersion": _ALL_EXPORT_DRIVER,
+            "drvVersion": _DRIVER_VERSION,
             "pid": str(process_id(rank)),
             "pid_name": "synthetic",
             "rank_id": rank,

@@ -67,9 +67,14 @@ def repeated(rows: Rows, counts: Ints) -> Rows:
     return np.repeat(_opaque(rows), counts).view(rows.dtype)
 
 
-def merged(parts: list[Rows], times: list[Ints]) -> Rows:
-    """Merge arrays of records of one layout, in order of their `times`."""
-    order = np.argsort(np.concatenate(times), kind="stable")
+def merge_order(parts: list[Rows], field: str) -> Ints:
+    """The order that sorts the records of all `parts` by the time in `field`."""
+    return np.argsort(np.concatenate([part[field] for part in parts]), kind="stable")
+
+
+def merged(parts: list[Rows], field: str) -> Rows:
+    """Merge arrays of records of one layout, in order of the time in `field`."""
+    order = merge_order(parts, field)
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     rows, first = np.empty(len(order), parts[0].dtype), 0

@@ -2,7 +2,7 @@
 
 from stages.simulate.answers import simulate
 from stages.simulate.job import Job
-from stages.simulate.job_events import JobEvents, of_kind
+from stages.simulate.job_events import JobEvents, has_task, of_kind
 from stages.simulate.ops import Kind
 from stages.simulate.subtasks import subtasks_of
 
@@ -15,7 +15,7 @@ def device_tasks(job_events: JobEvents, rank: int = 0) -> int:
     collectives = events[of_kind(events, Kind.COLLECTIVE)]
     is_mix = job_events.program.column(lambda op: op.mix_blocks > 0)[events["op"]]
     subtasks = subtasks_of(job_events.program, collectives)
-    return int((events["kind"] >= Kind.KERNEL).sum() + is_mix.sum() + subtasks.counts.sum())
+    return int(has_task(events).sum() + is_mix.sum() + subtasks.counts.sum())
 
 
 def with_tasks(job: Job, tasks: int) -> Job:

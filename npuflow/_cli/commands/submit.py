@@ -114,9 +114,8 @@ def _write_scripts(submission: "Submission") -> None:
     }
     Store(submission.logs.parent).mark()
     try:
-        submission.logs.mkdir(
-            exist_ok=True
-        )  # Slurm fails a job whose log has no folder, in silence
+        # Slurm fails a job whose log has no folder, in silence.
+        submission.logs.mkdir(exist_ok=True)
         for name, script in scripts.items():
             (submission.logs / name).write_text(script)
     except OSError as error:
