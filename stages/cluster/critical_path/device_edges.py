@@ -46,9 +46,9 @@ def connect_device(graph: Graph, tasks: Tasks, launches: Ints, begin: int, begin
     free = np.where(is_first, begin_ns, np.roll(tasks.end, 1))
     latest, latest_computing = _ended_elsewhere(tasks)
     ended = pick(tasks.end, latest, NEVER)
-    latency = usual(tasks.start - tasks.launch, tasks.launch > np.maximum(free, ended))
+    latency = median_delay(tasks.start - tasks.launch, tasks.launch > np.maximum(free, ended))
     is_queued = (tasks.launch + latency < free) & (ended < free) & ~is_first
-    gap = usual(tasks.start - free, is_queued & (tasks.launch > NEVER))
+    gap = median_delay(tasks.start - free, is_queued & (tasks.launch > NEVER))
 
     follows_wait = tasks.last_wait > np.where(is_first, NEVER, np.roll(tasks.start, 1))
     # A stream that stood still until another's task ended probably waited for it. Where waits are
@@ -73,7 +73,7 @@ def connect_device(graph: Graph, tasks: Tasks, launches: Ints, begin: int, begin
         graph.connect(source[has], tasks.node[has], own[has], what, tasks.event[has])
 
 
-def usual(delays: Ints, counted: Flags) -> int:
+def median_delay(delays: Ints, counted: Flags) -> int:
     """The median of the counted delays, or 0."""
     return int(np.median(delays[counted])) if counted.any() else 0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints, order_by, pick
-from stages.cluster.critical_path.device_edges import Tasks, usual
+from stages.cluster.critical_path.device_edges import Tasks, median_delay
 from stages.cluster.critical_path.graph import COPY, HOST, NEVER, ROOT, SYNC, Graph
 
 _CLOCK_ERROR_NS = 20_000
@@ -75,7 +75,7 @@ def connect_host(
     # Of a stretch in which the host was blocked, only a usual launch's time is its own work.
     ended = pick(tasks.end, waited_for, NEVER)
     was_blocked = ended > before
-    work_ns = usual(times - before, ~was_blocked & np.isin(times, launches))
+    work_ns = median_delay(times - before, ~was_blocked & np.isin(times, launches))
     slack = np.where(was_blocked, np.maximum(times - before - work_ns * (what == HOST), 1), 0)
     graph.connect(np.append(ROOT, chain.nodes[:-1]), chain.nodes, slack, HOST, event)
     tied = np.where(what == SYNC, waited_for >= 0, was_blocked)

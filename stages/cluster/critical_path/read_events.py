@@ -1,6 +1,5 @@
 """Reads what the hosts and the devices did in the chosen steps of a job, and little else."""
 
-import numpy as np
 import polars as pl
 
 from pipeline.table import STREAMING, Scans, Table
@@ -8,13 +7,12 @@ from stages.algorithms.intervals import END, IS_TIMED
 from stages.analyze.device_kernels import IS_COUNTED
 from stages.analyze.idle_gaps import EXPLAINS_GAPS
 from stages.cluster.critical_path.graph import COLLECTIVE, COPY, KERNEL, NEVER
-from stages.cluster.job_batches import BATCH_COLLECTIVES, CAPTURE, Jobs
-from stages.cluster.match_collectives import match
-from stages.cluster.waits import split_waits
+from stages.cluster.critical_path.matched_calls import MATCH_COLUMNS, matched_calls
+from stages.cluster.job_batches import CAPTURE
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS
-from stages.model.tables.rank_summary import CALLS, CAPTURES, DEVICE_STEPS
+from stages.model.tables.rank_summary import CALLS
 
 _SYNCHRONIZES = r"Synchronize(Stream|Device|Event)|(Stream|Device|Event|Ctx)Synchronize"
 _COPIES = r"^(cuda|cu|hip)Memcpy"
@@ -22,7 +20,6 @@ _READS_A_VALUE = "aten::_local_scalar_dense"
 """The op inside `item()`."""
 _SPAN = ("start_ns", "duration_ns")
 _CALL = [*CAPTURE, *_SPAN]
-_MATCHED = dict.fromkeys(("call", "collective", "last", "wait_ns", "lead_ns"), pl.Int64)
 
 
 def read_events(
@@ -33,7 +30,7 @@ def read_events(
     `steps` are rows of `typical_steps`. Each gains its number as `window`, which the other two
     refer to, and `shift_ns`, which takes its times back to its device's clock.
     """
-    matched, offsets = _matched_calls(scans, job, steps)
+    matched, offsets = matched_calls(scans, job, steps)
     skews = scans[CLOCK_SKEW].select(*CAPTURE, "skew_ns").collect(engine=STREAMING)
     skew = pl.col("skew_ns").fill_null(0)
     # The devices of a process stay in step with their host, so the first one's offset serves all.
@@ -112,7 +109,7 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
         )
         .select(
             *("window", "step", "stream", "what", "name", "op_type", "kernel_id"),
-            *("start_ns", "end_ns", "launch_ns", "last_wait", *_MATCHED),
+            *("start_ns", "end_ns", "launch_ns", "last_wait", *MATCH_COLUMNS),
         )
         .collect(engine="in-memory")
     )
@@ -148,40 +145,3 @@ def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
     if OPS in scans and len(without := hosts.join(calls, "window", "anti")):
         calls = pl.concat([calls, named(OPS, pl.col("name") == _READS_A_VALUE, without)])
     return calls.sort("window", "start_ns", -pl.col("end_ns"), "name")
-
-
-def _matched_calls(
-    scans: Scans, job: int, steps: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The collective calls with their matches on other ranks, and each device's clock offset.
-
-    `call` numbers them, `collective` and `last` are as in `Matches` and `Waits`, and `lead_ns` is
-    how long after `last` the call began.
-    """
-    none = steps.clear()
-    found = [none.select(*CAPTURE, "start_ns", duration_ns="step_ns")]
-    found[0] = found[0].hstack(pl.DataFrame(schema=_MATCHED))
-    offsets = [none.select(*CAPTURE, "step", offset_ns="step_ns")]
-    if steps.n_unique(CAPTURE) == 1:
-        return found[0], offsets[0]
-    numbers = steps["step"].unique()
-    wanted = pl.col("step").is_in([*numbers, *(numbers - 1)])
-    device_steps = scans[DEVICE_STEPS].filter(wanted).collect(engine=STREAMING)
-    jobs, first = Jobs(scans, device_steps, scans[CAPTURES].collect()), 0
-    for _, batch in jobs.batches(BATCH_COLLECTIVES, [job]):
-        matches = match(batch)
-        waits = split_waits(batch, matches)
-        calls = batch.rank_steps.select(CAPTURE)[batch.rank_step].with_columns(
-            start_ns=batch.start,
-            duration_ns=batch.duration,
-            call=first + np.arange(len(batch.start)),
-            collective=first + pl.Series(matches.collective).replace(-1, None),
-            last=first + pl.Series(waits.last).replace(-1, None),
-            wait_ns=waits.wait,
-            lead_ns=waits.start - waits.start[waits.last],
-        )
-        first += max(len(calls), int(matches.collective.max()) + 1)
-        found.append(calls.join(steps, CAPTURE, "semi"))
-        offset_ns = matches.clocks.offset[batch.rank_of_rank_step]
-        offsets.append(batch.rank_steps.select(*CAPTURE, "step", offset_ns=offset_ns))
-    return pl.concat(found), pl.concat(offsets)

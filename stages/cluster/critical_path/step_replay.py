@@ -149,7 +149,9 @@ def _connect_processes(
     begins, starts, ends = graph.add(begin), graph.add(start), graph.add(end)
     graph.connect(ROOT, begins, 0, GAP, unnamed)
 
-    def close(at: int, node: Ints, time_ns: int, counted: Flags, host: HostChain | None) -> None:
+    def connect_step_edge(
+        at: int, node: Ints, time_ns: int, counted: Flags, host: HostChain | None
+    ) -> None:
         """Let `node` follow the `counted` tasks of window `at`, and the host if that was later."""
         own = slice(task_cuts[at], task_cuts[at + 1])
         found = own.start + np.flatnonzero(counted[own] & (tasks.what[own] != COPY))
@@ -171,6 +173,6 @@ def _connect_processes(
         for at in range(first, stop):
             own = tasks[task_cuts[at] : task_cuts[at + 1]]
             connect_device(graph, own, host.nodes_at(own.launch), begins[at], begin[at])
-            close(at, starts[[at]], start[at], is_earlier, None)
-            close(at, ends[[at]], end[at], is_due, host if ends_on_host[at] else None)
+            connect_step_edge(at, starts[[at]], start[at], is_earlier, None)
+            connect_step_edge(at, ends[[at]], end[at], is_due, host if ends_on_host[at] else None)
     return starts, ends

@@ -61,13 +61,13 @@ def typical_steps(
         .filter(pl.col("edge") == pl.col("edge").min().over("phase"))
         .sort((time - time.median().over("phase")).abs(), "step")
     )
-    place, held = pl.int_range(pl.len()).over("phase"), pl.col("kernels").cum_sum()
-    is_cheap = held.over("phase") <= options.max_kernels / _FURTHER_STEPS_DIVISOR
+    place, kernels_so_far = pl.int_range(pl.len()).over("phase"), pl.col("kernels").cum_sum()
+    is_cheap = kernels_so_far.over("phase") <= options.max_kernels / _FURTHER_STEPS_DIVISOR
     chosen = steps.filter((place == 0) | (is_cheap & (place < options.steps)))
     return (
         rows.drop("phase")
         .join(chosen.select("step", "phase"), "step")
         .sort("step", "waiting_ns", *CAPTURE)
-        .with_columns(fits=held.over("step") <= options.max_kernels)
+        .with_columns(fits=kernels_so_far.over("step") <= options.max_kernels)
         .sort("step", *CAPTURE)
     )
