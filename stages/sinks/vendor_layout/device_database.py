@@ -10,6 +10,7 @@ from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windows
 from stages.algorithms.intervals import END
 from stages.algorithms.text_columns import each_distinct
+from stages.analyze.row_lookup import device_and_id
 from stages.model import cann_enums
 from stages.model.chips import Chip
 from stages.model.counter_columns import counter_column
@@ -50,7 +51,7 @@ DEVICE_DATABASE_NEEDS = (
 )
 
 _KERNEL = ["device", "kernel_id"]
-_KERNEL_KEY = pl.col("device").cast(pl.Int64) * (1 << 40) + pl.col("kernel_id")
+_KERNEL_KEY = device_and_id("kernel_id")
 _SCHEMA_VERSION = {"MAJOR": "1", "MINOR": "2", "MICRO": "0"}
 _SPAN = {"startNs": pl.col("start_ns"), "endNs": END}
 

@@ -5,6 +5,7 @@ import polars as pl
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
 from stages.model.tables.analysis import BREAKDOWN
+from stages.model.tables.raw import SELECTED_MARKS
 from stages.model.tables.statistics import API_STATISTIC, COMMUNICATION_STATISTIC, OP_STATISTIC
 from stages.model.tables.vendor_layout import CAPTURE, SUMMARY_TIMES
 from stages.sinks import statistic_files
@@ -24,9 +25,10 @@ from stages.sinks.vendor_layout.device_timeline import write_device_lanes
 from stages.sinks.vendor_layout.framework_database import write_framework_tables
 from stages.sinks.vendor_layout.framework_timeline import write_framework_lanes
 from stages.sinks.vendor_layout.layout_folder import LayoutFolder
-from stages.sinks.vendor_layout.mstx_and_step_trace import write_mark_lanes, write_mark_tables
+from stages.sinks.vendor_layout.mstx_files import write_mstx_lanes, write_mstx_tables
 from stages.sinks.vendor_layout.sample_database import write_sample_tables
 from stages.sinks.vendor_layout.sample_timeline import write_sample_lanes
+from stages.sinks.vendor_layout.step_trace_timeline import write_step_trace
 from stages.sinks.vendor_layout.trace_writer import trace_file
 from stages.sinks.vendor_layout.vendor_values import process_id
 
@@ -79,7 +81,8 @@ def write_timeline(folder: LayoutFolder, large: Large, tables: Tables, windows: 
     with_calls = not (folder.of_worker and tables[CAPTURE]["level_0"].any())
     with folder.create(name) as path, trace_file(path, process_id(tables)) as writer:
         sent = write_device_lanes(writer, large, tables, with_calls)
-        write_mark_lanes(writer, tables)
+        write_mstx_lanes(writer, tables)
+        write_step_trace(writer, tables[SELECTED_MARKS])
         write_sample_lanes(writer, tables)
         if folder.of_worker:
             write_framework_lanes(writer, tables, sent)
@@ -113,7 +116,7 @@ def write_database(folder: LayoutFolder, large: Large, tables: Tables, windows: 
         device_database.write_session(db, large, tables, rank)
         device_database.write_device_tables(db, large, tables, pid)
         device_database.write_counters(db, large, tables, windows)
-        write_mark_tables(db, tables, pid)
+        write_mstx_tables(db, tables, pid)
         write_sample_tables(db, tables, pid)
         if folder.of_worker:
             db.table("META_DATA", folder.worker_metadata())

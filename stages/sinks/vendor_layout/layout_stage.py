@@ -25,7 +25,7 @@ from stages.sinks.vendor_layout.device_database import DEVICE_DATABASE_LARGE, DE
 from stages.sinks.vendor_layout.device_timeline import DEVICE_TIMELINE_LARGE, DEVICE_TIMELINE_NEEDS
 from stages.sinks.vendor_layout.framework_events import FRAMEWORK_NEEDS
 from stages.sinks.vendor_layout.memory_files import MEMORY_NEEDS
-from stages.sinks.vendor_layout.mstx_and_step_trace import MARK_NEEDS
+from stages.sinks.vendor_layout.mstx_files import MSTX_NEEDS
 from stages.sinks.vendor_layout.sample_database import SAMPLE_NEEDS
 from stages.sinks.vendor_layout.stage_parts import LayoutOptions, file_part, table_part
 
@@ -115,7 +115,7 @@ _FILE_PARTS = (
         DEVICE_DATABASE_LARGE,
         [
             *DEVICE_DATABASE_NEEDS,
-            *MARK_NEEDS,
+            *MSTX_NEEDS,
             *SAMPLE_NEEDS,
             *FRAMEWORK_NEEDS,
             *MEMORY_NEEDS,
@@ -127,7 +127,7 @@ _FILE_PARTS = (
         files.write_timeline,
         "text",
         DEVICE_TIMELINE_LARGE,
-        [*DEVICE_TIMELINE_NEEDS, *MARK_NEEDS, READINGS, *FRAMEWORK_NEEDS],
+        [*DEVICE_TIMELINE_NEEDS, *MSTX_NEEDS, raw.SELECTED_MARKS, READINGS, *FRAMEWORK_NEEDS],
     ),
     file_part(files.write_kernels, "text", [KERNELS, COUNTERS, DEVICES]),
     file_part(files.write_tasks, "text", [TASKS]),

@@ -9,7 +9,7 @@ from stages.model.sample_metrics import BYTES_PER_MEGABIT, MB
 from stages.model.tables import raw
 from stages.model.tables.samples import CORE_METRICS, POOL_EVENTS, READINGS
 from stages.sinks.vendor_layout.database_writer import DatabaseWriter
-from stages.sinks.vendor_layout.sample_series import PART, PART_NUMBER, side_by_side
+from stages.sinks.vendor_layout.sample_series import PART, PART_NUMBER, memory_used, side_by_side
 from stages.sinks.vendor_layout.vendor_values import global_thread, text_or, word
 
 SAMPLE_NEEDS = (READINGS, POOL_EVENTS, CORE_METRICS, raw.DEVICE_INFO)
@@ -64,7 +64,7 @@ def _memories(db: DatabaseWriter, tables: Tables) -> None:
         figures = {"hitRate": pl.col("hit"), "throughput": value.floor(), "mode": word(way)}
         db.table("LLC", rows.select(**_WHEN, llcId=PART_NUMBER, **figures))
     for owner, name in (("process", "app"), ("device", "device")):
-        rows = side_by_side(tables, {kind: f"{owner}_{kind}_used" for kind in ("ddr", "hbm")})
+        rows = memory_used(tables, owner)
         db.table("NPU_MEM", rows.select(type=word(name), ddr="ddr", hbm="hbm", **_WHEN))
     numbers = {name: number for number, name in MODULES.items()}
     module = PART.replace_strict(numbers, default=PART_NUMBER, return_dtype=pl.Int64)

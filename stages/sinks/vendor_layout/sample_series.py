@@ -23,3 +23,8 @@ def side_by_side(tables: Tables, metrics: Mapping[str, str]) -> pl.DataFrame:
         "device", "part", "time_ns", maintain_order=True
     )
     return samples.agg(pl.col(name).max().fill_null(0.0) for name in metrics)
+
+
+def memory_used(tables: Tables, owner: str) -> pl.DataFrame:
+    """The samples of the `ddr` and `hbm` that the `process` or the whole `device` uses."""
+    return side_by_side(tables, {kind: f"{owner}_{kind}_used" for kind in ("ddr", "hbm")})

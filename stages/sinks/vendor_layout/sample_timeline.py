@@ -5,7 +5,7 @@ import polars as pl
 from pipeline.table import Tables
 from stages.model.sample_metrics import KB, MB, WAYS
 from stages.model.tables.samples import READINGS
-from stages.sinks.vendor_layout.sample_series import PART, side_by_side
+from stages.sinks.vendor_layout.sample_series import PART, memory_used, side_by_side
 from stages.sinks.vendor_layout.trace_writer import Lane, TraceWriter
 
 _VALUE = pl.col("value")
@@ -54,7 +54,7 @@ def write_sample_lanes(writer: TraceWriter, tables: Tables) -> None:
 def _memory(writer: TraceWriter, tables: Tables) -> None:
     ddr, hbm = pl.col("ddr"), pl.col("hbm")
     for owner, label in (("process", "APP"), ("device", "Device")):
-        rows = side_by_side(tables, {kind: f"{owner}_{kind}_used" for kind in ("ddr", "hbm")})
+        rows = memory_used(tables, owner)
         rows = writer.placed(rows, _MEMORY)
         for name, size in (("DDR", ddr), ("HBM", hbm), ("Memory", ddr + hbm)):
             writer.counters(rows, pl.lit(f"{label}/{name}"), {"KB": size / KB})
