@@ -6,7 +6,8 @@ They share the computing and communication rows, and differ in the idle time.
 
 import polars as pl
 
-from stages.model.messages import messages, say
+from stages.model.mean_step import state_heading
+from stages.model.messages import messages
 
 _STATE_OF_METRIC = {
     "computing": "computing",
@@ -41,8 +42,7 @@ def metric_names(language: str) -> dict[str, str]:
         if key.startswith("metric.")
     }
     for metric, state in _STATE_OF_METRIC.items():
-        word = say(f"account.state.{state}", language)
-        names[metric] = word[0].upper() + word[1:]
+        names[metric] = state_heading(state, language)
     return names
 
 

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from stages.model.row_ids_and_steps import in_op_order
 from stages.model.tables.ranges import MARKED_RANGES
 
 MSTX_EVENTS = {0: "marker", 1: "push/pop", 2: "start/end", 3: "marker_ex"}
@@ -16,8 +17,7 @@ _RUN = ("device", "stream", "task_id", "device_start_ns", "device_duration_ns")
 
 def numbered_messages(messages: pl.DataFrame) -> pl.DataFrame:
     """In start order, the outer range first, with `message_id`."""
-    rows = messages.sort("start_ns", "duration_ns", descending=[False, True], maintain_order=True)
-    return rows.with_columns(message_id=pl.int_range(pl.len(), dtype=pl.Int64))
+    return in_op_order(messages).with_columns(message_id=pl.int_range(pl.len(), dtype=pl.Int64))
 
 
 def with_owners(of_devices: pl.DataFrame, messages: pl.DataFrame) -> pl.DataFrame:

@@ -8,17 +8,22 @@ import polars as pl
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.messages import say
 from stages.model.messages.number_text import percent, ranges_text, time_text
-from stages.model.tables.account import FUSED, IDLE_CAUSES, STATES
+from stages.model.tables.account import (
+    COMMUNICATION_COLUMNS,
+    FUSED,
+    IDLE_CAUSES,
+    STATE_COLUMNS,
+    STATES,
+)
 from stages.model.tables.host import PHASES
 
 _BOUNDING_SHARE = 1 / 3
 """Idle time or communication bounds a step if it takes this much of it."""
 
-_STATES = [f"{state}_ns" for state in STATES]
 _DETAILS = [
     f"{name}_ns" for name in (*KERNEL_KINDS, FUSED, *(f"idle_{one}" for one in IDLE_CAUSES))
 ]
-COMMUNICATION_NS = pl.sum_horizontal("transfer_ns", "waiting_ns", "unsplit_ns")
+COMMUNICATION_NS = pl.sum_horizontal(COMMUNICATION_COLUMNS)
 
 
 def comparable_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -43,12 +48,14 @@ def mean_steps(step_time: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """
     step_time = comparable_steps(step_time, *keys)
     figures = (
-        pl.col(*_STATES, *_DETAILS).mean().round().cast(pl.Int64),
+        pl.col(*STATE_COLUMNS, *_DETAILS).mean().round().cast(pl.Int64),
         pl.col("step").n_unique().alias("step_count"),
         pl.struct("profile", "device").n_unique().alias("device_count"),
     )
     means = step_time.group_by(keys).agg(figures).sort(keys) if keys else step_time.select(figures)
-    means = means.filter(pl.col("step_count") > 0).with_columns(step_ns=pl.sum_horizontal(_STATES))
+    means = means.filter(pl.col("step_count") > 0).with_columns(
+        step_ns=pl.sum_horizontal(STATE_COLUMNS)
+    )
     idle, by_host = pl.col("idle_ns"), pl.col("idle_host_ns")
     bound = (
         pl.when(pl.max_horizontal(idle, COMMUNICATION_NS) < _BOUNDING_SHARE * pl.col("step_ns"))
@@ -86,11 +93,11 @@ def phase_steps(step_time: pl.DataFrame) -> pl.DataFrame:
 
 def bound_sentence(mean: Mapping[str, Any], language: str) -> str:
     """One sentence on what bounds the step, for a row of `mean_steps`."""
-    lost = {
+    bounding_ns = {
         "compute": mean["computing_ns"],
-        "communication": mean["step_ns"] - mean["computing_ns"] - mean["idle_ns"],
+        "communication": sum(mean[column] for column in COMMUNICATION_COLUMNS),
     }
-    share = lost.get(mean["bound"], mean["idle_ns"]) / max(mean["step_ns"], 1)
+    share = bounding_ns.get(mean["bound"], mean["idle_ns"]) / max(mean["step_ns"], 1)
     return say(f"account.bound.{mean['bound']}", language, step=mean["step_ns"], share=share)
 
 
@@ -100,6 +107,12 @@ def partial_sentence(step_time: pl.DataFrame, language: str) -> str:
         return ""
     steps = step_time.filter("is_partial")["step"].unique().sort().to_list()
     return say("account.partial", language, steps=ranges_text(steps)) if steps else ""
+
+
+def state_heading(state: str, language: str) -> str:
+    """The account's word for a state, with a capital."""
+    word = say(f"account.state.{state}", language)
+    return word[0].upper() + word[1:]
 
 
 def split_text(mean: Mapping[str, Any], language: str) -> str:

@@ -8,7 +8,11 @@ from pipeline.table import TEXT, Column, Table
 from stages.model.tables.columns import DEVICE, DURATION, KERNEL_ID, START
 from stages.model.tables.host import IS_PARTIAL, PHASE
 
-STATES = ("computing", "transfer", "waiting", "unsplit", "idle")
+COMMUNICATION_STATES = ("transfer", "waiting", "unsplit")
+STATES = ("computing", *COMMUNICATION_STATES, "idle")
+COMMUNICATION_COLUMNS = tuple(f"{state}_ns" for state in COMMUNICATION_STATES)
+STATE_COLUMNS = tuple(f"{state}_ns" for state in STATES)
+"""The columns of `step_time` that add up to `step_ns`."""
 IDLE_CAUSES = ("host", "stream")
 
 FUSED = "fused"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from stages.model.mean_step import mean_steps
-from stages.model.tables.account import STATES
+from stages.model.tables.account import STATE_COLUMNS, STATES
 from stages.sinks.report.chart_values import binned, in_unit, time_unit
 from stages.sinks.report.device_labels import DEVICE, DeviceLabels, in_rank_order
 from stages.sinks.report.page_model import Block, Chart, Section
@@ -16,8 +16,6 @@ from stages.sinks.report.wording import Wording
 
 BARS = 128
 ROWS = 100
-
-_STATE_COLUMNS = [f"{state}_ns" for state in STATES]
 
 
 class Layer(NamedTuple):
@@ -91,7 +89,7 @@ def _unusual(columns: Sequence[str]) -> pl.Expr:
 
 
 def _figures(rows: pl.DataFrame, noun: str, words: Wording) -> Block | None:
-    shown = rows.filter(_unusual(_STATE_COLUMNS).rank("ordinal", descending=True) <= ROWS)
+    shown = rows.filter(_unusual(STATE_COLUMNS).rank("ordinal", descending=True) <= ROWS)
     note = words("breakdown.unusual", shown=ROWS, total=rows.height) if rows.height > ROWS else ""
     fields = [Field("label", "word", noun), *state_fields(rows, words)]
     return page_table(words, words(f"breakdown.figures.{noun}"), shown, fields, note, folded=True)

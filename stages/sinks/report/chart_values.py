@@ -1,9 +1,12 @@
 """Prepares columns for a chart: a unit that suits them, and bins where there are too many."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from stages.algorithms.arrays import filled
 from stages.model.messages.number_text import BYTE_UNITS, TIME_UNITS, Unit, unit_for
+from stages.sinks.report.wording import Wording
 
 _DIGITS = 5
 
@@ -23,6 +26,16 @@ def byte_unit(values_bytes: pl.Series) -> Unit:
 
 def in_unit(values: pl.Series, unit: Unit) -> list[float | None]:
     return (values / unit[1]).round_sig_figs(_DIGITS).to_list()
+
+
+def step_marks(
+    times_ns: pl.Series, steps: Iterable[int], unit: Unit, words: Wording
+) -> list[dict[str, object]]:
+    """The lines that mark where each step begins in a chart over time."""
+    return [
+        {"x": x, "label": words.numbered("step", [step])}
+        for x, step in zip(in_unit(times_ns, unit), steps, strict=True)
+    ]
 
 
 def binned(rows: pl.DataFrame, limit: int) -> tuple[pl.DataFrame, list[str], int]:

@@ -58,7 +58,7 @@ def job_sections(
             words("cluster.job", job=job["name"]) if jobs.height > 1 else words("section.cluster")
         )
         profile = min(tables[STRAGGLERS]["profile"], default="")
-        which = words("cluster.which", profile=words.profile(profile)) * (every.height > 1)
+        which = words("cluster.which", profile=words.profile(profile)) if every.height > 1 else ""
         lead = words.join([which, "" if sections else words.cut(JOBS_SHOWN, jobs.height, "jobs")])
         sections.append(
             Section(
@@ -200,7 +200,7 @@ def _links(links: pl.DataFrame, words: Wording) -> Block | None:
         *(Field("relative", "share"), Field("size_bytes", "bytes")),
     ]
     rows = rows.sort(order, nulls_last=True).head(ROWS)
-    small = words("cluster.small_links", size=MIN_JUDGED_BYTES) * links["gb_s"].has_nulls()
+    small = words("cluster.small_links", size=MIN_JUDGED_BYTES) if links["gb_s"].has_nulls() else ""
     note = words.join([small, words.cut(ROWS, links.height, "link_matrix")])
     return page_table(words, words("cluster.links"), rows, fields, note, half=True)
 

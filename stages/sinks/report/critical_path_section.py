@@ -86,7 +86,9 @@ def _tables(
         ).sort("gain_ns", descending=True, maintain_order=True)
         fields = [field("change", "text"), field("kernel_ns", "time"), field("gain_ns", "time")]
         fields.append(field("share", "share"))
-        notes = [_say(words, "gains_note"), _say(words, "missing_gain") * may_wait_for_missing]
+        notes = [_say(words, "gains_note")]
+        if may_wait_for_missing:
+            notes.append(_say(words, "missing_gain"))
         tables.append(page_table(words, title("gains"), rows, fields, words.join(notes)))
     return tables
 

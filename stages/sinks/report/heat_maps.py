@@ -37,15 +37,11 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
         **{f"{state}_ns": words.state(state) for state in STATES},
         "step_ns": words("column.total"),
     }
-    members, columns, ranks_wide = _binned_ranks(rank_steps, words)
+    cells, columns, ranks_wide = _binned_ranks(rank_steps, words)
     steps = rank_steps.select("step").unique().sort("step")
     step = pl.col("step").cast(pl.String).fill_null(words("heat.whole"))
     steps, lines, steps_high = binned(steps.with_columns(label=step), STEP_CELLS)
-    cells = (
-        rank_steps.lazy()
-        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
-        .join(steps.lazy().select("step", y="bin"), on="step", nulls_equal=True)
-    )
+    cells = cells.join(steps.lazy().select("step", y="bin"), on="step", nulls_equal=True)
     axes = _axes(columns, lines, words("column.rank"), words("column.step"))
     least_span_ns = rank_steps.select(pl.col("step_ns").median().fill_null(0)).item() * _LEAST_SPAN
     views = []
@@ -65,16 +61,12 @@ def rank_step_map(step_time: pl.DataFrame, delays: pl.DataFrame, words: Wording)
 
 def expert_map(loads: pl.DataFrame, words: Wording) -> Chart | None:
     """A job's rows of `rank_loads` as a heat map."""
-    members, columns, _ = _binned_ranks(loads, words)
+    cells, columns, _ = _binned_ranks(loads, words)
     layers = loads.select("layer").unique().sort("layer")
     layers, lines, _ = binned(
         layers.with_columns(label=pl.col("layer").cast(pl.String)), LAYER_CELLS
     )
-    cells = (
-        loads.lazy()
-        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
-        .join(layers.lazy().select("layer", y="bin"), on="layer")
-    )
+    cells = cells.join(layers.lazy().select("layer", y="bin"), on="layer")
     axes = _axes(columns, lines, words("column.rank"), words.say("experts.column.layer"))
     views = []
     for name, value in (("time", pl.col("expert_ns")), ("tokens", pl.col("tokens"))):
@@ -97,12 +89,8 @@ def range_map(
         return words.say(f"report_samples.ranges.{key}", **values)
 
     beyond = beyond.with_columns(device=pl.lit(0))
-    members, columns, width = _binned_ranks(beyond, words)
-    cells = (
-        beyond.lazy()
-        .join(members.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
-        .join(ranges.lazy().select("name").with_row_index("y"), on="name")
-    )
+    cells, columns, width = _binned_ranks(beyond, words)
+    cells = cells.join(ranges.lazy().select("name").with_row_index("y"), on="name")
     lines = [shortened(name, 90) for name in ranges["name"]]
     axes = _axes(columns, lines, words("column.rank"), say("name"))
     views = []
@@ -112,16 +100,20 @@ def range_map(
             scale = {"bottom": 0, "span": max(ranges[side].drop_nulls()) * _LEAST_SPAN / unit[1]}
             view = _view(worst, unit, words("named.rank", label=""))
             views.append({"label": label, **axes, **view, **scale})
-    binned_note = say("map_binned", ranks=words.count("rank", width)) * (width > 1)
+    binned_note = say("map_binned", ranks=words.count("rank", width)) if width > 1 else ""
     note = words.join([say("map_note"), binned_note])
     return Chart(say("map"), "heat", views, note) if views else None
 
 
-def _binned_ranks(rows: pl.DataFrame, words: Wording) -> tuple[pl.DataFrame, list[str], int]:
-    rank, device = (pl.col(name).cast(pl.String) for name in ("rank", "device"))
-    whose = pl.coalesce(rank, words.profile_column)
+def _binned_ranks(rows: pl.DataFrame, words: Wording) -> tuple[pl.LazyFrame, list[str], int]:
+    """The rows with their device's `label` and column `x`; each column's label; and how many
+    devices a column stands for."""
+    whose, device = words.rank_or_profile, pl.col("device").cast(pl.String)
     label = pl.when(whose.is_duplicated()).then(whose + ":" + device).otherwise(whose)
-    return binned(in_rank_order(rows.select(DEVICE).unique()).with_columns(label=label), RANK_CELLS)
+    devices = in_rank_order(rows.select(DEVICE).unique()).with_columns(label=label)
+    devices, columns, width = binned(devices, RANK_CELLS)
+    cells = rows.lazy().join(devices.lazy().rename({"bin": "x"}), on=DEVICE, nulls_equal=True)
+    return cells, columns, width
 
 
 def link_map(links: pl.DataFrame, words: Wording) -> Chart | None:
@@ -150,7 +142,9 @@ def link_map(links: pl.DataFrame, words: Wording) -> Chart | None:
         if (worst := _worst(cells, value, extreme)).height:
             view = _view(worst, unit, "")
             views.append({"label": words(f"links.{name}"), "square": True, **axes, **view, **scale})
-    note = words.join([words("links.note"), words("links.binned", width=width) * (width > 1)])
+    note = words.join(
+        [words("links.note"), words("links.binned", width=width) if width > 1 else ""]
+    )
     return Chart(words("links.title"), "heat", views, note, half=True) if views else None
 
 

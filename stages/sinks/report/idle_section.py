@@ -61,5 +61,5 @@ def _gap_lengths(totals: JobTotals, words: Wording) -> PageTable | None:
     fields = [Field("length", "word"), *_GAPS]
     in_part = "reported" in totals.job.steps["source"]
     title = words("idle.lengths")
-    note = words.join([words("idle.lengths_note"), words("idle.listed_only") * in_part])
+    note = words.join([words("idle.lengths_note"), words("idle.listed_only") if in_part else ""])
     return page_table(words, title, rows.with_columns(length=names), fields, note, sortable=False)

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.table import STREAMING
-from stages.sinks.report.chart_values import byte_unit, in_unit, time_unit
+from stages.sinks.report.chart_values import byte_unit, in_unit, step_marks, time_unit
 from stages.sinks.report.device_labels import DEVICE, DeviceLabels
 from stages.sinks.report.page_model import Chart, Section
 from stages.sinks.report.profile_totals import CURVE_BINS, MEASURES
@@ -54,8 +54,8 @@ def _view(curves: pl.DataFrame, words: Wording) -> dict[str, Any]:
     ]
     steps = curves.filter(measure="step")
     marks = [
-        {"x": x, "label": words.numbered("step", [step])}
+        mark
         for times, numbers in zip(*steps["times_ns", "values"], strict=True)
-        for x, step in zip(in_unit(times, time), numbers, strict=True)
+        for mark in step_marks(times, numbers, time, words)
     ]
     return {"xUnit": time[0], "unit": size[0], "series": series, "marks": marks}

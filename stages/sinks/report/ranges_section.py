@@ -33,8 +33,7 @@ def _blocks(rows: pl.DataFrame, words: Wording) -> list[Block | None]:
     if rows.is_empty():
         return []
     by_name = across_ranks(rows)
-    who = pl.coalesce(pl.col("rank", "profile").cast(pl.String))
-    shown = by_name.head(NAMES_KEPT).with_columns(who=who)
+    shown = by_name.head(NAMES_KEPT).with_columns(who=words.rank_or_profile)
     fields = [figure("name", "name"), figure("count", "count"), *map(figure, SIDES)]
     notes = [words.cut(shown.height, max(by_name.height, *rows["names"]), "ranges")]
     if rows["profile"].n_unique() == 1:

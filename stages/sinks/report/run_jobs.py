@@ -116,14 +116,11 @@ def _job(mean: Row, step_time: pl.DataFrame, names: Mapping[int, str], words: Wo
     profiles = sorted(rows["profile"].unique())
     first = words.profile(profiles[0])
     if mean["job"] is None:
-        name, profiles = (
-            words(
-                "jobs.lone_device", device=rows["device"][0], profile=shortened(first, _NAME_LENGTH)
-            ),
-            [],
-        )
+        profile = shortened(first, _NAME_LENGTH)
+        name = words("jobs.lone_device", device=rows["device"][0], profile=profile)
+        profiles = []  # the host's time is shown with the profile's job
     else:
-        which = shortened(first + ", …" * (len(profiles) > 1), _NAME_LENGTH)
+        which = shortened(f"{first}, …" if len(profiles) > 1 else first, _NAME_LENGTH)
         job = shortened(names[mean["job"]], _NAME_LENGTH)
         name = words("cluster.job" if job == which else "jobs.name", job=job, profile=which)
     left_out = rows.n_unique(["profile", "device"]) - mean["device_count"]

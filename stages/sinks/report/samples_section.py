@@ -9,7 +9,7 @@ from stages.analyze.sample_curves import POINTS
 from stages.model.messages.number_text import Unit, unit_for
 from stages.model.sample_metrics import PCIE_METRICS, UNITS, WAYS
 from stages.model.tables.report import SAMPLE_CURVES
-from stages.sinks.report.chart_values import byte_unit, in_unit, time_unit
+from stages.sinks.report.chart_values import byte_unit, in_unit, step_marks, time_unit
 from stages.sinks.report.device_labels import DEVICE, DeviceLabels
 from stages.sinks.report.page_model import Chart, Section
 from stages.sinks.report.wording import Row, Wording
@@ -80,7 +80,8 @@ def _chart(name: str, curves: pl.DataFrame, devices: DeviceLabels, words: Wordin
         for own in curves.partition_by("place")
     ]
     title, total = words.say(f"report_samples.chart.{name}"), curves["total"][0]
-    note = words.say("report_samples.busiest", shown=len(views), total=total) * (total > len(views))
+    is_cut = total > len(views)
+    note = words.say("report_samples.busiest", shown=len(views), total=total) if is_cut else ""
     if len(views) == 1 and devices.noun != "device":
         # With one view there is no menu to say whose it is.
         title = f"{title} · {views[0]['label']}"
@@ -108,9 +109,6 @@ def _view(
         for metric, color in zip(metrics, _COLORS, strict=False)
         if (own := curves.filter(metric=metric)).height
     ]
-    marks = [
-        {"x": x, "label": words.numbered("step", [step])}
-        for x, step in zip(in_unit(curves["step_times_ns"][0], time), first["steps"], strict=True)
-    ]
+    marks = step_marks(curves["step_times_ns"][0], first["steps"], time, words)
     axes = {"xUnit": time[0], "xRange": [0, first["span_ns"] / time[1]], "unit": unit[0]}
     return {**axes, "series": series, "marks": marks}

@@ -46,7 +46,7 @@ def overview(jobs: RunJobs, problems: pl.DataFrame, words: Wording) -> Overview:
         for state in STATES
         if any(mean[f"{state}_ns"] for _, mean in shown)
     ]
-    first_only = words("jobs.bars", shown=JOB_BARS) * (count > JOB_BARS)
+    first_only = words("jobs.bars", shown=JOB_BARS) if count > JOB_BARS else ""
     lead = words.join([first_only, *left_out, words.say("account.opening.rank_them")])
     return Overview(question, words("jobs.answer", count=count), lead, bars, legend)
 

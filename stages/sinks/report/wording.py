@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from stages.model.mean_step import state_heading
 from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text
 
@@ -43,10 +44,13 @@ class Wording:
         """The column `profile`, with names in place of ids."""
         return pl.col("profile").cast(pl.String).replace(self.profile_names)
 
+    @property
+    def rank_or_profile(self) -> pl.Expr:
+        """Each row's `rank` as text, or the name of its profile if the rank is unknown."""
+        return pl.coalesce(pl.col("rank").cast(pl.String), self.profile_column)
+
     def state(self, state: str) -> str:
-        """The account's word for a state, as a heading."""
-        word = self.say(f"account.state.{state}")
-        return word[0].upper() + word[1:]
+        return state_heading(state, self.language)
 
     def count(self, noun: str, number: int) -> str:
         return self(f"count.{noun}.{'one' if number == 1 else 'many'}", count=number)
@@ -60,6 +64,5 @@ class Wording:
         return ("" if self.language == "zh" else " ").join(filter(None, sentences))
 
     def cut(self, shown: int, total: int, table: str) -> str:
-        """The sentence that says a list was cut and which table has the rest; empty if it was
-        not."""
+        """Says that a list was cut, and which table has the rest. Empty if it is whole."""
         return self("cut", shown=shown, total=total, table=table) if total > shown else ""

@@ -8,6 +8,8 @@ from stages.model.tables.account import OWN_STEP_TIME, STEP_TIME
 from stages.model.tables.ranges import RANGES
 from stages.model.tables.report import RANGE_TIME, SAMPLE_CURVES
 from stages.model.tables.samples import SAMPLES
+from stages.sinks.report import ranges_section
+from stages.sinks.report.run_jobs import RunJobs, ShownJob
 from stages.sinks.report.samples_section import CHARTS
 from stages.sinks.report.wording import Wording
 from tests.support.report import MS, Read, report_of, rows, run_preset, step_time, write_trace
@@ -59,6 +61,21 @@ def test_the_page_names_the_rank_that_is_longest_in_a_range(tmp_path):
     assert page.rows["ranges"][1] == ["rollout", "2", "21.00 ms", *spread, "1"]
     (view,) = page.charts["ranges"]["Ranges by rank"]
     assert (view["names"], view["values"], view["unit"]) == (["0", "1", "2"], [-3, 27, 0], "ms")
+
+
+def test_a_profile_with_no_rank_has_the_same_name_in_the_table_and_the_map():
+    sums = rows(RANGE_TIME, rank=[0, 1], name="rollout", count=2, host_ns=[MS, 4 * MS], names=1)
+    sums = sums.with_columns(rank=pl.lit(None, pl.Int32))
+    job = ShownJob("job", None, pl.DataFrame(), 0, ["p0", "p1"])
+    words = Wording("en", {"p0": "east/worker", "p1": "west/worker"})
+
+    section = ranges_section.section(
+        {RANGE_TIME: sums.lazy()}, RunJobs(pl.DataFrame(), [job], pl.DataFrame(), 0), words
+    )
+
+    table, chart = section.blocks
+    assert table.rows[0][-1].text == "west/worker"
+    assert chart.views[0]["names"] == ["east/worker", "west/worker"]
 
 
 def test_stacks_that_are_read_a_moment_apart_add_up_and_are_drawn_against_the_steps(tmp_path):
