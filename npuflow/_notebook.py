@@ -18,9 +18,12 @@ _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"
 _AS_WRITTEN = "text-align: left; white-space: pre-wrap"
 
 
-def summary_html(output: Path) -> str:
-    blocks = (f'<div style="margin-bottom: 1em">{_block(one)}</div>' for one in _blocks(output))
-    return f'<div class="{_NO_FORMULAS}">{"".join(blocks)}</div>'
+def summary_html(output: Path, warnings: Sequence[str]) -> str:
+    """The warnings come first, as on a terminal."""
+    blocks: list[Block] = [list(warnings)] if warnings else []
+    blocks += _blocks(output)
+    drawn = (f'<div style="margin-bottom: 1em">{_block(one)}</div>' for one in blocks)
+    return f'<div class="{_NO_FORMULAS}">{"".join(drawn)}</div>'
 
 
 def _blocks(output: Path) -> list[Block]:

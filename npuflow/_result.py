@@ -25,6 +25,8 @@ class Result:
     tables: Mapping[str, pl.DataFrame]
     """Each is read from the output folder when it is asked for."""
     timings: Timings
+    _warnings: tuple[str, ...] = ()
+    """Those of the call that made it. They are not stored in the output folder."""
 
     def scan(self, name: str) -> pl.LazyFrame:
         """A table as a lazy frame, so that a query reads only the rows and columns it needs."""
@@ -39,7 +41,7 @@ class Result:
     def _repr_html_(self) -> str:
         from npuflow._notebook import summary_html
 
-        return summary_html(self.output)
+        return summary_html(self.output, self._warnings)
 
 
 def open(output: PathLike) -> Result:

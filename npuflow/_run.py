@@ -1,5 +1,6 @@
 """Runs a config or a preset from Python."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,23 @@ from pipeline.execute import runner
 from pipeline.run_cache import clearing_run_caches
 from pipeline.storage.stored_tables import StoredTables
 from stages.sources.find import find_profiles
+
+_LOG = logging.getLogger("npuflow")
+_LOG.addHandler(logging.NullHandler())  # with no handler at all, Python prints warnings
+
+
+class _LoggingWatcher(runner.Watcher):
+    """Logs a run's messages, and keeps its warnings for the result's summary."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def tell(self, message: str) -> None:
+        _LOG.info(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        _LOG.warning(message)
 
 
 @clearing_run_caches()
@@ -27,16 +45,15 @@ def run(
     `input` and `output` replace the config's. `settings` change single keys, as `--set` does:
     `{"select.ranks": [0, 1], "language": "zh"}`. The result reads Parquet, so the `parquet` sink
     is added where the config lacks it. Raises ConfigError, ProfileError when nothing could be read,
-    OutputError or ExecutorError.
+    OutputError or ExecutorError. Warnings go to the logger `npuflow`.
     """
     source = config if isinstance(config, Mapping) else config_file(os.fspath(config))
     loaded = load_config(source, input=input, output=output, overrides=_checked(settings))
     stages = {**loaded.stages, "parquet": loaded.stages.get("parquet", {})}
-    finished = runner.run(
-        loaded.model_copy(update={"stages": stages}), find_profiles, runner.Watcher()
-    )
-    tables = StoredTables(finished.output)
-    return Result(finished.output, int(finished.exit_code), tables, finished.timings)
+    watcher = _LoggingWatcher()
+    finished = runner.run(loaded.model_copy(update={"stages": stages}), find_profiles, watcher)
+    tables, warnings = StoredTables(finished.output), tuple(watcher.warnings)
+    return Result(finished.output, int(finished.exit_code), tables, finished.timings, warnings)
 
 
 def analyze(

@@ -15,6 +15,7 @@ def execute(
     jobs: Sequence[ProfileJob],
     on_done: Callable[[Outcome], None],
     tell: Callable[[str], None],
+    warn: Callable[[str], None],
     after_kill: bool = False,
 ) -> None:
     """Run the jobs, and pass each outcome to `on_done` on the caller's thread.
@@ -29,7 +30,7 @@ def execute(
         return
     try:
         if executor.kind in ("auto", "threads"):
-            on_this_machine(plan, scratch, jobs, on_done, tell, after_kill)
+            on_this_machine(plan, scratch, jobs, on_done, warn, after_kill)
         else:
             from pipeline.execute.dask_client import on_workers  # it imports `distributed`
 

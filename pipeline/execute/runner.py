@@ -54,6 +54,10 @@ class Watcher:
     def tell(self, message: str) -> None:
         """Show a message at once, such as the reason for a wait."""
 
+    def warn(self, message: str) -> None:
+        """The same for what still matters after the run, such as a limit that was passed."""
+        self.tell(message)
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -81,13 +85,13 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
     plan, store = Plan(config), Store(config.output_folder())
     problems, timings, earlier = Problems(), Timings(), Timings()
     memory = PeakWatch(config.executor.memory_limit)
-    with RunInputs(config, store, shard is not None, watcher.tell) as inputs:
+    with RunInputs(config, store, shard is not None, watcher.tell, watcher.warn) as inputs:
         with timings.span("find profiles"):
             profiles = discover(config, find, problems, inputs)
         for kind in {profile.kind for profile in profiles}:
             plan.for_kind(kind)  # any mistake shows before work starts
         if plan.keeps_nothing():
-            watcher.tell(
+            watcher.warn(
                 f"{config.origin}: stages: only `problems` and `profile_names` will be written. "
                 "For other tables, list the stages that give them, and `csv` or `parquet`."
             )
@@ -116,7 +120,7 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         else:
             finished = Finished(store.root, outcomes, of_profiles, [], timings, shard)
     if warning := memory.warning():
-        watcher.tell(warning)
+        watcher.warn(warning)
     return finished
 
 
@@ -178,7 +182,7 @@ def _process_all(
                 jobs.append(job)
     watcher.found(len(profiles), len(outcomes))
     jobs = _made_ready(jobs, inputs, timings)
-    outcomes |= _process(plan, store, jobs, watcher.processed, watcher.tell)
+    outcomes |= _process(plan, store, jobs, watcher.processed, watcher)
     return [outcomes[profile.id] for profile in profiles]
 
 
@@ -195,7 +199,7 @@ def _process(
     store: Store,
     jobs: Sequence[ProfileJob],
     on_done: Callable[[Outcome], None],
-    tell: Callable[[str], None],
+    watcher: Watcher,
 ) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] = {}
     digests = {job.profile.id: digest(job.fed) for job in jobs}
@@ -212,7 +216,7 @@ def _process(
 
     failed = filter(None, (store.current(job.profile.id, None, Summary) for job in jobs))
     after_kill = store.follows_kill or any(killed_its_process(state.result) for state in failed)
-    execute(plan, store.scratch, jobs, commit, tell, after_kill)
+    execute(plan, store.scratch, jobs, commit, watcher.tell, watcher.warn, after_kill)
     return outcomes
 
 
@@ -238,7 +242,7 @@ def _feed_back(
             files = snapshot_of(profile)
             jobs.append(ProfileJob(profile, keys.of_profile(profile, files), files, own))
     jobs = _made_ready(jobs, inputs, timings)
-    again = _process(plan, store, jobs, lambda outcome: None, watcher.tell)
+    again = _process(plan, store, jobs, lambda outcome: None, watcher)
     return [again.get(one.summary.id, one) for one in outcomes]
 
 

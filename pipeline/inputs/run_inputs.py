@@ -23,10 +23,12 @@ class RunInputs(ExitStack):
         store: Store | None = None,
         shared: bool = False,
         tell: Callable[[str], None] = lambda message: None,
+        warn: Callable[[str], None] | None = None,
     ) -> None:
         """With no `store`, nothing is written to the output folder. `shared` is for a shard."""
         super().__init__()
         self._config, self._store, self._shared, self._tell = config, store, shared, tell
+        self._warn = warn or tell
         self._is_claimed = False
         self.paths: list[Path] = []
         """The paths that were searched, in the order in which they were given."""
@@ -35,7 +37,7 @@ class RunInputs(ExitStack):
         """Lock the output folder, unless that was done for a copy. Until then it need not exist."""
         assert self._store is not None
         if not self._is_claimed:
-            self.enter_context(self._store.claim(self._shared, self._tell))
+            self.enter_context(self._store.claim(self._shared, self._warn))
             self._is_claimed = True
         return self._store
 

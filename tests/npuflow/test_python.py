@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -64,6 +66,33 @@ def test_opened_run_shows_the_words_that_the_terminal_did(job, tmp_path, languag
     assert page.words == [word for word in done.stdout.split() if word.strip("─")]
     assert "ai_cpu" in page.words
     assert result.exit_code == done.returncode == 3
+
+
+PASSES_ITS_LIMIT = {"stages": ["decode"], "executor": {"memory_limit": "1MiB", "kind": "threads"}}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is measured only there")
+
+
+@on_linux
+def test_warning_is_logged_and_opens_the_summary(job, tmp_path, caplog):
+    result = npuflow.run(PASSES_ITS_LIMIT, input=job, output=tmp_path)
+
+    [record] = (one for one in caplog.records if one.name == "npuflow")
+    assert record.levelname == "WARNING"
+    assert record.getMessage().startswith("executor.memory_limit: 1 MiB could not be kept")
+    assert Page(result).text.startswith(record.getMessage())
+
+
+@on_linux
+def test_script_that_sets_up_no_logging_prints_no_warning(job, tmp_path):
+    script = (
+        "import npuflow\n"
+        f"result = npuflow.run({PASSES_ITS_LIMIT}, input={str(job)!r}, output={str(tmp_path)!r})\n"
+        "assert 'could not be kept' in result._repr_html_()"
+    )
+
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
 def test_text_from_a_profile_stays_text(analysed):
