@@ -64,7 +64,7 @@ class Workload:
             }
         )
         rows = rows.with_row_index("kernel_id")
-        fixed = {"device": 0, "role": pl.lit("compute"), "input_shapes": pl.lit("1024")}
+        fixed = {"device": pl.lit(0), "role": pl.lit("compute"), "input_shapes": pl.lit("1024")}
         return KERNELS.conform(rows.with_columns(**fixed))
 
 

@@ -109,6 +109,18 @@ def test_variants_are_named_as_their_profiles_are(tmp_path):
     assert sorted(tables["profile_names"]["name"]) == ["a/prof", "b/prof"]
 
 
+def test_a_lone_variant_is_named_by_the_input_and_has_no_rival(tmp_path):
+    write_launch(tmp_path / "mine/OPPROF_1_A")
+
+    done = invoke("leaderboard", tmp_path / "mine", "-o", tmp_path / "out")
+
+    assert (done.exit_code, "Only mine has kernels" in done.stdout) == (0, True)
+
+
+def test_a_path_that_is_given_twice_is_one_variant(variants, tmp_path):
+    assert ranked(tmp_path, variants, variants).tables["leaderboard_variants"].height == 1
+
+
 def test_a_folder_that_only_wraps_the_variants_is_looked_through(tmp_path):
     for name in "ab":
         write_calls(tmp_path / "in/results" / name, jittered(10, 20))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,17 +33,20 @@ def find_variants(context: RunContext) -> list[Variant]:
     lost = [path for path, one in found if one.status == "failed"]
     lost += [_absolute(one.path) for one in context.problems.listed() if one.severity == "damage"]
     paths = roots = list(dict.fromkeys(map(_absolute, context.inputs)))
-    if len(roots) == 1:
+    if len(context.inputs) == 1:
         root, paths = _entries(roots[0], [*(path for path, _ in found), *lost])
         roots = [root] * len(paths)
 
-    profiles: dict[Path | None, list[Summary]] = {}
+    profiles: dict[Path, list[Summary]] = {path: [] for path in paths}
     for path, profile in read:
-        profiles.setdefault(_owner(path, paths), []).append(profile)
-    owners_of_lost = [_owner(path, paths) for path in lost]
+        if owner := _owner(path, profiles):
+            profiles[owner].append(profile)
+    failures = Counter(_owner(path, profiles) for path in lost)
     names = profile_names(list(zip(paths, roots, strict=True)))
+    if len(paths) == len(found) == 1:  # the input's name says more than that of a PROF_* folder
+        names = [context.profiles[0].name]
     return [
-        Variant(name, path, profiles.get(path, []), owners_of_lost.count(path))
+        Variant(name, path, profiles[path], failures[path])
         for name, path in zip(names, paths, strict=True)
     ]
 
@@ -73,7 +77,7 @@ def _natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def _owner(profile: Path, variants: Sequence[Path]) -> Path | None:
+def _owner(profile: Path, variants: Collection[Path]) -> Path | None:
     """The innermost variant that holds the profile; else one that is a part of the profile."""
     holders = (path for path in (profile, *profile.parents) if path in variants)
     return next(holders, None) or next((one for one in variants if profile in one.parents), None)
