@@ -1,7 +1,6 @@
 """Sizes the thread pools and tunes the allocators of a process that npuflow has to itself."""
 
 import ctypes
-import gc
 import os
 import sys
 
@@ -11,8 +10,6 @@ _JEMALLOC = "dirty_decay_ms:10000,oversize_threshold:0,lg_extent_max_active_fit:
 """For polars: keep freed memory for ten seconds, large blocks too, and reuse it for any size."""
 _GLIBC_MALLOC = {-8: 1, -4: 0, -1: 1 << 30}
 """For numpy, M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD: one heap for all threads and sizes."""
-_OBJECTS_PER_COLLECTION = 50_000
-"""Python looks for garbage after 700 new objects by default, which mostly scans the imports."""
 
 
 def size_thread_pools(threads: int | None) -> None:
@@ -21,7 +18,6 @@ def size_thread_pools(threads: int | None) -> None:
         os.environ["POLARS_MAX_THREADS"] = str(threads)
     os.environ.setdefault("POLARS_MAX_THREADS", str(default_threads()))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     _reuse_memory(threads or default_threads())
 
 
