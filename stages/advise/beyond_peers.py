@@ -6,9 +6,9 @@ from pipeline.table import STREAMING, Scans
 from stages.advise.evidence import Row
 from stages.model.tables.cluster import RANK_STATISTIC
 
-ON_KERNELS = pl.col("rule").is_in(
-    ["ai_cpu", "block_count", "pipe_bound", "frequency_drop", "unaligned_shape"]
-) | (pl.col("cause") == "memory_bound")
+KERNEL_RULES = ("ai_cpu", "block_count", "pipe_bound", "frequency_drop", "unaligned_shape")
+"""The rules whose whole cost is time in compute kernels."""
+ON_KERNELS = pl.col("rule").is_in(KERNEL_RULES) | (pl.col("cause") == "memory_bound")
 ON_LINKS = pl.col("rule").is_in(
     ["small_packets", "byte_alignment", "low_bandwidth", "bandwidth_contention", "retransmission"]
 ) | (pl.col("cause") == "transfer")

@@ -17,6 +17,7 @@ from stages.model.messages.number_text import ranges_text, shortened
 from stages.model.rank_label import rank_label
 from stages.model.tables.cluster import (
     CLUSTER_GROUPS,
+    EXCESS_OF_CAUSE,
     JOBS,
     LINK_MATRIX,
     RANK_STATISTIC,
@@ -38,11 +39,6 @@ NEEDS = (
     EXPERT_LOAD,
 )
 
-_EXCESS = {
-    "slow_kernels": "excess_computing_ns",
-    "stalled_host": "excess_idle_ns",
-    "slow_link": "excess_transit_ns",
-}
 # For a cause with no straggler, the fix of `what_if` that keeps the total work.
 _FIXES = {
     "overloaded_stage": "balanced_stages",
@@ -124,13 +120,13 @@ class _JobVerdicts:
         def gain_of(fix: str) -> int:
             return max(self._fixes.filter(fix=fix)["gain_ns"], default=0)
 
-        if cause not in _EXCESS or blamed.is_empty():
+        if cause not in EXCESS_OF_CAUSE or blamed.is_empty():
             return _FIXES[cause], gain_of(_FIXES[cause])
         alone_ns = max(blamed["gain_ns"])
         stragglers = self._ranks.filter("is_straggler")
         if stragglers.height < 2:
             return "rank", alone_ns
-        late = pl.max_horizontal(*_EXCESS.values(), 1).sum()
+        late = pl.max_horizontal(*EXCESS_OF_CAUSE.values(), 1).sum()
         part = blamed.select(late).item() / stragglers.select(late).item()
         together_ns = round(gain_of("late_ranks") * part)
         return ("late_ranks", together_ns) if together_ns > alone_ns else ("rank", alone_ns)
@@ -169,8 +165,8 @@ class _JobVerdicts:
         """Add the evidence for the cause to the verdict, and return the sentences on it."""
         cause = verdict.row["cause"]
         peers = self._peers(cause, lead)
-        if cause in _EXCESS:
-            excess_ns = lead[_EXCESS[cause]] or 0
+        if cause in EXCESS_OF_CAUSE:
+            excess_ns = lead[EXCESS_OF_CAUSE[cause]] or 0
         elif cause == "popular_expert":
             excess_ns = lead["excess_expert_ns"] or 0
         else:

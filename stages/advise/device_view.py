@@ -16,7 +16,7 @@ from stages.algorithms.arrays import Flags, Ints, is_one_of
 from stages.algorithms.intervals import END, Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.model.messages import messages, say
-from stages.model.tables.account import CLOCK_SKEW, OWN_STEP_TIME, SEGMENTS
+from stages.model.tables.account import CLOCK_SKEW, COMMUNICATION_COLUMNS, OWN_STEP_TIME, SEGMENTS
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, SETTINGS, STEPS
@@ -274,7 +274,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
     @property
     def exposed_ns(self) -> int:
         """The time in which only collectives ran."""
-        return self.total("transfer_ns", "waiting_ns", "unsplit_ns")
+        return self.total(*COMMUNICATION_COLUMNS)
 
     def share(self, cost_ns: int) -> float:
         return min(cost_ns / self.captured_ns, 1.0) if self.captured_ns else 0.0

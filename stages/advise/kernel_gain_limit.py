@@ -4,16 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from stages.advise.beyond_peers import KERNEL_RULES
 from stages.advise.evidence import Row
 from stages.advise.rule import priority_of
 from stages.model.mean_step import comparable_steps
 from stages.model.messages import say
-
-_ONLY_KERNEL_TIME = (
-    *("ai_cpu", "block_count", "pipe_bound", "unaligned_shape", "frequency_drop"),
-    "fusible_sequence/memory_bound",
-)
-"""The rules, or single causes, whose whole cost is time in compute kernels."""
 
 
 def limit_kernel_gains(
@@ -24,7 +19,7 @@ def limit_kernel_gains(
 
     def limited(row: Row) -> Row:
         most_ns, lost_ns = limits.get(row["job"]), row["gain_ns"] or 0
-        is_on_kernels = row["rule"] in _ONLY_KERNEL_TIME or row["id"] in _ONLY_KERNEL_TIME
+        is_on_kernels = row["rule"] in KERNEL_RULES or row["id"] == "fusible_sequence/memory_bound"
         if not is_on_kernels or most_ns is None or lost_ns <= most_ns:
             return row
         share = row["gain_share"] * most_ns / lost_ns

@@ -14,17 +14,16 @@ from stages.advise.explain_across_ranks import explain_across_ranks
 from stages.advise.kernel_gain_limit import limit_kernel_gains
 from stages.advise.pricing import finding_id
 from stages.advise.rule import PRIORITIES, Reach, priority_of
-from stages.advise.rules.exposed_and_idle_time import COMMUNICATION_STATES, EXPOSED
+from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.advise.terminal_list import terminal_list
 from stages.model.mean_step import comparable_steps, mean_steps
 from stages.model.messages import say
-from stages.model.tables.account import STEP_TIME
+from stages.model.tables.account import COMMUNICATION_COLUMNS, COMMUNICATION_STATES, STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.critical_path import REPLAY_GAINS
 
 _DEVICE = ["profile", "device"]
-_COMMUNICATION = [f"{state}_ns" for state in COMMUNICATION_STATES]
 _IN_STEP = 1.1
 """A device keeps in step with its job if its steps are at most this many times the job's mean."""
 
@@ -57,12 +56,12 @@ def _devices(step_time: pl.DataFrame) -> pl.DataFrame:
     """A row for each device, with its `job`, its steps and its means per step. The columns that
     begin with `job_` have the job's mean step, and the count of all its devices' steps."""
     job = [name for name in ("side", "job") if name in step_time]
-    figures = pl.col("step_ns", *_COMMUNICATION)
+    figures = pl.col("step_ns", *COMMUNICATION_COLUMNS)
     means = mean_steps(step_time, *job).select(*job, figures.name.prefix("job_"))
     return (
         step_time.group_by(*_DEVICE, *job)
         .agg(
-            pl.col("step_ns", "computing_ns", *_COMMUNICATION).mean(),
+            pl.col("step_ns", "computing_ns", *COMMUNICATION_COLUMNS).mean(),
             own_rank=pl.col("rank").first(),
             steps=pl.col("step").sort(),
             step_count=pl.len().cast(pl.Int64),

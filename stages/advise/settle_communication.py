@@ -9,15 +9,10 @@ from pipeline.table import STREAMING, Scans, Tables
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.evidence import Row
 from stages.advise.rule import priority_of
-from stages.advise.rules.exposed_and_idle_time import (
-    COMMUNICATION_STATES,
-    EXPOSED,
-    by_collective,
-    listed_causes,
-)
+from stages.advise.rules.exposed_and_idle_time import EXPOSED, by_collective, listed_causes
 from stages.model.mean_step import comparable_steps
 from stages.model.messages import say
-from stages.model.tables.account import SEGMENTS, STEP_TIME
+from stages.model.tables.account import COMMUNICATION_STATES, SEGMENTS, STEP_TIME
 from stages.model.tables.advice import (
     CHECKS,
     EVIDENCE,

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.context import Notice, RunContext
-from pipeline.profile import names_by_id
+from pipeline.profile import Summary, names_by_id
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans
 from stages.cluster.job_names import names_of_jobs
@@ -18,7 +18,6 @@ from stages.model.mean_step import (
     split_text,
 )
 from stages.model.messages import say
-from stages.model.profile_kinds import MSPROF_OP
 from stages.model.tables.account import STEP_TIME
 from stages.model.tables.rank_summary import CAPTURES
 
@@ -39,7 +38,7 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
         return words("and_others", profile=first, count=others) if others else first
 
     done = {one.id for one in context.profiles if one.status == "done"}
-    untimed = done & {one.id for one in context.profiles if one.kind == MSPROF_OP}
+    untimed = done & {one.id for one in context.profiles if _lacks_start_times(one)}
     if step_time.is_empty():
         title, line = ("no_starts", "without_starts") if untimed else ("no_kernel", "record")
         context.notices.append(Notice(words(title), [words(line)], opens=True))
@@ -71,6 +70,10 @@ def announce_account(scans: Scans, options: Options, context: RunContext) -> Non
     if without := done - untimed - set(step_time["profile"].unique()):
         last_lines.append(words("some_without", profiles=named(list(without))))
     context.notices.extend(Notice(title, lines, opens=True) for title, lines in blocks)
+
+
+def _lacks_start_times(profile: Summary) -> bool:
+    return any(problem.kind == "no_start_times" for problem in profile.problems)
 
 
 def _phase_line(mean: dict[str, Any], language: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from stages.cluster.cluster_options import ClusterOptions
+from stages.model.tables.cluster import EXCESS_OF_CAUSE
 
 _LASTING_SHARE = 0.75
 """A straggler is late in this share of the steps; or in half, if it stands out twice as far."""
@@ -20,11 +21,6 @@ ReplayTogether = Callable[[Sequence[Sequence[int]]], Sequence[float]]
 
 _BUSY = pl.col("busy") - pl.col("usual_busy")
 _IDLE = pl.col("idle") - pl.col("usual_idle")
-_CAUSES = {
-    "slow_kernels": "excess_computing_ns",
-    "stalled_host": "excess_idle_ns",
-    "slow_link": "excess_transit_ns",
-}
 
 
 def judge_ranks(
@@ -76,9 +72,10 @@ def judge_ranks(
         is_straggler=(is_slow | _has_slow_link(floor)).fill_null(False)
     )
     ranks = _keep_costly(ranks, _GAIN_SHARE * floor, replay)
-    largest = pl.max_horizontal(_CAUSES.values())
+    largest = pl.max_horizontal(EXCESS_OF_CAUSE.values())
     fault = pl.coalesce(
-        pl.when(pl.col(name) == largest).then(pl.lit(cause)) for cause, name in _CAUSES.items()
+        pl.when(pl.col(name) == largest).then(pl.lit(cause))
+        for cause, name in EXCESS_OF_CAUSE.items()
     )
     # If two stages are overloaded, fixing one alone gains nothing, but balancing all does.
     costly = pl.col("stage").is_in(gained("stage")["stage"].to_list()) | bool(

@@ -21,6 +21,7 @@ from stages.algorithms.arrays import (
     pick,
     scaled_round,
 )
+from stages.analyze.row_lookup import device_and_id
 from stages.formats.cann_records import NONE_32
 from stages.model.counter_columns import counter_column
 from stages.model.op_types import RECORDED_TYPE
@@ -30,7 +31,7 @@ from stages.sinks.vendor_formatting import microseconds, shapes, text, thousandt
 _BASE_COLUMNS = 11
 _LISTED = pl.col("unlisted").is_null()
 _IS_TASK = pl.col("role") != "collective"
-_KEY = pl.col("device").cast(pl.Int64) * (1 << 40) + pl.col("kernel_id")
+_KEY = device_and_id("kernel_id")
 
 
 @dataclass(frozen=True)

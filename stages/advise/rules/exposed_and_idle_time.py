@@ -21,13 +21,12 @@ from stages.advise.rule import (
 )
 from stages.algorithms.arrays import filtered, is_known
 from stages.algorithms.intervals import Intervals, bounds
-from stages.model.tables.account import OWN_STEP_TIME
+from stages.model.tables.account import COMMUNICATION_STATES, OWN_STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS
 
 EXPOSED = "exposed_communication"
-COMMUNICATION_STATES = ("transfer", "waiting", "unsplit")
 _LEAST_NAMED_SHARE = 0.1
 
 

@@ -82,6 +82,13 @@ JOBS = _run_wide(
     Column("fused_ns", pl.Int64, "The mean of its rows of `step_time`."),
 )
 
+EXCESS_OF_CAUSE = {
+    "slow_kernels": "excess_computing_ns",
+    "stalled_host": "excess_idle_ns",
+    "slow_link": "excess_transit_ns",
+}
+"""For each cause that a straggler can have, the column of `stragglers` that measures it."""
+
 STRAGGLERS = _run_wide(
     "stragglers",
     "A rank, with means per step. Stragglers come first, then ranks with another cause, those "
