@@ -1,14 +1,13 @@
 """`npuflow analyze`, report included, beside `msprof-analyze advisor all` on one large trace."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import polars as pl
 
 from scripts.benchmarks._repeat_step import repeat_step
 from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
-from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, scratch_folder, size_bytes
 
 
 def main(arguments: list[str]) -> None:
@@ -19,8 +18,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of npuflow; the median counts")
     options = parser.parse_args(arguments)
 
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         profile, output = scratch / "rank0_ascend_pt", scratch / "out"
         repeat_step(options.profile, profile, round(options.megabytes * 1e6))
 

@@ -5,7 +5,6 @@ The jobs are simulated, so every figure is synthetic.
 
 import argparse
 import random
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from pipeline.execute.in_memory import compute
 from pipeline.profile import Profile
 from pipeline.stage import Options
 from pipeline.table import Table, Tables, identify
-from scripts.benchmarks.measure import report
+from scripts.benchmarks.measure import report, scratch_folder
 from stages.analyze.communication import COMMUNICATION
 from stages.analyze.structure.find_collectives import FIND_COLLECTIVES
 from stages.cluster.analyse_jobs import GIVES
@@ -118,8 +117,8 @@ def tables_by_rank(answers: Answers) -> dict[int, Tables]:
 
 
 def _from_dumps(job: Job) -> Tables:
-    with tempfile.TemporaryDirectory() as folder:
-        write_job(job, dumps := Path(folder) / "job")
+    with scratch_folder() as scratch:
+        write_job(job, dumps := scratch / "job")
         return compute(
             load_config({"stages": ["cluster"]}, input=dumps), find_profiles, GIVES
         ).tables

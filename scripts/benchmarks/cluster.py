@@ -8,13 +8,12 @@ import json
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import polars as pl
 
 from scripts.benchmarks._vendor import add_vendor_option, run_vendor
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, scratch_folder
 
 _TENSOR, _PIPELINE = 2, 2
 
@@ -44,8 +43,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _simulated(ranks: int) -> Cost:
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        dumps, output, planted = Path(name) / "job", Path(name) / "out", ranks // 3
+    with scratch_folder() as scratch:
+        dumps, output, planted = scratch / "job", scratch / "out", ranks // 3
         shape = {"tensor": _TENSOR, "pipeline": _PIPELINE, "data": ranks // (_TENSOR * _PIPELINE)}
         # In a process of its own: a child's peak memory starts from that of its parent.
         subprocess.run(
@@ -69,8 +68,7 @@ def cluster_beside_vendor(vendor: Path, export: Path, ranks: int) -> None:
     originals = sorted(path.parent for path in export.glob("*/profiler_info_*.json"))
     if not originals:
         raise SystemExit(f"{export}: has no rank folders with a profiler_info_N.json.")
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         job, output, theirs = scratch / "job", scratch / "out", scratch / "vendor"
         for rank in range(ranks):
             _copy_as(originals[rank % len(originals)], job / f"rank{rank}_1_ascend_pt", rank)

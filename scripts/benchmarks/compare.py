@@ -3,7 +3,6 @@ pairing operators as their number grows."""
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import polars as pl
 from pipeline.table import TEXT
 from scripts.benchmarks._repeat_step import repeat_step
 from scripts.benchmarks._vendor import add_vendor_option, beside_vendor
-from scripts.benchmarks.measure import NPUFLOW, Command, measure, report
+from scripts.benchmarks.measure import NPUFLOW, Command, measure, report, scratch_folder
 from stages.compare.compare_options import CompareOptions
 from stages.compare.operators import TypicalStep, operator_pairs
 from stages.model.tables.compare_sums import OP_SUMS
@@ -58,8 +57,7 @@ def pair_ops(count: int) -> None:
 
 
 def _whole_command(options: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         sides, output = [scratch / "base_ascend_pt", scratch / "other_ascend_pt"], scratch / "out"
         for source, side in zip(options.profiles, sides, strict=True):
             repeat_step(source, side, round(options.megabytes * 1e6))

@@ -3,13 +3,20 @@
 import argparse
 import json
 import shlex
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, size_bytes
+from scripts.benchmarks._raw_dumps import copy_for_vendor, simulate_dump
+from scripts.benchmarks.measure import (
+    NPUFLOW,
+    Cost,
+    measure,
+    middle,
+    report,
+    scratch_folder,
+    size_bytes,
+)
 
 _YARDSTICK = """
 import sys, time, polars as pl
@@ -34,8 +41,8 @@ def main(arguments: list[str]) -> None:
         "such as 'python msprof.py export summary -dir'",
     )
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch, dump, tenth = Path(name), options.dump, options.tenth
+    with scratch_folder() as scratch:
+        dump, tenth = options.dump, options.tenth
         if dump is None:
             dump = simulate_dump(scratch / "whole", options.tasks)
             tenth = simulate_dump(scratch / "tenth", options.tasks // 10)
@@ -44,12 +51,6 @@ def main(arguments: list[str]) -> None:
         _start_up(scratch, 2 * options.repeats + 1)
         if options.vendor:
             _beside_vendor(shlex.split(options.vendor), dump, scratch / "copy", export)
-
-
-def simulate_dump(folder: Path, tasks: int) -> Path:
-    size = ["--ranks", "1", "--tasks", str(tasks), "--set", "framework=false"]
-    measure([*NPUFLOW, "simulate", "-o", folder, *size])
-    return next(folder.glob("*/PROF_*"))
 
 
 def _run(command: str, dump: Path, output: Path) -> Cost:
@@ -98,13 +99,6 @@ def _start_up(scratch: Path, repeats: int) -> None:
     report("npuflow export of a tiny dump", tiny)
     report(_IMPORTS, imports)
     report("  tiny export in imports (limit: 2)", f"{tiny.wall_s / imports.wall_s:.2f}")
-
-
-def copy_for_vendor(dump: Path, folder: Path) -> Path:
-    """Its exporter writes into the dump, and reuses what it finds there. Returns the copy."""
-    earlier = shutil.ignore_patterns("sqlite", "mindstudio_profiler_*", "msprof_*", "*.complete")
-    shutil.copytree(dump, folder / dump.name, ignore=earlier)
-    return next(folder.rglob("host")).parent
 
 
 def _beside_vendor(command: list[str], dump: Path, copy: Path, ours: Cost) -> None:

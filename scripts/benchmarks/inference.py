@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
-from scripts.benchmarks.export import simulate_dump
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report
+from scripts.benchmarks._raw_dumps import simulate_dump
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, scratch_folder
 
 
 def main(arguments: list[str]) -> None:
@@ -15,9 +14,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--tasks", type=int, default=1_000_000, help="of the simulated dump")
     parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        dump = options.dump or simulate_dump(Path(name) / "dump", options.tasks)
-        output = Path(name) / "out"
+    with scratch_folder() as scratch:
+        dump = options.dump or simulate_dump(scratch / "dump", options.tasks)
+        output = scratch / "out"
         report("input", options.dump or f"synthetic, about {options.tasks:,} tasks")
 
         def analyze(infer: bool) -> Cost:

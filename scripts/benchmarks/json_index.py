@@ -9,7 +9,6 @@ beforehand which types each member has in this trace, which a real reader cannot
 import argparse
 import io
 import statistics
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,7 +26,7 @@ import pyarrow.json
 from pipeline.problems import Problems
 from pipeline.table import TEXT
 from scripts.benchmarks._trace_files import write_trace
-from scripts.benchmarks.measure import report
+from scripts.benchmarks.measure import report, scratch_folder
 from stages.algorithms.arrays import Flags, Ints
 from stages.formats.text_blocks import BLOCK_BYTES, text_blocks
 from stages.formats.trace_json.event_columns import Chunk, Fields
@@ -75,9 +74,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--megabytes", type=int, default=64, help="its events are repeated to this")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as scratch:
         if (path := options.trace) is None:
-            write_trace(path := Path(folder, "trace.json"), options.shape, BLOCK_BYTES)
+            write_trace(path := scratch / "trace.json", options.shape, BLOCK_BYTES)
         blocks = _blocks(b"".join(text_blocks(path, Problems())), options.megabytes * 10**6)
     report(f"{options.shape} trace", f"{sum(map(len, blocks)) / 1e6:.0f} MB")
     _compare(blocks, _SELECTORS[options.shape], options.repeats)

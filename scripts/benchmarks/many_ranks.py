@@ -6,12 +6,11 @@ With --vendor and --export, also beside `msprof-analyze cluster` on copies of re
 import argparse
 import shlex
 import subprocess
-import tempfile
 from pathlib import Path
 
 from scripts.benchmarks._vendor import add_vendor_option
 from scripts.benchmarks.cluster import cluster_beside_vendor
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, scratch_folder
 
 
 def main(arguments: list[str]) -> None:
@@ -26,8 +25,8 @@ def main(arguments: list[str]) -> None:
     if bool(options.vendor) != bool(options.export):
         parser.error("--vendor and --export go together")
 
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        job, output = Path(name) / "job", Path(name) / "out"
+    with scratch_folder() as scratch:
+        job, output = scratch / "job", scratch / "out"
         simulate = [*NPUFLOW, "simulate", "--ranks", str(options.ranks), "-o", str(job)]
         subprocess.run(simulate, check=True, capture_output=True)
         for verb in ("export", "analyze"):

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +63,13 @@ def _once(command: Command, cwd: Path | None) -> Cost:
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         printed = stdout.read().decode(errors="replace")
         return Cost(wall_s, usage.ru_utime + usage.ru_stime, peak_bytes, printed)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder for a benchmark's input and output, which is removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
+        yield Path(name)
 
 
 def size_bytes(path: Path) -> int:

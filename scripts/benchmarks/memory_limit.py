@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import tempfile
 from functools import partial
 from pathlib import Path
 
 from pipeline.files import checksum
-from scripts.benchmarks.export import simulate_dump
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report
+from scripts.benchmarks._raw_dumps import simulate_dump
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, scratch_folder
 
 _UNLIMITED = "1PiB"
 _LIMITS = {"export": "1.5GiB", "analyze": "3GiB"}
@@ -25,8 +24,8 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     options.limit = options.limit or _LIMITS[options.command]
     run = partial(_run, options.command)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch, dump, smaller = Path(name), options.dump, options.smaller
+    with scratch_folder() as scratch:
+        dump, smaller = options.dump, options.smaller
         if dump is None:
             dump = simulate_dump(scratch / "large", options.tasks)
             smaller = simulate_dump(scratch / "smaller", options.tasks * 2 // 5)

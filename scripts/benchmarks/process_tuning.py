@@ -3,12 +3,10 @@
 import argparse
 import os
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
-from scripts.benchmarks.export import simulate_dump
-from scripts.benchmarks.measure import Cost, measure, middle, report
+from scripts.benchmarks._raw_dumps import simulate_dump
+from scripts.benchmarks.measure import Cost, measure, middle, report, scratch_folder
 
 _AS_IT_IS = "as it is"
 _SWITCHED_OFF = {
@@ -34,8 +32,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--repeats", type=int, default=7, help="the median counts")
     options = parser.parse_args(arguments)
     for tasks in options.tasks:
-        with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as scratch:
-            dump, output = simulate_dump(Path(scratch, "job"), tasks), Path(scratch, "out")
+        with scratch_folder() as scratch:
+            dump, output = simulate_dump(scratch / "job", tasks), scratch / "out"
             costs: dict[str, list[Cost]] = {variant: [] for variant in _SWITCHED_OFF}
             for _ in range(options.repeats):  # in turns, so that a busy spell slows all alike
                 for variant, statement in _SWITCHED_OFF.items():

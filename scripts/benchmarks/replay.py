@@ -5,7 +5,6 @@ The jobs are simulated, so every figure is synthetic.
 
 import argparse
 import random
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ import numpy as np
 
 from pipeline.config.loading import load_config
 from pipeline.execute.in_memory import compute
-from scripts.benchmarks.measure import report
+from scripts.benchmarks.measure import report, scratch_folder
 from stages.model.tables.critical_path import REPLAY_GAINS
 from stages.simulate import Fault, Job, write_job
 from stages.simulate.job_events import build_job_events
@@ -103,8 +102,8 @@ def main(arguments: list[str]) -> None:
     every = []
     for seed in range(options.first_seed, options.first_seed + options.jobs):
         job = seeded_job(seed)
-        with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as folder:
-            every += (found := predictions(job, Path(folder)))
+        with scratch_folder() as scratch:
+            every += (found := predictions(job, scratch))
         for one in (one for one in found if one.error > TOLERANCE):
             fault = job.faults[0].kind if job.faults else "healthy"
             report(

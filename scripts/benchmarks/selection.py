@@ -1,12 +1,19 @@
 """One step of a rank, and a time window as long, against the whole, for `export` and `analyze`."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import polars as pl
 
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, size_bytes
+from scripts.benchmarks.measure import (
+    NPUFLOW,
+    Cost,
+    measure,
+    middle,
+    report,
+    scratch_folder,
+    size_bytes,
+)
 
 _TASKS_PER_MICROBATCH = 1034
 """Of the simulated model of 32 layers."""
@@ -20,9 +27,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--tasks", type=int, default=600_000, help="of the simulated 12 steps")
     parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        profile = options.profile or _simulate(Path(name) / "job", options.tasks)
-        output = Path(name) / "out"
+    with scratch_folder() as scratch:
+        profile = options.profile or _simulate(scratch / "job", options.tasks)
+        output = scratch / "out"
         _run("export", profile, output)  # so that every timed run finds it in the page cache
         kernels = pl.read_parquet(output / "tables" / "kernels", columns=["step", "start_ns"])
         steps = kernels["step"].drop_nulls().unique().sort()

@@ -3,10 +3,9 @@
 import argparse
 import json
 import subprocess
-import tempfile
 from pathlib import Path
 
-from scripts.benchmarks.measure import NPUFLOW, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, measure, report, scratch_folder, size_bytes
 
 _MOST_SHARE = 0.1
 
@@ -17,8 +16,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--repeats", type=int, default=3, help="timelines; the median counts")
     options = parser.parse_args(arguments)
 
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        job, output, trace = (Path(name) / one for one in ("job", "out", "timeline.json"))
+    with scratch_folder() as scratch:
+        job, output, trace = (scratch / one for one in ("job", "out", "timeline.json"))
         simulate = ["simulate", "--ranks", str(options.ranks), "--fault", "slow_kernels:1"]
         subprocess.run([*NPUFLOW, *simulate, "-o", job], check=True, capture_output=True)
         analysis = measure([*NPUFLOW, "analyze", job, "-o", output])

@@ -2,11 +2,10 @@
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 from scripts.benchmarks._trace_files import FILE_NAMES, write_trace
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, Cost, measure, report, scratch_folder, size_bytes
 
 _CONFIG = "version: 1\nstages: [load, parquet]\n"
 _JSON_LOAD = "import json, os, sys; events = json.load(open(sys.argv[1])); os._exit(0)"
@@ -20,8 +19,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args(arguments)
     for shape in options.shape or FILE_NAMES:
-        with tempfile.TemporaryDirectory() as folder:
-            _compare(Path(folder) / FILE_NAMES[shape], shape, options.megabytes, options.repeats)
+        with scratch_folder() as scratch:
+            _compare(scratch / FILE_NAMES[shape], shape, options.megabytes, options.repeats)
 
 
 def _compare(trace: Path, shape: str, megabytes: int, repeats: int) -> None:

@@ -1,11 +1,10 @@
 """The analysis of a large trace under a memory limit."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 from scripts.benchmarks._trace_files import FILE_NAMES, write_trace
-from scripts.benchmarks.measure import NPUFLOW, measure, report, size_bytes
+from scripts.benchmarks.measure import NPUFLOW, measure, report, scratch_folder, size_bytes
 
 
 def main(arguments: list[str]) -> None:
@@ -15,14 +14,14 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--megabytes", type=int, default=4000, help="of the synthetic trace")
     parser.add_argument("--limit", default="2GiB")
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as folder:
+    with scratch_folder() as scratch:
         if (trace := options.trace) is None:
-            trace = Path(folder, FILE_NAMES[options.shape])
+            trace = scratch / FILE_NAMES[options.shape]
             write_trace(trace, options.shape, options.megabytes * 10**6)
         report(f"{options.shape} trace", f"{size_bytes(trace) / 1e6:,.0f} MB")
         # On threads, so that the one process that is measured is all that there is.
         settings = ["executor.kind=threads", f"executor.memory_limit={options.limit}"]
         flags = [word for setting in settings for word in ("--set", setting)]
-        cost = measure([*NPUFLOW, "analyze", trace, "-o", Path(folder, "out"), *flags])
+        cost = measure([*NPUFLOW, "analyze", trace, "-o", scratch / "out", *flags])
     report(f"analyze within {options.limit}", cost)
     report("  peak GiB (target for 4 GB: 2)", f"{cost.peak_bytes / 2**30:.2f}")

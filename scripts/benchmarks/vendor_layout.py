@@ -3,11 +3,18 @@
 import argparse
 import shlex
 import shutil
-import tempfile
 from pathlib import Path
 
-from scripts.benchmarks.export import copy_for_vendor, simulate_dump
-from scripts.benchmarks.measure import NPUFLOW, Cost, measure, middle, report, size_bytes
+from scripts.benchmarks._raw_dumps import copy_for_vendor, simulate_dump
+from scripts.benchmarks.measure import (
+    NPUFLOW,
+    Cost,
+    measure,
+    middle,
+    report,
+    scratch_folder,
+    size_bytes,
+)
 
 _PRODUCTS = {
     "timeline": ("text", "timeline", "msprof_*.json"),
@@ -27,8 +34,7 @@ def main(arguments: list[str]) -> None:
         "`timeline` or `db`, `-dir` and the path of a copy of the dump are added to it",
     )
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory(prefix="npuflow-bench-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         source = options.dump or simulate_dump(scratch / "simulated", options.tasks)
         # Out of any folder of torch_npu, whose layout is another.
         dump, output = copy_for_vendor(source, scratch / "ours"), scratch / "out"
