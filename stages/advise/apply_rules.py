@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 
 import polars as pl
 
@@ -184,7 +183,7 @@ def _on_device(
             # One rule, maybe a user's, must not end the rest.
             results[name] = _failure(name, rule, options.key_of(name), error, context)
     suspected = (one.suspected.lost for one in results.values() if one.suspected)
-    taken = reduce(Intervals.__or__, suspected, Intervals.empty())
+    taken = Intervals.merged(suspected)
     assign_own_costs(view, [p for one in results.values() for p, _, _ in one.found], taken)
     return results
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -109,7 +109,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def moments(self, table: Table, where: pl.Expr | None = None) -> Intervals:
         """The time that the rows which meet a condition cover."""
-        return reduce(Intervals.__or__, map(Intervals.of, self.parts(table, *SPAN, where=where)))
+        return Intervals.merged(map(Intervals.of, self.parts(table, *SPAN, where=where)))
 
     def once(self, work_out: Callable[["DeviceView"], _Fact]) -> _Fact:
         """`work_out(self)`, for a fact that several rules need."""

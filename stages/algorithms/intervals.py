@@ -4,6 +4,7 @@ busy = Intervals.of(kernels) | Intervals.of(collectives)
 idle_ns = (Intervals.of(steps) - busy).length
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,6 +50,15 @@ class Intervals:
         return cls.union(*bounds(rows))
 
     @classmethod
+    def merged(cls, parts: Iterable["Intervals"]) -> "Intervals":
+        """The union of any number, in one pass over them."""
+        filled = [part for part in parts if part]
+        if len(filled) < 2:
+            return filled[0] if filled else cls.empty()
+        starts, ends = zip(*((part.starts, part.ends) for part in filled), strict=True)
+        return cls.union(np.concatenate(starts), np.concatenate(ends))
+
+    @classmethod
     def empty(cls) -> "Intervals":
         return cls.union([], [])
 
@@ -61,11 +71,7 @@ class Intervals:
         return int((self.ends - self.starts).sum())
 
     def __or__(self, other: "Intervals") -> "Intervals":
-        if not self or not other:
-            return self or other
-        return Intervals.union(
-            np.concatenate([self.starts, other.starts]), np.concatenate([self.ends, other.ends])
-        )
+        return Intervals.merged([self, other]) if self and other else self or other
 
     def __and__(self, other: "Intervals") -> "Intervals":
         larger, smaller = (self, other) if len(self) >= len(other) else (other, self)
