@@ -35,8 +35,8 @@ from pipeline.timings import Timings
 MEMORY_PER_INPUT_BYTE = 3
 """A guess on the safe side, from raw dumps and traces."""
 
-SCRATCH_PER_INPUT_BYTE = 1
-"""Also on the safe side."""
+SCRATCH_PER_INPUT_BYTE, SCRATCH_PER_DATABASE_BYTE = 1, 2
+"""Also on the safe side. A raw dump has taken 0.8, and a database 1.5."""
 
 SMALL_BYTES = 4 << 20
 """Below this, handing a profile's stages between threads costs more than it gains."""
@@ -54,6 +54,13 @@ class ProfileJob:
     @property
     def memory_bytes(self) -> int:
         return self.files.size_bytes * MEMORY_PER_INPUT_BYTE
+
+    @property
+    def scratch_bytes(self) -> int:
+        """What it needs if it is spilled."""
+        is_database = self.profile.kind == "database"
+        per_byte = SCRATCH_PER_DATABASE_BYTE if is_database else SCRATCH_PER_INPUT_BYTE
+        return self.files.size_bytes * per_byte
 
 
 @dataclass(frozen=True)
@@ -130,8 +137,7 @@ def _process_files(
         elif spilled is None:
             graph.compute(keep)
         else:
-            needed_bytes = job.files.size_bytes * SCRATCH_PER_INPUT_BYTE
-            with spill_folder(executor.scratch or scratch, needed_bytes) as folder:
+            with spill_folder(executor.scratch or scratch, job.scratch_bytes) as folder:
                 spilled.compute(folder, keep)
     except (ConfigError, OutputError):
         raise
