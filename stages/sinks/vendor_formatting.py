@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,13 +19,15 @@ MISSING = "N/A"
 REPEAT_MARK = "#"
 """It and a number follow a header that a file has several times. They are not written."""
 
+_Times = TypeVar("_Times", pl.Series, pl.Expr)
+
 _MANY = 1 << 15
 _TABLE_SIZES = (1 << 11, 1 << 17)
 """In thousandths: enough for ratios, and for the times of kernels up to 131 microseconds."""
 _TIMESTAMP = np.dtype([("digits", np.uint32, 4), ("tail", np.uint32), ("tab", np.uint8)])
 
 
-def microseconds(nanoseconds: pl.Series) -> pl.Series:
+def microseconds(nanoseconds: _Times) -> _Times:
     """Nanoseconds as exact decimal microseconds, with three places."""
     return nanoseconds.cast(pl.Decimal(38, 0)) * Decimal("0.001")
 

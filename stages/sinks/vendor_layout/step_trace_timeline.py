@@ -4,9 +4,9 @@ import polars as pl
 
 from stages.algorithms.intervals import END
 from stages.assemble.graph_iterations import ITERATION, all_reduces, iterations, whole_iterations
-from stages.sinks.vendor_formatting import MISSING
+from stages.sinks.vendor_formatting import MISSING, microseconds
 from stages.sinks.vendor_layout.device_timeline import HARDWARE
-from stages.sinks.vendor_layout.trace_writer import Fields, TraceWriter, json_object, timestamp
+from stages.sinks.vendor_layout.trace_writer import Fields, TraceWriter, json_object
 
 _FIRST_STEP_THREAD = 70_000
 
@@ -24,7 +24,7 @@ def write_step_trace(writer: TraceWriter, marks: pl.DataFrame) -> None:
     writer.threads(rows, pl.format("Step Trace(Model ID:{})", pl.col("model_id") % (1 << 32)))
     number = {"Iteration ID": pl.col("iteration")}
     forward, backward_end, end = (
-        {key: timestamp(pl.col(column)).cast(pl.String).fill_null(MISSING)}
+        {key: microseconds(pl.col(column)).cast(pl.String).fill_null(MISSING)}
         for key, column in (
             ("FP Start", "forward_ns"),
             ("BP End", "backward_end_ns"),
@@ -83,7 +83,7 @@ def _input_waits(writer: TraceWriter, passes: pl.DataFrame) -> None:
             "ph": pl.lit(phase),
             "cat": pl.lit("Data_aug Bound"),
             "id": pl.format("Data_aug Bound {}_{}", "pid", "tid"),
-            "ts": timestamp(time),
+            "ts": microseconds(time),
             "args": json_object(args),
         }
         writer.events(passes, fields)

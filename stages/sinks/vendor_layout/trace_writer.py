@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
+
+from stages.sinks.vendor_formatting import microseconds
 
 Fields = Mapping[str, pl.Expr | str]
 """The members of a JSON object. A string is the name of a column."""
@@ -31,11 +32,6 @@ class Lane:
 def json_object(fields: Fields) -> pl.Expr:
     members = {name: pl.col(one) if isinstance(one, str) else one for name, one in fields.items()}
     return pl.struct(member.alias(name) for name, member in members.items())
-
-
-def timestamp(nanoseconds: pl.Expr) -> pl.Expr:
-    """Exact microseconds. polars writes a decimal as a JSON string, as the vendor writes these."""
-    return nanoseconds.cast(pl.Decimal(38, 0)) * Decimal("0.001")
 
 
 class TraceWriter:
@@ -114,7 +110,8 @@ class TraceWriter:
 
 
 def _event(phase: str, name: pl.Expr, time: str) -> dict[str, pl.Expr | str]:
-    ts = timestamp(pl.col(time))
+    # polars writes a decimal as a JSON string, as the vendor writes these times.
+    ts = microseconds(pl.col(time))
     return {"name": name, "pid": "pid", "tid": "tid", "ts": ts, "ph": pl.lit(phase)}
 
 
