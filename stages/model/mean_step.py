@@ -102,11 +102,11 @@ def bound_sentence(mean: Mapping[str, Any], language: str) -> str:
 
 
 def partial_sentence(step_time: pl.DataFrame, language: str) -> str:
-    """Names the partial steps that a job's means leave out. Empty if there are none."""
-    if step_time["is_partial"].all():
-        return ""
+    """Names the partial steps of a job, and says whether its means leave them out. Empty if there
+    are none."""
+    key = "account.only_partial" if step_time["is_partial"].all() else "account.partial"
     steps = step_time.filter("is_partial")["step"].unique().sort().to_list()
-    return say("account.partial", language, steps=ranges_text(steps)) if steps else ""
+    return say(key, language, steps=ranges_text(steps)) if steps else ""
 
 
 def state_heading(state: str, language: str) -> str:

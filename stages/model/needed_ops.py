@@ -9,6 +9,8 @@ _MOST_ROUNDS = 8
 
 
 def starts_within(spans: Intervals, starts: Ints) -> Flags:
+    if len(spans) == 1:
+        return np.asarray((starts >= spans.starts[0]) & (starts < spans.ends[0]))
     edges = np.column_stack([spans.starts, spans.ends]).ravel()
     return (edges.searchsorted(starts, "right") & 1).astype(bool)
 

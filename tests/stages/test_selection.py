@@ -122,6 +122,7 @@ def test_window_with_no_whole_step_says_so_and_gives_no_verdict(tmp_path):
         ("unknown", "partial_steps")
     ]
     assert result.tables["replay_gains"].is_empty()
+    assert "No step is whole" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
 def test_window_holds_its_start_and_not_its_end(tmp_path):

@@ -51,7 +51,7 @@ def read_tagged(
     """
     try:
         if only is not None:
-            return _records(only, texts, problems, chunk_bytes or 8 * BLOCK_BYTES)
+            return _records(only, texts, problems, chunk_bytes or 16 * BLOCK_BYTES)
         file = _opened(path, problems, is_whole=chunk_bytes is None)
         if not file.size:
             return None

@@ -15,7 +15,7 @@ from stages.formats.framework_records import HEADER, Tagged
 
 Bytes = NDArray[np.uint8]
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 19
 """The scan for record starts works on what fits the processor's cache."""
 MAX_FIELDS = 16
 """No release writes more than 9 text fields in a record."""
@@ -80,18 +80,27 @@ def find_records(
     tagged = next((one for one in layouts if _candidates(head, one, 1)[0].size), None)
     if tagged is None:
         return None
-    known = (IS_NUMBERED, *(tagged.fixed.names or ()))
-    parts: dict[str, list[Array]] = {name: [] for name in (*names, "length") if name in known}
-    found = []
+    # Room for as many records as could fit costs nothing until it is written to, and saves a copy.
+    room, size = file.size // tagged.fixed.itemsize + 1, 0
+    dtypes = {name: tagged.fixed[name] for name in tagged.fixed.names or ()}
+    dtypes |= {IS_NUMBERED: np.dtype(bool), "offset": np.dtype(np.int64)}
+    wanted = (name for name in (*names, "length", "offset") if name in dtypes)
+    fields: dict[str, Array] = {name: np.empty(room, dtypes[name]) for name in wanted}
     for at in range(0, file.size, BLOCK_BYTES):
         block = file.between(at, at + BLOCK_BYTES + _LONGEST_START)
         offsets, heads = _candidates(block, tagged, BLOCK_BYTES)
-        found.append(offsets + at)
-        for name, own in parts.items():
-            is_stored = name != IS_NUMBERED
-            own.append(heads[name].copy() if is_stored else _is_numbered(block, offsets, heads))
-    starts = np.concatenate(found)
-    fields = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+        own = slice(size, size + offsets.size)
+        size = own.stop
+        if size > room:  # look-alikes can overlap
+            room = 2 * size
+            fields = {name: np.resize(values, room) for name, values in fields.items()}
+        for name, values in fields.items():
+            if name == IS_NUMBERED:
+                values[own] = _is_numbered(block, offsets, heads)
+            else:
+                values[own] = offsets + at if name == "offset" else heads[name]
+    fields = {name: values[:size] for name, values in fields.items()}
+    starts = fields.pop("offset")
     ends = starts + HEADER.itemsize
     ends += fields["length"]
     if not (is_record := _are_records(file, tagged, starts, ends)).all():

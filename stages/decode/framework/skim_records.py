@@ -13,8 +13,7 @@ import polars as pl
 
 from pipeline.problems import Problems
 from pipeline.table import Tables
-from stages.algorithms.arrays import Array, Flags, Ints, count, find, order_by
-from stages.algorithms.group_ids import max_by_id, min_by_id
+from stages.algorithms.arrays import Array, Flags, Ints, count, find, is_sorted, order_by
 from stages.algorithms.intervals import Intervals, bounds
 from stages.decode.framework.chosen_time import chosen_time
 from stages.decode.framework.framework_folder import FrameworkFolder, Skim
@@ -141,10 +140,15 @@ def _beside(edges: Ints, threads: Ints, starts: Ints, ends: Ints) -> Flags:
     after it. A launch has the step in which its thread last began or ended an op."""
     places = edges.searchsorted(starts)
     holds_edge = np.append(edges, np.iinfo(np.int64).max)[places] <= ends
-    thread_numbers = pl.Series(threads).unique().sort().to_numpy().searchsorted(threads)
-    groups = (thread_numbers * (len(edges) + 1) + places) * 2 + holds_edge
-    is_outermost = (starts == min_by_id(starts, groups)) | (ends == max_by_id(ends, groups))
-    return np.asarray(holds_edge | is_outermost)
+    groups = pl.Series(threads).unique().sort().to_numpy().searchsorted(threads)
+    groups *= len(edges) + 1
+    groups += places
+    groups[holds_edge] = -1
+    firsts = np.full(int(groups.max()) + 2, np.iinfo(np.int64).max)
+    lasts = np.zeros_like(firsts)
+    np.minimum.at(firsts, groups, starts)
+    np.maximum.at(lasts, groups, ends)
+    return np.asarray(holds_edge | (starts == firsts[groups]) | (ends == lasts[groups]))
 
 
 def _jobs(marks: dict[str, Array]) -> _Jobs | None:
@@ -157,14 +161,17 @@ def _jobs(marks: dict[str, Array]) -> _Jobs | None:
         (framework_records.DEQUEUE_START, framework_records.DEQUEUE_END),
     ):
         rows = np.flatnonzero((kinds == start) | (kinds == end))
-        rows = rows[order_by(threads[rows])]
-        own_threads, own_times, is_start = threads[rows], times[rows], kinds[rows] == start
+        if not is_sorted(own_threads := threads[rows]):
+            order = order_by(own_threads)
+            rows, own_threads = rows[order], own_threads[order]
+        own_times, is_start = times[rows], (kinds == start)[rows]
         continues = own_threads[1:] == own_threads[:-1]
         is_odd = (own_times[1:] < own_times[:-1]) | (is_start[1:] & is_start[:-1])
         places = np.flatnonzero(continues & is_start[:-1])
-        order = order_by(marks["correlation"][rows[places + 1]])
-        starts, ends = rows[places[order]], rows[places[order] + 1]
-        ids = marks["correlation"][ends]
+        starts, ends = rows[places], rows[1:][places]
+        if not is_sorted(ids := marks["correlation"][ends]):
+            order = order_by(ids)
+            starts, ends, ids = starts[order], ends[order], ids[order]
         has_other_name = marks["length"][starts] != marks["length"][ends]
         if (is_odd & continues).any() or (ids[1:] == ids[:-1]).any() or has_other_name.any():
             return None
