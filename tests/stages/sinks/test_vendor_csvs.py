@@ -96,5 +96,5 @@ def test_export_writes_only_its_own_tables(tmp_path):
 
     assert set(result.tables) == {
         *("kernels", "counters", "tasks", "samples", "ranges", "problems"),
-        *("op_statistic", "api_statistic", "communication_statistic"),
+        *("op_statistic", "api_statistic", "communication_statistic", "profile_names"),
     }
