@@ -125,6 +125,28 @@ def test_window_with_no_whole_step_says_so_and_gives_no_verdict(tmp_path):
     assert "No step is whole" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("has_kernels", [True, False])
+def test_window_may_end_in_a_gap_or_hold_only_the_work_of_the_host(tmp_path, has_kernels):
+    write_job(Job(layers=4, steps=2, microbatches=1), tmp_path / "job")
+    whole = run(tmp_path / "job", tmp_path / "whole")
+    gaps = whole["segments"].filter(state="idle")
+    gap = gaps.row(len(gaps) // 3 if has_kernels else 0, named=True)
+    window = [whole["steps"]["start_ns"][0], gap["start_ns"] + gap["duration_ns"] - 1]
+    settings = {"select.time_ns": window}
+
+    result = npuflow.run(
+        "analyze", input=tmp_path / "job", output=tmp_path / "out", settings=settings
+    )
+
+    assert result.exit_code == 0
+    assert (
+        result.tables["segments"]["kernel_id"][-1]
+        == len(result.tables["kernels"])
+        == gap["kernel_id"]
+    )
+    assert bool(len(result.tables["kernels"])) == has_kernels
+
+
 def test_window_holds_its_start_and_not_its_end(tmp_path):
     dump = ops(5).write(tmp_path)  # they start at ticks 1000, 1100, ...
 

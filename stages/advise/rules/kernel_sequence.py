@@ -62,7 +62,8 @@ class _Launches:
         ids = kernels["kernel_id"].to_numpy()
         self._ends, idle_ns = np.zeros((2, ids.max() + 1), np.int64)
         self._ends[ids] = kernels["start_ns"].fill_null(0).to_numpy()
-        is_gap = (pl.col("state") == "idle") & pl.col("kernel_id").is_not_null()
+        # The kernel that ends a time window's last gap is not in the window.
+        is_gap = (pl.col("state") == "idle") & (pl.col("kernel_id") <= ids.max())
         idle = view.rows(SEGMENTS, "kernel_id", "duration_ns", "cause", where=is_gap)
         np.add.at(idle_ns, idle["kernel_id"].to_numpy(), idle["duration_ns"].to_numpy())
         idle_ns[idle.filter(cause="stream")["kernel_id"].to_numpy()] = 0

@@ -56,7 +56,8 @@ class _KernelTimes:
         segments = tables[SEGMENTS]
         # A segment with no kernel goes to one more slot, which no kernel reads.
         slots = int(tables[KERNELS]["kernel_id"].to_numpy().max()) + 2
-        owners = filled(segments["kernel_id"], slots - 1)
+        # The kernel that ends a time window's last gap is not in the window.
+        owners = np.minimum(filled(segments["kernel_id"], slots - 1), slots - 1)
         is_idle = (segments["state"] == "idle").to_numpy()
         sums = np.zeros(2 * slots, np.int64)
         np.add.at(sums, owners + slots * is_idle, segments["duration_ns"].to_numpy())
