@@ -77,6 +77,7 @@ class Outcome:
     """Measured only under a memory limit. It is about this run, so it is not stored."""
     fed: str = ""
     """The digest of what the run had fed back to it."""
+    killed_its_process: bool = False
 
 
 def process(
@@ -163,7 +164,7 @@ def _process_files(
 
 def lost(job: ProfileJob, error: str) -> Outcome:
     """The outcome of a profile whose task never returned."""
-    return _failed(job, f"{printable(job.profile.path)}: {error}")
+    return replace(_failed(job, f"{printable(job.profile.path)}: {error}"), killed_its_process=True)
 
 
 def _failed(job: ProfileJob, error: str) -> Outcome:

@@ -1,7 +1,8 @@
 """A whole run: find the profiles, process each, run the run-scope stages, write the manifest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,6 @@ from pipeline.execute.memory_peak import PeakWatch
 from pipeline.execute.profile_task import Outcome, ProfileJob
 from pipeline.execute.resources import default_threads
 from pipeline.execute.run_stages import RunSummary, run_stages
-from pipeline.execute.this_machine import killed_its_process
 from pipeline.files import RUN, Files, table_path
 from pipeline.inputs.run_inputs import RunInputs
 from pipeline.plan.discovery import discover, require_in_window, require_present
@@ -208,14 +208,13 @@ def _process(
         summary, fed = outcome.summary, digests[outcome.summary.id]
         store.remove_manifest()
         records = _records(outcome.timings)
-        store.commit(
-            summary.id, outcome.key, outcome.staged, outcome.checksums, summary, records, fed
-        )
+        files, killed = (outcome.staged, outcome.checksums), outcome.killed_its_process
+        store.commit(summary.id, outcome.key, *files, summary, records, fed, killed)
         outcomes[summary.id] = replace(outcome, staged={}, checksums={}, fed=fed)
         on_done(outcome)
 
     failed = filter(None, (store.current(job.profile.id, None, Summary) for job in jobs))
-    after_kill = store.follows_kill or any(killed_its_process(state.result) for state in failed)
+    after_kill = store.follows_kill or any(state.killed_its_process for state in failed)
     execute(plan, store.scratch, jobs, commit, watcher.tell, watcher.warn, after_kill)
     return outcomes
 
@@ -231,7 +230,7 @@ def _feed_back(
 ) -> list[Outcome]:
     """Process again each profile for which the run has other rows than it was processed with."""
     summaries = [one.summary for one in outcomes]
-    with timings.span("feed back"):
+    with timings.span("feed back"), _faults_explained():
         fed = feedback(plan, summaries, partial(_scan, store))
     keys, jobs = ResumeKeys(plan), []
     for profile, outcome in zip(profiles, outcomes, strict=True):
@@ -291,12 +290,8 @@ def _run_wide_stages(
     files = Files(store.scratch)
     context = RunContext(summaries, plan.config.language, problems, files, inputs=inputs.paths)
     spent = Timings()
-    try:
+    with _faults_explained():
         tables = run_stages(plan, partial(_scan, store), context, spent, memory)
-    except (Exception, pl.exceptions.PanicException) as failure:
-        if isinstance(failure, NpuflowError) or debugging():
-            raise
-        raise NpuflowError(f"A run-wide stage {describe_fault(failure)}") from failure
     context.files.store_all({table: frame for table, frame in tables.items() if table.public})
     summary = RunSummary(problems.listed(), context.notices)
     settled = all(one.key or one.summary.error for one in outcomes)
@@ -304,6 +299,17 @@ def _run_wide_stages(
     store.commit(RUN, key if settled else None, staged, checksums, summary, _records(spent))
     timings.merge(spent)
     return summary
+
+
+@contextmanager
+def _faults_explained() -> Iterator[None]:
+    """Turn a fault in a run-wide stage into an error that names its place."""
+    try:
+        yield
+    except (Exception, pl.exceptions.PanicException) as failure:
+        if isinstance(failure, NpuflowError) or debugging():
+            raise
+        raise NpuflowError(f"A run-wide stage {describe_fault(failure)}") from failure
 
 
 def _records(timings: Timings) -> dict[str, list[int]]:

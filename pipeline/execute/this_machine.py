@@ -28,7 +28,6 @@ from pipeline.execute.resources import (
 from pipeline.execute.window_size import room_for_tables
 from pipeline.execute.worker_process import WorkerDied, WorkerProcess
 from pipeline.plan.planner import Plan
-from pipeline.profile import Summary
 
 MAX_IN_FLIGHT = 8
 """The most profiles that one process works on by default. More would only wait for the GIL."""
@@ -41,7 +40,6 @@ _MOST_PROCESSES_WITH_FIRST = 4
 """Among more, the first process has enough to do with storing their results."""
 _LEAST_LARGE_BYTES = 512 << 20
 """A profile that needs less memory never gets a process of its own."""
-_DIED_TWICE = "also when it ran alone"
 
 
 @dataclass(frozen=True)
@@ -122,16 +120,12 @@ def on_this_machine(
             machine.stop_workers()  # which frees their memory
             if isinstance(result := machine.run_in_own_process(job), WorkerDied):
                 advice = "Give the run more memory, or set a lower executor.memory_limit."
-                result = lost(job, f"its process {result}, {_DIED_TWICE}. {advice}")
+                result = lost(job, f"its process {result}, also when it ran alone. {advice}")
             on_done(result)
     finally:
         machine.close()
     if machine.unfit:
         tell(f"The run used one process, since a new one cannot take part: {machine.unfit}")
-
-
-def killed_its_process(summary: Summary | None) -> bool:
-    return summary is not None and _DIED_TWICE in (summary.error or "")
 
 
 def _compute(

@@ -3,7 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -51,7 +51,8 @@ class WindowAnswer:
     counts: dict[str, int]
     stated_rank: int | None
     mixes_ranks: bool
-    read_once: list[Callable[[Context], object]]
+    read_once: dict[Callable[[Context], object], bool]
+    """What it read with `once`, and whether that succeeded."""
     staged: dict[PurePosixPath, Path]
     checksums: dict[str, int]
     timings: Timings
@@ -59,8 +60,9 @@ class WindowAnswer:
 
     def merge_into(self, spilled: SpilledGraph, context: Context) -> Any:
         """Do to the profile's own context what the call did, and return or raise as it did."""
-        for read in self.read_once:
-            with suppress(Exception):  # the call has met the same error, and dealt with it
+        for read, succeeded in self.read_once.items():
+            # If the read failed in the call too, the call has dealt with the error.
+            with nullcontext() if succeeded else suppress(Exception):
                 context.once(read)
         for problem in self.problems:
             context.problems.add(problem)
@@ -129,15 +131,16 @@ class _CallContext(Context):
     """What `once` reads here is not reported here, or each call would count its problems again."""
 
     shared: Tally = field(default_factory=Tally)
-    read_once: list[Callable[[Context], object]] = field(default_factory=list)
+    read_once: dict[Callable[[Context], object], bool] = field(default_factory=dict)
 
     def once(self, read: Callable[[Context], T]) -> T:
-        if read not in self.read_once:
-            self.read_once.append(read)
+        self.read_once.setdefault(read, False)
         unreported = Context(
             self.profile, self.device, self.language, self.wanted, tally=self.shared
         )
-        return unreported.once(read)
+        value = unreported.once(read)
+        self.read_once[read] = True
+        return value
 
 
 @lru_cache(maxsize=2)

@@ -34,6 +34,8 @@ class State(msgspec.Struct, Generic[T]):
     """The digest of what the run fed back to a profile."""
     lost: bool = False
     """A crash destroyed the state file, so the owner has files that `files` does not list."""
+    killed_its_process: bool = False
+    """The next run must not try this profile in the process that holds the folder."""
 
 
 class Store:
@@ -102,6 +104,7 @@ class Store:
         result: object,
         timings: dict[str, list[int]],
         fed: str = "",
+        killed_its_process: bool = False,
     ) -> None:
         """Replace the owner's files. Killed at any point, the state still lists all of them."""
         with self._writing():
@@ -118,7 +121,10 @@ class Store:
             self._delete(old.keys() - new.keys())
             for name, path in staged.items():
                 _move(path, self.root / name)
-            self._save(owner, State(key, new, result, timings, checksums, fed))
+            state = State(
+                key, new, result, timings, checksums, fed, killed_its_process=killed_its_process
+            )
+            self._save(owner, state)
 
     def owners(self) -> list[str]:
         with self._writing():

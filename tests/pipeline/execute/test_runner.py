@@ -209,3 +209,12 @@ def test_output_folder_may_have_any_name(toys, name):
 
     assert toys.table("sums")["rank"].to_list() == [0, 0, 1, 1, 2, 2]
     assert toys.total() == 60
+
+
+def test_fault_in_a_stage_that_feeds_back_is_explained(toys, monkeypatch):
+    monkeypatch.delenv("NPUFLOW_DEBUG", raising=False)
+    monkeypatch.setattr("pipeline.execute.runner._is_settled", lambda *_: False)
+    monkeypatch.setattr("pipeline.execute.runner.feedback", lambda *_: {}["oops"])
+
+    with pytest.raises(NpuflowError, match="A run-wide stage failed with KeyError: 'oops'"):
+        toys.run()

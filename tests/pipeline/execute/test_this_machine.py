@@ -59,7 +59,10 @@ def test_run_that_a_profile_killed_finishes_the_others_when_run_again(toys):
 
     assert (done.returncode, toys.total()) == (3, 40)
     assert "rank1.json: its process was killed" in done.stdout
-    assert toys.run().exit_code == 3  # and so does every later run
+    # And so does every later run, however the stored error is worded.
+    [state] = toys.output.glob(".npuflow/*/rank1.json.json")
+    state.write_text(state.read_text().replace("also when it ran alone", "twice"))
+    assert toys.cli("run", "run.yaml").returncode == 3
 
 
 def start_script_with_held_worker(toys):
