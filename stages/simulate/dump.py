@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.errors import OutputError
+from pipeline.files import unwritable
 from stages.formats.framework_records import FOLDER
 from stages.simulate import metadata_writer, topology
 from stages.simulate.answers import Answers, simulate
@@ -42,10 +43,7 @@ def simulation_folder(folder: Path) -> Iterator[None]:
         _claim(folder)
         yield
     except OSError as error:
-        raise OutputError(
-            f"{error.filename or folder}: cannot be written: {error.strerror or error}. "
-            "Free some space or choose another folder."
-        ) from error
+        raise unwritable(error.filename or folder, error) from error
 
 
 def _claim(folder: Path) -> None:

@@ -199,5 +199,5 @@ def test_folder_with_other_files_is_left_alone(tmp_path):
 def test_file_in_place_of_the_folder_is_explained(tmp_path):
     (tmp_path / "job").write_text("mine")
 
-    with pytest.raises(OutputError, match="job: cannot be written"):
+    with pytest.raises(OutputError, match=r"job: cannot be written: File exists\. Choose another"):
         write_job(Job(), tmp_path / "job")
