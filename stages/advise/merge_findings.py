@@ -22,6 +22,7 @@ from stages.model.tables.account import COMMUNICATION_COLUMNS, COMMUNICATION_STA
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.critical_path import REPLAY_GAINS
+from stages.model.whole_job import is_whole_job
 
 _DEVICE = ["profile", "device"]
 _IN_STEP = 1.1
@@ -29,7 +30,8 @@ _IN_STEP = 1.1
 
 
 def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -> Tables:
-    devices = _devices(comparable_steps(scans[STEP_TIME].collect(), *_DEVICE))
+    step_time = scans[STEP_TIME].collect()
+    devices = _devices(comparable_steps(step_time, *_DEVICE))
     findings = _with_jobs(scans[FINDINGS].collect(engine=STREAMING), devices)
     # The two sides of a comparison number their jobs apart, and the cluster's tables do not.
     has_cluster = JOBS in scans and "side" not in findings
@@ -37,8 +39,7 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     verdicts = list(cluster_verdicts(scans, findings, devices, context)) if jobs else []
     rows = _merged(explain_across_ranks(findings, verdicts))
     if REPLAY_GAINS in scans:
-        gains, step_time = scans[REPLAY_GAINS].collect(), scans[STEP_TIME].collect()
-        rows = limit_kernel_gains(rows, gains, step_time, context.language)
+        rows = limit_kernel_gains(rows, scans[REPLAY_GAINS].collect(), step_time, context.language)
     for row in rows:
         if row["in_account_ns"] is not None:
             row |= _sharers(row, devices, options.of(EXPOSED).min_cause_share)
@@ -156,14 +157,16 @@ def _placed_detail(row: Row, language: str) -> str:
 
 def _advice_from_the_job(row: Row, job: Row | None) -> list[str]:
     """The keys of the sentences that depend on which ranks have a profile."""
-    is_whole = job is not None and job["rank_count"] > 1 and not job["missing_ranks"]
+    is_whole = job is not None and is_whole_job(job)
     if row["id"] == f"{EXPOSED}/waiting":
         if job is None:
             names = ["no_cluster"]
-        elif (job["stage_count"] or 0) > 1:
-            names = ["pipeline"] if is_whole else ["pipeline", "some_missing"]
         else:
-            names = ["all_there" if is_whole else "some_missing"]
+            names = ["pipeline"] if (job["stage_count"] or 0) > 1 else []
+            if is_whole is False or job["rank_count"] == 1:
+                names.append("some_missing")
+            else:
+                names = [*(names or ["all_there"]), *([] if is_whole else ["size_unknown"])]
         return [f"communication.{EXPOSED}.waiting.{name}" for name in names]
     if row["id"] in (f"{EXPOSED}/unsplit", "retransmission") and job and not is_whole:
         return [f"communication.{row['id'].replace('/', '.')}.some_missing"]

@@ -120,5 +120,10 @@ class Rule:
 NPU = ("npu",)
 
 
+def share_of(cost_ns: int, captured_ns: int) -> float:
+    """A finding's `share` of the captured time."""
+    return min(cost_ns / captured_ns, 1.0) if captured_ns else 0.0
+
+
 def priority_of(share: float) -> Priority:
     return "high" if share >= 0.05 else "medium" if share >= 0.03 else "low"

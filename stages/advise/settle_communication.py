@@ -8,7 +8,7 @@ from pipeline.context import RunContext
 from pipeline.table import STREAMING, Scans, Tables
 from stages.advise.advisor_options import AdvisorOptions
 from stages.advise.evidence import Row
-from stages.advise.rule import priority_of
+from stages.advise.rule import priority_of, share_of
 from stages.advise.rules.exposed_and_idle_time import EXPOSED, by_collective, listed_causes
 from stages.model.mean_step import comparable_steps
 from stages.model.messages import say
@@ -113,14 +113,15 @@ def _settled(
         key = f"communication.{EXPOSED}"
         has_segments = "events" in steps["source"]
         estimate = f"{key}.{state}.estimate" if has_segments else "advisor.estimate.reported"
+        share = share_of(cost_ns, captured_ns)
         row = owner | {
             "rule": EXPOSED,
             "part_of": (known or unsplit or {}).get("part_of"),
             "cause": state,
-            "priority": priority_of(cost_ns / captured_ns),
+            "priority": priority_of(share),
             "cost_ns": cost_ns,
             "own_cost_ns": own_ns + round((cost_ns - known_ns) * own_share),
-            "share": cost_ns / captured_ns,
+            "share": share,
             "steps": sorted(steps.filter(pl.col(f"{state}_ns") > 0)["step"].drop_nulls()),
             "title": say(f"{key}.{state}.title", language),
             "detail": say(f"{key}.{state}.detail", language, **values),

@@ -51,9 +51,10 @@ def link_matrix(
         spent,
         pl.col("is_slow").any(),
         gb_s=pl.when(spent > 0).then(moved.sum() / spent),
-        typical_gb_s=(
-            moved.filter(pl.col("typical_ns").is_not_null()).sum() / pl.col("typical_ns").sum()
-        ).fill_nan(None),
+        # Traffic that was not judged counts with its own time, as it does in `gb_s`.
+        typical_gb_s=pl.when(pl.col("typical_ns").count() > 0).then(
+            moved.sum() / pl.coalesce("typical_ns", "transit_ns").sum()
+        ),
     )
     unknown = len(placed) - len(placed.drop_nulls(_ENDS))
     return (

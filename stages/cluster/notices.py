@@ -13,6 +13,7 @@ from stages.model.messages import say
 from stages.model.messages.number_text import ranges_text, time_text
 from stages.model.rank_label import rank_label
 from stages.model.tables.cluster import CLUSTER_GROUPS, JOBS, STRAGGLERS, WHAT_IF
+from stages.model.whole_job import is_whole_job
 
 _SHOWN = 5
 _MUCH_FUSED = 0.1
@@ -61,7 +62,7 @@ def verdict_lines(
     if not lines and job["verdict"] == "unknown":
         share = (job["missing_wait_ns"] or 0) / max(job["step_ns"], 1)
         lines.append(say(f"cluster.unknown.{job['unknown_reason']}", language, share=share, **job))
-    elif not lines and job["verdict"] == "healthy" and job["missing_ranks"]:
+    elif not lines and job["verdict"] == "healthy" and is_whole_job(job) is False:
         lines.append(say("cluster.healthy_in_part", language))
     elif not lines:
         lines.append(say(f"cluster.{job['verdict']}", language))

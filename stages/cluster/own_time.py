@@ -27,7 +27,7 @@ def own_time(
     """One device's rows of `DEVICE_STEPS` and `CALLS`.
 
     Takes its compute kernels with the columns of `expert_work`, its collectives in order of
-    start, and the profile's steps.
+    start, and the `start_ns` of each `step`.
     """
     busy = Intervals.of(kernels)
     starts, ends = bounds(collectives)
@@ -108,6 +108,7 @@ def _step_spans(
     """The start and duration of each step.
 
     A step starts where the previous one ends, so that a stall between the two is counted.
+    With no previous one, it starts where `steps` says. It ends with its last task.
     """
     times = ["step", "start_ns", "duration_ns"]
     spans = step_spans(pl.concat([kernels[times], collectives[times]]))

@@ -95,7 +95,7 @@ def _steps_and_calls(
             # A trimmed kernel list would make the rank seem to have less work than its peers.
             computed = computed.clear()
         has_kernels = totals.is_empty() and (len(computed) > 0 or own["found_in"].count() > 0)
-        rank_steps, arrivals = own_time(computed, own, tables[STEPS])
+        rank_steps, arrivals = own_time(computed, own, _step_starts(tables, device))
         rank_steps = rank_steps.with_columns(
             device=pl.lit(device, pl.Int32), has_kernels=has_kernels
         )
@@ -107,6 +107,13 @@ def _steps_and_calls(
         pl.concat(all_rank_steps, how="diagonal"), on=["device", "step"], how="full", coalesce=True
     )
     return rank_steps, pl.concat(all_arrivals)
+
+
+def _step_starts(tables: Tables, device: int) -> pl.DataFrame:
+    """Each `step` with its `start_ns` in the device's account, or with no account its mark's."""
+    account = filtered(tables[OWN_STEP_TIME], tables[OWN_STEP_TIME]["device"] == device)
+    known = account if account["start_ns"].count() else tables[STEPS]
+    return known[["step", "start_ns"]]
 
 
 def _own_kernels(tables: Tables) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from stages.model.mean_step import COMMUNICATION_NS
 from stages.model.tables.account import STATES
 from stages.model.tables.cluster import JOBS, RANK_STEPS, STAGE_STEPS, STRAGGLERS
 from stages.model.tables.rank_summary import NO_STEP, VENDOR_COLUMNS
+from stages.model.whole_job import is_whole_job
 
 _DOUBTFUL_SHARE = 0.1
 """A job is not called healthy if this share of its step, or of its collectives, is unexplained."""
@@ -103,7 +104,7 @@ def _jobs(
     everyone = pl.int_ranges(0, pl.max_horizontal("least_size", pl.col("seen").list.max() + 1, 0))
     doubt = pl.when(pl.col("verdict").is_null()).then(_unknown_reason(has_failed))
     no_cause = pl.when(pl.col("unknown_reason").is_null()).then(pl.lit("healthy"))
-    return (
+    jobs = (
         analysed.group_by("job")
         .agg(
             pl.col("world_size", "least_size").max(),
@@ -122,6 +123,10 @@ def _jobs(
                 everyone.list.set_difference("seen").list.sort()
             )
         )
+    )
+    is_whole = pl.Series(map(is_whole_job, jobs.iter_rows(named=True)), dtype=pl.Boolean)
+    return (
+        jobs.with_columns(is_whole=is_whole)
         .with_columns(unknown_reason=doubt)
         .with_columns(
             verdict=pl.coalesce(pl.col("verdict").cast(pl.String), no_cause, pl.lit("unknown"))
@@ -134,8 +139,7 @@ def _unknown_reason(has_failed: bool) -> pl.Expr:
     """Why a job with no cause cannot be called healthy; null if it can."""
     much = _DOUBTFUL_SHARE * pl.col("step_ns")
     calls = pl.col("matched") + pl.col("unmatched")
-    lacks_ranks = pl.col("missing_ranks").list.len().fill_null(0) > 0
-    is_whole = (pl.col("rank_count") >= pl.col("world_size")).fill_null(False) & ~lacks_ranks
+    is_whole, lacks_ranks = (pl.col("is_whole").eq_missing(value) for value in (True, False))
     may_wait_unseen = pl.col("may_lack_ranks") & (much <= COMMUNICATION_NS)
     reasons = {
         "one_rank": pl.col("rank_count") == 1,

@@ -7,12 +7,12 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from stages.advise.device_view import SPAN, DeviceView
 from stages.advise.rule import NPU, NotApplicable, Outcome, Reach, Rule, RuleOptions
 from stages.algorithms.arrays import filtered
-from stages.algorithms.intervals import Intervals, bounds
+from stages.algorithms.intervals import END, Intervals, bounds
+from stages.model.host_calls import FETCHES_A_BATCH, SYNCHRONIZES
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import API, OPS, STEPS
 from stages.model.tables.statistics import REPORTED_API
 
-_SYNCS = r"^(aclrtSynchronize(Stream|Device)|(cuda|hip)(Stream|Device)Synchronize)"
 _LAUNCHES = r"^(launch$|(cuda|cu|hip|hipExt|hipModule|hipExtModule)LaunchKernel)"
 _LONGEST_LAUNCH_NS = 1_000_000
 _SLOW_RECORDING = ("with_stack", "with_modules", "record_shapes", "profile_memory")
@@ -63,7 +63,7 @@ class BatchNormOptions(RuleOptions):
 
 def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     """The host waits for the device, which then runs dry."""
-    syncs = view.calls(_SYNCS)
+    syncs = _outermost(view.calls(SYNCHRONIZES))
     if view.has_timeline:
         # The profiler synchronises too, before the first kernel and after the last.
         syncs = filtered(syncs, view.window.covered(*bounds(syncs)) > 0)
@@ -99,6 +99,14 @@ def stream_sync(view: DeviceView, options: SyncOptions) -> Outcome:
     return view.finding(key, syncs, values, during="idle", lost=lost, advice=advice)
 
 
+def _outermost(calls: pl.DataFrame) -> pl.DataFrame:
+    """A capture of several levels has one wait at each: the ACL call, and the runtime's in it."""
+    if calls["level"].n_unique() < 2:
+        return calls
+    is_inside = END.cum_max().shift().over("thread") >= END
+    return calls.sort("start_ns", -pl.col("duration_ns")).filter(~is_inside.fill_null(False))
+
+
 def garbage_collection(view: DeviceView, options: CollectionOptions) -> Outcome:
     """Python's garbage collector stops every thread."""
     collections = _collections(view)
@@ -128,7 +136,7 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
     starts, ends = idle.starts[long], idle.ends[long]
     calling = view.moments(API).covered(starts, ends)
     # A data loader makes no runtime calls either, but `slow_dataloader` reports it.
-    loading = Intervals.of(view.matching(OPS, "(?i)dataloader")).covered(starts, ends)
+    loading = Intervals.of(view.matching(OPS, FETCHES_A_BATCH)).covered(starts, ends)
     silent = (calling < options.max_call_share * (ends - starts)) & (2 * loading < ends - starts)
     if not silent.any():
         return None

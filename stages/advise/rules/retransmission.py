@@ -12,7 +12,8 @@ from pydantic import Field, PositiveFloat
 from pipeline.table import Scans, Table, Tables
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import wasted_bounds, with_waste
-from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of
+from stages.advise.rule import NPU, Outcome, Rule, RuleOptions, Suspected, priority_of, share_of
+from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.advise.rules.link_use import NEEDS, with_traffic
 from stages.algorithms.arrays import filtered
 from stages.algorithms.intervals import own_starts
@@ -92,10 +93,10 @@ def confirm_suspects(
 
 def _finding(suspects: pl.DataFrame, language: str) -> dict[str, Any]:
     resent = suspects["resent"][0]
-    rule, cause = ("retransmission", "") if resent else ("exposed_communication", "late_peer")
+    rule, cause = ("retransmission", "") if resent else (EXPOSED, "late_peer")
     key = f"communication.{rule}.{cause}".rstrip(".")
     cost_ns = int(suspects["cost_ns"].sum())
-    share = cost_ns / max(suspects["captured_ns"][0], cost_ns, 1)
+    share = share_of(cost_ns, suspects["captured_ns"][0])
     values = {"count": suspects.height, "longest": suspects["duration_ns"].max()}
     parts = ("title", "detail", "advice", "estimate")
     return {

@@ -5,6 +5,7 @@ from pydantic import Field, NonNegativeFloat
 
 from stages.advise.device_view import DeviceView
 from stages.advise.rule import Outcome, Rule, RuleOptions
+from stages.model.host_calls import FETCHES_A_BATCH
 
 
 class DataLoaderOptions(RuleOptions):
@@ -15,7 +16,7 @@ class DataLoaderOptions(RuleOptions):
 
 def slow_dataloader(view: DeviceView, options: DataLoaderOptions) -> Outcome:
     """The training loop waits for its data loader."""
-    fetches = view.ops("(?i)dataloader")
+    fetches = view.ops(FETCHES_A_BATCH)
     if fetches.is_empty():
         raise view.lacks("fetches")
     slow = fetches.filter(pl.col("duration_ns") >= options.min_duration_us * 1e3)

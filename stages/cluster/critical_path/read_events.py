@@ -9,12 +9,12 @@ from stages.analyze.idle_gaps import EXPLAINS_GAPS
 from stages.cluster.critical_path.graph import COLLECTIVE, COPY, KERNEL, NEVER
 from stages.cluster.critical_path.matched_calls import MATCH_COLUMNS, matched_calls
 from stages.cluster.job_batches import CAPTURE
+from stages.model.host_calls import SYNCHRONIZES
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.device import KERNELS, TASKS
 from stages.model.tables.host import API, OPS
 from stages.model.tables.rank_summary import CALLS
 
-_SYNCHRONIZES = r"Synchronize(Stream|Device|Event)|(Stream|Device|Event|Ctx)Synchronize"
 _COPIES = r"^(cuda|cu|hip)Memcpy"
 _READS_A_VALUE = "aten::_local_scalar_dense"
 """The op inside `item()`."""
@@ -141,7 +141,7 @@ def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
             .collect(engine=STREAMING)
         )
 
-    calls = named(API, name.str.contains(f"{_SYNCHRONIZES}|{_COPIES}"), hosts)
+    calls = named(API, name.str.contains(f"{SYNCHRONIZES}|{_COPIES}"), hosts)
     if OPS in scans and len(without := hosts.join(calls, "window", "anti")):
         calls = pl.concat([calls, named(OPS, pl.col("name") == _READS_A_VALUE, without)])
     return calls.sort("window", "start_ns", -pl.col("end_ns"), "name")

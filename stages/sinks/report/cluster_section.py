@@ -20,6 +20,7 @@ from stages.model.tables.cluster import (
     WHAT_IF,
 )
 from stages.model.tables.layers import EXPERT_LOAD
+from stages.model.whole_job import is_whole_job
 from stages.sinks.report.expert_blocks import expert_blocks
 from stages.sinks.report.heat_maps import link_map, rank_step_map
 from stages.sinks.report.page_model import Banner, Block, ChainBox, Chains, Section, Text, Tone
@@ -75,13 +76,11 @@ def job_sections(
 def _tone(job: Row) -> Tone:
     if job["verdict"] not in _NO_FAULT:
         return "bad"
-    return "good" if job["verdict"] == "healthy" and not job["missing_ranks"] else ""
+    return "good" if job["verdict"] == "healthy" and is_whole_job(job) is not False else ""
 
 
 def _blocks(tables: Tables, expert_load: pl.LazyFrame | None, words: Wording) -> list[Block | None]:
     links = tables[LINK_MATRIX].filter(pl.col("source") != pl.col("target"))
-    # Only a link that moved enough data has a bandwidth to speak of.
-    links = links.with_columns(gb_s=pl.when(pl.col("size_bytes") >= MIN_JUDGED_BYTES).then("gb_s"))
     return [
         _chains(tables[BLAME_CHAIN], tables[STRAGGLERS], words),
         rank_step_map(tables[STEP_TIME], tables[RANK_STEPS], words),
@@ -193,14 +192,15 @@ def _slow(row: Row) -> Tone:
 def _links(links: pl.DataFrame, words: Wording) -> Block | None:
     rows = links.with_columns(relative=(pl.col("gb_s") / pl.col("typical_gb_s")).fill_nan(None))
     link = pl.col("link").cast(pl.String)
-    order = ~pl.col("is_slow"), "relative", pl.col("gb_s").is_null(), "source", "target", link
+    order = ~pl.col("is_slow"), "relative", "source", "target", link
     fields = [
         *(Field("source", "id"), Field("target", "id"), Field("link", "word")),
         Field("gb_s", "rate", tone=_slow),
         *(Field("relative", "share"), Field("size_bytes", "bytes")),
     ]
     rows = rows.sort(order, nulls_last=True).head(ROWS)
-    small = words("cluster.small_links", size=MIN_JUDGED_BYTES) if links["gb_s"].has_nulls() else ""
+    are_all_judged = not links["typical_gb_s"].has_nulls()
+    small = "" if are_all_judged else words("cluster.small_links", size=MIN_JUDGED_BYTES)
     note = words.join([small, words.cut(ROWS, links.height, "link_matrix")])
     return page_table(words, words("cluster.links"), rows, fields, note, half=True)
 

@@ -6,6 +6,7 @@ from pipeline.table import Scans
 from stages.model.replay_gains import gain_sentence
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.critical_path import CRITICAL_PATH, REPLAY_GAINS
+from stages.model.whole_job import is_whole_job
 from stages.sinks.report.page_model import Block, Section, Text
 from stages.sinks.report.page_tables import Field, page_table
 from stages.sinks.report.run_jobs import RunJobs, ShownJob
@@ -42,8 +43,7 @@ def _say(words: Wording, key: str, **values: object) -> str:
 def _jobs_with_every_rank(scans: Scans) -> list[int]:
     if JOBS not in scans:
         return []
-    whole = scans[JOBS].filter(pl.col("rank_count") >= pl.col("world_size"))
-    return whole.select("job").collect()["job"].to_list()
+    return [job["job"] for job in scans[JOBS].collect().to_dicts() if is_whole_job(job)]
 
 
 def _summed_pieces(path: pl.LazyFrame) -> pl.DataFrame:

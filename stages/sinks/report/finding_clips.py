@@ -8,6 +8,7 @@ from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.model.messages.number_text import shortened, time_text
 from stages.model.tables.account import COMMUNICATION_STATES
 from stages.model.tables.cluster import JOBS
+from stages.model.whole_job import is_whole_job
 from stages.sinks.report.clip_context import ClipContext
 from stages.sinks.report.clip_data import ClipPlan, Part
 from stages.sinks.report.clip_lanes import ALL_TABLES, DEVICE_TABLES, Lost, View
@@ -39,7 +40,7 @@ def instance_plan(context: ClipContext, finding: Row, moment: Moment, place: int
     if wait is None:
         parts = [part(moment.device, context.name(moment.device), ALL_TABLES)]
     else:
-        late = "late_of_profiled" if _lacks_ranks(context.run, finding["job"]) else "late"
+        late = "late" if _is_whole(context.run, finding["job"]) else "late_of_profiled"
         parts = [
             part(device, words.say(f"clips.{role}", who=context.name(device)), tables)
             for device, role, tables in (
@@ -62,9 +63,8 @@ def instance_plan(context: ClipContext, finding: Row, moment: Moment, place: int
     return ClipPlan(f"clip-{finding['fix_order']}-{place}", title, parts, zero_ns, notes)
 
 
-def _lacks_ranks(run: RunTables, job: int | None) -> bool:
-    rows = run.of_run(JOBS).filter(job=pl.lit(job)).select("missing_ranks").collect()
-    return any(rows["missing_ranks"].to_list())
+def _is_whole(run: RunTables, job: int | None) -> bool:
+    return any(map(is_whole_job, run.of_run(JOBS).filter(job=pl.lit(job)).collect().to_dicts()))
 
 
 def _lost(finding: Row, moment: Moment, device: Device) -> Lost | None:

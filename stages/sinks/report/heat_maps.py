@@ -130,7 +130,8 @@ def link_map(links: pl.DataFrame, words: Wording) -> Chart | None:
         )
     )
     axes = _axes(labels, labels, words("column.target"), words("column.source"))
-    rate, size = pl.col("gb_s"), pl.col("size_bytes")
+    # The colours say how slow a link is, so only those that the cluster has judged get one.
+    rate, size = pl.when(pl.col("typical_gb_s").is_not_null()).then("gb_s"), pl.col("size_bytes")
     relative, speed_scale = 100 * rate / pl.col("typical_gb_s"), {"lowIsBad": True, "bottom": 0}
     measures: dict[str, tuple[pl.Expr, pl.Expr, Unit, dict[str, Any]]] = {
         "relative": (relative, relative.min(), ("%", 1), speed_scale | {"top": 100}),

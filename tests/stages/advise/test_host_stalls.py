@@ -20,6 +20,20 @@ def test_waiting_after_more_than_half_of_the_launches_fires(waits, costs):
     assert result.costs_us("stream_sync") == costs
 
 
+def test_a_wait_for_an_event_counts_once_though_two_levels_record_it():
+    result = advised(
+        kernels(*(at("Add", 1_000 * n, 990) for n in range(10))),
+        calls(
+            *(at("launch", 1_000 * n - 5, 2, level="node") for n in range(10)),
+            *(at("aclrtSynchronizeEvent", 1_000 * n, 992) for n in range(6)),
+            *(at("EventSynchronize", 1_000 * n + 1, 990, level="runtime") for n in range(6)),
+        ),
+    )
+
+    assert result.costs_us("stream_sync") == {"every_launch": 60}
+    assert result.finding("stream_sync")["count"] == 6
+
+
 def test_a_wait_costs_no_more_than_the_lead_that_the_host_lost():
     result = advised(
         kernels(*(at("Add", 1_000 * n, 200) for n in range(6))),

@@ -10,6 +10,7 @@ from stages.model.tables.account import STATES, STEP_TIME
 from stages.model.tables.analysis import BREAKDOWN
 from stages.model.tables.communication import GROUPS, TRANSFERS
 from stages.model.tables.device import KERNELS
+from stages.model.tables.rank_summary import DEVICE_STEPS
 from stages.simulate import Fault, Job, simulate, write_job
 from tests.support import DATA, frame, needs_shared, tables_of
 from tests.support.cluster import MS, analysed, collective, compute, data_parallel, rank_tables
@@ -127,3 +128,14 @@ def test_two_replicas_are_two_healthy_jobs():
         ("healthy", 4, 4_400_000),
         ("healthy", 4, 8_400_000),
     ]
+
+
+def test_a_selected_step_starts_where_its_account_does(tmp_path):
+    write_job(Job(data_parallel=2, layers=2, steps=3), tmp_path)
+
+    found = tables_of(tmp_path, STEP_TIME, DEVICE_STEPS, select={"steps": [2]})
+
+    account, own = (found[table].sort("rank") for table in (STEP_TIME, DEVICE_STEPS))
+    assert own["step", "start_ns", "busy_ns"].rows() == (
+        account["step", "start_ns", "computing_ns"].rows()
+    )

@@ -145,3 +145,20 @@ def test_a_link_is_judged_only_if_it_carried_enough(size_bytes, slow):
 
     assert matrix.filter("is_slow")["source"].to_list() == slow
     assert matrix["typical_gb_s"].null_count() == (0 if slow else 3)
+
+
+def test_small_messages_beside_large_ones_do_not_make_like_links_look_slow():
+    ends = {"source": [0, 1] * 2, "target": [1, 0] * 2}
+    traffic = frame(
+        TRAFFIC,
+        **ends,
+        **{f"{end}_rank": ranks for end, ranks in ends.items()},
+        kind=["all_reduce"] * 2 + ["broadcast"] * 2,
+        size_bytes=[2**24] * 2 + [96] * 2,
+        transit_ns=[MS] * 2 + [9 * MS] * 2,
+    ).with_columns(device=pl.lit(0, pl.Int32), profile=pl.lit("p", pl.Categorical), rank=0)
+    captures = frame(CAPTURES, profile=["p"], rank=[0], device=[0], job=[0], rank_index=[0])
+
+    matrix, _, _ = link_matrix(traffic, captures, ClusterOptions())
+
+    assert (matrix["gb_s"] / matrix["typical_gb_s"]).to_list() == pytest.approx([1, 1])

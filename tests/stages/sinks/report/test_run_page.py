@@ -127,7 +127,7 @@ def test_a_link_that_moved_a_few_bytes_is_not_the_slowest(tmp_path):
         target=[1, 0],
         size_bytes=[96, 2**30],
         gb_s=[0.01, 18.0],
-        typical_gb_s=[0.1, 20.0],
+        typical_gb_s=[None, 20.0],
         is_slow=False,
     )
     tables = large_job(2, 1, slow=0) | {LINK_MATRIX: links}
@@ -135,7 +135,10 @@ def test_a_link_that_moved_a_few_bytes_is_not_the_slowest(tmp_path):
     page = Read(report_of(tmp_path, tables, ranks=2))
 
     listed = [row for row in page.rows["job-0"] if row[-1] in ("96 B", "1.00 GiB")]
-    assert listed == [["1", "0", "18.00 GB/s", "90.0%", "1.00 GiB"], ["0", "1", "", "", "96 B"]]
+    assert listed == [
+        ["1", "0", "18.00 GB/s", "90.0%", "1.00 GiB"],
+        ["0", "1", "0.01 GB/s", "", "96 B"],
+    ]
     assert page.charts["job-0"]["Link matrix"][0]["values"] == [90]
 
 
