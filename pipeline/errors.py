@@ -111,6 +111,13 @@ def describe_fault(failure: BaseException) -> str:
     )
 
 
+def not_among_needs(key: object, owner: str) -> str:
+    """Why the `tables` of a stage or a rule, the `owner`, lack a key."""
+    if isinstance(key, str):
+        return f"{key} is a name, and the keys of `tables` are tables: use npuflow.table(name)"
+    return f"{key!r} is not among the {owner}'s needs"
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid spelling, or with all of them where none is near."""
     names, word = {name.lower(): name for name in valid}, word[:200]

@@ -31,7 +31,7 @@ def feedback(
         if not all(set(node.needs) <= set(plan.for_kind(one.kind).kept) for one in done):
             continue
         scans = {table: scan(done, table) for table in node.needs}
-        given = node.stage.function(scans, node.options, RunContext(done, plan.config.language))
+        given = node.call(scans, RunContext(done, plan.config.language))
         for table, frame in (given or {}).items():
             for (profile,), rows in frame.partition_by("profile", as_dict=True).items():
                 found[profile][table.name] = table.conform(rows).rows()

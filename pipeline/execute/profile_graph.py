@@ -158,7 +158,7 @@ class ProfileGraph:
                 t: rows.filter(picked[t]) if t in picked else rows for t, rows in argument.items()
             }
         with self.timings.span(node.name):
-            given = node.stage.function(argument, node.options, context)
+            given = node.call(argument, context)
         return node.checked(given, self.plan.gives[node])
 
     def _apply_selection(

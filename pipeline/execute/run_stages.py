@@ -47,7 +47,7 @@ def run_stages(
     for node in plan.run_nodes:
         with timings.span(node.name):
             scans = RunScans({table: whole(table) for table in node.needs}, of_profile)
-            given = node.stage.function(scans, node.options, context)
+            given = node.call(scans, context)
         memory.measure(node.name)
         # Rows added to a per-profile table may say whose they are. A sink may return anything.
         tables, identity = node.stage.gives, ("profile", "rank", "side")

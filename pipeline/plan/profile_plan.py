@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.errors import BrokenContract
+from pipeline.errors import BrokenContract, ConfigError, is_users_fault, not_among_needs, place_of
 from pipeline.plan.window_parts import narrowing_stage
 from pipeline.stage import Options, Stage
-from pipeline.table import Table
+from pipeline.table import Table, Tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,22 @@ class Node:
     needs: tuple[Table, ...]
     part: int = 0
     """Its place among the parts of its stage."""
+
+    def call(self, tables: object, context: object) -> Tables | None:
+        """Call the stage's function, and explain the mistakes that a user's is likely to have."""
+        try:
+            return self.stage.function(tables, self.options, context)
+        except ConfigError as error:  # it ends the run as it is, so it needs the line here
+            if is_users_fault(error):
+                error.args = (f"{error} ({place_of(error)})",)
+            raise
+        except KeyError as error:
+            key = error.args[0] if error.args else None
+            is_name = isinstance(key, str) and key in (table.name for table in self.needs)
+            is_unlisted = isinstance(key, Table) and key not in self.needs
+            if (is_name or is_unlisted) and is_users_fault(error):
+                error.args = (not_among_needs(key, "stage"),)
+            raise
 
     def checked(
         self, given: object, tables: Sequence[Table], extra_columns: Sequence[str] = ()
@@ -36,7 +52,8 @@ class Node:
                     f"Stage '{self.name}' must return a dict from its tables to frames."
                 )
             if missing := [table.name for table in tables if table not in given]:
-                raise TypeError(f"Stage '{self.name}' did not give {', '.join(missing)}.")
+                hint = " The keys are tables, not their names." if missing[0] in given else ""
+                raise TypeError(f"Stage '{self.name}' did not give {', '.join(missing)}.{hint}")
             for table in tables:
                 rows = given[table]
                 if extra_columns and isinstance(rows, pl.DataFrame):

@@ -1,6 +1,6 @@
 """Runs every rule on each device of a profile, and makes `findings`, `evidence` and `checks`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -198,7 +198,10 @@ def _apply(
         return RuleResult("suspected", suspected=outcome)
     if isinstance(outcome, NothingFound):
         return RuleResult("nothing_found", outcome.detail)
-    findings = [outcome] if isinstance(outcome, Finding) else list(outcome or ())
+    findings = list(outcome) if isinstance(outcome, Iterable) else [outcome] if outcome else []
+    if not all(isinstance(one, Finding) for one in findings):
+        kind = type(outcome).__name__
+        raise TypeError(f"a rule returns a Finding, a list of them or None, not this {kind}")
     if len({one.cause for one in findings}) < len(findings):
         raise ValueError("the findings of one rule must differ in their cause")
     priced = [price(view, name, rule.reach, one) for one in findings]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import polars as pl
 
+from pipeline.errors import not_among_needs
 from pipeline.table import Table
 from stages.advise.instances import wasted_bounds
 from stages.advise.large_table import LargeTable, parts_of
@@ -71,7 +72,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
         if table not in self._tables:
-            raise KeyError(f"{table!r} is not among the rule's needs")
+            raise KeyError(not_among_needs(table, "rule"))
         rows = self._tables[table]
         return rows if isinstance(rows, pl.DataFrame) else self.rows(table)
 

@@ -180,6 +180,10 @@ def test_failed_import_points_at_the_line(configure, line, cause):
         ("return {MARKS: MARKS.empty().lazy()}", "as a LazyFrame", 11),
         ("return MARKS.empty()", "must return a dict", 11),
         ("return", "did not give marks", 11),
+        ("return {'marks': MARKS.empty()}", "tables, not their names", 11),
+        ("tables['kernels']", "kernels is a name", 12),
+        ("tables[npuflow.table('ops')]", "not among the stage's needs", 12),
+        ("{}['limit']", "KeyError: 'limit'", 12),
     ],
 )
 def test_failure_in_the_function_points_at_the_line(configure, scope, body, cause, line):
@@ -191,6 +195,18 @@ def test_failure_in_the_function_points_at_the_line(configure, scope, body, caus
 
     assert f"({config.parent}/mine.py, line {line})" in str(error.value)
     assert "report it" not in str(error.value)
+
+
+@pytest.mark.parametrize("scope", ["profile", "run"])
+def test_misspelt_table_in_the_function_points_at_the_line(configure, scope):
+    source = STAGE.replace("#BODY", "npuflow.table('kernls')")
+    source = source.replace("options=Factor", f"'{scope}', Factor")
+    config = configure("[mine.py:MARK, {parquet: {tables: [marks]}}]", mine=source)
+
+    with pytest.raises(ConfigError) as error:
+        npuflow.run(config, settings={"select.ranks": 0})
+
+    assert str(error.value).endswith(f"Did you mean 'kernels'? ({config.parent}/mine.py, line 12)")
 
 
 def test_edit_of_the_file_or_of_what_it_imports_redoes_the_results(configure):
@@ -275,19 +291,22 @@ def test_rules_have_options_and_ids_of_their_own_and_follow_edits(configure):
 
 
 @pytest.mark.parametrize(
-    ("body", "line"),
+    ("body", "cause", "line"),
     [
-        ("tables[KERNELS].select('nope')", 7),
-        ("return npuflow.Finding('A', tables[KERNELS].select('name'), during='always')", 5),
+        ("tables[KERNELS].select('nope')", "nope", 7),
+        ("return npuflow.Finding('A', tables[KERNELS].select('name'), during='always')", "_ns", 5),
+        ("tables['kernels']", "kernels is a name", 7),
+        ("return tables[KERNELS]", "a list of them or None, not this DataFrame", 5),
     ],
 )
-def test_failed_rule_points_at_the_line_and_says_how_to_switch_it_off(configure, body, line):
+def test_failed_rule_points_at_the_line_and_says_how_to_switch_it_off(configure, body, cause, line):
     config = configure("[{advisor: {rules: {r.py:LONGEST: true}}}]", r=RULE.replace("#BODY", body))
 
     result = npuflow.run(config, settings={"select.ranks": 0})
 
     [detail] = result.tables["problems"].filter(kind="failed_rule:longest")["detail"]
     assert result.exit_code == 3
+    assert cause in detail
     assert f"({config.parent}/r.py, line {line})" in detail
     setting = detail.rpartition(" with ")[2].removesuffix(".")
     plan = Plan(load_config(config, settings=[setting]))
