@@ -30,6 +30,9 @@ _SIDES = ("aic", "aiv")
 _SUMMED = re.compile(r"_total_cycles$|_fops$|_kb$|_cache_(hit|miss_allocate)$|_local_l2_")
 """These count events or bytes. The others are times and rates, which are means over the blocks."""
 
+_LARGEST_COUNTER = 1e15
+"""Far above any real count or time. Sums of such values still fit in 64 bits."""
+
 _Counters = dict[str, float]
 """A launch's counters, by their headers in an op summary."""
 
@@ -128,7 +131,8 @@ def _counters(files: Sequence[Path], context: Context) -> _Counters:
             is_block = _is_block(csv)
             detail = "Rows that name no block, such as totals. They are left out."
             context.problems.note(path, "no_block", int((~is_block).sum()), detail)
-            for header, value in _over_blocks(csv, is_block, unknown):
+            # As a list, so that a file that proves damaged gives none of its counters.
+            for header, value in list(_over_blocks(csv, is_block, unknown)):
                 found.setdefault(header, value)
         except ProfileError as error:
             _report_unreadable(path, error, context.problems)
@@ -181,7 +185,15 @@ def _over_blocks(csv: CsvFile, is_block: Flags, unknown: set[str]) -> Iterator[t
 
 
 def _numbers(csv: CsvFile, header: str) -> Floats:
-    return csv.number(header).to_numpy()
+    """NaN where a cell is empty or infinite, as a rate over no time is."""
+    values = csv.number(header).to_numpy()
+    values = np.where(np.isfinite(values), values, np.nan)
+    if (wrong := values[(values < 0) | (values > _LARGEST_COUNTER)]).size:
+        raise ProfileError(
+            f"{csv.path}: has {wrong[0]:g} under '{header}', which no counter can be. Use the file "
+            "as `msprof op` wrote it."
+        )
+    return values
 
 
 def _as_in_op_summary(header: str) -> str:

@@ -117,6 +117,24 @@ def test_a_launch_that_was_not_measured_is_refused(tmp_path):
         read(tmp_path)
 
 
+def test_a_summary_that_ends_inside_the_duration_is_refused(tmp_path):
+    (tmp_path / "OpBasicInfo.csv").write_text(SUMMARY + "add_0,vector,15")
+
+    with pytest.raises(ProfileError, match="no kernel with a name and a number"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("cycles", ["1e308", "9" * 30, "-1"])
+def test_a_value_that_no_counter_can_have_is_damage(tmp_path, cycles):
+    block = f"0,vector0,NA,NA,NA,NA,10,{cycles},8,0.8,\n"
+    (write_launch(tmp_path) / "PipeUtilization.csv").write_text(PIPES + block)
+
+    tables = read(tmp_path)
+
+    assert (tables[KERNELS].height, tables[COUNTERS].height) == (1, 0)
+    assert "no counter can be" in tables[PROBLEMS].filter(severity="damage")["detail"].item()
+
+
 @needs_shared
 def test_a_real_result_equals_its_files():
     tables = read(DATA / "more-real/msprof-op/board")
