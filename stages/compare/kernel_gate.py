@@ -132,7 +132,9 @@ class KernelGate:
         ]
 
     def _notes(self, language: str) -> Sequence[str]:
-        side = say("compare.side.other", language)
-        kinds = (*caveats_of_own(self.ratios.kernels), *caveats_of(self.ratios))
-        notes = (say(f"leaderboard.note.{kind}", language) for kind in kinds)
-        return [say("leaderboard.noted", language, names=side, note=note) for note in notes]
+        other = say("compare.side.other", language)
+        whose = dict.fromkeys(caveats_of_own(self.ratios.base), say("compare.side.base", language))
+        for kind in (*caveats_of_own(self.ratios.kernels), *caveats_of(self.ratios)):
+            whose[kind] = say("leaderboard.gate.both", language) if kind in whose else other
+        notes = ((side, say(f"leaderboard.note.{kind}", language)) for kind, side in whose.items())
+        return [say("leaderboard.noted", language, names=side, note=note) for side, note in notes]

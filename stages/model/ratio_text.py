@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from stages.model.messages import say
+from stages.model.messages import messages, say
 from stages.model.messages.number_text import shortened
 from stages.model.tables.leaderboard import KERNEL_KEY
 
@@ -65,8 +65,8 @@ def moved_texts(kernels: pl.DataFrame, counters: pl.DataFrame, language: str) ->
     return [text(row) for row in kernels.iter_rows(named=True)]
 
 
-def winner_sentence(variants: pl.DataFrame, language: str) -> str:
-    """What the ranking comes to, from `leaderboard_variants`."""
+def winner_sentence(variants: pl.DataFrame, notes: pl.DataFrame, language: str) -> str:
+    """What the ranking comes to, from `leaderboard_variants` and `leaderboard_notes`."""
     ranked = variants.drop_nulls("place").to_dicts()
     base = variants.filter(verdict="base")["variant"][0]
     if len(ranked) < 2:
@@ -80,5 +80,14 @@ def winner_sentence(variants: pl.DataFrame, language: str) -> str:
     text = say(f"leaderboard.answer.{key}", language, variant=best["variant"], base=base, **figures)
     second = ranked[1]
     if key == "faster" and second["ratio_low"] and second["ratio_low"] <= best["ratio_high"]:
-        return say("leaderboard.answer.close", language, sentence=text, variant=second["variant"])
+        text = say("leaderboard.answer.close", language, sentence=text, variant=second["variant"])
+    for kind, concerned in notes.drop_nulls("variants")["kind", "variants"].rows():
+        if best["variant"] in concerned and f"doubt.{kind}" in messages("leaderboard", language):
+            values = {"sentence": text, "variant": best["variant"]}
+            return say(f"leaderboard.doubt.{kind}", language, **values)
     return text
+
+
+def bases_differ(variants: pl.DataFrame) -> bool:
+    """Whether the ratios are over several times of the base, so that each row must show its own."""
+    return variants["base_time_ns"].drop_nulls().n_unique() > 1

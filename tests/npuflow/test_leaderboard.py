@@ -9,7 +9,7 @@ from npuflow._cli.app import app
 from pipeline.errors import ConfigError, ProfileError
 from tests.support import DATA, needs_shared
 from tests.support.compare import write_trace
-from tests.support.kernel_calls import jittered, write_calls
+from tests.support.kernel_calls import jittered, write_calls, write_loop
 from tests.support.msprof_op import write_launch
 
 
@@ -178,6 +178,60 @@ def test_models_are_ranked_by_their_kernel_time_in_a_step(tmp_path):
         ("split.json", "step", 800_000, 1, []),
     ]
     assert "no pair in the base" in done.stdout
+
+
+def test_a_fused_kernel_compares_with_its_parts_round_by_round(tmp_path):
+    split = write_loop(tmp_path / "split", [("mul", 10), ("add", 8), ("relu", 7)] * 200)
+    fused = write_loop(tmp_path / "fused", [("fused", 20)] * 100)
+
+    rows = ranked(tmp_path, split, fused).tables["leaderboard_variants"]
+
+    assert rows["variant", "basis", "time_ns", "ratio"].rows() == [
+        ("fused", "capture", 4_000_000, 0.8),
+        ("split", "capture", 5_000_000, 1),
+    ]
+
+
+def test_variants_on_unlike_bases_each_show_the_bases_time(tmp_path):
+    write_loop(tmp_path / "in/a", [("add", 20)] * 100)
+    write_loop(tmp_path / "in/b", [("add", 10)] * 100)
+    write_loop(tmp_path / "in/c", [("fill", 100), *[("add", 15)] * 100])
+
+    done = invoke("leaderboard", tmp_path / "in", "-o", tmp_path / "out")
+
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert any(line.startswith("1 b 10.00 µs 20.00 µs a call 0.500") for line in lines)
+    assert any(line.startswith("2 c 1.600 ms 2.000 ms the capture 0.800") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("calls", "doubt"),
+    [
+        ([("randn", 300)] * 2, "But b lacks most of the base's work."),
+        ([("add", 20)] * 100, "But by its main kernel alone, b compares the other way."),
+    ],
+)
+def test_the_answer_doubts_a_winner_that_did_less(tmp_path, calls, doubt):
+    write_loop(tmp_path / "in/a", [("randn", 300)] * 2 + [("add", 18)] * 100)
+    write_loop(tmp_path / "in/b", calls)
+
+    done = invoke("leaderboard", tmp_path / "in", "-o", tmp_path / "out")
+
+    assert doubt in done.stdout
+    assert doubt.replace("'", "&#39;") in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_better_median_does_not_hide_that_the_long_calls_doubled(tmp_path):
+    write_loop(tmp_path / "in/a", [("k", 10), ("k", 10), ("k", 100)] * 100)
+    write_loop(tmp_path / "in/b", [("k", 9), ("k", 9), ("k", 198)] * 100)
+    gate = ["--fail-over=5%", "--gate=kernels"]
+
+    board = invoke("leaderboard", tmp_path / "in", "-o", tmp_path / "out")
+    compared = invoke("compare", tmp_path / "in/a", tmp_path / "in/b", "-o", tmp_path / "c", *gate)
+
+    assert "The base, a, is the fastest. Next is b, at 1.800 times" in board.stdout
+    assert compared.exit_code == 4
+    assert "Both sides: No shapes were recorded" in compared.stdout
 
 
 def test_shards_and_a_last_run_give_the_whole_board(variants, tmp_path):

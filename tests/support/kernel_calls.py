@@ -19,3 +19,15 @@ def write_calls(folder, durations_us, name="add", vec_ratio=0.5):
     folder.mkdir(parents=True)
     (folder / "kernel_details.csv").write_text(header + "".join(rows))
     return folder
+
+
+def write_loop(folder, calls):
+    """Pairs of a name and a duration, one every millisecond and with no shapes."""
+    rows = (
+        f"{name},{name},AI_VECTOR_CORE,{1000 * (place + 1)}.001,{us}\n"
+        for place, (name, us) in enumerate(calls)
+    )
+    folder.mkdir(parents=True)
+    header = "Name,Type,Accelerator Core,Start Time(us),Duration(us)\n"
+    (folder / "kernel_details.csv").write_text(header + "".join(rows))
+    return folder

@@ -23,6 +23,7 @@ class KernelTimes:
     """A row for each, numbered in `kernel`, with the one that takes the most time first.
 
     `median_margin` and `mean_margin` are relative to their figure, and null if unknown.
+    `capped_mean_ns` is the mean if no call took longer than the p90.
     `repeat_ratio` is the highest median of its series over the lowest.
     """
     durations: pl.DataFrame
@@ -105,6 +106,7 @@ def _quantiles(durations: pl.DataFrame) -> pl.DataFrame:
             min_ns=_DURATION.min(),
             max_ns=_DURATION.max(),
             mean_ns=(_DURATION * _CALLS).sum() / _CALLS.sum(),
+            capped_mean_ns=(_DURATION.clip(None, percentile(90)) * _CALLS).sum() / _CALLS.sum(),
         )
     )
 
@@ -137,6 +139,7 @@ def _over_series(series: pl.DataFrame, confidence: float) -> pl.DataFrame:
         pl.col("calls", "warmup_calls", "step_calls").sum(),
         pl.col("tick_ns").max(),
         pl.col("same_work").all(),
+        pl.col("mixes_cores").any(),
         *map(mean_over_calls, recorded),
         *(within(one).alias(f"{one}_within") for one in figures),
         median_between=median.log().std(),

@@ -8,12 +8,14 @@ import polars as pl
 
 from stages.compare.calls.kernel_times import KernelTimes
 from stages.compare.calls.pairing import paired_kernels
+from stages.compare.calls.series import FEWEST_CALLS
 
 Basis = Literal["call", "step", "capture"]
 
 _LEAST_SHARE_WITH_MARGIN = 0.9
 """The whole has an interval if the kernels that have one take this much of the time."""
 _SAME_CALLS_WITHIN = 0.02
+_MEDIANS_MISLEAD_FROM = 1.1
 _WIDEST_FACTOR = 10
 """An interval that reaches further from its ratio says nothing, and is given as unknown."""
 
@@ -23,12 +25,16 @@ class Ratios:
     kernels: pl.DataFrame
     """The variant's rows of `KernelTimes`, each with its pair's columns as `base_*`, and with
     `inputs_differ`, `ratio`, `ratio_low`, `ratio_high` and `verdict`."""
+    base: pl.DataFrame
+    """The base's rows."""
     missing: pl.DataFrame
-    """The base's rows that have no pair."""
+    """Those of them that have no pair."""
     whole: Mapping[str, Any]
     """`basis`, `time_ns`, `base_time_ns`, and the ratio's four columns."""
     repetitions: float
     """How many times the capture is taken to repeat the work of the base's. 1 for steps."""
+    medians_mislead: bool
+    """Each side has one kernel, whose median does not show the change in its time."""
 
 
 def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
@@ -43,10 +49,11 @@ def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
 
     # Medians do not add up, but one kernel against another needs no sum.
     is_one_kernel = own.kernels.height == base.kernels.height == 1
-    figure = "median" if is_one_kernel else "mean"
+    medians_mislead = is_one_kernel and _medians_mislead(own, base)
+    figure = "median" if is_one_kernel and not medians_mislead else "mean"
     basis = _basis(own, base, is_one_kernel)
     repetitions = 1 if basis == "step" else _repetitions(kernels, own, base)
-    weights: tuple[pl.Expr, pl.Expr] = pl.lit(1), pl.lit(1)
+    weights: tuple[pl.Expr, pl.Expr] = pl.lit(1.0), pl.lit(1.0)
     if basis == "step":
         weights = _calls_in_a_step(own, base), _calls_in_a_step(base, own, is_base=True)
     elif basis == "capture":
@@ -58,7 +65,22 @@ def ratios(own: KernelTimes, base: KernelTimes) -> Ratios:
     ours = _total(own, figure, weights[0])
     whole = ours.hstack(_total(base, figure, weights[1]).select(pl.all().name.prefix("base_")))
     row = _with_ratio(whole, "time_ns", "margin").row(0, named=True)
-    return Ratios(kernels, missing, row | {"basis": basis}, repetitions)
+    row["basis"] = basis
+    return Ratios(kernels, base.kernels, missing, row, repetitions, medians_mislead)
+
+
+def _medians_mislead(own: KernelTimes, base: KernelTimes) -> bool:
+    """Whether the means tell another story, as when only the calls on large tensors got slower.
+
+    The means are capped, so that a few outliers do not count.
+    """
+    skews = []
+    for times in (own, base):
+        row = times.kernels.row(0, named=True)
+        if row["calls"] - row["warmup_calls"] < FEWEST_CALLS or not row["median_ns"]:
+            return False
+        skews.append(row["capped_mean_ns"] / row["median_ns"])
+    return bool(max(skews) > _MEDIANS_MISLEAD_FROM * min(skews))
 
 
 def _inputs_differ(calls: pl.Expr, base_calls: pl.Expr) -> pl.Expr:
@@ -120,14 +142,28 @@ def _repetitions(kernels: pl.DataFrame, own: KernelTimes, base: KernelTimes) -> 
     """The typical ratio of the calls of paired kernels: the median, weighted by their time.
 
     So a benchmark of 200 rounds compares with one of 100, and an added call still counts.
-    It is 1 unless the pairs take over half of the time on both sides.
+    That needs pairs that take over half of the time on both sides. Without them, a loop over one
+    fused kernel still compares with a loop over its parts, by their rounds. Otherwise it is 1.
     """
     pairs = kernels.drop_nulls("base_kernel")
     if min(pairs["share"].sum(), pairs["base_share"].sum()) <= 0.5:
-        return 1
+        rounds, base_rounds = _rounds(own), _rounds(base)
+        return rounds / base_rounds if rounds and base_rounds and (own.steps or base.steps) else 1
     share, ratio = pl.col("base_share"), pl.col("calls") / pl.col("base_calls")
     middle = pairs.sort(ratio).select(ratio.filter(2 * share.cum_sum() >= share.sum()).first())
     return float(middle.item()) * base.device_count / own.device_count
+
+
+def _rounds(times: KernelTimes) -> float | None:
+    """How often a device went round a loop: its inferred steps, or the calls of its main kernel.
+
+    A marked step may hold any number of rounds.
+    """
+    if times.steps:
+        return None if times.steps_are_marked else sum(times.steps.values()) / times.device_count
+    main = times.kernels.row(0, named=True)
+    is_loop = (main["share"] or 0) > 0.5 and 2 * main["calls"] > times.kernels["calls"].sum()
+    return main["calls"] / times.device_count if is_loop else None
 
 
 def _total(times: KernelTimes, figure: str, weight: pl.Expr) -> pl.DataFrame:

@@ -104,6 +104,7 @@ def _series(calls: pl.DataFrame) -> pl.DataFrame:
         .agg(
             pl.col("device", *KERNEL_KEY, "op_type").first(),
             calls=pl.len().cast(pl.Int64),
+            mixes_cores=pl.col("core").drop_nulls().n_unique() > 1,
             step_calls=step.count(),
             own_steps=step.drop_nulls().n_unique(),
         )

@@ -33,6 +33,8 @@ def board_notes(
         if len(names) > _NAMES_LISTED:
             more = len(names) - _NAMES_LISTED
             listed = say("leaderboard.and_more", language, names=listed, count=more)
+            if names == [one.name for one in variants]:
+                listed = say("leaderboard.all_variants", language)
         note = say(f"leaderboard.note.{kind}", language)
         return say("leaderboard.noted", language, names=listed, note=note)
 

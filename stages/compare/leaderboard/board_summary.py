@@ -11,6 +11,7 @@ from stages.model.messages import say
 from stages.model.messages.number_text import fine_time_text, shortened
 from stages.model.ratio_text import (
     Row,
+    bases_differ,
     interval_text,
     kernel_text,
     moved_texts,
@@ -33,24 +34,27 @@ def notices(tables: Tables, language: str) -> Iterator[Notice]:
     more = variants.height - shown.height
     cut = [words("more_variants", count=more)] if more else []
     title = words("ranking", base=base)
-    if (variants["basis"].drop_nulls() == "call").all():
+    notes = tables[board.LEADERBOARD_NOTES]
+    if (variants["basis"].drop_nulls() == "call").all() and "medians_mislead" not in notes["kind"]:
         # Each variant is one kernel, so one table says it all.
         rows = shown.select("variant", "place", "status").join(
             kernels, "variant", "left", maintain_order="left"
         )
         yield from _kernel_tables(title, rows, tables, cut, language, with_names=False)
     else:
-        columns = ["", *(words(f"column.{name}") for name in ("variant", "time", "basis"))]
-        columns += [*(words(f"column.{name}") for name in ("ratio", "interval")), ""]
-        cells = [_variant_cells(row, language) for row in shown.iter_rows(named=True)]
-        yield Notice(title, cut, columns, _right_aligned(cells, (0, 2, 4)))
+        times = ("time", "base_time") if bases_differ(variants) else ("time",)
+        names = ("place", "variant", *times, "basis", "ratio", "interval", "verdict")
+        cells = [_variant_cells(row, times, language) for row in shown.iter_rows(named=True)]
+        cells = _right_aligned(cells, [names.index(name) for name in ("place", *times, "ratio")])
+        yield Notice(title, cut, [words(f"column.{name}") for name in names], cells)
         if (changed := _largest_changes(kernels, variants)).height:
             lines = [words("more_kernels", count=kernels.height)]
             yield from _kernel_tables(
                 words("changes"), changed, tables, lines, language, with_names=True
             )
-    yield Notice(words("notes"), tables[board.LEADERBOARD_NOTES]["text"].to_list())
-    yield Notice(say("terminal.compare.result", language), [winner_sentence(variants, language)])
+    yield Notice(words("notes"), notes["text"].to_list())
+    answer = winner_sentence(variants, notes, language)
+    yield Notice(say("terminal.compare.result", language), [answer])
 
 
 def _say(language: str, key: str, **values: object) -> str:
@@ -76,10 +80,11 @@ def _judged(row: Row, language: str) -> list[str]:
     return [ratio_text(row), interval_text(row, language), verdict_text(row, language)]
 
 
-def _variant_cells(row: Row, language: str) -> list[str]:
+def _variant_cells(row: Row, times: Sequence[str], language: str) -> list[str]:
     basis = _say(language, f"basis.{row['basis']}") if row["basis"] else ""
     name = shortened(row["variant"], _NAME_WIDTH)
-    return [str(row["place"] or ""), name, _time(row["time_ns"]), basis, *_judged(row, language)]
+    own_times = (_time(row[f"{time}_ns"]) for time in times)
+    return [str(row["place"] or ""), name, *own_times, basis, *_judged(row, language)]
 
 
 def _kernel_tables(

@@ -1,5 +1,6 @@
 """Lays the variants' ratios out as the leaderboard's tables."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -82,13 +83,23 @@ def _ranking(variants: Sequence[Variant], base: str, ratios: Mapping[str, Ratios
             row |= {name: own.kernels[name].sum() for name in ("calls", "warmup_calls")}
             row["kernel_count"] = own.kernels.height
             row["missing_kernels"] = own.missing["name"].unique(maintain_order=True).to_list()
-        rows.append(row | _OF_THE_BASE if variant.name == base else row)
+        rows.append(row)
+    _set_base_row(rows, base)
     ratio = pl.col("ratio")
     return (
         pl.DataFrame(rows, LEADERBOARD_VARIANTS.schema)
         .sort(ratio, pl.col("variant") != base, nulls_last=True, maintain_order=True)
         .with_columns(place=pl.when(ratio.is_not_null()).then(pl.int_range(1, pl.len() + 1)))
     )
+
+
+def _set_base_row(rows: Sequence[dict[str, Any]], base: str) -> None:
+    """The base's time is given as most of the others are compared with it."""
+    own = next(row for row in rows if row["variant"] == base)
+    others = [row for row in rows if row is not own and "basis" in row] or [own]
+    uses = Counter((row["basis"], row["base_time_ns"]) for row in others)
+    (basis, time_ns), _ = uses.most_common(1)[0]
+    own.update(_OF_THE_BASE, basis=basis, time_ns=time_ns, base_time_ns=time_ns)
 
 
 def _counters(rows: pl.DataFrame) -> pl.DataFrame:

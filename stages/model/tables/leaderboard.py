@@ -147,7 +147,7 @@ _SERIES = Table(
         Column("op_type", TEXT),
         *_CALLS,
         *(Column(name, pl.Int64) for name in ("steps", "step_calls", "tick_ns")),
-        *(Column(name, pl.Boolean) for name in ("steps_are_marked", "same_work")),
+        *(Column(name, pl.Boolean) for name in ("steps_are_marked", "same_work", "mixes_cores")),
         *(Column(f"{one}_ns", pl.Float64) for one in ("median", "mean")),
         *(Column(f"{one}_margin_ns", pl.Float64) for one in ("median", "mean")),
         *(Column(name, pl.Float64) for name in SHARE_COUNTERS),

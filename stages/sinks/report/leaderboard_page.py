@@ -10,6 +10,7 @@ from pipeline.problems import PROBLEMS
 from pipeline.table import Scans
 from stages.model.messages.number_text import fine_time_text, shortened
 from stages.model.ratio_text import (
+    bases_differ,
     interval_text,
     kernel_text,
     moved_texts,
@@ -76,7 +77,7 @@ def leaderboard_page(scans: Scans, context: RunContext, words: Wording) -> Page:
         inputs_section.section(problems, context.profiles, words),
     ]
     facts = [_say(words, "variants", count=variants.height), _say(words, "base", base=base)]
-    overview = replace(_overview(variants, words), banners=banners)
+    overview = replace(_overview(variants, notes, words), banners=banners)
     return Page(inputs_section.folder_name(context.profiles), facts, overview, sections)
 
 
@@ -88,18 +89,19 @@ def _color(row: Row) -> str:
     return _COLORS.get(row["verdict"], "idle")
 
 
-def _overview(variants: pl.DataFrame, words: Wording) -> Overview:
+def _overview(variants: pl.DataFrame, notes: pl.DataFrame, words: Wording) -> Overview:
     ranked = variants.drop_nulls("place")
     shown = ranked.filter((pl.col("place") <= BARS) | (pl.col("verdict") == "base")).to_dicts()
     longest = max(row["ratio"] for row in shown)
     bars = []
     for row in shown:
         verdict = verdict_text(row, words.language)
-        caption = " · ".join([ratio_text(row), fine_time_text(row["time_ns"]), verdict])
+        time = [] if bases_differ(variants) else [fine_time_text(row["time_ns"])]
+        caption = " · ".join([ratio_text(row), *time, verdict])
         filling = BarPart(verdict, _color(row), ratio_text(row), 1, is_labelled=False)
         bars.append(Bar("", "", row["ratio"] / longest, [filling], (row["variant"], caption)))
     cut = _say(words, "first_only", shown=BARS) if ranked.height > len(shown) else ""
-    answer = winner_sentence(variants, words.language)
+    answer = winner_sentence(variants, notes, words.language)
     return Overview(_say(words, "question"), answer, words.join([_say(words, "lead"), cut]), bars)
 
 
@@ -129,7 +131,9 @@ def _ranking(variants: pl.DataFrame, base: str, words: Wording) -> Block | None:
     )
     fields = [
         *(_field(words, "place", "id"), _field(words, "variant", "name")),
-        *(_field(words, "time_ns", "fine_time", "time"), _field(words, "basis", "word")),
+        _field(words, "time_ns", "fine_time", "time"),
+        *[_field(words, "base_time_ns", "fine_time", "base_time")] * bases_differ(variants),
+        _field(words, "basis", "word"),
         *judged,
         *(Field("profile_count", "count", "profiles"), Field("kernel_count", "count", "kernels")),
         _field(words, "missing", "name"),

@@ -154,6 +154,26 @@ def test_one_tick_of_the_timer_is_no_change(core, base_us, us):
     assert ratios(own, base).whole["verdict"] == "noise"
 
 
+def test_a_few_outliers_leave_the_median_in_charge():
+    own = times(calls("k", [*[9] * 24, 900] * 4))
+
+    assert ratios(own, times(calls("k", [10] * 100))).whole["ratio"] == 0.9
+
+
+@pytest.mark.parametrize(("slow_calls", "is_noted"), [(10, False), (100, True)])
+def test_a_warm_up_that_may_be_larger_tensors_gets_a_note(slow_calls, is_noted):
+    own = times(calls("k", [100] * slow_calls + [10] * 100))
+
+    assert ("long_warmup" in caveats_of_own(own.kernels)) == is_noted
+
+
+@pytest.mark.parametrize(("first", "is_noted"), [("AI_CPU", True), ("MIX_AIC", False)])
+def test_tasks_of_one_name_on_several_kinds_of_core_get_a_note(first, is_noted):
+    own = times(calls("k", [60, 40] * 10), core=[first, "MIX_AIC"] * 10)
+
+    assert ("several_cores" in caveats_of_own(own.kernels)) == is_noted
+
+
 def test_shapes_are_never_pooled_and_pair_with_their_like():
     base = calls("mm", [10], "8") + calls("mm", [100], "64")
     own = calls("mm_v2", [50], "64") + calls("mm_v2", [20], "8") + calls("mm_v2", [1], "1")
