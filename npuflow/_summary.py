@@ -10,6 +10,7 @@ from pipeline.files import RUN
 from pipeline.storage.stored_tables import scan_files
 from stages.model.messages import messages, say
 from stages.model.messages.problem_details import problem_detail, problem_title
+from stages.model.profile_kinds import MSPROF_OP
 
 MAX_PROBLEM_LINES = 12
 _MAIN_TABLES = ("kernels", "collectives", "tasks", "api", "ops")
@@ -52,7 +53,8 @@ def _timeline_command(finished: Finished) -> str | None:
     """After an analysis that kept its kernels: the command for the first finding, or one rank."""
     tables = finished.output / "tables"
     advice = tables / "advice" / f"{RUN}.parquet"
-    timed = [one.summary for one in finished.outcomes if one.summary.rows.get("kernels")]
+    profiles = (one.summary for one in finished.outcomes)
+    timed = [one for one in profiles if one.rows.get("kernels") and one.kind != MSPROF_OP]
     if not (timed and advice.is_file() and (tables / "kernels").is_dir()):
         return None
     if scan_files([advice]).head(1).collect().height:

@@ -102,3 +102,5 @@ class RunContext:
     notices: list[Notice] = field(default_factory=list)
     inputs: Sequence[Path] = ()
     """The paths that the run was given, in their order, with globs expanded."""
+    bare_folders: Sequence[Path] = ()
+    """The folders below them that lie beside profiles and hold none."""

@@ -18,6 +18,16 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+RUN_WIDE = object()
+"""Marks an option, in `Annotated`, that only the stage's part of run scope reads. Changing it
+keeps the profiles' results."""
+
+
+def run_wide_options(options: BaseModel) -> set[str]:
+    fields = type(options).model_fields
+    return {name for name, field in fields.items() if RUN_WIDE in field.metadata}
+
+
 class ExtensibleOptions(Options):
     """Options whose keys depend on the user's code that they name."""
 

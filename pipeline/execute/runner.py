@@ -258,7 +258,7 @@ def _run_key(plan: Plan, inputs: RunInputs, outcomes: Sequence[Outcome], problem
     # A profile with no resume key failed or changed. Its id and problems stand in for the key.
     keys = [(one.key or (one.summary.id, one.summary.problems), one.fed) for one in outcomes]
     names = [one.summary.name for one in outcomes]
-    given = list(map(str, inputs.paths))
+    given = [list(map(str, paths)) for paths in (inputs.paths, inputs.bare_folders)]
     return ResumeKeys(plan).of_run(keys, names, given, problems.listed())
 
 
@@ -288,7 +288,14 @@ def _run_wide_stages(
     require_usable(plan.config, [one.summary for one in outcomes])
     summaries = [one.summary for one in outcomes if one.summary.status != "unselected"]
     files = Files(store.scratch)
-    context = RunContext(summaries, plan.config.language, problems, files, inputs=inputs.paths)
+    context = RunContext(
+        summaries,
+        plan.config.language,
+        problems,
+        files,
+        inputs=inputs.paths,
+        bare_folders=inputs.bare_folders,
+    )
     spent = Timings()
     with _faults_explained():
         tables = run_stages(plan, partial(_scan, store), context, spent, memory)

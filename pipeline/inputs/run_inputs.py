@@ -32,6 +32,8 @@ class RunInputs(ExitStack):
         self._is_claimed = False
         self.paths: list[Path] = []
         """The paths that were searched, in the order in which they were given."""
+        self.bare_folders: list[Path] = []
+        """Those below them that lie beside profiles and hold none."""
 
     def claim(self) -> Store:
         """Lock the output folder, unless that was done for a copy. Until then it need not exist."""

@@ -12,11 +12,16 @@ from pipeline.config.registry import registered
 from pipeline.errors import ProfileError
 from pipeline.inputs.archive_names import is_archive
 from pipeline.inputs.run_inputs import RunInputs
+from pipeline.plan.bare_folders import bare_folders
 from pipeline.plan.code_version import code_version
 from pipeline.problems import Problem, Problems
 from pipeline.profile import Finder, Profile
 from pipeline.storage.input_overlap import OverlapCheck
 from pipeline.urls import is_url
+
+_BARE_FOLDER = "bare_folder"
+"""A search hands these on as problems, since those are what is recorded of an archive or a URL.
+They are not reported."""
 
 
 class Found(NamedTuple):
@@ -51,7 +56,7 @@ class InputSearch:
                 self._copy_later(root, root)
                 continue
             problems = Problems()
-            for profile in self.find(root, self.config.prefer, problems):
+            for profile in self._find(root, problems):
                 if self.overlap:
                     self.overlap.check(profile, root)
                 self._add(Found(profile, root, root))
@@ -60,16 +65,23 @@ class InputSearch:
     def search_copies(self) -> None:
         while self.to_copy:
             pending, self.to_copy = self.to_copy, []
-            prefer = self.config.prefer
             all_findings = self.inputs.copies.search(
                 [path for path, _ in pending],
-                lambda copy, problems: self.find(copy, prefer, problems),  # noqa: B023
-                [code_version(registered()), prefer],
+                self._find,
+                [code_version(registered()), self.config.prefer],
             )
             for (path, root), findings in zip(pending, all_findings, strict=True):
                 for profile in findings.profiles:
                     self._add(Found(profile, root, path / findings.top if path == root else root))
                 self._report(findings.problems, None if is_archive(path) else root)
+
+    def _find(self, root: Path, problems: Problems) -> Sequence[Profile]:
+        profiles = list(self.find(root, self.config.prefer, problems))
+        output = self.config.output and Path(os.path.realpath(self.config.output))
+        for folder in bare_folders(root, profiles):
+            if not (output and output.is_relative_to(os.path.realpath(folder))):
+                problems.note(folder, _BARE_FOLDER, 1, "")
+        return profiles
 
     def _add(self, one: Found) -> None:
         path = one.profile.path
@@ -81,6 +93,9 @@ class InputSearch:
     def _report(self, problems: Iterable[Problem], folder: Path | None) -> None:
         """Keep the problems of a search. A `folder`'s archives may be searched in their turn."""
         for problem in problems:
+            if problem.kind == _BARE_FOLDER:
+                self.inputs.bare_folders.append(Path(problem.path))
+                continue
             if folder and self.config.search_archives and problem.kind == "archive":
                 path = Path(problem.path)
                 if is_archive(path) and (is_url(path) or path.is_file()):

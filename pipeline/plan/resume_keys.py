@@ -9,6 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from pipeline.files import PRIVATE
+from pipeline.options import run_wide_options
 from pipeline.plan.code_version import code_version
 from pipeline.plan.planner import Plan
 from pipeline.plan.profile_plan import Node
@@ -72,12 +73,17 @@ class ResumeKeys:
 
     def _of_nodes(self, nodes: Sequence[Node]) -> str:
         described = sorted(
-            _digest(node.name, node.options.model_dump(), sorted(t.name for t in node.needs))
+            _digest(node.name, _options_read(node), sorted(t.name for t in node.needs))
             for node in nodes
         )
         code = code_version(node.name for node in nodes)
         user_code = {node.name: self._plan.user_code.get(node.name) for node in nodes}
         return _digest(described, code, user_code, self._plan.config.language)
+
+
+def _options_read(node: Node) -> dict[str, object]:
+    unread = set() if node.stage.scope == "run" else run_wide_options(node.options)
+    return node.options.model_dump(exclude=unread)
 
 
 def _listing(path: str, seen: set[tuple[int, int]]) -> Iterator[tuple[str, int, int, int]]:

@@ -212,7 +212,7 @@ def test_plan_works_with_no_input(toys):
     done = toys.cli("plan", "run.yaml")
 
     assert done.returncode == 0
-    assert "Graph of each raw or text or database or kineto profile" in done.stdout
+    assert "Graph of each raw or text or database or kineto or msprof_op profile" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import polars as pl
 import pytest
@@ -134,6 +135,64 @@ def test_the_base_is_chosen_by_name_or_path(variants, tmp_path):
         assert board["ratio"].to_list() == [1, 2, 2.4]
     with pytest.raises(ConfigError, match="no variant 'v1'"):
         ranked(tmp_path, variants, base="v1")
+
+
+def test_another_base_reads_no_profile_again(variants, tmp_path):
+    ranked(tmp_path, variants)
+
+    ranked(tmp_path, variants, base="v10")
+
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert [one["reused"] for one in manifest["profiles"]] == [True] * 3
+
+
+def test_a_rerun_names_a_new_subfolder_that_has_no_profile(variants, tmp_path):
+    assert "no_profile" not in notes_of(ranked(tmp_path, variants))
+    (variants / "v7").mkdir()
+    (variants / "latest").symlink_to("v3")
+
+    assert notes_of(ranked(tmp_path, variants))["no_profile"] == ["v7"]
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar"])
+def test_an_archives_subfolder_that_has_no_profile_is_named(variants, tmp_path, form):
+    (variants / "v7").mkdir()
+    (variants / "v7/crash.log").write_text("out of memory")
+    archive = shutil.make_archive(tmp_path / "packed", form, tmp_path, variants.name)
+
+    result = ranked(tmp_path, archive)
+
+    assert notes_of(result)["no_profile"] == ["v7"]
+    assert result.tables["problems"].is_empty()
+
+
+def test_pages_name_profiles_by_the_folders_that_were_given(tmp_path):
+    sides = [write_calls(tmp_path / name / f"PROF_{name}", [10] * 9).parent for name in "ab"]
+
+    invoke("compare", *sides, "-o", tmp_path / "compared")
+    invoke("analyze", sides[0], "-o", tmp_path / "one")
+
+    assert "<h1>a → b</h1>" in (tmp_path / "compared/report.html").read_text()
+    assert "<h1>a</h1>" in (tmp_path / "one/report.html").read_text()
+
+
+def test_a_finding_names_a_job_of_one_profile_once(tmp_path):
+    for name in ("old", "new"):
+        write_loop(tmp_path / "in" / name, [("add", 2)] * 100)
+
+    invoke("analyze", tmp_path / "in", "-o", tmp_path / "out")
+
+    page = (tmp_path / "out/report.html").read_text()
+    assert ("Job old<" in page, "old, old" in page) == (True, False)
+
+
+def test_a_timeline_of_msprof_op_says_why_it_is_empty(tmp_path):
+    analyzed = invoke("analyze", write_launch(tmp_path / "op"), "-o", tmp_path / "out")
+
+    done = invoke("timeline", tmp_path / "out", "-o", tmp_path / "t.json")
+
+    assert "records no start times, so nothing is drawn for op" in done.stdout
+    assert "npuflow timeline" not in analyzed.stdout
 
 
 def test_a_failed_variant_is_listed_and_the_rest_are_ranked(variants, tmp_path):

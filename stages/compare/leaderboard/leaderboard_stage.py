@@ -1,9 +1,12 @@
 """The `leaderboard` stage: its first part reduces each device's calls, and its last ranks."""
 
+from typing import Annotated
+
 import polars as pl
 from pydantic import Field, NonNegativeInt
 
 from pipeline.context import Context, RunContext
+from pipeline.options import RUN_WIDE
 from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Tables
 from stages.compare.calls.kernel_times import FEWEST_RUNS, kernel_times
@@ -21,7 +24,7 @@ from stages.model.tables.structure import STEP_LABELS
 
 
 class LeaderboardOptions(Options):
-    base: str | None = Field(
+    base: Annotated[str | None, RUN_WIDE] = Field(
         None,
         coerce_numbers_to_str=True,
         description="The variant to compare with, by its name or path. Default: the first.",

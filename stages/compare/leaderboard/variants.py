@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pipeline.context import RunContext
 from pipeline.errors import ConfigError, ProfileError, suggest
-from pipeline.files import PRIVATE
 from pipeline.plan.profile_names import profile_names
 from pipeline.problems import printable
 from pipeline.profile import Summary
@@ -88,9 +87,8 @@ def folders_without_profile(context: RunContext, variants: Iterable[Variant]) ->
     known = {one.path for one in variants}
     if len(context.inputs) > 1 or _absolute(context.inputs[0]) in known:
         return []
-    others = (path for path in min(known).parent.glob("[!.]*/") if path not in known)
-    names = (printable(path.name) for path in others if not os.path.exists(path / PRIVATE))  # noqa: PTH110
-    return sorted(names, key=_natural_order)
+    others, parent = set(map(_absolute, context.bare_folders)) - known, min(known).parent
+    return sorted((path.name for path in others if path.parent == parent), key=_natural_order)
 
 
 def choose_base(variants: Sequence[Variant], timed: Collection[str], asked: str | None) -> Variant:

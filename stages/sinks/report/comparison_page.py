@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.config.model import SIDES
 from pipeline.context import RunContext
-from pipeline.problems import PROBLEMS
+from pipeline.problems import PROBLEMS, printable
 from pipeline.table import Scans
 from stages.model.compared_step import account_view, with_cause_names
 from stages.model.messages.number_text import shortened, time_text
@@ -71,7 +71,8 @@ def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
         inputs_section.section(problems, context.profiles, words),
     ]
     facts = [_side_fact(row, words) for row in sides.iter_rows(named=True)]
-    title = _title(sides["path"].fill_null("").to_list())
+    given = [printable(path) for path in context.inputs]
+    title = _title(given if len(given) == len(SIDES) else sides["path"].fill_null("").to_list())
     return Page(title, facts, replace(overview, banners=banners), sections)
 
 

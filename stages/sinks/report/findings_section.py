@@ -150,7 +150,8 @@ class AdvisorSections:
         if self._has_jobs and row["job"] is not None:
             ranks = row["ranks"]
             who = words.numbered("rank", ranks) if ranks else words.profile(row["profile"])
-            return words("findings.in_job", job=self._job_names[row["job"]], who=who)
+            job = self._job_names[row["job"]]
+            return words("cluster.job" if who == job else "findings.in_job", job=job, who=who)
         if self._profiles == 1:
             return ""
         if self._devices.noun != "rank":

@@ -15,6 +15,8 @@ ROWS = 50
 
 def folder_name(profiles: Sequence[Summary]) -> str:
     """The name of the one profile, or of the folder that holds all of them."""
+    if len(profiles) == 1:
+        return profiles[0].name
     path = common_path(profiles)
     return (path.name or "/") if path else ""
 

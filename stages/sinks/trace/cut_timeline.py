@@ -12,6 +12,7 @@ from pipeline.profile import Summary
 from pipeline.storage.store import OUR_NAMES
 from stages.advise.cluster_verdicts import RULE as CLUSTER_RULE
 from stages.model.messages.number_text import ranges_text, shortened
+from stages.model.profile_kinds import MSPROF_OP
 from stages.model.tables.advice import ADVICE
 from stages.model.tables.device import KERNELS
 from stages.sinks.trace import moments
@@ -170,6 +171,8 @@ def _caveats(
         )
     if bare := [one for one in profiles if not one.rows.get(KERNELS.name)]:
         yield f"No kernels were recorded for {_who(bare)}."
+    if untimed := [one for one in profiles if one.kind == MSPROF_OP]:
+        yield f"`msprof op` records no start times, so nothing is drawn for {_who(untimed)}."
     unaligned = [one for one in profiles if run.ahead_ns(one.id) is None]
     if unaligned and len(profiles) > 1:
         yield f"Not aligned, since no clock offset is known: {_who(unaligned)}."
