@@ -47,6 +47,8 @@ class Stage:
     _: KW_ONLY
     each_table: bool = False
     """The sink may be called for each table by itself, as soon as that table is ready."""
+    stores_needs: bool = False
+    """The sink stores the tables that it needs as the engine would, so the engine does not."""
     doc: str = ""
     """One line for `npuflow stages`. The default is the first line of the function's docstring."""
     all_steps: bool = False

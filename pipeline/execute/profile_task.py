@@ -120,7 +120,7 @@ def _process_files(
 ) -> Outcome:
     profile, graph = job.profile, writing_graph(plan, scratch, job, threads)
     files = graph.context.files
-    stored = {t for node in graph.plan.nodes if node.name == "parquet" for t in node.needs}
+    stored = {t for node in graph.plan.nodes if node.stage.stores_needs for t in node.needs}
 
     def keep(table: Table, frame: pl.DataFrame | Spilled) -> None:
         if table not in stored:

@@ -11,7 +11,7 @@ MAX_THREADS = 32
 """Ascend hosts have up to 192 cores. A pool that wide costs small queries more than it gains."""
 
 PROCESS_BYTES = 256 << 20
-"""About what a worker process holds before it reads anything."""
+"""About what a process holds beside its tables: Python, the libraries and their allocators."""
 
 
 def usable_cores(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> int:

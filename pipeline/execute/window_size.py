@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from pipeline.config.model import Executor
+from pipeline.execute.resources import PROCESS_BYTES
 
-_PROCESS_BYTES = 256 << 20
-"""Python, the libraries and what their allocators hold back."""
 _BYTES_PER_ROW = 550
 """What a window costs for each of its rows, in the stage that needs the most."""
 _FEWEST_ROWS, _GOOD_ROWS, _MOST_ROWS = 1 << 16, 1 << 18, 1 << 20
@@ -23,7 +22,7 @@ class WindowSize:
 
 
 def room_for_tables(limit_bytes: int) -> int:
-    return limit_bytes - _PROCESS_BYTES
+    return limit_bytes - PROCESS_BYTES
 
 
 def window_size(

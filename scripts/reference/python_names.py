@@ -21,6 +21,7 @@ FOR_OUR_STAGES = {
     "Rule": {"reach"},
     "Stage": {
         "each_table",
+        "stores_needs",
         "sided",
         "as_recorded",
         "windowed",

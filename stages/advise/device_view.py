@@ -12,7 +12,7 @@ from pipeline.errors import not_among_needs
 from pipeline.table import Table
 from stages.advise.instances import wasted_bounds
 from stages.advise.large_table import LargeTable, parts_of
-from stages.advise.rule import During, Finding, NotChecked
+from stages.advise.rule import During, Finding, NotChecked, share_of
 from stages.algorithms.arrays import Flags, Ints, is_one_of
 from stages.algorithms.intervals import END, Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
@@ -278,7 +278,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
         return self.total(*COMMUNICATION_COLUMNS)
 
     def share(self, cost_ns: int) -> float:
-        return min(cost_ns / self.captured_ns, 1.0) if self.captured_ns else 0.0
+        return share_of(cost_ns, self.captured_ns)
 
     def at_most_idle(self, host_ns: int) -> int:
         """Cap a total of host time at the device's idle time: the most that it can have cost."""

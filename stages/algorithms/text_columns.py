@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.problems import Problems
 from pipeline.run_cache import cached_for_run
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Ints, distinct, filled, find, taken
+from stages.algorithms.arrays import Flags, Ints, distinct, filled, find, taken
 
 _FEW_ROWS = 1 << 13
 """Up to here, starting queries and compiling regular expressions cost more than the rows do."""
@@ -65,6 +65,11 @@ def _changed(
 def run_slot(*key: object) -> list[Any]:
     """A list that is empty at first, in which the profiles of a run share a result for `key`."""
     return []
+
+
+def either(flags: Flags, if_true: str, if_false: str) -> pl.Series:
+    """One of two texts for each flag."""
+    return pl.Series([if_false, if_true], dtype=TEXT)[pl.Series(flags.astype(np.uint32))]
 
 
 def category_codes(texts: pl.Series) -> Ints:

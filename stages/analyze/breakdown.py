@@ -14,7 +14,6 @@ from pipeline.table import Tables
 from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import Ints, filled, frame_of, taken
 from stages.algorithms.intervals import END, Intervals, bounds
-from stages.algorithms.text_columns import each_distinct
 from stages.analyze.clock_skew import skew_of
 from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretches
 from stages.analyze.idle_gaps import (
@@ -28,7 +27,7 @@ from stages.analyze.idle_gaps import (
     precedes_unrecorded,
 )
 from stages.analyze.kernel_windows import KernelWindows
-from stages.model.collective_names import collective_kind
+from stages.model.collective_names import collective_kinds
 from stages.model.tables.account import CLOCK_SKEW
 from stages.model.tables.analysis import (
     BREAKDOWN,
@@ -159,10 +158,6 @@ def _gaps_by_step(
     return gaps.where(~unseen), own[~unseen]
 
 
-def _is_receive(names: pl.Series) -> pl.Series:
-    return names.to_frame("name").select(collective_kind(pl.col("name")) == "receive").to_series()
-
-
 def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     """The columns on computing and communication, each with an entry per step."""
     figures = {
@@ -173,7 +168,7 @@ def _busy_figures(kernels: DeviceKernels, steps: _Steps) -> dict[str, Ints]:
     figures["communication_ns"] = steps.time_of(communicating)
     figures["not_overlapped_ns"] = steps.time_of(communicating.outside(kernels.computing))
     figures["overlapped_ns"] = figures["communication_ns"] - figures["not_overlapped_ns"]
-    is_receive = each_distinct(taken(kernels.rows["name"], collectives), _is_receive)
+    is_receive = collective_kinds(taken(kernels.rows["name"], collectives)) == "receive"
     receives = collectives[filled(is_receive, False)]
     durations = kernels.ends[receives] - kernels.starts[receives]
     return figures | {"bubble_ns": steps.totals(steps.of_kernel[receives], durations)}

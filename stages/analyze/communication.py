@@ -15,7 +15,7 @@ from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import filtered, is_known, with_values
 from stages.algorithms.intervals import Intervals, bounds
 from stages.analyze.moves import moves_of, with_transfer_times
-from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
+from stages.analyze.planes import LINK_NAME, OWNER, classify, collective_times, moving_tasks
 from stages.analyze.row_lookup import device_and_id, matching_rows
 from stages.model.collective_names import POINT_TO_POINT
 from stages.model.tables.account import MOVES
@@ -28,13 +28,6 @@ from stages.model.tables.communication import (
     TRANSFERS,
 )
 
-LINK_NAMES = {
-    "ON_CHIP": "LOCAL",
-    "HCCS": "HCCS",
-    "HCCS_SW": "HCCS",
-    "PCIE": "PCIE",
-    "SIO": "SIO",
-}
 _MAIN_PLANE = ("transit_ns", "wait_ns", "synchronization_ns")
 _LINK_KEY = ("device", "step", "group", "kind", "source", "target", "link")
 
@@ -180,10 +173,9 @@ def _links(tasks: pl.DataFrame) -> pl.DataFrame:
         .group_by(*_LINK_KEY, "is_rdma")
         .agg(pl.col("size_bytes", "duration_ns").sum())
     )
-    in_host = pl.col("link").cast(pl.String).replace_strict(LINK_NAMES, default="SDMA")
     return _by_link(
         moved.rename({"duration_ns": "transit_ns"}).with_columns(
-            link=pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(in_host).cast(TEXT),
+            link=LINK_NAME.cast(TEXT),
             target=pl.coalesce("target", "source"),
         )
     )

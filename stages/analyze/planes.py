@@ -14,7 +14,7 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.algorithms.intervals import Intervals, bounds
-from stages.model.tables.communication import NOTIFY_BYTES
+from stages.model.tables.communication import COPY_TASKS, NOTIFY_BYTES
 
 OWNER = ("device", "collective_id")
 
@@ -23,6 +23,17 @@ OWNER = ("device", "collective_id")
 _CLOSING_TASKS, _CLOSING_TASKS_POINT_TO_POINT = 4, 2
 
 _DURATION = pl.col("duration_ns")
+
+_LINKS_IN_HOST = {
+    "ON_CHIP": "LOCAL",
+    "HCCS": "HCCS",
+    "HCCS_SW": "HCCS",
+    "PCIE": "PCIE",
+    "SIO": "SIO",
+}
+_IN_HOST = pl.col("link").cast(pl.String).replace_strict(_LINKS_IN_HOST, default="SDMA")
+LINK_NAME = pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(_IN_HOST)
+"""The `link` of the table `links`, for a classified task that moved data."""
 
 
 def classify(tasks: pl.DataFrame) -> pl.DataFrame:
@@ -38,7 +49,7 @@ def classify(tasks: pl.DataFrame) -> pl.DataFrame:
     # The AI CPU calls the transport of a copy on the chip LOCAL, where the host calls it SDMA.
     transport = pl.col("transport")
     is_local = (transport == "LOCAL") & (pl.col("link") == "ON_CHIP")
-    is_copy = pl.col("name").is_in(["Memcpy", "Reduce_Inline"]) & ((transport == "SDMA") | is_local)
+    is_copy = pl.col("name").is_in(COPY_TASKS) & ((transport == "SDMA") | is_local)
     is_payload = pl.coalesce(
         pl.col("rdma_type") == "RDMA_SEND_PAYLOAD",
         (pl.col("name") == "RDMASend") & (pl.col("size_bytes") > NOTIFY_BYTES),

@@ -7,11 +7,10 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import Tables
 from stages.model.tables.account import OWN_STEP_TIME
-from stages.model.tables.report import SAMPLE_CURVES
+from stages.model.tables.report import MOST_STEP_MARKS, SAMPLE_CURVES
 from stages.model.tables.samples import SAMPLES
 
 POINTS = 200
-STEP_MARKS = 40
 COLUMNS = ("device", "time_ns", "metric", "part", "value")
 STEP_COLUMNS = ("device", "step", "start_ns", "step_ns")
 
@@ -36,7 +35,7 @@ def sample_curves(tables: Tables, options: Options, context: Context) -> Tables:
         # The host's counters are drawn against the steps of its first device.
         owner = pl.col("device").first() if device is None else device
         marks = steps.filter(pl.col("device") == owner)
-        marks = marks.gather_every(max(-(-marks.height // STEP_MARKS), 1))
+        marks = marks.gather_every(max(-(-marks.height // MOST_STEP_MARKS), 1))
         rows.append(
             {
                 "device": device,

@@ -14,6 +14,7 @@ from stages.algorithms.intervals import END
 from stages.assemble.aicpu_subtasks import Issued, find_issued, note_unmatched
 from stages.assemble.match_tasks import with_origins
 from stages.assemble.run_names import named_runs
+from stages.model.collective_names import AICPU_KERNEL
 from stages.model.dump_metadata import device_info
 from stages.model.tables import aicpu, raw
 from stages.model.tables.host import STEPS
@@ -125,7 +126,7 @@ def _own_runs(kernels: pl.DataFrame, tables: Tables, context: Context) -> pl.Dat
     after_all = tables[raw.LAUNCHES].height + pl.col("issuer")
     order = pl.when(pl.col("launch") >= 0).then("launch").otherwise(after_all) + 1
     runs = kernels.with_columns(
-        name=pl.col("name").cast(pl.String).fill_null("AicpuKernel"),
+        name=pl.col("name").cast(pl.String).fill_null(AICPU_KERNEL),
         task_group="group",
         collective=order,
         tick=order,

@@ -21,7 +21,7 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.assemble.aicpu_collectives import with_aicpu_collectives
-from stages.assemble.match_tasks import with_origins
+from stages.assemble.match_tasks import with_exact_durations_cut, with_origins
 from stages.assemble.run_names import named_runs
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
@@ -144,11 +144,7 @@ def timed_runs(
         duration_ns=kept["end_ns"] - kept["start_ns"],
     )
     cut = with_collective_overruns_cut(kept, device.folder, context.problems)
-    if cut is not kept:
-        is_whole = cut["duration_ns"] == kept["duration_ns"]
-        kept = cut.with_columns(
-            exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
-        )
+    kept = with_exact_durations_cut(kept, cut)
     ids = np.full(runs.height, -1)
     ids[kept["row"].to_numpy()] = np.arange(kept.height)
     return raw.COLLECTIVE_RUNS.conform(kept), ids

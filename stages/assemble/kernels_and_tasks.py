@@ -25,6 +25,7 @@ from stages.algorithms.arrays import (
     taken,
     with_values,
 )
+from stages.algorithms.text_columns import either
 from stages.assemble.match_tasks import with_keys, with_origins
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import raw
@@ -47,10 +48,6 @@ def _ids(tasks: pl.DataFrame) -> dict[str, pl.Series]:
     columns = tasks[["stream", "task", "context"]]
     stream, task, context = (pl.Series(one.to_numpy().astype(np.int64)) for one in columns)
     return {"stream": stream, "task_id": task, "context_id": context.set(context < 0, None)}
-
-
-def _either(flags: Flags, if_true: str, if_false: str) -> pl.Series:
-    return pl.Series([if_false, if_true], dtype=TEXT)[pl.Series(flags.astype(np.uint32))]
 
 
 def in_capture(tasks: pl.DataFrame, begin_ns: int) -> Flags:
@@ -81,7 +78,7 @@ def list_kernels(tables: Tables, options: Options, context: Context) -> Tables:
     hidden = hidden_in_summary(ops)
     in_collective = (ops["collective"].to_numpy() >= 0) | _for_collective(ops, tables)
     in_collective |= is_one_of(ops["task_type"], "COMMUNICATION")
-    shown = with_values(ops, **_ids(ops), role=_either(in_collective, "in_collective", "compute"))
+    shown = with_values(ops, **_ids(ops), role=either(in_collective, "in_collective", "compute"))
     whole = with_values(
         runs,
         stream=nulls(runs.height, pl.Int64),
@@ -157,7 +154,7 @@ def list_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     task_type = first_known(tasks["task_type"].zip_with(is_op, task_type), task_type)
 
     is_communication = tasks["is_subtask"].to_numpy() | _for_collective(tasks, tables)
-    role = _either(is_communication, "communication", "compute").zip_with(
+    role = either(is_communication, "communication", "compute").zip_with(
         is_op | pl.Series(is_communication), copy_or_wait(task_type)
     )
     tasks = with_values(

@@ -27,7 +27,7 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.assemble import match_checks
-from stages.model.dump_metadata import DumpInfo, device_info, dump_info
+from stages.model.dump_metadata import device_info, dump_info
 from stages.model.implausible_times import with_overruns_cut
 from stages.model.lost_records import report_missing_file
 from stages.model.steps import step_at
@@ -77,16 +77,11 @@ def match_tasks(tables: Tables, options: Options, context: Context) -> Tables:
     return {raw.MATCHED_TASKS: raw.MATCHED_TASKS.conform(matched), **given}
 
 
-def ignored_ids(dump: DumpInfo) -> list[str]:
-    """V6 chips log no stream, so the host's is left out of the key, and given to the task after."""
-    return ["stream"] if dump.chip.is_v6 else [] if dump.all_export else ["batch"]
-
-
 def match_keys(
     host: pl.DataFrame, tasks: pl.DataFrame, tables: Tables, context: Context
 ) -> KeyMatch:
     dump, device = dump_info(tables), device_info(tables, context.device)
-    host_ids, ids = _ids(host, ignored_ids(dump)), _ids(tasks, ignored_ids(dump))
+    host_ids, ids = _ids(host, dump.ids_not_logged), _ids(tasks, dump.ids_not_logged)
     row, shared = _host_rows(
         host_ids, host["launch"].to_numpy(), task_keys(*ids), in_turn=not dump.all_export
     )
@@ -166,6 +161,11 @@ def _outer_records(ids: list[Array], device_only: Flags, matched: Flags) -> Ints
 
 def with_kernel_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Problems) -> pl.DataFrame:
     cut = with_overruns_cut(tasks, folder, problems, runs_in_turn=IS_KERNEL, task="task")
+    return with_exact_durations_cut(tasks, cut)
+
+
+def with_exact_durations_cut(tasks: pl.DataFrame, cut: pl.DataFrame) -> pl.DataFrame:
+    """`cut`, which is `tasks` with some shorter `duration_ns`, with `exact_duration` to match."""
     if cut is tasks:
         return tasks
     is_whole = cut["duration_ns"] == tasks["duration_ns"]
@@ -174,7 +174,7 @@ def with_kernel_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Proble
     )
 
 
-def _ids(tasks: pl.DataFrame, ignored: list[str]) -> list[Array]:
+def _ids(tasks: pl.DataFrame, ignored: tuple[str, ...]) -> list[Array]:
     return [
         np.zeros(tasks.height, np.uint16) if name in ignored else tasks[name].to_numpy()
         for name in ("stream", "task", "context", "batch")

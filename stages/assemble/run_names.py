@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from stages.model.collective_names import AICPU_KERNEL
+
 
 def named_runs(runs: pl.DataFrame) -> pl.DataFrame:
     """Name each run `<name>_<last 3 digits of the group>_<sequence>_<run>`.
@@ -13,7 +15,7 @@ def named_runs(runs: pl.DataFrame) -> pl.DataFrame:
     base = pl.col("name").cast(pl.String)
     runs = runs.with_columns(
         group=pl.coalesce("task_group", "group").cast(pl.String),
-        on_ai_cpu=base.str.contains("AicpuKernel", literal=True),
+        on_ai_cpu=base.str.contains(AICPU_KERNEL, literal=True),
         counted_tick=pl.when(pl.col("counted").any().over("collective")).then("tick").otherwise(0),
     )
     is_new = pl.col("counted_tick") > pl.col("counted_tick").cum_max().shift(fill_value=0)

@@ -67,7 +67,7 @@ def list_devices(tables: Tables, options: Options, context: Context) -> Tables:
             "cube_cores": device.cube_cores,
             "vector_cores": device.vector_cores,
             "rated_mhz": device.rated_mhz,
-            "has_stars": dump.chip.scheduler != "hwts",
+            "has_stars": dump.chip.has_stars,
             "counter_headers": counter_headers(dump.chip, device),
         }
         for number, device in sorted(dump.devices.items())

@@ -41,7 +41,7 @@ def decode_pmu(chunk: Chunk, options: Options, context: Context) -> Tables:
     records = chunk.read(context)
     read = {"stars": _stars, "stars_v6": _stars_v6, "hwts": _aicore}[dump.chip.scheduler]
     columns = read(records, context)
-    if dump.chip.scheduler != "hwts":
+    if dump.chip.has_stars:
         device = dump.devices[chunk.device]
         columns |= {name: records.fields[name] for name in ("start", "end")}
         for name in ("start", "end"):

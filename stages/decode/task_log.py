@@ -14,7 +14,13 @@ from stages.decode.decode_parts import chunked_part
 from stages.decode.record_chunks import Chunk, ChunkRecords, RecordFamily
 from stages.decode.stream_task_ids import stars_ids
 from stages.formats import cann_records
-from stages.formats.cann_records import PLAIN_STREAM_BITS
+from stages.formats.cann_records import (
+    PLAIN_STREAM_BITS,
+    SUBTASK_END,
+    SUBTASK_START,
+    TASK_END,
+    TASK_START,
+)
 from stages.model import cann_enums
 from stages.model.chips import Chip
 from stages.model.tables.raw import TASK_ENDS, TASK_STARTS
@@ -29,7 +35,6 @@ FAMILIES = [
 SUBTASK_BASE = 256
 """A task's `type` is its SQE type, or this plus its FFTS+ sub-task type."""
 
-_TASK_START, _TASK_END, _SUBTASK_START, _SUBTASK_END = 0, 1, 34, 35
 _PLAIN_ID_TYPES = (3, 4)  # placeholders and event records never swap bits between their ids
 
 
@@ -61,14 +66,14 @@ def decode_log(chunk: Chunk, options: Options, context: Context) -> Tables:
 def _stars(records: ChunkRecords, context: Context) -> tuple[dict[str, Array], Flags, Flags]:
     head = records.fields["head"]
     function, sqe_type = head & 0x3F, head >> 10
-    starts, ends = function == _TASK_START, function == _TASK_END
+    starts, ends = function == TASK_START, function == TASK_END
     plain = (sqe_type == _PLAIN_ID_TYPES[0]) | (sqe_type == _PLAIN_ID_TYPES[1])
     columns = stars_ids(records, context, plain & (starts | ends))
     columns |= {"context": np.full(len(head), -1, np.int32), "type": sqe_type}
     chip = context.once(checked_metadata).chip
     if not chip.is_v6 and not chip.is_edge:
-        starts, ends = starts | (function == _SUBTASK_START), ends | (function == _SUBTASK_END)
-        subtask = function >= _SUBTASK_START
+        starts, ends = starts | (function == SUBTASK_START), ends | (function == SUBTASK_END)
+        subtask = function >= SUBTASK_START
         columns["context"] = (records.fields["context"] + np.int32(1)) * subtask - 1
         columns["type"] += (
             records.fields["subtask_type"] + np.uint16(SUBTASK_BASE) - sqe_type
@@ -84,7 +89,7 @@ def _hwts(records: ChunkRecords, context: Context) -> tuple[dict[str, Array], Fl
         "context": np.full(len(records.good), -1, np.int32),
         "type": fields["sqe_type"],
     }
-    return columns, fields["head"] & 7 == _TASK_START, fields["head"] & 7 == _TASK_END
+    return columns, fields["head"] & 7 == TASK_START, fields["head"] & 7 == TASK_END
 
 
 PARTS = (chunked_part(decode_log, FAMILIES, TASK_STARTS, TASK_ENDS),)

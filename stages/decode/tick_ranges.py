@@ -10,7 +10,6 @@ from stages.decode.slices import Slice, SlicedFile
 from stages.formats import cann_records
 
 _RECORDS = 16
-_TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
 
 
 @dataclass(frozen=True)
@@ -50,5 +49,5 @@ def _ticks(file: SlicedFile, one: Slice, offset: int, layout: cann_records.Layou
     timed = (records["magic"] == framing.magic) & (records["tick"] > 0)
     if not on_host:
         function_bits = 7 if file.kind == "hwts" else 0x3F
-        timed &= np.isin(records["head"] & function_bits, _TASK_LOG_FUNCTIONS)
+        timed &= np.isin(records["head"] & function_bits, cann_records.TASK_LOG_FUNCTIONS)
     return np.sort(records["tick"][timed])

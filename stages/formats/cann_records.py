@@ -159,6 +159,9 @@ HWTS_LOG = layout(
     tick=(8, "<i8"),
     stream=(16, "<u4"),
 )
+TASK_START, TASK_END, SUBTASK_START, SUBTASK_END = TASK_LOG_FUNCTIONS = (0, 1, 34, 35)
+"""The functions, in a task log's `head`, of the records that time a task."""
+
 TASK_LOGS = {
     "stars": ("stars_soc", STARS_LOG),
     "stars_v6": ("stars_soc", STARS_LOG_V6),

@@ -3,13 +3,14 @@
 import polars as pl
 
 from stages.algorithms.text_columns import each_distinct
+from stages.model.collective_names import AICPU_KERNEL
 
 _OWNER = ("device", "collective_id")
 _HOST_PLANE, _MAIN_PLANE = 0, 1
 
 
 def _names_ai_cpu_kernel(names: pl.Series) -> pl.Series:
-    return each_distinct(names, lambda name: name.str.contains("AicpuKernel", literal=True))
+    return each_distinct(names, lambda name: name.str.contains(AICPU_KERNEL, literal=True))
 
 
 def unlisted(collectives: pl.DataFrame) -> pl.Expr:

@@ -31,7 +31,7 @@ def _described(info: Json) -> Json:
     host = info.get("hostname") or info.get("hostUid")
     return {
         "chip": chip and chip.name,
-        "has_stars": chip and chip.scheduler != "hwts",
+        "has_stars": chip and chip.has_stars,
         "host": text_of(host or None),
         "cube_cores": whole_number(cores.get("ai_core_num")),
         "vector_cores": whole_number(cores.get("aiv_num")),

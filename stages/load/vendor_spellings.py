@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.text_columns import each_distinct
-from stages.model.collective_names import SERVING_KERNELS, collective_kind
+from stages.model.collective_names import SERVING_KERNELS, collective_kinds
 
 NO_ID = 4294967295
 NO_NAMES = ("N/A", "INVALID_TYPE", "RESERVED", "")
@@ -73,9 +73,7 @@ def link_kinds(links: pl.DataFrame, collectives: pl.DataFrame) -> pl.Expr:
 
     The vendor names a reduce-scatter `reduce`. That is corrected in groups that ran no real reduce.
     """
-    kinds = each_distinct(
-        links["name"], lambda names: pl.select(collective_kind(pl.lit(names))).to_series()
-    )
+    kinds = collective_kinds(links["name"])
     scattering, reducing = (
         pl.col("group").is_in(collectives.filter(kind=kind)["group"].unique().cast(TEXT).implode())
         for kind in ("reduce_scatter", "reduce")

@@ -24,6 +24,11 @@ class Chip:
     """Its int32 and miscellaneous vector instructions work on 16 elements at a time."""
 
     @property
+    def has_stars(self) -> bool:
+        """Whether its scheduler is STARS, of any version, and not the older HWTS."""
+        return self.scheduler != "hwts"
+
+    @property
     def is_edge(self) -> bool:
         """Whether it is a 310B or a variant of it."""
         return self.scheduler == "stars" and not self.two_cores

@@ -3,10 +3,13 @@
 import polars as pl
 
 from pipeline.table import TEXT
+from stages.algorithms.text_columns import each_distinct
 from stages.model.cann_enums import HCCL_DATA_BYTES
 
 POINT_TO_POINT = ("send", "receive", "send_receive")
 
+AICPU_KERNEL = "AicpuKernel"
+"""Ends the name of a kernel on the AI CPU that issues a collective's sub-tasks."""
 AICPU_INIT = "hcomAicpuInit"
 """The kernel that sets up a group on the AI CPU, before the group's first collective."""
 SERVING_KERNELS = rf"A(?:iv|icpu)Kernel$|^{AICPU_INIT}$"
@@ -62,3 +65,12 @@ def collective_kind(name: pl.Expr) -> pl.Expr:
     plain = name.cast(pl.String).str.to_lowercase().str.replace_all("_", "", literal=True)
     kinds = (pl.when(plain.str.contains(word)).then(pl.lit(kind)) for word, kind in _KINDS.items())
     return pl.coalesce(*kinds, pl.lit("other")).cast(TEXT)
+
+
+def collective_kinds(names: pl.Series) -> pl.Series:
+    """`collective_kind` of a column of repeated names."""
+    return each_distinct(names, _kinds)
+
+
+def _kinds(names: pl.Series) -> pl.Series:
+    return names.to_frame("name").select(collective_kind(pl.col("name"))).to_series()

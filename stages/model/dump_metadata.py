@@ -67,6 +67,11 @@ class DumpInfo:
     def chip(self) -> Chip:
         return CHIPS[self.platform_version]
 
+    @property
+    def ids_not_logged(self) -> tuple[str, ...]:
+        """The ids that a device's log lacks, and that so cannot match its tasks to the host's."""
+        return ("stream",) if self.chip.is_v6 else () if self.all_export else ("batch",)
+
 
 @dataclass(frozen=True)
 class DumpMetadata(DumpInfo):

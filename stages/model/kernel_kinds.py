@@ -17,6 +17,9 @@ KERNEL_KINDS = ("matmul", "attention", "conv", "vector", "ai_cpu", "copy")
 MATRIX_KINDS = ("matmul", "attention", "conv")
 """The kinds that multiply matrices, which is the work of an NPU's cube cores."""
 
+BACKWARD = r"(^|[^o])grad|bwd|backward|backprop|bprop|cutlassb"
+"""Found in the lower-case name of a kernel that computes a gradient. Winograd is none."""
+
 CUBE_COUNTERS = ("aic_mac_ratio", "aic_total_cycles", "aiv_total_cycles")
 """The columns of `counters` that tell whether a kernel used the cube."""
 

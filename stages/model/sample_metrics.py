@@ -11,10 +11,12 @@ KB, MB = 1 << 10, 1 << 20
 BYTES_PER_MEGABIT = 125_000
 
 WAYS = ("rx", "tx")
+PCIE_KINDS = {"post": "posted", "nonpost": "nonposted", "cpl": "completion"}
+"""The kinds of PCIe traffic, by their short names in the vendor's timeline."""
 PCIE_METRICS = (
-    *(f"pcie_tx_{kind}_bandwidth" for kind in ("posted", "nonposted", "completion")),
+    *(f"pcie_tx_{kind}_bandwidth" for kind in PCIE_KINDS.values()),
     "pcie_tx_nonposted_latency",
-    *(f"pcie_rx_{kind}_bandwidth" for kind in ("posted", "nonposted", "completion")),
+    *(f"pcie_rx_{kind}_bandwidth" for kind in PCIE_KINDS.values()),
 )
 """In the order of a record. Each is a mean, and has a `_min` and a `_max` in `readings`."""
 PORT_COUNTERS = tuple(

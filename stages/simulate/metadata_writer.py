@@ -186,7 +186,7 @@ def profiler_files(job_events: JobEvents, rank: int, environment: dict[str, str]
             "pipeline_model_parallel_size": job.pipeline_parallel,
             "data_parallel_size": job.data_parallel,
             "context_parallel_size": 1,
-            "expert_model_parallel_size": 1,
+            "expert_model_parallel_size": job.expert_parallel,
             "sequence_parallel": False,
             "rank": rank,
             "world_size": job.ranks,

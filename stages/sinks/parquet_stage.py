@@ -29,5 +29,6 @@ PARQUET = Stage(
     _needs,
     options=TableSelection,
     each_table=True,
+    stores_needs=True,
     windowed=Windowed(_write_spilled),
 )

@@ -13,7 +13,7 @@ from stages.algorithms.arrays import Flags, filled, filtered, with_values
 from stages.algorithms.intervals import Intervals, bounds
 from stages.model.tables.account import MOVES
 from stages.model.tables.analysis import BREAKDOWN
-from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, TRANSFERS
+from stages.model.tables.communication import COLLECTIVE_TIMES, COLLECTIVES, COPY_TASKS, TRANSFERS
 
 NEEDS = (COLLECTIVES, COLLECTIVE_TIMES, MOVES)
 _USUAL_GB_S = {"sdma": 18, "rdma": 12.5}
@@ -135,7 +135,7 @@ def byte_alignment(view: DeviceView, options: ByteAlignmentOptions) -> Outcome:
         raise view.lacks("transfers")
     is_copy = pl.all_horizontal(
         size > options.multiple_bytes,
-        pl.col("name").is_in(["Memcpy", "Reduce_Inline"]),
+        pl.col("name").is_in(COPY_TASKS),
         pl.col("transport") == "SDMA",
         pl.col("link").ne_missing("ON_CHIP"),
     )

@@ -9,12 +9,12 @@ import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints
 from stages.analyze.layers.op_type_sequence import (
-    BACKWARD,
     OpTypeSequence,
     Runs,
     count_between,
     random_weights,
 )
+from stages.model.kernel_kinds import BACKWARD
 
 ROUTING = r"topk|moe|gating"
 """Found in the op types of a layer that routes tokens to experts."""

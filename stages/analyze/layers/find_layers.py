@@ -7,7 +7,6 @@ from pipeline.context import Context
 from pipeline.stage import Options
 from pipeline.table import TEXT, Tables
 from stages.algorithms.arrays import (
-    Flags,
     Ints,
     is_known,
     is_one_of,
@@ -18,7 +17,7 @@ from stages.algorithms.arrays import (
 )
 from stages.algorithms.group_ids import first_rows, group_ids
 from stages.algorithms.intervals import bounds
-from stages.algorithms.text_columns import category_codes
+from stages.algorithms.text_columns import category_codes, either
 from stages.analyze.layers.attention_layers import ROUTING, attention_layers
 from stages.analyze.layers.module_calls import ModuleCalls, has_modules
 from stages.analyze.layers.module_layers import module_layers
@@ -55,9 +54,9 @@ def find_layers(tables: Tables, options: Options, context: Context) -> Tables:
         step=taken(sequence.counted["step"], sequence.rows[first_matrix]),
         pass_id=pass_ids,
         layer=np.where(runs.is_backward, sizes[pass_ids] - 1 - places(sizes), places(sizes)),
-        direction=_either(runs.is_backward, "backward", "forward"),
+        direction=either(runs.is_backward, "backward", "forward"),
         module=modules,
-        source=_either(is_known(modules), "modules", "kernels"),
+        source=either(is_known(modules), "modules", "kernels"),
     )
     phases = category_codes(with_phases(rows[["step"]], tables[STEP_LABELS])["phase"])
     blocks = group_ids(runs.is_backward, phases, _work_signatures(sequence, runs, matrices))
@@ -74,10 +73,6 @@ def _longest_first(blocks: Ints, durations: Ints) -> Ints:
 
 def with_phases(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     return rows.join(labels[["step", "phase"]], "step", "left", maintain_order="left")
-
-
-def _either(condition: Flags, then: str, otherwise: str) -> pl.Series:
-    return taken(pl.Series([otherwise, then], dtype=TEXT), condition.astype(np.int64))
 
 
 def _runs(sequence: OpTypeSequence, ops: pl.DataFrame) -> tuple[Runs, pl.Series]:

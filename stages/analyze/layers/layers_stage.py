@@ -7,6 +7,7 @@ from stages.analyze.layers.expert_load import expert_load
 from stages.analyze.layers.find_layers import find_layers
 from stages.analyze.layers.fold_layers import LayerOptions, fold_layers
 from stages.analyze.layers.module_time import module_time
+from stages.analyze.layers.op_type_sequence import KERNEL_COLUMNS
 from stages.model.tables.account import SEGMENTS
 from stages.model.tables.analysis import EFFICIENCY
 from stages.model.tables.device import KERNELS
@@ -15,10 +16,7 @@ from stages.model.tables.layers import EXPERT_LOAD, FOLDED_LAYER, LAYERS, MODULE
 from stages.model.tables.structure import EXPERT_WORK, STEP_LABELS
 
 _COLUMNS = {
-    KERNELS: (
-        *("device", "kernel_id", "step", "stream", "op_id", "name", "op_type", "kind", "role"),
-        *("start_ns", "duration_ns"),
-    ),
+    KERNELS: ("device", *KERNEL_COLUMNS),
     SEGMENTS: ("kernel_id", "state", "duration_ns"),
     EFFICIENCY: ("kernel_id", "flops", "tflops"),
 }

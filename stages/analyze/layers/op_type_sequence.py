@@ -13,10 +13,7 @@ from stages.algorithms.text_columns import category_codes
 from stages.analyze.device_kernels import timed_and_counted
 from stages.model.kernel_kinds import MATRIX_KINDS
 
-BACKWARD = r"(^|[^o])grad|bwd|backward|backprop|bprop|cutlassb"
-"""Found in the lower-case op type of a kernel that computes a gradient. Winograd is none."""
-
-_COLUMNS = (
+KERNEL_COLUMNS = (
     *("kernel_id", "step", "stream", "op_id", "name", "op_type", "kind", "role"),
     *("start_ns", "duration_ns"),
 )
@@ -59,7 +56,7 @@ class Runs(NamedTuple):
 
 def counted_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     """The compute kernels and collectives that have times, in start order."""
-    return timed_and_counted(kernels[list(_COLUMNS)])
+    return timed_and_counted(kernels[list(KERNEL_COLUMNS)])
 
 
 def type_codes(kernels: pl.DataFrame) -> tuple[Ints, tuple[str, ...]]:

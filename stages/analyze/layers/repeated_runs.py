@@ -4,12 +4,12 @@ import numpy as np
 
 from stages.algorithms.arrays import Ints, places
 from stages.analyze.layers.op_type_sequence import (
-    BACKWARD,
     OpTypeSequence,
     Runs,
     count_between,
     random_weights,
 )
+from stages.model.kernel_kinds import BACKWARD
 
 _LEAST_KERNELS = 3
 _LEAST_KERNELS_IF_TWICE = 10

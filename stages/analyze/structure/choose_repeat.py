@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from stages.algorithms.arrays import Flags
-from stages.analyze.structure.issued_kernels import BACKWARD, IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
 from stages.analyze.structure.pass_markers import Marker, pass_markers
 from stages.analyze.structure.repeats import Repeat, repeats_of, repeats_of_pauses
+from stages.model.kernel_kinds import BACKWARD
 
 _HAS_LAYERS = 0.7
 """A unit with this much inner repetition holds several like layers."""

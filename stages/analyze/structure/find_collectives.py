@@ -9,11 +9,10 @@ from pipeline.table import TEXT, Tables
 from pipeline.windows import Windowed
 from stages.algorithms.arrays import Ints, is_known, is_one_of, taken, with_values
 from stages.algorithms.intervals import END, IS_TIMED, Intervals, bounds
-from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.expert_kernels import expert_work
 from stages.analyze.structure.kernel_labels import first_match, kernel_labels
 from stages.analyze.structure.structure_options import StructureOptions
-from stages.model.collective_names import collective_kind
+from stages.model.collective_names import AICPU_KERNEL, collective_kind, collective_kinds
 from stages.model.communicating_kernels import (
     COMMUNICATING_KERNELS,
     EXPERT_KERNELS,
@@ -107,10 +106,7 @@ def _lone_helpers(
     collective is lone only if the device has clearly more helpers than collectives of its kind.
     """
     words = pl.concat_str(pl.col("name", "op_type").cast(pl.String), ignore_nulls=True)
-    kinds = each_distinct(
-        helpers.select(words).to_series(),
-        lambda names: names.to_frame("name").select(collective_kind(pl.col("name"))).to_series(),
-    )
+    kinds = collective_kinds(helpers.select(words).to_series())
     helpers = helpers.with_columns(kind=kinds, found_in=pl.lit("kernel", TEXT))
     times = ("device", "kind", "start_ns", "duration_ns")
     owners = pl.concat([collectives.select(times), listed.select(times)])
@@ -173,7 +169,7 @@ def _twins(found: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
         *("device", "collective_id", "kind", middle),
         first="start_ns",
         last=END,
-        is_helper=pl.col("name").cast(pl.String).str.contains("AicpuKernel").fill_null(False),
+        is_helper=pl.col("name").cast(pl.String).str.contains(AICPU_KERNEL).fill_null(False),
     )
     first, last = pl.col("first"), pl.col("last")
     shared = pl.min_horizontal(last, END) - pl.max_horizontal(first, "start_ns")

@@ -56,7 +56,7 @@ _RANGE_COLUMNS = ("name", "start_ns", "duration_ns")
 
 
 def find_steps(tables: Tables, options: StructureOptions, context: Context) -> Tables:
-    """Find what a profile does not state: its steps, and communication that is not named so."""
+    """Give each kernel its step, from the config, the marks, other ranks or inference."""
     kernels, marks = tables[KERNELS], tables[STEPS]
     ops = pl.concat(tables[one][_RANGE_COLUMNS] for one in (HOST_OPS, MARKED_RANGES))
     of_devices = by_device(kernels[list(COLUMNS)])

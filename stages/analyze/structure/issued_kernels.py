@@ -14,8 +14,6 @@ COLUMNS = (
 )
 """The columns of `kernels` that a sequence needs."""
 
-BACKWARD = r"backward|backprop|bwd|grad($|[^a-z]|v\d|aicore)"
-
 
 def issue_times(kernels: pl.DataFrame) -> pl.Series:
     """When each kernel of one device, in start order, was launched, as far as that can be told.

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stages.algorithms.arrays import Flags, Ints
-from stages.analyze.structure.issued_kernels import BACKWARD, IssuedKernels
+from stages.analyze.structure.issued_kernels import IssuedKernels
+from stages.model.kernel_kinds import BACKWARD
 
 # For each kind: what a name has, what it must not have, and whether a pass begins with it.
 _MARKERS = {

@@ -6,7 +6,7 @@ import polars as pl
 from stages.algorithms.arrays import filled, filtered, is_known, is_one_of
 from stages.algorithms.text_columns import each_distinct
 from stages.analyze.structure.annotations import phase_of
-from stages.analyze.structure.issued_kernels import BACKWARD
+from stages.model.kernel_kinds import BACKWARD
 
 # Searched in lower case. Other attention kernels serve both phases, or training too.
 _PREFILL = r"prefill|promptflash|unpad_?flash|^(atb_?)?self_?attention|ring_?mla|context_att|extend"

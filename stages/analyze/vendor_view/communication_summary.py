@@ -7,8 +7,7 @@ import polars as pl
 from pipeline.table import Tables
 from pipeline.windows import Large, Windows
 from stages.algorithms.intervals import END
-from stages.analyze.communication import LINK_NAMES
-from stages.analyze.planes import OWNER, classify, collective_times, moving_tasks
+from stages.analyze.planes import LINK_NAME, OWNER, classify, collective_times, moving_tasks
 from stages.model.tables.vendor_layout import (
     CAPTURE,
     LINKED_COLLECTIVES,
@@ -52,11 +51,10 @@ def summarise(large: Large, small: Tables, windows: Windows) -> Iterator[Tables]
 
 def _summaries(subtasks: pl.DataFrame, collectives: pl.DataFrame) -> Tables:
     tasks = classified_exactly(subtasks, collectives)
-    in_host = pl.col("link").cast(pl.String).replace_strict(LINK_NAMES, default="SDMA")
     moved = tasks.filter(pl.col("is_rdma") | (pl.col("is_copy") & ~pl.col("is_closing")))
     moved = moved.sort("collective_id", "start_ns").with_columns(
         pl.col("size_bytes").fill_null(0),
-        link=pl.when("is_rdma").then(pl.lit("RDMA")).otherwise(in_host),
+        link=LINK_NAME,
         target=pl.coalesce("target", "source"),
     )
     packets = (

@@ -14,6 +14,7 @@ from stages.algorithms.text_columns import each_distinct
 from stages.assemble.kernels_and_tasks import in_capture, with_blocks
 from stages.assemble.match_tasks import with_origins
 from stages.assemble.pmu_merge import pmu_merge
+from stages.model.collective_names import AICPU_KERNEL
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import aicpu, raw
 from stages.model.tables.device import COUNTERS
@@ -117,4 +118,4 @@ def _named(ops: pl.DataFrame, ending: str) -> pl.Series:
 
 def _schedules(ops: pl.DataFrame, tables: Tables) -> pl.Series:
     kernel_streams = tables[aicpu.GROUP_STREAMS]["kernel_stream"].implode()
-    return ops["stream"].is_in(kernel_streams) | _named(ops, "AicpuKernel")
+    return ops["stream"].is_in(kernel_streams) | _named(ops, AICPU_KERNEL)

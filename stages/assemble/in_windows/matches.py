@@ -15,7 +15,6 @@ from stages.algorithms.arrays import Ints, order_by
 from stages.assemble import match_checks
 from stages.assemble.match_tasks import (
     IS_KERNEL,
-    ignored_ids,
     match_keys,
     report_counts,
     with_kernel_overruns_cut,
@@ -42,7 +41,7 @@ class _Matched:
 
 def _match_tasks(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
     context, tasks, launches = windows.context, large[raw.BATCHED_DEVICE], large[raw.LAUNCHES]
-    ignored = ignored_ids(dump_info(small))
+    ignored = dump_info(small).ids_not_logged
     key = window_key(*(None if name in ignored else name for name in ("stream", "batch")))
     by_key = windows.by_key(
         (large[raw.HOST_TASKS], key), (tasks.select(*_IDS).with_row_numbers("place"), key)

@@ -47,9 +47,8 @@ def _hold_tasks(steps: pl.DataFrame, tables: Tables, context: Context) -> bool:
 def _with_launches(window: Window, tables: Tables, context: Context) -> Intervals:
     """The window, and the time in which the tasks that run in it were sent, however long before."""
     dump = context.once(checked_metadata)
-    unknown = ("stream", "batch") if dump.chip.is_v6 else () if dump.all_export else ("batch",)
     running = tables[BATCHED_DEVICE].filter(pl.col("start_ns") < window[1], window[0] <= END)
-    key = [name for name in _KEY if name not in unknown]
+    key = [name for name in _KEY if name not in dump.ids_not_logged]
     sent_ns = _wall_ns(tables[BATCHED_HOST].join(running, key, "semi")["tick"], context)
     return Intervals.union([sent_ns.min(initial=window[0])], [sent_ns.max(initial=window[1]) + 1])
 

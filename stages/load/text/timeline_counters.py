@@ -11,7 +11,7 @@ from pipeline.table import TEXT, DataType
 from stages.algorithms.text_columns import each_distinct
 from stages.formats.trace_json.events import Events
 from stages.load.text.timeline_lanes import Lanes
-from stages.model.sample_metrics import KB, MB, without_opening_rates
+from stages.model.sample_metrics import KB, MB, PCIE_KINDS, without_opening_rates
 from stages.model.tables.samples import READINGS
 
 
@@ -24,7 +24,6 @@ class _Counter(NamedTuple):
     scale: float = 1
 
 
-_PCIE = {"post": "posted", "nonpost": "nonposted", "cpl": "completion"}
 _COUNTERS = (
     *(
         _Counter(f"{event}/{kind}", "KB", f"{owner}_{kind.lower()}_used", KB)
@@ -54,7 +53,7 @@ _COUNTERS = (
     *(_Counter(way, f"{way}(MB/s)", f"hccs_{way.lower()}_bandwidth", MB) for way in ("Rx", "Tx")),
     *(
         _Counter(f"PCIe_{short}", way, f"pcie_{way.lower()}_{kind}_bandwidth", MB)
-        for short, kind in _PCIE.items()
+        for short, kind in PCIE_KINDS.items()
         for way in ("Rx", "Tx")
     ),
     _Counter("PCIe_nonpost_latency", "Tx", "pcie_tx_nonposted_latency", 1000),

@@ -29,6 +29,9 @@ LINK = Column("link", TEXT, "Such as `HCCS`, `PCIE`, `SIO`, `ROCE` or `ON_CHIP`.
 IS_FUSED = pl.col("found_in").eq_missing("fused_kernel")
 """Whether a collective is part of a kernel that computes too, and whose row has its time."""
 
+COPY_TASKS = ["Memcpy", "Reduce_Inline"]
+"""The names of the sub-tasks that copy data within a host."""
+
 NOTIFY_BYTES = 4
 """Where `rdma_type` is not stated, an `RDMASend` of more than this is a payload."""
 

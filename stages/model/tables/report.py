@@ -6,6 +6,9 @@ import polars as pl
 
 from pipeline.table import TEXT, Column, Table
 
+MOST_STEP_MARKS = 40
+"""How many starts of steps a curve shows."""
+
 TOTALS = Table(
     "report_totals",
     "The count and time of one name on one device. Work outside marked steps is left out.",

@@ -16,13 +16,12 @@ from stages.model.tables.account import SEGMENTS
 from stages.model.tables.communication import COLLECTIVES, IS_FUSED
 from stages.model.tables.device import DEVICES, KERNELS
 from stages.model.tables.host import MEMORY, OPS
-from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, TOTALS
+from stages.model.tables.report import DEVICE_TOTALS, MEMORY_CURVES, MOST_STEP_MARKS, TOTALS
 
 SHAPES_KEPT = 30
 CURVE_BINS = 300
 GAP_LIMITS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
 MEASURES = ("allocated", "reserved", "process", "step")
-_STEP_MARKS = 40
 
 DEVICE_COLUMNS = {
     KERNELS: (
@@ -136,7 +135,7 @@ def _curves(device: object, memory: pl.DataFrame) -> Iterator[tuple[object, ...]
     peak = int(next(iter(curves.values()))[1].max())
     in_steps = sorted_by(filtered(framework, is_known(framework["step"])), "time_ns")
     numbers, firsts = np.unique(in_steps["step"].to_numpy(), return_index=True)
-    if 0 < len(numbers) <= _STEP_MARKS:
+    if 0 < len(numbers) <= MOST_STEP_MARKS:
         curves["step"] = in_steps["time_ns"].to_numpy()[firsts], numbers
     for measure, (times, values) in curves.items():
         yield device, peak, measure, (times - origin).tolist(), values.tolist()

@@ -3,7 +3,7 @@
 import polars as pl
 
 from pipeline.table import Tables
-from stages.model.sample_metrics import KB, MB, WAYS
+from stages.model.sample_metrics import KB, MB, PCIE_KINDS, WAYS
 from stages.model.tables.samples import READINGS
 from stages.sinks.vendor_layout.sample_series import PART, memory_used, side_by_side
 from stages.sinks.vendor_layout.trace_writer import Lane, TraceWriter
@@ -19,7 +19,6 @@ _MEMORY, _DDR, _HCCS = Lane("NPU MEM", 17), Lane("DDR", 19), Lane("HCCS", 20)
 _PORTS = {"nic": Lane("NIC", 21), "roce": Lane("RoCE", 22)}
 _PCIE, _HBM, _LLC, _QOS = Lane("PCIe", 23), Lane("HBM", 24), Lane("LLC", 27), Lane("QoS", 29)
 _CORES = Lane("AI Core Utilization", 18)
-_PCIE_KINDS = {"post": "posted", "nonpost": "nonposted", "cpl": "completion"}
 
 
 def write_sample_lanes(writer: TraceWriter, tables: Tables) -> None:
@@ -79,7 +78,7 @@ def _ports(writer: TraceWriter, tables: Tables) -> None:
 
 
 def _pcie(writer: TraceWriter, tables: Tables) -> None:
-    for name, kind in _PCIE_KINDS.items():
+    for name, kind in PCIE_KINDS.items():
         rows = side_by_side(tables, {way.title(): f"pcie_{way}_{kind}_bandwidth" for way in WAYS})
         rates = {way: pl.col(way) / MB for way in ("Rx", "Tx")}
         writer.counters(writer.placed(rows, _PCIE), pl.lit(f"PCIe_{name}"), rates)
