@@ -1,5 +1,6 @@
 """The errors that a user can cause, each with the exit code that it ends a command with."""
 
+import errno
 import os
 import traceback
 from collections.abc import Iterable
@@ -7,6 +8,9 @@ from difflib import get_close_matches
 from enum import IntEnum
 from pathlib import Path
 from unicodedata import normalize
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)
+"""The error numbers of a write for which freeing space may help. An unknown one may be such."""
 
 
 class ExitCode(IntEnum):
@@ -48,8 +52,9 @@ class ExecutorError(NpuflowError):
 
 def no_scratch(folder: Path, error: OSError) -> ProfileError:
     reason = os.strerror(error.errno) if error.errno else error
+    advice = "Free some space, set" if error.errno in NO_ROOM else "Set"
     return ProfileError(
-        f"{folder}: scratch files cannot be written: {reason}. Free some space, set "
+        f"{folder}: scratch files cannot be written: {reason}. {advice} "
         "executor.scratch to another folder, or raise executor.memory_limit."
     )
 

@@ -1,6 +1,5 @@
 """The files that stages write. They stay in a scratch folder until the store commits them."""
 
-import errno
 import io
 import os
 import re
@@ -15,7 +14,7 @@ from uuid import uuid4
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from pipeline.errors import NpuflowError, OutputError
+from pipeline.errors import NO_ROOM, NpuflowError, OutputError
 from pipeline.private_tables import write_private
 from pipeline.run_cache import cached_for_run
 from pipeline.spilled import Spilled
@@ -29,8 +28,6 @@ RUN = "@run"
 
 _ROW_GROUP = 1 << 17
 """Of a spilled table. The writer holds a few row groups for each thread."""
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # an unknown error may be a full disk
 
 
 def table_path(table: Table, owner: str) -> PurePosixPath:
@@ -53,7 +50,7 @@ def unwritable(path: object, error: BaseException) -> OutputError:
     quoted = re.search(r"(?:os error|\[Errno) (\d+)", str(error))
     number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else None)
     reason = os.strerror(number) if number else error
-    advice = "Free some space, or choose" if number in _NO_ROOM else "Choose"
+    advice = "Free some space, or choose" if number in NO_ROOM else "Choose"
     return OutputError(f"{path}: cannot be written: {reason}. {advice} another output folder.")
 
 

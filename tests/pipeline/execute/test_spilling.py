@@ -10,7 +10,7 @@ import pytest
 
 from pipeline import spilled
 from pipeline.config.model import Executor
-from pipeline.errors import ExitCode
+from pipeline.errors import ExitCode, ProfileError
 from pipeline.execute import runner
 from pipeline.execute.window_size import window_size
 from pipeline.run_cache import clearing_run_caches
@@ -102,6 +102,13 @@ def test_profile_with_too_little_scratch_space_fails_alone_before_any_work(toys,
     [error] = filter(None, (one.summary.error for one in finished.outcomes))
     assert "of scratch space. Free some, set executor.scratch" in error
     assert toys.total() == 40
+
+
+def test_scratch_that_is_no_folder_is_not_blamed_on_a_full_disk(toys):
+    (scratch := toys.folder / "scratch").touch()
+
+    with pytest.raises(ProfileError, match=r"Not a directory\. Set executor\.scratch to another"):
+        toys.run(SPILL, f"executor.scratch={scratch}")
 
 
 def test_rerun_after_a_full_scratch_disk_equals_a_clean_run(toys, monkeypatch):
