@@ -31,6 +31,7 @@ from stages.model.metric_groups import core_kinds_of
 from stages.model.profile_kinds import RAW
 from stages.model.tables import raw
 from stages.model.tables.device import COUNTERS
+from stages.model.tables.structure import STEP_LABELS
 from stages.model.task_keys import task_keys, window_key
 
 _ON_THE_CORES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
@@ -87,8 +88,10 @@ def _chosen_ticks(tasks: Spilled, context: Context) -> _Ticks | None:
     if not chosen.may_skip:
         return None
     own = tasks.read("step", "tick", "end_tick", "start_ns", "duration_ns")
-    # Steps that are still to be inferred may be anywhere.
-    if chosen.steps and own["step"].count():
+    # Steps are inferred from the kinds of all kernels, and some kinds are told by their counters.
+    if not own["step"].count() and context.wants(STEP_LABELS):
+        return None
+    if chosen.steps:
         own = own.filter(pl.col("step").is_in(chosen.steps))
     if chosen.window:
         own = own.filter(pl.col("start_ns") < chosen.window[1], chosen.window[0] <= END)
