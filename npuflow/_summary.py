@@ -11,6 +11,7 @@ from pipeline.storage.stored_tables import scan_files
 from stages.model.messages import messages, say
 from stages.model.messages.problem_details import problem_detail, problem_title
 from stages.model.profile_kinds import MSPROF_OP
+from stages.model.selection_text import selection_sentences
 
 MAX_PROBLEM_LINES = 12
 _MAIN_TABLES = ("kernels", "collectives", "tasks", "api", "ops")
@@ -74,6 +75,8 @@ def _count_lines(finished: Finished, language: str) -> Iterator[str]:
     parts = _counted({**kinds, **states}, language)
     key = "terminal.profiles" if outcomes else "terminal.no_profiles"
     yield say(key, language, count=len(outcomes), parts=parts)
+    if sentences := selection_sentences(finished.chosen, language):
+        yield " ".join(sentences)
     rows = sum((Counter(one.summary.rows) for one in outcomes), Counter[str]())
     if parts := _counted({name: rows[name] for name in _MAIN_TABLES}, language):
         yield say("terminal.rows", language, parts=parts)

@@ -102,5 +102,6 @@ class RunContext:
     notices: list[Notice] = field(default_factory=list)
     inputs: Sequence[Path] = ()
     """The paths that the run was given, in their order, with globs expanded."""
+    chosen: Chosen = field(default_factory=Chosen)
     bare_folders: Sequence[Path] = ()
     """The folders below them that lie beside profiles and hold none."""

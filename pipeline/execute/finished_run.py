@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeline.chosen import Chosen
 from pipeline.execute.profile_task import Outcome
 from pipeline.execute.run_stages import RunSummary
 from pipeline.execute.runner import Finished
@@ -18,7 +19,10 @@ def stored_ending(output: Path, manifest: Manifest) -> tuple[Finished, bool]:
     outcomes = [Outcome(summary, None, reused) for summary, reused in pairs]
     problems = [problem for summary in manifest.profiles for problem in summary.problems]
     notices = own.notices if own else []
-    finished = Finished(output, outcomes, [*problems, *manifest.problems], notices, Timings())
+    chosen = Chosen(manifest.config.select.steps, manifest.config.select.time_ns)
+    finished = Finished(
+        output, outcomes, [*problems, *manifest.problems], notices, Timings(), chosen=chosen
+    )
     return finished, own is not None
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
+from pipeline.chosen import Chosen
 from pipeline.config.model import Config
 from pipeline.context import Notice, RunContext
 from pipeline.errors import (
@@ -69,6 +70,7 @@ class Finished:
     timings: Timings
     """Of the work that this run did."""
     shard: Shard | None = None
+    chosen: Chosen = field(default_factory=Chosen)
 
     @property
     def exit_code(self) -> ExitCode:
@@ -84,7 +86,7 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
         require_shardable(config)
     plan, store = Plan(config), Store(config.output_folder())
     problems, timings, earlier = Problems(), Timings(), Timings()
-    memory = PeakWatch(config.executor.memory_limit)
+    memory, chosen = PeakWatch(config.executor.memory_limit), _chosen(config)
     with RunInputs(config, store, shard is not None, watcher.tell, watcher.warn) as inputs:
         with timings.span("find profiles"):
             profiles = discover(config, find, problems, inputs)
@@ -112,16 +114,19 @@ def run(config: Config, find: Finder, watcher: Watcher, shard: Shard | None = No
             own = _run_wide_stages(
                 plan, store, inputs, outcomes, problems, timings, earlier, memory
             )
-            finished = Finished(
-                store.root, outcomes, [*of_profiles, *own.problems], own.notices, timings
-            )
+            found = [*of_profiles, *own.problems]
+            finished = Finished(store.root, outcomes, found, own.notices, timings, chosen=chosen)
             store.write("timings.txt", _timings_report(timings, earlier).encode())
             store.write(MANIFEST, _manifest(plan, finished, own))
         else:
-            finished = Finished(store.root, outcomes, of_profiles, [], timings, shard)
+            finished = Finished(store.root, outcomes, of_profiles, [], timings, shard, chosen)
     if warning := memory.warning():
         watcher.warn(warning)
     return finished
+
+
+def _chosen(config: Config) -> Chosen:
+    return Chosen(config.select.steps, config.select.time_ns)
 
 
 def require_shardable(config: Config) -> None:
@@ -294,6 +299,7 @@ def _run_wide_stages(
         problems,
         files,
         inputs=inputs.paths,
+        chosen=_chosen(plan.config),
         bare_folders=inputs.bare_folders,
     )
     spent = Timings()

@@ -23,8 +23,14 @@ class _Version(msgspec.Struct):
     npuflow_version: str
 
 
+class _Selection(msgspec.Struct, frozen=True):
+    steps: tuple[int, ...] | None = None
+    time_ns: tuple[int, int] | None = None
+
+
 class _Config(msgspec.Struct):
     language: Literal["en", "zh"]
+    select: _Selection = _Selection()
 
 
 class _Reuse(msgspec.Struct):

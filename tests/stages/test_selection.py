@@ -8,7 +8,7 @@ import pytest
 import npuflow
 from stages.simulate import Job, write_job
 from tests.support import DATA, needs_shared
-from tests.support.dumps import ops, wall
+from tests.support.dumps import Dump, ops, wall
 from tests.support.selection import run, steps_as_in_whole, window_as_in_whole, window_between
 
 SMALL = {"layers": 1, "steps": 4, "microbatches": 1, "data_parallel": 2}
@@ -145,6 +145,39 @@ def test_window_may_end_in_a_gap_or_hold_only_the_work_of_the_host(tmp_path, has
         == gap["kernel_id"]
     )
     assert bool(len(result.tables["kernels"])) == has_kernels
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_terminal_and_report_name_the_selection(tmp_path, language):
+    dump, window = ops(5).write(tmp_path), [wall(1100), wall(1300)]
+    named = f"{window[0]} {'to' if language == 'en' else '至'} {window[1]} ns"
+
+    def shown(**select):
+        settings = {"select": select, "language": language}
+        result = npuflow.run("analyze", input=dump, output=tmp_path / "out", settings=settings)
+        report = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+        texts = (result._repr_html_(), npuflow.open(tmp_path / "out")._repr_html_(), report)
+        return [named in text for text in texts]
+
+    assert shown(time_ns=window) == [True] * 3
+    assert shown() == [False] * 3
+
+
+@pytest.mark.parametrize("window_rows", [None, 100])
+def test_steps_are_inferred_from_the_counters_outside_a_window_too(tmp_path, window_rows):
+    """`mine` has a type that tells no kind. Only its counters show that it multiplies matrices."""
+    dump, names = Dump(), ["cast", "mine", "add", "mine", "mul", "mine", "relu", "sum"] * 8
+    for task, name in enumerate(names):
+        start = 10_000 + 100 * task + 300 * (task // 8)
+        dump.op(name, task, start, start + 50, op_type="Mine" if name == "mine" else "Add")
+        dump.pmu(start + 50, task, 1000, (500 if name == "mine" else 0,) * 8)
+    dump = dump.write(tmp_path)
+    whole = run(dump, tmp_path / "whole")
+    window = window_between(whole, 0.4, 0.55)
+
+    part = window_as_in_whole(whole, dump, tmp_path / "part", window, window_rows=window_rows)
+
+    assert part["kernels"]["step"].unique().sort().to_list() == [4, 5]
 
 
 def test_window_holds_its_start_and_not_its_end(tmp_path):

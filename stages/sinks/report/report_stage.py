@@ -1,6 +1,7 @@
 """The `report` sink: some parts sum each device and profile, and one writes the page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS
@@ -9,6 +10,7 @@ from pipeline.stage import Options, Stage
 from pipeline.table import Scans, Table
 from stages.analyze import sample_curves
 from stages.analyze.ranges import range_time
+from stages.model.selection_text import selection_sentences
 from stages.model.tables.account import OWN_STEP_TIME, SEGMENTS, STEP_TIME
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.comparison import COMPARE_SIDES, COMPARISON
@@ -35,6 +37,7 @@ from stages.sinks.report import (
 )
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.leaderboard_page import leaderboard_page
+from stages.sinks.report.page_model import Banner, Text
 from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, profile_totals
 from stages.sinks.report.run_page import run_page
 from stages.sinks.report.wording import Wording
@@ -52,6 +55,9 @@ def write_report(scans: Scans, options: Options, context: RunContext) -> None:
         build = leaderboard_page
     words = Wording(context.language, names_by_id(context.profiles))
     page = build(scans, context, words)
+    if sentences := selection_sentences(context.chosen, context.language):
+        banners = [Banner("input", Text([words.join(sentences)])), *page.overview.banners]
+        page = replace(page, overview=replace(page.overview, banners=banners))
     with context.files.create("report.html") as path:
         write_page(path, page, words)
 
