@@ -5,18 +5,14 @@ from pathlib import Path
 
 from pipeline.problems import Problems
 from pipeline.profile import Profile
-from stages.model.profile_kinds import RAW, TEXT_EXPORT
+from stages.model.profile_kinds import RAW
 from stages.sources import file_names
 from stages.sources.listing import Listing
-from stages.sources.profile_folders import export_files
 
 
 def files_read(profile: Profile) -> tuple[Path, ...]:
     """The files, and the folders in which every file may be read."""
-    found = [path for part in profile.parts for path in _of_part(part, profile.kind)]
-    if profile.kind == TEXT_EXPORT and profile.source.is_dir():
-        found += (path for path in export_files(profile.source) if file_names.export_name(path))
-    return tuple(found)
+    return tuple(path for part in profile.parts for path in _of_part(part, profile.kind))
 
 
 def _of_part(part: Path, kind: str) -> Iterator[Path]:

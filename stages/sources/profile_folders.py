@@ -113,7 +113,7 @@ class ProfileFolders:
             path,
             form.kind,
             form.source,
-            (*form.parts, *described),
+            (*_parts_read(form), *described),
             rank_of(described, databases[:1]),
             tuple(kind for kind in ASCEND if kind in kinds),
         )
@@ -152,6 +152,14 @@ class ProfileFolders:
                 detail = f"It cannot be read ({error}). Another form is taken, if it has events."
                 folder.problems.note(form.source, "not_a_database", 1, detail)
             return Contents()
+
+
+def _parts_read(form: Form) -> Sequence[Path]:
+    """The files by which a form is known, and the others that the reader of a text export opens."""
+    if form.kind != TEXT_EXPORT:
+        return form.parts
+    read = filter(file_names.export_name, export_files(form.source))
+    return list(dict.fromkeys([*form.parts, *read]))
 
 
 def _assumed_of_timeline(form: Form, earlier: Iterable[tuple[Form, Contents]]) -> Contents:

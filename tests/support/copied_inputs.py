@@ -4,6 +4,10 @@ import json
 import shutil
 
 import npuflow
+from pipeline.config.loading import load_config
+from pipeline.plan.discovery import discover
+from pipeline.problems import Problems
+from stages.sources.find import find_profiles
 from tests.support import exports
 from tests.support.database import leave_log
 from tests.support.engine import results
@@ -42,6 +46,11 @@ def write_every_form(folder):
 
 def run(path, output, **settings):
     return npuflow.run({"stages": STAGES, **settings}, input=path, output=output)
+
+
+def found(path, problems=None):
+    config = load_config({"stages": ["csv"]}, input=path)
+    return discover(config, find_profiles, problems or Problems())
 
 
 def manifest(output):
