@@ -1,6 +1,7 @@
 """The members of a tar or zip archive, in the order in which they are stored."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import re
@@ -15,6 +16,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 from pipeline.encodings import encoding_of
+from pipeline.inputs.contents import name_inside
 
 _BLOCK_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 4 * _BLOCK_BYTES
@@ -22,6 +24,7 @@ _MAX_PADDING_BYTES = 64 << 20
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 """A frame, or one of the skippable frames that pzstd begins with."""
 _ZIP_IS_ENCRYPTED, _ZIP_NAME_IS_UTF_8 = 0x1, 0x800
+_ZIP_INDEX_ENTRY = b"PK\x01\x02"
 _DOS_FOLDER = 0x10
 
 _CUT_OFF = "It ends early, so it was cut off. Copy it again."
@@ -42,6 +45,9 @@ _DAMAGE = (
 """What the libraries raise for bytes that they cannot make sense of."""
 
 FILE, FOLDER, LINK, SPECIAL = "a file", "a folder", "a link", "a device or a pipe"
+REPEAT = "a hard link to itself"
+"""GNU tar stores a file so when it is given it again, as by `find job | tar -c -T -`."""
+_RECORD = "a record of a labelled, incremental or multi-volume tar"
 
 
 class BadArchive(Exception):
@@ -73,10 +79,17 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno == errno.EINVAL:  # a seek was refused
+            raise BadArchive("It is corrupt (an impossible offset). Copy it again.") from error
         if isinstance(error, OSError) and error.errno:
             raise BadArchive(f"It cannot be read: {error.strerror}.") from error
         if isinstance(error, EOFError) or re.search("Truncated|unexpected end", str(error)):
             raise BadArchive(_CUT_OFF) from error
+        if "Frame requires too much memory" in str(error):
+            raise BadArchive(
+                "It is compressed with a zstd window of more than 128 MiB, the limit. Unpack it "
+                "with zstd -d --long=31, and give the tar."
+            ) from error
         raise BadArchive(f"It is corrupt ({str(error)[:200]}). Copy it again.") from error
 
 
@@ -106,6 +119,9 @@ def _of_zip(file: IO[bytes]) -> list[Member]:
         mode = stat.S_IFMT(info.external_attr >> 16)
         is_folder = name.endswith("/") or (info.external_attr & _DOS_FOLDER and not info.file_size)
         kind = FOLDER if is_folder else kinds.get(mode, SPECIAL)
+        # A zip's index has no checksum, and either of these would lose files without a word.
+        if (kind == FOLDER and info.file_size) or _ZIP_INDEX_ENTRY in info.comment:
+            raise zipfile.BadZipFile("its index is damaged")
         blocks = partial(_blocks, partial(archive.open, info))
         found.append(Member(name, kind, info.file_size, blocks))
     return found
@@ -184,13 +200,19 @@ def _of_tar(stream: _TarStream) -> Iterator[Member]:
             ) from error
         while (info := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]
-            is_link = info.issym() or info.islnk()
-            kind = (
-                FILE if info.isreg() else FOLDER if info.isdir() else LINK if is_link else SPECIAL
-            )
             blocks = partial(_blocks, partial(archive.extractfile, info))
-            yield Member(info.name, kind, info.size, blocks)
+            yield Member(info.name, _kind_in_tar(info), info.size, blocks)
         _require_proper_end(stream)
+
+
+def _kind_in_tar(info: tarfile.TarInfo) -> str:
+    if info.islnk() and name_inside(info.linkname) == name_inside(info.name):
+        return REPEAT
+    if info.issym() or info.islnk():
+        return LINK
+    if info.isreg():
+        return FILE
+    return FOLDER if info.isdir() else SPECIAL if info.isdev() else _RECORD
 
 
 def _require_proper_end(stream: _TarStream) -> None:

@@ -39,8 +39,8 @@ _MEANINGS = {
     "NoSuchBucket": (errno.ENOENT, "there is no such bucket. Check its name and AWS_ENDPOINT_URL"),
     "NoSuchKey": (errno.ENOENT, "the object is gone. Run again"),
     "PreconditionFailed": (errno.ESTALE, "it has changed. Run again when the upload has ended"),
-    "VirtualHostDomainRequired": (errno.EINVAL, _VIRTUAL),
-    "SecondLevelDomainForbidden": (errno.EINVAL, _VIRTUAL),
+    "VirtualHostDomainRequired": (errno.EIO, _VIRTUAL),
+    "SecondLevelDomainForbidden": (errno.EIO, _VIRTUAL),
 }
 """The error number and the explanation, by the server's error code."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from pipeline.inputs.archive_members import FILE, FOLDER, LINK, BadArchive, Member, members
+from pipeline.inputs.archive_members import FILE, FOLDER, LINK, REPEAT, BadArchive, Member, members
 from pipeline.inputs.contents import Contents, name_inside
 from pipeline.inputs.room import cannot_copy, require_room
 from pipeline.profile import Entry
@@ -15,8 +15,9 @@ from pipeline.profile import Entry
 MAX_MEMBERS = 500_000
 """Files and folders. A rank has up to a few hundred."""
 
-MAX_RATIO = 200
-"""How many times its own size an archive may unpack to, once that is over `RATIO_FROM_BYTES`."""
+MAX_RATIO = 500
+"""How many times its own size an archive may unpack to, once that is over `RATIO_FROM_BYTES`.
+Real profiles reach about 80, and zeros with gzip about 1,000."""
 RATIO_FROM_BYTES = 256 << 20
 
 _CHECK_ROOM_FROM_BYTES = 1 << 20
@@ -78,6 +79,8 @@ def _checked(found: Iterable[Member], archive_bytes: int) -> Iterator[tuple[str,
             )
         if (name := name_inside(member.name)) is None:
             raise BadArchive(f"{shown} has a name that no file can have. Pack it again.")
+        if member.kind == REPEAT:
+            continue
         if member.kind not in (FILE, FOLDER):
             how = "with tar --dereference --hard-dereference, or zip without -y"
             advice = f"Pack it again {how if member.kind == LINK else 'without that'}."

@@ -141,11 +141,14 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream_port = upstream_port
+        self.reset()
+        Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def reset(self):
         self.drop = lambda key: False
         self.reads = []
         """The key and the size of each read of an object."""
         self.listings = []
-        Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def bytes_read(self, part=""):
         return sum(size for key, size in self.reads if part in key)

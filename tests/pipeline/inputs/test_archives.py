@@ -23,6 +23,7 @@ from tests.support import cli
 from tests.support.copied_inputs import (
     STAGES,
     described,
+    found,
     leftovers,
     manifest,
     reused,
@@ -74,7 +75,7 @@ def ids(output):
     return [one["id"] for one in manifest(output)["profiles"]]
 
 
-@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.tar.zst", "a.ZIP"])
+@pytest.mark.parametrize("name", ["a.tar.zst", "a.ZIP"])
 def test_archive_gives_the_results_and_messages_of_its_folder(every_form, tmp_path, name):
     folder, expected = every_form
     archive = pack(folder, tmp_path / name)
@@ -87,17 +88,26 @@ def test_archive_gives_the_results_and_messages_of_its_folder(every_form, tmp_pa
     assert not leftovers(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["a.tgz", "a.tar.bz2", "a.tar.xz"])
+@pytest.mark.parametrize("name", ["a.tar.gz", "a.tar.bz2", "a.tar.xz"])
 def test_archive_of_a_folders_contents_has_the_same_ids(job, tmp_path, name):
-    run(pack(job, tmp_path / name, top="."), tmp_path / "out")
+    profiles = found(pack(job, tmp_path / name, top="."))
 
-    assert ids(tmp_path / "out") == [f"rank{n}__a.pt.trace.json" for n in range(3)]
+    assert [one.id for one in profiles] == [f"rank{n}__a.pt.trace.json" for n in range(3)]
 
 
 def test_content_and_not_the_name_tells_the_compression(job, tmp_path):
     archive = pack(job, tmp_path / "a.tar").rename(tmp_path / "a.tar.gz")
 
-    assert run(archive, tmp_path / "out").tables["kernels"]["rank"].n_unique() == 3
+    assert [one.rank for one in found(archive)] == [0, 1, 2]
+
+
+def test_file_that_tar_was_given_twice_is_no_link(job, tmp_path):
+    with tarfile.open(archive := pack(job, tmp_path / "a.tar"), "a") as appended:
+        again = tarfile.TarInfo("./job/rank0/a.pt.trace.json")
+        again.type, again.linkname = tarfile.LNKTYPE, "job/rank0/a.pt.trace.json"
+        appended.addfile(again)
+
+    assert [one.rank for one in found(archive)] == [0, 1, 2]
 
 
 def test_tar_is_read_once_and_not_at_all_by_a_rerun(job, tmp_path, passes):
@@ -123,7 +133,7 @@ def test_new_archive_redoes_only_the_profiles_that_differ(job, tmp_path):
     assert result.tables["kernels"]["name"].cast(str).str.contains("gemv").sum() == 1
 
 
-@pytest.mark.parametrize("name", ["a.tgz", "a.tar", "a.zip"])
+@pytest.mark.parametrize("name", ["a.tgz", "a.zip"])
 def test_later_run_unpacks_only_what_it_needs_and_gets_the_same(every_form, tmp_path, name):
     folder, expected = every_form
     archive, output = pack(folder, tmp_path / name), tmp_path / "out"

@@ -7,7 +7,6 @@ import shutil
 import stat
 import tarfile
 import zipfile
-from contextlib import suppress
 from types import SimpleNamespace
 
 import pyarrow
@@ -67,6 +66,7 @@ CASES = {
     "zip link": (zipped("a", mode=stat.S_IFLNK), "is a link"),
     "device": (tar(member("a", tarfile.CHRTYPE)), "is a device or a pipe"),
     "pipe": (tar(member("a", tarfile.FIFOTYPE)), "is a device or a pipe"),
+    "label": (tar(member("a", b"V")), "a record of a labelled, incremental or multi-volume tar"),
     "long name": (tar(member("x" * 300)), "a name that no file can have"),
     "deep name": (tar(member("x/" * 100 + "a")), "a name that no file can have"),
     "file and folder": (tar(member("a"), member("a/b")), "both a file and a folder"),
@@ -90,6 +90,10 @@ CASES = {
     "joined": (TAR + TAR, "several archives were joined"),
     "bad gzip": (changed(gzip.compress(TAR), 1500), "corrupt"),
     "bad zip": (changed(ZIP, 1500), "corrupt"),
+    "zip entry in a comment": (changed(ZIP, ZIP.index(b"PK\1\2") + 32, 99), "index is damaged"),
+    "zip folder with bytes": (zipped("a", "b", mode=stat.S_IFDIR), "index is damaged"),
+    "zip offset": (changed(ZIP, len(ZIP) - 4, 99), "corrupt"),
+    "zstd --long=31": (b"\x28\xb5\x2f\xfd\x00\xa8\x08\x00\x00a" * 9, "zstd -d --long=31"),
     "encrypted": (changed(ZIP, ZIP.index(b"PK\1\2") + 8, 1), "is encrypted"),
     "other method": (zipped("a", method=zipfile.ZIP_BZIP2), "the method bzip2"),
 }
@@ -144,15 +148,66 @@ def test_too_little_scratch_space(tmp_path, monkeypatch, raw):
     refusal(raw, tmp_path).match("needs another 5 MB of scratch space, and 2 MB are free")
 
 
-@pytest.mark.parametrize("raw", [TAR, ZIP, gzip.compress(TAR), zstd(TAR)], ids=range(4))
-def test_random_damage_raises_nothing_but_a_refusal(tmp_path, raw):
-    chance, refused = random.Random(1), 200
-    for attempt in range(200):
-        at = chance.choice([chance.randrange(160), len(raw) - 1 - chance.randrange(160)])
-        damaged = changed(raw, at, chance.randrange(256))
-        (folder := tmp_path / str(attempt)).mkdir()
-        with suppress(BadArchive):
-            unpacking.unpack_all(io.BytesIO(damaged), len(raw), folder, lambda: None)
-            refused -= 1
+def test_gzip_of_zeros_is_past_the_limit_and_a_repetitive_trace_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpacking, "RATIO_FROM_BYTES", 0)
 
-    assert refused > 5
+    def unpack(data):
+        padded = member("a", size=len(data)).tobuf() + data + bytes(2048)
+        raw = gzip.compress(padded)
+        return unpacking.unpack_all(io.BytesIO(raw), len(raw), tmp_path, lambda: None)
+
+    assert unpack(b'{"ph": "X", "name": "aten::add", "ts": 1},' * 10_000).files["a"].size == 420_000
+    with pytest.raises(BadArchive, match="unpacks to more than"):
+        unpack(bytes(2_000_000))
+
+
+def with_header_checksums(raw):
+    """So that a change in a tar's header reaches the code that reads its fields."""
+    for at in range(0, len(raw), 512):
+        if raw[at + 257 : at + 262] == b"ustar":
+            raw[at + 148 : at + 156] = b" " * 8
+            raw[at + 148 : at + 155] = b"%06o\0" % sum(raw[at : at + 512])
+    return raw
+
+
+SPARSE = {"GNU.sparse.map": "0,1000,9000,2000", "GNU.sparse.size": "11000"}
+PAX = tar(member("job/" + "性" * 60), member("job/sparse", pax_headers=SPARSE))
+ODD_BYTES = [b"\xff" * 12, b"\0" * 4, b"7" * 11, b"-1", b"../", b"/", *map(str.encode, "xgLS15")]
+
+
+@pytest.mark.parametrize(
+    ("raw", "has_checksum"),
+    [
+        (PAX, False),
+        (zstd(PAX), False),
+        (gzip.compress(PAX, mtime=0), True),
+        (zipped("job/a", "job/b", data=b"a" * 99), True),
+    ],
+    ids=["tar", "zstd", "gzip", "zip"],
+)
+def test_random_damage_is_read_or_refused_and_stays_in_its_folder(tmp_path, raw, has_checksum):
+    def unpack(damaged):
+        (archive := tmp_path / "archive").write_bytes(damaged)
+        shutil.rmtree(folder := tmp_path / "scratch/copy", ignore_errors=True)
+        folder.mkdir(parents=True)
+        with archive.open("rb") as file:
+            return unpacking.unpack_all(file, len(damaged), folder, lambda: None).files
+
+    chance, whole, refusals = random.Random(1), unpack(raw), []
+    places = [at for at, byte in enumerate(raw) if (byte or len(raw) < 999)]
+    places = [at for at in places if raw[at : at + 8] not in DATA]
+    for _ in range(300):
+        damaged, at = bytearray(raw), chance.choice(places)
+        odd = chance.choice([chance.randbytes(1), chance.choice(ODD_BYTES)])
+        damaged[at : at + len(odd)] = odd
+        try:
+            files = unpack(with_header_checksums(damaged))
+        except BadArchive as error:
+            refusals.append(str(error))
+        else:
+            assert files == whole or not has_checksum
+
+    assert len(refusals) > 30
+    assert not [one for one in refusals if "cannot be read" in one]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "scratch"]
+    assert [path.name for path in (tmp_path / "scratch").iterdir()] == ["copy"]

@@ -15,7 +15,6 @@ from pipeline.config.loading import load_config
 from pipeline.errors import ProfileError
 from pipeline.execute import runner
 from pipeline.inputs import object_storage
-from pipeline.plan.discovery import discover
 from pipeline.problems import Problems
 from pipeline.urls import as_given
 from stages.simulate import Job, write_job
@@ -24,6 +23,7 @@ from tests.support import cli, exports
 from tests.support.copied_inputs import (
     STAGES,
     described,
+    found,
     leftovers,
     manifest,
     reused,
@@ -53,12 +53,19 @@ def server():
         yield running
 
 
+@pytest.fixture(scope="module")
+def relay(server):
+    """One port for all tests, since an S3 client for a new endpoint is slow to make."""
+    with Proxy(server.port) as running:
+        yield running
+        running.shutdown()
+
+
 @pytest.fixture(autouse=True)
-def proxy(server, monkeypatch):
-    with Proxy(server.port) as relay:
-        keep_to_loopback(monkeypatch, relay.server_port)
-        yield relay
-        relay.shutdown()
+def proxy(relay, monkeypatch):
+    relay.reset()
+    keep_to_loopback(monkeypatch, relay.server_port)
+    return relay
 
 
 @pytest.fixture
@@ -69,11 +76,6 @@ def job(tmp_path):
 @pytest.fixture
 def url(server, job, tmp_path):
     return server.upload(job, f"{tmp_path.name}/job")
-
-
-def found(path, problems=None):
-    config = load_config({"stages": ["csv"]}, input=path)
-    return discover(config, find_profiles, problems or Problems())
 
 
 def damage(result):
