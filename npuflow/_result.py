@@ -7,10 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
+from pipeline.config.loading import with_home
+from pipeline.errors import ConfigError
 from pipeline.execute.finished_run import stored_timings
 from pipeline.storage.manifest import read_manifest
 from pipeline.storage.stored_tables import StoredTables
 from pipeline.timings import Timings
+from pipeline.urls import looks_like_url
 
 PathLike = str | os.PathLike[str]
 
@@ -51,7 +54,9 @@ def open(output: PathLike) -> Result:
     ConfigError for a folder that is no finished run, and OutputError for one that cannot be read
     or has a newer format.
     """
-    folder = Path(output).absolute()
+    if looks_like_url(text := os.fspath(output), Path()):
+        raise ConfigError("output: must be on a file system. Download the folder, and give that.")
+    folder = Path(with_home(text, Path())).absolute()
     manifest = read_manifest(folder)
     timings = stored_timings(folder, manifest)
     return Result(folder, manifest.exit_code, StoredTables(folder), timings)

@@ -11,7 +11,7 @@ from pathlib import Path
 from pipeline.errors import ConfigError
 
 _S3 = "s3:"
-_SCHEME = re.compile(r"(s3|s3a|obs|oss|gs|https?):/+", re.IGNORECASE)
+_SCHEME = re.compile(r"(s3|s3a|obs|oss|gs|https?):(?:/+|\Z)", re.IGNORECASE)
 _BUCKET = re.compile(r"[\w.-]{1,255}", re.ASCII)
 _QUERY = re.compile(r"\?[\w-]+=")
 

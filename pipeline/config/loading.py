@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -179,6 +179,8 @@ def _assign(data: dict[str, Any], path: list[str], key: str, value: object, orig
     if path[0] not in Config.model_fields:
         if path[0] not in registered():
             advice = suggest(path[0], [*Config.model_fields, *registered()])
+            if key.endswith(".py"):
+                advice = f"Name a stage of your own by its file and its variable: {key}:NAME."
             raise ConfigError(f"{origin}: {key}: unknown key. {advice}")
         path.insert(0, "stages")
     if path == ["stages"]:
@@ -225,13 +227,14 @@ def _resolve(
     """Make each path in `value` absolute from `folder`. `expand` also replaces ~ and ${NAME}."""
     if isinstance(value, Mapping):
         return {key: _resolve(one, folder, place, expand, takes_urls) for key, one in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Iterator):  # such as `Path.glob` gives
         return [_resolve(one, folder, place, expand, takes_urls) for one in value]
     if not isinstance(value, str | os.PathLike):
         raise ConfigError(f"{place}: {value!r:.80} is not a path. Put it in quotes.")
     text = os.fspath(value)
     if expand and isinstance(value, str):
         text = os.path.expanduser(_expand_variables(text, place))  # noqa: PTH111
+    text = with_home(text, folder)
     if takes_urls and looks_like_url(text, folder):
         return input_url(text, place)
     refuse_url(text, folder, place)
@@ -255,6 +258,12 @@ def _resolve(
         # `link/..` is the parent of the link's target. Other links are left unresolved.
         path = Path(os.path.realpath(path)).parent if part == ".." else path / part
     return path
+
+
+def with_home(text: str, folder: Path) -> str:
+    """Expand a `~/` that no shell has, as in a quoted glob. A real folder `~` comes first."""
+    is_home = text.startswith("~/") and not os.path.lexists(folder / "~")
+    return os.path.expanduser(text) if is_home else text  # noqa: PTH111
 
 
 def _expand_variables(text: str, place: str) -> str:
