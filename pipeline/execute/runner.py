@@ -141,12 +141,14 @@ def require_usable(config: Config, summaries: Sequence[Summary]) -> None:
     select, place = config.select, f"{config.origin}: select"
     for side, _ in config.inputs():
         own = [summary for summary in summaries if summary.side == side]
+        starts = [time for one in own for time in one.present.get("start_ns", ())]
         if not any(summary.status == "done" for summary in own):
             if errors := [summary.error for summary in own if summary.error]:
+                if starts:  # it was read, and a stage may have failed for lack of rows
+                    require_in_window(place, select.time_ns, starts, side)
                 where = f" of the {side} side" if side else ""
                 raise ProfileError("\n".join([f"No profile{where} could be read.", *errors[:5]]))
             require_present(place, "rank", select.ranks, (one.rank for one in own))
-        starts = (time for one in own for time in one.present.get("start_ns", ()))
         require_in_window(place, select.time_ns, starts, side)
     require_present(place, "rank", select.ranks, (summary.rank for summary in summaries))
     for column, chosen in (("device", select.devices), ("step", select.steps)):

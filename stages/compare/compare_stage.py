@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.errors import ProfileError
 from pipeline.stage import Stage
 from pipeline.table import Scans, Table, Tables
 from stages.compare import detail_tables, operators
@@ -50,6 +51,7 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     found: dict[str, pl.DataFrame] = {
         kind: compute(runs, options) for kind, compute in _DETAILS.items() if options.wants(kind)
     }
+    _require_whole_steps_for_gate(runs, options, context)
     step, paired = None, []
     if options.needs_step_time:
         parts = overall(runs, options)
@@ -80,6 +82,18 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
         note = COMPARE_NOTES.conform(pl.DataFrame({"kind": "kernels_slower", "text": warning}))
         tables[COMPARE_NOTES] = pl.concat([note, tables[COMPARE_NOTES]])
     return tables
+
+
+def _require_whole_steps_for_gate(runs: Runs, options: CompareOptions, context: RunContext) -> None:
+    """The parts of steps in a time window add up to its length, however slow the steps are."""
+    if not (options.fail_over and options.gate == "step" and context.chosen.window):
+        return
+    for run in runs:
+        if run.has_no_whole_step or not run.steps:
+            raise ProfileError(
+                f"The time window holds no whole step of the {run.side} side, so there is no step "
+                "time to hold against --fail-over. Widen select.time_ns, or use select.steps."
+            )
 
 
 def run_needs(options: CompareOptions, offered: Sequence[Table]) -> list[Table]:

@@ -80,6 +80,10 @@ class ComparedRun:
         return mean_steps(self.samples).row(0, named=True)
 
     @property
+    def has_no_whole_step(self) -> bool:
+        return self.has("is_partial")
+
+    @property
     def is_marked(self) -> bool:
         """Whether its step times reach from mark to mark, and not just from kernel to kernel."""
         return self.has("mark_ns") and "reported" not in self.samples["source"]

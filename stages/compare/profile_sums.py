@@ -148,9 +148,12 @@ def _samples(
     if samples.is_empty():
         ops = tables[OPS]
         if ops.is_empty() and options.needs_step_time:
+            place, advice = "", "Give a whole profile, or its kernel CSV, trace or database."
+            if context.chosen.steps or context.chosen.window:
+                place, advice = " in the selection", "Select steps or a time that it has."
             raise ProfileError(
-                f"{context.profile.path}: has no kernels, steps or framework ops, so there is no "
-                "time to compare. Give a whole profile, or its kernel CSV, trace or database."
+                f"{context.profile.path}: has no kernels, steps or framework ops{place}, so there "
+                f"is no time to compare. {advice}"
             )
         extent = END.max() - pl.col("start_ns").min()
         samples = ops.select(step=pl.lit(None, pl.Int64), mark_ns=extent)

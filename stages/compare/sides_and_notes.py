@@ -106,6 +106,8 @@ def _notes_on_side(
         yield "failed_profiles", {"count": failed}
     if run.partial_steps:
         yield "partial_steps", {"steps": ranges_text(run.partial_steps)}
+    if run.has_no_whole_step:
+        yield "no_whole_step", {"steps": ranges_text(run.steps)}
     if run.stepless_profiles:
         yield "stepless_profiles", {"count": run.stepless_profiles}
     if not run.has("has_starts"):

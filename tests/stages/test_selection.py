@@ -147,6 +147,32 @@ def test_window_may_end_in_a_gap_or_hold_only_the_work_of_the_host(tmp_path, has
     assert bool(len(result.tables["kernels"])) == has_kernels
 
 
+def compare_in(window, base, other, output, **options):
+    config = {"stages": [{"compare": options}], "select": {"time_ns": list(window)}}
+    return npuflow.run({**config, "input": {"base": base, "other": other}}, output=output)
+
+
+def test_comparison_of_parts_of_steps_says_so_and_refuses_the_gate(tmp_path):
+    sides = [tmp_path / "base", tmp_path / "other"]
+    for side in sides:
+        write_job(Job(layers=1, steps=2, microbatches=1), side)
+    window = window_between(run(sides[0], tmp_path / "whole", ["wait_time", "parquet"]), 0.3, 0.7)
+
+    notes = compare_in(window, *sides, tmp_path / "out").tables["compare_notes"]
+
+    assert notes["kind"].to_list().count("no_whole_step") == 2
+    with pytest.raises(npuflow.ProfileError, match="holds no whole step of the base side"):
+        compare_in(window, *sides, tmp_path / "out", fail_over="5%")
+
+
+def test_window_that_misses_a_side_of_a_comparison_is_refused_with_its_times(tmp_path, monkeypatch):
+    monkeypatch.delenv("NPUFLOW_DEBUG")
+    base, other = ops(5).write(tmp_path / "base"), ops(2).write(tmp_path / "other")
+
+    with pytest.raises(npuflow.ConfigError, match=f"nothing in the other side .* to {wall(1100)},"):
+        compare_in((wall(1300), wall(1500)), base, other, tmp_path / "out")
+
+
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_terminal_and_report_name_the_selection(tmp_path, language):
     dump, window = ops(5).write(tmp_path), [wall(1100), wall(1300)]
