@@ -166,8 +166,10 @@ def test_every_file_that_a_reader_opens_is_a_part_of_its_profile(job, tmp_path, 
     # With no `event_files`, which the search for repeated captures would open.
     profiles = [replace(one, event_files=()) for one in find_profiles(job, "text", Problems())]
     parts = {part for one in profiles for part in one.parts}
+    stages = ["load", "metadata", "samples", "ranges", "parquet"]
+    in_this_process = {"kind": "threads"}  # where the opened files are seen
     config = load_config(
-        {"stages": ["load", "metadata", "samples", "ranges", "parquet"]}, input=job, output=tmp_path
+        {"stages": stages, "executor": in_this_process}, input=job, output=tmp_path
     )
 
     with opened() as paths:
