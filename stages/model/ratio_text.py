@@ -82,9 +82,11 @@ def winner_sentence(variants: pl.DataFrame, notes: pl.DataFrame, language: str) 
     if key == "faster" and second["ratio_low"] and second["ratio_low"] <= best["ratio_high"]:
         text = say("leaderboard.answer.close", language, sentence=text, variant=second["variant"])
     for kind, concerned in notes.drop_nulls("variants")["kind", "variants"].rows():
-        if best["variant"] in concerned and f"doubt.{kind}" in messages("leaderboard", language):
-            values = {"sentence": text, "variant": best["variant"]}
-            return say(f"leaderboard.doubt.{kind}", language, **values)
+        # A variant that loses to the base only by its set-up may be the true winner.
+        may_win = kind == "main_kernel_disagrees" and not is_first
+        doubted = [name for name in concerned if name == best["variant"] or may_win]
+        if doubted and f"doubt.{kind}" in messages("leaderboard", language):
+            return say(f"leaderboard.doubt.{kind}", language, sentence=text, variant=doubted[0])
     return text
 
 

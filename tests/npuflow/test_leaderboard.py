@@ -263,6 +263,16 @@ def test_variants_on_unlike_bases_each_show_the_bases_time(tmp_path):
     assert any(line.startswith("2 c 1.600 ms 2.000 ms the capture 0.800") for line in lines)
 
 
+def test_the_answer_names_a_variant_that_loses_only_by_its_set_up(tmp_path):
+    write_loop(tmp_path / "in/a", [("add", 20)] * 100)
+    write_loop(tmp_path / "in/b", [("add", 21)] * 100)
+    write_loop(tmp_path / "in/c", [("fill", 900), *[("add", 15)] * 100])
+
+    done = invoke("leaderboard", tmp_path / "in", "-o", tmp_path / "out")
+
+    assert "But by its main kernel alone, c compares the other way." in done.stdout
+
+
 @pytest.mark.parametrize(
     ("calls", "doubt"),
     [

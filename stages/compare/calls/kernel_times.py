@@ -94,19 +94,23 @@ def _quantiles(durations: pl.DataFrame) -> pl.DataFrame:
     def percentile(percent: int) -> pl.Expr:
         return nth((count * percent + 99) // 100)
 
+    def mean(duration: pl.Expr) -> pl.Expr:
+        """In doubles, since a sum with a corrupt duration could wrap round and come first."""
+        return (duration.cast(pl.Float64) * _CALLS).sum() / _CALLS.sum()
+
     return (
         durations.with_columns(
             reached=_CALLS.cum_sum().over("kernel"), count=_CALLS.sum().over("kernel")
         )
         .group_by("kernel")
         .agg(
-            median_ns=(percentile(50) + nth(count // 2 + 1)) / 2,
+            median_ns=percentile(50) / 2 + nth(count // 2 + 1) / 2,
             p99_ns=percentile(99),
             iqr_ns=pl.when(_CALLS.sum() > 1).then(percentile(75) - percentile(25)),
             min_ns=_DURATION.min(),
             max_ns=_DURATION.max(),
-            mean_ns=(_DURATION * _CALLS).sum() / _CALLS.sum(),
-            capped_mean_ns=(_DURATION.clip(None, percentile(90)) * _CALLS).sum() / _CALLS.sum(),
+            mean_ns=mean(_DURATION),
+            capped_mean_ns=mean(_DURATION.clip(None, percentile(90))),
         )
     )
 

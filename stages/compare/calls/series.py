@@ -82,11 +82,14 @@ def _calls(kernels: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     steps = labels.unique("step", keep="first").select(
         "step", "phase", whole_step=pl.when(~is_partial | is_partial.all()).then("step")
     )
-    first_call = pl.col("kernel_id").min().over(KERNEL_KEY)
+    # Series are numbered by their first calls. Counting those needs no sort.
+    row, first = pl.col("row"), pl.col("first")
     return (
         kernels.filter(pl.col("role") == "compute", _DURATION >= 0)
         .join(steps, "step", "left", maintain_order="left")
-        .with_columns(series=first_call.rank("dense").cast(pl.Int64) - 1)
+        .with_row_index("row")
+        .with_columns(first=row.first().over(KERNEL_KEY))
+        .with_columns(series=(row == first).cum_sum().gather(first).cast(pl.Int64) - 1)
     )
 
 

@@ -91,6 +91,12 @@ def test_figures_are_of_all_calls_of_all_runs():
     assert (row["p99_ns"], row["iqr_ns"]) == (ordered[197], ordered[149] - ordered[49])
 
 
+def test_corrupt_durations_do_not_wrap_round_to_short_ones():
+    row = times(calls("k", [9 * 10**15] * 12)).kernels.row(0, named=True)
+
+    assert (row["median_ns"], row["mean_ns"]) == (9e18, 9e18)
+
+
 def test_collectives_are_left_out():
     run = calls("k", [1]) + calls("hcom", [50], role="collective")
 

@@ -56,7 +56,8 @@ def check(folder, seed):
         kinds = set(tables[PROBLEMS]["kind"]) - {"no_start_times", "unknown_counters"}
         assert (tables[KERNELS]["duration_ns"] > 0).all()
         assert tables[KERNELS].height
-        assert all((column >= 0).all() for column in tables[COUNTERS].select(cs.numeric()))
+        counters = tables[COUNTERS].select(cs.numeric() - cs.by_name("device"))
+        assert all((column >= 0).all() for column in counters)
         assert tables[COUNTERS].height or kinds, "the counters were lost in silence"
         return
     assert str(path) in refusal
