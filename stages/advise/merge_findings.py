@@ -132,8 +132,8 @@ def _sharers(row: Row, devices: pl.DataFrame, least_share: float) -> Row:
     of its own.
     """
     time = pl.col(f"{row['cause']}_ns")
-    job = {name: row[name] for name in ("side", "job") if name in devices}
-    sharers = devices.filter(time > 0, time >= least_share * pl.col("step_ns"), **job)
+    in_job = (pl.col(name).eq_missing(row[name]) for name in ("side", "job") if name in devices)
+    sharers = devices.filter(time > 0, time >= least_share * pl.col("step_ns"), *in_job)
     return {
         "ranks": sorted({*row["ranks"], *sharers["own_rank"].drop_nulls()}),
         "profile_count": max(row["profile_count"], sharers["profile"].n_unique()),

@@ -31,8 +31,9 @@ _KERNEL_COLUMNS = ("device", "kernel_id", "step", "start_ns", "duration_ns", "ro
 def summarize_profile(tables: Tables, options: Options, context: Context) -> Tables:
     collectives = tables[COLLECTIVES]
     reported = tables[BREAKDOWN]
-    if not tables[STEP_SPANS].is_empty():
-        # The vendor's view knows nothing of inferred steps.
+    # The vendor's view knows nothing of inferred steps, nor of a time window in which a device
+    # starts no kernel, as when it waits in one long collective.
+    if not tables[STEP_SPANS].is_empty() or (context.chosen.window and reported.is_empty()):
         reported = BREAKDOWN.conform(tables[OWN_STEP_TIME].select("device", "step", "computing_ns"))
     # The breakdown of a trimmed kernel list has too little computing.
     if len(totals := _reported_totals(tables)):

@@ -147,6 +147,22 @@ def test_window_may_end_in_a_gap_or_hold_only_the_work_of_the_host(tmp_path, has
     assert bool(len(result.tables["kernels"])) == has_kernels
 
 
+def test_rank_that_starts_no_kernel_in_the_window_stays_in_its_job(tmp_path):
+    write_job(Job(**SMALL), tmp_path / "job")
+    whole = run(tmp_path / "job", tmp_path / "whole", ["wait_time", "parquet"])
+    longest = whole["kernels"].filter(rank=0).sort("duration_ns").row(-1, named=True)
+    window = [longest["start_ns"] + 1, longest["start_ns"] + 1000]
+    settings = {"select.time_ns": window}
+
+    tables = npuflow.run(
+        "analyze", input=tmp_path / "job", output=tmp_path / "out", settings=settings
+    ).tables
+
+    assert tables["kernels"].filter(rank=0).is_empty()
+    assert tables["step_time"]["rank", "job"].rows() == [(0, 0), (1, 0)]
+    assert tables["jobs"]["rank_count", "verdict"].rows() == [(2, "unknown")]
+
+
 def compare_in(window, base, other, output, **options):
     config = {"stages": [{"compare": options}], "select": {"time_ns": list(window)}}
     return npuflow.run({**config, "input": {"base": base, "other": other}}, output=output)

@@ -157,7 +157,7 @@ def _who(profiles: Sequence[Summary]) -> str:
 def _described(profiles: Sequence[Summary], steps: Numbers) -> str:
     who = _who(profiles)
     if not steps:
-        return f"{who}, the whole capture"
+        return f"{who}, all that the run holds"
     return f"{who}, step{'s' * (len(steps) > 1)} {ranges_text(sorted(steps))}"
 
 
