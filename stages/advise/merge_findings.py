@@ -7,22 +7,20 @@ import polars as pl
 from pipeline.context import RunContext
 from pipeline.table import STREAMING, Scans, Tables
 from stages.advise.advisor_options import AdvisorOptions
-from stages.advise.catalogue import RULES
 from stages.advise.cluster_verdicts import RULE, Verdict, cluster_verdicts
 from stages.advise.evidence import Row
 from stages.advise.explain_across_ranks import explain_across_ranks
+from stages.advise.job_wording import with_job_wording
 from stages.advise.kernel_gain_limit import limit_kernel_gains
-from stages.advise.pricing import finding_id
-from stages.advise.rule import PRIORITIES, Reach, priority_of
+from stages.advise.order_advice import order_advice
+from stages.advise.rule import PRIORITIES
 from stages.advise.rules.exposed_and_idle_time import EXPOSED
 from stages.advise.terminal_list import terminal_list
 from stages.model.mean_step import comparable_steps, mean_steps
-from stages.model.messages import say
 from stages.model.tables.account import COMMUNICATION_COLUMNS, COMMUNICATION_STATES, STEP_TIME
 from stages.model.tables.advice import ADVICE, CHECKS, EVIDENCE, FINDINGS
 from stages.model.tables.cluster import JOBS
 from stages.model.tables.critical_path import REPLAY_GAINS
-from stages.model.whole_job import is_whole_job
 
 _DEVICE = ["profile", "device"]
 _IN_STEP = 1.1
@@ -43,10 +41,8 @@ def merge_findings(scans: Scans, options: AdvisorOptions, context: RunContext) -
     for row in rows:
         if row["in_account_ns"] is not None:
             row |= _sharers(row, devices, options.of(EXPOSED).min_cause_share)
-        more = _advice_from_the_job(row, jobs.get(row["job"]))
-        row["advice"] = " ".join([row["advice"], *(say(key, context.language) for key in more)])
-        row["detail"] = row["detail"] and _placed_detail(row, context.language)
-    advice = _ordered([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
+    rows = [with_job_wording(row, jobs.get(row["job"]), context.language) for row in rows]
+    advice = order_advice([one.row | {"unit": f"job {one.row['job']}"} for one in verdicts], rows)
     checks = scans[CHECKS].select("rule", "status").unique().collect()
     names = {number: job["name"] for number, job in jobs.items()}
     context.notices.append(terminal_list(advice, checks, names, options.shown, context))
@@ -138,89 +134,6 @@ def _sharers(row: Row, devices: pl.DataFrame, least_share: float) -> Row:
         "ranks": sorted({*row["ranks"], *sharers["own_rank"].drop_nulls()}),
         "profile_count": max(row["profile_count"], sharers["profile"].n_unique()),
     }
-
-
-def _placed_detail(row: Row, language: str) -> str:
-    """The worst device's detail, with its rank and with how its figures relate to the gain."""
-    detail = str(row["detail"])
-    is_of_job = row["in_account_ns"] is not None and row["job_step_count"] > row["step_count"]
-    if row["rank"] is not None and (row["profile_count"] > 1 or is_of_job):
-        detail = say("advisor.on_rank", language, **row)
-    if is_of_job:
-        mean, explained = row["in_account_ns"], row["in_account_ns"] - row["gain_ns"]
-        key = f"advisor.in_mean_step.{'part' if explained else 'whole'}"
-        return f"{say(key, language, mean=mean, explained=explained)} {detail}"
-    if _is_symptom(row["rule"]) and (row["own_cost_ns"] or 0) < (row["cost_ns"] or 0):
-        return f"{detail} {say('advisor.gain_leaves_out', language)}"
-    return detail
-
-
-def _advice_from_the_job(row: Row, job: Row | None) -> list[str]:
-    """The keys of the sentences that depend on which ranks have a profile."""
-    is_whole = job is not None and is_whole_job(job)
-    if row["id"] == f"{EXPOSED}/waiting":
-        if job is None:
-            names = ["no_cluster"]
-        else:
-            names = ["pipeline"] if (job["stage_count"] or 0) > 1 else []
-            if is_whole is False or job["rank_count"] == 1:
-                names.append("some_missing")
-            else:
-                names = [*(names or ["all_there"]), *([] if is_whole else ["size_unknown"])]
-        return [f"communication.{EXPOSED}.waiting.{name}" for name in names]
-    if row["id"] in (f"{EXPOSED}/unsplit", "retransmission") and job and not is_whole:
-        return [f"communication.{row['id'].replace('/', '.')}.some_missing"]
-    return []
-
-
-def _ordered(verdicts: list[Row], rows: list[Row]) -> pl.DataFrame:
-    """Fold symptoms under their causes, and number the rows."""
-    by_id = {(row["unit"], finding_id(row["rule"], row["cause"])): row for row in verdicts + rows}
-    for row in rows:
-        if row["gain_share"] is not None and _is_symptom(row["rule"]):
-            row["priority"] = priority_of(row["gain_share"])
-        cause = by_id.get((row["unit"], row["part_of"])) if _is_explained(row) else None
-        # Two findings can each explain the other, on different devices.
-        if cause and _root(cause) is not row:
-            row["under"] = cause
-
-    def order(row: Row) -> tuple[object, ...]:
-        gains = (-(row[name] or 0) for name in ("gain_share", "own_cost_ns"))
-        return ("under" in row, *gains, PRIORITIES.index(row["priority"]), row["id"], row["unit"])
-
-    listed = [*verdicts, *sorted(rows, key=order)]
-    for number, row in enumerate(listed, 1):
-        row["fix_order"] = number
-        if "under" in row:
-            row |= {
-                "gain_ns": None,
-                "gain_share": None,
-                "folded_under": _root(row).get("fix_order"),
-            }
-    listed.sort(key=lambda row: (-(row["cost_ns"] or 0), row["fix_order"]))
-    return pl.DataFrame(
-        [
-            {name: row.get(name) for name in ADVICE.schema} | {"place": place}
-            for place, row in enumerate(listed, 1)
-        ],
-        schema=ADVICE.schema,
-    )
-
-
-def _is_symptom(rule: str) -> bool:
-    return rule in RULES and RULES[rule].reach != Reach.CAUSE
-
-
-def _is_explained(row: Row) -> bool:
-    """Whether others have most of its cost, and what is left has a low priority."""
-    is_mostly = 2 * (row["own_cost_ns"] or 0) < (row["cost_ns"] or 0)
-    return is_mostly and priority_of(row["gain_share"] or 0) == "low"
-
-
-def _root(row: Row) -> Row:
-    while "under" in row:
-        row = row["under"]
-    return row
 
 
 def _evidence(verdicts: Sequence[Verdict], limit: int) -> pl.DataFrame:

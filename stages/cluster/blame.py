@@ -5,10 +5,12 @@ with the rank that now waits. If in that time it waited longer than that rank di
 of the present wait, the blame passes to the rank that it waited for, and so on.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Array, Floats, Ints, order_by, run_starts
+from stages.algorithms.arrays import Array, Flags, Floats, Ints, order_by, run_starts
 from stages.algorithms.group_ids import group_ids
 from stages.cluster.hidden_waits import HiddenWaits
 from stages.cluster.match_collectives import Matches
@@ -17,6 +19,23 @@ from stages.cluster.step_batch import StepBatch, int_column
 from stages.cluster.waits import Waits
 
 _MAX_DOUBLINGS = 20
+
+
+class _Delays(NamedTuple):
+    """Times in which a rank was held up. Every array has one entry per delay."""
+
+    call: Ints
+    late: Ints
+    """The rank step that held it up; -1 for a rank with no profile."""
+    length_ns: Array
+    lost_ns: Array
+    """How much of it kept the device from computing, beyond a pipeline's bubble."""
+    begin: Ints
+    end: Ints
+    late_came: Ints
+    """When the late rank arrived."""
+    last_in_step: Ints
+    """When the two ranks last synchronized before; 0 if not in this step."""
 
 
 def trace_blame(
@@ -33,64 +52,100 @@ def trace_blame(
     chain; all three are rank steps. `bubble` is, per call, the wait that a balanced pipeline has
     too, which is blamed on nobody.
     """
-    held = int_column(batch.calls, "held_ns")
-    wait = waits.wait * ~waits.is_repeat
+    slow_transfers = _slow_transfers(batch, waits, transit)
+    parts = (_waits_in_calls(batch, matches, waits, bubble), _pauses(hidden), slow_transfers)
+    delays = _Delays(*map(np.concatenate, zip(*parts, strict=True)))
+    numbers, rank_step = np.arange(len(delays.call)), batch.rank_step[delays.call]
+    passes_on, earlier = _passed_on(delays, rank_step, int((waits.start + batch.duration).max()))
+    passes_on[len(numbers) - len(slow_transfers.call) :] = False  # a chain ends at a slow link
+    cause, hops = _follow_chains(np.where(passes_on, earlier, numbers), passes_on.astype(np.int64))
+    found = {
+        "rank_step": rank_step,
+        "late": delays.late,
+        "culprit": delays.late[cause],
+        "hops": hops + 1,
+        "call": delays.call,
+        "wait_ns": delays.length_ns,
+    }
+    return pl.DataFrame(found).filter(
+        pl.col("wait_ns") > 0, pl.col("culprit") >= 0, pl.col("rank_step") != pl.col("culprit")
+    )
+
+
+def _waits_in_calls(batch: StepBatch, matches: Matches, waits: Waits, bubble: Floats) -> _Delays:
+    wait, held = waits.wait * ~waits.is_repeat, int_column(batch.calls, "held_ns")
     # A send or a receive that runs beside kernels is posted early, and its wait costs nothing.
     counts = (waits.last >= 0) & ~waits.is_repeat & (batch.is_blocking | ~matches.is_p2p)
     calls = np.flatnonzero(counts & ((wait > 0) | (bubble > 0)))
-    # A chain ends at a slow link, or at a wait for a missing rank, whose rank step is -1.
-    extra_transfer = np.where(transit.culprit >= 0, transit.excess, waits.transit - transit.time)
-    slowed = np.flatnonzero(extra_transfer > 0)
-    rank_steps = batch.rank_of_rank_step * len(batch.rank_steps) + batch.step_of_rank_step
-    at_fault = np.searchsorted(
-        rank_steps, transit.culprit[slowed] * len(rank_steps) + batch.step[slowed]
-    )
-    at_fault[transit.culprit[slowed] < 0] = -1
     lost = np.maximum(held - waits.transit, 0).clip(max=wait) - bubble * batch.is_blocking
-
-    def joined(waited: Array, paused: Array, slow: Array) -> Array:
-        """One entry per wait: waits in calls, then hidden waits, then slow transfers."""
-        return np.concatenate([waited[calls], paused, slow])
-
-    call = np.concatenate([calls, hidden.call, slowed])
-    rank_step = batch.rank_step[call]
-    late = joined(batch.rank_step[waits.last], hidden.late_rank_step, at_fault)
-    amount = joined(np.maximum(wait - bubble, 0), hidden.wait, extra_transfer[slowed])
-    lost = joined(lost, hidden.wait, np.minimum(extra_transfer, held)[slowed])
-    begin = joined(waits.start, hidden.begin, waits.start[slowed])
-    came = joined(waits.start[waits.last], hidden.begin + hidden.wait, waits.start[slowed])
-    since = np.append(
-        _last_synchronized(batch, matches, waits)[calls], np.zeros(len(call) - len(calls), np.int64)
+    return _Delays(
+        call=calls,
+        late=batch.rank_step[waits.last[calls]],
+        length_ns=np.maximum(wait - bubble, 0)[calls],
+        lost_ns=lost[calls],
+        begin=waits.start[calls],
+        end=(waits.start + wait)[calls],
+        late_came=waits.start[waits.last[calls]],
+        last_in_step=_last_synchronized(batch, matches, waits)[calls],
     )
-    over = joined(waits.start + wait, hidden.begin + hidden.wait, waits.start[slowed] + 1)
 
-    # Lay the rank steps end to end on one time axis, so that a binary search finds the waits of any
-    # rank step between two times.
-    width = int((waits.start + batch.duration).max()) + 2
-    order = order_by(rank_step * width + over)
-    axis = (rank_step * width + over)[order]
-    net, gross = (np.append(0, np.cumsum(one[order])) for one in (lost, np.maximum(lost, 0)))
 
-    def at(which: Ints, time: Ints) -> Ints:
-        return np.searchsorted(axis, which * width + np.clip(time, 0, width - 1), "right")
+def _pauses(hidden: HiddenWaits) -> _Delays:
+    return _Delays(
+        call=hidden.call,
+        late=hidden.late_rank_step,
+        length_ns=hidden.wait,
+        lost_ns=hidden.wait,
+        begin=hidden.begin,
+        end=hidden.begin + hidden.wait,
+        late_came=hidden.begin + hidden.wait,
+        last_in_step=np.zeros_like(hidden.call),
+    )
 
-    first, last = at(late, since), at(late, came)
-    more = net[last] - net[first] - (net[at(rank_step, begin)] - net[at(rank_step, since)])
-    passes = (2 * more >= amount) & (2 * (gross[last] - gross[first]) > amount)
-    passes[len(call) - len(slowed) :] = False
+
+def _slow_transfers(batch: StepBatch, waits: Waits, transit: Transit) -> _Delays:
+    """The calls that a slow link drew out, or a wait for a rank with no profile."""
+    extra_ns = np.where(transit.culprit >= 0, transit.excess, waits.transit - transit.time)
+    calls = np.flatnonzero(extra_ns > 0)
+    culprit, count = transit.culprit[calls], len(batch.rank_steps)
+    keys = batch.rank_of_rank_step * count + batch.step_of_rank_step
+    at_fault = np.searchsorted(keys, culprit * count + batch.step[calls])
+    return _Delays(
+        call=calls,
+        late=np.where(culprit >= 0, at_fault, -1),
+        length_ns=extra_ns[calls],
+        lost_ns=np.minimum(extra_ns, int_column(batch.calls, "held_ns"))[calls],
+        begin=waits.start[calls],
+        end=waits.start[calls] + 1,
+        late_came=waits.start[calls],
+        last_in_step=np.zeros_like(calls),
+    )
+
+
+def _passed_on(delays: _Delays, rank_step: Ints, latest_ns: int) -> tuple[Flags, Ints]:
+    """For each delay, whether the late rank had been held up itself, and by which other delay.
+
+    That is the one in which half of the late rank's lost time had passed.
+    """
+    # Lay the rank steps end to end on one time axis, so that a binary search finds the delays of
+    # any rank step between two times.
+    width = latest_ns + 2
+    order = order_by(rank_step * width + delays.end)
+    axis = (rank_step * width + delays.end)[order]
+    # A wait that is shorter than its bubble counts against the others in `net`, and not in `gross`.
+    net, gross = (
+        np.append(0, np.cumsum(lost[order])) for lost in (delays.lost_ns, delays.lost_ns.clip(0))
+    )
+
+    def place(of: Ints, time: Ints) -> Ints:
+        return np.searchsorted(axis, of * width + np.clip(time, 0, width - 1), "right")
+
+    first, last = place(delays.late, delays.last_in_step), place(delays.late, delays.late_came)
+    own_loss = net[place(rank_step, delays.begin)] - net[place(rank_step, delays.last_in_step)]
+    lost_more = 2 * (net[last] - net[first] - own_loss) >= delays.length_ns
+    lost_much = 2 * (gross[last] - gross[first]) > delays.length_ns
     middle = np.searchsorted(gross, (gross[first] + gross[last]) / 2) - 1
-    cause = np.where(passes, order[np.clip(middle, 0, None)], np.arange(len(call)))
-    cause, hops = _follow_chains(cause, passes.astype(np.int64))
-    found = {
-        "rank_step": rank_step,
-        "late": late,
-        "culprit": late[cause],
-        "hops": hops + 1,
-        "call": call,
-    }
-    return pl.DataFrame({**found, "wait_ns": amount}).filter(
-        pl.col("wait_ns") > 0, pl.col("culprit") >= 0, pl.col("rank_step") != pl.col("culprit")
-    )
+    return lost_more & lost_much, order[np.clip(middle, 0, None)]
 
 
 def _follow_chains(cause: Ints, hops: Ints) -> tuple[Ints, Ints]:

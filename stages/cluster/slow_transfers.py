@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Flags, Floats, Ints, occurrence
+from stages.algorithms.arrays import Array, Flags, Floats, Ints, occurrence
 from stages.algorithms.group_ids import (
     first_rows,
     group_ids,
@@ -42,6 +42,38 @@ class Transit:
     """The rank index blamed for `excess`, or -1."""
 
 
+class _Channels:
+    """Sorts the calls of a batch into channels."""
+
+    def __init__(self, batch: StepBatch, matches: Matches) -> None:
+        receives = batch.pattern == RECEIVE
+        other = np.where(matches.partner >= 0, batch.rank_index[matches.partner], -1)
+        source = np.where(matches.is_p2p, np.where(receives, other, batch.rank_index), -1)
+        target = np.where(matches.is_p2p, np.where(receives, batch.rank_index, other), -1)
+        kind = np.where(matches.is_p2p, -1, batch.kind)
+        size_bytes = np.maximum(int_column(batch.calls, "size_bytes"), 0)
+        self.of_call = group_ids(batch.step, matches.group, kind, source, target)
+        self.work_of_call = group_ids(kind, np.log2(size_bytes + 1).round())
+        """Equal for calls of one kind and of about one size."""
+        # The other arrays have one entry per channel.
+        self.first_call = first_rows(self.of_call)
+        self.kind, self.source = kind[self.first_call], source[self.first_call]
+        self.is_p2p = matches.is_p2p[self.first_call]
+        self.payload_bytes = self.mean(size_bytes)
+
+    def mean(self, of_calls: Array) -> Floats:
+        return np.bincount(self.of_call, of_calls) / np.bincount(self.of_call)
+
+    def least(self, of_calls: Array) -> Array:
+        return min_by_id(of_calls, self.of_call)[self.first_call]
+
+    def most(self, of_calls: Array) -> Array:
+        return max_by_id(of_calls, self.of_call)[self.first_call]
+
+    def varies(self, of_calls: Array) -> Flags:
+        return varies_by_id(of_calls, self.of_call)[self.first_call]
+
+
 def judge_transit(
     batch: StepBatch,
     matches: Matches,
@@ -54,56 +86,54 @@ def judge_transit(
 
     `stages` is per rank index. `slow_links` has the job's rows of `SLOW_LINKS`.
     """
-    is_p2p, receives = matches.is_p2p, batch.pattern == RECEIVE
-    other = np.where(matches.partner >= 0, batch.rank_index[matches.partner], -1)
-    ends = np.where(receives, other, batch.rank_index), np.where(receives, batch.rank_index, other)
-    source, target = (np.where(is_p2p, end, -1) for end in ends)
-    kind = np.where(is_p2p, -1, batch.kind)
-    channel = group_ids(batch.step, matches.group, kind, source, target)
-    size_bytes = np.maximum(int_column(batch.calls, "size_bytes"), 0)
-    work = group_ids(kind, np.log2(size_bytes + 1).round())
-    whole, size = _has_all_ranks(batch, matches, channel, work)
-    time = _without_stalls(batch, _without_missing(waits.transit, whole, work), whole)
+    channels, receives = _Channels(batch, matches), batch.pattern == RECEIVE
+    channel, work = channels.of_call, channels.work_of_call
+    is_whole, rank_count = _has_all_ranks(batch, matches, channel, work)
+    time = _without_stalls(batch, _without_missing(waits.transit, is_whole, work), is_whole)
+    speed = _timed_speed(batch, slow_links, receives)
 
-    # From here on, arrays indexed with `first` or summed by `channel` have one entry per channel.
-    first = first_rows(channel)
-    count = np.bincount(channel)
-    payload = np.bincount(channel, size_bytes) / count
-    cost = np.bincount(channel, time) / count / np.maximum(payload, 1)
+    # A cost is a channel's time for each byte, or for each call if sizes are unknown.
+    cost = channels.mean(time) / np.maximum(channels.payload_bytes, 1)
     # A group that was only inferred from timing is too uncertain to call its link slow.
     is_stated = (batch.group >= 0) | (int_column(batch.calls, "peer") >= 0)
-    comparable = np.bincount(channel, whole & is_stated) > count / 2
-    hosts, stage = int_column(batch.job_ranks, "host")[batch.rank_index], stages[batch.rank_index]
-    # Decide which channels are comparable. Without sizes, only calls at the same position in the
-    # same stages are known to move equally much. Traffic between hosts is slower than within one.
-    # If hosts are unknown, traffic between stages is compared by stage, and for the rest each block
-    # of ranks counts as a host.
-    crosses = (varies_by_id(stage, channel))[first]
-    by_stage = (payload == 0) | ((hosts[first] < 0) & (crosses | is_p2p[first]))
-    hosts = np.where(
-        (hosts < 0) & ~by_stage[channel], batch.rank[batch.rank_index] // _HOST_RANKS, hosts
-    )
-    alike = group_ids(
-        *(one[first] for one in (batch.step, kind, size)),
-        (varies_by_id(hosts, channel))[first],
-        (4 * np.log2(payload + 1)).round(),
-        np.where(payload == 0, min_by_id(occurrence(batch.rank_step), channel)[first], 0),
-        *(np.where(by_stage, edge(stage, channel)[first], 0) for edge in (min_by_id, max_by_id)),
-        np.where(by_stage & (source[first] >= 0), stages[source[first]], 0),
-    )
-    usual = median_of_others(np.where(comparable, cost, np.nan), alike)
-    speed = _timed_speed(batch, slow_links, receives)
-    timed = min_by_id(speed, channel)[first]
-    usual = np.where(comparable & (cost >= options.slow_link_ratio * usual), usual, np.nan)
-    usual = np.where(np.isnan(usual), cost * timed, usual)
-    share = np.divide(cost - usual, cost, np.zeros(len(cost)), where=cost > 0)
-    excess = time * share[channel]
-    lost = sum_by_id(excess, channel) / size
-    excess[
-        lost < _MIN_STEP_SHARE * int_column(batch.rank_steps, "duration_ns")[batch.rank_step]
-    ] = 0
-    weight = np.where(speed < 1, 2, np.where(is_p2p & ~receives, 1.01, 1))
+    is_comparable = channels.mean(is_whole & is_stated) > 1 / 2
+    alike = _like_channels(batch, channels, stages, rank_count)
+    of_others = median_of_others(np.where(is_comparable, cost, np.nan), alike)
+    stands_out = is_comparable & (cost >= options.slow_link_ratio * of_others)
+    healthy_cost = np.where(stands_out, of_others, cost * channels.least(speed))
+    excess_share = np.divide(cost - healthy_cost, cost, np.zeros(len(cost)), where=cost > 0)
+
+    excess = time * excess_share[channel]
+    step_ns = int_column(batch.rank_steps, "duration_ns")[batch.rank_step]
+    excess[sum_by_id(excess, channel) / rank_count < _MIN_STEP_SHARE * step_ns] = 0
+    # A rank that timed a slow link itself is the likeliest culprit, and a sender wins a tie.
+    weight = np.where(speed < 1, 2, np.where(matches.is_p2p & ~receives, 1.01, 1))
     return Transit(time, excess, _culprits(batch, channel, excess, weight))
+
+
+def _like_channels(batch: StepBatch, channels: _Channels, stages: Ints, rank_count: Ints) -> Ints:
+    """For each channel, an id that it shares with those that should be as fast.
+
+    Without sizes, only calls at the same position in the same stages are known to move equally
+    much. Traffic between hosts is slower than within one. If hosts are unknown, traffic between
+    stages is compared by stage, and for the rest each block of ranks counts as a host.
+    """
+    first, lacks_size = channels.first_call, channels.payload_bytes == 0
+    host, stage = int_column(batch.job_ranks, "host")[batch.rank_index], stages[batch.rank_index]
+    by_stage = lacks_size | ((host[first] < 0) & (channels.varies(stage) | channels.is_p2p))
+    block = batch.rank[batch.rank_index] // _HOST_RANKS
+    host = np.where((host < 0) & ~by_stage[channels.of_call], block, host)
+    return group_ids(
+        batch.step[first],
+        channels.kind,
+        rank_count[first],
+        channels.varies(host),
+        (4 * np.log2(channels.payload_bytes + 1)).round(),
+        np.where(lacks_size, channels.least(occurrence(batch.rank_step)), 0),
+        np.where(by_stage, channels.least(stage), 0),
+        np.where(by_stage, channels.most(stage), 0),
+        np.where(by_stage & (channels.source >= 0), stages[channels.source], 0),
+    )
 
 
 def _has_all_ranks(

@@ -1,6 +1,6 @@
 import pytest
 
-from stages.advise.merge_findings import _advice_from_the_job
+from stages.advise.job_wording import _advice_from_the_job
 from stages.model.whole_job import is_whole_job
 
 
