@@ -26,7 +26,7 @@ from stages.analyze.device_kernels import KERNEL_COLUMNS, DeviceKernels, Stretch
 from stages.analyze.idle_gaps import EXPLAINS_GAPS, TASK_COLUMNS, Causes, Gaps, find_causes, gaps_in
 from stages.analyze.kernel_windows import KernelWindow, KernelWindows
 from stages.analyze.own_step_time import own_step_time
-from stages.analyze.step_window import StepWindow
+from stages.analyze.step_coverage import StepCoverage
 from stages.model.kernel_kinds import KERNEL_KINDS
 from stages.model.steps import step_at
 from stages.model.tables.account import (
@@ -76,17 +76,17 @@ class _Part(NamedTuple):
 class _Totals:
     """Sums over the windows of a device's kernels."""
 
-    def __init__(self, window: StepWindow) -> None:
-        self._window = window
+    def __init__(self, coverage: StepCoverage) -> None:
+        self._coverage = coverage
         names = (*STATES, *KERNEL_KINDS, FUSED, *(f"idle_{cause}" for cause in IDLE_CAUSES))
-        self._sums = {f"{name}_ns": np.zeros(len(window.numbers), np.int64) for name in names}
-        self._starts = np.full(len(window.numbers), np.iinfo(np.int64).max)
+        self._sums = {f"{name}_ns": np.zeros(len(coverage.numbers), np.int64) for name in names}
+        self._starts = np.full(len(coverage.numbers), np.iinfo(np.int64).max)
         self.kernels_outside = 0
 
     def add(self, own: KernelWindow, parts: list[_Part]) -> None:
         starts, ends = own.kernels.starts, own.kernels.ends
-        if self._window.moments:
-            covered = self._window.moments.covered(starts - 1, ends + 1)[own.own_rows]
+        if self._coverage.moments:
+            covered = self._coverage.moments.covered(starts - 1, ends + 1)[own.own_rows]
             self.kernels_outside += int(np.count_nonzero(covered == 0))
         for state, detail, stretches, steps in parts:
             totals = np.zeros(len(self._starts), np.int64)
@@ -100,7 +100,12 @@ class _Totals:
         """The rows of `step_time`."""
         sums = self._sums | {"matmul_ns": self._sums["matmul_ns"] + self._sums["fused_ns"]}
         step_ns = sum(sums[f"{state}_ns"] for state in STATES)
-        rows = {"step": self._window.numbers, "start_ns": self._starts, "step_ns": step_ns, **sums}
+        rows = {
+            "step": self._coverage.numbers,
+            "start_ns": self._starts,
+            "step_ns": step_ns,
+            **sums,
+        }
         return filtered(pl.DataFrame(rows), np.asarray(step_ns) > 0).sort("step")
 
 
@@ -127,15 +132,16 @@ def _account(
 
     if not device or _is_trimmed(device, tables[REPORTED_BREAKDOWN]):
         return [kept(SEGMENTS.empty())], SUMMED_SEGMENTS.empty()
-    window = StepWindow(device.step_spans, marks_on_device_clock(tables[STEPS], skew_of(tables)))
-    knows_launches = device.has_launches and _knows_launches(device, window)
-    found, totals = [], _Totals(window)
+    marks = marks_on_device_clock(tables[STEPS], skew_of(tables))
+    coverage = StepCoverage(device.step_spans, marks)
+    knows_launches = device.has_launches and _knows_launches(device, coverage)
+    found, totals = [], _Totals(coverage)
     for own in device:
-        parts = _parts(own, window, tables, knows_launches)
+        parts = _parts(own, coverage, tables, knows_launches)
         if chosen := context.chosen.window:
             parts = [part.within(*chosen) for part in parts]
         totals.add(own, parts)
-        found.append(kept(_segments(parts, own.kernels, window, context.device)))
+        found.append(kept(_segments(parts, own.kernels, coverage, context.device)))
     context.problems.note(
         context.profile.path,
         "kernels_outside_steps",
@@ -155,18 +161,18 @@ def _account(
     return found, SUMMED_SEGMENTS.conform(sums if knows_launches else sums.drop("idle_host_ns"))
 
 
-def _gaps(own: KernelWindow, window: StepWindow) -> Gaps:
+def _gaps(own: KernelWindow, coverage: StepCoverage) -> Gaps:
     busy = Intervals.union(own.kernels.starts, own.kernels.ends)
-    return gaps_in(own.kernels, (window.moments & own.moments) - busy)
+    return gaps_in(own.kernels, (coverage.moments & own.moments) - busy)
 
 
-def _knows_launches(device: KernelWindows, window: StepWindow) -> bool:
+def _knows_launches(device: KernelWindows, coverage: StepCoverage) -> bool:
     """Whether enough of the idle time that ends with a kernel ends with one of known launch."""
     if not device.lacks_launches:
         return True
     ended_ns = launched_ns = 0
     for own in device:
-        gaps = _gaps(own, window)
+        gaps = _gaps(own, coverage)
         lengths = (gaps.ends - gaps.starts) * (own.kernels.starts[gaps.after] == gaps.ends)
         ended_ns += int(lengths.sum())
         launched_ns += int(lengths[is_known(own.kernels.rows["launch_ns"])[gaps.after]].sum())
@@ -174,18 +180,18 @@ def _knows_launches(device: KernelWindows, window: StepWindow) -> bool:
 
 
 def _parts(
-    own: KernelWindow, window: StepWindow, tables: Tables, knows_launches: bool
+    own: KernelWindow, coverage: StepCoverage, tables: Tables, knows_launches: bool
 ) -> list[_Part]:
     """The segments of one window of kernels."""
-    kernels, steps = own.kernels, window.of_kernels(own.kernels)
-    gaps = _gaps(own, window)
+    kernels, steps = own.kernels, coverage.of_kernels(own.kernels)
+    gaps = _gaps(own, coverage)
     causes = find_causes(kernels, gaps, tables[TASKS])
     if not knows_launches:
         causes = replace(causes, host_ns=np.zeros_like(causes.host_ns))
     ends_on_host = knows_launches and not (tables[STEPS]["marked_on"] == "device").any()
     return [
-        *_busy_parts(kernels, window, steps, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
-        *_idle_parts(kernels, window, steps, gaps, causes, ends_on_host),
+        *_busy_parts(kernels, coverage, steps, tables[MOVES], tables[COLLECTIVES].filter(IS_FUSED)),
+        *_idle_parts(kernels, coverage, steps, gaps, causes, ends_on_host),
     ]
 
 
@@ -220,13 +226,13 @@ def split_communication(
 
 def _busy_parts(
     kernels: DeviceKernels,
-    window: StepWindow,
+    coverage: StepCoverage,
     of_kernel: Ints,
     moves: pl.DataFrame,
     fused: pl.DataFrame,
 ) -> Iterator[_Part]:
     def part(state: str, detail: str | None, stretches: Stretches) -> _Part:
-        stretches = stretches.inside(window.moments)
+        stretches = stretches.inside(coverage.moments)
         return _Part(state, detail, stretches, of_kernel[stretches.rows])
 
     computing = kernels.computing_by_kind()
@@ -249,7 +255,7 @@ def _busy_parts(
 
 def _idle_parts(
     kernels: DeviceKernels,
-    window: StepWindow,
+    coverage: StepCoverage,
     of_kernel: Ints,
     gaps: Gaps,
     causes: Causes,
@@ -264,9 +270,9 @@ def _idle_parts(
     launched = gaps.starts + np.where(is_ended, causes.host_ns, tail_ns)
     released = launched + causes.wait_ns * is_ended
     next_kernels = np.where(is_ended, gaps.after, -1)
-    steps = np.where(is_ended, of_kernel[gaps.after], window.begun_by(gaps.starts))
+    steps = np.where(is_ended, of_kernel[gaps.after], coverage.begun_by(gaps.starts))
 
-    marks = Intervals.of(window.empty_marks)
+    marks = Intervals.of(coverage.empty_marks)
     edges = (gaps.starts, launched, released, gaps.ends)
     for cause, starts, ends in zip((*IDLE_CAUSES, None), edges, edges[1:], strict=False):
         numbers = np.flatnonzero(starts < ends)
@@ -274,8 +280,8 @@ def _idle_parts(
         own = of_gaps.outside(marks)
         yield _Part("idle", cause, _ended_by(own, next_kernels), steps[own.rows])
         if marks:
-            own = _cut_at(of_gaps.inside(marks), window.empty_marks["start_ns"].sort().to_numpy())
-            indexes = step_at(pl.Series(own.starts), window.empty_marks)
+            own = _cut_at(of_gaps.inside(marks), coverage.empty_marks["start_ns"].sort().to_numpy())
+            indexes = step_at(pl.Series(own.starts), coverage.empty_marks)
             indexes = indexes.fill_null(pl.Series(steps[own.rows]))
             yield _Part("idle", cause, _ended_by(own, next_kernels), indexes.to_numpy())
 
@@ -291,7 +297,7 @@ def _cut_at(stretches: Stretches, times: Ints) -> Stretches:
 
 
 def _segments(
-    parts: list[_Part], kernels: DeviceKernels, window: StepWindow, device: int | None
+    parts: list[_Part], kernels: DeviceKernels, coverage: StepCoverage, device: int | None
 ) -> pl.DataFrame:
     every = Stretches.joined([one.stretches for one in parts])
     order = order_by(every.starts)
@@ -299,7 +305,7 @@ def _segments(
     causes = [one.detail if one.detail not in KERNEL_KINDS else None for one in parts]
     steps = np.concatenate([one.steps for one in parts])[order]
     columns: dict[str, Ints | pl.Series] = {
-        "step": taken(window.numbers, steps),
+        "step": taken(coverage.numbers, steps),
         "start_ns": every.starts[order],
         "duration_ns": every.lengths[order],
         "state": taken(pl.Series([one.state for one in parts], dtype=TEXT), part),

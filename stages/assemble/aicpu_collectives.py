@@ -12,8 +12,8 @@ from pipeline.table import Tables
 from stages.algorithms.arrays import pick
 from stages.algorithms.intervals import END
 from stages.assemble.aicpu_subtasks import Issued, find_issued, note_unmatched
-from stages.assemble.match_tasks import with_origins
 from stages.assemble.run_names import named_runs
+from stages.assemble.task_columns import with_origins
 from stages.model.collective_names import AICPU_KERNEL
 from stages.model.dump_metadata import device_info
 from stages.model.tables import aicpu, raw

@@ -13,7 +13,7 @@ from pipeline.context import Context
 from pipeline.table import Tables
 from stages.algorithms.arrays import Array, Ints, count, first_from, nullable, pick
 from stages.assemble.aicpu_kernels import issuers_of_entries, issuing_kernels, own_groups, reporters
-from stages.assemble.match_tasks import with_keys
+from stages.assemble.task_columns import with_keys
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.lost_records import if_many, lost_in_a_row
 from stages.model.tables import aicpu, raw

@@ -21,12 +21,12 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.assemble.aicpu_collectives import with_aicpu_collectives
-from stages.assemble.match_tasks import with_exact_durations_cut, with_origins
 from stages.assemble.run_names import named_runs
+from stages.assemble.task_columns import with_exact_durations_cut, with_origins
 from stages.model.collective_names import collective_kind, payload_bytes
 from stages.model.collective_peers import with_peers
 from stages.model.dump_metadata import device_info
-from stages.model.implausible_times import with_collective_overruns_cut
+from stages.model.overlong_kernels import with_collective_overruns_cut
 from stages.model.tables import raw
 from stages.model.tables.aicpu import AICPU_TASKS
 from stages.model.tables.communication import COLLECTIVES, GROUPS, TRANSFERS

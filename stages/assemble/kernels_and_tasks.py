@@ -26,7 +26,7 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.algorithms.text_columns import either
-from stages.assemble.match_tasks import with_keys, with_origins
+from stages.assemble.task_columns import with_keys, with_origins
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import raw
 from stages.model.tables.aicpu import AICPU_TASKS

@@ -18,7 +18,6 @@ from stages.algorithms.arrays import (
     count,
     filled,
     find,
-    is_known,
     occurrence,
     order_by,
     pick,
@@ -27,10 +26,10 @@ from stages.algorithms.arrays import (
     with_values,
 )
 from stages.assemble import match_checks
+from stages.assemble.task_columns import with_exact_durations_cut
 from stages.model.dump_metadata import device_info, dump_info
-from stages.model.implausible_times import with_overruns_cut
 from stages.model.lost_records import report_missing_file
-from stages.model.steps import step_at
+from stages.model.overlong_kernels import with_overruns_cut
 from stages.model.tables import raw
 from stages.model.task_keys import task_keys
 
@@ -164,16 +163,6 @@ def with_kernel_overruns_cut(tasks: pl.DataFrame, folder: Path, problems: Proble
     return with_exact_durations_cut(tasks, cut)
 
 
-def with_exact_durations_cut(tasks: pl.DataFrame, cut: pl.DataFrame) -> pl.DataFrame:
-    """`cut`, which is `tasks` with some shorter `duration_ns`, with `exact_duration` to match."""
-    if cut is tasks:
-        return tasks
-    is_whole = cut["duration_ns"] == tasks["duration_ns"]
-    return cut.with_columns(
-        exact_duration=pl.when(is_whole).then("exact_duration").otherwise("duration_ns")
-    )
-
-
 def _ids(tasks: pl.DataFrame, ignored: tuple[str, ...]) -> list[Array]:
     return [
         np.zeros(tasks.height, np.uint16) if name in ignored else tasks[name].to_numpy()
@@ -200,28 +189,3 @@ def _host_rows(
         shared[:] = False
     at[shared] = -1
     return pick(order, at, -1), shared
-
-
-def with_keys(tasks: pl.DataFrame) -> pl.DataFrame:
-    """Add the `key` under which the device logged each of these matched tasks."""
-    ids = (tasks[name].to_numpy() for name in ("logged_stream", "task", "context", "batch"))
-    return with_values(tasks, key=task_keys(*ids))
-
-
-def with_origins(rows: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """Correct the `step`, `op_id` and `launch_ns` that tasks took from their launches.
-
-    A replayed task has no launch of its own. A task with no launch belongs to the step that it
-    starts in, and so does every task if the steps were marked on the device.
-    """
-    if rows["replayed"].any():
-        rows = rows.with_columns(
-            pl.when(~pl.col("replayed")).then(pl.col("step", "op_id", "launch_ns"))
-        )
-    if steps.is_empty():
-        return rows
-    by_start = ~is_known(rows["launch_ns"]) | (steps["marked_on"][0] == "device")
-    if not by_start.any():
-        return rows
-    at_start = step_at(rows["start_ns"], steps)
-    return with_values(rows, step=at_start.zip_with(pl.Series(by_start), rows["step"]))

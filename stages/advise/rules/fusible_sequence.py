@@ -14,14 +14,16 @@ from stages.model.messages.number_text import shortened
 from stages.model.tables.device import COUNTERS, KERNELS
 
 _COLUMNS = ("kernel_id", "step", "op_id", "name", "op_type", "start_ns", "duration_ns")
-_WINDOW = 3
+_SHORTEST_RUN = 3
 # Kernels further apart are not one expression: something else held the host up.
 _MAX_GAP_NS = 1_000_000
 
 
 class FusibleOptions(RuleOptions):
     min_repeats: PositiveInt = Field(6, description="How often three kernels must recur in a row.")
-    max_length: int = Field(10, ge=_WINDOW, description="The most kernels that fuse into one.")
+    max_length: int = Field(
+        10, ge=_SHORTEST_RUN, description="The most kernels that fuse into one."
+    )
     max_busy_share: NonNegativeFloat = Field(
         0.4, description="A run is host bound if its kernels fill less of its wall time."
     )
@@ -36,14 +38,14 @@ class FusibleOptions(RuleOptions):
 def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
     """Recurring runs of small or memory-bound vector kernels."""
     streams = filled(view.compute_kernels("stream")["stream"], -1)
-    if len(streams) < _WINDOW * options.min_repeats:
+    if len(streams) < _SHORTEST_RUN * options.min_repeats:
         return None
     order = np.argsort(streams, kind="stable")
     by_cause, has_counters = _fusible(view, options, order, np.diff(streams[order]) == 0)
     found = [
-        _finding(view, options, cause, _members(view, order, windows, options))
-        for cause, windows in by_cause.items()
-        if np.count_nonzero(windows) >= options.min_repeats
+        _finding(view, options, cause, _members(view, order, triples, options))
+        for cause, triples in by_cause.items()
+        if np.count_nonzero(triples) >= options.min_repeats
     ]
     if not any(found) and not has_counters:
         return NothingFound(view.say("scheduling.fusible_sequence.no_counters"))
@@ -53,7 +55,7 @@ def fusible_sequence(view: DeviceView, options: FusibleOptions) -> Outcome:
 def _fusible(
     view: DeviceView, options: FusibleOptions, order: Ints, same_stream: Flags
 ) -> tuple[dict[str, Flags], bool]:
-    """For each cause, the `windows` of `_members`; and whether any kernel has memory counters."""
+    """For each cause, the `triples` of `_members`; and whether any kernel has memory counters."""
     kernels = view.compute_kernels("kernel_id", "kind")
     moving_ns = _moving_ns(view, kernels)[order]
     vector = is_one_of(kernels["kind"], "vector", "copy")
@@ -62,11 +64,11 @@ def _fusible(
     starts, ends = (times[order] for times in bounds(view.compute_kernels(*SPAN)))
     linked = vector[:-1] & vector[1:] & same_stream
     linked &= starts[1:] - ends[:-1] <= _MAX_GAP_NS
-    # Windows of three are enough: a longer recurring run is a chain of them.
+    # Triples of kernels are enough: a longer recurring run is a chain of them.
     whole = linked[:-1] & linked[1:]
-    busy_ns = _window_sums(ends - starts)
+    busy_ns = _triple_sums(ends - starts)
     host = whole & (busy_ns < options.max_busy_share * (ends[2:] - starts[:-2]))
-    memory = whole & ~host & (_window_sums(moving_ns) > options.min_memory_share * busy_ns)
+    memory = whole & ~host & (_triple_sums(moving_ns) > options.min_memory_share * busy_ns)
     return {"host_bound": host, "memory_bound": memory}, bool(moving_ns.any())
 
 
@@ -83,20 +85,20 @@ def _moving_ns(view: DeviceView, kernels: pl.DataFrame) -> Ints:
     return by_id.take(ids)
 
 
-def _window_sums(values: Ints) -> Ints:
+def _triple_sums(values: Ints) -> Ints:
     sums: Ints = values[:-2] + values[1:-1] + values[2:]
     return sums
 
 
 def _members(
-    view: DeviceView, order: Ints, windows: Flags, options: FusibleOptions
+    view: DeviceView, order: Ints, triples: Flags, options: FusibleOptions
 ) -> pl.DataFrame:
-    """The kernels in windows that recur, numbered by `run`. No kernel is in two runs.
+    """The kernels in triples that recur, numbered by `run`. No kernel is in two runs.
 
-    `order` sorts the kernels by stream. In that order, `windows[i]` says whether kernels i to
+    `order` sorts the kernels by stream. In that order, `triples[i]` says whether kernels i to
     i + 2 could be fused.
     """
-    first = _recurring(view, order, np.flatnonzero(windows), options)
+    first = _recurring(view, order, np.flatnonzero(triples), options)
     member, continued = np.zeros((2, len(order)), bool)
     member[first] = continued[first + 1] = continued[first + 2] = True
     member |= continued
@@ -107,7 +109,7 @@ def _members(
 
 
 def _recurring(view: DeviceView, order: Ints, first: Ints, options: FusibleOptions) -> Ints:
-    """Of the windows that begin at `first`, those whose names and shapes come often enough."""
+    """Of the triples that begin at `first`, those whose names and shapes come often enough."""
     parts = view.parts(KERNELS, "name", "input_shapes", "output_shapes", where=IS_COMPUTE)
     hashes = np.concatenate([one.hash_rows().to_numpy() for one in parts])[order]
     keys = (hashes[first] * 1_000_003 + hashes[first + 1]) * 1_000_003 + hashes[first + 2]

@@ -11,14 +11,11 @@ from pipeline.table import TEXT, Tables
 from pipeline.windows import Windowed
 from stages.algorithms.arrays import (
     Array,
-    Ints,
     filled,
     filtered,
     frame_of,
-    is_known,
     is_one_of,
     nullable,
-    with_values,
 )
 from stages.algorithms.intervals import END
 from stages.analyze.row_lookup import by_device
@@ -29,6 +26,7 @@ from stages.analyze.structure.issued_kernels import COLUMNS, IssuedKernels
 from stages.analyze.structure.partial_steps import partial_steps
 from stages.analyze.structure.phases import kernel_phases
 from stages.analyze.structure.share_steps import SHARE_STEPS
+from stages.analyze.structure.step_calls import step_calls
 from stages.analyze.structure.step_sources import (
     FoundSteps,
     Sequences,
@@ -38,7 +36,6 @@ from stages.analyze.structure.step_sources import (
 )
 from stages.analyze.structure.structure_options import StructureOptions
 from stages.analyze.structure.window_steps import labels_in_window
-from stages.model.collective_names import POINT_TO_POINT
 from stages.model.steps import step_at
 from stages.model.tables.communication import COLLECTIVES
 from stages.model.tables.device import KERNELS
@@ -89,7 +86,7 @@ def find_steps(tables: Tables, options: StructureOptions, context: Context) -> T
         int(labels["is_partial"].sum()),
         "The capture began or ended within a step. That step is left out of means and gates.",
     )
-    calls = _calls(tables[COLLECTIVES], sequences, own or recorded)
+    calls = step_calls(tables[COLLECTIVES], sequences, own or recorded)
     # Other ranks cannot read this one's marks or annotations, so they are told the phases too.
     phases = labels
     if own is not None:
@@ -219,35 +216,6 @@ def _labels(
         "is_partial": np.isin(steps, partial),
     }
     return frame_of(STEP_LABELS, columns, source=found.source)
-
-
-def _calls(collectives: pl.DataFrame, sequences: Sequences, own: FoundSteps) -> pl.DataFrame:
-    """The rows of `step_calls`, with no `phase`. They do not depend on the other ranks' steps."""
-    calls = collectives.select("device", "kernel_id", "group", "kind", "sequence", end_ns=END)
-    is_shared = is_known(calls["kind"]) & ~is_one_of(calls["kind"], *POINT_TO_POINT)
-    calls = filtered(calls, is_shared & is_known(calls["kernel_id"]) & is_known(calls["end_ns"]))
-    parts = []
-    for device, rows in by_device(calls).items():
-        if (sequence := sequences.get(device)) is None:
-            continue
-        steps: Ints = own.steps[device]
-        ids = sequence.kernels["kernel_id"].to_numpy()
-        positions = sequence.by_row(np.arange(len(ids)))[
-            np.searchsorted(ids, rows["kernel_id"].to_numpy())
-        ]
-        edges = np.flatnonzero(np.diff(steps, prepend=NO_STEP - 1, append=NO_STEP - 1))
-        run = np.searchsorted(edges, positions, "right")
-        parts.append(
-            with_values(
-                rows,
-                step=nullable(steps[positions]).cast(pl.Int64),
-                kernels_before=positions - edges[run - 1],
-                kernels_after=edges[run] - positions - 1,
-            )
-        )
-    if not parts:
-        return STEP_CALLS.empty().drop("phase")
-    return pl.concat(parts).with_columns(source=pl.lit(own.source, TEXT), is_open=False)
 
 
 def _keeps_marks(options: StructureOptions) -> bool:

@@ -9,7 +9,7 @@ from pipeline.table import TEXT, Tables
 from pipeline.windows import Large, Windows
 from stages.analyze.vendor_view.communication_summary import classified_exactly
 from stages.analyze.vendor_view.linked_tasks import TASK_IDS
-from stages.assemble.match_tasks import with_keys
+from stages.assemble.task_columns import with_keys
 from stages.model.dump_metadata import device_info
 from stages.model.tables import aicpu, raw
 from stages.model.tables.vendor_layout import CONNECTIONS, LINKED_COLLECTIVES, LINKED_SUBTASKS

@@ -12,8 +12,8 @@ from pipeline.table import Tables
 from pipeline.windows import Large, Windows
 from stages.algorithms.text_columns import each_distinct
 from stages.assemble.kernels_and_tasks import in_capture, with_blocks
-from stages.assemble.match_tasks import with_origins
 from stages.assemble.pmu_merge import pmu_merge
+from stages.assemble.task_columns import with_origins
 from stages.model.collective_names import AICPU_KERNEL
 from stages.model.dump_metadata import device_info, dump_info
 from stages.model.tables import aicpu, raw

@@ -20,8 +20,8 @@ from stages.assemble.match_tasks import (
     with_kernel_overruns_cut,
 )
 from stages.model.dump_metadata import device_info, dump_info
-from stages.model.implausible_times import MIN_OVERRUN_NS
 from stages.model.lost_records import if_many
+from stages.model.overlong_kernels import MIN_OVERRUN_NS
 from stages.model.tables import raw
 from stages.model.task_keys import window_key
 

@@ -55,22 +55,22 @@ def _analyse_phase(
     """The path of each of `steps`, and their rows of `replay_gains`."""
     if not steps["fits"].any():
         return [], [{"change": "free_host", "unknown_reason": "too_large"}]
-    windows, tasks, calls = read_events(scans, job, steps.filter("fits"))
-    windows = windows.join(tasks, "window", "semi", maintain_order="left")
-    if windows.is_empty():
+    device_steps, tasks, calls = read_events(scans, job, steps.filter("fits"))
+    device_steps = device_steps.join(tasks, "device_step", "semi", maintain_order="left")
+    if device_steps.is_empty():
         return [], []
-    knows_launches = not windows["idle_host_ns"].has_nulls()
-    types = _longest_types(windows, tasks, options.kernel_types) if knows_launches else []
+    knows_launches = not device_steps["idle_host_ns"].has_nulls()
+    types = _longest_types(device_steps, tasks, options.kernel_types) if knows_launches else []
     paths, gains = [], []
-    for replay in _replays(windows, tasks, calls):
+    for replay in _replays(device_steps, tasks, calls):
         paths.append(replay.path())
         if knows_launches:
             faster = (replay.gain_with_faster(name) for name, _ in types)
             gains.append([replay.gain_with_free_host(), replay.gain_with_free_kernels(), *faster])
     shared = {
-        "step_ns": round(windows["step_ns"].to_numpy().mean()),
-        "steps": [step for step in windows["step"].unique().sort() if step != NO_STEP],
-        "device_count": windows.n_unique(["profile", "device"]),
+        "step_ns": round(device_steps["step_ns"].to_numpy().mean()),
+        "steps": [step for step in device_steps["step"].unique().sort() if step != NO_STEP],
+        "device_count": device_steps.n_unique(["profile", "device"]),
     }
     if not knows_launches:
         return paths, [{"change": "free_host", "unknown_reason": "no_launch_times", **shared}]
@@ -83,21 +83,23 @@ def _analyse_phase(
 
 
 def _replays(
-    windows: pl.DataFrame, tasks: pl.DataFrame, calls: pl.DataFrame
+    device_steps: pl.DataFrame, tasks: pl.DataFrame, calls: pl.DataFrame
 ) -> Iterator[StepReplay]:
-    for own in windows.partition_by("step"):
-        is_own = pl.col("window").is_in(own["window"].implode())
+    for own in device_steps.partition_by("step"):
+        is_own = pl.col("device_step").is_in(own["device_step"].implode())
         yield StepReplay(own, tasks.filter(is_own), calls.filter(is_own))
 
 
-def _longest_types(windows: pl.DataFrame, tasks: pl.DataFrame, count: int) -> list[tuple[str, int]]:
+def _longest_types(
+    device_steps: pl.DataFrame, tasks: pl.DataFrame, count: int
+) -> list[tuple[str, int]]:
     """The kernel types with the most time in the steps, each with its time per step and device."""
-    step_start = windows.select("window", step_start="start_ns")
+    step_start = device_steps.select("device_step", step_start="start_ns")
     sums = (
-        tasks.join(step_start, "window")
+        tasks.join(step_start, "device_step")
         .filter(pl.col("start_ns") >= pl.col("step_start"), what=KERNEL)
         .group_by("op_type")
-        .agg(time=(pl.col("end_ns") - pl.col("start_ns")).sum() // len(windows))
+        .agg(time=(pl.col("end_ns") - pl.col("start_ns")).sum() // len(device_steps))
         .drop_nulls()
     )
     return [(name, time) for name, time in sums.sort(-pl.col("time"), "op_type").head(count).rows()]

@@ -27,7 +27,7 @@ def read_events(
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The rows of `steps`, their tasks and their blocking calls, all on one clock for the job.
 
-    `steps` are rows of `typical_steps`. Each gains its number as `window`, which the other two
+    `steps` are rows of `typical_steps`. Each gains its number as `device_step`, which the other two
     refer to, and `shift_ns`, which takes its times back to its device's clock.
     """
     matched, offsets = matched_calls(scans, job, steps)
@@ -39,7 +39,7 @@ def read_events(
         steps.join(skews, CAPTURE, "left", maintain_order="left")
         .join(offsets, [*CAPTURE, "step"], "left", maintain_order="left")
         .with_columns(host_shift_ns=host_shift, shift_ns=host_shift - skew)
-        .with_columns(window=pl.int_range(pl.len()))
+        .with_columns(device_step=pl.int_range(pl.len()))
     )
     tasks, calls = _tasks(scans, steps, matched), _blocking_calls(scans, steps)
     moved = pl.col("begin_ns", "start_ns", "end_ns") - pl.col("shift_ns")
@@ -47,8 +47,8 @@ def read_events(
 
 
 def _during(rows: pl.LazyFrame, steps: pl.DataFrame, keys: list[str]) -> pl.LazyFrame:
-    """The rows that overlap a window, once for each such window."""
-    bounds = ("window", "begin_ns", "end_ns", "shift_ns", "host_shift_ns")
+    """The rows that overlap a device's step, once for each such step."""
+    bounds = ("device_step", "begin_ns", "end_ns", "shift_ns", "host_shift_ns")
     start = pl.col("start_ns")
     return (
         rows.filter(start < steps["end_ns"].max(), steps["begin_ns"].min() < END, IS_TIMED)
@@ -58,7 +58,7 @@ def _during(rows: pl.LazyFrame, steps: pl.DataFrame, keys: list[str]) -> pl.Lazy
 
 
 def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFrame:
-    """Kernels, collectives and copies, in order of window, stream and start."""
+    """Kernels, collectives and copies, in order of device step, stream and start."""
     shared = (*CAPTURE, "step", "stream", "name", "role", *_SPAN, "launch_ns")
     kernels = scans[KERNELS].select(*shared, "kernel_id", "op_type").filter(IS_COUNTED)
     others = scans[TASKS].select(shared).filter(EXPLAINS_GAPS)
@@ -70,7 +70,7 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
     role, start, end = pl.col("role"), pl.col("start_ns"), pl.col("end_ns")
     # A copy with no launch would make the host's delay before it pass for the device's.
     copies = others_read.filter(role == "copy", pl.col("launch_ns").is_not_null())
-    waits = others_read.filter(role == "wait").select("window", "stream", last_wait="start_ns")
+    waits = others_read.filter(role == "wait").select("device_step", "stream", last_wait="start_ns")
     is_collective = (role == "collective") | pl.col("overrun_ns").is_not_null()
     # Exports give no stream for a collective. Those of one group run in turn.
     of_group = -1 - pl.col("group").cast(pl.String).rank("dense").cast(pl.Int64).fill_null(0)
@@ -85,14 +85,14 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
             waits.lazy().sort("last_wait"),
             left_on="start_ns",
             right_on="last_wait",
-            by=["window", "stream"],
+            by=["device_step", "stream"],
             check_sortedness=False,
         )
         .with_columns(
             what=pl.when(is_collective)
             .then(COLLECTIVE)
             .otherwise(pl.when(role == "copy").then(COPY).otherwise(KERNEL)),
-            stream=pl.struct("window", queue).rank("dense"),
+            stream=pl.struct("device_step", queue).rank("dense"),
             start_ns=pl.max_horizontal(start, "begin_ns") - pl.col("shift_ns"),
             end_ns=END - pl.col("overrun_ns").fill_null(0) - pl.col("shift_ns"),
             last_wait=pl.col("last_wait") - pl.col("shift_ns"),
@@ -108,7 +108,7 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
             last_wait=pl.col("last_wait").fill_null(NEVER),
         )
         .select(
-            *("window", "step", "stream", "what", "name", "op_type", "kernel_id"),
+            *("device_step", "step", "stream", "what", "name", "op_type", "kernel_id"),
             *("start_ns", "end_ns", "launch_ns", "last_wait", *MATCH_COLUMNS),
         )
         .collect(engine="in-memory")
@@ -116,12 +116,12 @@ def _tasks(scans: Scans, steps: pl.DataFrame, matched: pl.DataFrame) -> pl.DataF
 
 
 def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
-    """The calls that can wait for a device, in order of start, in each process's first window.
+    """The calls that can wait for a device, in order of start, in each process's first device step.
 
     Level 0 may record no such runtime call. The framework's `item()` then stands in for them.
     """
     hosts = steps.group_by("profile", "step").agg(
-        pl.col("window", "shift_ns", "host_shift_ns").first(),
+        pl.col("device_step", "shift_ns", "host_shift_ns").first(),
         (pl.col("begin_ns") - pl.col("shift_ns") + pl.col("host_shift_ns")).min(),
         (pl.col("end_ns") - pl.col("shift_ns") + pl.col("host_shift_ns")).max(),
     )
@@ -132,7 +132,7 @@ def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
         return (
             rows.filter(is_wanted)
             .select(
-                *("window", "name"),
+                *("device_step", "name"),
                 start_ns=pl.col("start_ns") - shift,
                 end_ns=END - shift,
                 is_copy=name.str.contains(_COPIES),
@@ -142,6 +142,6 @@ def _blocking_calls(scans: Scans, steps: pl.DataFrame) -> pl.DataFrame:
         )
 
     calls = named(API, name.str.contains(f"{SYNCHRONIZES}|{_COPIES}"), hosts)
-    if OPS in scans and len(without := hosts.join(calls, "window", "anti")):
+    if OPS in scans and len(without := hosts.join(calls, "device_step", "anti")):
         calls = pl.concat([calls, named(OPS, pl.col("name") == _READS_A_VALUE, without)])
-    return calls.sort("window", "start_ns", -pl.col("end_ns"), "name")
+    return calls.sort("device_step", "start_ns", -pl.col("end_ns"), "name")

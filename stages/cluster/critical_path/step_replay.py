@@ -31,13 +31,15 @@ class StepReplay:
     So work that merely moves across the border between two steps gains nothing.
     """
 
-    def __init__(self, windows: pl.DataFrame, tasks: pl.DataFrame, calls: pl.DataFrame) -> None:
-        self._windows = windows
+    def __init__(
+        self, device_steps: pl.DataFrame, tasks: pl.DataFrame, calls: pl.DataFrame
+    ) -> None:
+        self._device_steps = device_steps
         self._events = pl.concat(
             [
-                tasks.select("window", "name", "op_type", "kernel_id"),
-                calls.select("window", "name"),
-                windows.select("window"),
+                tasks.select("device_step", "name", "op_type", "kernel_id"),
+                calls.select("device_step", "name"),
+                device_steps.select("device_step"),
             ],
             how="diagonal",
         )
@@ -51,7 +53,7 @@ class StepReplay:
             *(int_column(tasks, name) for name in ("launch_ns", "last_wait")),
         )
         _connect_ranks(graph, every, tasks)
-        self._starts, self._ends = _connect_processes(graph, every, windows, tasks, calls)
+        self._starts, self._ends = _connect_processes(graph, every, device_steps, tasks, calls)
         self._times, self._edges = graph.finished()
         edges = self._edges
         spans = self._times[edges.target] - self._times[edges.source]
@@ -63,22 +65,22 @@ class StepReplay:
     def path(self) -> pl.DataFrame:
         """The pieces that lead to the end of the step, on the device where it ends last."""
         last = int(self._times[self._ends].argmax())
-        window = self._windows.row(last, named=True)
+        device_step = self._device_steps.row(last, named=True)
         path = self._paths.path_to(self._ends[last], self._tree)
         # Clocks that are aligned only roughly can make a piece seem to begin after its end.
         ends = np.minimum.accumulate(self._times[self._edges.target[path]][::-1])[::-1]
-        ends = ends.clip(window["start_ns"], window["end_ns"])
-        starts = np.append(window["start_ns"], ends[:-1])
+        ends = ends.clip(device_step["start_ns"], device_step["end_ns"])
+        starts = np.append(device_step["start_ns"], ends[:-1])
         kept = ends > starts
         pieces = self._events[self._edges.event[path[kept]]].with_columns(
             start_ns=starts[kept],
             duration_ns=(ends - starts)[kept],
             what=pl.Series(PIECES, dtype=TEXT).gather(self._edges.what[path[kept]]),
         )
-        owners = self._windows.select(
-            "window", "profile", "rank", "job", "device", "step", "phase", "shift_ns"
+        owners = self._device_steps.select(
+            "device_step", "profile", "rank", "job", "device", "step", "phase", "shift_ns"
         )
-        return pieces.join(owners, "window", maintain_order="left").with_columns(
+        return pieces.join(owners, "device_step", maintain_order="left").with_columns(
             pl.col("start_ns") + pl.col("shift_ns")
         )
 
@@ -126,25 +128,25 @@ def _connect_ranks(graph: Graph, tasks: Tasks, rows: pl.DataFrame) -> None:
 
 
 def _connect_processes(
-    graph: Graph, tasks: Tasks, windows: pl.DataFrame, rows: pl.DataFrame, calls: pl.DataFrame
+    graph: Graph, tasks: Tasks, device_steps: pl.DataFrame, rows: pl.DataFrame, calls: pl.DataFrame
 ) -> tuple[Ints, Ints]:
     """Add each process's host and devices. Returns the nodes of the step's start and of its end."""
     numbers, begin, start, end = (
-        int_column(windows, name) for name in ("window", "begin_ns", "start_ns", "end_ns")
+        int_column(device_steps, name) for name in ("device_step", "begin_ns", "start_ns", "end_ns")
     )
     task_cuts, call_cuts = (
-        np.append(np.searchsorted(int_column(one, "window"), numbers), len(one))
+        np.append(np.searchsorted(int_column(one, "device_step"), numbers), len(one))
         for one in (rows, calls)
     )
-    unnamed = len(rows) + len(calls) + np.arange(len(windows))
+    unnamed = len(rows) + len(calls) + np.arange(len(device_steps))
     call_columns = [
         len(rows) + np.arange(len(calls)),
         *(calls[name].to_numpy() for name in ("start_ns", "end_ns", "is_copy", "is_op")),
     ]
     # After a capture's last kernel, the step goes on until the host ends it.
-    ends_on_host = (windows["is_last"] & windows["idle_host_ns"].is_not_null()).to_numpy()
-    is_due = (rows["step"] <= windows["step"][0]).fill_null(True).to_numpy()
-    is_earlier = (rows["step"] < windows["step"][0]).fill_null(False).to_numpy()
+    ends_on_host = (device_steps["is_last"] & device_steps["idle_host_ns"].is_not_null()).to_numpy()
+    is_due = (rows["step"] <= device_steps["step"][0]).fill_null(True).to_numpy()
+    is_earlier = (rows["step"] < device_steps["step"][0]).fill_null(False).to_numpy()
     is_earlier = is_earlier & np.repeat(begin < start, np.diff(task_cuts))
     begins, starts, ends = graph.add(begin), graph.add(start), graph.add(end)
     graph.connect(ROOT, begins, 0, GAP, unnamed)
@@ -152,7 +154,7 @@ def _connect_processes(
     def connect_step_edge(
         at: int, node: Ints, time_ns: int, counted: Flags, host: HostChain | None
     ) -> None:
-        """Let `node` follow the `counted` tasks of window `at`, and the host if that was later."""
+        """Let `node` follow the `counted` tasks of `at`, and the host if that was later."""
         own = slice(task_cuts[at], task_cuts[at + 1])
         found = own.start + np.flatnonzero(counted[own] & (tasks.what[own] != COPY))
         found = found[np.roll(run_starts(tasks.stream[found]), -1)]
@@ -164,8 +166,8 @@ def _connect_processes(
         sources = np.append(tasks.node[found] + 1, begins[at])
         graph.connect(sources, node.repeat(len(sources)), slack, GAP, unnamed[at])
 
-    firsts = np.flatnonzero(run_starts(int_column(windows, "profile")))
-    for first, stop in zip(firsts, np.append(firsts[1:], len(windows)), strict=True):
+    firsts = np.flatnonzero(run_starts(int_column(device_steps, "profile")))
+    for first, stop in zip(firsts, np.append(firsts[1:], len(device_steps)), strict=True):
         blocking = BlockingCalls(*(one[call_cuts[first] : call_cuts[stop]] for one in call_columns))
         marks = np.append(begin[first:stop], end[first:stop][ends_on_host[first:stop]])
         launched = tasks[task_cuts[first] : task_cuts[stop]]

@@ -17,7 +17,7 @@ from stages.model.collective_names import (
     group_hash,
     payload_bytes,
 )
-from stages.model.implausible_times import with_collective_overruns_cut
+from stages.model.overlong_kernels import with_collective_overruns_cut
 from stages.model.row_ids_and_steps import finish_collectives
 
 _ENUMS = {

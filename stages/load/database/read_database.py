@@ -26,8 +26,8 @@ from stages.load.database.sample_tables import read_readings
 from stages.load.database.schema_checks import check_schema, note_unread_tables, session_span
 from stages.load.database.table_reader import Database, open_database
 from stages.model.collective_peers import with_peers
-from stages.model.implausible_times import with_overruns_cut
 from stages.model.kernel_kinds import CUBE_COUNTERS, classified
+from stages.model.overlong_kernels import with_overruns_cut
 from stages.model.profile_kinds import DATABASE
 from stages.model.row_ids_and_steps import finish_kernels, with_host_steps
 from stages.model.tables.analysis import REPORTED_BREAKDOWN

@@ -33,9 +33,10 @@ from stages.load.kineto.kineto_events import (
     select_kineto_events,
 )
 from stages.load.kineto.merge_leftovers import linkable_calls, without_repeated_events
-from stages.model.implausible_times import stated_span, with_overruns_cut
+from stages.model.implausible_times import stated_span
 from stages.model.kernel_kinds import classified
 from stages.model.marked_ranges import marked_ranges, numbered_messages
+from stages.model.overlong_kernels import with_overruns_cut
 from stages.model.profile_kinds import KINETO
 from stages.model.row_ids_and_steps import (
     finish_kernels,

@@ -14,8 +14,8 @@ from stages.load.text.timeline_json import TimelineEvents
 from stages.load.text.timeline_launches import LAUNCH
 from stages.model import row_ids_and_steps as finishing
 from stages.model.collective_peers import with_peers
-from stages.model.implausible_times import with_collective_overruns_cut, with_overruns_cut
 from stages.model.kernel_kinds import classified
+from stages.model.overlong_kernels import with_collective_overruns_cut, with_overruns_cut
 from stages.model.tables.device import COUNTERS, KERNELS
 
 

@@ -16,8 +16,9 @@ from stages.load.repeated_rows import without_repeats
 from stages.load.text.old_layout import device_of_file
 from stages.load.vendor_spellings import known_ids, plain_formats, plain_shapes, with_kernel_roles
 from stages.model.counter_columns import counter_column
-from stages.model.implausible_times import CaptureSpan, with_overruns_cut, within_capture
+from stages.model.implausible_times import CaptureSpan, within_capture
 from stages.model.kernel_kinds import CUBE_COUNTERS
+from stages.model.overlong_kernels import with_overruns_cut
 from stages.model.tables.device import COUNTERS
 
 _NAME = ("Name", "Op Name")

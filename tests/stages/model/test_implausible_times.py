@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from pipeline.problems import PROBLEMS, Problems
-from stages.model.implausible_times import stated_span, with_overruns_cut, within_capture
+from stages.model.implausible_times import stated_span, within_capture
+from stages.model.overlong_kernels import with_overruns_cut
 from stages.model.tables.device import KERNELS
 from stages.model.tables.statistics import OP_STATISTIC
 from tests.support import tables_of

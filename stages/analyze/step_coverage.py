@@ -11,7 +11,7 @@ from stages.analyze.idle_gaps import precedes_unrecorded
 from stages.analyze.kernel_windows import step_spans
 
 
-class StepWindow:
+class StepCoverage:
     """A step covers its mark and its kernels. A device with no steps has one, numbered null.
 
     A step's index is its place in `numbers`, which lists the steps that have kernels, and then
