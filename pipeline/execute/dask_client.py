@@ -18,9 +18,9 @@ from distributed import Client, Future, KilledWorker
 from pipeline.config.model import Executor
 from pipeline.errors import ExecutorError
 from pipeline.execute.dask_cluster import connected, local_shape, started, worth_spreading
-from pipeline.execute.dask_worker import Spread, outcome_in, run_setup, worker_function
 from pipeline.execute.profile_task import Outcome, ProfileJob, lost
 from pipeline.execute.resources import memory_limit_bytes
+from pipeline.execute.worker_requests import Spread, outcome_in, run_setup, worker_function
 from pipeline.plan.planner import Plan
 from pipeline.version import __version__
 

@@ -15,7 +15,6 @@ import polars as pl
 
 from pipeline.config.model import Executor
 from pipeline.errors import ExecutorError, debugging
-from pipeline.execute.dask_worker import outcome_in, run_setup
 from pipeline.execute.profile_task import Outcome, ProfileJob, lost, process
 from pipeline.execute.resources import (
     MAX_THREADS,
@@ -27,6 +26,7 @@ from pipeline.execute.resources import (
 )
 from pipeline.execute.window_size import room_for_tables
 from pipeline.execute.worker_process import WorkerDied, WorkerProcess
+from pipeline.execute.worker_requests import outcome_in, run_setup
 from pipeline.plan.planner import Plan
 
 MAX_IN_FLIGHT = 8

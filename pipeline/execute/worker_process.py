@@ -45,7 +45,7 @@ class WorkerProcess:
             )
 
     def ask(self, setup: bytes, request: bytes, limit_bytes: int) -> bytes | str:
-        """What `dask_worker.serve` answers in that process, or why the process is unfit."""
+        """What `worker_requests.serve` answers in that process, or why the process is unfit."""
         try:
             self._is_ready = self._is_ready or self._pipe.recv()
             self._pipe.send((setup, request, limit_bytes))
@@ -75,7 +75,7 @@ def main(descriptor: int, threads: int) -> None:
     with suppress(OSError):  # where memory runs out, Linux then kills a worker and not the parent
         Path("/proc/self/oom_score_adj").write_text("1000")
     size_thread_pools(threads)
-    from pipeline.execute.dask_worker import serve  # it imports polars
+    from pipeline.execute.worker_requests import serve  # it imports polars
 
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):  # the parent has ended

@@ -12,7 +12,7 @@ from dask import config
 from distributed import Client, LocalCluster, Security, get_task_stream, get_worker
 
 from pipeline.errors import ExecutorError
-from pipeline.execute import dask_cluster, dask_worker
+from pipeline.execute import dask_cluster, worker_requests
 from stages.simulate import Job, write_job
 from tests.support import cli
 from tests.support.engine import finish, install_toys, needs_slurm, results, wait_for
@@ -207,14 +207,14 @@ def test_adaptive_cluster_starts_a_worker_and_is_given_chunks_and_devices_by_sta
 def test_largest_profile_goes_first_and_asks_for_the_memory_that_workers_declare(toys, monkeypatch):
     toys.write(2, rows=[(0, 1, 1)] * 50)
     toys.write(0, rows=[(0, 1, 1)] * 20)
-    started, process = [], dask_worker.process
+    started, process = [], worker_requests.process
 
     def recording(plan, scratch, job, *limits):
         left = get_worker().state.available_resources["memory"]
         started.append((job.profile.rank, 1000 - left == job.memory_bytes, left == 0))
         return process(plan, scratch, job, *limits)
 
-    monkeypatch.setattr(dask_worker, "process", recording)
+    monkeypatch.setattr(worker_requests, "process", recording)
     shape = {"n_workers": 1, "threads_per_worker": 1, "resources": {"memory": 1000}}
     with cluster_in_this_process(**shape) as (_, remote):
         toys.run(remote)
@@ -306,7 +306,7 @@ def test_local_cluster_waits_for_a_worker_that_is_slow_to_restart():
     [
         "from npuflow import run",
         "from npuflow import compare",
-        "import pipeline.execute.dask_worker",
+        "import pipeline.execute.worker_requests",
     ],
 )
 def test_threads_are_never_the_first_to_use_the_numpy_proxy_of_polars(toys, entry):

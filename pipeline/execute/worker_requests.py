@@ -1,4 +1,4 @@
-"""What runs on a worker. Only bytes cross the wire, so a Dask scheduler needs no npuflow."""
+"""What runs in a worker, ours or Dask's. Only bytes are sent, so a scheduler needs no npuflow."""
 
 import os
 import pickle
@@ -92,7 +92,7 @@ def worker_function() -> Callable[..., bytes | str]:
             sys.path.remove(root)
         if front.__version__ != version:
             return f"it has npuflow {front.__version__}, and this is {version}. Install the same."
-        serve = import_module("pipeline.execute.dask_worker").serve
+        serve = import_module("pipeline.execute.worker_requests").serve
         answer: bytes | str = serve(setup, request, threads, worker.memory_manager.memory_limit)
         return answer
 
