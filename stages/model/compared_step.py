@@ -9,7 +9,7 @@ import polars as pl
 from stages.model.mean_step import state_heading
 from stages.model.messages import messages
 
-_STATE_OF_METRIC = {
+STATE_OF_METRIC = {
     "computing": "computing",
     "transmit": "transfer",
     "wait": "waiting",
@@ -41,7 +41,7 @@ def metric_names(language: str) -> dict[str, str]:
         for key, text in messages("report_compare", language).items()
         if key.startswith("metric.")
     }
-    for metric, state in _STATE_OF_METRIC.items():
+    for metric, state in STATE_OF_METRIC.items():
         names[metric] = state_heading(state, language)
     return names
 

@@ -10,7 +10,7 @@ from pipeline.config.model import SIDES
 from pipeline.context import RunContext
 from pipeline.problems import PROBLEMS, printable
 from pipeline.table import Scans
-from stages.model.compared_step import account_view, with_cause_names
+from stages.model.compared_step import STATE_OF_METRIC, account_view, with_cause_names
 from stages.model.messages.number_text import shortened, time_text
 from stages.model.tables import comparison
 from stages.sinks.report import changes_section, inputs_section, phases_section
@@ -33,13 +33,6 @@ CAUSES_DRAWN = 14
 CAUSE_CARDS = 3
 _UNSURE = "idle_unknown"
 """The pale grey of a change that cannot be told from noise."""
-_COLORS = {
-    "computing": "computing",
-    "transmit": "transfer",
-    "wait": "waiting",
-    "unsplit": "unsplit",
-    "idle": "idle",
-}
 
 
 def comparison_page(scans: Scans, context: RunContext, words: Wording) -> Page:
@@ -109,11 +102,11 @@ def _overview(parts: Mapping[str, Row], sides: pl.DataFrame, words: Wording) -> 
         lead.append(say("lead.within" if step["verdict"] == "noise" else "lead.beyond", **step))
     for side, text in sides.select("side", "bound_text").drop_nulls().iter_rows():
         lead.append(say("lead.bound", side=words(f"column.{side}"), text=text))
-    areas = [parts[metric] for metric in _COLORS if metric in parts]
+    areas = [parts[metric] for metric in STATE_OF_METRIC if metric in parts]
     lengths = {side: sum(area[f"{side}_ns"] or 0 for area in areas) for side in SIDES}
 
     def piece(area: Row, value: str, share: float) -> BarPart:
-        return BarPart(area["label"], _COLORS[area["metric"]], value, share)
+        return BarPart(area["label"], STATE_OF_METRIC[area["metric"]], value, share)
 
     def known(area: Row) -> dict[str, int]:
         return {side: area[f"{side}_ns"] for side in SIDES if area[f"{side}_ns"] is not None}
