@@ -110,10 +110,20 @@ class Files:
             self.staged.popitem()[1].unlink(missing_ok=True)
 
     def store(self, table: Table, rows: pl.DataFrame | Spilled) -> None:
-        self.store_all({table: rows})
+        self._store_at_once({table: rows})
 
     def store_all(self, tables: Mapping[Table, pl.DataFrame | Spilled]) -> None:
         """Write tables with the identity columns: the public ones as Parquet, in one query."""
+        try:
+            self._store_at_once(tables)
+        except OutputError:
+            if len(tables) == 1:
+                raise
+            # The query does not say which file it could not write. Alone, each does.
+            for table, rows in tables.items():
+                self.store(table, rows)
+
+    def _store_at_once(self, tables: Mapping[Table, pl.DataFrame | Spilled]) -> None:
         with ExitStack() as open_files:
             sinks = []
             for table, rows in tables.items():

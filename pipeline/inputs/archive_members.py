@@ -105,6 +105,8 @@ def _of_zip(file: IO[bytes]) -> list[Member]:
         file.read(1)  # `is_zipfile` hides a failed read
         raise BadArchive(_CUT_OFF)
     archive = zipfile.ZipFile(file)
+    if len({info.header_offset for info in archive.infolist()}) < len(archive.infolist()):
+        raise zipfile.BadZipFile("its index gives several files the same bytes")
     found = []
     for info, name in zip(archive.infolist(), _zip_names(archive.infolist()), strict=True):
         if info.flag_bits & _ZIP_IS_ENCRYPTED:

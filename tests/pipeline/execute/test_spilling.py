@@ -13,7 +13,7 @@ from pipeline.config.model import Executor
 from pipeline.errors import ExitCode, ProfileError
 from pipeline.execute import runner
 from pipeline.execute.window_size import window_size
-from pipeline.run_cache import clearing_run_caches
+from pipeline.run_cache import clear_run_caches
 from pipeline.storage.scratch_space import remove_abandoned, spill_folder
 from tests.support.engine import results, wait_for
 
@@ -57,8 +57,8 @@ def test_stages_that_declare_nothing_get_whole_frames(toys, more):
 
 
 def warnings_of(toys, *settings):
-    with clearing_run_caches():
-        finished = toys.run(*settings, watcher=(told := Told()))
+    clear_run_caches()  # as `npuflow.run` leaves them, and other tests' runs do not
+    finished = toys.run(*settings, watcher=(told := Told()))
     assert finished.exit_code == ExitCode.DONE
     return [message for message in told.messages if "could not be kept" in message]
 
