@@ -71,6 +71,7 @@ def run_and_exit(
     from npuflow._cli.console import show_summary, watching
     from npuflow._cli.process import resumable
     from pipeline.config.loading import load_config
+    from pipeline.execute.early_worker import early_worker
     from pipeline.execute.thread_pools import size_thread_pools
     from pipeline.plan.shard import Shard
 
@@ -79,11 +80,12 @@ def run_and_exit(
         config, input=input, output=output, settings=settings or (), overrides=overrides
     )
     size_thread_pools(loaded.executor.threads)
-    from pipeline.execute import runner
-    from stages.sources.find import find_profiles
+    with early_worker(loaded):
+        from pipeline.execute import runner
+        from stages.sources.find import find_profiles
 
-    with resumable(loaded.output), watching() as watcher:
-        finished = runner.run(loaded, find_profiles, watcher, share)
+        with resumable(loaded.output), watching() as watcher:
+            finished = runner.run(loaded, find_profiles, watcher, share)
     with suppress(BrokenPipeError):  # the reader has left, and the exit code still counts
         show_summary(finished, loaded.language)
     raise typer.Exit(finished.exit_code)

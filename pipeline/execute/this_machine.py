@@ -15,6 +15,7 @@ import polars as pl
 
 from pipeline.config.model import Executor
 from pipeline.errors import ExecutorError, debugging
+from pipeline.execute.early_worker import take_early_worker
 from pipeline.execute.profile_task import Outcome, ProfileJob, lost, process
 from pipeline.execute.resources import (
     MAX_THREADS,
@@ -61,7 +62,10 @@ class Layout:
         return self.first_works and self.processes == 1
 
 
-def choose_layout(executor: Executor, jobs: Sequence[ProfileJob], after_kill: bool) -> Layout:
+def choose_layout(
+    executor: Executor, jobs: Sequence[ProfileJob], after_kill: bool, started: int = 0
+) -> Layout:
+    """`started` workers are there already, so no work has to repay their start."""
     machine_bytes = memory_limit_bytes()
     limit_bytes = executor.memory_limit or machine_bytes
     if executor.kind == "threads" or debugging():
@@ -72,7 +76,7 @@ def choose_layout(executor: Executor, jobs: Sequence[ProfileJob], after_kill: bo
     work = {job.profile.id: job.files.size_bytes + _FIXED_COST_BYTES for job in jobs}
     all_work = sum(work.values())
     bounds = [cores, MAX_THREADS, len(jobs), executor.profiles_in_flight or len(jobs)]
-    bounds += [all_work // _WORK_PER_PROCESS_BYTES, limit_bytes // PROCESS_BYTES // 2]
+    bounds += [all_work // _WORK_PER_PROCESS_BYTES + started, limit_bytes // PROCESS_BYTES // 2]
     processes = max(min(bounds), 1)
 
     own_threads = {}
@@ -100,12 +104,14 @@ def on_this_machine(
     after_kill: bool,
 ) -> None:
     """Run the jobs in their order. One whose process dies is tried once more, alone."""
-    executor = plan.config.executor
-    layout = choose_layout(executor, jobs, after_kill)
+    executor, early = plan.config.executor, take_early_worker()
+    layout = choose_layout(executor, jobs, after_kill, started=int(early is not None))
     in_flight = layout.processes
     if layout.first_works_alone:
         in_flight = executor.profiles_in_flight or min(layout.threads, MAX_IN_FLIGHT)
     machine = _Machine(plan, scratch, jobs, layout, in_flight)
+    if early:
+        machine.adopt(early)
     again: list[ProfileJob] = []
 
     def ended(job: ProfileJob, result: Outcome | WorkerDied) -> None:
@@ -179,6 +185,13 @@ class _Machine:
         self._closed = False
         self.unfit: str | None = None
         """Why workers cannot run the stages, such as one that only this interpreter knows."""
+
+    def adopt(self, worker: WorkerProcess) -> None:
+        """Make it the first worker, or stop it if the layout has no place for it."""
+        if self._layout.first_works_alone or worker.threads != self._layout.threads:
+            worker.stop()
+        else:
+            self._workers[0] = worker
 
     def run(self, job: ProfileJob) -> Outcome | WorkerDied:
         if job.profile.id in self._layout.own_threads:

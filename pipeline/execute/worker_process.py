@@ -32,6 +32,7 @@ class WorkerDied(Exception):
 
 class WorkerProcess:
     def __init__(self, threads: int) -> None:
+        self.threads = threads
         self._pipe, far_end = Pipe()
         self._is_ready = False
         python = [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _PROGRAM]
@@ -43,6 +44,10 @@ class WorkerProcess:
                 pass_fds=[far_end.fileno()],
                 process_group=0,  # Ctrl-C reaches only the parent, which ends its workers
             )
+
+    def import_stages(self, names: list[str]) -> None:
+        """Have it import these stages and their libraries while it waits for its first job."""
+        self._pipe.send(names)
 
     def ask(self, setup: bytes, request: bytes, limit_bytes: int) -> bytes | str:
         """What `worker_requests.serve` answers in that process, or why the process is unfit."""
@@ -75,13 +80,16 @@ def main(descriptor: int, threads: int) -> None:
     with suppress(OSError):  # where memory runs out, Linux then kills a worker and not the parent
         Path("/proc/self/oom_score_adj").write_text("1000")
     size_thread_pools(threads)
-    from pipeline.execute.worker_requests import serve  # it imports polars
+    from pipeline.execute.worker_requests import import_stages, serve  # it imports polars
 
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):  # the parent has ended
         pipe.send(True)  # it is ready
         while True:
-            setup, request, limit_bytes = pipe.recv()
+            if isinstance(message := pipe.recv(), list):
+                import_stages(message)
+                continue
+            setup, request, limit_bytes = message
             answer = serve(setup, request, threads, limit_bytes)
             print(end="", flush=True)  # what a user's stage printed
             pipe.send(answer)

@@ -3,15 +3,17 @@
 import os
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from pipeline.config.model import Config
 from pipeline.config.registry import load_stage, registered
-from pipeline.errors import ExecutorError, NpuflowError
+from pipeline.errors import ConfigError, ExecutorError, NpuflowError
 from pipeline.execute.profile_task import Outcome, ProfileJob, process
 from pipeline.execute.resources import MemoryGate, memory_limit_bytes
 from pipeline.execute.window_task import WindowCall, answer_call, forget_profiles
@@ -127,6 +129,13 @@ def serve(setup: bytes, request: bytes, threads: int, memory_bytes: int | None) 
             return pickle.dumps(process(plan, scratch, job, threads, limit_bytes))
     except NpuflowError as error:
         return pickle.dumps(error)
+
+
+def import_stages(names: Sequence[str]) -> None:
+    """Import what a config with these stages needs, before any request has come."""
+    import_module("dask.local")
+    with suppress(ConfigError):  # the process that was started reports mistakes in the config
+        Plan(Config(stages={name: {} for name in names if name in registered()}))
 
 
 def _unseen(paths: Sequence[Path]) -> str | None:

@@ -3,14 +3,16 @@
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from pipeline.config.model import Executor
-from pipeline.execute import this_machine
+from pipeline.execute import runner, this_machine
+from pipeline.execute.early_worker import early_worker
 from pipeline.execute.runner import Watcher
-from tests.support.engine import finish, jobs_of_sizes, results, wait_for
+from tests.support.engine import find_toys, finish, jobs_of_sizes, results, wait_for
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -37,6 +39,41 @@ def test_processes_are_started_only_for_work_that_repays_them(layout):
     assert layout([MIB] * 1000, memory_limit="1GiB") == (2, 32, {})
     assert layout([MIB] * 1000, kind="threads") == (1, 1, {})
     assert layout([50 * GIB, *[MIB] * 1000]) == (32, 6, {"0": 32})
+
+
+@pytest.mark.parametrize("is_worth_it", [True, False])
+def test_comparison_takes_the_early_worker_only_if_it_has_work(toys, monkeypatch, is_worth_it):
+    monkeypatch.delenv("NPUFLOW_DEBUG", raising=False)
+    monkeypatch.syspath_prepend(toys.site)
+    if is_worth_it:
+        monkeypatch.setattr(this_machine, "_WORK_PER_PROCESS_BYTES", 64 * MIB)
+    for rank in (0, 1):
+        toys.hold(rank)
+    sides = {"base": toys.input / "rank0.json", "other": toys.input / "rank1.json"}
+    config = toys.load("executor.threads=2", "stages=[listing, parquet]", input=sides)
+    others = set(psutil.Process().children())
+
+    with early_worker(config), ThreadPoolExecutor(1) as pool:
+        [worker] = set(psutil.Process().children()) - others
+        run = pool.submit(runner.run, config, find_toys, Watcher())
+        try:
+            wait_for(lambda: len(toys.holders()) == 1 + is_worth_it)
+        finally:
+            toys.release()
+
+    assert run.result().exit_code == 0
+    assert set(toys.holders()) == {os.getpid(), *[worker.pid] * is_worth_it}
+    assert not worker.is_running()
+
+
+def test_early_worker_that_nothing_took_is_stopped(toys):
+    config = toys.load("executor.threads=2", input={"base": toys.input, "other": toys.input})
+    others = set(psutil.Process().children())
+
+    with early_worker(config):
+        [worker] = set(psutil.Process().children()) - others
+
+    assert not worker.is_running()
 
 
 def test_large_profile_that_is_killed_is_named_and_the_others_finish(toys, monkeypatch):

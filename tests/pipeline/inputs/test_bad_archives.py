@@ -56,6 +56,8 @@ def zstd(raw):
 
 TAR, ZIP = tar(member("a"), member("b")), zipped("a", "b")
 SECOND_HEADER = 512 + 3072
+LAST_OFFSET = ZIP.rindex(b"PK\1\2") + 42
+"""Where the zip's index says at which byte its last file starts."""
 CASES = {
     "parent": (tar(member("job/../../escaped")), "'job/../../escaped' would land outside"),
     "absolute": (tar(member("/escaped")), "would land outside"),
@@ -92,6 +94,10 @@ CASES = {
     "bad zip": (changed(ZIP, 1500), "corrupt"),
     "zip entry in a comment": (changed(ZIP, ZIP.index(b"PK\1\2") + 32, 99), "index is damaged"),
     "zip folder with bytes": (zipped("a", "b", mode=stat.S_IFDIR), "index is damaged"),
+    "zip files that overlap": (
+        ZIP[:LAST_OFFSET] + bytes(4) + ZIP[LAST_OFFSET + 4 :],
+        "the same bytes",
+    ),
     "zip offset": (changed(ZIP, len(ZIP) - 4, 99), "corrupt"),
     "zstd --long=31": (b"\x28\xb5\x2f\xfd\x00\xa8\x08\x00\x00a" * 9, "zstd -d --long=31"),
     "encrypted": (changed(ZIP, ZIP.index(b"PK\1\2") + 8, 1), "is encrypted"),
