@@ -81,16 +81,8 @@ class Windows:
         of one, and it changes nothing but the problems and counts of `windows.context`.
         """
         alone = replace(self, pool=None, at_once=1)
-        if self.pool is None:
-            yield from (function(item, alone) for item in items)
-            return
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(self.pool.submit(function, item, alone))
-            if len(running) > self.at_once:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        calls = (partial(function, item, alone) for item in items)
+        return results_in_order(calls, self.pool, self.at_once)
 
     def each(
         self,
@@ -166,6 +158,22 @@ class Windowed:
         It gets those columns whole. The others stay in their files.
         """
         return cls(partial(_run_revising, function, table, columns), (table,))
+
+
+def results_in_order(
+    calls: Iterable[Callable[[], Result]], pool: Executor | None, ahead: int
+) -> Iterator[Result]:
+    """Each call's result. While one is being used, the pool works on the next `ahead` calls."""
+    if pool is None:
+        yield from (call() for call in calls)
+        return
+    running: deque[Future[Result]] = deque()
+    for call in calls:
+        running.append(pool.submit(call))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def joined(results: Sequence[Mapping[Name, Spilled]]) -> dict[Name, Spilled]:

@@ -1,14 +1,16 @@
 """The events of a trace as frames, with a few chunks in memory at a time."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
+from pipeline.windows import results_in_order
 from stages.formats.row_storage import Storage
 from stages.formats.time_units import exact_ns, scaled
 from stages.formats.trace_json.chunks import TraceFile
@@ -107,13 +109,9 @@ def read_events(files: Sequence[TraceFile], selector: EventSelector, storage: St
 
 def _select_from_file(file: TraceFile, selector: EventSelector) -> Iterator[Frames]:
     threads = min(pl.thread_pool_size(), _MAX_THREADS)
-    running: deque[Future[Frames]] = deque()
+    calls = (partial(_select_from_chunk, chunk, file, selector) for chunk in file.chunks())
     with ThreadPoolExecutor(threads) as pool:
-        for chunk in file.chunks():
-            running.append(pool.submit(_select_from_chunk, chunk, file, selector))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (one.result() for one in running)
+        yield from results_in_order(calls, pool, threads)
 
 
 def _select_from_chunk(chunk: Chunk, file: TraceFile, selector: EventSelector) -> Frames:
