@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, ByteSize, ConfigDict
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
 Side = Literal["base", "other"]
@@ -48,8 +49,10 @@ class Key(NamedTuple):
 
 
 def keys_of(model: type[BaseModel], prefix: str = "") -> Iterator[Key]:
-    """Each key, followed by those under it."""
+    """Each key, followed by those under it. A key that the JSON Schema leaves out is private."""
     for name, field in model.model_fields.items():
+        if SkipJsonSchema in map(type, field.metadata):
+            continue
         inner = list(models_in(field.annotation))
         default = "" if field.annotation in inner else _default(field)
         choices = tuple(map(str, _literals(field.annotation)))

@@ -13,6 +13,7 @@ from pydantic import (
     PrivateAttr,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from pipeline.errors import ConfigError
 from pipeline.options import Options, Side
@@ -100,11 +101,8 @@ class Executor(Options):
         description="The folder for the parts of a spilled profile, and for copies from archives "
         "and object storage, best on a local disk. Default: inside the output folder.",
     )
-    window_rows: PositiveInt | None = Field(
-        None,
-        description="Spill every profile, and work on about this many rows at a time. It never "
-        "changes a result. Default: chosen from `memory_limit`, for profiles that need it.",
-    )
+    window_rows: SkipJsonSchema[PositiveInt | None] = None
+    """Private, for tests: spill every profile, and work on about this many rows at a time."""
     workers: PoolSize | None = Field(
         None, description="For `local`: how many processes. Default: one for each core, up to 32."
     )

@@ -346,11 +346,12 @@ def _timings_report(timings: Timings, earlier: Timings) -> str:
 
 def _manifest(plan: Plan, finished: Finished, own: RunSummary) -> bytes:
     stages = [{name: one.model_dump(mode="json")} for name, one in plan.options().items()]
+    config = plan.config.model_dump(exclude={"executor": {"window_rows"}})  # a private key
     manifest = {
         "format_version": FORMAT_VERSION,
         "npuflow_version": __version__,
         "exit_code": int(finished.exit_code),
-        "config": {**plan.config.model_dump(), "stages": stages},
+        "config": {**config, "stages": stages},
         "profiles": [
             {**msgspec.to_builtins(one.summary), "reused": one.reused} for one in finished.outcomes
         ],

@@ -7,7 +7,7 @@ import pytest
 import npuflow
 from scripts.reference import promises, settings
 from scripts.reference.pages import PAGES
-from tests.support import ROOT
+from tests.support import ROOT, cli
 
 
 def test_nothing_that_was_promised_has_gone():
@@ -46,3 +46,12 @@ def test_listed_environment_variables_are_those_of_the_code():
     source = "".join(path.read_text(encoding="utf-8") for path in files)
 
     assert set(re.findall(r'"((?:NPUFLOW|SLURM|POLARS)_\w+)"', source)) == set(settings.ENVIRONMENT)
+
+
+def test_private_key_is_neither_promised_nor_in_the_schema():
+    schema = cli("stages", "--schema").stdout
+
+    assert "key executor.memory_limit" in promises.surface()
+    assert "key executor.window_rows" not in promises.surface()
+    assert '"memory_limit"' in schema
+    assert "window_rows" not in schema
