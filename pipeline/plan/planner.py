@@ -1,6 +1,6 @@
 """Orders the stages by their tables, adds missing prerequisites and drops what nothing needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
@@ -98,21 +98,12 @@ class Plan:
 
     def _add_prerequisites(self) -> None:
         """Add stages until every needed table is given. Each can make the sinks need more."""
+        listed = self._given()
         while True:
-            parts = [part for name in self._chosen for part in self._load(name)[0]]
-            given = {*ENGINE_TABLES, *(table for part in parts for table in _made(part))}
-            # Fixed needs first, so that a sink can name the table of a stage that they add.
-            needed = chain(
-                self._returned,
-                *(_for_all_kinds(part, part.needs) for part in parts if not callable(part.needs)),
-                (
-                    table
-                    for name in self._chosen
-                    for node in self._nodes_of(name)
-                    for table in _for_all_kinds(node.stage, node.needs)
-                ),
-            )
-            missing = next((table for table in needed if table not in given), None)
+            given = self._given()
+            missing = next((table for table in self._needed() if table not in given), None)
+            if missing is None:
+                missing = self._lacks_first_maker(listed)
             if missing is None:
                 return
             maker = next((name for name in missing.made_by if name not in self._chosen), None)
@@ -122,6 +113,33 @@ class Plan:
                     "List the stage that makes it."
                 )
             self._chosen.append(maker)
+
+    def _lacks_first_maker(self, listed: set[Table]) -> Table | None:
+        """A needed table that only a later one of its makers gives, added for another table.
+
+        That matters to a sink that takes every offered table: without the first maker, what it
+        writes would depend on the order of the stages.
+        """
+        needed = dict.fromkeys(self._needed())
+        if not all(table.run_wide or table in needed for table in self.offered()):
+            return None
+        added = (table for table in needed if table.made_by and table not in listed)
+        return next((table for table in added if table.made_by[0] not in self._chosen), None)
+
+    def _given(self) -> set[Table]:
+        parts = (part for name in self._chosen for part in self._load(name)[0])
+        return {*ENGINE_TABLES, *(table for part in parts for table in _made(part))}
+
+    def _needed(self) -> Iterator[Table]:
+        """Fixed needs come first, so that a sink can name the table of a stage that they add."""
+        yield from self._returned
+        for name in self._chosen:
+            for part in self._load(name)[0]:
+                if not callable(part.needs):
+                    yield from _for_all_kinds(part, part.needs)
+        for name in self._chosen:
+            for node in self._nodes_of(name):
+                yield from _for_all_kinds(node.stage, node.needs)
 
     def _require_distinct_table_names(self) -> None:
         """Two tables with one name would be written to the same files."""

@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.config.loading import load_config
 from pipeline.errors import ConfigError
 from pipeline.plan.planner import Plan
 from tests.support.engine import forget_packages
@@ -28,6 +29,17 @@ def test_prerequisite_for_one_kind_is_added_for_that_kind_alone(toys):
     assert list(plan.options()) == ["raw_only"]
     assert names(plan.for_kind("raw").nodes) == ["numbers", "raw_only"]
     assert names(plan.for_kind("text").nodes) == []
+
+
+@pytest.mark.parametrize(
+    "stages", [["advisor", "cluster"], ["cluster", "advisor"], ["report"]], ids=" ".join
+)
+def test_decoders_own_tables_are_written_whichever_maker_was_added_first(stages):
+    plan = Plan(load_config({"stages": [*stages, "parquet"]}))
+
+    sinks = [node for node in plan.for_kind("raw").nodes if node.name == "parquet"]
+    written = {table.name for node in sinks for table in node.needs}
+    assert {"dpu_kernels", "flips"} <= written
 
 
 def test_listed_stage_stands_in_for_the_usual_maker(toys):
