@@ -145,8 +145,8 @@ class Config(Options):
     )
     prefer: Literal["database", "text", "raw"] | None = Field(
         None,
-        description="The form to read where a profile has several. Default: the first of these "
-        "that it has.",
+        description="The form to read where a profile has several. Default: the most complete "
+        "one, and among equals the first of these.",
     )
     search_archives: bool = Field(
         False,

@@ -63,7 +63,8 @@ class Bucket:
         except ImportError as error:
             raise ConfigError(
                 f"{as_given(url)}: object storage needs the package {error.name}, which comes with "
-                'npuflow\'s extra s3. In a clone, run: pip install ".[s3]"'
+                "npuflow's extra s3. In a clone, repeat the command with which you installed "
+                'npuflow, with the extra, as in: pip install ".[s3]"'
             ) from None
         settings = sorted(one for one in os.environ.items() if one[0].startswith("AWS_"))
         with self._asking():

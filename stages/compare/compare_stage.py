@@ -46,7 +46,7 @@ _DETAILS: dict[Kind, Callable[[Runs, CompareOptions], pl.DataFrame]] = {
 
 
 def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> Tables:
-    """Compare two runs, and explain the difference in step time."""
+    """Make the comparison's tables from the sums of both sides' profiles."""
     runs = compared_runs(scans, options)
     found: dict[str, pl.DataFrame] = {
         kind: compute(runs, options) for kind, compute in _DETAILS.items() if options.wants(kind)
@@ -111,6 +111,7 @@ COMPARE = (
         all_steps=True,
         in_outline=True,
         columns={SEGMENTS: SEGMENT_COLUMNS},
+        doc="Compare two runs, and explain the difference in step time.",
     ),
     Stage(
         sum_profile,

@@ -55,3 +55,9 @@ def test_private_key_is_neither_promised_nor_in_the_schema():
     assert "key executor.window_rows" not in promises.surface()
     assert '"memory_limit"' in schema
     assert "window_rows" not in schema
+
+
+def test_stage_with_several_parts_is_described_as_a_whole():
+    described = {name: description for name, description, _ in settings.stages()}
+
+    assert described["compare"].startswith("Compare two runs")
