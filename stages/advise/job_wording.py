@@ -42,6 +42,9 @@ def _advice_from_the_job(row: Row, job: Row | None) -> list[str]:
             else:
                 names = [*(names or ["all_there"]), *([] if is_whole else ["size_unknown"])]
         return [f"communication.{EXPOSED}.waiting.{name}" for name in names]
+    if row["id"] == f"{EXPOSED}/unsplit" and job and is_whole is None and job["rank_count"] > 1:
+        # These may be all the ranks, so asking for the others could be of no use.
+        return [f"communication.{EXPOSED}.unsplit.size_unknown"]
     if row["id"] in (f"{EXPOSED}/unsplit", "retransmission") and job and not is_whole:
         return [f"communication.{row['id'].replace('/', '.')}.some_missing"]
     return []

@@ -1,6 +1,7 @@
 import pytest
 
 from stages.advise.job_wording import _advice_from_the_job
+from stages.model.messages import say
 from stages.model.whole_job import is_whole_job
 
 
@@ -24,3 +25,21 @@ def test_a_job_is_whole_only_if_its_size_is_known(
 
     assert is_whole_job(job) is is_whole
     assert [key.rpartition(".")[2] for key in keys] == sentences
+
+
+@pytest.mark.parametrize(
+    ("rank_count", "missing_ranks", "words"),
+    [
+        (4, [], "do not record how many ranks"),
+        (2, [2, 3], "all ranks together"),
+        (1, [], "all ranks together"),
+    ],
+)
+def test_unsplit_time_asks_for_more_ranks_only_if_some_are_missing(
+    rank_count, missing_ranks, words
+):
+    job = {"rank_count": rank_count, "world_size": None, "missing_ranks": missing_ranks}
+
+    [key] = _advice_from_the_job({"id": "exposed_communication/unsplit"}, job)
+
+    assert words in say(key, "en")
