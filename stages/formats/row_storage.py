@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from pipeline.context import Context
 from pipeline.spilled import Spilled
 from pipeline.table import Table, Tables
 from pipeline.windows import Given, Keyed, Large, Windowed, Windows
+from stages.algorithms.arrays import Flags, filtered, is_sorted, order_by, sorted_by, taken
 
 Change = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -37,9 +39,15 @@ class Storage:
             return None
         return max(self.windows.rows * _TEXT_BYTES_PER_ROW, _LEAST_CHUNK_BYTES)
 
-    def runs(self, rows: Spilled) -> list[Spilled]:
-        """Consecutive rows, a window at a time. There is always at least one run."""
-        return [rows] if self.windows is None else rows.in_runs_of(self.windows.rows)
+    def runs(self, rows: Spilled, overlap: int = 0) -> list[Spilled]:
+        """Consecutive rows, a window at a time. There is always at least one run.
+
+        With `overlap`, each run ends with so many rows of the next.
+        """
+        if self.windows is None:
+            return [rows]
+        size = self.windows.rows
+        return [rows.between(at, at + size + overlap) for at in range(0, rows.height or 1, size)]
 
     def slices(self, frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
         """The same for rows that are in memory, so that what is made of them need not be."""
@@ -57,6 +65,26 @@ class Storage:
             return self.keep(function(*(rows.read() for rows, _ in tables)))
         windows = self.windows.by_key(*tables)
         return self.joined(function(*(rows.read() for rows in window)) for window in windows)
+
+    def parts_by_key(self, rows: Spilled, key: str) -> list[Spilled]:
+        """Windows of rising keys, in which the rows keep their order."""
+        if self.windows is None:
+            return [rows]
+        return [part for (part,) in self.windows.by_key((rows, pl.col(key)))]
+
+    def sorted_by(self, rows: Spilled, key: str) -> Spilled:
+        """A stable sort by an integer column with no nulls."""
+        if self.windows is None:
+            return self.keep(sorted_by(rows.read(), key))
+        return self.windows.sort(rows, pl.col(key))
+
+    def sorted_in_groups(self, rows: Spilled, group: str, *keys: str) -> Spilled:
+        """A stable sort by `group` and then `keys`. A group may be larger than a window."""
+        if self.windows is None:
+            return self.keep(_in_order((group, *keys), rows.read()))
+        rows = self.by_key(partial(_in_order, keys), (rows, pl.col(keys[0])))
+        groups = rows.distinct(group).sort().to_numpy()
+        return Spilled.concat(self.windows.split(rows, pl.col(group), groups[1:]))
 
     def matched(self, rows: pl.DataFrame, others: Spilled, keys: Sequence[str]) -> pl.DataFrame:
         """For each of `rows`, the other columns of the first of `others` that has the same keys.
@@ -93,8 +121,13 @@ class Storage:
             return rows
         is_kept = np.zeros(rows.height, bool)
         is_kept[kept.to_numpy()] = True
+        return self.filtered(rows, is_kept)
+
+    def filtered(self, rows: Spilled, is_kept: Flags) -> Spilled:
+        if is_kept.all():
+            return rows
         marked = rows.with_columns(Spilled.held(pl.DataFrame({"is_kept": is_kept})))
-        return self.map(lambda run: run.filter("is_kept").drop("is_kept"), marked)
+        return self.map(lambda run: filtered(run.drop("is_kept"), run["is_kept"]), marked)
 
     def table(self, table: Table, rows: Spilled | pl.DataFrame | None) -> Spilled | pl.DataFrame:
         """The rows as a stage gives them: with the table's columns, and spilled if need be."""
@@ -117,6 +150,11 @@ class Storage:
         if others:
             rows = rows.with_columns(self.map(lambda run: table.conform(run)[others], source))
         return rows.select(*table.schema)
+
+
+def _in_order(keys: Sequence[str], rows: pl.DataFrame) -> pl.DataFrame:
+    order = order_by(*(rows[name].to_numpy() for name in keys))
+    return rows if is_sorted(order) else taken(rows, order)
 
 
 IN_MEMORY = Storage()

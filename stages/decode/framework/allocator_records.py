@@ -1,6 +1,7 @@
 """The allocator's records, as allocations and as samples of its totals."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,21 +9,20 @@ import polars as pl
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.arrays import (
-    Ints,
     filtered,
+    first_known,
     is_known,
     is_one_of,
     next_rows,
     pick,
-    sorted_by,
     taken,
     with_values,
 )
 from stages.algorithms.group_ids import group_ids
 from stages.algorithms.intervals import Intervals
-from stages.algorithms.nesting import holder_rows
 from stages.algorithms.text_columns import category_codes, each_distinct
 from stages.decode.framework.framework_folder import FrameworkFolder
+from stages.decode.framework.spans_by_time import SpansByTime
 from stages.formats import framework_records
 from stages.formats.memory_rows import memory_in_order, memory_on_devices
 from stages.model.tables.host import MEMORY
@@ -33,46 +33,54 @@ _COMPONENTS = {
     framework_records.CACHING_ALLOCATOR: "framework",
     framework_records.WORKSPACE: "workspace",
 }
+_SPAN = ("thread", "start_ns", "duration_ns")
 _OPERATOR = r"^(?:aten|npu)|^\w+::\w+$"
 """An op of PyTorch's dispatcher, unlike a range around the call of CANN such as `aclnnMm`."""
 
 
 def read_memory(
-    folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame | None, steps: pl.DataFrame
+    folder: FrameworkFolder, ops: Spilled, jobs: Spilled | None, steps: pl.DataFrame
 ) -> Spilled | None:
     """Rows with the columns of both `memory` and `allocator_records`."""
     storage, events = folder.storage, _events(folder)
     if events is None:
         return None
-    samples = storage.joined(map(_BOTH.conform, storage.slices(events)))
-    parts = storage.slices(_allocations(events))
+    samples = storage.map(_BOTH.conform, events)
+    allocations = storage.by_key(_allocations, (events.with_row_numbers("row"), pl.col("address")))
+    allocations = storage.in_file_order(allocations, "row")
     del events
-    allocations = storage.joined(_BOTH.conform(_with_ops(part, ops, jobs)) for part in parts)
-    del parts
+    ops_by_time = SpansByTime(ops.select("op_id", "name", *_SPAN), storage)
+    jobs_by_time = None if jobs is None else SpansByTime(storage.map(_job_spans, jobs), storage)
+    allocations = storage.map(partial(_with_ops, ops_by_time, jobs_by_time), allocations)
     memory = memory_in_order([allocations, samples], steps, storage)
     return memory_on_devices(memory, folder.devices, folder.context, storage)
 
 
-def _events(folder: FrameworkFolder) -> pl.DataFrame | None:
+def _events(folder: FrameworkFolder) -> Spilled | None:
     events = folder.tagged(framework_records.MEMORY_FILE, framework_records.MEMORY_USAGES)
     if events is None:
         return None
-    events = _in_newest_layout(events)
-    events = sorted_by(filtered(events, events["device_type"] == framework_records.NPU), "time")
+    storage = folder.storage
+    events = storage.sorted_by(storage.map(_npu_events, events), "time_ns")
     # With several indexes, it takes the records of each to tell which device it is.
-    if folder.skim and events["device"].min() == events["device"].max():
-        events = _during(events, folder.skim.spans)
-    return events.with_columns(
-        pl.col("allocated", "reserved", "active").name.suffix("_bytes"),
+    if folder.skim and len(events.distinct("device")) == 1:
+        columns = ("time_ns", "component", "address", "event", "allocator")
+        events = storage.chosen(events, columns, partial(_during, spans=folder.skim.spans))
+    return events
+
+
+def _npu_events(records: pl.DataFrame) -> pl.DataFrame:
+    events = _in_newest_layout(filtered(records, records["device_type"] == framework_records.NPU))
+    totals = {name: f"{name}_bytes" for name in ("allocated", "reserved", "active")}
+    return events.rename({"time": "time_ns", **totals}).with_columns(
         pl.col("component").replace_strict(_COMPONENTS, default="other", return_dtype=TEXT),
-        time_ns="time",
         kind=pl.lit("sample", TEXT),
     )
 
 
 def _during(events: pl.DataFrame, spans: Intervals) -> pl.DataFrame:
     """The events in `spans`, and after each span the one that may release a block of it."""
-    times = events["time"].to_numpy()
+    times = events["time_ns"].to_numpy()
     firsts, stops = times.searchsorted(spans.starts), times.searchsorted(spans.ends, "right")
     parts = [events.clear()]
     for first, stop, following in zip(firsts, stops, [*firsts[1:], len(times)], strict=False):
@@ -122,7 +130,7 @@ def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     readings = events[["time_ns", *TOTALS]]
     at_release = taken(readings, releases)
     return with_values(
-        taken(events[["device", "component", "thread", "size", "stream"]], rows),
+        taken(events[["row", "device", "component", "thread", "size", "stream"]], rows),
         **taken(readings, np.where(allocates[rows], rows, -1)).to_dict(),
         **{f"release_{total}": at_release[total] for total in TOTALS},
         release_ns=at_release["time_ns"],
@@ -130,26 +138,38 @@ def _allocations(events: pl.DataFrame) -> pl.DataFrame:
     ).with_columns(kind=pl.lit("allocation", TEXT), size_bytes=pl.col("size").abs())
 
 
+def _job_spans(jobs: pl.DataFrame) -> pl.DataFrame:
+    spans = jobs[["thread", "start_ns", "op_thread", "queued_ns"]]
+    return with_values(spans, duration_ns=jobs["end_ns"] - jobs["start_ns"])
+
+
 def _with_ops(
-    allocations: pl.DataFrame, ops: pl.DataFrame, jobs: pl.DataFrame | None
+    ops: SpansByTime, jobs: SpansByTime | None, allocations: pl.DataFrame
 ) -> pl.DataFrame:
-    """Add the `name` and `op_id` of the op that asked for each allocation."""
-    is_own = is_one_of(ops["name"], *framework_records.ALLOCATOR_RANGES)
-    ops = filtered(ops, is_known(ops["name"]) & ~is_own)
+    """Add the `name` and `op_id` of the op that asked for each allocation.
+
+    Within a queued job, that is the innermost operator around the job's enqueue, or else the
+    innermost range.
+    """
     threads, times_ns = allocations["thread"], allocations["time_ns"]
-    op_rows = holder_rows(ops, threads, times_ns)
-    if jobs is not None:
-        jobs = with_values(jobs, duration_ns=jobs["end_ns"] - jobs["start_ns"])
-        job_rows = holder_rows(jobs, threads, times_ns)
-        if (is_queued := job_rows >= 0).any():
-            op_rows[is_queued] = _queuing_ops(taken(jobs, job_rows[is_queued]), ops)
-    return with_values(allocations, **taken(ops[["op_id", "name"]], op_rows).to_dict())
+    job = None if jobs is None else jobs.holders(threads, times_ns)
+    if job is None or not len(queued := np.flatnonzero(is_known(job["queued_ns"]))):
+        found = ops.holders(threads, times_ns, _named_ranges)
+    else:
+        threads = first_known(job["op_thread"], threads)
+        times_ns = first_known(job["queued_ns"], times_ns)
+        ranges = ops.holders(threads, times_ns, _named_ranges)
+        operators = ops.holders(threads[queued], times_ns[queued], _operators)
+        rows, known = np.arange(len(ranges)), np.flatnonzero(is_known(operators["op_id"]))
+        rows[queued[known]] = len(ranges) + known
+        found = taken(pl.concat([ranges, operators])[["op_id", "name"]], rows)
+    return _BOTH.conform(with_values(allocations, op_id=found["op_id"], name=found["name"]))
 
 
-def _queuing_ops(jobs: pl.DataFrame, ops: pl.DataFrame) -> Ints:
-    """The row of the innermost operator around each job's enqueue, or of the innermost range."""
-    is_operator = each_distinct(ops["name"], lambda name: name.str.contains(_OPERATOR))
-    operators = np.flatnonzero(is_operator.to_numpy())
-    enqueues = jobs["op_thread"], jobs["queued_ns"]
-    rows = pick(operators, holder_rows(taken(ops, operators), *enqueues), -1)
-    return rows if (rows >= 0).all() else np.where(rows >= 0, rows, holder_rows(ops, *enqueues))
+def _named_ranges(ops: pl.DataFrame) -> pl.DataFrame:
+    is_allocators = is_one_of(ops["name"], *framework_records.ALLOCATOR_RANGES)
+    return filtered(ops, is_known(ops["name"]) & ~is_allocators)
+
+
+def _operators(ops: pl.DataFrame) -> pl.DataFrame:
+    return filtered(ops, each_distinct(ops["name"], lambda name: name.str.contains(_OPERATOR)))

@@ -7,7 +7,7 @@ from pipeline.spilled import Spilled
 from pipeline.stage import Options, Stage
 from pipeline.table import Table, Tables
 from pipeline.windows import Given
-from stages.algorithms.arrays import filtered, is_one_of
+from stages.algorithms.arrays import is_one_of
 from stages.decode.framework.allocator_records import read_memory
 from stages.decode.framework.chosen_time import TASK_COLUMNS
 from stages.decode.framework.framework_folder import FrameworkFolder
@@ -48,9 +48,10 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     ops = read_ops(folder, modules, in_full=context.wants(HOST_OPS))
     del modules
     given[OP_SPANS] = storage.table(OP_SPANS, ops)
-    working = ops.read("op_id", "kind", "name", "thread", "start_ns", "duration_ns")
-    working = filtered(working, is_one_of(working["kind"], "op", "step"))
-    host_steps = profiler_steps(working)
+    kinds = ops.read("kind").to_series()
+    working = ops.select("op_id", "kind", "name", "thread", "start_ns", "duration_ns")
+    host_steps = profiler_steps(working.read(where=kinds == "step"))
+    working = storage.filtered(working, is_one_of(kinds, "op", "step"))
     steps = marked_steps(tables[STEP_MARKS]) if host_steps.is_empty() else host_steps
     if context.wants(HOST_OPS):
         in_steps = storage.map(lambda run: with_host_steps(run, steps), ops.select("start_ns"))
@@ -67,7 +68,8 @@ def _read(tables: Tables, context: Context, storage: Storage) -> Given:
     given[MEMORY] = _with_cann_memory(memory, tables, steps, storage)
     del memory, working
     if jobs is not None and context.wants(QUEUED_JOBS):
-        given[QUEUED_JOBS] = storage.table(QUEUED_JOBS, with_host_steps(jobs, steps, "queued_ns"))
+        jobs = storage.map(lambda run: with_host_steps(run, steps, "queued_ns"), jobs)
+        given[QUEUED_JOBS] = storage.table(QUEUED_JOBS, jobs)
     if context.wants(PYTHON_CALLS):
         given[PYTHON_CALLS] = PYTHON_CALLS.conform(with_host_steps(function_calls(folder), steps))
     return {**given, STEPS: steps}

@@ -8,7 +8,8 @@ import polars as pl
 
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
-from stages.algorithms.arrays import filtered, with_values
+from stages.algorithms.arrays import count, with_values
+from stages.algorithms.intervals import bounds
 from stages.decode.framework.framework_folder import FrameworkFolder
 from stages.formats import framework_records
 from stages.model.host_ops import AUTOGRAD, frames_as_lines, kind_of_op
@@ -39,32 +40,42 @@ def _parts(
     folder: FrameworkFolder, modules: pl.DataFrame | None, in_full: bool
 ) -> Iterator[pl.DataFrame]:
     yield _OPS.empty() if modules is None else modules
-    yield read_ranges(folder, in_full)
+    yield from read_ranges(folder, in_full)
     yield _collections(folder)
 
 
-def report_lost_ops(folder: FrameworkFolder, ops: pl.DataFrame, jobs: pl.DataFrame) -> None:
+def report_lost_ops(folder: FrameworkFolder, ops: Spilled, jobs: Spilled) -> None:
     """Report ranges that stop while their threads go on putting jobs in the task queue."""
     path = folder.path / framework_records.OP_RANGE_FILE
-    if ops.is_empty():
+    if not ops.height:
         detail = "Jobs were queued, but no op is known. Ops were not recorded, or the file is lost."
-        folder.problems.note(path, "absent_records", if_many(len(jobs), 0), detail)
+        folder.problems.note(path, "absent_records", if_many(jobs.height, 0), detail)
         return
-    late = filtered(jobs, jobs["queued_ns"] > (ops["start_ns"] + ops["duration_ns"]).max())
-    if if_many(len(late), len(jobs) - len(late)):
-        lost = int(late["op_thread"].is_in(ops["thread"].unique().implode()).sum())
+    last_ns = max(bounds(part)[1].max() for part in ops.frames("start_ns", "duration_ns"))
+    is_late = jobs.read("queued_ns").to_series() > last_ns
+    late = count(is_late.to_numpy())
+    if if_many(late, jobs.height - late):
+        threads = jobs.read("op_thread", where=is_late).to_series()
+        lost = int(threads.is_in(ops.distinct("thread").implode()).sum())
         detail = "Jobs queued after the last op of this file. Steps may be missing. Copy it again."
-        folder.problems.damage(path, "lost_records", if_many(lost, len(jobs) - lost), detail)
+        folder.problems.damage(path, "lost_records", if_many(lost, jobs.height - lost), detail)
 
 
-def read_ranges(folder: FrameworkFolder, in_full: bool) -> pl.DataFrame:
+def read_ranges(folder: FrameworkFolder, in_full: bool) -> Iterator[pl.DataFrame]:
+    """The file's ranges from last to first, in one or more frames."""
     texts = ("name", "shapes", "dtypes", "stack") if in_full else ("name",)
     records = folder.tagged(framework_records.OP_RANGE_FILE, framework_records.OP_RANGES, *texts)
     if records is None:
-        return _OPS.empty()
+        yield _OPS.empty()
+        return
     # A range is written when it ends. Reversed, the outer of two with equal times is first.
-    ops = records.reverse()
-    ops = with_values(ops, start_ns=ops["start"], duration_ns=ops["end"] - ops["start"])
+    for run in reversed(folder.storage.runs(records)):
+        yield _as_ops(run.read().reverse(), in_full)
+
+
+def _as_ops(records: pl.DataFrame, in_full: bool) -> pl.DataFrame:
+    starts = records["start"]
+    ops = with_values(records, start_ns=starts, duration_ns=records["end"] - starts)
     ops = ops.with_columns(kind=kind_of_op(ops["name"]), **AUTOGRAD)
     if "scope" in ops:
         ops = with_values(ops, is_user_range=ops["scope"] == framework_records.USER_SCOPE)

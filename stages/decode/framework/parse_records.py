@@ -1,12 +1,13 @@
 """From the bytes of a `FRAMEWORK` file to a frame with a row for each sound record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from pipeline.problems import Problems
+from pipeline.spilled import Spilled
 from pipeline.table import TEXT
 from stages.algorithms.arrays import Array, Flags, Ints, taken
 from stages.algorithms.text_columns import decoded
@@ -22,6 +23,7 @@ from stages.decode.framework.record_index import (
 from stages.formats.arrow_columns import from_arrow
 from stages.formats.cann_records import Layout
 from stages.formats.framework_records import HEADER, Tagged
+from stages.formats.row_storage import Storage
 from stages.sources.regular_files import is_regular
 
 
@@ -41,17 +43,18 @@ def read_tagged(
     layouts: Sequence[Tagged],
     texts: Sequence[str],
     problems: Problems,
-    chunk_bytes: int | None,
+    storage: Storage,
     only: RecordIndex | None = None,
-) -> pl.DataFrame | None:
+) -> Spilled | None:
     """The fixed part and these text fields of each record. None if the file gives nothing.
 
-    With `chunk_bytes`, only about so much of the file is in memory at a time.
+    In a spilled profile, only a stretch of the file and its records are in memory at a time.
     With `only`, the other records are passed over.
     """
+    chunk_bytes = storage.chunk_bytes
     try:
         if only is not None:
-            return _records(only, texts, problems, chunk_bytes or 16 * BLOCK_BYTES)
+            return storage.joined(_records(only, texts, problems, chunk_bytes or 16 * BLOCK_BYTES))
         file = _opened(path, problems, is_whole=chunk_bytes is None)
         if not file.size:
             return None
@@ -62,7 +65,7 @@ def read_tagged(
             )
             problems.damage(path, "framework_layout", file.size, detail)
             return None
-        return _records(found[0], texts, problems, chunk_bytes or file.size)
+        return storage.joined(_records(found[0], texts, problems, chunk_bytes or file.size))
     except OSError as error:
         _count_unreadable(path, error, problems)
         return None
@@ -70,18 +73,17 @@ def read_tagged(
 
 def _records(
     index: RecordIndex, texts: Sequence[str], problems: Problems, step: int
-) -> pl.DataFrame:
+) -> Iterator[pl.DataFrame]:
     file, path, tagged = index.file, index.file.path, index.tagged
-    frames, read_bytes = [], index.skipped_bytes
+    read_bytes = index.skipped_bytes
     for data, starts, ends in index.stretches(step):
         sound, fields = _fields(data, tagged, texts, starts, ends)
         read_bytes += int((ends - starts)[sound].sum())
         columns = _columns(records_at(data, tagged.fixed, starts[sound]))
         for name, bounds in fields.items():
             columns.append(_texts(data, bounds[sound], path, problems).alias(name))
-        frames.append(pl.DataFrame(columns))
+        yield pl.DataFrame(columns)
     _count_lost(path, file.size - read_bytes, problems)
-    return pl.concat(frames, rechunk=True)
 
 
 def read_bare(path: Path, layout: Layout, problems: Problems) -> pl.DataFrame | None:

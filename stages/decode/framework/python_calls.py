@@ -30,9 +30,7 @@ def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
     if (early := folder.path / framework_records.EARLY_MODULE_FILE).is_file():
         detail = "Module calls of torch_npu 6.0.RC1 or RC2 are not read. Its export has them."
         folder.problems.note(early, "early_modules", 1, detail)
-    names = folder.tagged(
-        framework_records.TRACER_NAME_FILE, framework_records.TRACER_NAMES, "name"
-    )
+    names = _read_names(folder)
     events = folder.bare(framework_records.TRACER_EVENT_FILE, framework_records.TRACER_EVENT)
     if events is None:
         return None
@@ -58,14 +56,19 @@ def module_calls(folder: FrameworkFolder) -> pl.DataFrame | None:
 def function_calls(folder: FrameworkFolder) -> pl.DataFrame:
     """The calls that `module_calls` leaves out, in start order. It has reported any damage."""
     folder = replace(folder, context=replace(folder.context, problems=Problems()))
-    names = folder.tagged(
-        framework_records.TRACER_NAME_FILE, framework_records.TRACER_NAMES, "name"
-    )
+    names = _read_names(folder)
     events = folder.bare(framework_records.TRACER_EVENT_FILE, framework_records.TRACER_EVENT)
     if events is None or names is None:
         return PYTHON_CALLS.empty()
     functions = _names_by_key(names, of_modules=False)
     return _named(_calls(events, functions), functions)
+
+
+def _read_names(folder: FrameworkFolder) -> pl.DataFrame | None:
+    names = folder.tagged(
+        framework_records.TRACER_NAME_FILE, framework_records.TRACER_NAMES, "name"
+    )
+    return None if names is None else names.read()
 
 
 def _names_by_key(names: pl.DataFrame, of_modules: bool) -> dict[int, str]:

@@ -132,7 +132,7 @@ def _host_steps(folder: FrameworkFolder, ranges: RecordIndex) -> pl.DataFrame:
     """These records are read again with the others, so their problems are reported then."""
     only = Skim(Intervals.empty(), {OP_RANGE_FILE: ranges}, np.zeros(0, np.int64))
     quiet = replace(folder, context=replace(folder.context, problems=Problems()), skim=only)
-    return profiler_steps(in_op_order(read_ranges(quiet, in_full=False)))
+    return profiler_steps(in_op_order(pl.concat(read_ranges(quiet, in_full=False))))
 
 
 def _beside(edges: Ints, threads: Ints, starts: Ints, ends: Ints) -> Flags:
