@@ -28,7 +28,7 @@ from stages.model.tables.cluster import JOBS
 from stages.model.tables.communication import COLLECTIVES, TRANSFERS
 from stages.model.tables.critical_path import REPLAY_GAINS
 from stages.model.tables.device import COUNTERS, DEVICES, KERNELS
-from stages.model.tables.host import API
+from stages.model.tables.host import API, MEMORY, OPS
 from stages.model.tables.platform import PLATFORM
 from stages.model.tables.samples import LOADS, SAMPLES
 from stages.model.tables.structure import STEP_LABELS
@@ -55,7 +55,7 @@ def _merge_needs(options: AdvisorOptions, offered: Sequence[Table]) -> list[Tabl
     return [FINDINGS, CHECKS, STEP_TIME, *verdicts, *gains]
 
 
-_LARGE = (KERNELS, SEGMENTS, API, COUNTERS, EFFICIENCY, TRANSFERS)
+_LARGE = (KERNELS, SEGMENTS, API, COUNTERS, EFFICIENCY, TRANSFERS, OPS, MEMORY)
 _RESULTS = (FINDINGS, EVIDENCE, CHECKS)
 
 ADVISOR = (

@@ -70,7 +70,7 @@ def advise_spilled(
 ) -> Tables:
     tables = {table: LargeTable(rows) for table, rows in large.items()}
     if (is_kept := is_in_whole_step(small[STEP_LABELS])) is not None:
-        tables = {table: rows.filter(is_kept) for table, rows in tables.items()}
+        tables |= {t: rows.filter(is_kept) for t, rows in tables.items() if t is not MEMORY}
     return _advise(in_whole_steps(small), tables, options, windows.context)
 
 
@@ -156,7 +156,7 @@ def _device_views(tables: Sources, platform: str, context: Context) -> Iterator[
             return frame
         if len(devices) == 1:
             extremes = {one for own in device_columns(frame) for one in (own.min(), own.max())}
-            if len(extremes) == 1:
+            if len(extremes - {None}) <= 1:
                 return frame
         return frame.filter(pl.col("device") == device)
 

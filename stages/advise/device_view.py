@@ -13,7 +13,7 @@ from pipeline.table import Table
 from stages.advise.instances import wasted_bounds
 from stages.advise.large_table import LargeTable, parts_of
 from stages.advise.rule import During, Finding, NotChecked, share_of
-from stages.algorithms.arrays import Flags, Ints, is_one_of
+from stages.algorithms.arrays import Flags, Ints
 from stages.algorithms.intervals import END, Intervals
 from stages.analyze.clock_skew import marks_on_device_clock, skew_of
 from stages.model.messages import messages, say
@@ -195,7 +195,7 @@ class DeviceView(Mapping[Table, pl.DataFrame]):
 
     @cached_property
     def _has_ops(self) -> bool:
-        return bool(is_one_of(self[OPS]["kind"], "op", "annotation").any())
+        return self.has(OPS, (pl.col("kind") == "op") | (pl.col("kind") == "annotation"))
 
     @cached_property
     def has_timeline(self) -> bool:

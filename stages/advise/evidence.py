@@ -9,7 +9,7 @@ import polars as pl
 from stages.advise.device_view import DeviceView
 from stages.advise.instances import wasted_bounds
 from stages.advise.pricing import PricedFinding
-from stages.algorithms.arrays import Ints, filled, filtered, taken, with_values
+from stages.algorithms.arrays import Ints, filled, taken, with_values
 from stages.algorithms.intervals import END
 from stages.model.tables.advice import EVIDENCE
 from stages.model.tables.host import OPS
@@ -61,9 +61,13 @@ class EvidencePicker:
 
     @cached_property
     def _stacks(self) -> pl.DataFrame:
-        ops = self._view[OPS][["thread", "start_ns", "duration_ns", "call_stack"]]
-        ops = filtered(ops, ops["call_stack"] != "")
+        columns = ("thread", "start_ns", "duration_ns", "call_stack")
+        ops = self._view.rows(OPS, *columns, where=pl.col("call_stack") != "")
         return ops.with_columns(end_ns=END).drop_nulls() if len(ops) else ops
+
+    @cached_property
+    def _ops(self) -> pl.DataFrame:
+        return self._view.rows(OPS, "op_id", "thread", "start_ns", "call_stack")
 
     def _call_stack(self, row: Row) -> str | None:
         """The stack of the instance's op, or of the innermost op around it that has one."""
@@ -71,7 +75,7 @@ class EvidencePicker:
             return None
         thread, time_ns = row.get("thread"), row.get("start_ns")
         if (op_id := row.get("op_id")) is not None:
-            ops = self._view[OPS]
+            ops = self._ops
             index = ops["op_id"].search_sorted(op_id, side="left")
             if index < ops.height and ops["op_id"][index] == op_id:
                 if stack := ops["call_stack"][index]:

@@ -2,7 +2,10 @@
 
 import polars as pl
 
-from stages.algorithms.arrays import filtered, is_known, is_one_of
+from stages.algorithms.arrays import filtered
+
+IS_READING = (pl.col("component") == "framework") & pl.col("time_ns").is_not_null()
+IS_SAMPLE = pl.col("kind") == "sample"
 
 
 def allocator_readings(memory: pl.DataFrame) -> pl.DataFrame:
@@ -10,6 +13,5 @@ def allocator_readings(memory: pl.DataFrame) -> pl.DataFrame:
 
     These are its samples if it has any, since they also show the frees, and else its allocations.
     """
-    is_reading = is_one_of(memory["component"], "framework") & is_known(memory["time_ns"])
-    is_sample = is_reading & is_one_of(memory["kind"], "sample")
+    is_reading, is_sample = memory.select(reading=IS_READING, sample=IS_READING & IS_SAMPLE)
     return filtered(memory, is_sample if is_sample.any() else is_reading)

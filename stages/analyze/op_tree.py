@@ -1,5 +1,8 @@
 """The `op_tree` stage: framework ops nested, with the kernels that they launched."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +10,7 @@ from pipeline.chosen import Chosen
 from pipeline.context import Context
 from pipeline.stage import Options, Stage
 from pipeline.table import Tables
+from pipeline.windows import Given, Large, Windowed, Windows
 from stages.algorithms.arrays import (
     Ints,
     filled,
@@ -19,11 +23,13 @@ from stages.algorithms.arrays import (
 from stages.algorithms.forest import Forest
 from stages.algorithms.intervals import Intervals, bounds
 from stages.algorithms.nesting import NO_ROW, holder_rows, parent_rows
+from stages.formats.row_storage import Storage
 from stages.model.needed_ops import inside_or_around, reach
 from stages.model.tables.device import KERNELS
 from stages.model.tables.host import HOST_OPS, OPS
 
 _KERNEL_COLUMNS = ("op_id", "duration_ns", "role")
+_OP_COLUMNS = ("op_id", "thread", "kind", "start_ns", "duration_ns")
 
 
 def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
@@ -33,27 +39,47 @@ def op_tree(tables: Tables, options: Options, context: Context) -> Tables:
         ops = _around_chosen(ops, context.chosen)
     if ops.is_empty():
         return {OPS: OPS.empty()}
+    return {OPS: OPS.conform(with_values(ops, **dict(_tree_columns(ops, tables[KERNELS]))))}
+
+
+def _on_spilled(large: Large, small: Tables, options: Options, windows: Windows) -> Given:
+    """Only the columns that place an op are loaded, and each new one is spilled when it is made."""
+    ops, chosen = large[HOST_OPS], windows.context.chosen
+    if chosen.may_skip:
+        around = partial(_around_chosen, chosen=chosen)
+        ops = Storage(windows).chosen(ops, ("step", *_OP_COLUMNS), around)
+    if not ops.height:
+        return {OPS: OPS.empty()}
+    for name, values in _tree_columns(ops.read(*_OP_COLUMNS), small[KERNELS]):
+        ops = ops.with_columns(windows.spill(pl.Series(name, values, OPS.schema[name]).to_frame()))
+        del values
+    return {OPS: ops.select(*OPS.schema)}
+
+
+def _tree_columns(
+    ops: pl.DataFrame, kernels: pl.DataFrame
+) -> Iterator[tuple[str, Ints | pl.Series]]:
+    """The columns that `ops` has beyond those of `host_ops`."""
     parents = _parents(ops)
-    forest = Forest(parents)
-    count, device_ns = _launched(ops["op_id"], tables[KERNELS])
+    yield "parent_id", taken(ops["op_id"], parents)
+    yield "self_ns", _self_times(ops, parents)
     modules = _modules(ops)
-    counts, totals_ns = forest.with_descendants(count), forest.with_descendants(device_ns)
-    if (is_module := is_one_of(ops["kind"], "module")).any():
-        # A module is no op's parent, so its sums go by `module_id`, and reach no op around it.
-        by_module = Forest(modules)
-        counts = np.where(is_module, by_module.with_descendants(count), counts)
-        totals_ns = np.where(is_module, by_module.with_descendants(device_ns), totals_ns)
-    tree = with_values(
-        ops,
-        parent_id=taken(ops["op_id"], parents),
-        module_id=taken(ops["op_id"], modules),
-        depth=forest.depths,
-        self_ns=_self_times(ops, parents),
-        kernel_count=counts,
-        device_self_ns=device_ns,
-        device_total_ns=totals_ns,
-    )
-    return {OPS: OPS.conform(tree)}
+    yield "module_id", taken(ops["op_id"], modules)
+    forest, is_module = Forest(parents), is_one_of(ops["kind"], "module")
+    yield "depth", forest.depths
+    by_module = Forest(modules) if is_module.any() else None
+
+    def with_inner(own: Ints) -> Ints:
+        sums = forest.with_descendants(own)
+        if by_module is not None:
+            # A module is no op's parent, so its sums go by `module_id`, and reach no op around it.
+            sums[is_module] = by_module.with_descendants(own)[is_module]
+        return sums
+
+    count, device_ns = _launched(ops["op_id"], kernels)
+    yield "kernel_count", with_inner(count)
+    yield "device_self_ns", device_ns
+    yield "device_total_ns", with_inner(device_ns)
 
 
 def _around_chosen(ops: pl.DataFrame, chosen: Chosen) -> pl.DataFrame:
@@ -159,4 +185,5 @@ OP_TREE = Stage(
     all_steps=True,
     in_outline=True,
     columns={KERNELS: _KERNEL_COLUMNS},
+    windowed=Windowed(_on_spilled, [HOST_OPS]),
 )

@@ -138,7 +138,7 @@ def _replaced_kernels(view: DeviceView, runs: pl.DataFrame) -> pl.DataFrame:
     """The kernels that each `run` launched, except its matmuls."""
     if runs.is_empty() or not view.computing:
         return pl.DataFrame(schema=dict.fromkeys(("kernel_id", "duration_ns", "run"), pl.Int64))
-    launchers = view[OPS].select("op_id", "thread", asked_ns="start_ns")
+    launchers = view.rows(OPS, "op_id", "thread", "start_ns").rename({"start_ns": "asked_ns"})
     kernels = view.compute_kernels("kernel_id", "op_id", "kind", *_COLUMNS[-2:])
     spans = runs.select("thread", run=pl.int_range(pl.len()), from_ns="start_ns", until_ns=END)
     return (

@@ -153,7 +153,7 @@ def suspected_collection(view: DeviceView, options: SuspectedOptions) -> Outcome
 
 
 def _collections(view: DeviceView) -> pl.DataFrame:
-    return filtered(view[OPS], view[OPS]["kind"] == "gc")
+    return view.rows(OPS, where=pl.col("kind") == "gc")
 
 
 def _records_collections(view: DeviceView) -> bool:
@@ -227,9 +227,10 @@ def sync_batch_norm(view: DeviceView, options: BatchNormOptions) -> Outcome:
     if ops.height < options.min_calls:
         return None
     # A task queue delays a launch past its op, so a kernel is placed by its op's start if known.
+    op_starts = view.rows(OPS, "op_id", "start_ns").rename({"start_ns": "op_ns"})
     kernels = (
         view.rows(KERNELS, "kernel_id", "name", "step", "op_id", "role", "launch_ns", *SPAN)
-        .join(view[OPS].select("op_id", op_ns="start_ns"), "op_id", "left", maintain_order="left")
+        .join(op_starts, "op_id", "left", maintain_order="left")
         .with_columns(asked_ns=pl.coalesce("op_ns", "launch_ns"))
         .drop_nulls("asked_ns")
     )

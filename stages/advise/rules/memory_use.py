@@ -10,7 +10,7 @@ from stages.advise.device_view import DeviceView
 from stages.advise.rule import NothingFound, Outcome, Rule, RuleOptions
 from stages.algorithms.arrays import filled, filtered, is_known, sorted_by, taken
 from stages.algorithms.group_ids import first_rows
-from stages.analyze.allocator_totals import allocator_readings
+from stages.analyze.allocator_totals import IS_READING, IS_SAMPLE
 from stages.model.messages.number_text import bytes_text, shortened
 from stages.model.tables.device import DEVICES
 from stages.model.tables.host import MEMORY, STEPS
@@ -53,9 +53,9 @@ def memory_peak(view: DeviceView, options: PeakOptions) -> Outcome:
     peak = levels.row(levels["allocated_bytes"].arg_max() or 0, named=True)
     peak_bytes = peak["allocated_bytes"]
     reserved = max(filled(levels["reserved_bytes"], 0).max(), peak_bytes)
-    allocations, peak_ns = _allocations(view), peak["time_ns"]
-    is_unreleased = filled(allocations["release_ns"], peak_ns + 1) > peak_ns
-    held = filtered(allocations, (filled(allocations["time_ns"], 0) <= peak_ns) & is_unreleased)
+    peak_ns = peak["time_ns"]
+    is_unreleased = pl.col("release_ns").fill_null(peak_ns + 1) > peak_ns
+    held = _allocations(view, (pl.col("time_ns").fill_null(0) <= peak_ns) & is_unreleased)
     values = {"peak": peak_bytes, "reserved": reserved, "holders": _holders(view, held)}
     seen = view.say("memory.memory_peak.seen", **values)
     capacity = _capacity_bytes(view, options, reserved)
@@ -114,9 +114,8 @@ def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:
         return None
     # What the last step allocates may be freed in the next, which the capture does not see.
     earlier = view[STEPS].filter(pl.col("step") < ends["step"][-1])["step"]
-    kept = _allocations(view).filter(
-        pl.col("release_ns").is_null(), pl.col("step").is_in(earlier.implode())
-    )
+    is_earlier = pl.col("step").is_in(earlier.implode())
+    kept = _allocations(view, pl.col("release_ns").is_null() & is_earlier)
     values = {
         "growth": rises.mean(),
         "first": ends["allocated_bytes"][0],
@@ -131,16 +130,19 @@ def memory_growth(view: DeviceView, options: GrowthOptions) -> Outcome:
 def _levels(view: DeviceView) -> pl.DataFrame:
     """The allocator's totals in time order."""
     columns = ["step", "time_ns", "allocated_bytes", "reserved_bytes"]
-    memory = view.rows(MEMORY, *columns, "component", "kind")
-    levels = allocator_readings(filtered(memory, is_known(memory["allocated_bytes"])))
+    is_known_level = IS_READING & pl.col("allocated_bytes").is_not_null()
+    levels = view.rows(MEMORY, *columns, where=is_known_level & IS_SAMPLE)
+    if levels.is_empty():
+        levels = view.rows(MEMORY, *columns, where=is_known_level)
     if levels.is_empty():
         raise view.lacks("memory")
-    return sorted_by(levels[columns], "time_ns")
+    return sorted_by(levels, "time_ns")
 
 
-def _allocations(view: DeviceView) -> pl.DataFrame:
-    memory = view[MEMORY]
-    return filtered(memory, (memory["kind"] == "allocation") & (memory["component"] == "framework"))
+def _allocations(view: DeviceView, condition: pl.Expr) -> pl.DataFrame:
+    is_allocation = (pl.col("kind") == "allocation") & (pl.col("component") == "framework")
+    columns = ("name", "step", "op_id", "size_bytes", "time_ns", "release_ns")
+    return view.rows(MEMORY, *columns, where=is_allocation & condition)
 
 
 def _largest(allocations: pl.DataFrame) -> pl.DataFrame:

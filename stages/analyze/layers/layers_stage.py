@@ -6,6 +6,7 @@ from pipeline.stage import Stage
 from stages.analyze.layers.expert_load import expert_load
 from stages.analyze.layers.find_layers import find_layers
 from stages.analyze.layers.fold_layers import LayerOptions, fold_layers
+from stages.analyze.layers.module_calls import OP_COLUMNS
 from stages.analyze.layers.module_time import module_time
 from stages.analyze.layers.op_type_sequence import KERNEL_COLUMNS
 from stages.model.tables.account import SEGMENTS
@@ -19,6 +20,7 @@ _COLUMNS = {
     KERNELS: ("device", *KERNEL_COLUMNS),
     SEGMENTS: ("kernel_id", "state", "duration_ns"),
     EFFICIENCY: ("kernel_id", "flops", "tflops"),
+    OPS: OP_COLUMNS,
 }
 _part = partial(Stage, scope="device", options=LayerOptions, columns=_COLUMNS)
 

@@ -8,6 +8,9 @@ from stages.algorithms.forest import Forest
 from stages.algorithms.text_columns import each_distinct
 from stages.model.host_ops import MODULE_PREFIX, sequence_owners
 
+OP_COLUMNS = ("op_id", "kind", "name", "module_id", "parent_id", "sequence", "is_backward")
+"""What `ModuleCalls` reads of `ops`."""
+
 
 class ModuleCalls:
     """`rows` has the `instance` and `module` (its class) of each call, in start order.

@@ -32,10 +32,12 @@ DEVICE_COLUMNS = {
 }
 """What `device_totals` reads of the large tables."""
 
-_MEMORY_COLUMNS = [
-    *("device", "kind", "component", "step", "time_ns"),
-    *("allocated_bytes", "reserved_bytes"),
-]
+PROFILE_COLUMNS = {
+    OPS: ("step", "kind", "name", "self_ns"),
+    MEMORY: ("device", "kind", "component", "step", "time_ns", "allocated_bytes", "reserved_bytes"),
+}
+"""What `profile_totals` reads of them."""
+
 _NAME, _CORE = pl.col("name"), pl.col("core")
 
 _Events = tuple[pl.LazyFrame, list[pl.Expr]]
@@ -49,7 +51,7 @@ def profile_totals(tables: Tables, options: Options, context: Context) -> Tables
     if OPS in tables and not tables[OPS].is_empty():
         parts.append(_host_totals(tables[OPS]))
     # Device scope would drop the readings whose device is unknown.
-    memory = by_device(tables[MEMORY][_MEMORY_COLUMNS])
+    memory = by_device(tables[MEMORY])
     curves = [curve for device, rows in memory.items() for curve in _curves(device, rows)]
     rows = pl.DataFrame(curves, schema=MEMORY_CURVES.schema, orient="row")
     return {TOTALS: pl.concat(parts), MEMORY_CURVES: rows.sort("device", maintain_order=True)}

@@ -38,7 +38,12 @@ from stages.sinks.report import (
 from stages.sinks.report.comparison_page import comparison_page
 from stages.sinks.report.leaderboard_page import leaderboard_page
 from stages.sinks.report.page_model import Banner, Text
-from stages.sinks.report.profile_totals import DEVICE_COLUMNS, device_totals, profile_totals
+from stages.sinks.report.profile_totals import (
+    DEVICE_COLUMNS,
+    PROFILE_COLUMNS,
+    device_totals,
+    profile_totals,
+)
 from stages.sinks.report.run_page import run_page
 from stages.sinks.report.wording import Wording
 from stages.sinks.report.write_html import write_page
@@ -106,7 +111,7 @@ REPORT = (
         "device",
         columns=DEVICE_COLUMNS,
     ),
-    Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES)),
+    Stage(profile_totals, _profile_needs, (TOTALS, MEMORY_CURVES), columns=PROFILE_COLUMNS),
     Stage(range_time.range_time, _range_needs, (RANGE_TIME,), columns={RANGES: range_time.COLUMNS}),
     Stage(
         sample_curves.sample_curves,

@@ -21,6 +21,7 @@ from stages.load.kineto.read_kineto import KINETO_LOAD
 from stages.load.text.read_text_export import TEXT_LOAD
 from stages.model.tables.device import COUNTERS, KERNELS
 from stages.model.tables.host import HOST_OPS, MEMORY
+from stages.model.tables.vendor_layout import QUEUED_JOBS
 from tests.support import context_of, framework
 from tests.support.database import compute, task, write_database
 from tests.support.traces import EPOCH_NS, EPOCH_US, flow, named, span
@@ -139,6 +140,29 @@ def test_database(tmp_path, same_in_windows):
     assert tables[KERNELS]["op_id"].to_list() == list(range(LAUNCHES))
     assert tables[COUNTERS]["aic_total_cycles"].to_list() == list(range(LAUNCHES))
     assert "counters_without_kernel" in problems
+
+
+def test_framework_records_that_span_windows(tmp_path, same_in_windows):
+    """A range, a job and allocations stay open for many windows, on several threads."""
+    starts, end = range(100, 100 * LAUNCHES, 100), 100 * LAUNCHES
+    ranges = [framework.op("aten::mm", at, at + 50, thread=1 + at % 3) for at in starts]
+    marks = [framework.job(at + 1, at + 5, at + 20, at + 30, thread=1 + at % 3) for at in starts]
+    allocated = [framework.memory(at + 60, at, 8, at) for at in starts]
+    released = [framework.memory(end + at // 100, at, -8, at, event=1) for at in starts]
+    context = framework.write_worker(
+        tmp_path / "worker",
+        op_range=[*ranges, framework.op("outer", 10, end), framework.op("foreign", 1 << 60, 5)],
+        op_mark=[*marks[::-1], framework.job(7, 20, 30, end, name="long")],
+        memory_usage=[*released, *allocated],
+    )
+
+    tables, problems = same_in_windows(FRAMEWORK, lambda: replace(context, problems=Problems()))
+
+    allocations = tables[MEMORY].filter(kind="allocation")
+    assert allocations["name"].to_list() == ["outer"] * len(starts)
+    assert not allocations["release_ns"].has_nulls()
+    assert tables[QUEUED_JOBS].height == len(starts) + 1
+    assert "framework_times" in problems
 
 
 def test_framework_files(tmp_path, same_in_windows):
