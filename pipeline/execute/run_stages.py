@@ -6,12 +6,16 @@ from dataclasses import asdict, dataclass
 import polars as pl
 
 from pipeline.context import Notice, RunContext
+from pipeline.execute.freed_memory import release_freed_memory
 from pipeline.execute.memory_peak import PeakWatch
 from pipeline.plan.planner import ENGINE_TABLES, Plan
 from pipeline.problems import PROBLEMS, Problem
 from pipeline.profile import PROFILE_NAMES, Summary
 from pipeline.table import TEXT, RunScans, Table, identify
 from pipeline.timings import Timings
+
+_MANY_PROFILES = 256
+"""From here on, what earlier stages have freed adds much to the peak. Giving it back takes time."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ def run_stages(
         return pl.concat(own if table.run_wide else [scan(summaries, table), *own])
 
     for node in plan.run_nodes:
+        if len(context.profiles) >= _MANY_PROFILES:
+            release_freed_memory()
         with timings.span(node.name):
             scans = RunScans({table: whole(table) for table in node.needs}, of_profile)
             given = node.call(scans, context)
