@@ -71,10 +71,11 @@ def compare_runs(scans: Scans, options: CompareOptions, context: RunContext) -> 
     }
     tables[COMPARE_NOTES] = caveats(runs, tables, options, context)
     context.notices.extend(notices(tables, step, options, context.language))
-    gate = KernelGate.of(scans, runs, options) if options.fail_over else None
+    step_failed = options.gate == "step" and any(one.fails_gate for one in context.notices)
+    gate = KernelGate.of(scans, runs, options) if options.fail_over and not step_failed else None
     if gate and options.gate == "kernels":
         context.notices.append(gate.notice(str(options.fail_over), context.language))
-    elif gate and gate.fails and not any(notice.fails_gate for notice in context.notices):
+    elif gate and gate.fails:
         warning = say(
             "leaderboard.gate.warning", context.language, cause=gate.cause(context.language)
         )
