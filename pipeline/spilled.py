@@ -154,9 +154,9 @@ class Spilled:
     def between(self, start: int, stop: int) -> "Spilled":
         return Spilled({name: one.between(start, stop) for name, one in self.columns.items()})
 
-    def in_runs_of(self, size: int) -> list["Spilled"]:
-        """Consecutive rows, at most `size` at a time. An empty table gives one empty run."""
-        return [self.between(at, at + size) for at in range(0, max(self.height, 1), size)]
+    def in_runs_of(self, size: int, overlap: int = 0) -> list["Spilled"]:
+        """Runs of `size` rows, and `overlap` of the next. An empty table gives one empty run."""
+        return [self.between(at, at + size + overlap) for at in range(0, self.height or 1, size)]
 
     def read(self, *names: str, where: pl.Series | None = None) -> pl.DataFrame:
         """Load these columns, or all if none is named: every row, or those `where` it is true."""

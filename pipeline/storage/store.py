@@ -83,17 +83,26 @@ class Store:
 
     def current(self, owner: str, key: str | None, kind: type[T]) -> State[T] | None:
         """What `owner` committed under this key, if all its files are still as it wrote them."""
-        state = self._state(owner, kind)
+        state = self.recorded(owner, kind)
         if state.key == key and all(self._is_intact(name, state) for name in state.files):
             return state
         return None
 
     def recorded(self, owner: str, kind: type[T]) -> State[T]:
         """What `owner` last committed, with no look at its files. Empty if there is no record."""
-        return self._state(owner, kind)
+        try:
+            raw = (self._states / f"{owner}.json").read_bytes()
+            state: State[T] = msgspec.json.decode(raw, type=State[kind])  # type: ignore[valid-type]
+        except FileNotFoundError:
+            return State(None, {})
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return State(None, {}, lost=True)
+        except OSError as error:
+            raise unwritable(self._states, error) from error
+        return state
 
     def has_key(self, owner: str, key: str) -> bool:
-        return self._state(owner, object).key == key
+        return self.recorded(owner, object).key == key
 
     def commit(
         self,
@@ -108,7 +117,7 @@ class Store:
     ) -> None:
         """Replace the owner's files. Killed at any point, the state still lists all of them."""
         with self._writing():
-            before = self._state(owner, object)
+            before = self.recorded(owner, object)
             old = before.files
             for name in (name for name in staged if name.parts[0] not in OUR_NAMES):
                 if not before.lost and str(name) not in old and os.path.lexists(self.root / name):
@@ -132,13 +141,13 @@ class Store:
 
     def names(self) -> set[str]:
         """Return the names of the top-level files and folders that hold results."""
-        files = (name for owner in self.owners() for name in self._state(owner, object).files)
+        files = (name for owner in self.owners() for name in self.recorded(owner, object).files)
         return {name.partition("/")[0] for name in files}
 
     def forget(self, owner: str) -> None:
         """Remove all that an owner wrote."""
         with self._writing():
-            state = self._state(owner, object)
+            state = self.recorded(owner, object)
             self._delete(state.files)
             # The run's next commit must still know that the files in its way are its own.
             if not (state.lost and owner == RUN):
@@ -173,18 +182,6 @@ class Store:
                 "Wait for it, or choose another output folder."
             ) from error
         return True
-
-    def _state(self, owner: str, kind: type[T]) -> State[T]:
-        try:
-            raw = (self._states / f"{owner}.json").read_bytes()
-            state: State[T] = msgspec.json.decode(raw, type=State[kind])  # type: ignore[valid-type]
-        except FileNotFoundError:
-            return State(None, {})
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return State(None, {}, lost=True)
-        except OSError as error:
-            raise unwritable(self._states, error) from error
-        return state
 
     def _save(self, owner: str, state: State[object]) -> None:
         self.write(f"{PRIVATE}/state/{owner}.json", msgspec.json.encode(state))

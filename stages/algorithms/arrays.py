@@ -117,6 +117,11 @@ def run_starts(*columns: Array) -> Flags:
     return first
 
 
+def distinct_in_runs(values: Array) -> Array:
+    """`np.unique`, which is fast if most values repeat the one before."""
+    return np.unique(values[run_starts(values)])
+
+
 def distinct(values: Array) -> Array:
     """`np.unique` of integers, which starts more slowly."""
     ordered = np.sort(values)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stages.algorithms.arrays import Array, Ints, filled, nullable, run_starts
+from stages.algorithms.arrays import Ints, distinct_in_runs, filled, nullable
 
 
 def device_and_id(id_column: str) -> pl.Expr:
@@ -28,7 +28,7 @@ def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl
     """
     if rows.is_empty() or table.is_empty():
         return nullable(np.full(rows.height, -1))
-    devices = np.union1d(_distinct(rows["device"]), _distinct(table["device"]))
+    devices = np.union1d(*(distinct_in_runs(one["device"].to_numpy()) for one in (rows, table)))
     ids = [filled(one[id_column], -1) + 1 for one in (rows, table)]
     width = max(int(one.max()) for one in ids) + 1
 
@@ -41,9 +41,3 @@ def matching_rows(rows: pl.DataFrame, table: pl.DataFrame, id_column: str) -> pl
     found[places(table, ids[1])] = np.arange(table.height)
     found[::width] = -1  # a null id matches nothing
     return nullable(found[places(rows, ids[0])])
-
-
-def _distinct(devices: pl.Series) -> Array:
-    """It is fast, since a device's rows mostly follow one another."""
-    numbers = devices.to_numpy()
-    return np.unique(numbers[run_starts(numbers)])

@@ -1,7 +1,7 @@
 """The gate on kernel time: `--gate kernels`, and the warning when the step's gate misses it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -108,14 +108,14 @@ class KernelGate:
         basis = say(f"leaderboard.basis.{whole['basis']}", language)
         label = say("leaderboard.gate.all", language, basis=basis)
         rows.insert(0, self._cells(label, whole, "time_ns", language))
-        notice = Notice(say("leaderboard.gate.title", language), (), columns, rows, self.fails)
         if self.fails:
             result = say(
                 "leaderboard.gate.failed", language, cause=self.cause(language), limit=limit
             )
         else:
             result = say("leaderboard.gate.passed", language, limit=limit)
-        return replace(notice, lines=[*self._notes(language), result])
+        lines = [*self._notes(language), result]
+        return Notice(say("leaderboard.gate.title", language), lines, columns, rows, self.fails)
 
     def _cells(self, label: str, row: Row, time: str, language: str) -> list[str]:
         remark = verdict_text(row, language)

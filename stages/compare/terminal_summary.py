@@ -1,6 +1,6 @@
 """What the terminal shows of a comparison, and whether `--fail-over` fails the run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -104,8 +104,7 @@ class _Summary:
         return [self.say(row["metric"]), *sides, self._mib(row["diff_bytes"], "+"), _ratio(row), ""]
 
     def table(self, title: str, rows: list[list[str]]) -> Notice:
-        widths = [max(len(row[index]) for row in rows) for index in range(1, 5)]
-        aligned = [[row[0], *map(str.rjust, row[1:5], widths), row[5]] for row in rows]
+        aligned = right_aligned(rows, range(1, 5))
         columns = map(self.say, ("base", "other", "difference", "ratio"))
         return Notice(self.say(title), columns=["", *columns, ""], rows=aligned)
 
@@ -138,3 +137,8 @@ class _Summary:
 
 def _ratio(row: Row) -> str:
     return "" if row["ratio"] is None else f"{row['ratio']:.4f}"
+
+
+def right_aligned(rows: list[list[str]], columns: Sequence[int]) -> list[list[str]]:
+    widths = {index: max(len(row[index]) for row in rows) for index in columns}
+    return [[cell.rjust(widths.get(index, 0)) for index, cell in enumerate(row)] for row in rows]

@@ -44,10 +44,7 @@ class Storage:
 
         With `overlap`, each run ends with so many rows of the next.
         """
-        if self.windows is None:
-            return [rows]
-        size = self.windows.rows
-        return [rows.between(at, at + size + overlap) for at in range(0, rows.height or 1, size)]
+        return [rows] if self.windows is None else rows.in_runs_of(self.windows.rows, overlap)
 
     def slices(self, frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
         """The same for rows that are in memory, so that what is made of them need not be."""

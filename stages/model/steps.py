@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import Tables
-from stages.algorithms.arrays import filled, nullable
+from stages.algorithms.arrays import filled, nullable, nulls
 from stages.model.tables.host import MEMORY
 from stages.model.tables.structure import STEP_LABELS
 
@@ -15,7 +15,7 @@ STEP_START, STEP_END = 60000, 60001
 def step_at(times_ns: pl.Series, steps: pl.DataFrame) -> pl.Series:
     """The step that holds each time, both ends included. Null outside every step."""
     if steps.is_empty():
-        return pl.Series("step", [None], pl.Int64).new_from_index(0, len(times_ns))
+        return nulls(len(times_ns), pl.Int64).alias("step")
     if not steps["start_ns"].is_sorted():
         steps = steps.sort("start_ns")
     starts = steps["start_ns"].to_numpy()

@@ -9,7 +9,16 @@ import numpy as np
 import polars as pl
 
 from pipeline.table import DataType
-from stages.algorithms.arrays import Array, Ints, filled, find, is_one_of, order_by, pick
+from stages.algorithms.arrays import (
+    Array,
+    Ints,
+    distinct_in_runs,
+    filled,
+    find,
+    is_one_of,
+    order_by,
+    pick,
+)
 from stages.algorithms.text_columns import each_distinct
 
 KERNEL_COLUMNS = ("device", "role", "op_id", "launch_ns", "start_ns", "duration_ns")
@@ -113,8 +122,7 @@ def _arrays(rows: pl.DataFrame, *names: str) -> Iterator[Ints]:
 
 def _distinct(values: Ints) -> list[int]:
     """The sorted distinct values. It is fast if most values repeat the one before."""
-    changes = values[1:][values[1:] != values[:-1]]
-    return [int(value) for value in np.unique(np.append(values[:1], changes))]
+    return [int(value) for value in distinct_in_runs(values)]
 
 
 def _over_slices(reduction: np.ufunc, values: Ints, slices: Ints) -> Ints:

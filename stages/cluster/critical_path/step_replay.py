@@ -5,7 +5,7 @@ import polars as pl
 
 from pipeline.table import TEXT
 from stages.algorithms.arrays import Flags, Ints, find, order_by, pick, run_starts
-from stages.algorithms.group_ids import argmax_by_id, group_ids
+from stages.algorithms.group_ids import argmax_by_id, first_rows, group_ids
 from stages.algorithms.shortest_paths import ShortestPaths
 from stages.cluster.critical_path.device_edges import Tasks, connect_device
 from stages.cluster.critical_path.graph import (
@@ -117,7 +117,7 @@ def _connect_ranks(graph: Graph, tasks: Tasks, rows: pl.DataFrame) -> None:
     late = members[argmax_by_id(-wait[members], ids)] if len(members) else members
     wait[members] -= wait[late]
     graph.connect(tasks.node, tasks.node + 1, wait, tasks.what, tasks.event)
-    met = graph.add(tasks.start[late[np.unique(ids, return_index=True)[1]]])[ids]
+    met = graph.add(tasks.start[late[first_rows(ids)]])[ids]
     graph.connect(tasks.node[members], met, wait[members], COLLECTIVE, members)
     graph.connect(met, tasks.node[members] + 1, 0, COLLECTIVE, late)
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from pipeline.context import Notice
 from pipeline.table import Tables
+from stages.compare.terminal_summary import right_aligned
 from stages.model.messages import say
 from stages.model.messages.number_text import fine_time_text, shortened
 from stages.model.ratio_text import (
@@ -45,7 +46,7 @@ def notices(tables: Tables, language: str) -> Iterator[Notice]:
         times = ("time", "base_time") if bases_differ(variants) else ("time",)
         names = ("place", "variant", *times, "basis", "ratio", "interval", "verdict")
         cells = [_variant_cells(row, times, language) for row in shown.iter_rows(named=True)]
-        cells = _right_aligned(cells, [names.index(name) for name in ("place", *times, "ratio")])
+        cells = right_aligned(cells, [names.index(name) for name in ("place", *times, "ratio")])
         yield Notice(title, cut, [words(f"column.{name}") for name in names], cells)
         if (changed := _largest_changes(kernels, variants)).height:
             lines = [words("more_kernels", count=kernels.height)]
@@ -120,7 +121,7 @@ def _kernel_tables(
     headings = [_say(language, f"column.{name}") for name in columns]
     aligned = [index for index, name in enumerate(columns) if name in numbers or name == "place"]
     cells = [list(row) for row in zip(*columns.values(), strict=True)]
-    yield Notice(title, lines, headings, _right_aligned(cells, aligned))
+    yield Notice(title, lines, headings, right_aligned(cells, aligned))
 
     keys = [name for name in ("variant", "kernel") if name in columns]
     moved = moved_texts(kernels, tables[board.LEADERBOARD_COUNTERS], language)
@@ -128,8 +129,3 @@ def _kernel_tables(
     if cells and kernels["moved_counters"].count():
         headings = [_say(language, f"column.{name}") for name in (*keys, "cycles")]
         yield Notice(_say(language, "column.moved"), (), headings, cells)
-
-
-def _right_aligned(rows: list[list[str]], columns: Sequence[int]) -> list[list[str]]:
-    widths = {index: max(len(row[index]) for row in rows) for index in columns}
-    return [[cell.rjust(widths.get(index, 0)) for index, cell in enumerate(row)] for row in rows]

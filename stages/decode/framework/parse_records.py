@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.problems import Problems
 from pipeline.spilled import Spilled
 from pipeline.table import TEXT
-from stages.algorithms.arrays import Array, Flags, Ints, taken
+from stages.algorithms.arrays import Array, Flags, Ints, nulls, taken
 from stages.algorithms.text_columns import decoded
 from stages.decode.framework.record_index import (
     BLOCK_BYTES,
@@ -149,7 +149,7 @@ def _texts(data: Bytes, bounds: Ints, path: Path, problems: Problems) -> pl.Seri
     import pyarrow as pa
 
     if (is_empty := bounds[:, 0] == bounds[:, 1]).all():
-        return pl.Series([None], dtype=TEXT).new_from_index(0, len(bounds))
+        return nulls(len(bounds), TEXT)
     # Seen as one Arrow array, the file's bytes are the texts and the gaps between them in turn.
     buffers = [None, pa.py_buffer(bounds.ravel()), pa.py_buffer(data)]
     both = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)

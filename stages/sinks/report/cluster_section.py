@@ -13,6 +13,7 @@ from stages.model.tables.account import STEP_TIME
 from stages.model.tables.cluster import (
     BLAME_CHAIN,
     CLUSTER_GROUPS,
+    EXCESS_OF_CAUSE,
     JOBS,
     LINK_MATRIX,
     RANK_STEPS,
@@ -172,14 +173,13 @@ def _ranks(ranks: pl.DataFrame, step_time: pl.DataFrame, words: Wording) -> Bloc
         pl.when(pl.col("rank").is_null()).then(words.profile_column),
         pl.when(pl.col("rank").is_duplicated().any()).then("device"),
     )
-    excesses = ("excess_computing_ns", "excess_idle_ns", "excess_transit_ns")
     fields = [
         *(Field("rank", "id"), Field("profile", "name")),
         *(Field("device", "id"), Field("stage", "id")),
         Field("cause", "word", tone=lambda row: "bad" if row["is_straggler"] else "warn"),
         *(Field(name, "time", bar=True) for name in ("delay_caused_ns", "gain_ns")),
         Field("waiting_ns", "time", bar=True, title=words.state("waiting")),
-        *(Field(name, "time_change") for name in excesses),
+        *(Field(name, "time_change") for name in EXCESS_OF_CAUSE.values()),
     ]
     note = words.join([words("cluster.ranks_note"), words.cut(ROWS, ranks.height, "stragglers")])
     return page_table(words, words("cluster.ranks"), rows, fields, note, folded=True)
